@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTO := weaklink_proto/v1/weaklink.proto
+protoc = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iprotos \
+	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) $(PROTO)
+
+.PHONY: demo test lint stubs lock
+
+demo: .venv/installed
+	$(BIN)/weaklink demo
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/buf lint protos
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
+		for stub in "$$fresh"/weaklink_proto/v1/*; do \
+			cmp "$$stub" "protos/weaklink_proto/v1/$${stub##*/}" || { echo "Run: make stubs"; exit 1; }; \
+		done
+
+stubs: .venv/installed-dev
+	$(call protoc,protos)
+
+lock: .venv/installed-dev
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed

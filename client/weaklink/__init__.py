@@ -1,0 +1,22 @@
+"""Find the channels that an ONNX CNN's decisions hang on."""
+
+from importlib.metadata import version
+
+from weaklink.api import Client, connect, load
+from weaklink.audit.result import Audit
+from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
+from weaklink.model import Flip, Model
+
+__version__ = version("weaklink")
+__all__ = [
+    "Audit",
+    "Client",
+    "Flip",
+    "InputError",
+    "Model",
+    "ServiceError",
+    "WeaklinkError",
+    "WeaklinkWarning",
+    "connect",
+    "load",
+]

@@ -1,0 +1,131 @@
+"""connect, audit, load."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self, Unpack
+
+from weaklink.audit.options import AuditOptions, Request
+from weaklink.audit.result import Audit
+from weaklink.audit.setup import open_sources
+from weaklink.audit.steps import run_audit
+from weaklink.data.sources import Data
+from weaklink.errors import InputError, ServiceError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.record.folder import Record
+from weaklink.record.run import check_usable
+from weaklink.transport.base import Transport
+from weaklink.transport.channel import Channel
+from weaklink.transport.files import ModelFiles
+from weaklink.transport.private import PrivateServer
+
+Device = Literal["auto", "cpu", "cuda"]
+PathLike = str | os.PathLike[str]
+
+
+class Client:
+    """Made by `connect`. Close it, or use it in a `with` block."""
+
+    def __init__(self, transport: Transport, progress: bool = False) -> None:
+        self._transport, self._progress = transport, progress
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @property
+    def device(self) -> str:
+        return self._transport.info.device
+
+    def upload(
+        self, model: PathLike | Model, *, scores: str = "", shape: Sequence[int] = ()
+    ) -> Model:
+        """Send a model, unless the service already holds it.
+
+        `scores` names the output with the class scores, and `shape` is that of one input.
+        """
+        if isinstance(model, Model):
+            return Model.describe(self._transport, model.files, scores or model.output, shape)
+        return Model.describe(self._transport, ModelFiles.find(Path(model)), scores, shape)
+
+    def audit(
+        self,
+        model: PathLike | Model,
+        data: Data,
+        output: PathLike | None = None,
+        **options: Unpack[AuditOptions],
+    ) -> Audit:
+        """Sweep a classifier and score its graphs.
+
+        With `output`, the audit is saved in that folder, and the same call resumes it.
+        """
+        started, request, reporter = time.monotonic(), Request.of(options), Reporter(self._progress)
+        saved = None if output is None else Path(output)
+        sources = open_sources(data, request, reporter)
+        if saved:
+            check_output(saved, sources.dataset.path, sources.holdout_path)
+        uploaded = self.upload(model, scores=request.scores)
+        with contextlib.nullcontext(saved) if saved else tempfile.TemporaryDirectory() as folder:
+            record = run_audit(uploaded, sources, Path(folder), request, reporter, started)
+        return Audit(record, saved)
+
+
+def check_output(folder: Path, *data: Path | None) -> None:
+    check_usable(folder)
+    for path in filter(None, data):
+        if folder.resolve().is_relative_to(path.resolve()):
+            raise InputError(
+                f"{folder} is inside the data, where it would be read as a class. "
+                "Choose a folder outside it."
+            )
+
+
+def connect(
+    address: str | None = None,
+    *,
+    device: Device = "auto",
+    token: str | None = None,
+    tls_ca: PathLike | None = None,
+    insecure: bool = False,
+    progress: bool = False,
+) -> Client:
+    """Connect to HOST:PORT or tls://HOST:PORT or, with no address, start a private service.
+
+    `token`, `tls_ca` and `insecure` default to WEAKLINK_TOKEN, WEAKLINK_TLS_CA and
+    WEAKLINK_INSECURE. `progress` shows bars and messages on standard error.
+    """
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"The device is {device!r}. Use auto, cpu or cuda.")
+    transport: Transport
+    if address:
+        authority = tls_ca or os.environ.get("WEAKLINK_TLS_CA")
+        transport = Channel(
+            address,
+            token=token or os.environ.get("WEAKLINK_TOKEN"),
+            tls_ca=Path(authority) if authority else None,
+            insecure=insecure or os.environ.get("WEAKLINK_INSECURE", "").lower() in ("1", "true"),
+        )
+    else:
+        server = PrivateServer(device)
+        transport = Channel(server.address, private=server)
+    if device not in ("auto", transport.info.device):
+        transport.close()
+        raise ServiceError(
+            f"You asked for {device}, and the server runs on {transport.info.device}. "
+            "Use another server, or --device auto."
+        )
+    return Client(transport, progress)
+
+
+def load(folder: PathLike) -> Audit:
+    """Open a saved audit. It needs neither the service, the model nor the images."""
+    return Audit(Record.read(Path(folder)), Path(folder))

@@ -1,0 +1,1 @@
+"""The steps of an audit, which join the data, the service and the record."""

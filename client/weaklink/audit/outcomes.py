@@ -1,0 +1,31 @@
+"""What the untouched model made of each image."""
+
+import numpy as np
+
+from weaklink.model import log_probabilities
+from weaklink_proto.tensors import Array
+
+OUTCOME = np.dtype(
+    [
+        ("row", np.int64),
+        ("prediction", np.int32),
+        ("runner_up", np.int32),
+        # The top probability less the runner-up's.
+        ("margin", np.float64),
+        ("confidence", np.float64),
+        ("label_probability", np.float64),
+    ]
+)
+
+
+def outcomes(rows: Array, scores: Array, labels: Array, are_probabilities: bool) -> Array:
+    """An OUTCOME per image. Of equal scores, the first wins."""
+    each, result = np.arange(len(rows)), np.empty(len(rows), OUTCOME)
+    probabilities = np.exp(log_probabilities(scores, are_probabilities))
+    first = scores.argmax(axis=1)
+    second = np.where(np.arange(scores.shape[1]) == first[:, None], -np.inf, scores).argmax(axis=1)
+    result["row"], result["prediction"], result["runner_up"] = rows, first, second
+    result["confidence"] = probabilities[each, first]
+    result["margin"] = probabilities[each, first] - probabilities[each, second]
+    result["label_probability"] = probabilities[each, labels[rows]]
+    return result

@@ -1,0 +1,168 @@
+"""An audit from start to end."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from weaklink.audit.options import Request
+from weaklink.audit.outcomes import OUTCOME, outcomes
+from weaklink.audit.pace import Pace
+from weaklink.audit.setup import Setup, Sources, set_up
+from weaklink.audit.sweep import Sweep, sweep
+from weaklink.confusion.graphs import build_graphs
+from weaklink.confusion.scoring import score_graphs, wilson
+from weaklink.data.evidence import near_chance
+from weaklink.data.split import balanced_order
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.record.files import relative_path
+from weaklink.record.folder import Record
+from weaklink.record.run import Run, locked
+from weaklink.record.schema import Channel, Counts, Settings, Summary
+from weaklink_proto import MAIN_PART
+from weaklink_proto.tensors import Array
+
+MEAN_IMAGES = 512
+
+
+def run_audit(
+    model: Model,
+    sources: Sources,
+    folder: Path,
+    request: Request,
+    reporter: Reporter,
+    started: float,
+) -> Record:
+    setup = set_up(model, sources, request, reporter)
+    with locked(folder):
+        run = Run(folder, setup.identity)
+        model = setup.model
+        if request.suppress == "mean":
+            model = model.filled(channel_means(setup, run))
+        pace = Pace(model, started, request.time_budget, len(setup.held_out))
+        wanted = setup.sweepable[: request.sample]
+        swept = sweep(setup, model, wanted, run, pace, reporter)
+        held = _predict(setup, np.sort(setup.held_out[: pace.scored]), reporter)
+        if len(swept.images) < len(wanted) or len(held) < len(setup.held_out):
+            reporter.note(
+                f"The time budget covered {len(swept.images):,} of {len(wanted):,} images to sweep, "
+                f"and {len(held):,} of {len(setup.held_out):,} to score, balanced by class. "
+                "Run the command again without --time-budget to go on from here."
+            )
+        settings = _settings(setup, sources, folder, request)
+        record = _conclude(setup, model, swept, held, settings, request, reporter)
+        record.write(folder)
+    return record
+
+
+def channel_means(setup: Setup, run: Run) -> dict[str, Array]:
+    """Over images that depend on the run's identity alone, and not on --sample or --seed."""
+    rows = balanced_order(setup.data.labels, np.sort(setup.sweepable), seed=0)[:MEAN_IMAGES]
+    inputs = setup.data.inputs.subset(rows.tolist())
+    means = run.once("means", lambda: list(setup.model.means(inputs).values()))
+    return dict(zip(setup.model.chosen, means, strict=True))
+
+
+def _predict(setup: Setup, rows: Array, reporter: Reporter) -> Array:
+    model, parts, start = setup.model, [np.empty(0, OUTCOME)], 0
+    with reporter.task("Predicting held-out images", len(rows)) as advance:
+        for scores in model.predict_in_batches(setup.data.inputs.subset(rows.tolist())):
+            some, start = rows[start : start + len(scores)], start + len(scores)
+            parts.append(outcomes(some, scores, setup.data.labels, model.description.probabilities))
+            advance(len(scores))
+    return np.concatenate(parts)
+
+
+def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) -> Settings:
+    def relative(path: Path | None) -> str | None:
+        return relative_path(path, folder) if path else None
+
+    share = request.holdout_share
+    return Settings(
+        seed=request.seed,
+        holdout=relative(sources.holdout_path) if share is None else share,
+        sample=request.sample,
+        time_budget=request.time_budget,
+        input_shape=setup.data.frame.shape,
+        model_path=relative_path(setup.model.files.paths[MAIN_PART], folder),
+        data_path=relative(sources.dataset.path),
+    )
+
+
+def _conclude(
+    setup: Setup,
+    model: Model,
+    swept: Sweep,
+    held: Array,
+    settings: Settings,
+    request: Request,
+    reporter: Reporter,
+) -> Record:
+    data, layers = setup.data, model.layers
+    scored = held if len(held) else swept.images
+    labels = data.labels[scored["row"]]
+    accuracy = float(np.mean(scored["prediction"] == labels))
+    everything = np.concatenate([swept.images, held])
+    if near_chance(data.labels[everything["row"]], everything["prediction"], model.classes):
+        reporter.warn(
+            f"Accuracy is {accuracy:.0%}, about what chance gives. If the model should do better, "
+            "the labels or the inputs are wrong, and so is this audit."
+        )
+
+    def scorer(sets: Sequence[Sequence[Channel]]) -> Array:
+        with reporter.task("Scoring the graphs", len(scored)) as advance:
+            inputs = data.inputs.subset(scored["row"].tolist())
+            return np.asarray(model.classify(inputs, sets, advance) == labels)
+
+    misclassified = bool((swept.images["prediction"] != data.labels[swept.images["row"]]).any())
+    graphs = build_graphs(swept.flips, layers, request.edge_weight, misclassified)
+    graphs = score_graphs(graphs, layers, scorer, request.seed)
+    violations, corrections, drifts = np.bincount(swept.flips.kind, minlength=3).tolist()
+    info = model.transport.info
+    summary = Summary(
+        identity=setup.identity,
+        settings=settings,
+        model_hashes={part.name: part.sha256 for part in model.files.parts},
+        versions={"client": version("weaklink"), **dict(sorted(info.versions.items()))},
+        device=info.device,
+        classes=data.names,
+        layers=layers,
+        fills={tensor: values.tolist() for tensor, values in model.fills.items()},
+        counts=Counts(
+            images=len(data.dataset),
+            swept=len(swept.images),
+            scored=len(scored),
+            unswept=len(setup.sweepable) - len(swept.images),
+            suppressions=len(swept.images) * sum(layer.channels for layer in layers),
+            violations=violations,
+            corrections=corrections,
+            drifts=drifts,
+        ),
+        in_sample=not len(held),
+        accuracy=accuracy,
+        accuracy_interval=wilson(accuracy, len(scored)),
+        edge_weight=request.edge_weight,
+        graphs=graphs,
+        sweep=swept.effort,
+        notes=reporter.notes,
+        warnings=reporter.warnings,
+    )
+    flips = swept.flips.to_table(layers, [data.dataset.ids[row] for row in swept.images["row"]])
+    return Record(summary, flips, _image_table(setup, everything, len(swept.images)))
+
+
+def _image_table(setup: Setup, images: Array, swept: int) -> pa.Table:
+    data, order = setup.data, np.argsort(images["row"])
+    images, rows = images[order], images["row"][order].tolist()
+    return pa.table(
+        {
+            "image": [data.dataset.ids[row] for row in rows],
+            "label": data.labels[rows].astype(np.int32),
+            **{name: images[name].copy() for name in OUTCOME.names or () if name != "row"},
+            "split": np.where(order < swept, "swept", "held_out"),
+            "hash": [data.hashes[row] for row in rows],
+        }
+    )

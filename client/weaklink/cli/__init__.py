@@ -1,0 +1,53 @@
+"""The commands: parse, call the library, print. `main` is the one error boundary."""
+
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import weaklink
+from weaklink.cli import audit, layers, serve
+from weaklink.errors import WeaklinkError
+from weaklink.progress import printable
+
+app = typer.Typer(
+    help="Find the channels that an ONNX CNN's decisions hang on.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (audit.demo, layers.layers, audit.audit, serve.serve):
+    app.command()(command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"weaklink {weaklink.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def main() -> None:
+    try:
+        app()
+    except WeaklinkError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(WeaklinkError.exit_status)
+    except Exception:
+        # Python's own status for this is 1, which means that a check failed.
+        traceback.print_exc()
+        sys.exit(WeaklinkError.exit_status)

@@ -1,0 +1,32 @@
+"""Results, on standard output."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from weaklink.progress import printable
+
+
+def _console() -> Console:
+    # A pipe or a log has no width to wrap at.
+    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else 10_000
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    _console().print(printable(text), style=style)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A header that starts with `>` is for a column that aligns to the right."""
+    columns = [
+        Column(x.lstrip(">"), justify="right" if x.startswith(">") else "left", overflow="fold")
+        for x in headers
+    ]
+    drawn = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
+    for row in rows:
+        drawn.add_row(*(printable(str(cell)) for cell in row))
+    _console().print(drawn)

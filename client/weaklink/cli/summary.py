@@ -1,0 +1,55 @@
+"""The closing summary of an audit."""
+
+from weaklink.audit.result import Audit
+from weaklink.cli.output import say, table
+from weaklink.record.schema import Interval
+
+
+def share(value: float | None, interval: Interval | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.1%}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
+
+
+def print_summary(audit: Audit) -> None:
+    summary, counts = audit.summary, audit.summary.counts
+    channels = sum(layer.channels for layer in audit.layers)
+    device = "GPU" if summary.device == "cuda" else "CPU"
+    verb = "Zeroed" if summary.identity.suppression == "zero" else "Replaced with its mean"
+    scored = (
+        "the swept images (in-sample)"
+        if summary.in_sample
+        else f"{counts.scored:,} held-out images"
+    )
+    say(
+        f"{verb} each of {channels:,} channels in {len(audit.layers)} layer(s), on "
+        f"{counts.swept:,} images, in {summary.sweep.seconds:,.1f} s on the {device}.",
+        "bold",
+    )
+    say(
+        f"{len(audit.flips):,} of those {counts.suppressions:,} suppressions changed the prediction: "
+        f"{counts.violations:,} from right to wrong (violations), {counts.corrections:,} from wrong "
+        f"to right (corrections), and {counts.drifts:,} from one wrong class to another."
+    )
+    say()
+    say("A graph links the channels, layer to layer, that cause the same confusions.")
+    say(f"Accuracy on {scored}, with 95% intervals:")
+    rows = [["Nothing", 0, share(summary.accuracy, summary.accuracy_interval), ""]]
+    for name, graph in audit.graphs.by_name().items():
+        own, random = (
+            share(graph.accuracy, graph.interval),
+            share(graph.random_accuracy, graph.random_interval),
+        )
+        rows.append([f"{name.capitalize()} graph", len(graph.channels), own, random])
+    table(["Turned off", ">Channels", ">Accuracy", ">As many at random"], rows)
+    for name, graph in list(audit.graphs.by_name().items())[:2]:
+        if graph.reason:
+            say(f"The {name} graph is empty. {graph.reason}")
+        elif not graph.beats_random:
+            say(f"The {name} graph does no clearly greater harm than random channels do.")
+    if pairs := audit.dictionary.pairs(kind="violation")[:3]:
+        say()
+        say("The right answers that one channel most often turns wrong:")
+        table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
+    say()
+    say(f"Saved in {audit.folder}.")

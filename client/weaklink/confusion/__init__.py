@@ -1,0 +1,1 @@
+"""The confusion-graph method: pure functions over flips and predictions."""

@@ -1,0 +1,119 @@
+"""The confusion dictionary: channel, ordered class pair and image, queried from any side."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from weaklink.confusion.flips import KINDS, Flips, Kind, distinct_images, split_pair, swept_images
+from weaklink.data.text import folded
+from weaklink.errors import InputError
+from weaklink.record.folder import Record
+from weaklink.record.schema import Channel, find_layer
+from weaklink_proto.tensors import Array
+
+# A name, or an index.
+Class = str | int
+
+
+def class_index(classes: Sequence[str], wanted: Class) -> int:
+    if isinstance(wanted, str):
+        for same in (str, folded):
+            found = [index for index, name in enumerate(classes) if same(name) == same(wanted)]
+            if len(found) > 1:
+                raise InputError(f"Classes {found} are all named {wanted!r}. Give an index.")
+            if found:
+                return found[0]
+        if not wanted.strip().isdecimal():
+            hint = "".join(
+                f" Did you mean {x!r}?" for x in difflib.get_close_matches(wanted, classes, 1)
+            )
+            raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
+    if not 0 <= int(wanted) < len(classes):
+        raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
+    return int(wanted)
+
+
+class Filters(TypedDict, total=False):
+    # A layer's name and an index.
+    channel: Channel | None
+    layer: str | None
+    before: Class | None
+    after: Class | None
+    image: str | int | None
+    kind: Kind | None
+
+
+@dataclass(frozen=True)
+class ClassPair:
+    before: int
+    after: int
+    names: tuple[str, str]
+    flips: int
+    images: int
+
+
+class Dictionary:
+    """Every query takes the same filters, and lists the most frequent first."""
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._flips = record, Flips.of(record)
+        self._images: list[str] = swept_images(record)["image"].to_pylist()
+
+    def channels(self, **filters: Unpack[Filters]) -> list[Channel]:
+        flips, layers = self._flips[self._select(filters)], self._record.summary.layers
+        keys = _by_frequency(flips.layer.astype(np.int64) << 32 | flips.channel)
+        return [(layers[layer].tensor, index) for layer, index in map(split_pair, keys)]
+
+    def pairs(self, **filters: Unpack[Filters]) -> list[ClassPair]:
+        """Ranked by distinct images, since the flips of one image are not independent."""
+        flips, names = self._flips[self._select(filters)], self._record.summary.classes
+        keys, counts, images = distinct_images(flips.pair, flips.image)
+        return [
+            ClassPair(before, after, (names[before], names[after]), int(counts[i]), int(images[i]))
+            for i in np.lexsort((-counts, -images))
+            for before, after in [split_pair(keys[i])]
+        ]
+
+    def images(self, **filters: Unpack[Filters]) -> list[str]:
+        return [self._images[i] for i in _by_frequency(self._flips.image[self._select(filters)])]
+
+    def flips(self, **filters: Unpack[Filters]) -> pa.Table:
+        """The matching rows of flips.parquet."""
+        return self._record.flips.filter(self._select(filters))
+
+    def _select(self, filters: Filters) -> Array:
+        if unknown := filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(
+                f"Unknown filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}."
+            )
+        flips, summary = self._flips, self._record.summary
+        mask = np.ones(len(flips), bool)
+        layer, index = filters.get("channel") or (filters.get("layer"), None)
+        if layer is not None:
+            mask &= flips.layer == summary.layers.index(find_layer(summary.layers, layer))
+        if index is not None:
+            mask &= flips.channel == index
+        for column, wanted in (
+            (flips.before, filters.get("before")),
+            (flips.after, filters.get("after")),
+        ):
+            if wanted is not None:
+                mask &= column == class_index(summary.classes, wanted)
+        if (kind := filters.get("kind")) is not None:
+            if kind not in KINDS:
+                raise InputError(f"There is no kind {kind!r}. Use {', '.join(KINDS)}.")
+            mask &= flips.kind == KINDS.index(kind)
+        if (image := filters.get("image")) is not None:
+            if str(image) not in self._images:
+                raise InputError(f"The image {image!r} was not swept. See `audit.images`.")
+            mask &= flips.image == self._images.index(str(image))
+        return mask
+
+
+def _by_frequency(keys: Array) -> Array:
+    unique, counts = np.unique(keys, return_counts=True)
+    return np.asarray(unique[np.argsort(-counts, kind="stable")])

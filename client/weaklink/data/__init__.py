@@ -1,0 +1,1 @@
+"""Sources of images, their classes, and their preprocessing."""

@@ -1,0 +1,85 @@
+"""What a sample's predictions say about its labels and its preprocessing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from weaklink.errors import listed
+from weaklink_proto.tensors import Array
+
+# Cohen's kappa below which predictions say next to nothing about the labels.
+NEAR_CHANCE = 0.15
+STRONG = 1e-3
+
+
+def p_better(first: Array, second: Array) -> float:
+    """McNemar's exact test, one-sided, on which images each of the two gets right."""
+    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
+
+
+def chance(labels: Array, predictions: Array, classes: int) -> float:
+    """The accuracy of these predictions if they were dealt to the images at random."""
+    shares = [np.bincount(x, minlength=classes) / len(x) for x in (labels, predictions)]
+    return max(1 / classes, float(shares[0] @ shares[1]) if len(set(labels)) > 1 else 0)
+
+
+def near_chance(labels: Array, predictions: Array, classes: int) -> bool:
+    right, level = int((labels == predictions).sum()), chance(labels, predictions, classes)
+    if right == len(labels):
+        return False
+    lucky = len(labels) >= 30 and special.bdtrc(right - 1, len(labels), level) > 0.01
+    return bool(right / len(labels) - level < NEAR_CHANCE * (1 - level) or lucky)
+
+
+def mislabelling(labels: Array, predictions: Array, names: Sequence[str]) -> str:
+    """Says how the labels look shifted or permuted. Empty if they do not."""
+    right = labels == predictions
+    for offset in (1, -1):
+        shifted = (labels + offset) % len(names) == predictions
+        if (
+            len(set(labels)) > 1
+            and _clearly_better(shifted, right)
+            and _all_agree(labels, shifted, right)
+        ):
+            return (
+                f"The labels look shifted by one: accuracy is {right.mean():.0%} as they are, and "
+                f"{shifted.mean():.0%} with {offset:+d} added to every class index"
+            )
+    favourite = {
+        int(label): int(np.bincount(predictions[labels == label]).argmax()) for label in set(labels)
+    }
+    moved = {label: other for label, other in favourite.items() if label != other}
+    # One class may really be taken for another. Classes that trade places are mislabelled.
+    suspects = [label for label in moved if label in _orbit(moved, label)]
+    distinct = len(set(moved.values())) > len(favourite) * 0.7
+    if distinct and len(moved) > 2:
+        suspects = list(moved)
+    # A class's favourite is right on one image by construction, so that one does not count.
+    hits = predictions == np.array([favourite[label] for label in labels])
+    counted = np.isin(labels, suspects)
+    for label in suspects:
+        counted[np.flatnonzero(hits & (labels == label))[0]] = False
+    if not (counted.any() and _clearly_better(hits[counted], right[counted])):
+        return ""
+    pairs = listed(f"{names[label]!r} as {names[moved[label]]!r}" for label in sorted(suspects))
+    return f"The labels look permuted: the model keeps predicting {pairs}"
+
+
+def _clearly_better(new: Array, old: Array) -> bool:
+    return bool(new.mean() > max(0.35, 2 * old.mean()) and p_better(new, old) < STRONG)
+
+
+def _all_agree(labels: Array, new: Array, old: Array) -> bool:
+    """Whether the gain is spread over the classes, and is not one class's confusion."""
+    gains = [new[labels == label].sum() > old[labels == label].sum() for label in set(labels)]
+    return len(set(labels)) > 2 and bool(np.mean(gains) > 0.5)
+
+
+def _orbit(moved: dict[int, int], label: int) -> set[int]:
+    """Where following the favourites from a label leads."""
+    seen: set[int] = set()
+    while label in moved and (label := moved[label]) not in seen:
+        seen.add(label)
+    return seen

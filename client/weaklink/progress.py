@@ -1,0 +1,75 @@
+"""Progress and messages, on standard error."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+from weaklink.errors import WeaklinkWarning
+
+# Where there is no terminal, as in CI, a line is written this often.
+LINE_SECONDS = 20
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not drive the terminal."""
+    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)
+
+
+class Reporter:
+    """Also keeps what it was told, for the record."""
+
+    def __init__(self, visible: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=not visible, markup=False, highlight=False, emoji=False
+        )
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def say(self, message: str) -> None:
+        self._console.print(printable(message), soft_wrap=True)
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+        self.say(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        if self._console.quiet:
+            warnings.warn(message, WeaklinkWarning, stacklevel=2)
+        self.say(f"Warning: {message}")
+
+    @contextlib.contextmanager
+    def task(self, name: str, total: float) -> Iterator[Callable[[float], None]]:
+        """Yields a function that advances the task."""
+        bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("left"),
+            console=self._console,
+            transient=True,
+            speed_estimate_period=600,
+            redirect_stdout=False,
+            disable=self._console.quiet or not self._console.is_terminal,
+        )
+        identifier, written = bar.add_task(name, total=total), time.monotonic()
+
+        def advance(amount: float) -> None:
+            nonlocal written
+            bar.advance(identifier, amount)
+            if bar.disable and time.monotonic() - written > LINE_SECONDS:
+                written, task = time.monotonic(), bar.tasks[0]
+                left = timedelta(seconds=task.time_remaining or 0)
+                self.say(
+                    f"{name}: {task.percentage:.0f}%" + (f", about {left} left" if left else "")
+                )
+
+        with contextlib.nullcontext() if bar.disable else bar:
+            yield advance

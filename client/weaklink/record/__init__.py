@@ -1,0 +1,1 @@
+"""What an audit leaves on disk. docs/record.md describes the format."""

@@ -1,0 +1,52 @@
+"""Write files so that a kill or a full disk leaves the old one or the new one, never a part."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from weaklink.errors import InputError, ServiceError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def cannot_write(path: Path, error: OSError) -> InputError | ServiceError:
+    wrong_place = (
+        PermissionError
+        | NotADirectoryError
+        | IsADirectoryError
+        | FileExistsError
+        | FileNotFoundError
+    )
+    if isinstance(error, wrong_place):
+        return InputError(f"Cannot write {path}: {error.strerror}. Choose another place.")
+    return ServiceError(
+        f"Cannot write {path}: {error.strerror or error}. "
+        "Make room, then run the same command again: saved progress is kept."
+    )
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """So that a record names no home directory, and still works when moved with its inputs."""
+    return os.path.relpath(path.parent.resolve() / path.name, folder.resolve())

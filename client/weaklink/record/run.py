@@ -1,0 +1,96 @@
+"""An audit in progress: its lock, its identity, and the batches that are already swept."""
+
+import contextlib
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from weaklink.errors import InputError, listed
+from weaklink.record.files import cannot_write, replacing, write_text
+from weaklink.record.folder import FLIPS, IMAGES, RUN, SUMMARY, check_format
+from weaklink.record.schema import FORMAT, Identity
+from weaklink_proto.tensors import Array
+
+PROGRESS = "progress"
+# Everything that a run may write. A folder that has one of these, and no run, is not ours.
+RESERVED = (
+    SUMMARY, FLIPS, IMAGES, PROGRESS, "report.html", "thumbnails.zip", "exports", "concepts.json",
+    "images.npz",
+)  # fmt: skip
+
+
+def check_usable(folder: Path) -> None:
+    """What can be said before any work is done."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give -o a folder.")
+    if not (folder / RUN).exists() and (found := [x for x in RESERVED if (folder / x).exists()]):
+        raise InputError(
+            f"{folder} already holds {listed(found)} from something else. Choose another folder."
+        )
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another weaklink is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Run:
+    """To be used while the folder is locked."""
+
+    def __init__(self, folder: Path, identity: Identity) -> None:
+        self._progress = folder / PROGRESS
+        check_usable(folder)
+        wanted = identity.model_dump(mode="json")
+        if not (folder / RUN).exists():
+            write_text(folder / RUN, json.dumps({"format": FORMAT, **wanted}, indent=1))
+        try:
+            saved = json.loads((folder / RUN).read_bytes())
+            check_format(saved, folder)
+        except ValueError:
+            raise InputError(f"{folder / RUN} is damaged. Choose another folder.") from None
+        if changed := [key for key, value in wanted.items() if saved.get(key) != value]:
+            raise InputError(
+                f"{folder} holds a different audit (not the same {listed(changed, 9)}). "
+                "Choose another folder, or remove this one if you no longer need it."
+            )
+
+    def save(self, name: str, arrays: dict[str, Any]) -> None:
+        with replacing(self._progress / f"{name}.npz") as file:
+            np.savez_compressed(file, **arrays)
+
+    def saved(self, prefix: str) -> Iterator[dict[str, Array]]:
+        for path in sorted(self._progress.glob(f"{prefix}*.npz")):
+            try:
+                with np.load(path) as file:
+                    arrays = dict(file)
+            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+                path.unlink()  # Its images are swept again.
+            else:
+                yield arrays
+
+    def once(self, name: str, compute: Callable[[], list[Array]]) -> list[Array]:
+        """Keep a result, so that a resumed run goes on with the very same one."""
+        for arrays in self.saved(name):
+            return list(arrays.values())
+        values = compute()
+        self.save(name, {str(index): value for index, value in enumerate(values)})
+        return values

@@ -1,0 +1,189 @@
+"""The contents of audit.json."""
+
+import difflib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, ValidationError
+
+from weaklink.errors import InputError
+
+if TYPE_CHECKING:
+    import networkx
+
+FORMAT = 1
+# A tensor name and an index.
+Channel = tuple[str, int]
+Interval = tuple[float, float]
+EdgeWeight = Literal["flips", "pairs"]
+Suppression = Literal["zero", "mean"]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+def faults(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc'][:2]))}: {fault['msg']}".lstrip(": ")
+        for fault in error.errors()[:3]
+    )
+
+
+class Layer(Part):
+    tensor: str
+    name: str
+    axis: int
+    channels: int
+    # For one image, without the batch axis.
+    shape: tuple[int, ...]
+    operator: str
+    default: bool
+    # Multiply-adds from here to the scores, for one image.
+    cost: int
+
+
+def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
+    """By tensor name or short name."""
+    name = name.tensor if isinstance(name, Layer) else str(name)
+    known = {layer.name: layer for layer in layers} | {layer.tensor: layer for layer in layers}
+    if name not in known:
+        hint = "".join(f" Did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1))
+        raise InputError(
+            f"There is no layer {name!r}.{hint} `weaklink layers MODEL --all` lists them."
+        )
+    return known[name]
+
+
+class Preprocessing(Part):
+    """Resize, crop the centre to `size`, order the channels, then (x * scale - mean) / std."""
+
+    name: str
+    size: tuple[PositiveInt, ...] = ()
+    # The short side, or height and width. None resizes just enough to cover `size`.
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
+        "bilinear"
+    )
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    scale: Positive = 1
+    mean: tuple[FiniteFloat, ...] = (0,)
+    std: tuple[Positive, ...] = (1,)
+    # Each image's own mean and deviation instead.
+    per_image: bool = False
+
+
+class Identity(Part):
+    """What must be the same for saved progress to be used."""
+
+    model: str
+    output: str
+    images: str
+    labels: str
+    preprocessing: Preprocessing | None
+    layers: list[str]
+    suppression: Suppression
+    split: str
+
+
+class Edge(Part):
+    source: Channel
+    target: Channel
+    weight: int
+
+
+class Graph(Part):
+    channels: list[Channel]
+    edges: list[Edge]
+    # Why the graph is empty, and what would help.
+    reason: str | None = None
+    # With the graph's channels off, on the scored images.
+    accuracy: float | None = None
+    interval: Interval | None = None
+    # With as many random channels off in each layer: the mean of the draws.
+    random_accuracy: float | None = None
+    random_interval: Interval | None = None
+    random_accuracies: list[float] = []
+    beats_random: bool | None = None
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """Nodes are (tensor, index), and edges have a `weight`."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        for channel in self.channels:
+            graph.add_node(channel, layer=channel[0], channel=channel[1])
+        graph.add_weighted_edges_from((x.source, x.target, x.weight) for x in self.edges)
+        return graph
+
+
+class Graphs(Part):
+    violation: Graph
+    correction: Graph
+    total: Graph
+
+    def by_name(self) -> dict[str, Graph]:
+        return dict(self)
+
+
+class Counts(Part):
+    images: int
+    swept: int
+    scored: int
+    # Images that could be swept and were not, under --sample or --time-budget.
+    unswept: int
+    suppressions: int
+    violations: int
+    corrections: int
+    drifts: int
+
+
+class Effort(Part):
+    """How the sweep ran, summed over every run that worked on it."""
+
+    seconds: float = 0
+    paths: list[str] = []
+    notes: list[str] = []
+    skipped: int = 0
+    near_ties: int = 0
+    multiply_adds: int = 0
+
+
+class Settings(Part):
+    seed: int
+    # A share, or the path of the held-out data.
+    holdout: float | str | None
+    sample: int | None
+    time_budget: float | None
+    input_shape: tuple[int, ...]
+    # Relative to the audit's folder; null for data that came from Python.
+    model_path: str
+    data_path: str | None
+
+
+class Summary(Part):
+    format: int = FORMAT
+    identity: Identity
+    settings: Settings
+    # By part: "" is the ONNX file, and the others are its external data.
+    model_hashes: dict[str, str]
+    versions: dict[str, str]
+    device: str
+    classes: list[str]
+    layers: list[Layer]
+    # What suppressed channels became under `mean`, by tensor.
+    fills: dict[str, list[float]]
+    counts: Counts
+    # Whether the scored images are the swept ones.
+    in_sample: bool
+    accuracy: float
+    accuracy_interval: Interval
+    edge_weight: EdgeWeight
+    graphs: Graphs
+    sweep: Effort
+    notes: list[str]
+    warnings: list[str]
+
+    def channel_name(self, channel: Channel) -> str:
+        return f"{find_layer(self.layers, channel[0]).name}[{channel[1]}]"

@@ -1,0 +1,177 @@
+"""Calls to one gRPC server, carried through its restarts and its refusals under load."""
+
+import random
+import threading
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+from grpc import StatusCode
+
+from weaklink.errors import InputError, ServiceError, WeaklinkError
+from weaklink.transport.base import Watcher, current_scope
+from weaklink.transport.files import ModelFiles
+from weaklink.transport.private import PrivateServer
+from weaklink_proto import CHANNEL_OPTIONS, PROTOCOL, SERVICE, is_local
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_proto.v1.weaklink_pb2_grpc import WeaklinkServiceStub
+
+BAD_INPUT = (StatusCode.INVALID_ARGUMENT, StatusCode.OUT_OF_RANGE)
+# A server that stops, or that drops a call as it drains.
+LOST = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
+CONNECT_SECONDS = 10
+RESTART_SECONDS = 60
+BUSY_SECONDS = 600
+MOST_FAULTS = 5
+OPTIONS = (
+    *CHANNEL_OPTIONS,
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # The server shares devices by connection, so each client needs its own.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+class Channel:
+    def __init__(
+        self,
+        address: str,
+        *,
+        token: str | None = None,
+        tls_ca: Path | None = None,
+        insecure: bool = False,
+        private: PrivateServer | None = None,
+    ) -> None:
+        self._private, self._closed = private, False
+        self._uploading, self._uploads = threading.Lock(), 0
+        self._name = "the private service" if private else f"the server at {address}"
+        target = address.removeprefix("tls://")
+        secure = target != address or tls_ca is not None
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The token must be printable ASCII. Check WEAKLINK_TOKEN.")
+        if "://" in target and not target.startswith("unix:"):
+            raise InputError(f"{address!r} is not an address. Write HOST:PORT or tls://HOST:PORT.")
+        if token and not (secure or insecure or is_local(target)):
+            raise InputError(
+                f"The token would cross the network to {address} in the clear. Use "
+                f"tls://{address}, or set WEAKLINK_INSECURE=1 if you trust that network."
+            )
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        options = [*OPTIONS, ("grpc.enable_http_proxy", int(not is_local(target)))]
+        if secure:
+            credentials = grpc.ssl_channel_credentials(_certificate(tls_ca))
+            self._channel = grpc.secure_channel(target, credentials, options)
+        else:
+            self._channel = grpc.insecure_channel(target, options)
+        self._stub = WeaklinkServiceStub(self._channel)
+        try:
+            self.info = self._greet(secure)
+        except BaseException:
+            self.close()
+            raise
+
+    def _greet(self, secure: bool) -> pb.GetInfoResponse:
+        try:
+            info = self._stub.GetInfo(pb.GetInfoRequest(), CONNECT_SECONDS, self._metadata)
+        except grpc.RpcError as error:
+            if error.code() in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
+                tls = (
+                    "that it serves TLS, with a certificate for that name which you trust (WEAKLINK_TLS_CA)"
+                    if secure
+                    else "whether it needs tls:// before the address"
+                )
+                raise ServiceError(
+                    f"Cannot reach {self._name}. Check the address, that `weaklink serve` is "
+                    f"running there, and {tls}."
+                ) from None
+            raise self._translate(error) from None
+        if info.protocol != PROTOCOL:
+            raise ServiceError(
+                f"This client (weaklink {version('weaklink')}, protocol {PROTOCOL}) cannot work "
+                f"with {self._name} (weaklink {info.versions['weaklink']}, protocol "
+                f"{info.protocol}). Upgrade the older one."
+            )
+        return info
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+        if self._private:
+            self._private.close()
+
+    def call(
+        self, method: str, request: Message, files: ModelFiles, watch: Watcher | None = None
+    ) -> list[Any]:
+        scope, faults, forgotten = current_scope(), 0, False
+        since: dict[StatusCode, float] = {}
+        uploads = self._uploads
+        while not self._closed:
+            try:
+                if forgotten:
+                    self._upload(files, uploads)
+                forgotten, uploads = False, self._uploads
+                return self._attempt(method, request, watch)
+            except grpc.RpcError as error:
+                code, now = error.code(), time.monotonic()
+                since = {code: since.get(code, now)}
+                trailers: Any = error.trailing_metadata() or ()
+                retry_after = dict(trailers).get("retry-after")
+                # A full disk, unlike a queue, does not clear by waiting.
+                patience = RESTART_SECONDS if code in LOST else 0 if self._private else BUSY_SECONDS
+                if code in (StatusCode.NOT_FOUND, StatusCode.ABORTED) and faults < MOST_FAULTS:
+                    faults, forgotten = faults + 1, code == StatusCode.NOT_FOUND
+                elif (code in LOST or retry_after) and now - since[code] <= patience:
+                    scope.pause(float(retry_after or 0.3) * random.uniform(0.5, 1.5))
+                    if self._private:
+                        self._private.revive()
+                else:
+                    raise self._translate(error) from None
+        raise ServiceError("The client is closed. Call weaklink.connect() for a new one.")
+
+    def _upload(self, files: ModelFiles, seen: int) -> None:
+        with self._uploading:
+            if seen == self._uploads:  # Otherwise another thread may just have sent it.
+                upload = self._stub.Upload.future(files.upload(), metadata=self._metadata)
+                with current_scope().cancelling(upload.cancel):
+                    try:
+                        upload.result()
+                    except grpc.FutureCancelledError:
+                        raise ServiceError("The upload was cancelled.") from None
+                self._uploads += 1
+
+    def _attempt(self, method: str, request: Message, watch: Watcher | None) -> list[Any]:
+        decode = getattr(pb, f"{method}Response").FromString
+        # On the wire, one response and a stream of one are the same.
+        start: Any = self._channel.unary_stream(f"/{SERVICE.full_name}/{method}", None, decode)
+        stream, responses = start(request.SerializeToString(), metadata=self._metadata), []
+        with current_scope().cancelling(stream.cancel):
+            for response in stream:
+                responses.append(response)
+                if watch:
+                    watch(responses)
+        return responses
+
+    def _translate(self, error: grpc.RpcError) -> WeaklinkError:
+        """The one table from statuses back to errors."""
+        code = error.code()
+        if code in BAD_INPUT:
+            return InputError(error.details())
+        if code in LOST:
+            return ServiceError(f"Lost {self._name}. Run the same command again to resume.")
+        if code == StatusCode.UNIMPLEMENTED:
+            return ServiceError(
+                f"This client (weaklink {version('weaklink')}) made a call that {self._name} does "
+                "not know. Check that it is a weaklink server of the same version."
+            )
+        return ServiceError(error.details())
+
+
+def _certificate(path: Path | None) -> bytes | None:
+    try:
+        return path.read_bytes() if path else None
+    except OSError as error:
+        raise InputError(f"Cannot read the certificate {path}: {error.strerror}.") from None

@@ -1,0 +1,73 @@
+"""Start the real service on a socket that only this user can reach. It ends with this process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+
+from weaklink.errors import InputError, ServiceError
+
+# A socket's path may have about 100 bytes in all.
+LONGEST_FOLDER = 70
+SERVER_COMMAND = (sys.executable, "-P", "-m", "weaklink_service")
+
+
+class PrivateServer:
+    def __init__(self, device: str) -> None:
+        self._device, self._lock = device, threading.Lock()
+        parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_FOLDER else "/tmp"
+        self._folder = Path(tempfile.mkdtemp(prefix="weaklink-", dir=parent))
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self.close = weakref.finalize(self, _stop, self._processes, self._folder, os.getpid())
+        self.address = f"unix:{self._folder / 'socket'}"
+        try:
+            self.revive()
+        except BaseException:
+            self.close()
+            raise
+
+    def revive(self) -> None:
+        """Start the server, unless it is running."""
+        with self._lock:
+            if not self.close.alive or (self._processes and self._processes[-1].poll() is None):
+                return
+            # The server removes its folder when it stops. Whoever has the name now must be us.
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            if self._folder.lstat().st_uid != os.getuid():
+                raise ServiceError("The private service lost its folder. Run the command again.")
+            process = subprocess.Popen(
+                [*SERVER_COMMAND, str(self._folder)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"WEAKLINK_DEVICE": self._device},
+                start_new_session=True,
+            )
+            self._processes.append(process)
+            assert process.stdout
+            with process.stdout as pipe:
+                report = json.loads(pipe.readline() or "{}")
+        if (status := report.get("status")) != 0:
+            message = report.get(
+                "message", "The service stopped as it started. Reinstall weaklink."
+            )
+            raise (InputError if status == InputError.exit_status else ServiceError)(message)
+
+
+def _stop(processes: list[subprocess.Popen[bytes]], folder: Path, owner: int) -> None:
+    if os.getpid() != owner:  # A forked child, such as a data loader's, is exiting.
+        return
+    for process in processes:
+        assert process.stdin
+        process.stdin.close()
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Runs models. It knows nothing of labels, image files or reports."""

@@ -1,0 +1,48 @@
+"""Predict with whole sets of channels off, sharing each image's prefix among the sets."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.whole import Fills
+from weaklink_service.engine.work import Sets
+from weaklink_service.errors import InputError
+from weaklink_service.graph.layers import Layer
+
+ChannelSet = Sequence[tuple[Layer, int]]
+
+
+def keep_tables(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> dict[Layer, Array]:
+    """Per layer, [sets, channels]: False where the set suppresses the channel."""
+    tables = {layer: np.ones((len(sets), layer.channels), bool) for layer in layers}
+    for row, channels in enumerate(sets):
+        for layer, index in channels:
+            if not 0 <= index < layer.channels:
+                raise InputError(
+                    f"The layer {layer.name!r} has no channel {index}: "
+                    f"they run from 0 to {layer.channels - 1}."
+                )
+            tables[layer][row, index] = False
+    return tables
+
+
+def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills) -> Array:
+    """The predicted classes: [sets, images]."""
+    tables = keep_tables(plan.layers, sets)
+    touched = np.stack([~table.all(axis=1) for table in tables.values()], axis=1)
+    touched[~touched.any(axis=1), -1] = True
+    starts = touched.argmax(axis=1)
+    predictions = np.empty((len(sets), len(images)), np.int32)
+    for group in plan.groups(images, Counter()):
+        for start in np.unique(starts):
+            members = np.flatnonzero(starts == start)
+            used = np.asarray(touched[members].any(axis=0))
+            needed = {layer: tables[layer] for layer, on in zip(tables, used, strict=True) if on}
+            rows = np.repeat(np.arange(len(group.rows)), len(members))
+            which = np.tile(members, len(group.rows))
+            settled = group.settle(Sets(needed, rows, which, fills))
+            predictions[which, group.rows.start + rows] = settled
+    return predictions

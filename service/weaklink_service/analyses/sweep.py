@@ -1,0 +1,75 @@
+"""Suppress each channel in turn, and find the predictions that flip."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.whole import Fills
+from weaklink_service.engine.work import Singles
+from weaklink_service.graph.layers import Layer
+
+
+@dataclass(frozen=True)
+class Clean:
+    first_image: int
+    scores: Array
+
+
+@dataclass(frozen=True)
+class Flips:
+    layer: Layer
+    settled: int
+    images: Array
+    channels: Array
+    after: Array
+    cosines: Array
+    value_ratios: Array
+
+
+def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Iterator[Clean | Flips]:
+    network = plan.network
+    whole = network.whole(plan.layers)
+    for group in plan.groups(images, tally):
+        first = group.rows.start
+        passes = list(across_lanes(network.device, whole.run, images[first : group.rows.stop]))
+        scores = np.stack(
+            [network.class_scores(x.outputs[0], first + i) for i, x in enumerate(passes)]
+        )
+        tally["multiply_adds"] += 2 * len(passes) * network.cost
+        yield Clean(first, scores)
+        for index, layer in enumerate(plan.layers):
+            statistics = np.stack([x.statistics[index] for x in passes], axis=1).astype(np.float64)
+            value = fills.of(layer).astype(np.float64) - layer.zero
+            *_, lowest, highest = statistics
+            rows, channels = np.nonzero((lowest != value) | (highest != value))
+            tally["skipped"] += lowest.size - len(rows)
+            after = group.settle(Singles(layer, rows, channels, fills))
+            flipped = after != scores.argmax(axis=1)[rows]
+            at = rows[flipped], channels[flipped]
+            yield Flips(
+                layer, lowest.size, first + at[0], at[1], after[flipped],
+                cosine(statistics, value, layer.positions)[at], value_ratio(statistics)[at],
+            )  # fmt: skip
+
+
+def cosine(statistics: Array, value: Array, positions: int) -> Array:
+    """Between the layer and the layer with each channel set to its value: [images, channels]."""
+    sums, _, squares, _, _ = statistics
+    total = squares.sum(axis=1, keepdims=True)
+    others = total - squares
+    with np.errstate(invalid="ignore", divide="ignore"):
+        cosines: Array = (others + value * sums) / np.sqrt(total * (others + value**2 * positions))
+    return cosines
+
+
+def value_ratio(statistics: Array) -> Array:
+    """Each channel's share of the layer's absolute sum: [images, channels]."""
+    mass = statistics[1]
+    with np.errstate(invalid="ignore"):
+        ratios: Array = mass / mass.sum(axis=1, keepdims=True)
+    return ratios

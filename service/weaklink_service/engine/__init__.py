@@ -1,0 +1,1 @@
+"""Sessions, device memory and batching."""

@@ -1,0 +1,147 @@
+"""The fast path: the model cut at each layer, so that a suppression runs only what follows it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.batching import Batching, weight_bytes
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.network import Network
+from weaklink_service.engine.route import Route, Scratch, Step, Stop
+from weaklink_service.engine.runtime import Session, View, on_host
+from weaklink_service.engine.work import Singles, Work
+from weaklink_service.graph.cut import Segment, cut, gate
+from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.program import Spec, export
+from weaklink_service.graph.rewrites.correction import first_consumers
+from weaklink_service.graph.verdict import verdict
+
+# The clean tensors of a group of images: the outputs of each segment in turn.
+Clean = list[list[View]]
+
+
+class Chain:
+    def __init__(self, network: Network, layers: Sequence[Layer], batching: Batching) -> None:
+        self.network, self.batching = network, batching
+        self._scratch, self._kept = Scratch(network.device), Scratch(network.device)
+        head, groups = network.classifier, []
+        # Which segment starts at each layer.
+        self.starts: dict[Layer, int] = {}
+        for layer in layers:
+            groups.append([layer.tensor])
+            self.starts[layer] = len(groups)
+            if consumers := first_consumers(network.flow, layer, layers, head.logits):
+                groups.append([consumer.node.outputs[0].name for consumer in consumers])
+        self.segments = cut(network.flow, head.logits, groups)
+        if not self.segments[-1].nodes:
+            self.segments.pop()
+        self.plain = [self.step(segment, segment.graph()) for segment in self.segments]
+        self.gates = {layer: self._gate(layer) for layer in layers}
+        # What tuning may replace: any segment, and a gate together with the segment after it.
+        self.fast = list(self.plain)
+        self.corrections: dict[Layer, Step] = {}
+
+        threshold = 0.5 if head.probabilities and head.logits == head.scores else 0.0
+        graph = verdict(network.flow.specs[head.logits], head.width, threshold)
+        outputs = (Spec((1,), np.dtype(np.int64)), Spec((1,), np.dtype(np.float32)))
+        rows = batching.rows([network.flow.specs[head.logits]])
+        self._verdict = Step(Session(export(graph), network.device), outputs, rows)
+        self.group_size = batching.images(spec for step in self.plain for spec in step.outputs)
+
+    def session(self, graph: gs.Graph) -> Session:
+        return Session(export(graph), self.network.device, optimise=not self.network.flow.quantized)
+
+    def specs(self, tensors: Sequence[str]) -> tuple[Spec, ...]:
+        return tuple(self.network.flow.specs[name] for name in tensors)
+
+    def step(self, segment: Segment, graph: gs.Graph) -> Step:
+        rows = self.batching.rows(segment.tensors, weight_bytes(graph))
+        cost = segment.flow.cost(segment.nodes)
+        return Step(self.session(graph), self.specs(segment.outputs), rows, cost)
+
+    def _gate(self, layer: Layer) -> Step:
+        segment = self.segments[self.starts[layer]]
+        specs = self.specs(segment.inputs)
+        return Step(self.session(gate(segment, layer)), specs, self.batching.rows(specs))
+
+    def halve(self) -> bool:
+        """Halve every batch and let go of the buffers. False if they cannot shrink."""
+        steps = [*self.plain, *self.fast, *self.gates.values(), *self.corrections.values()]
+        if max(self.group_size, *(step.rows for step in steps)) == 1:
+            return False
+
+        def halved(step: Step) -> Step:
+            return dataclasses.replace(step, rows=max(step.rows // 2, 1))
+
+        self.plain, self.fast = list(map(halved, self.plain)), list(map(halved, self.fast))
+        self.gates = {layer: halved(step) for layer, step in self.gates.items()}
+        self.corrections = {layer: halved(step) for layer, step in self.corrections.items()}
+        self.group_size = max(self.group_size // 2, 1)
+        self._scratch, self._kept = Scratch(self.network.device), Scratch(self.network.device)
+        return True
+
+    def prefix(self, images: Array) -> Clean:
+        """Run each image once, untouched. The result lasts until the next call."""
+        count = len(images)
+        clean = [self._kept.take(slot, step.outputs, count) for slot, step in enumerate(self.plain)]
+        size = min(step.rows for step in self.plain)
+
+        def run(start: int) -> None:
+            inputs = [on_host(images[start : start + size])]
+            for step, stored in zip(self.plain, clean, strict=True):
+                outputs = [view.rows(start, min(size, count - start)) for view in stored]
+                step.session.run_into(inputs, outputs)
+                inputs = outputs
+
+        list(across_lanes(self.network.device, run, range(0, count, size)))
+        return clean
+
+    def stops(self, clean: Clean, work: Work) -> list[Stop]:
+        """From the first suppressed layer to the logits."""
+        first, *later = work.layers
+        start = self.starts[first]
+        if isinstance(work, Singles) and first in self.corrections:
+            stops = [self.corrected(clean, work, self.corrections[first])]
+        else:
+            stops = self.gated(clean, work)
+        gated = {self.starts[layer]: layer for layer in later}
+        for index in range(start + 1, len(self.fast)):
+            if layer := gated.get(index):
+                feed = functools.partial(_masks, work, layer, lambda rows: np.arange(len(rows)))
+                stops.append(Stop(self.gates[layer], feed=feed))
+            stops.append(Stop(self.fast[index]))
+        return stops
+
+    def gated(self, clean: Clean, work: Work) -> list[Stop]:
+        layer = work.layers[0]
+        start = self.starts[layer]
+        feed = functools.partial(_masks, work, layer, lambda rows: work.images[rows])
+        return [Stop(self.gates[layer], clean[start - 1], feed), Stop(self.fast[start])]
+
+    def corrected(self, clean: Clean, work: Singles, step: Step) -> Stop:
+        start, values = self.starts[work.layer], work.fills.of(work.layer)
+
+        def feed(rows: Array) -> list[Array]:
+            return [work.images[rows], work.channels[rows], values[work.channels[rows]]]
+
+        return Stop(step, [*clean[start - 1], *clean[start]], feed)
+
+    def route(self, stops: Sequence[Stop]) -> Route:
+        return Route(stops, self.network.device, self._scratch)
+
+    def winners(self, clean: Clean, work: Work, tolerance: float) -> tuple[Array, int]:
+        """Each row's class, or -1 where another is close; and the multiply-adds that it took."""
+        bar = [np.array([tolerance], np.float32)]
+        route = self.route([*self.stops(clean, work), Stop(self._verdict, feed=lambda _: bar)])
+        count = len(work.images)
+        results = across_lanes(self.network.device, route.run, route.shares(count))
+        winners = [np.where(contenders == 1, winner, -1) for winner, contenders in results]
+        return np.concatenate(winners), route.cost * count
+
+
+def _masks(work: Work, layer: Layer, pick: Callable[[Array], Array], rows: Array) -> list[Array]:
+    return [pick(rows), *work.fills.masks(layer, work.keep(layer, rows))]

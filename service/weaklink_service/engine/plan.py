@@ -1,0 +1,117 @@
+"""Settle suppressions on the fastest path that agrees with the whole model."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.batching import MOST_ROWS, Batching
+from weaklink_service.engine.chain import Chain, Clean
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.network import Network
+from weaklink_service.engine.runtime import RunError
+from weaklink_service.engine.trial import Trial
+from weaklink_service.engine.work import Work
+from weaklink_service.errors import OutOfMemoryError
+from weaklink_service.graph.cut import UncuttableError
+from weaklink_service.graph.layers import Layer
+
+# A chain whose logits are further than this from the whole model's, relatively, is dropped.
+LARGEST_ERROR = {"single": 1e-4, "half": 1e-2}
+# Scores this close are a near tie, and so are any within SAFETY times the measured error.
+NEAR_TIE = {"single": 1e-4, "half": 4e-3}
+SAFETY = 16
+
+Result = TypeVar("Result")
+
+
+class Plan:
+    def __init__(self, network: Network, layers: Sequence[Layer], memory: int, images: Array):
+        self.network, self.layers, self.memory = network, tuple(layers), memory
+        self.path, self.notes = "whole model", list[str]()
+        self._precision = "half" if network.half_precision else "single"
+        self._trial = Trial(network, layers, images)
+        self._chain: Chain | None = None
+        self._error = 0.0
+        # Batching changes the order of sums, and quantization magnifies that into whole steps.
+        paths = {"cut": MOST_ROWS} if not network.flow.quantized else {}
+        for path, rows in (paths | {"cut, one row at a time": 1}).items():
+            try:
+                chain = Chain(network, layers, Batching(network.device, memory, rows))
+            except (UncuttableError, RunError):
+                self.notes.append("The model cannot be cut at these layers.")
+                break
+            if self._adopt(chain):
+                self.path = path
+                break
+            self.notes.append(f"The path '{path}' disagreed with the whole model.")
+
+    def _adopt(self, chain: Chain) -> bool:
+        try:
+            error = _shrinking(chain, lambda: self._trial.error(chain))
+        except RunError:
+            return False
+        if agrees := error <= LARGEST_ERROR[self._precision]:
+            self._chain, self._error = chain, error
+        return agrees
+
+    def groups(self, images: Array, tally: Counter[str]) -> Iterator["Group"]:
+        """The images, as many at a time as there is room for. One group is usable at once."""
+        start = 0
+
+        def next_group() -> Group:
+            chain, remaining = self._chain, len(images) - start
+            # Even sizes, so that the last group fills its batches as well as the others.
+            size = -(-remaining // -(-remaining // chain.group_size)) if chain else 1
+            clean = chain.prefix(images[start : start + size]) if chain else []
+            return Group(self, images, range(start, start + size), clean, tally)
+
+        while start < len(images):
+            group = _shrinking(self._chain, next_group)
+            yield group
+            start = group.rows.stop
+
+    def clear_winners(self, clean: Clean, work: Work) -> tuple[Array, int]:
+        """Each row's class, or -1 if the whole model must decide; and the multiply-adds spent."""
+        if (chain := self._chain) is None or not len(work.images):
+            return np.full(len(work.images), -1), 0
+        tolerance = max(NEAR_TIE[self._precision], SAFETY * self._error)
+        return _shrinking(chain, lambda: chain.winners(clean, work, tolerance))
+
+
+class Group:
+    """Some of a call's images, with their prefixes run."""
+
+    def __init__(self, plan: Plan, images: Array, rows: range, clean: Clean, tally: Counter[str]):
+        self.rows = rows
+        self._plan, self._images, self._clean, self._tally = plan, images, clean, tally
+
+    def settle(self, work: Work) -> Array:
+        """The predicted class of each row. `work` numbers the images from the group's first."""
+        network = self._plan.network
+        winners, cost = self._plan.clear_winners(self._clean, work)
+        doubtful = np.flatnonzero(winners < 0)
+        whole = network.whole(self._plan.layers)
+
+        def decide(row: int) -> int:
+            keep = {layer.tensor: work.keep(layer, np.array([row]))[0] for layer in work.layers}
+            return network.decide(
+                whole, self._images, self.rows[work.images[row]], keep, work.fills
+            )
+
+        winners[doubtful] = list(across_lanes(network.device, decide, doubtful.tolist()))
+        self._tally["near_ties"] += len(doubtful)
+        self._tally["multiply_adds"] += cost + len(doubtful) * network.cost
+        return winners
+
+
+def _shrinking(chain: Chain | None, attempt: Callable[[], Result]) -> Result:
+    """When the device runs out of memory, halve the batches and try again."""
+    while True:
+        try:
+            return attempt()
+        except OutOfMemoryError:
+            if chain is None or not chain.halve():
+                raise

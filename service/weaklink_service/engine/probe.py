@@ -1,0 +1,90 @@
+"""Run the untouched model once, to learn every tensor's shape and what rewrites must reproduce."""
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.runtime import Device, RunError, Session
+from weaklink_service.errors import InputError
+from weaklink_service.graph.flow import tensors_to_probe
+from weaklink_service.graph.load import Source, check_inferred_sizes
+from weaklink_service.limits import Limits, past_limit
+
+Shape = tuple[int, ...]
+USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299)
+RANDOM = frozenset({"RandomNormal", "RandomUniform", "Bernoulli", "Multinomial", "Dropout"})
+
+
+def noise(source: Source, shape: Shape, seed: int = 0) -> Array:
+    generator = np.random.default_rng(seed)
+    if source.dtype.kind == "f":
+        return generator.random(shape).astype(source.dtype)
+    return generator.integers(0, 128, shape).astype(source.dtype)
+
+
+def probe(source: Source, shape: Shape | None, limits: Limits, cores: int) -> dict[str, Array]:
+    """Every tensor for one image of noise, at this shape or the first usual one that runs."""
+    shapes = _guesses(source) if shape is None else [_checked(source, shape)]
+    check_inferred_sizes(source, shapes[0], limits)
+    names = tensors_to_probe(source.graph)
+    device = Device("cpu", lanes=1, threads=cores)
+    session = Session(source.exposing(names), device, optimise=False, arena=False)
+
+    def run(image: Array) -> dict[str, Array]:
+        batch = np.repeat(image[None], source.batch, axis=0)
+        try:
+            values = session.run(batch, seconds=limits.max_image_seconds)
+        except TimeoutError:
+            what = "One image took too many seconds to run"
+            raise past_limit(what, "max_image_seconds", limits.max_image_seconds) from None
+        tensors = zip([source.input, *names], [batch, *values], strict=True)
+        return {name: value for name, value in tensors if isinstance(value, np.ndarray)}
+
+    failures = []
+    for candidate in shapes:
+        try:
+            probed = run(noise(source, candidate))
+        except RunError as error:
+            failures.append(error)
+            continue
+        if any(node.op.removesuffix("Like") in RANDOM for node in source.graph.nodes):
+            _require_same(probed, run(noise(source, candidate)))
+        return probed
+    size = "x".join(map(str, shapes[0]))
+    free = " Give its image size with --size." if 0 in source.declared_shape[1:] else ""
+    raise InputError(f"With an input of {size}: {failures[0]}{free}")
+
+
+def _checked(source: Source, shape: Shape) -> Shape:
+    declared = source.declared_shape[1:]
+    fits = len(shape) == len(declared) and min(shape) > 0
+    if not fits or any(want not in (0, given) for want, given in zip(declared, shape, strict=True)):
+        wanted = "x".join(str(size or "any") for size in declared)
+        raise InputError(
+            f"The model takes images of shape {wanted}, and these are {'x'.join(map(str, shape))}. "
+            "Check their size and the order of their axes."
+        )
+    return shape
+
+
+def _guesses(source: Source) -> list[Shape]:
+    declared = source.declared_shape[1:]
+    sides = USUAL_SIDES if len(declared) < 4 else USUAL_SIDES[1:5]
+    guesses = []
+    for side in sides:
+        sized = [size or side for size in declared]
+        if any(size in (1, 2, 3, 4) for size in declared):
+            guesses.append(tuple(sized))
+            continue
+        for channels in (3, 1):
+            guesses.append((declared[0] or channels, *sized[1:]))
+            guesses.append((*sized[:-1], declared[-1] or channels))
+        guesses.append(tuple(sized))
+    return list(dict.fromkeys(guesses))
+
+
+def _require_same(first: dict[str, Array], second: dict[str, Array]) -> None:
+    if any(first[name].tobytes() != second[name].tobytes() for name in first):
+        raise InputError(
+            "The model gives different results for the same image, so a flip would mean nothing. "
+            "Export it in evaluation mode, with dropout off."
+        )

@@ -1,0 +1,210 @@
+"""The one importer of ONNX Runtime: sessions, device memory and their errors."""
+
+import contextlib
+import functools
+import io
+import math
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.errors import CancelledError, DeviceError, InputError, OutOfMemoryError
+from weaklink_service.graph.program import Program, Spec
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
+
+import onnxruntime as ort
+
+ort.set_default_logger_severity(4)
+ort.disable_telemetry_events()
+
+VERSION: str = ort.__version__
+CUDA = "CUDAExecutionProvider"
+OUT_OF_MEMORY = re.compile(
+    "Failed to allocate|out of memory|bad_alloc|ALLOC_FAILED|Available memory of", re.IGNORECASE
+)
+# Set when the caller has gone: the next run raises CancelledError.
+cancelled = threading.Event()
+# Set whenever a session is built or a run starts, as a sign of life.
+stirred = threading.Event()
+
+
+class RunError(InputError):
+    """ONNX Runtime refused a graph or its inputs."""
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    # Batches in flight at once, each on its own thread.
+    lanes: int
+    # Threads that the lanes share within an operator; 1 means that each lane works alone.
+    threads: int = 1
+    # Pad short batches, since cuDNN plans a convolution anew for each shape.
+    fixed_shapes: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """Consecutive rows of a tensor in a device's memory."""
+
+    owner: Any
+    device: str
+    address: int
+    spec: Spec
+
+    def rows(self, start: int, count: int) -> "View":
+        spec = Spec((count, *self.spec.shape[1:]), self.spec.dtype)
+        return View(self.owner, self.device, self.address + start * spec.row_bytes, spec)
+
+    def holding(self, spec: Spec) -> "View":
+        """The same memory as another tensor, which must fit."""
+        return View(self.owner, self.device, self.address, spec)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.spec.shape) * self.spec.dtype.itemsize
+
+
+def on_host(array: Array) -> View:
+    array = np.ascontiguousarray(array)
+    return View(array, "cpu", array.ctypes.data, Spec(array.shape, array.dtype))
+
+
+def allocate(device: Device, spec: Spec) -> View:
+    with _translated():
+        value = ort.OrtValue.ortvalue_from_shape_and_type(spec.shape, spec.dtype.type, device.kind)
+    return View(value, device.kind, value.data_ptr(), spec)
+
+
+def preload_cuda() -> str:
+    """Load NVIDIA's libraries. Returns what stands in the way of CUDA, as far as is known."""
+    if CUDA not in ort.get_available_providers():
+        return (
+            "this is the CPU build of ONNX Runtime. It replaces the GPU build when both are "
+            "installed: uninstall onnxruntime and onnxruntime-gpu, then install the [cuda] extra"
+        )
+    with contextlib.redirect_stdout(io.StringIO()):
+        ort.preload_dlls()
+    return ""
+
+
+@functools.cache
+def _share_one_arena() -> None:
+    """Otherwise each session keeps the peak of its own scratch memory."""
+    memory = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+        # Its messages quote its own source files and C++ signatures.
+        text = re.sub(
+            r"\S*/\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text
+        )
+        text = " ".join(text.split())[:600]
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
+            raise OutOfMemoryError("The device ran out of memory. Lower --memory.") from error
+        if re.search("CUDA failure|CUDNN|CUBLAS", text):
+            raise DeviceError(f"CUDA failed: {text}") from error
+        raise RunError(f"ONNX Runtime cannot run the model: {text}") from error
+
+
+class Session:
+    """A graph on a device. Inputs and outputs go by position, and any thread may run it."""
+
+    def __init__(
+        self, program: Program, device: Device, *, optimise: bool = True, arena: bool = True
+    ) -> None:
+        _checkpoint()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = device.threads
+        options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena = arena
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if arena:
+            _share_one_arena()
+            options.add_session_config_entry("session.use_env_allocators", "1")
+        if not optimise:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device.kind == "cuda":
+            # TF32's errors are large enough to invent flips.
+            cuda = {
+                "use_tf32": "0",
+                "cudnn_conv_algo_search": "HEURISTIC",
+                "arena_extend_strategy": "kSameAsRequested",
+            }
+            providers.insert(0, (CUDA, cuda))
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        with _translated():
+            self._weights = [ort.OrtValue.ortvalue_from_numpy(x) for x in program.weights.values()]
+            if self._weights:
+                options.add_external_initializers(list(program.weights), self._weights)
+            self._session = ort.InferenceSession(
+                program.model, options, providers, enable_fallback=0
+            )
+        if device.kind == "cuda":
+            self._require_cuda()
+        self._inputs = [value.name for value in self._session.get_inputs()]
+        self._outputs = [value.name for value in self._session.get_outputs()]
+
+    def _require_cuda(self) -> None:
+        if CUDA not in self._session.get_providers():
+            raise DeviceError("ONNX Runtime could not start CUDA")
+        for part in self._session.get_provider_graph_assignment_info():
+            if part.ep_name != CUDA and any(node.op_type == "Conv" for node in part.get_nodes()):
+                raise DeviceError(
+                    "ONNX Runtime placed a convolution of this model on the CPU. Use --device cpu."
+                )
+
+    def run(self, *inputs: Array, seconds: float | None = None) -> list[Any]:
+        """Host arrays in and out. Raises TimeoutError if it takes longer than `seconds`."""
+        _checkpoint()
+        feeds = dict(zip(self._inputs, inputs, strict=True))
+        if seconds is None:
+            with _translated():
+                return list(self._session.run(None, feeds))
+        options = ort.RunOptions()
+        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            with _translated():
+                return list(self._session.run(None, feeds, options))
+        except RunError:
+            if options.terminate:
+                raise TimeoutError from None
+            raise
+        finally:
+            timer.cancel()
+
+    def run_into(self, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        """Bind afresh on every run: CUDA copies a host input when it is bound."""
+        _checkpoint()
+        with _translated():
+            binding = self._session.io_binding()
+            for bind, names, views in (
+                (binding.bind_input, self._inputs, inputs),
+                (binding.bind_output, self._outputs, outputs),
+            ):
+                for name, view in zip(names, views, strict=True):
+                    bind(name, view.device, 0, view.spec.dtype.type, view.spec.shape, view.address)
+            self._session.run_with_iobinding(binding)
+
+
+def _checkpoint() -> None:
+    stirred.set()
+    if cancelled.is_set():
+        raise CancelledError("The call was cancelled.")

@@ -1,0 +1,1 @@
+"""Model in, model out. Nothing here runs a model."""

@@ -1,0 +1,95 @@
+"""Cut a model into segments that run one after another, on any number of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_service.graph import operators
+from weaklink_service.graph.edit import Emitter, constant, reads, writes
+from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.mask import suppress
+from weaklink_service.graph.program import Spec
+
+
+class UncuttableError(Exception):
+    """A tensor that crosses a cut does not have one row per image."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Its inputs and outputs are all the tensors that cross the cuts, skips included."""
+
+    flow: Flow
+    nodes: tuple[gs.Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def tensors(self) -> list[Spec]:
+        names = [*self.inputs, *(name for node in self.nodes for name in writes(node))]
+        return [self.flow.specs[name] for name in names if name in self.flow.specs]
+
+    def emitter(self) -> Emitter:
+        """An empty graph that has this segment's inputs."""
+        emit = Emitter(self.flow.graph)
+        for name in self.inputs:
+            spec = self.flow.specs[name]
+            emit.input(spec.dtype, ["given", *spec.shape[1:]], name)
+        return emit
+
+    def graph(self) -> gs.Graph:
+        emit = self.emitter()
+        for node in self.nodes:
+            copy_for_any_batch(emit, self.flow, node)
+        return emit.finish(emit.tensors[name] for name in self.outputs)
+
+
+def cut(flow: Flow, logits: str, groups: Sequence[Sequence[str]]) -> list[Segment]:
+    """One segment that ends as soon as each group of tensors exists, then one to the logits."""
+    remaining = flow.leading_to(logits)
+    segments: list[Segment] = []
+    live: tuple[str, ...] = (flow.input,)
+    for group in [*groups, [logits]]:
+        wanted = {id(node) for node in flow.leading_to(*group)}
+        nodes = tuple(node for node in remaining if id(node) in wanted)
+        remaining = [node for node in remaining if id(node) not in wanted]
+        read_later = {logits}.union(*(reads(node) for node in remaining))
+        made = [name for node in nodes for name in writes(node)]
+        outputs = tuple(name for name in (*live, *made) if name in read_later)
+        for name in outputs:
+            if name not in flow.specs or flow.specs[name].shape[:1] != (flow.batch,):
+                raise UncuttableError(f"{name} does not have one row per image")
+        segments.append(Segment(flow, nodes, live, outputs))
+        live = outputs
+    return segments
+
+
+def copy_for_any_batch(emit: Emitter, flow: Flow, node: gs.Node) -> None:
+    """Copy a node, freeing a batch size that it spells out or would squeeze away."""
+    output = node.outputs[0]
+    shape = flow.specs[output.name].shape if output.name in flow.specs else ()
+    fixed = all(constant(tensor) is not None for tensor in node.inputs[1:] if tensor.name)
+    if shape and fixed and node.op in operators.RESHAPES:
+        emit.tensors[output.name] = emit.reshape(emit.own(node.inputs[0]), -1, *shape[1:])
+        return
+    copied = emit.copy(node)
+    if node.op == "Resize" and len(node.inputs) == 4 and fixed and "axes" not in node.attrs:
+        first = emit("Gather", emit("Shape", copied.inputs[0]), np.array([0], np.int64))
+        copied.inputs[3] = emit("Concat", first, np.array(shape[1:], np.int64), axis=0)
+        emit.graph.nodes.append(emit.graph.nodes.pop(-4))
+
+
+def gate(segment: Segment, layer: Layer) -> gs.Graph:
+    """Pick rows of a segment's inputs, and suppress channels of the layer among them.
+
+    After the segment's inputs come `picked` [rows], then `keep` and `fill` [rows, channels].
+    """
+    emit = segment.emitter()
+    picked = emit.input(np.int64, ["rows"])
+    keep, fill = (emit.input(np.float32, ["rows", layer.channels]) for _ in range(2))
+    rows = {name: emit("Gather", emit.tensors[name], picked) for name in segment.inputs}
+    rows[layer.tensor] = suppress(emit, rows[layer.tensor], layer, keep, fill)
+    return emit.finish(rows.values())

@@ -1,0 +1,1 @@
+"""The gRPC front. It never parses or runs a model."""

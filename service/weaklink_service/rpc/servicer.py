@@ -1,0 +1,101 @@
+"""The service's methods. Those that need a model pass its messages to a worker and back."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+
+from weaklink_proto import PROTOCOL, SERVICE
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.errors import BusyError, InputError, ServiceError
+from weaklink_service.rpc.observe import Metrics, log
+from weaklink_service.rpc.statuses import status
+from weaklink_service.settings import Settings
+from weaklink_service.workers.pool import Pool
+from weaklink_service.workers.process import Call
+from weaklink_service.workers.store import Store
+
+RETRY_AFTER = (("retry-after", "1"),)
+
+
+class Servicer:
+    def __init__(self, settings: Settings, pool: Pool, store: Store, metrics: Metrics) -> None:
+        self._settings, self._pool, self._store, self._metrics = settings, pool, store, metrics
+        self._places = threading.BoundedSemaphore(settings.max_calls)
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        """Responses are already bytes, so none needs a serializer."""
+        handlers: dict[str, Any] = {}
+        for method in SERVICE.methods:
+            decode = getattr(pb, method.input_type.name).FromString
+            if method.name == "GetInfo":
+                handlers[method.name] = grpc.unary_unary_rpc_method_handler(self._info, decode)
+            elif method.name == "Upload":
+                handlers[method.name] = grpc.stream_unary_rpc_method_handler(self._upload, decode)
+            else:
+                # On the wire, one response and a stream of one are the same.
+                forward = functools.partial(self._forward, method.name)
+                handlers[method.name] = grpc.unary_stream_rpc_method_handler(forward, decode)
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+
+    def _info(self, _: pb.GetInfoRequest, context: grpc.ServicerContext) -> bytes:
+        versions = {name: version(name) for name in ("weaklink", "onnx")}
+        return pb.GetInfoResponse(
+            protocol=PROTOCOL,
+            versions=versions | {"onnxruntime": self._pool.runtime_version},
+            device=self._pool.device,
+            slots=self._pool.slots,
+        ).SerializeToString()
+
+    def _upload(self, requests: Iterator[pb.UploadRequest], context: grpc.ServicerContext) -> bytes:
+        deadline = threading.Timer(self._settings.max_call_seconds, context.cancel)
+        deadline.daemon = True
+        with self._boundary("Upload", context), contextlib.ExitStack() as stack:
+            deadline.start()
+            stack.callback(deadline.cancel)
+            first = next(requests, None)
+            if first is None or not first.HasField("manifest"):
+                raise InputError("An upload starts with its manifest.")
+            identifier = self._store.put(first.manifest.parts, (x.chunk for x in requests))
+        return pb.UploadResponse(model_id=identifier).SerializeToString()
+
+    def _forward(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
+        model = (request if method == "Describe" else request.batch).model.id
+        with self._boundary(method, context, model=model[:12]):
+            parts = self._store.parts(model)
+            call = Call(method, model, parts, request.SerializeToString(), context.peer())
+            if context.add_callback(call.cancelled.set):
+                yield from self._pool.run(call)
+
+    @contextlib.contextmanager
+    def _boundary(
+        self, method: str, context: grpc.ServicerContext, **details: str
+    ) -> Iterator[None]:
+        """Admit a call, record it, and turn its failure into a status."""
+        started, peer, code = time.monotonic(), context.peer(), grpc.StatusCode.CANCELLED
+        admitted = self._places.acquire(blocking=False)
+        try:
+            if not admitted:
+                raise BusyError("The server is busy.")
+            yield
+            code = grpc.StatusCode.OK
+        except grpc.RpcError:
+            context.abort(code, "The call was cancelled.")
+        except Exception as error:
+            if not isinstance(error, ServiceError):
+                log.exception("failure", extra={"method": method})
+            code, details["reason"] = status(error)
+            if isinstance(error, BusyError):
+                context.set_trailing_metadata(RETRY_AFTER)
+            context.abort(code, details["reason"])
+        finally:
+            if admitted:
+                self._places.release()
+            self._metrics.finished(
+                method, code.name, time.monotonic() - started, peer=peer, **details
+            )

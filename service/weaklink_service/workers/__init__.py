@@ -1,0 +1,1 @@
+"""The processes that hold models, and the store that they read them from."""

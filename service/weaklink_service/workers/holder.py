@@ -1,0 +1,52 @@
+"""What a worker keeps between calls, so that it need not build it again."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.network import Network
+from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.probe import Shape
+from weaklink_service.engine.runtime import Device
+from weaklink_service.errors import InputError, ServiceError, UnknownModelError
+from weaklink_service.graph.layers import Layer
+from weaklink_service.limits import Limits
+
+
+class Holder:
+    """One model, at the input shape and with the layers that were last asked for."""
+
+    def __init__(self, device: Device, limits: Limits) -> None:
+        self.device, self.limits = device, limits
+        self.parts: Mapping[str, Path] = {}
+        self._network: Network | None = None
+        self._output = ""
+        self._plan: Plan | None = None
+
+    def network(self, shape: Shape | None, output: str) -> Network:
+        held = self._network
+        if held is not None and output == self._output and shape in (None, held.image_shape):
+            return held
+        held = self._network = self._plan = None
+        try:
+            self._network = Network(self.parts, self.device, self.limits, shape, output)
+        except (ServiceError, MemoryError):
+            raise
+        except FileNotFoundError:
+            raise UnknownModelError("The model has left the cache. Upload it again.") from None
+        except Exception as error:  # A damaged file can trip the parsers in any way at all.
+            logging.getLogger(__name__).debug("Loading failed", exc_info=True)
+            raise InputError(
+                f"The model is damaged, or is not valid ONNX ({type(error).__name__} while "
+                "reading it). Check it with onnx.checker, or export it again."
+            ) from error
+        self._output = output
+        return self._network
+
+    def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
+        memory = min(memory, self.limits.batch_memory) if memory > 0 else self.limits.batch_memory
+        if self._plan is None or (self._plan.layers, self._plan.memory) != (layers, memory):
+            self._plan = None
+            self._plan = Plan(network, layers, memory, images)
+        return self._plan

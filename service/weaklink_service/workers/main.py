@@ -1,0 +1,94 @@
+"""A worker process. It serves calls on one model from standard input, and ends with it."""
+
+import json
+import logging
+import os
+import queue
+import sys
+import threading
+import time
+from pathlib import Path
+
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.engine import device, runtime
+from weaklink_service.errors import OutOfMemoryError, ServiceError
+from weaklink_service.limits import Limits
+from weaklink_service.workers import frames
+from weaklink_service.workers.handlers import HANDLERS
+from weaklink_service.workers.holder import Holder
+
+
+class Replies:
+    """The pipe to the server. Libraries print, so it moves off standard output."""
+
+    def __init__(self) -> None:
+        self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        os.dup2(2, 1)
+
+    def send(self, kind: bytes, payload: bytes = b"") -> None:
+        try:
+            with self._lock:
+                frames.send(self._pipe, kind, payload)
+        except BrokenPipeError:
+            os._exit(0)
+
+
+def _beat(replies: Replies) -> None:
+    while runtime.stirred.wait():
+        runtime.stirred.clear()
+        replies.send(frames.BEAT)
+        time.sleep(0.25)
+
+
+def _listen(calls: queue.Queue[tuple[bytes, bytes]]) -> None:
+    """Reads while a call runs, so that it sees a cancellation or the server's death."""
+    try:
+        while True:
+            kind, payload = frames.receive(sys.stdin.buffer)
+            if kind == frames.CANCEL:
+                runtime.cancelled.set()
+            else:
+                runtime.cancelled.clear()
+                calls.put((payload, frames.receive(sys.stdin.buffer)[1]))
+    except EOFError:
+        os._exit(0)
+
+
+def _serve(holder: Holder, call: bytes, request: bytes, replies: Replies) -> None:
+    method, parts = json.loads(call)
+    holder.parts = {name: Path(path) for name, path in parts.items()}
+    try:
+        decoded = getattr(pb, f"{method}Request").FromString(request)
+        for response in HANDLERS[method](holder, decoded):
+            replies.send(frames.RESPONSE, response.SerializeToString())
+    except ServiceError as error:
+        failure = error
+    except MemoryError:
+        failure = OutOfMemoryError("The worker ran out of memory. Lower --memory.")
+    except Exception as error:
+        logging.getLogger(__name__).exception("%s failed", method)
+        failure = ServiceError(f"The service failed ({type(error).__name__}). Its log says more.")
+    else:
+        return replies.send(frames.DONE)
+    replies.send(frames.ERROR, frames.encode_error(failure))
+
+
+def main() -> None:
+    replies = Replies()
+    wanted, cores, limits = json.loads(sys.argv[1])
+    calls: queue.Queue[tuple[bytes, bytes]] = queue.Queue()
+    threading.Thread(target=_listen, args=(calls,), daemon=True).start()
+    try:
+        holder = Holder(device.choose(wanted, cores), Limits(**limits))
+    except ServiceError as error:
+        replies.send(frames.ERROR, frames.encode_error(error))
+        os._exit(1)
+    gpus = device.gpu_count() if holder.device.kind == "cuda" else 0
+    replies.send(frames.DONE, json.dumps([gpus, runtime.VERSION]).encode())
+    threading.Thread(target=_beat, args=(replies,), daemon=True).start()
+    while True:
+        _serve(holder, *calls.get(), replies)
+
+
+if __name__ == "__main__":
+    main()

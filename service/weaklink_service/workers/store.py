@@ -1,0 +1,133 @@
+"""A bounded cache of uploaded models on disk, by content hash. It survives a restart."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from weaklink_proto import MAIN_PART, model_id
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.errors import BusyError, InputError, UnknownModelError
+from weaklink_service.limits import past_limit
+from weaklink_service.settings import Settings
+
+HASH = re.compile(r"[0-9a-f]{64}")
+INCOMING = ".incoming-"
+NAMES = "names.json"
+
+
+class Store:
+    """Each model is a folder: its parts, numbered, and a list of their names."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._root = settings, settings.cache_dir
+        self._lock, self._reserved = threading.Lock(), 0
+        self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for folder in self._root.glob(f"{INCOMING}*"):
+            # A newer one may belong to another server that shares the folder.
+            if time.time() - folder.stat().st_mtime > settings.max_call_seconds:
+                shutil.rmtree(folder, ignore_errors=True)
+        self._evict()
+
+    def parts(self, identifier: str) -> dict[str, str]:
+        """The path of each part, by name."""
+        if HASH.fullmatch(identifier):
+            folder = self._root / identifier
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                names = json.loads((folder / NAMES).read_bytes())
+                os.utime(folder)
+                return {name: str(folder / str(index)) for index, name in enumerate(names)}
+        raise UnknownModelError("The server does not hold this model. Upload it.")
+
+    def size(self) -> int:
+        return sum(size for _, size, _ in self._entries())
+
+    def put(self, parts: Sequence[pb.Part], chunks: Iterator[bytes]) -> str:
+        size = self._checked_size(parts)
+        try:
+            with self._room_for(size), tempfile.TemporaryDirectory("", INCOMING, self._root) as top:
+                folder, identifier = Path(top, "model"), model_id(parts)
+                folder.mkdir()
+                for index, part in enumerate(parts):
+                    _receive(part, chunks, folder / str(index))
+                if any(chunks):
+                    raise InputError("The upload has more bytes than its manifest declares.")
+                (folder / NAMES).write_text(json.dumps([part.name for part in parts]))
+                with self._lock:
+                    if not (self._root / identifier / NAMES).exists():
+                        shutil.rmtree(self._root / identifier, ignore_errors=True)
+                        folder.rename(self._root / identifier)
+        except OSError as error:
+            raise BusyError(f"The server cannot store the model: {error.strerror}.") from error
+        return identifier
+
+    def _checked_size(self, parts: Sequence[pb.Part]) -> int:
+        settings, names = self._settings, [part.name for part in parts]
+        if MAIN_PART not in names or len(set(names)) < len(names):
+            raise InputError("A manifest needs one part with an empty name, and no name twice.")
+        for part in parts:
+            if part.size < 0 or not HASH.fullmatch(part.sha256) or "\n" in part.name:
+                raise InputError("Each part needs a size, a SHA-256, and a name on one line.")
+        if len(parts) > settings.max_parts:
+            raise past_limit(f"The model has {len(parts)} files", "max_parts", settings.max_parts)
+        size = sum(part.size for part in parts)
+        for setting in ("max_model_bytes", "cache_bytes"):
+            if size > getattr(settings, setting):
+                raise past_limit(f"The model has {size} bytes", setting, getattr(settings, setting))
+        return size
+
+    @contextlib.contextmanager
+    def _room_for(self, size: int) -> Iterator[None]:
+        with self._lock:
+            if self._reserved + size > self._settings.cache_bytes:
+                raise BusyError("Other uploads are filling the server's cache.")
+            self._reserved += size
+        try:
+            self._evict()
+            yield
+        finally:
+            with self._lock:
+                self._reserved -= size
+
+    def _entries(self) -> list[tuple[float, int, Path]]:
+        entries = []
+        for folder in self._root.iterdir():
+            if HASH.fullmatch(folder.name):
+                with contextlib.suppress(FileNotFoundError):
+                    size = sum(path.stat().st_size for path in folder.glob("[0-9]*"))
+                    entries.append((folder.stat().st_mtime, size, folder))
+        return entries
+
+    def _evict(self) -> None:
+        """Drop the models that have gone unused longest."""
+        with self._lock:
+            room = self._settings.cache_bytes - self._reserved
+            for _, size, folder in sorted(self._entries(), reverse=True):
+                room -= size
+                if room < 0:
+                    (folder / NAMES).unlink(missing_ok=True)
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _receive(part: pb.Part, chunks: Iterator[bytes], path: Path) -> None:
+    """An aborted upload can look complete, so only the size and the hash say that it is."""
+    digest, missing = hashlib.sha256(), part.size
+    with path.open("wb") as file:
+        while missing > 0 and (chunk := next(chunks, None)) is not None:
+            missing -= len(chunk)
+            digest.update(chunk)
+            file.write(chunk)
+        file.flush()
+        os.fsync(file.fileno())
+    if missing:
+        got = part.size - missing
+        raise InputError(f"A part declared {part.size} bytes, and {got} came. Upload it again.")
+    if digest.hexdigest() != part.sha256:
+        raise InputError("A part's bytes do not match its SHA-256. Upload it again.")

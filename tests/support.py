@@ -1,0 +1,119 @@
+"""Small models, files and processes for the tests."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import psutil
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+DEMO_MODEL, DEMO_DATA = ROOT / "models/fashion.onnx", ROOT / "models/fashion.npz"
+DEMO_CLASSES = [
+    "T-shirt", "trouser", "pullover", "dress", "coat",
+    "sandal", "shirt", "sneaker", "bag", "ankle boot",
+]  # fmt: skip
+COMMAND = [sys.executable, "-m", "weaklink"]
+
+
+def write_model(path, text, opset=13, **weights):
+    """A graph in ONNX's text syntax. Floats among the weights become float32."""
+    header = (
+        "" if text.lstrip().startswith("<") else f'<ir_version: 8, opset_import: ["" : {opset}]>'
+    )
+    model = onnx.parser.parse_model(header + text)
+    for name, values in weights.items():
+        values = np.asarray(values)
+        values = values.astype(np.float32) if values.dtype == np.float64 else values
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, path)
+    return path
+
+
+def two_layers(path, first, second, head):
+    """x [N, 3, 2, 2] -> a [N, ., 2, 2] -> b [N, .] -> scores, from [outputs, inputs] matrices."""
+    text = """g (float[N, 3, 2, 2] x) => (float[N, K] scores) {
+        c = Conv(x, first)
+        a = Relu(c)
+        p = GlobalAveragePool(a)
+        f = Flatten(p)
+        d = Gemm<transB = 1>(f, second)
+        b = Relu(d)
+        scores = Gemm<transB = 1>(b, head)
+    }"""
+    first, second, head = (np.array(x, float) for x in (first, second, head))
+    return write_model(path, text, first=first[:, :, None, None], second=second, head=head)
+
+
+def flat_images(*colours):
+    return np.array(colours, np.float32)[:, :, None, None] * np.ones((2, 2), np.float32)
+
+
+def demo_without_names(path):
+    model = onnx.load(DEMO_MODEL)
+    del model.metadata_props[:]
+    onnx.save(model, path)
+    return path
+
+
+def write_folders(root, pixels, labels, names):
+    for row, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[label] / f"{row:04}.png")
+    return root
+
+
+def flip_set(audit):
+    columns = (audit.flips[x].to_pylist() for x in ("image", "layer", "channel", "before", "after"))
+    return set(zip(*columns, strict=True))
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+class Family:
+    """Starts commands, and finds every process that descends from them, orphans included."""
+
+    def __init__(self, **environment):
+        self.mark = uuid.uuid4().hex
+        self.environment = os.environ | {"TEST_FAMILY": self.mark, **environment}
+
+    def start(self, *arguments, command=COMMAND, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        line = [*command, *map(str, arguments)]
+        return subprocess.Popen(line, env=self.environment, **(pipes | options))
+
+    def run(self, *arguments, **options):
+        process = self.start(*arguments, **options)
+        out, err = process.communicate(timeout=600)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def members(self, named=""):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                ours = process.environ().get("TEST_FAMILY") == self.mark
+                if ours and any(part.endswith(named) for part in process.cmdline()):
+                    found.append(process)
+        return found
+
+    def kill_all(self):
+        for process in self.members():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def run(*arguments, **options):
+    return Family().run(*arguments, **options)

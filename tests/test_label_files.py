@@ -1,0 +1,119 @@
+"""Label and class files, as people type and save them."""
+
+import pytest
+
+from weaklink import InputError
+from weaklink.data.class_names import from_metadata, from_user
+from weaklink.data.table import read_table
+
+CLEAN = "path,label\na/1.png,cat\na/2 b.png,sea lion\n"
+NAMES = ["cat", "sea lion", "dog"]
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "a").mkdir()
+    for name in ("1.png", "2 b.png"):
+        (tmp_path / "a" / name).touch()
+
+    def read(text, encoding="utf-8"):
+        (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+        dataset = read_table(tmp_path / "labels.csv")
+        return dict(zip(dataset.ids, dataset.labels, strict=True))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",,\n,,\n")),
+        "\ufeff" + CLEAN,
+        "Validation set, March\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("path,label", " File Name ,LABEL "),
+        CLEAN.replace("path,label\n", ""),
+        CLEAN.replace("/", "\\"),
+        'label,image\n"cat","./a/1.png"\n"sea lion","a/2 b.png"',
+        ",file,animal\n0,a/1.png,cat\n1,a/2 b.png,sea lion\n",
+        "id,file,notes,Class\n7,a/2 b.png,,sea lion\n8,a/1.png,blurred,cat\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(table, text):
+    assert (
+        table(text)
+        == table(text.lstrip("\ufeff"), "utf-16")
+        == {"a/1.png": "cat", "a/2 b.png": "sea lion"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("1.png", "9.png"), r"a/9\.png \(line 2\)"),
+        (CLEAN.replace("cat", ""), "Line 2 .* lacks"),
+        (CLEAN + "a/1.png,dog\n", "Lines 2 and 4"),
+        (CLEAN.replace("sea lion", "lion, sea"), "Line 3 .* extra cells"),
+        ("file,colour,shape\na/1.png,red,round\n", "name the right column 'label'"),
+        ("file\na/1.png\n", "no labels"),
+        ("", "No row"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(table, text, cause):
+    with pytest.raises(InputError, match=cause):
+        table(text)
+
+
+def test_a_table_in_a_legacy_encoding_says_how_to_save_it(table):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        table(CLEAN.replace("cat", "café"), "cp1252")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\nsea lion\ndog",
+        "\ufeff cat \r\n\r\nsea lion\r\ndog\r\n\r\n",
+        "cat, sea lion, dog",
+        "My model\n\nClass name\ncat\nsea lion\ndog\n",
+        "0 cat\n1 sea lion\n2 dog\n",
+        "1. cat\n2. sea lion\n3. dog\n",
+        "Classes of my model\nID;Name\n2;dog\n0;cat\n1;sea lion\n;\n",
+        "name\tindex\ncat\t0\nsea lion\t1\ndog\t2\n",
+        "names:\n  0: cat\n  1: sea lion\n  2: dog\n",
+        "n02123045 cat\nn02077923 sea lion\nn02084071 dog\n",
+        '["cat", "sea lion", "dog"]',
+        '{"2": "dog", "0": "cat", "1": "sea lion"}',
+        '{"cat": 0, "dog": 2, "sea lion": 1}',
+        '{"0": ["n02123045", "cat"], "1": ["n02077923", "sea lion"], "2": ["n02084071", "dog"]}',
+        '{"hidden_size": 5, "id2label": {"0": "cat", "1": "sea lion", "2": "dog"}}',
+        "{0: 'cat', 1: 'sea lion', 2: 'dog'}",
+    ],
+)
+def test_class_names_read_the_same_however_they_were_written(tmp_path, text):
+    (tmp_path / "classes").write_bytes(text.encode())
+    assert [name.shown for name in from_user(tmp_path / "classes", 3)] == NAMES
+    assert [name.shown for name in from_metadata({"names": text.lstrip("\ufeff")}, 3)] == NAMES
+
+
+def test_names_that_start_with_numbers_are_names(tmp_path):
+    (tmp_path / "classes").write_text("20 km/h\n30 km/h\n50 km/h\n")
+    assert from_user(tmp_path / "classes", 3)[2].shown == "50 km/h"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("cat\ndog\n", "there are 2"),
+        ("label\ncat\ndog\n", "there are 2"),
+        ("My pets\ncat\nsea lion\ndog\n", "there are 4, starting with 'My pets'"),
+        ("0,cat\n1,sea lion\n1,dog\n", "not numbered"),
+        ('["cat", "dog"', "not valid JSON"),
+    ],
+)
+def test_wrong_class_names_are_explained(tmp_path, text, cause):
+    (tmp_path / "classes").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        from_user(tmp_path / "classes", 3)

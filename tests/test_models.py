@@ -1,0 +1,127 @@
+"""Kinds of model that the random graphs do not cover, and models that must be refused."""
+
+import numpy as np
+import onnx
+import pytest
+
+import weaklink
+from oracle import Oracle
+from support import DEMO_MODEL, flip_set, write_model
+
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "w": RNG.normal(size=(6, 3, 3, 3)),
+    "h": RNG.normal(size=(6, 4)),
+    "h2": RNG.normal(size=(6, 7)),
+}
+TRUNK = "c = Conv(x, w)\n a = Relu(c)\n p = GlobalAveragePool(a)\n f = Flatten(p)\n"
+X = RNG.normal(size=(30, 3, 4, 4)).astype("f")
+
+
+def model(tmp_path, outputs, body, inputs="float[N, 3, 4, 4] x", trunk=TRUNK):
+    return write_model(
+        tmp_path / "m.onnx", f"g ({inputs}) => ({outputs}) {{ {trunk} {body} }}", **WEIGHTS
+    )
+
+
+def checked_audit(client, path, x=X, scores=None, **options):
+    y = client.upload(path, scores=options.get("scores", "")).predict(x).argmax(axis=1)
+    audit = client.audit(path, (x, y), holdout=0, **options)
+    assert len(audit.flips) > 3
+    assert Oracle(path, audit.layers, scores).disagreements(x, flip_set(audit)) == []
+    return audit
+
+
+@pytest.mark.parametrize(
+    ("outputs", "body", "inputs", "cause"),
+    [
+        ("float[N, 6, 4] boxes, float[N, 4] s", "s = MatMul(f, h)\n to = Constant<value_ints = [0, 6, 4]>()\n boxes = Reshape(a, to)", None, "detector"),
+        ("float[N, 6, 2, 2] a", "", None, "not an image classifier"),
+        ("float[N, 4] s, float[N, 7] t", "s = MatMul(f, h)\n t = MatMul(f, h2)", None, "--scores"),
+        ("float[N, 4] s", "m = MatMul(f, h)\n s = Add(m, age)", "float[N, 3, 4, 4] x, float[N, 1] age", "2 inputs"),
+        ("float[N, 4] s", "m = MatMul(f, h)\n r = RandomNormalLike(m)\n s = Add(m, r)", None, "evaluation mode"),
+    ],
+)  # fmt: skip
+def test_what_cannot_be_audited_is_refused(client, tmp_path, outputs, body, inputs, cause):
+    path = model(tmp_path, outputs, body, *filter(None, [inputs]))
+    with pytest.raises(weaklink.InputError, match=cause):
+        client.audit(path, (X, np.zeros(len(X))))
+
+
+def test_one_of_two_heads_can_be_named(client, tmp_path):
+    path = model(tmp_path, "float[N, 4] s, float[N, 7] t", "s = MatMul(f, h)\n t = MatMul(f, h2)")
+    assert client.upload(path, scores="t").predict(X).shape == (30, 7)
+    assert client.upload(path, scores="s").classes == 4
+
+
+def test_a_branch_that_captures_outer_tensors_is_cut_correctly(client, tmp_path):
+    body = """total = ReduceSum<keepdims = 0>(f)
+        zero = Constant<value = float {0}>()
+        positive = GreaterOrEqual(total, zero)
+        s = If(positive) <
+            then_branch = yes () => (float[N, 4] u) { u = MatMul(f, h) },
+            else_branch = no () => (float[N, 4] v) { n = Neg(f)\n v = MatMul(n, h) }>"""
+    checked_audit(client, model(tmp_path, "float[N, 4] s", body), layers=["a"])
+
+
+def test_a_model_that_hides_the_batch_falls_back_to_the_whole_model(client, tmp_path):
+    both = "t = Transpose(f)\n w2 = Transpose(h)\n m = MatMul(w2, t)\n"
+    path = model(tmp_path, "float[4] s", both + "s = ReduceSum<keepdims = 0>(m, one)")
+    proto = onnx.load(path)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), "one"))
+    onnx.save(proto, path)
+    effort = checked_audit(client, path).summary.sweep
+    assert (effort.paths, effort.notes) == (
+        ["whole model"],
+        ["The model cannot be cut at these layers."],
+    )
+
+
+def test_nodes_out_of_order_are_sorted(client, ready, tmp_path):
+    proto = onnx.load(DEMO_MODEL)
+    nodes = list(proto.graph.node)
+    del proto.graph.node[:]
+    proto.graph.node.extend(nodes[::-1])
+    onnx.save(proto, tmp_path / "m.onnx")
+    flips = [list(client.upload(x).sweep(ready[0][:20])) for x in (tmp_path / "m.onnx", DEMO_MODEL)]
+    assert flips[0] == flips[1] != []
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_quantized_models_suppress_to_the_zero_point(client, ready, tmp_path, form):
+    from onnxruntime import quantization
+
+    path, x = tmp_path / "q.onnx", ready[0][:16]
+    if form == "dynamic":
+        quantization.quantize_dynamic(DEMO_MODEL, path, op_types_to_quantize=["MatMul", "Gemm"])
+    else:
+        feeds = iter([{"image": ready[0][100:200]}])
+        reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+        # Signed activations put the zero point at -128.
+        quantization.quantize_static(
+            DEMO_MODEL, path, reader, quant_format=quantization.QuantFormat[form],
+            op_types_to_quantize=["Conv", "Relu", "MaxPool"],
+            calibration_providers=["CPUExecutionProvider"],
+        )  # fmt: skip
+    audit = checked_audit(client, path, x)
+    assert [layer.channels for layer in audit.layers] == [16, 32, 48, 48]
+    assert audit.summary.sweep.paths == ["cut, one row at a time"]
+
+
+def test_external_data_is_uploaded_only_from_the_models_own_folder(client, ready, tmp_path):
+    path = tmp_path / "model/m.onnx"
+    path.parent.mkdir()
+    onnx.save(onnx.load(DEMO_MODEL), path, save_as_external_data=True, location="m.onnx.data")
+    expected = client.upload(DEMO_MODEL).predict(ready[0][:3])
+    assert np.array_equal(client.upload(path).predict(ready[0][:3]), expected)
+
+    data = path.with_name("m.onnx.data")
+    data.write_bytes(data.read_bytes()[:-10])
+    with pytest.raises(weaklink.InputError, match="cut short"):
+        client.upload(path)
+    data.rename(tmp_path / "secret")
+    with pytest.raises(weaklink.InputError, match="which is missing"):
+        client.upload(path)
+    data.symlink_to(tmp_path / "secret")
+    with pytest.raises(weaklink.InputError, match="outside its own folder"):
+        client.upload(path)

@@ -1,0 +1,145 @@
+"""Files from real exporters, against the independent reference and their published accuracy."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import weaklink
+from oracle import Oracle
+from support import DEMO_MODEL, ROOT, flip_set
+from weaklink.confusion.scoring import wilson
+
+IMAGENET = np.array([0.485, 0.456, 0.406], "f") * 255, np.array([0.229, 0.224, 0.225], "f") * 255
+VALUES = {
+    "raw": lambda x: x,
+    "unit": lambda x: x / 255,
+    "symmetric": lambda x: x / 127.5 - 1,
+    "imagenet": lambda x: (x - IMAGENET[0]) / IMAGENET[1],
+    "caffe": lambda x: x[..., ::-1] - np.array([103.939, 116.779, 123.68], "f"),
+}
+RESNET8 = "tflite2onnx_cifar10_resnet8", "tf2onnx111_cifar10_nhwc_esp"
+
+
+def pictures(folder, count, size, preset, channels_last=False):
+    files = sorted(folder.glob("*/*"))
+    files = files[:: len(files) // count][:count]
+    pixels = np.stack([Image.open(file).convert("RGB").resize(size[::-1]) for file in files])
+    x = VALUES[preset](pixels.astype("f"))
+    return x if channels_last else x.transpose(0, 3, 1, 2)
+
+
+def self_labelled(client, model, x, folder):
+    """An audit of the images, labelled by the model but for a few, which can then be corrected."""
+    order = np.argsort(-client.upload(model, shape=x.shape[1:]).predict(x), axis=1, kind="stable")
+    np.savez(
+        folder / "x.npz", x=x, y=np.where(np.arange(len(x)) % 5 == 4, order[:, 1], order[:, 0])
+    )
+    return client.audit(model, folder / "x.npz", folder / "out", holdout=0)
+
+
+@pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
+@pytest.mark.parametrize(
+    ("name", "count", "size", "preset", "sample"),
+    [
+        ("pytorch16_cifar10_alibaba", 10, (32, 32), "imagenet", 0),
+        ("pytorch17_cifar10_winml", 20, (32, 32), "symmetric", 0),
+        (RESNET8[0], 10, (32, 32), "raw", 0),
+        (RESNET8[1], 10, (32, 32), "raw", 0),
+        ("caffe2_squeezenet_fp16", 2, (224, 224), "caffe", 60),
+        ("paddle_ocr_direction_fp16", 10, (48, 192), "symmetric", 150),
+    ],
+)
+def test_float_exports_agree_with_the_reference(
+    client, real_data, reference, tmp_path, name, count, size, preset, sample
+):
+    model, folder = real_data / f"exports/{name}.onnx", "cifar10" if size == (32, 32) else "photos"
+    x = pictures(real_data / folder, count, size, preset, "nhwc" in name)
+    assert self_labelled(client, model, x, tmp_path).summary.sweep.paths == ["cut"]
+    flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out", sample)
+    assert (flips >= 20, disagreements) == (True, [])
+
+
+@pytest.mark.parametrize("name", ["demo", "cntk_mnist-8", "torchscript", "dynamo"])
+def test_small_models_agree_with_the_reference(client, real_data, reference, ready, tmp_path, name):
+    model, x = (
+        ROOT / f"tests/fixtures/{name}.onnx",
+        np.random.default_rng(0).normal(size=(20, 3, 16, 16)),
+    )
+    if name in ("demo", "cntk_mnist-8"):
+        model, x = (
+            DEMO_MODEL if name == "demo" else real_data / f"exports/{name}.onnx",
+            ready[0][:60],
+        )
+    audit = self_labelled(client, model, x.astype("f"), tmp_path)
+    flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out")
+    assert (flips >= 20, disagreements, audit.summary.sweep.paths) == (True, [], ["cut"])
+    if name in ("torchscript", "dynamo"):
+        assert [layer.channels for layer in audit.layers] == [8, 12, 16]
+
+
+@pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
+@pytest.mark.parametrize(
+    "name", ["int8_qoperator_shufflenetv2", "int8_qdq_engagement", "winmltools_mnist_zipmap"]
+)
+def test_the_other_exports_agree_with_our_own_oracle(client, real_data, ready, tmp_path, name):
+    model, scores = real_data / f"exports/{name}.onnx", None
+    if "zipmap" in name:
+        x, scores = ready[0][:12] * 255, onnx.load(model).graph.node[-1].input[0]
+    else:
+        side, count = (96, 10) if "qdq" in name else (224, 2)
+        x = pictures(real_data / "photos", count, (side, side), "imagenet")
+    audit = self_labelled(client, model, x, tmp_path)
+    assert len(audit.flips) >= 10
+    assert Oracle(model, audit.layers, scores).disagreements(x, flip_set(audit), sample=120) == []
+
+
+def test_an_export_that_cannot_run_and_a_segmenter_are_refused(client, real_data):
+    with pytest.raises(weaklink.InputError, match="opset 1"):
+        client.audit(real_data / "exports/cntk_mnist_opset1.onnx", real_data / "cifar10")
+    with pytest.raises(weaklink.InputError, match="not an image classifier"):
+        client.audit(real_data / "nuclei/unet.onnx", real_data / "cifar10")
+
+
+def test_the_same_network_in_two_layouts_gives_the_same_dictionary(client, real_data):
+    def dictionary(name):
+        audit = client.audit(
+            real_data / f"exports/{name}.onnx", real_data / "cifar10", sample=60, holdout=0
+        )
+        place = {layer.tensor: index for index, layer in enumerate(audit.layers)}
+        return {(image, place[layer], *rest) for image, layer, *rest in flip_set(audit)}
+
+    first, second = map(dictionary, RESNET8)
+    assert len(first) > 100
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("name", "presets", "published"),
+    [
+        (RESNET8[0], ["raw"], 0.75),
+        (RESNET8[1], ["raw"], 0.75),
+        ("pytorch17_cifar10_winml", ["symmetric"], 0.64),
+        ("pytorch16_cifar10_alibaba", ["imagenet"], 0.78),
+        ("caffe2_squeezenet_fp16", ["caffe"], 0.59),
+        ("int8_qoperator_shufflenetv2", ["imagenet", "symmetric"], 0.63),
+    ],
+)
+def test_with_no_options_an_export_reaches_its_accuracy(
+    client, real_data, tmp_path, name, presets, published
+):
+    data = real_data / "cifar10"
+    if "cifar" not in name:
+        data = tmp_path / "objects"
+        data.mkdir()
+        index = json.loads((real_data / "imagenet_class_index.json").read_text())
+        dogs = {index[str(number)][0] for number in range(151, 269)} | {"n02115641"}
+        for folder in (x for x in (real_data / "photos").iterdir() if x.name not in dogs):
+            (data / folder.name).symlink_to(folder)
+    model = client.upload(real_data / f"exports/{name}.onnx")
+    # One layer and one swept image: only the accuracy is of interest.
+    audit = client.audit(model, data, layers=model.layers[-1:], holdout=0.6, sample=1)
+    assert audit.summary.identity.preprocessing.name in presets
+    assert wilson(audit.accuracy, audit.summary.counts.scored)[1] >= published
