@@ -4,7 +4,7 @@ PROTO := weaklink_proto/v1/weaklink.proto
 protoc = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) $(PROTO)
 
-.PHONY: demo test lint stubs lock
+.PHONY: demo test lint stubs lock bench verify
 
 demo: .venv/installed
 	$(BIN)/weaklink demo
@@ -28,6 +28,18 @@ stubs: .venv/installed-dev
 
 lock: .venv/installed-dev
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+# IMAGES is a folder of photographs, and ARGS goes to the script.
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/speed.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)
+
+verify: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/verify.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)
+
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -e '.[bench]'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -39,7 +39,7 @@ def test_a_choice_far_below_another_is_kept_with_a_warning(audit):
 
 def test_a_subset_needs_names_and_matches_them_loosely(audit):
     names = [name.upper().replace(" ", "_") for name in DEMO_CLASSES]
-    with pytest.raises(weaklink.InputError, match="3 classes .* 10 outputs"):
+    with pytest.raises(weaklink.InputError, match=r"3 classes .* 10 outputs"):
         audit(names, only=(1, 8, 9))
     result = audit(names, only=(1, 8, 9), classes=DEMO_CLASSES)
     assert set(result.images["label"].to_pylist()) == {1, 8, 9}

@@ -51,9 +51,11 @@ def test_sweep_and_joint_suppression_match_a_plain_masked_run(seed, tmp_path):
     means = {layer.tensor: rng.normal(size=layer.channels).astype("e") for layer in layers}
     means = means if seed % 4 == 0 else {}
     plan = Plan(network, layers, 4 << 20, x)
+    plan.tune(eager=seed % 5 > 0)
     oracle = Oracle(path, [described(layer) for layer in layers], graph.outputs[-1])
 
     assert oracle.disagreements(x, flips_of(plan, x, Fills(means)), means) == []
+    assert not any(note.startswith("Dropped") for note in plan.notes)
     assert plan.path == "cut" or ("row_mixing" in graph.features and "one row" in plan.path)
 
     sets = [

@@ -44,7 +44,7 @@ def self_labelled(client, model, x, folder):
 @pytest.mark.parametrize(
     ("name", "count", "size", "preset", "sample"),
     [
-        ("pytorch16_cifar10_alibaba", 10, (32, 32), "imagenet", 0),
+        ("pytorch16_cifar10_alibaba", 16, (32, 32), "imagenet", 0),
         ("pytorch17_cifar10_winml", 20, (32, 32), "symmetric", 0),
         (RESNET8[0], 10, (32, 32), "raw", 0),
         (RESNET8[1], 10, (32, 32), "raw", 0),
@@ -89,8 +89,11 @@ def test_the_other_exports_agree_with_our_own_oracle(client, real_data, ready, t
     if "zipmap" in name:
         x, scores = ready[0][:12] * 255, onnx.load(model).graph.node[-1].input[0]
     else:
-        side, count = (96, 10) if "qdq" in name else (224, 2)
-        x = pictures(real_data / "photos", count, (side, side), "imagenet")
+        side, count = (96, 4) if "qdq" in name else (224, 2)
+        x = pictures(real_data / "photos", 10 * count, (side, side), "imagenet")
+        # The closest calls have the most flips, and the most ties.
+        top = np.sort(client.upload(model).predict(x), axis=1)
+        x = x[np.argsort(top[:, -1] - top[:, -2])[:count]]
     audit = self_labelled(client, model, x, tmp_path)
     assert len(audit.flips) >= 10
     assert Oracle(model, audit.layers, scores).disagreements(x, flip_set(audit), sample=120) == []

@@ -89,3 +89,16 @@ def test_a_full_disk_leaves_an_audit_that_resumes(client, ready, tmp_path):
         client.audit(DEMO_MODEL, data, tmp_path)
     assert not (tmp_path / "audit.json").exists()
     assert client.audit(DEMO_MODEL, data, tmp_path).flips == client.audit(DEMO_MODEL, data).flips
+
+
+def test_a_time_budget_sweeps_a_balanced_sample_and_a_later_run_goes_on(
+    client, undisturbed, tmp_path
+):
+    # Spent before the sweep starts, so that the result does not depend on the machine's speed.
+    first = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path, preprocess="unit", time_budget=1e-3)
+    labels = [x["label"] for x in first.images.to_pylist() if x["split"] == "swept"]
+    assert 0 < len(labels) < 200
+    assert np.ptp(np.bincount(labels, minlength=10)) <= 1
+    assert f"covered {len(labels)} of 1,600" in first.summary.notes[-1]
+    rest = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path, preprocess="unit")
+    assert (rest.flips, rest.graphs) == (undisturbed.flips, undisturbed.graphs)

@@ -20,7 +20,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 # Bounds on one call: its size on the wire, and roughly its work.
 BATCH_BYTES = 16 << 20
 BATCH_ROWS = 512
-BATCH_COST = {"cpu": 1e12, "cuda": 1e14}
+BATCH_COST = {"cpu": 4e12, "cuda": 1e14}
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,6 @@ class Model:
     def sweep(self, x: Images, layers: Iterable[str | Layer] | str = ()) -> Iterator[Flip]:
         """Suppress each channel in turn, and yield the flips as they arrive."""
         model, inputs = self.using(layers), as_inputs(x)
-        cost = sum(layer.channels * layer.cost for layer in model.layers)
 
         def work(rows: range) -> list[Flip]:
             swept = model.sweep_batch(inputs, rows)
@@ -189,8 +188,11 @@ class Model:
                 )
             ]  # fmt: skip
 
-        for flips in overlapped(self.transport, work, self.batches(inputs, cost)):
+        for flips in overlapped(self.transport, work, model.sweep_batches(inputs)):
             yield from sorted(flips, key=lambda flip: flip.image)
+
+    def sweep_batches(self, inputs: Inputs) -> list[range]:
+        return self.batches(inputs, sum(layer.channels * layer.cost for layer in self.layers))
 
     def sweep_batch(
         self,

@@ -52,7 +52,7 @@ class Pace:
     def next_size(self, usual: int, most: int) -> int:
         """0 once the budget is spent. `usual` is a size chosen without any measurement."""
         if (seconds := self._image_seconds) is None:
-            size = min(usual, FIRST_CALL_IMAGES if self._budget is None else max(usual // 4, 1))
+            size = min(max(usual // (2 if self._budget is None else 16), 1), FIRST_CALL_IMAGES)
         else:
             size = min(max(int(CALL_SECONDS / (seconds * self._slots)), 1), most)
             if self._budget is not None:

@@ -19,7 +19,7 @@ from weaklink_proto.tensors import Array
 ROUND = 32
 MOST_IMAGES = 512
 # Multiply-adds to spend on each candidate, beyond the first two rounds.
-BUDGET = 4e11
+BUDGET = 2e11
 # Accuracy above which the user's own choice needs no rival, and the gap that earns a warning.
 GOOD, FAR_BELOW = 0.85, 0.1
 
@@ -80,11 +80,11 @@ class Calibration:
         readings = sorted(readings, key=lambda x: -best.right(x.labels[self._rows]).sum())
         reading, labels = readings[0], readings[0].labels[self._rows]
         winner = candidates[0] if chosen or len(options) == 1 else self._pick(alive, labels)
-        if chosen:
-            self._warn_if_beaten(winner, candidates[1:], labels)
         guessed = reading.guessed or not (chosen or len(options) == 1)
         self._check_labels(winner, candidates, readings, guessed, trust)
-        if not chosen and len(options) > 1:
+        if chosen:
+            self._warn_if_beaten(winner, candidates[1:], labels)
+        elif len(options) > 1:
             self._announce(winner, candidates, alive, labels)
         return winner.how, reading
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
-from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.device import across_lanes, in_shares
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.whole import Fills
 from weaklink_service.graph.layers import Layer
@@ -22,7 +22,7 @@ def predict(
         scores = whole.run(images[row], keep, fills).outputs[0]
         return network.class_scores(scores, row) if network.head else scores
 
-    return across_lanes(network.device, run, range(len(images)))
+    return iter(in_shares(network.device, run, range(len(images))))
 
 
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
@@ -32,7 +32,7 @@ def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array
 
 def means(network: Network, layers: Sequence[Layer], images: Array) -> dict[str, Array]:
     """By tensor name: [images, channels]."""
-    passes = list(across_lanes(network.device, network.whole(layers).run, images))
+    passes = in_shares(network.device, network.whole(layers).run, list(images))
     return {
         layer.tensor: np.stack([x.statistics[index][0] for x in passes]) / layer.positions
         + layer.zero

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.device import in_shares
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.whole import Fills
 from weaklink_service.engine.work import Singles
@@ -33,10 +33,11 @@ class Flips:
 
 def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Iterator[Clean | Flips]:
     network = plan.network
+    plan.tune()
     whole = network.whole(plan.layers)
     for group in plan.groups(images, tally):
         first = group.rows.start
-        passes = list(across_lanes(network.device, whole.run, images[first : group.rows.stop]))
+        passes = in_shares(network.device, whole.run, list(images[first : group.rows.stop]))
         scores = np.stack(
             [network.class_scores(x.outputs[0], first + i) for i, x in enumerate(passes)]
         )

@@ -10,9 +10,9 @@ from weaklink_service.graph.program import Spec
 
 MOST_ROWS = 1024
 # A CPU batch should stay in cache. A GPU batch should be large enough to hide kernel launches.
-BATCH_BYTES = {"cpu": 1 << 19, "cuda": 1 << 28}
+BATCH_BYTES = {"cpu": 1 << 21, "cuda": 1 << 28}
 # How many tensors of the largest size a lane holds at its peak, the buffers between steps included.
-TENSORS_ALIVE = 6
+TENSORS_ALIVE = 8
 
 
 def power_of_two(at_most: float) -> int:

@@ -31,10 +31,11 @@ class Chain:
         head, groups = network.classifier, []
         # Which segment starts at each layer.
         self.starts: dict[Layer, int] = {}
+        self.consumers = {x: first_consumers(network.flow, x, layers, head.logits) for x in layers}
         for layer in layers:
             groups.append([layer.tensor])
             self.starts[layer] = len(groups)
-            if consumers := first_consumers(network.flow, layer, layers, head.logits):
+            if consumers := self.consumers[layer]:
                 groups.append([consumer.node.outputs[0].name for consumer in consumers])
         self.segments = cut(network.flow, head.logits, groups)
         if not self.segments[-1].nodes:
@@ -68,9 +69,18 @@ class Chain:
         specs = self.specs(segment.inputs)
         return Step(self.session(gate(segment, layer)), specs, self.batching.rows(specs))
 
+    def untune(self) -> None:
+        self.fast, self.corrections = list(self.plain), {}
+
     def halve(self) -> bool:
         """Halve every batch and let go of the buffers. False if they cannot shrink."""
-        steps = [*self.plain, *self.fast, *self.gates.values(), *self.corrections.values()]
+        steps = [
+            *self.plain,
+            *self.fast,
+            *self.gates.values(),
+            *self.corrections.values(),
+            self._verdict,
+        ]
         if max(self.group_size, *(step.rows for step in steps)) == 1:
             return False
 
@@ -80,7 +90,7 @@ class Chain:
         self.plain, self.fast = list(map(halved, self.plain)), list(map(halved, self.fast))
         self.gates = {layer: halved(step) for layer, step in self.gates.items()}
         self.corrections = {layer: halved(step) for layer, step in self.corrections.items()}
-        self.group_size = max(self.group_size // 2, 1)
+        self._verdict, self.group_size = halved(self._verdict), max(self.group_size // 2, 1)
         self._scratch, self._kept = Scratch(self.network.device), Scratch(self.network.device)
         return True
 

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -64,6 +65,16 @@ def _try_convolution() -> str:
 @functools.cache
 def _threads(device: Device) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(device.lanes, "lane")
+
+
+def in_shares(
+    device: Device, work: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
+    """Map in order, with one job per lane: for items too quick to be worth a job each."""
+    size = max(math.ceil(len(items) / device.lanes), 1)
+    shares = (items[start : start + size] for start in range(0, len(items), size))
+    done = across_lanes(device, lambda share: [work(item) for item in share], shares)
+    return [result for results in done for result in results]
 
 
 def across_lanes(

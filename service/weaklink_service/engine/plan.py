@@ -13,6 +13,7 @@ from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.trial import Trial
+from weaklink_service.engine.tuning import tune
 from weaklink_service.engine.work import Work
 from weaklink_service.errors import OutOfMemoryError
 from weaklink_service.graph.cut import UncuttableError
@@ -34,7 +35,7 @@ class Plan:
         self._precision = "half" if network.half_precision else "single"
         self._trial = Trial(network, layers, images)
         self._chain: Chain | None = None
-        self._error = 0.0
+        self._error, self._tuned = 0.0, False
         # Batching changes the order of sums, and quantization magnifies that into whole steps.
         paths = {"cut": MOST_ROWS} if not network.flow.quantized else {}
         for path, rows in (paths | {"cut, one row at a time": 1}).items():
@@ -56,6 +57,21 @@ class Plan:
         if agrees := error <= LARGEST_ERROR[self._precision]:
             self._chain, self._error = chain, error
         return agrees
+
+    def tune(self, eager: bool = False) -> None:
+        """Once, before the first sweep. The rewrites must also agree when all are in use."""
+        if (chain := self._chain) is None or self._tuned or self.path != "cut":
+            return
+        try:
+            notes = _shrinking(chain, lambda: tune(chain, self._trial, eager))
+            self._tuned = self._adopt(chain)
+        finally:
+            if not self._tuned:
+                chain.untune()
+        self.notes += (
+            notes if self._tuned else ["Dropped the rewrites, as together they disagreed."]
+        )
+        self._tuned = True
 
     def groups(self, images: Array, tally: Counter[str]) -> Iterator["Group"]:
         """The images, as many at a time as there is room for. One group is usable at once."""

@@ -25,8 +25,6 @@ class Step:
     rows: int
     # Multiply-adds for one row.
     cost: int = 0
-    # The rewrite that made it, if any.
-    rewrite: str = ""
 
 
 @dataclass(frozen=True)

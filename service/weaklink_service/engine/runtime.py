@@ -153,6 +153,10 @@ class Session:
             self._weights = [ort.OrtValue.ortvalue_from_numpy(x) for x in program.weights.values()]
             if self._weights:
                 options.add_external_initializers(list(program.weights), self._weights)
+            for (name, array), value in zip(program.weights.items(), self._weights, strict=True):
+                # The rewrites' stacks of matrices are read as they are, so they need no copy.
+                if device.kind == "cpu" and array.ndim == 3:
+                    options.add_initializer(name, value)
             self._session = ort.InferenceSession(
                 program.model, options, providers, enable_fallback=0
             )

@@ -1,6 +1,6 @@
 """Cut a model into segments that run one after another, on any number of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,9 @@ from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.mask import suppress
 from weaklink_service.graph.program import Spec
+
+# Adds a node, or its equivalent, to a graph.
+Copier = Callable[[Emitter, Flow, gs.Node], None]
 
 
 class UncuttableError(Exception):
@@ -40,10 +43,10 @@ class Segment:
             emit.input(spec.dtype, ["given", *spec.shape[1:]], name)
         return emit
 
-    def graph(self) -> gs.Graph:
+    def graph(self, copy: Copier | None = None) -> gs.Graph:
         emit = self.emitter()
         for node in self.nodes:
-            copy_for_any_batch(emit, self.flow, node)
+            (copy or copy_for_any_batch)(emit, self.flow, node)
         return emit.finish(emit.tensors[name] for name in self.outputs)
 
 
@@ -82,14 +85,24 @@ def copy_for_any_batch(emit: Emitter, flow: Flow, node: gs.Node) -> None:
         emit.graph.nodes.append(emit.graph.nodes.pop(-4))
 
 
+def pick(segment: Segment) -> gs.Graph:
+    """Pick rows of a segment's inputs. After those inputs comes `picked` [rows]."""
+    emit = segment.emitter()
+    return emit.finish(_picked(emit, segment).values())
+
+
+def _picked(emit: Emitter, segment: Segment) -> dict[str, gs.Tensor]:
+    picked = emit.input(np.int64, ["rows"])
+    return {name: emit("Gather", emit.tensors[name], picked) for name in segment.inputs}
+
+
 def gate(segment: Segment, layer: Layer) -> gs.Graph:
     """Pick rows of a segment's inputs, and suppress channels of the layer among them.
 
     After the segment's inputs come `picked` [rows], then `keep` and `fill` [rows, channels].
     """
     emit = segment.emitter()
-    picked = emit.input(np.int64, ["rows"])
+    rows = _picked(emit, segment)
     keep, fill = (emit.input(np.float32, ["rows", layer.channels]) for _ in range(2))
-    rows = {name: emit("Gather", emit.tensors[name], picked) for name in segment.inputs}
     rows[layer.tensor] = suppress(emit, rows[layer.tensor], layer, keep, fill)
     return emit.finish(rows.values())

@@ -24,6 +24,8 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 2.0
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
 GONE = b""
+# Large buffers get huge pages, which fault less often, and go back to the system when freed.
+MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4194304"
 
 
 @dataclasses.dataclass
@@ -42,6 +44,7 @@ class Worker:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("WEAKLINK_")}
         # The lanes already use every core.
         environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        environment.setdefault("GLIBC_TUNABLES", MALLOC)
         if gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu
         options = json.dumps([device, settings.threads, dataclasses.asdict(settings.limits)])

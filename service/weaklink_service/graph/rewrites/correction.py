@@ -93,15 +93,17 @@ def correction(segment: Segment, layer: Layer, consumers: Sequence[Consumer]) ->
     size = layer.spec.shape[2:]
     planes = emit.reshape(emit.tensors[layer.tensor], -1, 1, *size)
     own = emit("Gather", planes, emit("Add", emit("Mul", image, np.int64(layer.channels)), channel))
-    level = emit.reshape(value, -1, 1, *(1 for _ in size))
-    filled = emit("Add", emit("Mul", own, np.float32(0)), level)
 
-    # What the channel loses at the layer and after each pool: [rows, 1, ...].
-    pooled = {layer.tensor: (own, filled)}
+    # P(v) = v P(1), and P(1) is a constant.
+    pooled = {layer.tensor: (own, emit.constant(np.ones((1, 1, *size), np.float32)))}
     for pool in {id(pool): pool for consumer in consumers for pool in consumer.pools}.values():
         first, second = (_pool(emit, pool, x) for x in pooled[pool.inputs[0].name])
         pooled[pool.outputs[0].name] = (first, second)
-    lost = {name: emit("Sub", *pair) for name, pair in pooled.items()}
+    # What the channel loses at the layer and after each pool: [rows, 1, ...].
+    lost = {}
+    for name, (plane, ones) in pooled.items():
+        level = emit.reshape(value, -1, *(1 for _ in flow.specs[name].shape[1:]))
+        lost[name] = emit("Sub", plane, emit("Mul", level, ones))
 
     changes = {}
     for name in lost.keys() & set(segment.outputs):

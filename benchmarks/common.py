@@ -1,0 +1,81 @@
+"""The models, images and measurements that the benchmarks share."""
+
+import contextlib
+import os
+import platform
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import joblib
+import numpy as np
+import psutil
+from PIL import Image, ImageOps
+
+ROOT = Path(__file__).parents[1]
+CACHE = Path(os.environ.get("WEAKLINK_BENCH_MODELS", ROOT / ".models"))
+DEMO = "demo"
+TIMM = {
+    "resnet18": "resnet18.a1_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "inception_v3": "inception_v3.tv_in1k",
+    "mobilenetv3_small_100": "mobilenetv3_small_100.lamb_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+}
+
+
+def model_path(name: str) -> Path:
+    """Pretrained weights are downloaded and exported the first time."""
+    if name == DEMO:
+        return ROOT / "models/fashion.onnx"
+    if not (path := CACHE / f"{name}.onnx").exists():
+        CACHE.mkdir(exist_ok=True)
+        script = [sys.executable, "-W", "ignore", ROOT / "models/export_timm.py"]
+        subprocess.run([*script, TIMM[name], path], check=True)
+    return path
+
+
+def images(name: str, folder: Path | None, count: int) -> np.ndarray:
+    """Model-ready. With no folder of photographs, the demo's images are enlarged."""
+    pixels = np.load(ROOT / "models/fashion.npz")["x"]
+    if name == DEMO:
+        return np.resize(pixels, (count, 1, 28, 28)).astype(np.float32) / 255
+    if folder:
+        files = sorted(
+            x for x in folder.rglob("*.*") if x.suffix.lower() in (".jpg", ".jpeg", ".png")
+        )
+        sources = [Image.open(file) for file in files[:: max(len(files) // count, 1)][:count]]
+    else:
+        sources = [Image.fromarray(x) for x in pixels[:count]]
+    side = 299 if name == "inception_v3" else 224
+    x = np.stack([ImageOps.fit(image.convert("RGB"), (side, side)) for image in sources]) / 255
+    x = x * 2 - 1 if name == "inception_v3" else (x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return x.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+
+
+@contextlib.contextmanager
+def peak_memory(itself: bool = True) -> Iterator[list[int]]:
+    """The largest sum of the resident memory of this process and its descendants, in bytes."""
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            with contextlib.suppress(psutil.Error):
+                family = [psutil.Process()] * itself + psutil.Process().children(recursive=True)
+                peak[0] = max(peak[0], sum(x.memory_info().rss for x in family))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        done.set()
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()}, {joblib.cpu_count()} cores"

@@ -1,0 +1,121 @@
+"""Suppressions per second and peak memory, for weaklink and its peers, on the CPU.
+
+Every method runs in a process of its own, on the same images and the default layers.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from common import DEMO, hardware, images, model_path, peak_memory
+
+# How many images weaklink sweeps.
+COUNTS = {
+    "resnet18": 20,
+    "vgg16": 4,
+    "resnet50": 4,
+    "inception_v3": 3,
+    "mobilenetv3_small_100": 200,
+    DEMO: 4000,
+}
+PEERS = {"captum": "Captum", "whole_model": "Whole model", "suffix_loop": "Suffix loop"}
+
+
+def ours(name: str, x: np.ndarray) -> dict:
+    """Through gRPC. Start-up is all that a first sweep of one image takes beyond a second."""
+    import weaklink
+    from weaklink.model import as_inputs
+    from weaklink.transport.base import overlapped
+
+    inputs, marks = as_inputs(x), [time.perf_counter()]
+    with weaklink.connect(device="cpu") as client:
+        model = client.upload(model_path(name))
+        for _ in range(2):
+            model.sweep_batch(inputs, [0])
+            marks.append(time.perf_counter())
+        # The same calls as `model.sweep` makes, which does not show the arithmetic done.
+        calls = overlapped(
+            model.transport,
+            lambda rows: model.sweep_batch(inputs, rows),
+            model.sweep_batches(inputs),
+        )
+        done = sum(swept.method.multiply_adds for swept in calls)
+        seconds = time.perf_counter() - marks[-1]
+    return {
+        "seconds": seconds / len(x),
+        "start_up": 2 * marks[1] - marks[0] - marks[2],
+        "done": done / seconds,
+        "layers": [layer.model_dump() for layer in model.layers],
+    }
+
+
+def measure(name: str, method: str, folder: Path | None, layers: list[dict]) -> dict:
+    x = images(name, folder, COUNTS[name])
+    with peak_memory() as peak:
+        if method == "weaklink":
+            result = ours(name, x)
+        else:
+            import peers
+
+            result = {"seconds": getattr(peers, method)(name, layers, x)}
+    return result | {"memory": peak[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(COUNTS), metavar="MODEL")
+    parser.add_argument("--images", type=Path, help="a folder of photographs")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument("--method", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.method:
+        layers = json.load(sys.stdin)
+        print(json.dumps(measure(options.models[0], options.method, options.images, layers)))
+        return
+
+    def apart(name: str, method: str, layers: list[dict]) -> dict:
+        command = [sys.executable, __file__, name, "--method", method]
+        command += ["--images", options.images] if options.images else []
+        return json.loads(subprocess.check_output(command, input=json.dumps(layers), text=True))
+
+    import peers
+
+    peak = peers.peak_multiply_adds()
+    print(f"{hardware()}; measured peak {peak / 1e9:.0f} G multiply-adds a second\n")
+    headers = [
+        "Model",
+        *(PEERS[x] for x in options.peers),
+        "weaklink",
+        *(f"Against: {PEERS[x]}" for x in options.peers),
+    ]
+    headers += ["Arithmetic done", "Of peak", "Start-up"]
+    print("| " + " | ".join(headers) + " |\n" + "|---" * len(headers) + "|")
+    for name in options.models:
+        model_path(name)
+        own = apart(name, "weaklink", [])
+        results = [apart(name, peer, own["layers"]) for peer in options.peers]
+        channels = sum(layer["channels"] for layer in own["layers"])
+        plain = sum(layer["channels"] * layer["cost"] for layer in own["layers"])
+        cells = [
+            name,
+            *(
+                f"{channels / x['seconds']:,.1f} ({x['memory'] / 1e9:.1f} GB)"
+                for x in [*results, own]
+            ),
+        ]
+        cells += [f"{x['seconds'] / own['seconds']:.2f}x" for x in results]
+        cells += [
+            f"{own['done'] * own['seconds'] / plain:.0%}",
+            f"{own['done'] / peak:.0%}",
+            f"{own['start_up']:.1f} s",
+        ]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""Try each rewrite on the device at hand, and keep those that agree and are faster."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from weaklink_service.engine.batching import MOST_ROWS
+from weaklink_service.engine.chain import Chain, Clean
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.network import relative_error
+from weaklink_service.engine.route import Step, Stop
+from weaklink_service.engine.runtime import RunError
+from weaklink_service.engine.trial import Trial
+from weaklink_service.engine.work import Singles
+from weaklink_service.errors import OutOfMemoryError
+from weaklink_service.graph.cut import copy_for_any_batch, pick
+from weaklink_service.graph.program import Spec
+from weaklink_service.graph.rewrites.correction import correction
+from weaklink_service.graph.rewrites.dense import copy_as_dense, dense
+from weaklink_service.graph.rewrites.winograd import WORTHWHILE, winograd
+
+# The most that a rewritten segment's outputs may differ from the plain one's, relatively.
+LARGEST_ERROR = 3e-4
+# The rows of the matrix products that Winograd needs, to repay reading its larger weights.
+PRODUCT_ROWS = {"cpu": 256, "cuda": 4096}
+# Multiply-adds that are enough to time a plain segment by.
+TIMED_COST = {"cpu": 2e9, "cuda": 1e12}
+SHORTEST_TIMING = 0.04
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    # The same work, as it runs now and as rewritten.
+    present: list[Stop]
+    rewritten: list[Stop]
+    adopt: Callable[[], None]
+
+
+def tune(chain: Chain, trial: Trial, eager: bool = False) -> list[str]:
+    """Returns a note on each rewrite kept, or dropped as wrong. `eager` disregards speed."""
+    clean, notes = chain.prefix(trial.images), []
+    # No suppression runs the first segment, which ends at the first layer.
+    suffix = range(1, len(chain.segments))
+    makers = [partial(_dense, chain, clean, index) for index in suffix]
+    makers += [partial(_winograd, chain, clean, index, eager) for index in suffix]
+    makers += [partial(_correction, chain, clean, work) for work in trial.works]
+    for make in makers:
+        try:
+            if (candidate := make()) is None:
+                continue
+            present, rewritten = (
+                chain.route(stops).run(range(len(trial.images)))
+                for stops in (candidate.present, candidate.rewritten)
+            )
+            if max(map(relative_error, rewritten, present)) > LARGEST_ERROR:
+                notes.append(f"Dropped, as it disagreed: {candidate.name}.")
+            elif eager or _seconds(chain, candidate.rewritten) < _seconds(chain, candidate.present):
+                candidate.adopt()
+                notes.append(f"In use: {candidate.name}.")
+        except (RunError, OutOfMemoryError):
+            notes.append("Dropped a rewrite that did not run on this device.")
+    return notes
+
+
+def _dense(chain: Chain, clean: Clean, index: int) -> Candidate | None:
+    if (graph := dense(chain.segments[index])) is None:
+        return None
+    return _replacement(chain, clean, index, "dense", chain.step(chain.segments[index], graph))
+
+
+def _winograd(chain: Chain, clean: Clean, index: int, eager: bool) -> Candidate | None:
+    segment, present = chain.segments[index], chain.fast[index]
+    copy = copy_for_any_batch if present is chain.plain[index] else copy_as_dense
+    if (made := winograd(segment, copy, np.inf if eager else WORTHWHILE)) is None:
+        return None
+    # Transformed tiles are up to twice the size of what they are made from.
+    largest = Spec((1, 2 * max(spec.row_bytes for spec in segment.tensors)), np.dtype(np.uint8))
+    wanted = 1.5 * PRODUCT_ROWS[chain.network.device.kind] / made.tiles
+    rows = chain.batching.rows([largest], int(wanted * largest.row_bytes))
+    step = Step(chain.session(made.graph), present.outputs, rows, made.cost)
+    return _replacement(chain, clean, index, "Winograd", step)
+
+
+def _replacement(chain: Chain, clean: Clean, index: int, rewrite: str, step: Step) -> Candidate:
+    segment = chain.segments[index]
+    specs, given = chain.specs(segment.inputs), clean[index - 1][0].spec.shape[0]
+    picker = Step(chain.session(pick(segment)), specs, chain.batching.rows(specs))
+    source = Stop(picker, clean[index - 1], lambda numbers: [numbers % given])
+    return Candidate(
+        f"{rewrite} up to {segment.outputs[-1]}",
+        [source, Stop(chain.fast[index])],
+        [source, Stop(step)],
+        partial(chain.fast.__setitem__, index, step),
+    )
+
+
+def _correction(chain: Chain, clean: Clean, sample: Singles) -> Candidate | None:
+    layer, consumers = sample.layer, chain.consumers[sample.layer]
+    segment = chain.segments[chain.starts[layer]]
+    if not consumers or (graph := correction(segment, layer, consumers)) is None:
+        return None
+    outputs = chain.specs(segment.outputs)
+    # Each row gathers its channel's weights, and nothing is shared between rows.
+    gathered = max(x.node.inputs[1].values.nbytes for x in consumers) // layer.channels
+    rows = chain.batching.rows([*outputs, Spec((1, gathered), np.dtype(np.uint8))])
+    step = Step(
+        chain.session(graph), outputs, rows, segment.flow.cost(segment.nodes) // layer.channels
+    )
+    count = 2 * MOST_ROWS
+    work = Singles(
+        layer, np.resize(sample.images, count), np.resize(sample.channels, count), sample.fills
+    )
+    adopt = partial(chain.corrections.__setitem__, layer, step)
+    name = f"correction after {layer.name}"
+    return Candidate(name, chain.gated(clean, work), [chain.corrected(clean, work, step)], adopt)
+
+
+def _seconds(chain: Chain, stops: Sequence[Stop]) -> float:
+    """For one row, with every lane busy, since lanes compete for memory."""
+    device, route, last = chain.network.device, chain.route(stops), stops[-1].step
+    rows = max(stop.step.rows for stop in stops)
+    if last in chain.plain and not device.fixed_shapes:
+        rows = min(rows, max(int(TIMED_COST[device.kind] / max(last.cost, 1)), 1))
+    times: list[float] = []
+    # The first run also pays for its memory.
+    while len(times) < 2 or (sum(times) < SHORTEST_TIMING and len(times) < 12):
+        started = time.perf_counter()
+        list(across_lanes(device, route.run, [range(rows)] * device.lanes))
+        times.append(time.perf_counter() - started)
+    return min(times) / rows
