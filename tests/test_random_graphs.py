@@ -61,6 +61,7 @@ def test_sweep_and_joint_suppression_match_a_plain_masked_run(seed, tmp_path):
     sets = [
         [(y, int(rng.integers(y.channels))) for y in layers if rng.random() < 0.6] for _ in range(6)
     ]
+    sets = [[*channels, (layers[seed % len(layers)], 1)] for channels in sets]
     for channels, row in zip(sets, suppress(plan, x, sets, Fills(means)), strict=True):
         off = [(layer.tensor, index) for layer, index in channels]
         assert all(

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from weaklink.api import Client, connect, load
 from weaklink.audit.result import Audit
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
+from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
 
 __version__ = version("weaklink")
@@ -14,6 +15,7 @@ __all__ = [
     "Flip",
     "InputError",
     "Model",
+    "Rules",
     "ServiceError",
     "WeaklinkError",
     "WeaklinkWarning",

@@ -6,12 +6,15 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from weaklink.audit.options import AuditOptions, Request
+from weaklink.audit.reopen import reopen
 from weaklink.audit.result import Audit
 from weaklink.audit.setup import open_sources
+from weaklink.audit.steer import Steering, steer, steering_goal
 from weaklink.audit.steps import run_audit
+from weaklink.confusion.dictionary import Class
 from weaklink.data.sources import Data
 from weaklink.errors import InputError, ServiceError
 from weaklink.model import Model
@@ -78,6 +81,34 @@ class Client:
             record = run_audit(uploaded, sources, Path(folder), request, reporter, started)
         return Audit(record, saved)
 
+    def steer(
+        self,
+        audit: Audit | PathLike,
+        source: Class,
+        target: Class,
+        *,
+        max_accuracy_loss: float = 0.05,
+        export: PathLike | None = None,
+        model: PathLike | None = None,
+        data: Data = None,
+        holdout: Data = None,
+    ) -> Steering:
+        """Move predictions from `source` to `target` by turning channels off.
+
+        `model`, `data` and `holdout` are needed only if they are not where the audit found them.
+        """
+        reporter, audit = (
+            Reporter(self._progress),
+            audit if isinstance(audit, Audit) else load(audit),
+        )
+        goal = steering_goal(audit, source, target, max_accuracy_loss)
+        reopened = reopen(
+            self._transport, audit, Path(model) if model else None, data, holdout, reporter
+        )
+        return steer(
+            audit, reopened, goal, max_accuracy_loss, Path(export) if export else None, reporter
+        )
+
 
 def check_output(folder: Path, *data: Path | None) -> None:
     check_usable(folder)
@@ -93,6 +124,7 @@ def connect(
     address: str | None = None,
     *,
     device: Device = "auto",
+    cluster: Any = None,
     token: str | None = None,
     tls_ca: PathLike | None = None,
     insecure: bool = False,
@@ -100,13 +132,20 @@ def connect(
 ) -> Client:
     """Connect to HOST:PORT or tls://HOST:PORT or, with no address, start a private service.
 
+    `cluster` is a Dask scheduler's address, or a Dask cluster, to spread the work over instead.
     `token`, `tls_ca` and `insecure` default to WEAKLINK_TOKEN, WEAKLINK_TLS_CA and
     WEAKLINK_INSECURE. `progress` shows bars and messages on standard error.
     """
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"The device is {device!r}. Use auto, cpu or cuda.")
     transport: Transport
-    if address:
+    if address and cluster is not None:
+        raise InputError(
+            "Give --server or --cluster, not both. WEAKLINK_SERVER counts as --server."
+        )
+    if cluster is not None:
+        transport = _cluster(cluster, device)
+    elif address:
         authority = tls_ca or os.environ.get("WEAKLINK_TLS_CA")
         transport = Channel(
             address,
@@ -124,6 +163,16 @@ def connect(
             "Use another server, or --device auto."
         )
     return Client(transport, progress)
+
+
+def _cluster(cluster: Any, device: Device) -> Transport:
+    try:
+        from weaklink.transport.cluster import Cluster
+    except ModuleNotFoundError:
+        raise InputError(
+            "--cluster needs Dask. Install weaklink with its [cluster] extra."
+        ) from None
+    return Cluster(cluster, device)
 
 
 def load(folder: PathLike) -> Audit:

@@ -18,7 +18,7 @@ from weaklink_proto.tensors import DTYPES, Array, decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 # Bounds on one call: its size on the wire, and roughly its work.
-BATCH_BYTES = 16 << 20
+BATCH_BYTES = 8 << 20
 BATCH_ROWS = 512
 BATCH_COST = {"cpu": 4e12, "cuda": 1e14}
 
@@ -104,6 +104,7 @@ class Model:
             Layer(
                 tensor=x.tensor, name=x.name, axis=x.axis, channels=x.channels,
                 shape=tuple(x.shape), operator=x.operator, default=x.is_default, cost=x.cost,
+                dtype=x.dtype, zero=x.zero,
             )
             for x in self.description.layers
         ]  # fmt: skip

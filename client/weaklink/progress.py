@@ -44,7 +44,7 @@ class Reporter:
         self.say(f"Warning: {message}")
 
     @contextlib.contextmanager
-    def task(self, name: str, total: float) -> Iterator[Callable[[float], None]]:
+    def task(self, name: str, total: float | None) -> Iterator[Callable[[float], None]]:
         """Yields a function that advances the task."""
         bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
@@ -73,3 +73,12 @@ class Reporter:
 
         with contextlib.nullcontext() if bar.disable else bar:
             yield advance
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._mark = time.monotonic()
+        self.laps: dict[str, float] = {}
+
+    def lap(self, name: str) -> None:
+        self.laps[name], self._mark = time.monotonic() - self._mark, time.monotonic()

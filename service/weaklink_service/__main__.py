@@ -34,6 +34,7 @@ def _settings(private: Path | None) -> Settings:
             tls_cert=None,
             tls_key=None,
             metrics_listen="",
+            health_socket=None,
             log_level="warning",
         )
     except ValidationError as invalid:

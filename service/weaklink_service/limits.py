@@ -12,7 +12,9 @@ class Limits:
     max_nodes: int = 50_000
     max_tensor_bytes: int = 2 << 30
     max_image_seconds: float = 20.0
-    batch_memory: int = 1 << 30
+    # 0 takes the device's default.
+    batch_memory: int = 0
+    max_memory: int = 8 << 30
     operator_domains: tuple[str, ...] = ("ai.onnx", "ai.onnx.ml", "com.microsoft")
     # These hand bytes from the model to a compiled runtime or a decoder.
     denied_operators: tuple[str, ...] = ("EPContext", "Snpe", "ImageDecoder")

@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
     metrics_listen: str = ""
+    health_socket: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     drain_seconds: PositiveFloat = 25
 
@@ -65,7 +66,7 @@ class Settings(BaseSettings):
     max_tensor_bytes: Size = ByteSize(Limits.max_tensor_bytes)
     operator_domains: Names = Limits.operator_domains
     denied_operators: Names = Limits.denied_operators
-    batch_memory: Size = ByteSize(Limits.batch_memory)
+    batch_memory: ByteSize = ByteSize(Limits.batch_memory)
     max_memory: Size = Field(default_factory=_most_of_the_memory)
     max_response_bytes: Size = ByteSize(1 << 30)
     max_image_seconds: PositiveFloat = Limits.max_image_seconds

@@ -25,6 +25,8 @@ class AuditOptions(DataOptions, total=False):
     # In seconds and in bytes.
     time_budget: float | None
     memory: int | None
+    # False leaves the pictures out of everything saved.
+    images: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Request:
     scores: str = ""
     time_budget: float | None = None
     memory: int | None = None
+    images: bool = True
     data: DataOptions = field(default_factory=DataOptions)
 
     @classmethod

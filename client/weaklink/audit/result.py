@@ -1,13 +1,21 @@
 """A finished audit, as Python sees it."""
 
 import functools
+import os
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from weaklink.confusion.dictionary import Dictionary
+from weaklink.confusion import tables
+from weaklink.confusion.dictionary import Class, Dictionary, class_index
+from weaklink.confusion.flips import Flips, swept_images
+from weaklink.errors import InputError
+from weaklink.gate.rules import Rules
+from weaklink.gate.verdict import Verdict, check
 from weaklink.record.folder import Record
-from weaklink.record.schema import Graphs, Layer
+from weaklink.record.schema import Graphs, Layer, Weakest
+from weaklink.report.views import write_views
 
 
 class Audit:
@@ -43,6 +51,44 @@ class Audit:
     @property
     def images(self) -> pa.Table:
         return self.record.images
+
+    @property
+    def weakest(self) -> Weakest:
+        return self.summary.weakest
+
+    def channels(self) -> pa.Table:
+        """A row per channel, with its flips and its cost in accuracy, the worst first."""
+        return tables.channel_table(self._flips, self.layers, self.summary.counts.swept)
+
+    def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
+        """For each of two classes, its images that flip to the other, and those that never do."""
+        a, b = (class_index(self.classes, x) for x in (first, second))
+        swept = swept_images(self.record)
+        return tables.pair_side(self._flips, swept, a, b), tables.pair_side(
+            self._flips, swept, b, a
+        )
+
+    def fragile_images(self) -> pa.Table:
+        """The images that are right, the narrowest margin first, with the sweep's evidence."""
+        return tables.fragile_images(tables.image_table(self.record, self._flips))
+
+    def suspect_labels(self) -> pa.Table:
+        """The images that are wrong, the least likely label first, with the sweep's evidence."""
+        return tables.suspect_labels(tables.image_table(self.record, self._flips))
+
+    def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """Draw report.html and the exports, by default in the audit's own folder."""
+        if (target := folder or self.folder) is None:
+            raise InputError("This audit was not saved. Give `report` a folder.")
+        return write_views(self.record, Path(target))
+
+    def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
+        """Apply the gate. Rules may also be given as keywords."""
+        return check(self.record, (rules or Rules()).updated(more))
+
+    @functools.cached_property
+    def _flips(self) -> Flips:
+        return Flips.of(self.record)
 
     def __repr__(self) -> str:
         swept, flips = self.summary.counts.swept, len(self.flips)

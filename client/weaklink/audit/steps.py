@@ -1,27 +1,31 @@
 """An audit from start to end."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from weaklink.audit.analyses import analyse, passes_over
 from weaklink.audit.options import Request
 from weaklink.audit.outcomes import OUTCOME, outcomes
 from weaklink.audit.pace import Pace
+from weaklink.audit.pictures import take_pictures
 from weaklink.audit.setup import Setup, Sources, set_up
 from weaklink.audit.sweep import Sweep, sweep
+from weaklink.confusion import tables
 from weaklink.confusion.graphs import build_graphs
 from weaklink.confusion.scoring import score_graphs, wilson
 from weaklink.data.evidence import near_chance
 from weaklink.data.split import balanced_order
 from weaklink.model import Model
-from weaklink.progress import Reporter
+from weaklink.progress import Reporter, Stopwatch
 from weaklink.record.files import relative_path
-from weaklink.record.folder import Record
+from weaklink.record.folder import SUMMARY, Record
 from weaklink.record.run import Run, locked
-from weaklink.record.schema import Channel, Counts, Settings, Summary
+from weaklink.record.schema import Counts, Settings, Summary
+from weaklink.report.views import write_views
 from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array
 
@@ -54,6 +58,10 @@ def run_audit(
             )
         settings = _settings(setup, sources, folder, request)
         record = _conclude(setup, model, swept, held, settings, request, reporter)
+        if request.images:
+            record = replace(record, pictures=take_pictures(record, model, setup.data))
+        (folder / SUMMARY).unlink(missing_ok=True)
+        write_views(record, folder)
         record.write(folder)
     return record
 
@@ -86,6 +94,7 @@ def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) ->
         holdout=relative(sources.holdout_path) if share is None else share,
         sample=request.sample,
         time_budget=request.time_budget,
+        images=request.images,
         input_shape=setup.data.frame.shape,
         model_path=relative_path(setup.model.files.paths[MAIN_PART], folder),
         data_path=relative(sources.dataset.path),
@@ -112,14 +121,16 @@ def _conclude(
             "the labels or the inputs are wrong, and so is this audit."
         )
 
-    def scorer(sets: Sequence[Sequence[Channel]]) -> Array:
-        with reporter.task("Scoring the graphs", len(scored)) as advance:
-            inputs = data.inputs.subset(scored["row"].tolist())
-            return np.asarray(model.classify(inputs, sets, advance) == labels)
-
+    clock = Stopwatch()
     misclassified = bool((swept.images["prediction"] != data.labels[swept.images["row"]]).any())
     graphs = build_graphs(swept.flips, layers, request.edge_weight, misclassified)
-    graphs = score_graphs(graphs, layers, scorer, request.seed)
+    with reporter.task("Scoring the graphs", len(scored)) as advance:
+        graphs = score_graphs(
+            graphs, layers, passes_over(model, data, scored, request.seed, advance), request.seed
+        )
+    clock.lap("scoring")
+    graphs, weakest = analyse(model, data, swept, scored, graphs, request, reporter)
+    clock.lap("analyses")
     violations, corrections, drifts = np.bincount(swept.flips.kind, minlength=3).tolist()
     info = model.transport.info
     summary = Summary(
@@ -146,7 +157,13 @@ def _conclude(
         accuracy_interval=wilson(accuracy, len(scored)),
         edge_weight=request.edge_weight,
         graphs=graphs,
+        weakest=weakest,
+        layer_flips=tables.layer_flips(swept.flips, layers),
+        confusions=tables.confusions(
+            swept.flips, data.labels[swept.images["row"]], swept.images["prediction"]
+        ),
         sweep=swept.effort,
+        seconds=clock.laps,
         notes=reporter.notes,
         warnings=reporter.warnings,
     )

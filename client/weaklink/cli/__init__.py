@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import weaklink
-from weaklink.cli import audit, layers, serve
+from weaklink.cli import audit, check, layers, report, serve, steer
 from weaklink.errors import WeaklinkError
 from weaklink.progress import printable
 
@@ -19,7 +19,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (audit.demo, layers.layers, audit.audit, serve.serve):
+for command in (
+    audit.demo,
+    layers.layers,
+    audit.audit,
+    report.report,
+    steer.steer,
+    check.check,
+    serve.serve,
+):
     app.command()(command)
 
 

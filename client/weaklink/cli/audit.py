@@ -69,6 +69,7 @@ def audit(
     edge_weight: Annotated[
         EdgeWeight, Option(help="What a graph's edges count.")
     ] = EdgeWeight.flips,
+    no_images: shared.NoImages = False,
     preprocess: shared.Preprocess = None,
     size: shared.Size = None,
     resize: shared.Resize = None,
@@ -78,6 +79,7 @@ def audit(
     std: shared.Std = None,
     channel_order: shared.ChannelOrder = None,
     server: shared.Server = None,
+    cluster: shared.Cluster = None,
     device: shared.Device = shared.DeviceName.auto,
     memory: Annotated[
         str | None,
@@ -89,7 +91,7 @@ def audit(
     """Suppress each channel in turn, and find those that predictions hang on."""
     how_to_read = shared.data_options(locals())
     budget, batch_memory = shared.seconds(time_budget), shared.size_in_bytes(memory)
-    with _resumable(), shared.connect(server, device) as client:
+    with _resumable(), shared.connect(server, device, cluster) as client:
         result = client.audit(
             model,
             data,
@@ -103,6 +105,7 @@ def audit(
             scores=scores,
             time_budget=budget,
             memory=batch_memory,
+            images=not no_images,
             **how_to_read,
         )
     print_summary(result)

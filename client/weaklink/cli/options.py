@@ -45,6 +45,10 @@ Classes = Annotated[
 TrustLabels = Annotated[
     bool, Option("--trust-labels", help="Go on even if the labels look wrong to the model.")
 ]
+NoImages = Annotated[
+    bool, Option("--no-images", help="Leave your pictures out of everything saved.")
+]
+Saved = Annotated[Path, Argument(metavar="DIR", help="The folder of an audit.")]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 
 Server = Annotated[
@@ -54,6 +58,9 @@ Server = Annotated[
         metavar="ADDRESS",
         envvar="WEAKLINK_SERVER",
     ),
+]
+Cluster = Annotated[
+    str | None, _service("A Dask scheduler to spread the work over.", metavar="ADDRESS")
 ]
 Device = Annotated[DeviceName, _service("cuda never falls back.", envvar="WEAKLINK_DEVICE")]
 
@@ -89,8 +96,8 @@ ChannelOrder = Annotated[
 ]
 
 
-def connect(server: str | None, device: DeviceName) -> weaklink.Client:
-    return weaklink.connect(server, device=device.value, progress=True)
+def connect(server: str | None, device: DeviceName, cluster: str | None = None) -> weaklink.Client:
+    return weaklink.connect(server, device=device.value, cluster=cluster, progress=True)
 
 
 def sizes(text: str | None, option: str = "--size") -> tuple[int, ...] | None:

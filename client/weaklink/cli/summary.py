@@ -2,13 +2,8 @@
 
 from weaklink.audit.result import Audit
 from weaklink.cli.output import say, table
-from weaklink.record.schema import Interval
-
-
-def share(value: float | None, interval: Interval | None = None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.1%}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
+from weaklink.record.folder import REPORT
+from weaklink.report.findings import fragility, points, share
 
 
 def print_summary(audit: Audit) -> None:
@@ -32,6 +27,13 @@ def print_summary(audit: Audit) -> None:
         f"to right (corrections), and {counts.drifts:,} from one wrong class to another."
     )
     say()
+    say(fragility(summary), "bold")
+    effects = [
+        [summary.channel_name(x.channel), points(x.zeroed), points(x.mean)]
+        for x in summary.weakest.effects[:5]
+    ]
+    table(["Channel", ">Points lost if zeroed", ">If replaced by its mean"], effects)
+    say()
     say("A graph links the channels, layer to layer, that cause the same confusions.")
     say(f"Accuracy on {scored}, with 95% intervals:")
     rows = [["Nothing", 0, share(summary.accuracy, summary.accuracy_interval), ""]]
@@ -52,4 +54,4 @@ def print_summary(audit: Audit) -> None:
         say("The right answers that one channel most often turns wrong:")
         table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
     say()
-    say(f"Saved in {audit.folder}.")
+    say(f"Open {audit.folder}/{REPORT} for the pictures, what this means, and what to try next.")

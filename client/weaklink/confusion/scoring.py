@@ -1,18 +1,17 @@
 """Accuracy with each graph off, against random channels from the same layers (the paper's Table 1)."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
+from weaklink.confusion.passes import Passes
 from weaklink.record.schema import Channel, Graph, Graphs, Interval, Layer
 from weaklink_proto.tensors import Array
 
 DRAWS = 5
 Z = 1.959964
-# From sets of channels to whether each image is right with each set off: [sets, images].
-Scorer = Callable[[Sequence[Sequence[Channel]]], Array]
 
 
 def wilson(share: float, count: int) -> Interval:
@@ -34,7 +33,7 @@ def random_like(
     ]
 
 
-def score_graphs(graphs: Graphs, layers: Sequence[Layer], scorer: Scorer, seed: int) -> Graphs:
+def score_graphs(graphs: Graphs, layers: Sequence[Layer], images: Passes, seed: int) -> Graphs:
     generator = np.random.default_rng([seed, 2])
     scored = {name: graph for name, graph in graphs.by_name().items() if graph.channels}
     # The total graph is often one of the other two.
@@ -46,7 +45,7 @@ def score_graphs(graphs: Graphs, layers: Sequence[Layer], scorer: Scorer, seed: 
     ]
     if not sets:
         return graphs
-    results = dict(zip(distinct, np.split(scorer(sets), len(distinct)), strict=True))
+    results = dict(zip(distinct, np.split(images.right(sets), len(distinct)), strict=True))
     return graphs.model_copy(
         update={
             name: _scored(graph, results[tuple(graph.channels)]) for name, graph in scored.items()

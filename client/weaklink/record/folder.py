@@ -1,7 +1,9 @@
 """A finished audit: read it, write it."""
 
 import json
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ from weaklink.record.files import replacing, write_text
 from weaklink.record.schema import FORMAT, Summary, faults
 
 SUMMARY, FLIPS, IMAGES, RUN = "audit.json", "flips.parquet", "images.parquet", "run.json"
+THUMBNAILS, REPORT, EXPORTS = "thumbnails.zip", "report.html", "exports"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Record:
     summary: Summary
     flips: pa.Table
     images: pa.Table
+    # Small JPEG files, by a key that `report.selection` makes.
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         """The summary goes last, so that its presence vouches for the rest."""
@@ -27,6 +32,7 @@ class Record:
         for name, table in ((FLIPS, self.flips), (IMAGES, self.images)):
             with replacing(folder / name) as file:
                 pq.write_table(table, file, compression="zstd")
+        write_pictures(folder, self.pictures)
         write_text(folder / SUMMARY, self.summary.model_dump_json(indent=1))
 
     @classmethod
@@ -39,11 +45,26 @@ class Record:
         try:
             content = json.loads((folder / SUMMARY).read_bytes())
             check_format(content, folder)
-            tables = (pq.ParquetFile(folder / name).read() for name in (FLIPS, IMAGES))
-            return cls(Summary.model_validate(content), *tables)
-        except (ValueError, OSError, pa.ArrowException) as error:
+            flips, images = (pq.ParquetFile(folder / name).read() for name in (FLIPS, IMAGES))
+            return cls(Summary.model_validate(content), flips, images, read_pictures(folder))
+        except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
             cause = faults(error) if isinstance(error, ValidationError) else error
             raise InputError(f"The audit in {folder} is damaged ({cause}). {again}.") from None
+
+
+def write_pictures(folder: Path, pictures: Mapping[str, bytes]) -> None:
+    if not pictures:
+        return (folder / THUMBNAILS).unlink(missing_ok=True)
+    with replacing(folder / THUMBNAILS) as file, zipfile.ZipFile(file, "w") as archive:
+        for key, data in pictures.items():
+            archive.writestr(zipfile.ZipInfo(f"{key}.jpg"), data)
+
+
+def read_pictures(folder: Path) -> dict[str, bytes]:
+    if not (folder / THUMBNAILS).exists():
+        return {}
+    with zipfile.ZipFile(folder / THUMBNAILS) as archive:
+        return {name.removesuffix(".jpg"): archive.read(name) for name in archive.namelist()}
 
 
 def check_format(content: object, folder: Path) -> None:

@@ -13,16 +13,32 @@ import numpy as np
 
 from weaklink.errors import InputError, listed
 from weaklink.record.files import cannot_write, replacing, write_text
-from weaklink.record.folder import FLIPS, IMAGES, RUN, SUMMARY, check_format
+from weaklink.record.folder import (
+    EXPORTS,
+    FLIPS,
+    IMAGES,
+    REPORT,
+    RUN,
+    SUMMARY,
+    THUMBNAILS,
+    check_format,
+)
 from weaklink.record.schema import FORMAT, Identity
 from weaklink_proto.tensors import Array
 
 PROGRESS = "progress"
 # Everything that a run may write. A folder that has one of these, and no run, is not ours.
 RESERVED = (
-    SUMMARY, FLIPS, IMAGES, PROGRESS, "report.html", "thumbnails.zip", "exports", "concepts.json",
+    SUMMARY,
+    FLIPS,
+    IMAGES,
+    PROGRESS,
+    REPORT,
+    THUMBNAILS,
+    EXPORTS,
+    "concepts.json",
     "images.npz",
-)  # fmt: skip
+)
 
 
 def check_usable(folder: Path) -> None:

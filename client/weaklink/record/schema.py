@@ -42,6 +42,9 @@ class Layer(Part):
     default: bool
     # Multiply-adds from here to the scores, for one image.
     cost: int
+    dtype: str = "float32"
+    # The stored value that means zero: a quantized layer's zero point.
+    zero: float = 0
 
 
 def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
@@ -93,6 +96,16 @@ class Edge(Part):
     weight: int
 
 
+class Curve(Part):
+    """Accuracy as a growing share of a graph is turned off (the paper's Figure 3)."""
+
+    fractions: list[float]
+    accuracy: list[float]
+    random_accuracy: list[float]
+    # It is drawn from this many of the scored images.
+    images: int
+
+
 class Graph(Part):
     channels: list[Channel]
     edges: list[Edge]
@@ -106,6 +119,9 @@ class Graph(Part):
     random_interval: Interval | None = None
     random_accuracies: list[float] = []
     beats_random: bool | None = None
+    # Per channel, the share of resamples of the swept images whose graph has it too.
+    stability: list[float] = []
+    curve: Curve | None = None
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (tensor, index), and edges have a `weight`."""
@@ -125,6 +141,71 @@ class Graphs(Part):
 
     def by_name(self) -> dict[str, Graph]:
         return dict(self)
+
+
+class Effect(Part):
+    """What one channel, off alone, costs in accuracy."""
+
+    channel: Channel
+    # On all the swept images, suppressed as the audit was: (violations - corrections) / images.
+    drop: float
+    # On a sample of the scored images.
+    zeroed: float
+    mean: float
+
+
+class Weakest(Part):
+    """The shortest ordered set that was found to collapse the model, or the most harmful one."""
+
+    channels: list[Channel]
+    # On the scored images, after the first, the first two, and so on.
+    accuracy: list[float]
+    # At or below this accuracy, the model has lost nine tenths of its lead over chance.
+    collapse_level: float
+    # How many of the channels that takes; null if all of them are not enough.
+    collapse: int | None
+    search_images: int
+    # The set's first channels, then the worst single ones; and the size of their sample.
+    effects: list[Effect]
+    effect_images: int
+    # The largest `drop` of any channel.
+    max_drop: float
+
+
+class LayerFlips(Part):
+    """The flipping channels of a layer (the paper's Table 3). Means are over flips."""
+
+    tensor: str
+    flips: int
+    channels: int
+    cosine: float | None
+    value_ratio: float | None
+
+
+class Confusion(Part):
+    """A true class and a class that it is taken for, in distinct swept images."""
+
+    label: int
+    other: int
+    # Images that the untouched model gets wrong so.
+    errors: int
+    # Images that one channel turns from `label` to `other`, and from `other` back to `label`.
+    violated: int
+    corrected: int
+    flips: int
+
+
+class Confusions(Part):
+    """The leading pairs of the paper's Tables 4 and 5."""
+
+    image_level: list[Confusion]
+    feature_level: list[Confusion]
+    # Pairs that never occur as an error, so that only the sweep reveals them.
+    hidden: list[Confusion]
+    hidden_pairs: int
+    # Of violations and corrections, the shares whose pair does, and does not, occur as an error.
+    seen_share: float | None
+    hidden_share: float | None
 
 
 class Counts(Part):
@@ -156,6 +237,7 @@ class Settings(Part):
     holdout: float | str | None
     sample: int | None
     time_budget: float | None
+    images: bool
     input_shape: tuple[int, ...]
     # Relative to the audit's folder; null for data that came from Python.
     model_path: str
@@ -181,7 +263,12 @@ class Summary(Part):
     accuracy_interval: Interval
     edge_weight: EdgeWeight
     graphs: Graphs
+    weakest: Weakest
+    layer_flips: list[LayerFlips]
+    confusions: Confusions
     sweep: Effort
+    # The time of the last run's other steps, by name.
+    seconds: dict[str, float]
     notes: list[str]
     warnings: list[str]
 

@@ -67,8 +67,8 @@ def current_scope() -> Scope:
 def overlapped(
     transport: Transport, work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
-    """Map in order, one item ahead of the devices, so that decoding and the wire overlap them."""
-    scope, width = Scope(), transport.info.slots + 1
+    """Map in order, one item ahead of each device, so that decoding and the wire overlap them."""
+    scope, width = Scope(), 2 * transport.info.slots
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(width, "call", setattr, (_local, "scope", scope)) as threads:
         try:

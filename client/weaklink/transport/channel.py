@@ -13,7 +13,7 @@ from grpc import StatusCode
 
 from weaklink.errors import InputError, ServiceError, WeaklinkError
 from weaklink.transport.base import Watcher, current_scope
-from weaklink.transport.files import ModelFiles
+from weaklink.transport.files import Uploadable
 from weaklink.transport.private import PrivateServer
 from weaklink_proto import CHANNEL_OPTIONS, PROTOCOL, SERVICE, is_local
 from weaklink_proto.v1 import weaklink_pb2 as pb
@@ -104,7 +104,7 @@ class Channel:
             self._private.close()
 
     def call(
-        self, method: str, request: Message, files: ModelFiles, watch: Watcher | None = None
+        self, method: str, request: Message, files: Uploadable, watch: Watcher | None = None
     ) -> list[Any]:
         scope, faults, forgotten = current_scope(), 0, False
         since: dict[StatusCode, float] = {}
@@ -132,7 +132,7 @@ class Channel:
                     raise self._translate(error) from None
         raise ServiceError("The client is closed. Call weaklink.connect() for a new one.")
 
-    def _upload(self, files: ModelFiles, seen: int) -> None:
+    def _upload(self, files: Uploadable, seen: int) -> None:
         with self._uploading:
             if seen == self._uploads:  # Otherwise another thread may just have sent it.
                 upload = self._stub.Upload.future(files.upload(), metadata=self._metadata)

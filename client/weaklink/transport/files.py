@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from weaklink.errors import InputError
 from weaklink_proto import MAIN_PART, model_id
@@ -12,6 +13,10 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 CHUNK_BYTES = 1 << 20
 # How protobuf writes the key that every external tensor has.
 LOCATION_KEY = b"\x0a\x08location"
+
+
+class Uploadable(Protocol):
+    def upload(self) -> Iterator[pb.UploadRequest]: ...
 
 
 @dataclass(frozen=True)

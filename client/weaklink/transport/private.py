@@ -18,8 +18,10 @@ SERVER_COMMAND = (sys.executable, "-P", "-m", "weaklink_service")
 
 
 class PrivateServer:
-    def __init__(self, device: str) -> None:
-        self._device, self._lock = device, threading.Lock()
+    def __init__(self, device: str, threads: int | None = None) -> None:
+        share = {"WEAKLINK_THREADS": str(threads)} if threads else {}
+        self._environment = share | os.environ | {"WEAKLINK_DEVICE": device}
+        self._lock = threading.Lock()
         parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_FOLDER else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix="weaklink-", dir=parent))
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -44,7 +46,7 @@ class PrivateServer:
                 [*SERVER_COMMAND, str(self._folder)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | {"WEAKLINK_DEVICE": self._device},
+                env=self._environment,
                 start_new_session=True,
             )
             self._processes.append(process)

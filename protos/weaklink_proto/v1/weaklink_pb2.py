@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n weaklink_proto/v1/weaklink.proto\x12\x11weaklink_proto.v1\"4\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"&\n\x08ModelRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\"\'\n\x07\x43hannel\x12\r\n\x05layer\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\x05\":\n\nChannelSet\x12,\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x1a.weaklink_proto.v1.Channel\"\x81\x02\n\x05\x42\x61tch\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ModelRef\x12)\n\x06images\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\x12\x0e\n\x06layers\x18\x03 \x03(\t\x12\x32\n\x05\x66ills\x18\x04 \x03(\x0b\x32#.weaklink_proto.v1.Batch.FillsEntry\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x03\x1aG\n\nFillsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor:\x02\x38\x01\"\x10\n\x0eGetInfoRequest\"\xb7\x01\n\x0fGetInfoResponse\x12\x10\n\x08protocol\x18\x01 \x01(\x05\x12\x42\n\x08versions\x18\x02 \x03(\x0b\x32\x30.weaklink_proto.v1.GetInfoResponse.VersionsEntry\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\x05\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x03\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"2\n\x08Manifest\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.weaklink_proto.v1.Part\"\\\n\rUploadRequest\x12/\n\x08manifest\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ManifestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\t\n\x07\x63ontent\"\"\n\x0eUploadResponse\x12\x10\n\x08model_id\x18\x01 \x01(\t\"R\n\x0f\x44\x65scribeRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ModelRef\x12\x13\n\x0bimage_shape\x18\x02 \x03(\x03\"\x88\x01\n\x05Layer\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04\x61xis\x18\x03 \x01(\x05\x12\x10\n\x08\x63hannels\x18\x04 \x01(\x05\x12\r\n\x05shape\x18\x05 \x03(\x03\x12\x10\n\x08operator\x18\x06 \x01(\t\x12\x12\n\nis_default\x18\x07 \x01(\x08\x12\x0c\n\x04\x63ost\x18\x08 \x01(\x03\"\xe1\x02\n\x10\x44\x65scribeResponse\x12\x16\n\x0e\x64\x65\x63lared_shape\x18\x01 \x03(\x03\x12\x13\n\x0bimage_shape\x18\x02 \x03(\x03\x12\x13\n\x0binput_dtype\x18\x03 \x01(\t\x12\x14\n\x0c\x63hannel_axis\x18\x04 \x01(\x05\x12(\n\x06layers\x18\x05 \x03(\x0b\x32\x18.weaklink_proto.v1.Layer\x12\x0f\n\x07\x63lasses\x18\x06 \x01(\x05\x12\x0f\n\x07refusal\x18\x07 \x01(\t\x12\x15\n\rprobabilities\x18\x08 \x01(\x08\x12\x43\n\x08metadata\x18\t \x03(\x0b\x32\x31.weaklink_proto.v1.DescribeResponse.MetadataEntry\x12\x0c\n\x04\x63ost\x18\n \x01(\x03\x12\x0e\n\x06output\x18\x0b \x01(\t\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"e\n\x0ePredictRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\x12*\n\x03off\x18\x02 \x01(\x0b\x32\x1d.weaklink_proto.v1.ChannelSet\"<\n\x0fPredictResponse\x12)\n\x06scores\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\"@\n\x15GetActivationsRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"C\n\x16GetActivationsResponse\x12)\n\x06values\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\":\n\x0fGetMeansRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"\x9a\x01\n\x10GetMeansResponse\x12=\n\x05means\x18\x01 \x03(\x0b\x32..weaklink_proto.v1.GetMeansResponse.MeansEntry\x1aG\n\nMeansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor:\x02\x38\x01\"7\n\x0cSweepRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"G\n\x05\x43lean\x12\x13\n\x0b\x66irst_image\x18\x01 \x01(\x05\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\"\x7f\n\x05\x46lips\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0f\n\x07settled\x18\x02 \x01(\x03\x12\x0e\n\x06images\x18\x03 \x03(\x05\x12\x10\n\x08\x63hannels\x18\x04 \x03(\x05\x12\r\n\x05\x61\x66ter\x18\x05 \x03(\x05\x12\x0f\n\x07\x63osines\x18\x06 \x03(\x01\x12\x14\n\x0cvalue_ratios\x18\x07 \x03(\x01\"`\n\x06Method\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t\x12\x0f\n\x07skipped\x18\x03 \x01(\x03\x12\x11\n\tnear_ties\x18\x04 \x01(\x03\x12\x15\n\rmultiply_adds\x18\x05 \x01(\x03\"\x9d\x01\n\rSweepResponse\x12)\n\x05\x63lean\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.CleanH\x00\x12)\n\x05\x66lips\x18\x02 \x01(\x0b\x32\x18.weaklink_proto.v1.FlipsH\x00\x12+\n\x06method\x18\x03 \x01(\x0b\x32\x19.weaklink_proto.v1.MethodH\x00\x42\t\n\x07\x63ontent\"g\n\x0fSuppressRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\x12+\n\x04sets\x18\x02 \x03(\x0b\x32\x1d.weaklink_proto.v1.ChannelSet\"B\n\x10SuppressResponse\x12.\n\x0bpredictions\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor2\xbe\x05\n\x0fWeaklinkService\x12P\n\x07GetInfo\x12!.weaklink_proto.v1.GetInfoRequest\x1a\".weaklink_proto.v1.GetInfoResponse\x12O\n\x06Upload\x12 .weaklink_proto.v1.UploadRequest\x1a!.weaklink_proto.v1.UploadResponse(\x01\x12S\n\x08\x44\x65scribe\x12\".weaklink_proto.v1.DescribeRequest\x1a#.weaklink_proto.v1.DescribeResponse\x12R\n\x07Predict\x12!.weaklink_proto.v1.PredictRequest\x1a\".weaklink_proto.v1.PredictResponse0\x01\x12g\n\x0eGetActivations\x12(.weaklink_proto.v1.GetActivationsRequest\x1a).weaklink_proto.v1.GetActivationsResponse0\x01\x12S\n\x08GetMeans\x12\".weaklink_proto.v1.GetMeansRequest\x1a#.weaklink_proto.v1.GetMeansResponse\x12L\n\x05Sweep\x12\x1f.weaklink_proto.v1.SweepRequest\x1a .weaklink_proto.v1.SweepResponse0\x01\x12S\n\x08Suppress\x12\".weaklink_proto.v1.SuppressRequest\x1a#.weaklink_proto.v1.SuppressResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n weaklink_proto/v1/weaklink.proto\x12\x11weaklink_proto.v1\"4\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"&\n\x08ModelRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\"\'\n\x07\x43hannel\x12\r\n\x05layer\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\x05\":\n\nChannelSet\x12,\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x1a.weaklink_proto.v1.Channel\"\x81\x02\n\x05\x42\x61tch\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ModelRef\x12)\n\x06images\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\x12\x0e\n\x06layers\x18\x03 \x03(\t\x12\x32\n\x05\x66ills\x18\x04 \x03(\x0b\x32#.weaklink_proto.v1.Batch.FillsEntry\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x03\x1aG\n\nFillsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor:\x02\x38\x01\"\x10\n\x0eGetInfoRequest\"\xb7\x01\n\x0fGetInfoResponse\x12\x10\n\x08protocol\x18\x01 \x01(\x05\x12\x42\n\x08versions\x18\x02 \x03(\x0b\x32\x30.weaklink_proto.v1.GetInfoResponse.VersionsEntry\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\x05\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x03\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"2\n\x08Manifest\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.weaklink_proto.v1.Part\"\\\n\rUploadRequest\x12/\n\x08manifest\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ManifestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\t\n\x07\x63ontent\"\"\n\x0eUploadResponse\x12\x10\n\x08model_id\x18\x01 \x01(\t\"R\n\x0f\x44\x65scribeRequest\x12*\n\x05model\x18\x01 \x01(\x0b\x32\x1b.weaklink_proto.v1.ModelRef\x12\x13\n\x0bimage_shape\x18\x02 \x03(\x03\"\xa5\x01\n\x05Layer\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04\x61xis\x18\x03 \x01(\x05\x12\x10\n\x08\x63hannels\x18\x04 \x01(\x05\x12\r\n\x05shape\x18\x05 \x03(\x03\x12\x10\n\x08operator\x18\x06 \x01(\t\x12\x12\n\nis_default\x18\x07 \x01(\x08\x12\x0c\n\x04\x63ost\x18\x08 \x01(\x03\x12\r\n\x05\x64type\x18\t \x01(\t\x12\x0c\n\x04zero\x18\n \x01(\x02\"\xe1\x02\n\x10\x44\x65scribeResponse\x12\x16\n\x0e\x64\x65\x63lared_shape\x18\x01 \x03(\x03\x12\x13\n\x0bimage_shape\x18\x02 \x03(\x03\x12\x13\n\x0binput_dtype\x18\x03 \x01(\t\x12\x14\n\x0c\x63hannel_axis\x18\x04 \x01(\x05\x12(\n\x06layers\x18\x05 \x03(\x0b\x32\x18.weaklink_proto.v1.Layer\x12\x0f\n\x07\x63lasses\x18\x06 \x01(\x05\x12\x0f\n\x07refusal\x18\x07 \x01(\t\x12\x15\n\rprobabilities\x18\x08 \x01(\x08\x12\x43\n\x08metadata\x18\t \x03(\x0b\x32\x31.weaklink_proto.v1.DescribeResponse.MetadataEntry\x12\x0c\n\x04\x63ost\x18\n \x01(\x03\x12\x0e\n\x06output\x18\x0b \x01(\t\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"e\n\x0ePredictRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\x12*\n\x03off\x18\x02 \x01(\x0b\x32\x1d.weaklink_proto.v1.ChannelSet\"<\n\x0fPredictResponse\x12)\n\x06scores\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\"@\n\x15GetActivationsRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"C\n\x16GetActivationsResponse\x12)\n\x06values\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\":\n\x0fGetMeansRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"\x9a\x01\n\x10GetMeansResponse\x12=\n\x05means\x18\x01 \x03(\x0b\x32..weaklink_proto.v1.GetMeansResponse.MeansEntry\x1aG\n\nMeansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor:\x02\x38\x01\"7\n\x0cSweepRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\"G\n\x05\x43lean\x12\x13\n\x0b\x66irst_image\x18\x01 \x01(\x05\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor\"\x7f\n\x05\x46lips\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0f\n\x07settled\x18\x02 \x01(\x03\x12\x0e\n\x06images\x18\x03 \x03(\x05\x12\x10\n\x08\x63hannels\x18\x04 \x03(\x05\x12\r\n\x05\x61\x66ter\x18\x05 \x03(\x05\x12\x0f\n\x07\x63osines\x18\x06 \x03(\x01\x12\x14\n\x0cvalue_ratios\x18\x07 \x03(\x01\"`\n\x06Method\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x03(\t\x12\x0f\n\x07skipped\x18\x03 \x01(\x03\x12\x11\n\tnear_ties\x18\x04 \x01(\x03\x12\x15\n\rmultiply_adds\x18\x05 \x01(\x03\"\x9d\x01\n\rSweepResponse\x12)\n\x05\x63lean\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.CleanH\x00\x12)\n\x05\x66lips\x18\x02 \x01(\x0b\x32\x18.weaklink_proto.v1.FlipsH\x00\x12+\n\x06method\x18\x03 \x01(\x0b\x32\x19.weaklink_proto.v1.MethodH\x00\x42\t\n\x07\x63ontent\"g\n\x0fSuppressRequest\x12\'\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x18.weaklink_proto.v1.Batch\x12+\n\x04sets\x18\x02 \x03(\x0b\x32\x1d.weaklink_proto.v1.ChannelSet\"B\n\x10SuppressResponse\x12.\n\x0bpredictions\x18\x01 \x01(\x0b\x32\x19.weaklink_proto.v1.Tensor2\xbe\x05\n\x0fWeaklinkService\x12P\n\x07GetInfo\x12!.weaklink_proto.v1.GetInfoRequest\x1a\".weaklink_proto.v1.GetInfoResponse\x12O\n\x06Upload\x12 .weaklink_proto.v1.UploadRequest\x1a!.weaklink_proto.v1.UploadResponse(\x01\x12S\n\x08\x44\x65scribe\x12\".weaklink_proto.v1.DescribeRequest\x1a#.weaklink_proto.v1.DescribeResponse\x12R\n\x07Predict\x12!.weaklink_proto.v1.PredictRequest\x1a\".weaklink_proto.v1.PredictResponse0\x01\x12g\n\x0eGetActivations\x12(.weaklink_proto.v1.GetActivationsRequest\x1a).weaklink_proto.v1.GetActivationsResponse0\x01\x12S\n\x08GetMeans\x12\".weaklink_proto.v1.GetMeansRequest\x1a#.weaklink_proto.v1.GetMeansResponse\x12L\n\x05Sweep\x12\x1f.weaklink_proto.v1.SweepRequest\x1a .weaklink_proto.v1.SweepResponse0\x01\x12S\n\x08Suppress\x12\".weaklink_proto.v1.SuppressRequest\x1a#.weaklink_proto.v1.SuppressResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -68,39 +68,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEREQUEST']._serialized_start=948
   _globals['_DESCRIBEREQUEST']._serialized_end=1030
   _globals['_LAYER']._serialized_start=1033
-  _globals['_LAYER']._serialized_end=1169
-  _globals['_DESCRIBERESPONSE']._serialized_start=1172
-  _globals['_DESCRIBERESPONSE']._serialized_end=1525
-  _globals['_DESCRIBERESPONSE_METADATAENTRY']._serialized_start=1478
-  _globals['_DESCRIBERESPONSE_METADATAENTRY']._serialized_end=1525
-  _globals['_PREDICTREQUEST']._serialized_start=1527
-  _globals['_PREDICTREQUEST']._serialized_end=1628
-  _globals['_PREDICTRESPONSE']._serialized_start=1630
-  _globals['_PREDICTRESPONSE']._serialized_end=1690
-  _globals['_GETACTIVATIONSREQUEST']._serialized_start=1692
-  _globals['_GETACTIVATIONSREQUEST']._serialized_end=1756
-  _globals['_GETACTIVATIONSRESPONSE']._serialized_start=1758
-  _globals['_GETACTIVATIONSRESPONSE']._serialized_end=1825
-  _globals['_GETMEANSREQUEST']._serialized_start=1827
-  _globals['_GETMEANSREQUEST']._serialized_end=1885
-  _globals['_GETMEANSRESPONSE']._serialized_start=1888
-  _globals['_GETMEANSRESPONSE']._serialized_end=2042
-  _globals['_GETMEANSRESPONSE_MEANSENTRY']._serialized_start=1971
-  _globals['_GETMEANSRESPONSE_MEANSENTRY']._serialized_end=2042
-  _globals['_SWEEPREQUEST']._serialized_start=2044
-  _globals['_SWEEPREQUEST']._serialized_end=2099
-  _globals['_CLEAN']._serialized_start=2101
-  _globals['_CLEAN']._serialized_end=2172
-  _globals['_FLIPS']._serialized_start=2174
-  _globals['_FLIPS']._serialized_end=2301
-  _globals['_METHOD']._serialized_start=2303
-  _globals['_METHOD']._serialized_end=2399
-  _globals['_SWEEPRESPONSE']._serialized_start=2402
-  _globals['_SWEEPRESPONSE']._serialized_end=2559
-  _globals['_SUPPRESSREQUEST']._serialized_start=2561
-  _globals['_SUPPRESSREQUEST']._serialized_end=2664
-  _globals['_SUPPRESSRESPONSE']._serialized_start=2666
-  _globals['_SUPPRESSRESPONSE']._serialized_end=2732
-  _globals['_WEAKLINKSERVICE']._serialized_start=2735
-  _globals['_WEAKLINKSERVICE']._serialized_end=3437
+  _globals['_LAYER']._serialized_end=1198
+  _globals['_DESCRIBERESPONSE']._serialized_start=1201
+  _globals['_DESCRIBERESPONSE']._serialized_end=1554
+  _globals['_DESCRIBERESPONSE_METADATAENTRY']._serialized_start=1507
+  _globals['_DESCRIBERESPONSE_METADATAENTRY']._serialized_end=1554
+  _globals['_PREDICTREQUEST']._serialized_start=1556
+  _globals['_PREDICTREQUEST']._serialized_end=1657
+  _globals['_PREDICTRESPONSE']._serialized_start=1659
+  _globals['_PREDICTRESPONSE']._serialized_end=1719
+  _globals['_GETACTIVATIONSREQUEST']._serialized_start=1721
+  _globals['_GETACTIVATIONSREQUEST']._serialized_end=1785
+  _globals['_GETACTIVATIONSRESPONSE']._serialized_start=1787
+  _globals['_GETACTIVATIONSRESPONSE']._serialized_end=1854
+  _globals['_GETMEANSREQUEST']._serialized_start=1856
+  _globals['_GETMEANSREQUEST']._serialized_end=1914
+  _globals['_GETMEANSRESPONSE']._serialized_start=1917
+  _globals['_GETMEANSRESPONSE']._serialized_end=2071
+  _globals['_GETMEANSRESPONSE_MEANSENTRY']._serialized_start=2000
+  _globals['_GETMEANSRESPONSE_MEANSENTRY']._serialized_end=2071
+  _globals['_SWEEPREQUEST']._serialized_start=2073
+  _globals['_SWEEPREQUEST']._serialized_end=2128
+  _globals['_CLEAN']._serialized_start=2130
+  _globals['_CLEAN']._serialized_end=2201
+  _globals['_FLIPS']._serialized_start=2203
+  _globals['_FLIPS']._serialized_end=2330
+  _globals['_METHOD']._serialized_start=2332
+  _globals['_METHOD']._serialized_end=2428
+  _globals['_SWEEPRESPONSE']._serialized_start=2431
+  _globals['_SWEEPRESPONSE']._serialized_end=2588
+  _globals['_SUPPRESSREQUEST']._serialized_start=2590
+  _globals['_SUPPRESSREQUEST']._serialized_end=2693
+  _globals['_SUPPRESSRESPONSE']._serialized_start=2695
+  _globals['_SUPPRESSRESPONSE']._serialized_end=2761
+  _globals['_WEAKLINKSERVICE']._serialized_start=2764
+  _globals['_WEAKLINKSERVICE']._serialized_end=3466
 # @@protoc_insertion_point(module_scope)

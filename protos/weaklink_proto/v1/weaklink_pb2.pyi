@@ -154,7 +154,7 @@ class Batch(_message.Message):
     FILLS_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     memory_bytes: _builtins.int
-    """Bounds the memory of the batches. 0, or more than the server allows, takes the server's."""
+    """Bounds the memory of the batches. 0 takes the server's default."""
     @_builtins.property
     def model(self) -> Global___ModelRef: ...
     @_builtins.property
@@ -410,6 +410,8 @@ class Layer(_message.Message):
     OPERATOR_FIELD_NUMBER: _builtins.int
     IS_DEFAULT_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    ZERO_FIELD_NUMBER: _builtins.int
     tensor: _builtins.str
     name: _builtins.str
     """Short, readable and unique."""
@@ -420,6 +422,9 @@ class Layer(_message.Message):
     is_default: _builtins.bool
     cost: _builtins.int
     """Multiply-adds from this layer to the scores, for one image."""
+    dtype: _builtins.str
+    zero: _builtins.float
+    """The stored value that means zero: a quantized layer's zero point."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For one image, without the batch axis."""
@@ -435,10 +440,12 @@ class Layer(_message.Message):
         operator: _builtins.str = ...,
         is_default: _builtins.bool = ...,
         cost: _builtins.int = ...,
+        dtype: _builtins.str = ...,
+        zero: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "dtype", b"dtype", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor", "zero", b"zero"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

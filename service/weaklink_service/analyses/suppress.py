@@ -32,17 +32,21 @@ def keep_tables(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> dict[Lay
 def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills) -> Array:
     """The predicted classes: [sets, images]."""
     tables = keep_tables(plan.layers, sets)
-    touched = np.stack([~table.all(axis=1) for table in tables.values()], axis=1)
-    touched[~touched.any(axis=1), -1] = True
-    starts = touched.argmax(axis=1)
+    # What every set suppresses is applied once, in the prefix. A set starts where it differs.
+    shared = {layer: table.any(axis=0, keepdims=True) for layer, table in tables.items()}
+    differs = np.stack([(tables[x] != shared[x]).any(axis=1) for x in tables], axis=1)
+    differs[:, -1] = True
+    starts, zero = differs.argmax(axis=1), np.zeros(1, int)
+    base = Sets(
+        {x: np.asarray(kept) for x, kept in shared.items() if not kept.all()}, zero, zero, fills
+    )
     predictions = np.empty((len(sets), len(images)), np.int32)
-    for group in plan.groups(images, Counter()):
+    for group in plan.groups(images, Counter(), base):
         for start in np.unique(starts):
-            members = np.flatnonzero(starts == start)
-            used = np.asarray(touched[members].any(axis=0))
-            needed = {layer: tables[layer] for layer, on in zip(tables, used, strict=True) if on}
+            members, first = np.flatnonzero(starts == start), plan.layers[start]
+            needed = {x: t for x, t in tables.items() if x == first or not t[members].all()}
             rows = np.repeat(np.arange(len(group.rows)), len(members))
             which = np.tile(members, len(group.rows))
-            settled = group.settle(Sets(needed, rows, which, fills))
+            settled = group.settle(Sets(needed, rows, which, fills, first))
             predictions[which, group.rows.start + rows] = settled
     return predictions

@@ -9,10 +9,13 @@ from weaklink_service.engine.runtime import Device
 from weaklink_service.graph.program import Spec
 
 MOST_ROWS = 1024
+DEFAULT_MEMORY = {"cpu": 1 << 30, "cuda": 8 << 30}
 # A CPU batch should stay in cache. A GPU batch should be large enough to hide kernel launches.
 BATCH_BYTES = {"cpu": 1 << 21, "cuda": 1 << 28}
 # How many tensors of the largest size a lane holds at its peak, the buffers between steps included.
 TENSORS_ALIVE = 8
+# Of the memory: for the lanes, and for the clean tensors. The rest is the allocator's slack.
+BATCH_SHARE, STORED_SHARE = 0.6, 0.1
 
 
 def power_of_two(at_most: float) -> int:
@@ -33,10 +36,10 @@ class Batching:
         """Enough rows that reading the weights costs no more than reading the activations."""
         largest = max(1, *(spec.row_bytes for spec in tensors))
         wanted = max(BATCH_BYTES[self.device.kind], weights) / largest
-        affordable = self.memory * 0.75 / self.device.lanes / (TENSORS_ALIVE * largest)
+        affordable = self.memory * BATCH_SHARE / self.device.lanes / (TENSORS_ALIVE * largest)
         return power_of_two(min(wanted, affordable, self.most_rows))
 
     def images(self, stored: Iterable[Spec]) -> int:
         """How many images' clean tensors are kept at once."""
         per_image = sum(spec.row_bytes for spec in stored)
-        return int(max(1, min(self.memory * 0.25 / per_image, 256)))
+        return int(max(1, min(self.memory * STORED_SHARE / per_image, 256)))

@@ -13,7 +13,7 @@ from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.route import Route, Scratch, Step, Stop
 from weaklink_service.engine.runtime import Session, View, on_host
-from weaklink_service.engine.work import Singles, Work
+from weaklink_service.engine.work import Sets, Singles, Work
 from weaklink_service.graph.cut import Segment, cut, gate
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec, export
@@ -94,16 +94,28 @@ class Chain:
         self._scratch, self._kept = Scratch(self.network.device), Scratch(self.network.device)
         return True
 
-    def prefix(self, images: Array) -> Clean:
-        """Run each image once, untouched. The result lasts until the next call."""
+    def prefix(self, images: Array, base: Sets | None = None) -> Clean:
+        """Run each image once, with only `base`'s one set off. The result lasts until the next call.
+
+        What is kept at a layer has the earlier layers' channels off, and not its own.
+        """
+        gated = {self.starts[layer]: layer for layer in base.layers} if base else {}
         count = len(images)
         clean = [self._kept.take(slot, step.outputs, count) for slot, step in enumerate(self.plain)]
         size = min(step.rows for step in self.plain)
 
         def run(start: int) -> None:
             inputs = [on_host(images[start : start + size])]
-            for step, stored in zip(self.plain, clean, strict=True):
-                outputs = [view.rows(start, min(size, count - start)) for view in stored]
+            rows = np.arange(min(size, count - start))
+            for index, (step, stored) in enumerate(zip(self.plain, clean, strict=True)):
+                if base and (layer := gated.get(index)):
+                    masks = base.fills.masks(layer, base.keep(layer, rows * 0))
+                    masked = self._scratch.take(0, self.gates[layer].outputs, len(rows))
+                    self.gates[layer].session.run_into(
+                        [*inputs, *map(on_host, (rows, *masks))], masked
+                    )
+                    inputs = masked
+                outputs = [view.rows(start, len(rows)) for view in stored]
                 step.session.run_into(inputs, outputs)
                 inputs = outputs
 
@@ -112,7 +124,7 @@ class Chain:
 
     def stops(self, clean: Clean, work: Work) -> list[Stop]:
         """From the first suppressed layer to the logits."""
-        first, *later = work.layers
+        first, *later = work.ahead
         start = self.starts[first]
         if isinstance(work, Singles) and first in self.corrections:
             stops = [self.corrected(clean, work, self.corrections[first])]
@@ -127,7 +139,7 @@ class Chain:
         return stops
 
     def gated(self, clean: Clean, work: Work) -> list[Stop]:
-        layer = work.layers[0]
+        layer = work.ahead[0]
         start = self.starts[layer]
         feed = functools.partial(_masks, work, layer, lambda rows: work.images[rows])
         return [Stop(self.gates[layer], clean[start - 1], feed), Stop(self.fast[start])]

@@ -14,7 +14,7 @@ from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.trial import Trial
 from weaklink_service.engine.tuning import tune
-from weaklink_service.engine.work import Work
+from weaklink_service.engine.work import Sets, Work
 from weaklink_service.errors import OutOfMemoryError
 from weaklink_service.graph.cut import UncuttableError
 from weaklink_service.graph.layers import Layer
@@ -73,7 +73,9 @@ class Plan:
         )
         self._tuned = True
 
-    def groups(self, images: Array, tally: Counter[str]) -> Iterator["Group"]:
+    def groups(
+        self, images: Array, tally: Counter[str], base: Sets | None = None
+    ) -> Iterator["Group"]:
         """The images, as many at a time as there is room for. One group is usable at once."""
         start = 0
 
@@ -81,7 +83,7 @@ class Plan:
             chain, remaining = self._chain, len(images) - start
             # Even sizes, so that the last group fills its batches as well as the others.
             size = -(-remaining // -(-remaining // chain.group_size)) if chain else 1
-            clean = chain.prefix(images[start : start + size]) if chain else []
+            clean = chain.prefix(images[start : start + size], base) if chain else []
             return Group(self, images, range(start, start + size), clean, tally)
 
         while start < len(images):

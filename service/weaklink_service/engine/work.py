@@ -23,6 +23,11 @@ class Singles:
     def layers(self) -> tuple[Layer, ...]:
         return (self.layer,)
 
+    @property
+    def ahead(self) -> tuple[Layer, ...]:
+        """The layers that the route must suppress."""
+        return self.layers
+
     def keep(self, layer: Layer, rows: Array) -> Array:
         """[rows, channels], 0 where suppressed."""
         kept: Array = np.arange(layer.channels) != self.channels[rows, None]
@@ -38,6 +43,12 @@ class Sets:
     images: Array
     sets: Array
     fills: Fills
+    # The layers before this one are already suppressed in the prefix.
+    first: Layer | None = None
+
+    @property
+    def ahead(self) -> tuple[Layer, ...]:
+        return self.layers[self.layers.index(self.first) if self.first else 0 :]
 
     @property
     def layers(self) -> tuple[Layer, ...]:

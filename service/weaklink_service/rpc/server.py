@@ -31,6 +31,9 @@ class Server:
             options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)],
         )
         self.address = self._bind(settings)
+        if settings.health_socket:
+            # Without TLS, so that a local probe needs no certificate. The token still applies.
+            self._server.add_insecure_port(f"unix:{settings.health_socket}")
         try:
             store = Store(settings)
         except OSError as error:

@@ -83,6 +83,8 @@ def _layer(layer: Layer) -> pb.Layer:
         operator=layer.operator,
         is_default=layer.is_default,
         cost=layer.cost,
+        dtype=layer.spec.dtype.name,
+        zero=layer.zero,
     )
 
 

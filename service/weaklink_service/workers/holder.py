@@ -5,11 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from weaklink_proto.tensors import Array
+from weaklink_service.engine.batching import DEFAULT_MEMORY
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.probe import Shape
 from weaklink_service.engine.runtime import Device
-from weaklink_service.errors import InputError, ServiceError, UnknownModelError
+from weaklink_service.errors import (
+    InputError,
+    LimitError,
+    OutOfMemoryError,
+    ServiceError,
+    UnknownModelError,
+)
 from weaklink_service.graph.layers import Layer
 from weaklink_service.limits import Limits
 
@@ -31,7 +38,11 @@ class Holder:
         held = self._network = self._plan = None
         try:
             self._network = Network(self.parts, self.device, self.limits, shape, output)
-        except (ServiceError, MemoryError):
+        except (OutOfMemoryError, MemoryError):
+            raise LimitError(
+                "The model needs more memory for one image than the server has."
+            ) from None
+        except ServiceError:
             raise
         except FileNotFoundError:
             raise UnknownModelError("The model has left the cache. Upload it again.") from None
@@ -45,7 +56,10 @@ class Holder:
         return self._network
 
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
-        memory = min(memory, self.limits.batch_memory) if memory > 0 else self.limits.batch_memory
+        if memory <= 0:
+            memory = self.limits.batch_memory or DEFAULT_MEMORY[self.device.kind]
+        if self.device.kind == "cpu":
+            memory = min(memory, self.limits.max_memory // 2)
         if self._plan is None or (self._plan.layers, self._plan.memory) != (layers, memory):
             self._plan = None
             self._plan = Plan(network, layers, memory, images)

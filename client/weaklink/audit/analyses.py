@@ -1,0 +1,103 @@
+"""The analyses that run the model again after the sweep, on a budget that the sweep's size sets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from weaklink.audit.options import Request
+from weaklink.audit.sweep import Sweep
+from weaklink.confusion import tables, weakest
+from weaklink.confusion.curves import with_curves
+from weaklink.confusion.passes import Passes, Sets
+from weaklink.confusion.stability import with_stability
+from weaklink.data.prepare import Prepared
+from weaklink.data.split import balanced_order
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.record.schema import Channel, Effect, Graphs, Weakest
+from weaklink_proto.tensors import Array
+
+# Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
+BUDGET_SHARE = 0.13
+# Multiply-adds that take a second or two, and the most passes worth making.
+LEAST_BUDGET, MOST_PASSES = 1e11, 2e5
+CURVE_SHARE, SEARCH_SHARE, EFFECT_SHARE = 0.3, 0.5, 0.2
+EFFECTS_OF_THE_SET, EFFECTS_OF_THE_WORST = 8, 5
+FEWEST_IMAGES, MOST_MEAN_IMAGES = 16, 256
+
+
+def passes_over(
+    model: Model,
+    data: Prepared,
+    outcomes: Array,
+    seed: int,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Passes:
+    """`outcomes` has each image's row and clean prediction."""
+    labels = data.labels[outcomes["row"]]
+    order = balanced_order(labels, np.arange(len(labels)), seed)
+    rows, inputs = outcomes["row"][order], data.inputs
+
+    def classify(sets: Sets, images: Array) -> Array:
+        return model.classify(inputs.subset(rows[images].tolist()), sets, advance)
+
+    return Passes(labels[order], outcomes["prediction"][order], classify)
+
+
+def analyse(
+    model: Model,
+    data: Prepared,
+    swept: Sweep,
+    scored: Array,
+    graphs: Graphs,
+    request: Request,
+    reporter: Reporter,
+) -> tuple[Graphs, Weakest]:
+    layers, count, seed = model.layers, len(swept.images), request.seed
+    budget = max(BUDGET_SHARE * count * sum(x.channels * x.cost for x in layers), LEAST_BUDGET)
+    passes = min(budget / max(model.description.cost, 1), MOST_PASSES)
+    drops = tables.drops(tables.channel_table(swept.flips, layers, count))
+    with reporter.task("Finding the weakest channels", 1) as advance:
+        on_swept, on_scored = (passes_over(model, data, x, seed) for x in (swept.images, scored))
+        search = weakest.Search(on_swept, list(drops), layers, model.classes, SEARCH_SHARE * passes)
+        channels = search.run()
+        accuracies = on_scored.right([channels[: n + 1] for n in range(len(channels))]).mean(axis=1)
+        advance(SEARCH_SHARE)
+        shown = list(
+            dict.fromkeys(channels[:EFFECTS_OF_THE_SET] + list(drops)[:EFFECTS_OF_THE_WORST])
+        )
+        images = on_scored.first(max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES))
+        zeroed, mean = (
+            _losses(passes_over(variant, data, scored, seed), shown, images)
+            for variant in _zero_and_mean(model, data, swept, len(images))
+        )
+        advance(EFFECT_SHARE)
+        graphs = with_curves(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
+        graphs = with_stability(graphs, swept.flips, layers, count, request.edge_weight, seed)
+    level = weakest.level(float(on_scored.right([[]]).mean()), model.classes)
+    return graphs, Weakest(
+        channels=channels,
+        accuracy=accuracies.tolist(),
+        collapse_level=level,
+        collapse=next((n + 1 for n, accuracy in enumerate(accuracies) if accuracy <= level), None),
+        search_images=len(search.images),
+        effects=[
+            Effect(channel=x, drop=drops[x], zeroed=zeroed[i], mean=mean[i])
+            for i, x in enumerate(shown)
+        ],
+        effect_images=len(images),
+        max_drop=max(drops.values()),
+    )
+
+
+def _zero_and_mean(model: Model, data: Prepared, swept: Sweep, count: int) -> tuple[Model, Model]:
+    if model.fills:
+        return replace(model, fills={}), model
+    rows = balanced_order(data.labels, swept.images["row"], 0)[: min(count, MOST_MEAN_IMAGES)]
+    return model, model.filled(model.means(data.inputs.subset(rows.tolist())))
+
+
+def _losses(scored: Passes, channels: list[Channel], images: Array) -> list[float]:
+    clean, *each = scored.right([[], *([channel] for channel in channels)], images).mean(axis=1)
+    return [float(clean - accuracy) for accuracy in each]

@@ -1,0 +1,53 @@
+"""How far to trust a graph: how often each channel stays in it when the images are resampled."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink.confusion.flips import KINDS, Flips
+from weaklink.confusion.graphs import Causes
+from weaklink.record.schema import Channel, EdgeWeight, Graphs, Layer
+
+# Fewer for a large sweep, whose graphs take longer to build.
+MOST_RESAMPLES, FEWEST_RESAMPLES, FLIPS_TO_VISIT = 100, 20, 5e6
+
+
+def with_stability(
+    graphs: Graphs,
+    flips: Flips,
+    layers: Sequence[Layer],
+    images: int,
+    edge_weight: EdgeWeight,
+    seed: int,
+) -> Graphs:
+    """A bootstrap over whole images, since the flips of one image are not independent."""
+    generator = np.random.default_rng([seed, 3])
+    resamples = int(np.clip(FLIPS_TO_VISIT / max(len(flips), 1), FEWEST_RESAMPLES, MOST_RESAMPLES))
+    causes = {
+        kind: Causes(flips.of_kind(kind), layers)
+        for kind in KINDS[:2]
+        if graphs.by_name()[kind].channels
+    }
+    stays = {name: Counter[Channel]() for name in graphs.by_name()}
+    for _ in range(resamples if causes else 0):
+        weights = np.bincount(generator.integers(images, size=images), minlength=images)
+        total: set[Channel] = set()
+        for kind, known in causes.items():
+            found = {
+                (layers[index + side].tensor, channel)
+                for index, cells in enumerate(known.strongest(edge_weight, weights))
+                for side, channels in enumerate(cells[:2])
+                for channel in np.unique(channels).tolist()
+            }
+            stays[kind].update(found)
+            total |= found
+        stays["total"].update(total)
+    return Graphs(
+        **{
+            name: graph.model_copy(
+                update={"stability": [stays[name][x] / resamples for x in graph.channels]}
+            )
+            for name, graph in graphs.by_name().items()
+        }
+    )

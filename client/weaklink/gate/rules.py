@@ -1,0 +1,84 @@
+"""The rules of a gate, from options or a TOML file."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+
+from weaklink.data.text import folded, read_text
+from weaklink.errors import InputError
+from weaklink.record.schema import faults
+
+Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class Protected(BaseModel):
+    """Of the swept images predicted as `from`, at most `max_share` may be turned to `to`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    source: StrictStr | StrictInt = Field(alias="from")
+    target: StrictStr | StrictInt = Field(alias="to")
+    max_share: Fraction
+
+
+class Rules(BaseModel):
+    """docs/gate.md describes each."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    min_accuracy: Fraction | None = None
+    max_channel_drop: Fraction | None = None
+    min_collapse_channels: Annotated[int, Field(ge=1, strict=True)] | None = None
+    protect: list[Protected] = []
+    against: Path | None = None
+    # For `against`: the chance of any false alarm, and a worsening too small to matter.
+    false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.03
+    tolerance: Fraction = 0
+
+    def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
+        """Protected pairs add up; any other rule replaces the one before."""
+        given = _keys(changes)
+        for key in given.keys() - Rules.model_fields.keys():
+            hint = "".join(
+                f" Did you mean {x}?" for x in difflib.get_close_matches(key, Rules.model_fields, 1)
+            )
+            raise InputError(
+                f"There is no rule {key!r} (in {source}).{hint} The rules: {', '.join(Rules.model_fields)}."
+            )
+        if isinstance(more := given.get("protect", []), list):
+            given["protect"] = [
+                *self.protect,
+                *(_keys(x) if isinstance(x, dict) else x for x in more),
+            ]
+        try:
+            return Rules.model_validate({**dict(self), **given})
+        except ValidationError as error:
+            raise InputError(
+                f"In {source}, {faults(error)}. Accuracies and shares are fractions of 1."
+            ) from None
+
+    @classmethod
+    def read(cls, path: Path) -> "Rules":
+        try:
+            content = tomllib.loads(read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{path} is not valid TOML: {error}. Write lines such as min_accuracy = 0.9"
+            ) from None
+        if path.name == "pyproject.toml":
+            content = content.get("tool", {}).get("weaklink", {})
+        rules = cls().updated(content, str(path))
+        return rules.updated({"against": rules.against and path.parent / rules.against})
+
+
+def _keys(table: dict[str, Any]) -> dict[str, Any]:
+    """As the fields spell them, so that a rule may be typed like its option."""
+    keys = {folded(key).replace(" ", "_"): key for key in table}
+    if len(keys) < len(table):
+        raise InputError(
+            f"The rule {min(table.keys() - set(keys.values()))!r} is given twice. Keep one."
+        )
+    return {name: table[key] for name, key in keys.items() if table[key] is not None}

@@ -1,0 +1,1 @@
+"""Views of a saved record. They read it and nothing else."""

@@ -1,0 +1,106 @@
+"""An audit's results in plain words."""
+
+from weaklink.record.schema import Graph, Interval, Summary
+
+# A channel counts as stable if it stays in its graph in this share of resamples.
+STABLE = 0.7
+# The cost in accuracy from which one channel is worth acting on.
+SERIOUS = 0.05
+
+
+def share(value: float | None, interval: Interval | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.1%}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
+
+
+def points(drop: float) -> str:
+    return f"{100 * drop + 0.0:.1f}"
+
+
+def fragility(summary: Summary) -> str:
+    weakest, total = summary.weakest, sum(layer.channels for layer in summary.layers)
+    count = weakest.collapse or weakest.accuracy.index(min(weakest.accuracy)) + 1
+    change = f"accuracy from {summary.accuracy:.1%} to {weakest.accuracy[count - 1]:.1%}"
+    verb = "Zeroing" if summary.identity.suppression == "zero" else "Flattening to their means"
+    return f"{verb} {count} of {total:,} channels takes {change}."
+
+
+def trust(name: str, graph: Graph) -> str:
+    if graph.reason:
+        return f"The {name} graph is empty. {graph.reason}"
+    stable = sum(stays >= STABLE for stays in graph.stability)
+    control = (
+        "does clearly more harm than as many random channels"
+        if graph.beats_random
+        else "does not clearly beat its random control, so it is no evidence that its channels are special"
+    )
+    return (
+        f"The {name} graph {control}. {stable} of its {len(graph.channels)} channels stay in it in "
+        f"at least {STABLE:.0%} of resamples of the images."
+    )
+
+
+def findings(summary: Summary) -> list[str]:
+    weakest, confusions, names = summary.weakest, summary.confusions, summary.classes
+    worst = max(weakest.effects, key=lambda effect: effect.drop)
+    found = []
+    if worst.drop > 0:
+        found.append(
+            f"The worst single channel, {summary.channel_name(worst.channel)}, costs {points(worst.drop)} "
+            f"points of accuracy on the swept images. On {weakest.effect_images:,} scored images it costs "
+            f"{points(worst.zeroed)} when zeroed and {points(worst.mean)} when replaced by its mean."
+        )
+        if worst.zeroed >= SERIOUS and worst.mean < worst.zeroed / 3:
+            found[-1] += (
+                " So later layers mostly need its usual level, and not what it says about each image."
+            )
+    else:
+        found.append("No single channel lowers accuracy on the swept images.")
+    if weakest.collapse is None:
+        found.append(
+            f"The search found no set of up to {len(weakest.channels)} channels that collapses the model."
+        )
+    if top := max(confusions.feature_level, key=lambda pair: pair.violated, default=None):
+        found.append(
+            f"The model is closest to taking {names[top.label]} for {names[top.other]}: it does so on "
+            f"{top.errors:,} swept image(s), and losing one channel would on {top.violated:,} more."
+        )
+    if confusions.hidden and confusions.hidden_share:
+        first = confusions.hidden[0]
+        found.append(
+            f"{confusions.hidden_pairs:,} class pair(s) never show as an error, and account for "
+            f"{confusions.hidden_share:.0%} of violations and corrections. "
+            f"The first is {names[first.label]} taken for {names[first.other]}."
+        )
+    return [*found, trust("violation", summary.graphs.violation)]
+
+
+def advice(summary: Summary) -> list[str]:
+    steps = []
+    if summary.weakest.max_drop >= SERIOUS:
+        steps.append(
+            "If a channel can be lost where this model runs (pruning, quantization, faulty hardware), "
+            "fine-tune with a few percent of channel dropout, then audit again. Watch accuracy too."
+        )
+    if summary.confusions.feature_level:
+        steps.append(
+            "Look through the leading class pairs below. If their flipping images share a look, "
+            "add training images that have it."
+        )
+    if summary.accuracy < 1:
+        steps.append(
+            "Review exports/suspect_labels.csv from the top: those labels are the likeliest to be wrong."
+        )
+    if summary.in_sample:
+        steps.append(
+            "Audit with held-out images. These scores come from the images that chose the channels."
+        )
+    if summary.counts.swept < 500:
+        steps.append(
+            "Sweep more images before you rely on a graph. The ranking of channels settles much sooner."
+        )
+    return [
+        *steps,
+        "Keep this folder, and gate the next release with weaklink check NEW --against THIS.",
+    ]

@@ -1,0 +1,121 @@
+"""Write an audit's report and its exports."""
+
+import csv
+import io
+import math
+from pathlib import Path, PurePath
+from typing import Any
+
+import pyarrow as pa
+
+from weaklink.progress import printable
+from weaklink.record.files import replacing, write_text
+from weaklink.record.folder import EXPORTS, REPORT, Record
+from weaklink.record.schema import Graph, Summary
+from weaklink.report import findings
+from weaklink.report.layout import layered
+from weaklink.report.pages import render
+from weaklink.report.selection import Selection, image_key
+
+CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
+
+
+def write_views(record: Record, folder: Path) -> Path:
+    summary, selection, exports = record.summary, Selection(record), folder / EXPORTS
+    for name, graph in summary.graphs.by_name().items():
+        write_text(
+            exports / f"{name}.svg", render("graph.svg", **_drawing(summary, graph, selection))
+        )
+        _write_graphml(summary, graph, exports / f"{name}.graphml")
+    write_csv(
+        exports / "channels.csv",
+        selection.channel_table.to_pylist(),
+        selection.channel_table.column_names,
+    )
+    for name, table in (
+        ("fragile_images", selection.fragile),
+        ("suspect_labels", selection.suspect),
+    ):
+        write_csv(
+            exports / f"{name}.csv",
+            _with_class_names(table, summary),
+            table.drop_columns("hash").column_names,
+        )
+    page = render(
+        "audit.html",
+        title=PurePath(summary.settings.model_path).name,
+        selection=selection,
+        panels={panel.channel: index for index, panel in enumerate(selection.channels)},
+        pictures=record.pictures,
+        image_key=image_key,
+        words=findings,
+        floor=_floor(summary),
+        **_drawing(summary, summary.graphs.total, selection),
+    )
+    write_text(folder / REPORT, page)
+    return folder / REPORT
+
+
+def _floor(summary: Summary) -> float:
+    """Where the curves' shared axis starts: a multiple of 20%, so that its quarters are whole."""
+    curves = [graph.curve for graph in summary.graphs.by_name().values() if graph.curve]
+    lowest = min((x for curve in curves for x in curve.accuracy + curve.random_accuracy), default=0)
+    return min(math.floor(lowest * 5) / 5, 0.8)
+
+
+def _drawing(summary: Summary, graph: Graph, selection: Selection) -> dict[str, Any]:
+    drawn = set(selection.graph_channels).intersection(graph.channels)
+    columns = [
+        [x for x in graph.channels if x[0] == layer.tensor and x in drawn]
+        for layer in summary.layers
+    ]
+    edges = [(x.source, x.target) for x in graph.edges if x.source in drawn and x.target in drawn]
+    kinds: dict[object, str] = {}
+    for kind, own in list(summary.graphs.by_name().items())[:2]:
+        if graph is summary.graphs.total or graph is own:
+            for part in [*own.channels, *((edge.source, edge.target) for edge in own.edges)]:
+                kinds[part] = "both" if part in kinds else kind
+    return {
+        "summary": summary,
+        "layout": layered(columns, edges, (160, 50)),
+        "edges": edges,
+        "kinds": kinds,
+        "stability": dict(zip(graph.channels, graph.stability, strict=True)),
+        "stable_share": findings.STABLE,
+        "left_out": len(graph.channels) - len(drawn),
+    }
+
+
+def _write_graphml(summary: Summary, graph: Graph, path: Path) -> None:
+    import networkx
+
+    drawn, names = graph.to_networkx(), {layer.tensor: layer.name for layer in summary.layers}
+    for channel, stays in zip(graph.channels, graph.stability, strict=True):
+        drawn.nodes[channel].update(layer=printable(channel[0]), stability=stays)
+    with replacing(path) as file:
+        networkx.write_graphml(
+            networkx.relabel_nodes(drawn, lambda x: f"{names[x[0]]}[{x[1]}]"), file
+        )
+
+
+def _with_class_names(table: pa.Table, summary: Summary) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = table.to_pylist()
+    for row in rows:
+        row |= {key: summary.classes[row[key]] for key in CLASS_COLUMNS if row[key] is not None}
+    return rows
+
+
+def write_csv(path: Path, rows: list[dict[str, Any]], columns: list[str]) -> None:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+
+    def inert(value: object) -> object:
+        risky = isinstance(value, str) and (
+            value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r")
+        )
+        return f"'{value}" if risky else value
+
+    # Quotes keep a semicolon inside its cell, where that is the spreadsheet's separator.
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([columns, *([inert(row[column]) for column in columns] for row in rows)])
+    write_text(path, text.getvalue())

@@ -1,0 +1,141 @@
+"""The gate fails what it should, passes what it should, and never passes on nothing."""
+
+import dataclasses
+import shutil
+
+import junitparser
+import numpy as np
+import onnx
+import pyarrow.compute as pc
+import pytest
+from scipy import stats
+
+import weaklink
+from support import DEMO_MODEL, run
+from weaklink.gate import regression, verdict
+from weaklink.gate.outputs import markdown
+from weaklink.gate.regression import Count
+from weaklink.gate.rules import Rules
+
+
+def with_bottleneck(path):
+    """The same predictions, but one channel now holds back a large bias towards class 8."""
+    model = onnx.load(DEMO_MODEL)
+    hidden, last = (node for node in model.graph.node if node.op_type == "Gemm")
+    values = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+    push = 50 * np.eye(10, dtype="f")[8]
+    values[hidden.input[1]] = np.pad(values[hidden.input[1]], [(0, 1), (0, 0)])
+    values[hidden.input[2]] = np.append(values[hidden.input[2]], np.float32(1))
+    values[last.input[1]] = np.c_[values[last.input[1]], -push]
+    values[last.input[2]] = values[last.input[2]] + push
+    del model.graph.initializer[:]
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(x, name) for name, x in values.items()
+    )
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def audits(client, ready, tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("gate"), (ready[0][:300], ready[1][:300])
+    good = client.audit(DEMO_MODEL, data, folder / "good")
+    return good, client.audit(with_bottleneck(folder / "m.onnx"), data, folder / "bad")
+
+
+def test_a_planted_bottleneck_fails_every_rule_but_accuracy(audits):
+    good, bad = audits
+    rules = {
+        "min_accuracy": 0.8, "max_channel_drop": 0.2, "min_collapse_channels": 3, "against": good.folder,
+        "protect": [{"from": "trouser", "to": "bag", "max_share": 0.2}],
+    }  # fmt: skip
+    assert good.check(**rules).passed
+    assert [x.rule for x in bad.check(**rules).findings if x.passed] == [
+        "min_accuracy",
+        "against: errors",
+    ]
+    assert good.check(against=bad.folder).findings[1].passed
+
+
+def test_the_command_exits_by_the_contract_and_writes_junit_and_markdown(audits, tmp_path):
+    good, bad = audits
+    (tmp_path / "rules.toml").write_text(
+        "Min-Accuracy = 0.8\r\nmax_channel_drop = 0.2\r\n", "utf-8-sig"
+    )
+    options = ("--rules", "rules.toml", "--junit", "j.xml", "--markdown", "s.md")
+
+    def outcome(folder):
+        status = run("check", folder, *options, cwd=tmp_path).returncode
+        xml = junitparser.JUnitXml.fromfile(tmp_path / "j.xml")
+        return status, xml.tests, xml.failures, "**Failed**" in (tmp_path / "s.md").read_text()
+
+    assert outcome(bad.folder) == (1, 2, 1, True)
+    assert outcome(good.folder) == (0, 2, 0, False)
+    shutil.copytree(
+        good.folder, tmp_path / "unfinished", ignore=shutil.ignore_patterns("audit.json")
+    )
+    assert outcome("unfinished") == (2, 1, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no rule to check"),
+        ("tolerance = 0.1", "no rule to check"),
+        ("min_acuracy = 0.5", "Did you mean min_accuracy"),
+        ("min_accuracy = 90", "fractions of 1"),
+        ("min_accuracy = nan", "fractions of 1"),
+        ("min_accuracy = false", "valid number"),
+        ("min_accuracy = 0,9", "not valid TOML"),
+        ('[[protect]]\nfrom = "shrit"\nto = "bag"\nmax_share = 0.1', "Did you mean 'shirt'"),
+        (
+            '[[protect]]\nfrom = "shirt"\nto = "bag"\nmax_share = 0.1\nmin_accuracy = 0.9',
+            "not permitted",
+        ),
+        ('against = "nowhere"', "holds no audit"),
+    ],
+)
+def test_a_wrong_rule_is_an_error(audits, tmp_path, text, cause):
+    (tmp_path / "rules.toml").write_text(text)
+    with pytest.raises(weaklink.InputError, match=cause):
+        audits[0].check(Rules.read(tmp_path / "rules.toml"))
+
+
+def test_an_undefined_figure_never_passes(client, ready):
+    trousers = np.flatnonzero(ready[1] == 1)[:20]
+    audit = client.audit(DEMO_MODEL, (ready[0][trousers], ready[1][trousers]))
+    assert not audit.check(protect=[{"from": "bag", "to": "sandal", "max_share": 1}])
+    assert not audit.check(min_collapse_channels=100)
+
+
+def test_the_joined_test_is_mcnemars_when_all_is_shared_and_fishers_when_nothing_is():
+    def count(images, faulty):
+        return Count(frozenset(images), frozenset(faulty))
+
+    paired = regression.p_worse(count(range(50), range(10)), count(range(50), range(3, 22)))
+    assert paired == pytest.approx(stats.binomtest(12, 15, alternative="greater").pvalue)
+    apart = regression.p_worse(count(range(50), range(10)), count(range(50, 90), range(50, 69)))
+    assert apart == pytest.approx(stats.fisher_exact([[19, 21], [10, 40]], "greater").pvalue)
+
+
+def test_a_model_against_itself_on_disjoint_samples_rarely_fails(client, ready):
+    record = client.audit(DEMO_MODEL, ready, holdout=0, images=False).record
+
+    def part(rows):
+        images = record.images.take(np.sort(rows))
+        flips = record.flips.filter(pc.is_in(record.flips["image"], images["image"]))
+        return dataclasses.replace(record, images=images, flips=flips)
+
+    rng, alarms = np.random.default_rng(0), []
+    for size in [200, 500, 1000] * 50:
+        old, new = map(part, np.split(rng.permutation(2000)[: 2 * size], 2))
+        alarms.append(not all(x.passed for x in verdict.regressions(old, new, Rules())))
+    print(f"{sum(alarms)} false alarms in {len(alarms)}")
+    assert np.mean(alarms) <= 0.05
+
+
+def test_names_stay_text_in_markdown():
+    found = verdict.Verdict([verdict.Finding("a|b", False, "<img src=x> [c](http://d) @e\n# f")])
+    (row,) = markdown(found).splitlines()[4:]
+    assert row.count("|") == 4
+    assert not any(mark in row for mark in ("<", "[", "://", "@"))
