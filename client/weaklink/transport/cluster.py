@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +46,15 @@ def _channel(device: str) -> Channel:
         return _service(device, distributed.get_worker().state.nthreads)
 
 
+def _task(function: Callable[..., object], *arguments: object) -> object:
+    """An error that still points to the gRPC call behind it cannot be pickled."""
+    try:
+        return function(*arguments)
+    except WeaklinkError as error:
+        failure = type(error)(str(error))
+    raise failure
+
+
 def _info(device: str) -> bytes:
     return _channel(device).info.SerializeToString()
 
@@ -78,7 +87,7 @@ class Cluster:
         # A worker that dies now must not leave its task waiting for it.
         futures = [
             self._dask.submit(
-                _info, self._device, workers=[x], allow_other_workers=True, pure=False
+                _task, _info, self._device, workers=[x], allow_other_workers=True, pure=False
             )
             for x in self._dask.nthreads()
         ]
@@ -137,7 +146,7 @@ class Cluster:
             arguments = self._device, method, request.SerializeToString(), self._parcel(files)
             with contextlib.suppress(CancelledError):
                 replies = self._result(
-                    self._dask.submit(_call, *arguments, pure=False, retries=RETRIES)
+                    self._dask.submit(_task, _call, *arguments, pure=False, retries=RETRIES)
                 )
                 responses = [getattr(pb, f"{method}Response").FromString(x) for x in replies]
                 if watch:
