@@ -19,6 +19,7 @@ def test_the_demo_gives_graphs_and_a_summary(tmp_path):
     assert "Violation graph" in result.stdout
     audit = weaklink.load(tmp_path / "weaklink-demo")
     assert audit.accuracy >= 0.9
+    assert weaklink.load_concepts(tmp_path / "weaklink-demo/concepts").trails
     assert all(graph.channels for graph in audit.graphs.by_name().values())
 
 

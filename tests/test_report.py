@@ -53,6 +53,8 @@ def test_the_report_works_offline_and_names_stay_text(hostile, open_page):
     assert panel.locator("img").first.get_attribute("alt") in hostile.dictionary.images(
         channel=channel
     )
+    assert panel.locator("h3:has-text('Patches') + .gallery img").count() == 6
+    assert page.locator("details[open] h3:has-text('What is lost') + .gallery img").count() > 0
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 

@@ -2,16 +2,18 @@
 
 from importlib.metadata import version
 
-from weaklink.api import Client, connect, load
+from weaklink.api import Client, connect, load, load_concepts
 from weaklink.audit.result import Audit
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
 from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
+from weaklink.study.result import Concepts
 
 __version__ = version("weaklink")
 __all__ = [
     "Audit",
     "Client",
+    "Concepts",
     "Flip",
     "InputError",
     "Model",
@@ -21,4 +23,5 @@ __all__ = [
     "WeaklinkWarning",
     "connect",
     "load",
+    "load_concepts",
 ]

@@ -15,12 +15,16 @@ from weaklink.audit.setup import open_sources
 from weaklink.audit.steer import Steering, steer, steering_goal
 from weaklink.audit.steps import run_audit
 from weaklink.confusion.dictionary import Class
-from weaklink.data.sources import Data
+from weaklink.data.sources import Data, open_data
 from weaklink.errors import InputError, ServiceError
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.record.folder import Record
+from weaklink.record.concepts import CONCEPTS, ConceptRecord
+from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
+from weaklink.study.concepts import ConceptOptions, check_options, run_concepts
+from weaklink.study.result import Concepts
+from weaklink.study.uncertainty import Uncertainty, UncertaintyOptions, run_uncertainty
 from weaklink.transport.base import Transport
 from weaklink.transport.channel import Channel
 from weaklink.transport.files import ModelFiles
@@ -75,7 +79,7 @@ class Client:
         saved = None if output is None else Path(output)
         sources = open_sources(data, request, reporter)
         if saved:
-            check_output(saved, sources.dataset.path, sources.holdout_path)
+            check_output(saved, RUN, sources.dataset.path, sources.holdout_path)
         uploaded = self.upload(model, scores=request.scores)
         with contextlib.nullcontext(saved) if saved else tempfile.TemporaryDirectory() as folder:
             record = run_audit(uploaded, sources, Path(folder), request, reporter, started)
@@ -109,9 +113,40 @@ class Client:
             audit, reopened, goal, max_accuracy_loss, Path(export) if export else None, reporter
         )
 
+    def concepts(
+        self,
+        model: PathLike | Model,
+        data: Data,
+        output: PathLike | None = None,
+        **options: Unpack[ConceptOptions],
+    ) -> Concepts:
+        """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
+        check_options(options)
+        reporter, saved = Reporter(self._progress), None if output is None else Path(output)
+        dataset = open_data(data, reporter, need_labels=False)
+        if saved:
+            check_output(saved, CONCEPTS, dataset.path)
+        uploaded = self.upload(model, scores=options.get("scores", ""))
+        return Concepts(run_concepts(uploaded, dataset, saved, options, reporter), saved)
 
-def check_output(folder: Path, *data: Path | None) -> None:
-    check_usable(folder)
+    def uncertainty(
+        self,
+        model: PathLike | Model,
+        data: Data,
+        output: PathLike | None = None,
+        **options: Unpack[UncertaintyOptions],
+    ) -> Uncertainty:
+        """Rank images, or map pixels, by the variance of their probabilities under dropout."""
+        reporter, saved = Reporter(self._progress), None if output is None else Path(output)
+        dataset = open_data(data, reporter, need_labels=False)
+        if saved:
+            check_output(saved, None, dataset.path)
+        uploaded = self.upload(model, scores=options.get("scores", ""))
+        return run_uncertainty(uploaded, dataset, saved, options, reporter)
+
+
+def check_output(folder: Path, marker: str | None, *data: Path | None) -> None:
+    check_usable(folder, marker)
     for path in filter(None, data):
         if folder.resolve().is_relative_to(path.resolve()):
             raise InputError(
@@ -178,3 +213,8 @@ def _cluster(cluster: Any, device: Device) -> Transport:
 def load(folder: PathLike) -> Audit:
     """Open a saved audit. It needs neither the service, the model nor the images."""
     return Audit(Record.read(Path(folder)), Path(folder))
+
+
+def load_concepts(folder: PathLike) -> Concepts:
+    """Open a saved concepts folder."""
+    return Concepts(ConceptRecord.read(Path(folder)), Path(folder))

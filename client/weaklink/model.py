@@ -98,6 +98,13 @@ class Model:
         return self.description.classes
 
     @property
+    def any_classes(self) -> int:
+        """Of a classifier or a 2-D segmentation network."""
+        if not (count := self.description.classes or self.description.pixel_classes):
+            raise InputError(f"{self.description.refusal} Nor is it a 2-D segmentation network.")
+        return count
+
+    @property
     def all_layers(self) -> list[Layer]:
         """Every layer that can be suppressed, in graph order."""
         return [
@@ -142,7 +149,7 @@ class Model:
     def predict_in_batches(
         self, x: Images, off: Iterable[tuple[str | Layer, int]] = ()
     ) -> Iterator[Array]:
-        (channels,) = self._channel_sets([off])
+        (channels,) = channel_sets([off])
         for replies in self.calls("Predict", x, self.description.cost, off=channels):
             yield np.stack([decode(reply.scores) for reply in replies])
 
@@ -153,11 +160,19 @@ class Model:
         calls = self.using([found]).calls("GetActivations", x, self.description.cost, size)
         return np.stack([decode(reply.values) for replies in calls for reply in replies])
 
+    def summaries(self, x: Images) -> Iterator[dict[str, Array]]:
+        """For each image, by tensor name: each channel's mean, minimum and maximum, [3, channels]."""
+        for (reply,) in self.calls("Summarize", x, self.description.cost):
+            for rows in zip(*(decode(reply.summaries[name]) for name in self.chosen), strict=True):
+                yield dict(zip(self.chosen, rows, strict=True))
+
     def means(self, x: Images) -> dict[str, Array]:
         """Each channel's mean over the images and their positions, by tensor name."""
-        replies = [reply for (reply,) in self.calls("GetMeans", x, self.description.cost)]
-        per_image = {name: [decode(x.means[name]) for x in replies] for name in self.chosen}
-        return {name: np.concatenate(x).mean(0, np.float64) for name, x in per_image.items()}
+        totals = {layer.tensor: np.zeros(layer.channels) for layer in self.layers}
+        for summary in self.summaries(x):
+            for name, total in totals.items():
+                total += summary[name][0]
+        return {name: total / as_inputs(x).count for name, total in totals.items()}
 
     def classify(
         self,
@@ -168,7 +183,7 @@ class Model:
         """The predicted classes, [sets, images], with each set of channels suppressed jointly."""
         batches = []
         cost = len(sets) * self.description.cost
-        for (reply,) in self.calls("Suppress", x, cost, sets=self._channel_sets(sets)):
+        for (reply,) in self.calls("Suppress", x, cost, sets=channel_sets(sets)):
             batches.append(decode(reply.predictions))
             advance(batches[-1].shape[1])
         return np.hstack(batches)
@@ -225,11 +240,14 @@ class Model:
     def calls(
         self, method: str, x: Images, cost: float, reply_bytes: int = 0, **fields: Any
     ) -> Iterator[list[Any]]:
-        """Each batch's responses, in order."""
+        """Each batch's responses, in order. A field may be a function of the batch's rows."""
         inputs = as_inputs(x)
 
         def work(rows: range) -> list[Any]:
-            return self.call(method, inputs, rows, **fields)
+            own = {
+                name: value(rows) if callable(value) else value for name, value in fields.items()
+            }
+            return self.call(method, inputs, rows, **own)
 
         return overlapped(self.transport, work, self.batches(inputs, cost, reply_bytes))
 
@@ -258,13 +276,12 @@ class Model:
             )
             raise InputError(named) from None
 
-    def _channel_sets(
-        self, sets: Iterable[Iterable[tuple[str | Layer, int]]]
-    ) -> list[pb.ChannelSet]:
-        def channel(layer: str | Layer, index: int) -> pb.Channel:
-            return pb.Channel(layer=layer if isinstance(layer, str) else layer.tensor, index=index)
 
-        return [pb.ChannelSet(channels=[channel(*pair) for pair in pairs]) for pairs in sets]
+def channel_sets(sets: Iterable[Iterable[tuple[str | Layer, int]]]) -> list[pb.ChannelSet]:
+    def channel(layer: str | Layer, index: int) -> pb.Channel:
+        return pb.Channel(layer=layer if isinstance(layer, str) else layer.tensor, index=index)
+
+    return [pb.ChannelSet(channels=[channel(*pair) for pair in pairs]) for pairs in sets]
 
 
 def as_inputs(x: Images) -> Inputs:

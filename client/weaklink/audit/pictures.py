@@ -1,13 +1,42 @@
 """Keep the pictures that the report shows, so that it can be drawn from the record alone."""
 
+import functools
+
+import numpy as np
+
+from weaklink.confusion.flips import swept_images
 from weaklink.data.prepare import Prepared
-from weaklink.data.thumbnails import jpeg, picture
+from weaklink.data.split import balanced_order
+from weaklink.data.thumbnails import jpeg, patch, picture
 from weaklink.model import Model
+from weaklink.peaks import peaks, top_peaks
 from weaklink.record.folder import Record
-from weaklink.report.selection import Selection, image_key
+from weaklink.report.selection import GALLERY, Selection, flip_key, image_key, patch_key
+
+# The patches that excite a channel most are sought in at most this many swept images.
+SEARCHED_IMAGES = 1000
 
 
 def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, bytes]:
-    rows = {digest: row for row, digest in enumerate(data.hashes)}
-    wanted = {image["hash"] for image in Selection(record).images()}
-    return {image_key(digest): jpeg(picture(data, rows[digest])) for digest in sorted(wanted)}
+    rows, selection = {digest: row for row, digest in enumerate(data.hashes)}, Selection(record)
+    opened = functools.lru_cache(64)(functools.partial(picture, data))
+    wanted = sorted({image["hash"] for image in selection.images()})
+    pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
+    sizes = {layer.tensor: layer.size for layer in model.layers}
+
+    swept = np.array([rows[digest] for digest in swept_images(record)["hash"].to_pylist()])
+    searched = balanced_order(data.labels, swept, 0)[:SEARCHED_IMAGES].tolist()
+    channels = [panel.channel for panel in selection.channels]
+    best = top_peaks(model, data.inputs.subset(searched), [[x] for x in channels], GALLERY)
+    for channel, found in zip(channels, best, strict=True):
+        for rank, peak in enumerate(found):
+            cut = patch(opened(searched[peak.row]), sizes[channel[0]], peak.position)
+            pictures[patch_key(channel, rank)] = jpeg(cut)
+
+    if causes := [(x["hash"], channel) for panel in selection.pairs for x, channel in panel.causes]:
+        inputs = data.inputs.subset([rows[digest] for digest, _ in causes])
+        for index, found in enumerate(peaks(model, inputs, [[channel] for _, channel in causes])):
+            digest, channel = causes[index]
+            cut = patch(opened(rows[digest]), sizes[channel[0]], found[index].position)
+            pictures[flip_key(digest, channel)] = jpeg(cut)
+    return pictures

@@ -1,14 +1,12 @@
 """Everything that is settled before the sweep: images, split, layers, and the run's identity."""
 
-import hashlib
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from weaklink.audit.options import Request
-from weaklink.data.dataset import Dataset, joined
+from weaklink.data.dataset import Dataset, fingerprint, joined
 from weaklink.data.prepare import Prepared, prepare, strata
 from weaklink.data.sources import Data, open_data
 from weaklink.data.split import balanced_order, held_out
@@ -47,6 +45,8 @@ def open_sources(data: Data, request: Request, reporter: Reporter) -> Sources:
 
 
 def set_up(model: Model, sources: Sources, request: Request, reporter: Reporter) -> Setup:
+    if not model.description.classes:
+        raise InputError(model.description.refusal)
     model = replace(model.using(request.layers), memory=request.memory or 0)
     classes = strata(sources.dataset)
     sweepable, held = (
@@ -78,7 +78,3 @@ def set_up(model: Model, sources: Sources, request: Request, reporter: Reporter)
         split=fingerprint(np.flatnonzero(sources.held_out).tolist()),
     )
     return Setup(data, model, sweepable, held, identity)
-
-
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

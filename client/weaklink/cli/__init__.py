@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import weaklink
-from weaklink.cli import audit, check, layers, report, serve, steer
+from weaklink.cli import audit, check, concepts, layers, report, serve, steer
 from weaklink.errors import WeaklinkError
 from weaklink.progress import printable
 
@@ -26,6 +26,8 @@ for command in (
     report.report,
     steer.steer,
     check.check,
+    concepts.concepts,
+    concepts.uncertainty,
     serve.serve,
 ):
     app.command()(command)

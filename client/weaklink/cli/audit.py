@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from weaklink.cli import options as shared
+from weaklink.cli.concepts import print_concepts
 from weaklink.cli.summary import print_summary
 
 
@@ -116,8 +117,11 @@ def demo(
     server: shared.Server = None,
     device: shared.Device = shared.DeviceName.auto,
 ) -> None:
-    """Audit a small Fashion-MNIST classifier that comes with weaklink."""
+    """Audit a small Fashion-MNIST classifier that comes with weaklink, and show its concepts."""
     model, data = (str(files("weaklink_models") / name) for name in ("fashion.onnx", "fashion.npz"))
     with _resumable(), shared.connect(server, device) as client:
         result = client.audit(model, data, output, preprocess="unit")
+        concepts = client.concepts(model, data, output / "concepts", preprocess="unit")
     print_summary(result)
+    print()
+    print_concepts(concepts, shown=3)

@@ -49,6 +49,10 @@ NoImages = Annotated[
     bool, Option("--no-images", help="Leave your pictures out of everything saved.")
 ]
 Saved = Annotated[Path, Argument(metavar="DIR", help="The folder of an audit.")]
+Names = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Your names for concepts, a line each: relu2/1: stripes"),
+]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 
 Server = Annotated[

@@ -29,4 +29,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     drawn = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
     for row in rows:
         drawn.add_row(*(printable(str(cell)) for cell in row))
-    _console().print(drawn)
+    with (console := _console()).capture() as captured:
+        console.print(drawn)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -1,6 +1,7 @@
 """Labelled images, wherever they are kept. An image is read only when it is needed."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,3 +61,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
 
     names = list(dict.fromkeys([*first.label_names, *second.label_names]))
     return Dataset([*first.ids, *second.ids], item, labels, names, first.path)
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -89,13 +89,13 @@ def measure(
 def known_names(model: Model, options: DataOptions) -> list[list[class_names.ClassName]]:
     """The class names that the user gave, and those in the model's metadata."""
     classes = options.get("classes")
-    given = [] if classes is None else class_names.from_user(classes, model.classes)
-    return [given, class_names.from_metadata(model.description.metadata, model.classes)]
+    given = [] if classes is None else class_names.from_user(classes, model.any_classes)
+    return [given, class_names.from_metadata(model.description.metadata, model.any_classes)]
 
 
 def index_names(model: Model, options: DataOptions) -> list[str]:
     given, metadata = known_names(model, options)
-    return [name.shown for name in given or metadata] or [str(i) for i in range(model.classes)]
+    return [name.shown for name in given or metadata] or [str(i) for i in range(model.any_classes)]
 
 
 def readings(model: Model, dataset: Dataset, options: DataOptions) -> list[Reading]:

@@ -9,7 +9,7 @@ from weaklink.data.inputs import fitted
 from weaklink.data.prepare import Prepared
 from weaklink_proto.tensors import Array
 
-SIDE = 88
+SIDE, MAP_SIDE, LEAST_PATCH = 88, 132, 9
 SIGNAL_HEIGHT = 32
 
 
@@ -42,3 +42,44 @@ def jpeg(image: Image.Image, side: int = SIDE) -> bytes:
     method = Image.Resampling.BICUBIC if enlarging else Image.Resampling.LANCZOS
     ImageOps.pad(image, (side, side), method).save(buffer, "JPEG", quality=80)
     return buffer.getvalue()
+
+
+def patch(image: Image.Image, size: tuple[int, ...], position: int) -> Image.Image:
+    """The square around one position of a layer of this size. It spans about four of its cells."""
+    if len(size) != 2:
+        return image
+    (y, x), shorter = divmod(position, size[1]), min(image.size)
+    side = min(max(4 * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
+    left, top = (
+        int(np.clip((cell + 0.5) * whole / cells - side / 2, 0, whole - side))
+        for cell, whole, cells in ((x, image.width, size[1]), (y, image.height, size[0]))
+    )
+    return image.crop((left, top, left + side, top + side))
+
+
+def _enlarged(image: Image.Image, values: Array, side: int = MAP_SIDE) -> tuple[Array, Array]:
+    """The image's pixels, and a map of any rank, at one size: [height, width, 3 and 1]."""
+    image = ImageOps.contain(image, (side, side), Image.Resampling.BICUBIC)
+    while values.ndim > 2:
+        values = values[len(values) // 2]
+    plane = Image.fromarray(np.atleast_2d(values).astype(np.float32))
+    return np.asarray(image, np.float32), np.asarray(
+        plane.resize(image.size, Image.Resampling.BILINEAR)
+    )[..., None]
+
+
+def heat(image: Image.Image, values: Array, side: int = MAP_SIDE) -> Image.Image:
+    """A map from 0 to 1, glowing on a dim grey copy of the image."""
+    pixels, strength = _enlarged(image, values.clip(0, 1), side)
+    glow = np.clip(strength * [3, 2, 1.4] - [0, 0.5, 0.8], 0, 1) * 255
+    grey = pixels.mean(axis=2, keepdims=True) * 0.55
+    return Image.fromarray(np.maximum(glow, grey * (1 - strength)).astype(np.uint8))
+
+
+def region(image: Image.Image, values: Array, threshold: float) -> Image.Image:
+    """The image, dimmed wherever the map is not above the threshold."""
+    pixels, strength = _enlarged(image, values)
+    on = (strength >= threshold) & (strength > 0)
+    return Image.fromarray(
+        np.where(on, pixels * 0.85 + [38, 30, 0], pixels * 0.25).astype(np.uint8)
+    )

@@ -29,25 +29,20 @@ from weaklink_proto.tensors import Array
 PROGRESS = "progress"
 # Everything that a run may write. A folder that has one of these, and no run, is not ours.
 RESERVED = (
-    SUMMARY,
-    FLIPS,
-    IMAGES,
-    PROGRESS,
-    REPORT,
-    THUMBNAILS,
-    EXPORTS,
-    "concepts.json",
-    "images.npz",
-)
+    SUMMARY, FLIPS, IMAGES, PROGRESS, RUN, REPORT, THUMBNAILS, EXPORTS,
+    "concepts.json", "uncertainty.json", "uncertainty.csv", "maps", "images.npz", "visualize.json",
+)  # fmt: skip
 
 
-def check_usable(folder: Path) -> None:
-    """What can be said before any work is done."""
+def check_usable(folder: Path, marker: str | None = RUN) -> None:
+    """Before any work is done. A folder that has `marker` holds a run of the same kind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give -o a folder.")
-    if not (folder / RUN).exists() and (found := [x for x in RESERVED if (folder / x).exists()]):
+    if not (marker and (folder / marker).exists()) and (
+        found := [x for x in RESERVED if (folder / x).exists()]
+    ):
         raise InputError(
-            f"{folder} already holds {listed(found)} from something else. Choose another folder."
+            f"{folder} already holds {listed(found)} from another run. Choose another folder."
         )
 
 

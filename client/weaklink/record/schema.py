@@ -46,6 +46,11 @@ class Layer(Part):
     # The stored value that means zero: a quantized layer's zero point.
     zero: float = 0
 
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The shape without its channels."""
+        return self.shape[: self.axis - 1] + self.shape[self.axis :]
+
 
 def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
     """By tensor name or short name."""

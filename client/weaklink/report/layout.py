@@ -20,9 +20,13 @@ def layered(
     edges: Iterable[tuple[Node, Node]],
     step: tuple[float, float],
     top: float = 44,
+    spread: bool = False,
 ) -> Layout[Node]:
-    """`step` is the distance between columns and between rows. `top` leaves room for headings."""
-    rows, links = max(map(len, columns), default=0), list(edges)
+    """`step` is the distance between columns and between rows. `top` leaves room for headings.
+
+    With `spread`, every column fills the height.
+    """
+    rows, links = max(8 * spread, *map(len, columns)), list(edges)
     across = [step[0] * (index + 0.5) for index in range(len(columns))]
     places: dict[Node, tuple[float, float]] = {}
 
@@ -34,5 +38,8 @@ def layered(
 
     for x, column in zip(across, columns, strict=True):
         for row, node in enumerate(sorted(column, key=pull)):
-            places[node] = (x, top + step[1] * (row + 0.5 + (rows - len(column)) / 2))
+            place = (
+                (row + 0.5) * rows / len(column) if spread else row + 0.5 + (rows - len(column)) / 2
+            )
+            places[node] = (x, top + step[1] * place)
     return Layout(step[0] * len(columns), top + step[1] * max(rows, 1), across, places)

@@ -1,5 +1,7 @@
 """Which channels, class pairs and images the report shows. All are bounded, so its size is too."""
 
+import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,19 @@ ImageRow = dict[str, Any]
 
 def image_key(digest: str) -> str:
     return f"image-{digest[:20]}"
+
+
+def channel_key(channel: Channel) -> str:
+    """Tensor names may hold anything, and keys become file names."""
+    return f"{hashlib.sha256(channel[0].encode()).hexdigest()[:10]}-{channel[1]}"
+
+
+def patch_key(channel: Channel, rank: int) -> str:
+    return f"patch-{channel_key(channel)}-{rank}"
+
+
+def flip_key(digest: str, channel: Channel) -> str:
+    return f"flip-{digest[:20]}-{channel_key(channel)}"
 
 
 @dataclass(frozen=True)
@@ -42,13 +57,15 @@ class PairPanel:
     # For the true class and then the other: the images that flip, and those that never do.
     sides: list[tuple[Gallery, Gallery]]
     channels: list[Channel]
+    # Images, each with a channel that flips it between the two classes.
+    causes: list[tuple[ImageRow, Channel]]
 
 
 class Selection:
     def __init__(self, record: Record) -> None:
         summary = record.summary
         self._flips, self._dictionary = Flips.of(record), Dictionary(record)
-        self._swept = swept_images(record)
+        self._swept, self._layers = swept_images(record), summary.layers
         self._rows = {name: row for row, name in enumerate(self._swept["image"].to_pylist())}
         self.channel_table = tables.channel_table(self._flips, summary.layers, len(self._swept))
         self._ranks = {
@@ -98,11 +115,26 @@ class Selection:
             channel, counts, pairs, self._gallery(list(dict.fromkeys(first + every)))
         )
 
+    def _cause(self, image: str, before: int, after: int) -> Channel:
+        """Of the channels that flip the image, the one that best shows a part of it.
+
+        That is the one with the largest share in the deepest layer that still has positions.
+        """
+        rows = self._dictionary.flips(image=image, before=before, after=after).to_pylist()
+        depth = {
+            x.tensor: index if math.prod(x.size) > 1 else -1 for index, x in enumerate(self._layers)
+        }
+        best = max(rows, key=lambda row: (depth[row["layer"]], row["value_ratio"] or 0))
+        return best["layer"], best["channel"]
+
     def _pair(self, confusion: Confusion) -> PairPanel:
         ends = confusion.label, confusion.other
         sides = [tables.pair_side(self._flips, self._swept, *order) for order in (ends, ends[::-1])]
+        first = sides[0].flipping or sides[1].flipping
+        before, after = ends if sides[0].flipping else ends[::-1]
         return PairPanel(
             confusion,
             [(self._gallery(side.flipping), self._gallery(side.steady)) for side in sides],
             self._dictionary.channels(before=ends[0], after=ends[1])[:GALLERY],
+            [(x, self._cause(x["image"], before, after)) for x in self._gallery(first).images],
         )

@@ -13,9 +13,10 @@ from weaklink.record.files import replacing, write_text
 from weaklink.record.folder import EXPORTS, REPORT, Record
 from weaklink.record.schema import Graph, Summary
 from weaklink.report import findings
+from weaklink.report import selection as keys
 from weaklink.report.layout import layered
 from weaklink.report.pages import render
-from weaklink.report.selection import Selection, image_key
+from weaklink.report.selection import Selection
 
 CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
 
@@ -47,7 +48,7 @@ def write_views(record: Record, folder: Path) -> Path:
         selection=selection,
         panels={panel.channel: index for index, panel in enumerate(selection.channels)},
         pictures=record.pictures,
-        image_key=image_key,
+        keys=keys,
         words=findings,
         floor=_floor(summary),
         **_drawing(summary, summary.graphs.total, selection),

@@ -14,13 +14,15 @@ from weaklink.errors import InputError, ServiceError
 
 # A socket's path may have about 100 bytes in all.
 LONGEST_FOLDER = 70
+# Has glibc give the buffers of large messages back to the system.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 SERVER_COMMAND = (sys.executable, "-P", "-m", "weaklink_service")
 
 
 class PrivateServer:
     def __init__(self, device: str, threads: int | None = None) -> None:
         share = {"WEAKLINK_THREADS": str(threads)} if threads else {}
-        self._environment = share | os.environ | {"WEAKLINK_DEVICE": device}
+        self._environment = share | MALLOC | os.environ | {"WEAKLINK_DEVICE": device}
         self._lock = threading.Lock()
         parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_FOLDER else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix="weaklink-", dir=parent))

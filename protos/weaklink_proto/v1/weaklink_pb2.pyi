@@ -412,6 +412,7 @@ class Layer(_message.Message):
     COST_FIELD_NUMBER: _builtins.int
     DTYPE_FIELD_NUMBER: _builtins.int
     ZERO_FIELD_NUMBER: _builtins.int
+    FEEDS_FIELD_NUMBER: _builtins.int
     tensor: _builtins.str
     name: _builtins.str
     """Short, readable and unique."""
@@ -429,6 +430,10 @@ class Layer(_message.Message):
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For one image, without the batch axis."""
 
+    @_builtins.property
+    def feeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The layers that read it with no other layer between, by tensor name."""
+
     def __init__(
         self,
         *,
@@ -442,10 +447,11 @@ class Layer(_message.Message):
         cost: _builtins.int = ...,
         dtype: _builtins.str = ...,
         zero: _builtins.float = ...,
+        feeds: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "dtype", b"dtype", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor", "zero", b"zero"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "dtype", b"dtype", "feeds", b"feeds", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor", "zero", b"zero"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -488,6 +494,7 @@ class DescribeResponse(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    PIXEL_CLASSES_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -501,6 +508,8 @@ class DescribeResponse(_message.Message):
     """Multiply-adds for one image."""
     output: _builtins.str
     """The tensor that holds the scores."""
+    pixel_classes: _builtins.int
+    """The number of classes of a 2-D segmentation network, or 0. A single logit is two."""
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -531,10 +540,11 @@ class DescribeResponse(_message.Message):
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         cost: _builtins.int = ...,
         output: _builtins.str = ...,
+        pixel_classes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_dtype", b"input_dtype", "layers", b"layers", "metadata", b"metadata", "output", b"output", "probabilities", b"probabilities", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_dtype", b"input_dtype", "layers", b"layers", "metadata", b"metadata", "output", b"output", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "refusal", b"refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -635,8 +645,8 @@ class GetActivationsResponse(_message.Message):
 Global___GetActivationsResponse: _TypeAlias = GetActivationsResponse  # noqa: Y015
 
 @_typing.final
-class GetMeansRequest(_message.Message):
-    """Asks for the channel means of the batch's layers."""
+class SummarizeRequest(_message.Message):
+    """Asks for summaries of the batch's layers."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -654,16 +664,16 @@ class GetMeansRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetMeansRequest: _TypeAlias = GetMeansRequest  # noqa: Y015
+Global___SummarizeRequest: _TypeAlias = SummarizeRequest  # noqa: Y015
 
 @_typing.final
-class GetMeansResponse(_message.Message):
-    """Channel means."""
+class SummarizeResponse(_message.Message):
+    """Summaries over positions."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class MeansEntry(_message.Message):
+    class SummariesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -683,23 +693,23 @@ class GetMeansResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    MEANS_FIELD_NUMBER: _builtins.int
+    SUMMARIES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def means(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
-        """By tensor name: [images, channels]."""
+    def summaries(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [images, 3, channels], for the mean, the minimum and the maximum."""
 
     def __init__(
         self,
         *,
-        means: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        summaries: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["means", b"means"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["summaries", b"summaries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetMeansResponse: _TypeAlias = GetMeansResponse  # noqa: Y015
+Global___SummarizeResponse: _TypeAlias = SummarizeResponse  # noqa: Y015
 
 @_typing.final
 class SweepRequest(_message.Message):
@@ -926,3 +936,569 @@ class SuppressResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SuppressResponse: _TypeAlias = SuppressResponse  # noqa: Y015
+
+@_typing.final
+class GetMapsRequest(_message.Message):
+    """Asks for each group's map: the mean over its channels, which share a layer, of max(value, 0)."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    whole: _builtins.bool
+    """Send the maps, and not only their peaks."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelSet]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        groups: _abc.Iterable[Global___ChannelSet] | None = ...,
+        whole: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "groups", b"groups", "whole", b"whole"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapsRequest: _TypeAlias = GetMapsRequest  # noqa: Y015
+
+@_typing.final
+class GetMapsResponse(_message.Message):
+    """One image's maps, by group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PEAKS_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    MAPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def peaks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The largest value of each map, and its position."""
+
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def maps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tensor]: ...
+    def __init__(
+        self,
+        *,
+        peaks: _abc.Iterable[_builtins.float] | None = ...,
+        positions: _abc.Iterable[_builtins.int] | None = ...,
+        maps: _abc.Iterable[Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["maps", b"maps", "peaks", b"peaks", "positions", b"positions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapsResponse: _TypeAlias = GetMapsResponse  # noqa: Y015
+
+@_typing.final
+class SampleRequest(_message.Message):
+    """Asks for values at chosen positions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PointsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def points(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: integers [images, points]."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        points: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "points", b"points"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampleRequest: _TypeAlias = SampleRequest  # noqa: Y015
+
+@_typing.final
+class SampleResponse(_message.Message):
+    """Values at chosen positions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ValuesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [images * points, channels]."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampleResponse: _TypeAlias = SampleResponse  # noqa: Y015
+
+@_typing.final
+class InterveneRequest(_message.Message):
+    """Asks how later layers change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PointsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class EdgesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelSet]: ...
+    @_builtins.property
+    def points(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By the tensor name of each layer to watch: integers [images, points]."""
+
+    @_builtins.property
+    def edges(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By the same names: ascending bin edges [channels, bins - 1]."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        sets: _abc.Iterable[Global___ChannelSet] | None = ...,
+        points: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        edges: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "edges", b"edges", "points", b"points", "sets", b"sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InterveneRequest: _TypeAlias = InterveneRequest  # noqa: Y015
+
+@_typing.final
+class InterveneResponse(_message.Message):
+    """Counts, which add up across calls."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def counts(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [sets, channels, bin when untouched, bin with the set off]."""
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InterveneResponse: _TypeAlias = InterveneResponse  # noqa: Y015
+
+@_typing.final
+class DissectRequest(_message.Message):
+    """Asks for histograms of the layers in `ranges`, resized bilinearly to the masks' size."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RangesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ThresholdsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    MASKS_FIELD_NUMBER: _builtins.int
+    RANGES_FIELD_NUMBER: _builtins.int
+    BINS_FIELD_NUMBER: _builtins.int
+    THRESHOLDS_FIELD_NUMBER: _builtins.int
+    bins: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def masks(self) -> Global___Tensor:
+        """Integers [images, height, width]: 0 for no label, and otherwise 1 + the label's number."""
+
+    @_builtins.property
+    def ranges(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: each channel's minimum and maximum, [2, channels]. Bin 0 holds the minimum,
+        and the other bins divide the range evenly.
+        """
+
+    @_builtins.property
+    def thresholds(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """If given, by tensor name: the lowest bin that counts as on, [variants, labels, channels]."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        masks: Global___Tensor | None = ...,
+        ranges: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        bins: _builtins.int = ...,
+        thresholds: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "masks", b"masks"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "bins", b"bins", "masks", b"masks", "ranges", b"ranges", "thresholds", b"thresholds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DissectRequest: _TypeAlias = DissectRequest  # noqa: Y015
+
+@_typing.final
+class DissectResponse(_message.Message):
+    """Counts of pixels, which add up across calls."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def counts(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [channels, bins]. With thresholds, instead, the pixels of each label at which
+        each channel is on: [variants, labels, channels].
+        """
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DissectResponse: _TypeAlias = DissectResponse  # noqa: Y015
+
+@_typing.final
+class ScoreRequest(_message.Message):
+    """Asks what each set does to the untouched prediction."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelSet]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        sets: _abc.Iterable[Global___ChannelSet] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "sets", b"sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreRequest: _TypeAlias = ScoreRequest  # noqa: Y015
+
+@_typing.final
+class ScoreResponse(_message.Message):
+    """One image's results. A classifier's image counts as one pixel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The classes that the untouched model predicts anywhere."""
+
+    @_builtins.property
+    def totals(self) -> Global___Tensor:
+        """[1 + sets, 3, classes], the untouched model first. For each class: its probability, summed
+        over the pixels first predicted as it; how many of those still are; and how many now are.
+        """
+
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.int] | None = ...,
+        totals: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["totals", b"totals"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "totals", b"totals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreResponse: _TypeAlias = ScoreResponse  # noqa: Y015
+
+@_typing.final
+class PerturbRequest(_message.Message):
+    """Asks for the output under each row of factors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class FactorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    FACTORS_FIELD_NUMBER: _builtins.int
+    RAW_FIELD_NUMBER: _builtins.int
+    raw: _builtins.bool
+    """Use the output as it is, and not as probabilities."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def factors(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: what each channel is multiplied by, [passes, channels]."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        factors: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        raw: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "factors", b"factors", "raw", b"raw"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PerturbRequest: _TypeAlias = PerturbRequest  # noqa: Y015
+
+@_typing.final
+class PerturbResponse(_message.Message):
+    """One image's results. Pixels are the output's, and a classifier has one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VARIANCE_FIELD_NUMBER: _builtins.int
+    MEAN_FIELD_NUMBER: _builtins.int
+    PREDICTION_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def variance(self) -> Global___Tensor:
+        """Summed over classes: [height, width]."""
+
+    @_builtins.property
+    def mean(self) -> Global___Tensor:
+        """Over passes and pixels: [classes]."""
+
+    @_builtins.property
+    def prediction(self) -> Global___Tensor:
+        """The untouched model's class at each pixel, and its probability: [height, width]."""
+
+    @_builtins.property
+    def confidence(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        variance: Global___Tensor | None = ...,
+        mean: Global___Tensor | None = ...,
+        prediction: Global___Tensor | None = ...,
+        confidence: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "variance", b"variance"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "variance", b"variance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PerturbResponse: _TypeAlias = PerturbResponse  # noqa: Y015

@@ -71,10 +71,10 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsResponse.FromString,
                 _registered_method=True)
-        self.GetMeans = channel.unary_unary(
-                '/weaklink_proto.v1.WeaklinkService/GetMeans',
-                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansRequest.SerializeToString,
-                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansResponse.FromString,
+        self.Summarize = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/Summarize',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.FromString,
                 _registered_method=True)
         self.Sweep = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/Sweep',
@@ -85,6 +85,36 @@ class WeaklinkServiceStub:
                 '/weaklink_proto.v1.WeaklinkService/Suppress',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.FromString,
+                _registered_method=True)
+        self.GetMaps = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetMaps',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsResponse.FromString,
+                _registered_method=True)
+        self.Sample = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/Sample',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SampleRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SampleResponse.FromString,
+                _registered_method=True)
+        self.Intervene = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/Intervene',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneResponse.FromString,
+                _registered_method=True)
+        self.Dissect = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/Dissect',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DissectRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DissectResponse.FromString,
+                _registered_method=True)
+        self.Score = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Score',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreResponse.FromString,
+                _registered_method=True)
+        self.Perturb = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Perturb',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.FromString,
                 _registered_method=True)
 
 
@@ -139,8 +169,8 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def GetMeans(self, request, context):
-        """Each channel's mean over positions, image by image.
+    def Summarize(self, request, context):
+        """Each channel's mean, minimum and maximum over positions, image by image.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -155,6 +185,51 @@ class WeaklinkServiceServicer:
 
     def Suppress(self, request, context):
         """The predicted classes under many sets of channels, each set suppressed jointly.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetMaps(self, request, context):
+        """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
+        values relative to the zero point, and number a layer's positions in row-major order.
+
+        Where groups of channels respond. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sample(self, request, context):
+        """Every channel's value at chosen positions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Intervene(self, request, context):
+        """Joint histograms of later layers, untouched and with sets of one layer's channels off.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Dissect(self, request, context):
+        """Histograms of each channel on a grid over the image, and its overlap with masks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Score(self, request, context):
+        """What sets of channels do to whatever was first predicted. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Perturb(self, request, context):
+        """The mean and variance of the output under given channel factors. One response per image.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -188,10 +263,10 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsResponse.SerializeToString,
             ),
-            'GetMeans': grpc.unary_unary_rpc_method_handler(
-                    servicer.GetMeans,
-                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansRequest.FromString,
-                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansResponse.SerializeToString,
+            'Summarize': grpc.unary_unary_rpc_method_handler(
+                    servicer.Summarize,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.SerializeToString,
             ),
             'Sweep': grpc.unary_stream_rpc_method_handler(
                     servicer.Sweep,
@@ -202,6 +277,36 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.Suppress,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.SerializeToString,
+            ),
+            'GetMaps': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetMaps,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsResponse.SerializeToString,
+            ),
+            'Sample': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sample,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SampleRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SampleResponse.SerializeToString,
+            ),
+            'Intervene': grpc.unary_unary_rpc_method_handler(
+                    servicer.Intervene,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneResponse.SerializeToString,
+            ),
+            'Dissect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Dissect,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DissectRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DissectResponse.SerializeToString,
+            ),
+            'Score': grpc.unary_stream_rpc_method_handler(
+                    servicer.Score,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreResponse.SerializeToString,
+            ),
+            'Perturb': grpc.unary_stream_rpc_method_handler(
+                    servicer.Perturb,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -362,7 +467,7 @@ class WeaklinkService:
             _registered_method=True)
 
     @staticmethod
-    def GetMeans(request,
+    def Summarize(request,
             target,
             options=(),
             channel_credentials=None,
@@ -375,9 +480,9 @@ class WeaklinkService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/weaklink_proto.v1.WeaklinkService/GetMeans',
-            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansRequest.SerializeToString,
-            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMeansResponse.FromString,
+            '/weaklink_proto.v1.WeaklinkService/Summarize',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -432,6 +537,168 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/Suppress',
             weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetMaps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetMaps',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Sample(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Sample',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.SampleRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.SampleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Intervene(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Intervene',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.InterveneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Dissect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Dissect',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DissectRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DissectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Score(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Score',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ScoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Perturb(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Perturb',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.FromString,
             options,
             channel_credentials,
             insecure,

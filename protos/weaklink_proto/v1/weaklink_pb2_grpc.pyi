@@ -57,12 +57,28 @@ class WeaklinkServiceStub:
     """Runs the whole model with one set of channels off. One response per image, in order."""
     GetActivations: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetActivationsRequest, _weaklink_pb2.GetActivationsResponse]
     """One layer's values. One response per image, in order."""
-    GetMeans: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetMeansRequest, _weaklink_pb2.GetMeansResponse]
-    """Each channel's mean over positions, image by image."""
+    Summarize: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]
+    """Each channel's mean, minimum and maximum over positions, image by image."""
     Sweep: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]
     """Suppresses each channel in turn and streams the predictions that flip."""
     Suppress: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]
     """The predicted classes under many sets of channels, each set suppressed jointly."""
+    GetMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]
+    """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
+    values relative to the zero point, and number a layer's positions in row-major order.
+
+    Where groups of channels respond. One response per image, in order.
+    """
+    Sample: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SampleRequest, _weaklink_pb2.SampleResponse]
+    """Every channel's value at chosen positions."""
+    Intervene: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.InterveneRequest, _weaklink_pb2.InterveneResponse]
+    """Joint histograms of later layers, untouched and with sets of one layer's channels off."""
+    Dissect: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.DissectRequest, _weaklink_pb2.DissectResponse]
+    """Histograms of each channel on a grid over the image, and its overlap with masks."""
+    Score: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.ScoreRequest, _weaklink_pb2.ScoreResponse]
+    """What sets of channels do to whatever was first predicted. One response per image, in order."""
+    Perturb: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]
+    """The mean and variance of the output under given channel factors. One response per image."""
 
 @_typing.type_check_only
 class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
@@ -93,12 +109,28 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """Runs the whole model with one set of channels off. One response per image, in order."""
     GetActivations: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetActivationsRequest, _weaklink_pb2.GetActivationsResponse]  # type: ignore[assignment]
     """One layer's values. One response per image, in order."""
-    GetMeans: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetMeansRequest, _weaklink_pb2.GetMeansResponse]  # type: ignore[assignment]
-    """Each channel's mean over positions, image by image."""
+    Summarize: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]  # type: ignore[assignment]
+    """Each channel's mean, minimum and maximum over positions, image by image."""
     Sweep: _aio.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]  # type: ignore[assignment]
     """Suppresses each channel in turn and streams the predictions that flip."""
     Suppress: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]  # type: ignore[assignment]
     """The predicted classes under many sets of channels, each set suppressed jointly."""
+    GetMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]  # type: ignore[assignment]
+    """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
+    values relative to the zero point, and number a layer's positions in row-major order.
+
+    Where groups of channels respond. One response per image, in order.
+    """
+    Sample: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SampleRequest, _weaklink_pb2.SampleResponse]  # type: ignore[assignment]
+    """Every channel's value at chosen positions."""
+    Intervene: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.InterveneRequest, _weaklink_pb2.InterveneResponse]  # type: ignore[assignment]
+    """Joint histograms of later layers, untouched and with sets of one layer's channels off."""
+    Dissect: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.DissectRequest, _weaklink_pb2.DissectResponse]  # type: ignore[assignment]
+    """Histograms of each channel on a grid over the image, and its overlap with masks."""
+    Score: _aio.UnaryStreamMultiCallable[_weaklink_pb2.ScoreRequest, _weaklink_pb2.ScoreResponse]  # type: ignore[assignment]
+    """What sets of channels do to whatever was first predicted. One response per image, in order."""
+    Perturb: _aio.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]  # type: ignore[assignment]
+    """The mean and variance of the output under given channel factors. One response per image."""
 
 class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs ONNX models with channels suppressed. The service keeps only a cache of uploaded models:
@@ -158,12 +190,12 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         """One layer's values. One response per image, in order."""
 
     @_abc_1.abstractmethod
-    def GetMeans(
+    def Summarize(
         self,
-        request: _weaklink_pb2.GetMeansRequest,
+        request: _weaklink_pb2.SummarizeRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_weaklink_pb2.GetMeansResponse, _abc.Awaitable[_weaklink_pb2.GetMeansResponse]]:
-        """Each channel's mean over positions, image by image."""
+    ) -> _typing.Union[_weaklink_pb2.SummarizeResponse, _abc.Awaitable[_weaklink_pb2.SummarizeResponse]]:
+        """Each channel's mean, minimum and maximum over positions, image by image."""
 
     @_abc_1.abstractmethod
     def Sweep(
@@ -180,5 +212,57 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_weaklink_pb2.SuppressResponse, _abc.Awaitable[_weaklink_pb2.SuppressResponse]]:
         """The predicted classes under many sets of channels, each set suppressed jointly."""
+
+    @_abc_1.abstractmethod
+    def GetMaps(
+        self,
+        request: _weaklink_pb2.GetMapsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetMapsResponse], _abc.AsyncIterator[_weaklink_pb2.GetMapsResponse]]:
+        """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
+        values relative to the zero point, and number a layer's positions in row-major order.
+
+        Where groups of channels respond. One response per image, in order.
+        """
+
+    @_abc_1.abstractmethod
+    def Sample(
+        self,
+        request: _weaklink_pb2.SampleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.SampleResponse, _abc.Awaitable[_weaklink_pb2.SampleResponse]]:
+        """Every channel's value at chosen positions."""
+
+    @_abc_1.abstractmethod
+    def Intervene(
+        self,
+        request: _weaklink_pb2.InterveneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.InterveneResponse, _abc.Awaitable[_weaklink_pb2.InterveneResponse]]:
+        """Joint histograms of later layers, untouched and with sets of one layer's channels off."""
+
+    @_abc_1.abstractmethod
+    def Dissect(
+        self,
+        request: _weaklink_pb2.DissectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.DissectResponse, _abc.Awaitable[_weaklink_pb2.DissectResponse]]:
+        """Histograms of each channel on a grid over the image, and its overlap with masks."""
+
+    @_abc_1.abstractmethod
+    def Score(
+        self,
+        request: _weaklink_pb2.ScoreRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.ScoreResponse], _abc.AsyncIterator[_weaklink_pb2.ScoreResponse]]:
+        """What sets of channels do to whatever was first predicted. One response per image, in order."""
+
+    @_abc_1.abstractmethod
+    def Perturb(
+        self,
+        request: _weaklink_pb2.PerturbRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.PerturbResponse], _abc.AsyncIterator[_weaklink_pb2.PerturbResponse]]:
+        """The mean and variance of the output under given channel factors. One response per image."""
 
 def add_WeaklinkServiceServicer_to_server(servicer: WeaklinkServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

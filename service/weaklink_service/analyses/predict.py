@@ -30,11 +30,13 @@ def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array
     return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)
 
 
-def means(network: Network, layers: Sequence[Layer], images: Array) -> dict[str, Array]:
-    """By tensor name: [images, channels]."""
+def summaries(network: Network, layers: Sequence[Layer], images: Array) -> dict[str, Array]:
+    """By tensor name, the mean, the minimum and the maximum: [images, 3, channels]."""
     passes = in_shares(network.device, network.whole(layers).run, list(images))
-    return {
-        layer.tensor: np.stack([x.statistics[index][0] for x in passes]) / layer.positions
-        + layer.zero
-        for index, layer in enumerate(layers)
-    }
+    found = {}
+    for index, layer in enumerate(layers):
+        sums, _, _, lowest, highest = np.stack([x.statistics[index] for x in passes], axis=1)
+        found[layer.tensor] = (
+            np.stack([sums / layer.positions, lowest, highest], axis=1) + layer.zero
+        )
+    return found

@@ -15,6 +15,7 @@ from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.head import Head, find_head
 from weaklink_service.graph.layers import Layer, find_layers, resolve
 from weaklink_service.graph.load import load
+from weaklink_service.graph.pixel_head import find_pixel_head
 from weaklink_service.limits import Limits
 
 
@@ -55,6 +56,8 @@ class Network:
         tensors = [name for name in self.flow.outputs if name in probed]
         if not (self.head or tensors):
             raise InputError("No output of the model is a tensor that depends on its input.")
+        self.pixels = None if self.head else find_pixel_head(self.flow, self.axes)
+        tensors = [self.pixels.scores] if self.pixels else tensors
         self.outputs = [self.head.scores, self.head.logits] if self.head else [tensors[0]] * 2
         self._noise: Array = probed[self.source.input][0]
         self._expected = probed[self.outputs[1]]
@@ -109,6 +112,22 @@ class Network:
                 f"Adding masks changed the model's output by {error:.2g} of its size, so no result "
                 "could be trusted. Please report this model."
             )
+
+    def probabilities(self, output: Array, row: int) -> Array:
+        """From one image's first output: [classes, height, width], where a classifier has one pixel."""
+        if not (head := self.head or self.pixels):
+            raise InputError("The model is neither a classifier nor a 2-D segmentation network.")
+        scores = (
+            self.pixels.class_scores(output)
+            if self.pixels
+            else self.class_scores(output, row)[:, None, None]
+        )
+        if not np.isfinite(scores).all():
+            raise InputError(f"The model gave a score that is not finite for image #{row}.")
+        if head.probabilities:
+            return scores
+        raised = np.exp(scores - scores.max(axis=0))
+        return np.asarray(raised / raised.sum(axis=0))
 
     def class_scores(self, scores: Array, row: int, suppressed: str = "") -> Array:
         """[classes], refusing any that is not finite."""

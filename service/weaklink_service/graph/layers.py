@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.tensors import Array
 from weaklink_service.errors import InputError
 from weaklink_service.graph import operators
 from weaklink_service.graph.defaults import block_layers, default_layers
@@ -35,6 +37,8 @@ class Layer:
     is_default: bool
     # Multiply-adds from here to the scores, for one image.
     cost: int
+    # The layers that read it with no other layer between.
+    feeds: tuple[str, ...]
 
     @property
     def channels(self) -> int:
@@ -43,6 +47,11 @@ class Layer:
     @property
     def positions(self) -> int:
         return math.prod(self.spec.shape[1:]) // self.channels
+
+    def planes(self, values: Array) -> Array:
+        """One image's values about zero, as float32 [channels, *size]."""
+        planes = np.moveaxis(values, self.axis - 1, 0).astype(np.float32, copy=False)
+        return planes - self.zero if self.zero else planes
 
     @property
     def along_channels(self) -> tuple[int, ...]:
@@ -75,7 +84,7 @@ def find_layers(
     return [
         Layer(
             tensor, names[tensor], axes[tensor], flow.specs[tensor], flow.producers[tensor].op,
-            zero, tensor in defaults, costs[tensor],
+            zero, tensor in defaults, costs[tensor], _feeds(flow, tensor, zeros),
         )
         for tensor, zero in zeros.items()
     ]  # fmt: skip
@@ -94,6 +103,20 @@ def resolve(layers: Sequence[Layer], names: Iterable[str]) -> tuple[Layer, ...]:
             )
         chosen.add(known[name].tensor)
     return tuple(layer for layer in layers if layer.tensor in chosen)
+
+
+def _feeds(flow: Flow, tensor: str, layers: Container[str]) -> tuple[str, ...]:
+    seen, pending = dict[str, None](), [tensor]
+    while pending:
+        made = [
+            name
+            for node in flow.consumers[pending.pop()]
+            for name in writes(node)
+            if name not in seen
+        ]
+        seen |= dict.fromkeys(made)
+        pending += [name for name in made if name not in layers]
+    return tuple(name for name in seen if name in layers)
 
 
 def _suffix_costs(flow: Flow, nodes: list[gs.Node]) -> dict[str, int]:

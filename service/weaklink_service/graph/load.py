@@ -137,7 +137,9 @@ def check_inferred_sizes(source: Source, image_shape: tuple[int, ...], limits: L
 
 def _check_operators(proto: onnx.ModelProto, limits: Limits) -> None:
     used = {(n.domain or "ai.onnx", n.op_type) for n in files.find_all(proto, onnx.NodeProto)}
-    if foreign := sorted(f"{d}.{op}" for d, op in used if d not in limits.operator_domains):
+    if foreign := sorted(
+        f"{d}.{op}" for d, op in used if not {d, "*"} & {*limits.operator_domains}
+    ):
         raise InputError(
             f"The model uses operators from outside ONNX: {', '.join(foreign)}. Export it with "
             "standard operators, or add their domain to WEAKLINK_OPERATOR_DOMAINS on the server."

@@ -1,58 +1,19 @@
 """The calls that need a model. Each decodes, calls an analysis, and encodes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import Message
 
-from weaklink_proto.tensors import Array, decode, encode
+from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import predict, suppress, sweep
-from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.whole import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
+from weaklink_service.workers import concept_handlers
+from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.holder import Holder
-
-
-def array(tensor: pb.Tensor) -> Array:
-    try:
-        return decode(tensor)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
-class Batch:
-    """A decoded pb.Batch. Its layers include any that the sets name."""
-
-    def __init__(self, holder: Holder, batch: pb.Batch, sets: Sequence[pb.ChannelSet] = ()) -> None:
-        images = array(batch.images)
-        if images.ndim < 2 or not images.size:
-            raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
-        self.network = holder.network(images.shape[1:], batch.model.output)
-        dtype = self.network.source.dtype
-        self.images = images.astype(dtype, copy=False)
-        if dtype.kind != "f" and not np.array_equal(self.images, images):
-            raise InputError(f"The model takes {dtype} values, and the images hold others.")
-        names = {channel.layer for channels in sets for channel in channels.channels}
-        named = {name: self.network.choose([name])[0] for name in names}
-        self.sets = [[(named[x.layer], x.index) for x in channels.channels] for channels in sets]
-        self.layers = self.network.choose([*batch.layers, *names])
-        self.fills = Fills(dict(self._fill(name, x) for name, x in batch.fills.items()))
-        self._holder, self._memory = holder, batch.memory_bytes
-
-    def _fill(self, name: str, tensor: pb.Tensor) -> tuple[str, Array]:
-        (layer,), values = self.network.choose([name]), array(tensor)
-        if values.shape != (layer.channels,) or not np.isfinite(values).all():
-            raise InputError(f"The fill for {name!r} must be {layer.channels} finite values.")
-        return layer.tensor, values
-
-    def plan(self) -> Plan:
-        self.network.classifier  # noqa: B018 (it refuses anything else)
-        layers = self.layers or self.network.defaults()
-        return self._holder.plan(self.network, layers, self._memory, self.images)
 
 
 def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
@@ -70,6 +31,7 @@ def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.Describ
         metadata=source.metadata,
         cost=network.cost,
         output=network.outputs[0],
+        pixel_classes=network.pixels.classes if network.pixels else 0,
     )
 
 
@@ -85,6 +47,7 @@ def _layer(layer: Layer) -> pb.Layer:
         cost=layer.cost,
         dtype=layer.spec.dtype.name,
         zero=layer.zero,
+        feeds=layer.feeds,
     )
 
 
@@ -104,10 +67,10 @@ def get_activations(
     return (pb.GetActivationsResponse(values=encode(values)) for values in rows)
 
 
-def get_means(holder: Holder, request: pb.GetMeansRequest) -> Iterator[pb.GetMeansResponse]:
+def summarize(holder: Holder, request: pb.SummarizeRequest) -> Iterator[pb.SummarizeResponse]:
     batch = Batch(holder, request.batch)
-    means = predict.means(batch.network, batch.layers, batch.images)
-    yield pb.GetMeansResponse(means={name: encode(values) for name, values in means.items()})
+    found = predict.summaries(batch.network, batch.layers, batch.images)
+    yield pb.SummarizeResponse(summaries={name: encode(values) for name, values in found.items()})
 
 
 def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
@@ -135,7 +98,13 @@ HANDLERS: dict[str, Callable[[Holder, Any], Iterator[Message]]] = {
     "Describe": describe,
     "Predict": run_predict,
     "GetActivations": get_activations,
-    "GetMeans": get_means,
+    "Summarize": summarize,
     "Sweep": run_sweep,
     "Suppress": run_suppress,
+    "GetMaps": concept_handlers.get_maps,
+    "Sample": concept_handlers.sample,
+    "Intervene": concept_handlers.intervene,
+    "Dissect": concept_handlers.dissect,
+    "Score": concept_handlers.score,
+    "Perturb": concept_handlers.perturb,
 }

@@ -41,7 +41,9 @@ class Call:
 class Worker:
     def __init__(self, settings: Settings, device: str, gpu: str | None = None) -> None:
         self._settings = settings
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("WEAKLINK_")}
+        environment = {
+            k: v for k, v in os.environ.items() if not k.startswith(("WEAKLINK_", "MALLOC_"))
+        }
         # The lanes already use every core.
         environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         environment.setdefault("GLIBC_TUNABLES", MALLOC)

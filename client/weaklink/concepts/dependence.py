@@ -1,0 +1,59 @@
+"""How much a concept depends on one before it: sufficiency and necessity, by mutual information."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from weaklink.record.concepts import ConceptEdge, Link
+from weaklink_proto.tensors import Array
+
+MOST_POINTS = 16_384
+NECESSARY, JOINT_WEIGHT = 0.5, 0.1
+
+
+def bin_edges(samples: Array) -> Array:
+    """[points, channels] -> [channels, bins - 1].
+
+    Quantiles of the values above the minimum, so that a ReLU's zeros have a bin to themselves.
+    Each lies midway between two values, where rounding cannot move one across it.
+    """
+    bins = int(np.clip(math.floor(math.sqrt(len(samples) / 10)), 2, 16))
+    edges = np.full((samples.shape[1], bins - 1), np.inf, np.float32)
+    for channel, values in enumerate(np.sort(samples.T, axis=1)):
+        if len(above := values[values > values[0]]):
+            # A minimum that is rare needs no bin.
+            first = int(len(values) - len(above) < len(values) / bins / 2)
+            chosen = above[len(above) * np.arange(first, bins - 1 + first) // (bins - 1 + first)]
+            edges[channel] = (chosen + values[np.searchsorted(values, chosen) - 1]) / 2
+    return edges
+
+
+def nmi(counts: Array) -> Array:
+    """[..., channels, bins, bins] -> [...]: a ratio of sums over the channels."""
+    joint = counts / counts.sum(axis=(-2, -1), keepdims=True)
+    apart = sum(special.entr(joint.sum(axis=axis)).sum(axis=(-2, -1)) for axis in (-1, -2))
+    shared = apart - special.entr(joint).sum(axis=(-3, -2, -1))
+    # Channels that never vary, either way, have not changed.
+    return np.asarray(np.where(apart > 0, 2 * shared / np.maximum(apart, 1e-300), 1).clip(0, 1))
+
+
+def scores(counts: Array) -> tuple[Array, Array]:
+    """Sufficiency and necessity of each of k sources, for one target.
+
+    `counts` is [1 + 2k, the target's channels, bins, bins]: with the source layer all zeroed,
+    then with only each source kept, then with only each source zeroed.
+    """
+    none, (kept, dropped) = nmi(counts[0]), np.split(nmi(counts[1:]), 2)
+    return np.maximum(kept - none, 0), 1 - dropped
+
+
+def edges_of(link: Link, threshold: float) -> list[ConceptEdge]:
+    return [
+        ConceptEdge(source=source, target=target, weight=enough, kind="sufficient")
+        if enough > threshold
+        else ConceptEdge(source=source, target=target, weight=JOINT_WEIGHT, kind="joint")
+        for source, *rows in zip(link.sources, link.sufficiency, link.necessity, strict=True)
+        for target, enough, needed in zip(link.targets, *rows, strict=True)
+        if enough > threshold or needed > NECESSARY
+    ]

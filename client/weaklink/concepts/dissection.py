@@ -1,0 +1,37 @@
+"""Which channels detect which labels, from histograms of their values and their overlap with masks."""
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+
+BINS = 4096
+FIXED_QUANTILE = 0.99
+LEAST_IOU = 0.04
+
+
+def thresholds(histograms: Array, areas: Array) -> tuple[Array, Array]:
+    """The lowest bin that is on, and the pixels that are: each [2, labels, channels].
+
+    The first variant matches each label's area, and the second is the fixed quantile. Bin 0 holds
+    the minimum and is never on, or a sparse ReLU would cover everything.
+    """
+    from_top = histograms[:, ::-1].cumsum(axis=1)[:, ::-1]
+    wanted = np.stack([areas, np.full(len(areas), (1 - FIXED_QUANTILE) * from_top[0, 0])])
+    lowest = np.stack([np.searchsorted(-x, -wanted, "right") - 1 for x in from_top], axis=-1).clip(
+        1
+    )
+    return lowest.astype(np.int32), from_top[np.arange(len(histograms)), lowest]
+
+
+def iou(overlaps: Array, on: Array, areas: Array) -> Array:
+    """Pooled over all images: [2, labels, channels]."""
+    return np.asarray(overlaps / (on + areas[:, None] - overlaps))
+
+
+def chance(on: Array, areas: Array, pixels: int) -> Array:
+    """The IoU of as many pixels placed at random."""
+    return iou(on * areas[:, None] / pixels, on, areas)
+
+
+def is_detector(scores: Array, by_chance: Array) -> Array:
+    return np.asarray((scores > LEAST_IOU) & (scores > 2 * by_chance))

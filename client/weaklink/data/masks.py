@@ -1,0 +1,112 @@
+"""Label masks, matched to images by name."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from weaklink.data.dataset import Dataset, Item, digest
+from weaklink.data.folders import files_below, image_id
+from weaklink.data.inputs import UNREADABLE, by
+from weaklink.data.pixels import Frame, decode, fit
+from weaklink.errors import InputError, listed
+from weaklink.record.schema import Preprocessing
+from weaklink_proto.tensors import Array
+
+MOST_LABELS = 255
+SUFFIX = re.compile(r"[_\-. ](masks?|seg|segmentation|labels?|gt)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Masks:
+    files: list[Path]
+    binary: bool
+    # The values that occur, 0 aside, in order.
+    labels: list[int]
+    hashes: list[str]
+
+    def read(
+        self, rows: Sequence[int], frame: Frame, how: Preprocessing | None, size: Sequence[int]
+    ) -> Array:
+        """Cropped as their images are, then at `size`: 0, or 1 + the label's place in `labels`."""
+        nearest = (how or Preprocessing(name="")).model_copy(update={"interpolation": "nearest"})
+        masks = []
+        for row in rows:
+            numbers = np.searchsorted(
+                [0, *self.labels], _values(self.files[row], self.binary)
+            ).astype(np.uint8)
+            fitted = Image.fromarray(fit(numbers[..., None], frame.size, nearest)[..., 0])
+            masks.append(np.asarray(fitted.resize((size[1], size[0]), Image.Resampling.NEAREST)))
+        return np.stack(masks)
+
+
+def _values(file: Path, binary: bool) -> Array:
+    """A palette's indices, grey levels, or colours as 0xRRGGBB."""
+    with Image.open(file) as opened:
+        lossy, image = opened.format == "JPEG", ImageOps.exif_transpose(opened)
+    if lossy and not binary:
+        raise ValueError("JPEG blurs a mask's values; save it as PNG, or pass --binary-masks")
+    if lossy:
+        return (np.asarray(image.convert("L")) > 127).astype(int)
+    values = np.asarray(image if len(image.getbands()) == 1 else image.convert("RGB"))
+    if values.min() < 0 or (values % 1).any():
+        raise ValueError("its values are not whole numbers from 0")
+    values = values.astype(int)
+    if values.ndim == 3:
+        grey = (values == values[..., :1]).all(axis=2)
+        values = np.where(grey, values[..., 0], values @ [1 << 16, 1 << 8, 1])
+    return (values > 0).astype(int) if binary else values
+
+
+def _size(item: Item, frame: Frame) -> tuple[int, ...]:
+    if isinstance(item, np.ndarray) and item.dtype.kind == "f":
+        return item.shape if item.ndim == 2 else frame.unarrange(item).shape[:-1]
+    return decode(item, frame).shape[:-1]
+
+
+def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Masks:
+    """Reads them all, and names every one that is missing or misshapen."""
+    if not folder.is_dir():
+        raise InputError(f"--masks {folder} is not a folder. Give one with a mask for each image.")
+    if len(frame.size) != 2:
+        raise InputError(
+            "Masks are for 2-D images, and this model takes others. Leave out --masks."
+        )
+    known = defaultdict(list)
+    for file in files_below(folder):
+        bare = str(PurePath(image_id(file, folder)).with_suffix("")).casefold()
+        for key in {bare, SUFFIX.sub("", bare)}:
+            known[key].append(file)
+    stems = [PurePath(name).with_suffix("") for name in dataset.ids]
+    # A mask may lie outside its image's subfolder, if no other image has the same name.
+    repeats = Counter(stem.name.casefold() for stem in stems)
+    files, labels, faults = [], set[int](), []
+    for row, (name, stem) in enumerate(zip(dataset.ids, stems, strict=True)):
+        short = stem.name.casefold()
+        found = known[str(stem).casefold()] or (known[short] if repeats[short] == 1 else [])
+        try:
+            if len(found) != 1:
+                raise ValueError(f"{len(found)} masks have its name" if found else "it has no mask")
+            values, size = _values(found[0], binary), _size(dataset.item(row), frame)
+            if values.shape != size:
+                raise ValueError(f"its mask is {by(values.shape)}, and it is {by(size)}")
+        except UNREADABLE as error:
+            faults.append(f"{name} ({error})")
+        else:
+            files.append(found[0])
+            labels.update(np.unique(values).tolist())
+    if faults:
+        raise InputError(
+            f"{len(faults)} image(s) have no usable mask in {folder}: {listed(faults, 10, '; ')}. "
+            "A mask has its image's name and size."
+        )
+    if not 0 < len(labels - {0}) <= MOST_LABELS:
+        raise InputError(
+            f"The masks hold {len(labels - {0})} different values besides 0. Each must be one label; "
+            "if they number objects or are smoothed, pass --binary-masks."
+        )
+    return Masks(files, binary, sorted(labels - {0}), [digest(file) for file in files])

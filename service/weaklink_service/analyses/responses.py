@@ -1,0 +1,119 @@
+"""What layers do untouched: maps of groups of channels, values at points, and overlap with masks."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.analyses.suppress import ChannelSet, keep_tables
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.network import Network
+from weaklink_service.errors import InputError
+from weaklink_service.graph.layers import Layer
+
+# How many channels are enlarged at a time.
+BLOCK = 16
+
+Result = TypeVar("Result")
+
+
+def _each(
+    network: Network,
+    layers: Sequence[Layer],
+    images: Array,
+    reduce: Callable[[int, dict[Layer, Array]], Result],
+) -> Iterator[Result]:
+    """`reduce` gets an image's row, and its layers as [channels, *size]."""
+    whole = network.whole((), [layer.tensor for layer in layers])
+
+    def run(row: int) -> Result:
+        values = whole.run(images[row]).outputs[2:]
+        if not all(np.isfinite(x).all() for x in values):
+            raise InputError(f"A layer holds NaN or infinity for image #{row}. Check the inputs.")
+        return reduce(
+            row, {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
+        )
+
+    return across_lanes(network.device, run, range(len(images)))
+
+
+def maps(
+    network: Network, layers: Sequence[Layer], images: Array, groups: Sequence[ChannelSet]
+) -> Iterator[list[Array]]:
+    """For each image, each group's mean of max(value, 0)."""
+    keep_tables(layers, groups)
+    if any(len({layer for layer, _ in group}) != 1 for group in groups):
+        raise InputError("Each group must hold channels of one layer.")
+    members = [(group[0][0], [index for _, index in group]) for group in groups]
+    return _each(
+        network, layers, images,
+        lambda _, planes: [np.asarray(np.maximum(planes[x][some], 0).mean(axis=0)) for x, some in members],
+    )  # fmt: skip
+
+
+def at_points(planes: Array, points: Array) -> Array:
+    """[channels, *size] -> [points, channels]."""
+    return planes.reshape(len(planes), -1)[:, points].T
+
+
+def sample(network: Network, images: Array, points: Mapping[Layer, Array]) -> dict[Layer, Array]:
+    def pick(row: int, planes: dict[Layer, Array]) -> list[Array]:
+        return [at_points(planes[layer], chosen[row]) for layer, chosen in points.items()]
+
+    columns = zip(*_each(network, list(points), images, pick), strict=True)
+    return {layer: np.concatenate(rows) for layer, rows in zip(points, columns, strict=True)}
+
+
+def resized(planes: Array, size: Sequence[int]) -> Array:
+    """Bilinear, between the centres of pixels: [channels, height, width] -> [channels, *size]."""
+    for axis, wanted in enumerate(size, 1):
+        if (own := planes.shape[axis]) != wanted:
+            at = np.clip((np.arange(wanted) + 0.5) * own / wanted - 0.5, 0, own - 1)
+            below = planes.take(np.floor(at).astype(int), axis)
+            share = (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+            planes = below + (planes.take(np.ceil(at).astype(int), axis) - below) * share
+    return planes
+
+
+def dissect(
+    network: Network,
+    images: Array,
+    masks: Array,
+    ranges: Mapping[Layer, Array],
+    bins: int,
+    thresholds: Mapping[Layer, Array],
+) -> dict[Layer, Array]:
+    """Histograms [channels, bins] or, given thresholds, overlaps [variants, labels, channels]."""
+
+    def count(row: int, planes: dict[Layer, Array]) -> list[Array]:
+        mask, results = masks[row], []
+        pixels = {
+            label - 1: np.flatnonzero(mask == label) for label in np.unique(mask).tolist() if label
+        }
+        for layer, values in planes.items():
+            found = np.zeros(
+                thresholds[layer].shape if thresholds else (layer.channels, bins), np.int64
+            )
+            for start in range(0, layer.channels, BLOCK):
+                some = slice(start, start + BLOCK)
+                low, high = ranges[layer][:, some, None].astype(np.float32)
+                enlarged = resized(values[some], mask.shape).reshape(len(low), -1)
+                # The slack keeps a minimum that rounding has moved in bin 0.
+                steps = (enlarged - low) * (
+                    (bins - 1) / np.maximum(high - low, 1e-30)
+                ) - np.float32(0.01)
+                binned = np.ceil(steps).clip(0, bins - 1).astype(np.int32)
+                if not thresholds:
+                    found[some] = [np.bincount(x, minlength=bins) for x in binned]
+                for label, own in pixels.items() if thresholds else ():
+                    found[:, label, some] = (
+                        binned[:, own] >= thresholds[layer][:, label, some, None]
+                    ).sum(axis=2)
+            results.append(found)
+        return results
+
+    totals: dict[Layer, Array] = {}
+    for counts in _each(network, list(ranges), images, count):
+        totals = {layer: totals.get(layer, 0) + x for layer, x in zip(ranges, counts, strict=True)}
+    return totals

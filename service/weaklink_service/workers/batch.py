@@ -1,0 +1,73 @@
+"""Decode and check what every call on images shares."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from weaklink_proto.tensors import Array, decode
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.whole import Fills
+from weaklink_service.errors import InputError
+from weaklink_service.graph.layers import Layer
+from weaklink_service.workers.holder import Holder
+
+
+def array(tensor: pb.Tensor) -> Array:
+    try:
+        return decode(tensor)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class Batch:
+    """A decoded pb.Batch. Its layers include any that the sets name."""
+
+    def __init__(self, holder: Holder, batch: pb.Batch, sets: Sequence[pb.ChannelSet] = ()) -> None:
+        images = array(batch.images)
+        if images.ndim < 2 or not images.size:
+            raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
+        self.network = holder.network(images.shape[1:], batch.model.output)
+        dtype = self.network.source.dtype
+        self.images = images.astype(dtype, copy=False)
+        if dtype.kind != "f" and not np.array_equal(self.images, images):
+            raise InputError(f"The model takes {dtype} values, and the images hold others.")
+        names = {channel.layer for channels in sets for channel in channels.channels}
+        named = {name: self.network.choose([name])[0] for name in names}
+        self.sets = [[(named[x.layer], x.index) for x in channels.channels] for channels in sets]
+        self.layers = self.network.choose([*batch.layers, *names])
+        self.fills = Fills(dict(self._fill(name, x) for name, x in batch.fills.items()))
+        self._holder, self._memory = holder, batch.memory_bytes
+
+    def _fill(self, name: str, tensor: pb.Tensor) -> tuple[str, Array]:
+        (layer,), values = self.network.choose([name]), array(tensor)
+        if values.shape != (layer.channels,) or not np.isfinite(values).all():
+            raise InputError(f"The fill for {name!r} must be {layer.channels} finite values.")
+        return layer.tensor, values
+
+    def by_layer(self, tensors: Mapping[str, pb.Tensor], *shape: int | str) -> dict[Layer, Array]:
+        """In graph order. In `shape`, "channels" is the layer's, and any other word is free."""
+        named = {self.network.choose([name])[0]: array(x) for name, x in tensors.items()}
+        for layer, values in named.items():
+            wanted = [layer.channels if size == "channels" else size for size in shape]
+            if len(wanted) != values.ndim or any(
+                want != size
+                for want, size in zip(wanted, values.shape, strict=True)
+                if isinstance(want, int)
+            ):
+                raise InputError(f"The tensor for {layer.name!r} must have the shape {wanted}.")
+        return {layer: named[layer] for layer in self.network.layers if layer in named}
+
+    def points(self, tensors: Mapping[str, pb.Tensor]) -> dict[Layer, Array]:
+        points = self.by_layer(tensors, len(self.images), "points")
+        for layer, values in points.items():
+            if values.dtype.kind == "f" or not ((values >= 0) & (values < layer.positions)).all():
+                raise InputError(
+                    f"The points of {layer.name!r} must be integers below {layer.positions}."
+                )
+        return points
+
+    def plan(self) -> Plan:
+        self.network.classifier  # noqa: B018 (it refuses anything else)
+        layers = self.layers or self.network.defaults()
+        return self._holder.plan(self.network, layers, self._memory, self.images)
