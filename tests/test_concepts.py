@@ -257,8 +257,7 @@ def test_the_same_seed_gives_the_same_result_at_any_batch_size(client, ready, mo
     monkeypatch.setattr(model_module, "BATCH_ROWS", 7)
     assert results() == together
     assert (
-        client.concepts(DEMO_MODEL, ready[0][:45], seed=4).summary.links
-        != together[0].summary.links
+        client.concepts(DEMO_MODEL, ready[0][:45], seed=4).concepts != together[0].summary.concepts
     )
 
 

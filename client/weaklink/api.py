@@ -24,7 +24,9 @@ from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
 from weaklink.study.concepts import ConceptOptions, check_options, run_concepts
 from weaklink.study.result import Concepts
+from weaklink.study.targets import scores_of
 from weaklink.study.uncertainty import Uncertainty, UncertaintyOptions, run_uncertainty
+from weaklink.study.visualize import Drawing, VisualizeOptions, run_visualize
 from weaklink.transport.base import Transport
 from weaklink.transport.channel import Channel
 from weaklink.transport.files import ModelFiles
@@ -143,6 +145,21 @@ class Client:
             check_output(saved, None, dataset.path)
         uploaded = self.upload(model, scores=options.get("scores", ""))
         return run_uncertainty(uploaded, dataset, saved, options, reporter)
+
+    def visualize(
+        self,
+        model: PathLike | Model,
+        output: PathLike | None = None,
+        **options: Unpack[VisualizeOptions],
+    ) -> list[Drawing]:
+        """Draw what excites channels, concepts or classes.
+
+        If `output` holds an audit or concepts, the pictures join its report, and the default
+        targets are its weakest channels or its concepts.
+        """
+        folder = None if output is None else Path(output)
+        uploaded = self.upload(model, scores=options.get("scores") or scores_of(folder))
+        return run_visualize(uploaded, folder, options, Reporter(self._progress))
 
 
 def check_output(folder: Path, marker: str | None, *data: Path | None) -> None:

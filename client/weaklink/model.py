@@ -64,6 +64,8 @@ class Inputs:
 
 
 Images = npt.ArrayLike | Inputs
+# A class index, or channels of one layer.
+Target = int | Sequence[tuple[str | Layer, int]]
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,39 @@ class Model:
             advance(batches[-1].shape[1])
         return np.hstack(batches)
 
+    def gradient(self, x: Images, target: Target) -> Array:
+        """The gradient at each image of a class's logit, or of channels' mean pre-activation."""
+        calls = self.calls(
+            "GetGradients", x, 3 * self.description.cost, target=target_message(target)
+        )
+        return np.stack([decode(reply.gradient) for replies in calls for reply in replies])
+
+    def class_maps(
+        self, x: Images, class_index: int, groups: Sequence[Iterable[tuple[str | Layer, int]]]
+    ) -> list[Array]:
+        """Grad-CAM within each group of one layer's channels: [images, *size] for each.
+
+        It is not rectified: negative values speak against the class.
+        """
+        calls = self.calls(
+            "GetClassMaps",
+            x,
+            3 * self.description.cost,
+            groups=channel_sets(groups),
+            class_index=class_index,
+        )
+        maps = [[decode(tensor) for tensor in reply.maps] for replies in calls for reply in replies]
+        return [np.stack(column) for column in zip(*maps, strict=True)]
+
+    def grad_cam(self, x: Images, class_index: int, layer: str | Layer | None = None) -> Array:
+        """Where a whole layer, by default the last that has positions, speaks for a class."""
+        spatial = [own for own in self.layers if math.prod(own.size) > 1] or self.layers
+        found = self.layer(layer or spatial[-1])
+        (maps,) = self.class_maps(
+            x, class_index, [[(found, index) for index in range(found.channels)]]
+        )
+        return np.asarray(np.maximum(maps, 0))
+
     def sweep(self, x: Images, layers: Iterable[str | Layer] | str = ()) -> Iterator[Flip]:
         """Suppress each channel in turn, and yield the flips as they arrive."""
         model, inputs = self.using(layers), as_inputs(x)
@@ -275,6 +310,12 @@ class Model:
                 r"image #(\d+)", lambda m: f"image {inputs.name(rows[int(m[1])])}", str(error)
             )
             raise InputError(named) from None
+
+
+def target_message(target: Target) -> pb.Target:
+    if isinstance(target, int | np.integer):
+        return pb.Target(class_index=int(target))
+    return pb.Target(channels=channel_sets([target])[0])
 
 
 def channel_sets(sets: Iterable[Iterable[tuple[str | Layer, int]]]) -> list[pb.ChannelSet]:

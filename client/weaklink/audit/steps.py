@@ -96,6 +96,7 @@ def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) ->
         time_budget=request.time_budget,
         images=request.images,
         input_shape=setup.data.frame.shape,
+        input_range=setup.data.input_range,
         model_path=relative_path(setup.model.files.paths[MAIN_PART], folder),
         data_path=relative(sources.dataset.path),
     )

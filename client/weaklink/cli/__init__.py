@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import weaklink
-from weaklink.cli import audit, check, concepts, layers, report, serve, steer
+from weaklink.cli import audit, check, concepts, layers, report, serve, steer, visualize
 from weaklink.errors import WeaklinkError
 from weaklink.progress import printable
 
@@ -28,6 +28,7 @@ for command in (
     check.check,
     concepts.concepts,
     concepts.uncertainty,
+    visualize.visualize,
     serve.serve,
 ):
     app.command()(command)
@@ -50,7 +51,7 @@ def _options(
 
 def main() -> None:
     try:
-        app()
+        app(visualize.spread_channels(sys.argv[1:]), prog_name="weaklink")
     except WeaklinkError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

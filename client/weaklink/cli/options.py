@@ -151,7 +151,7 @@ def size_in_bytes(text: str | None) -> int | None:
 
 def data_options(given: dict[str, Any]) -> DataOptions:
     """From a command's own arguments."""
-    resize, scale = sizes(given["resize"], "--resize"), numbers(given["scale"], "--scale")
+    resize, scale = sizes(given.get("resize"), "--resize"), numbers(given["scale"], "--scale")
     if scale and len(scale) > 1:
         raise InputError("--scale takes one number. Use --std for one per channel.")
     options: Any = {
@@ -164,7 +164,8 @@ def data_options(given: dict[str, Any]) -> DataOptions:
         "mean": numbers(given["mean"], "--mean"),
         "std": numbers(given["std"], "--std"),
         **{
-            name: given[name] and given[name].lower() for name in ("interpolation", "channel_order")
+            name: given.get(name) and given[name].lower()
+            for name in ("interpolation", "channel_order")
         },
     }
     return cast(DataOptions, options)

@@ -31,7 +31,9 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
             hint = "".join(
                 f" Did you mean {x!r}?" for x in difflib.get_close_matches(wanted, classes, 1)
             )
-            raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
+            raise InputError(
+                f"There is no class {wanted!r}.{hint} Give its index, or name the classes with --classes."
+            )
     if not 0 <= int(wanted) < len(classes):
         raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
     return int(wanted)

@@ -36,6 +36,7 @@ class DataOptions(TypedDict, total=False):
     trust_labels: bool
 
 
+RANGE_IMAGES = 16
 EXPLICIT = ("size", "resize", "interpolation", "scale", "mean", "std", "channel_order")
 
 
@@ -52,6 +53,12 @@ class Prepared:
     @property
     def inputs(self) -> Inputs:
         return inputs_of(self.dataset, self.frame, self.how)
+
+    @property
+    def input_range(self) -> tuple[float, float]:
+        """The lowest and highest value in a few inputs."""
+        some = self.inputs.read(range(len(self.dataset))[:: -(-len(self.dataset) // RANGE_IMAGES)])
+        return float(some.min()), float(some.max())
 
 
 def requested(options: DataOptions) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from weaklink.errors import InputError
 from weaklink.record.files import write_text
 from weaklink.record.folder import check_format, read_pictures, write_pictures
-from weaklink.record.schema import FORMAT, Layer, Part, Preprocessing, faults
+from weaklink.record.schema import FORMAT, Interval, Layer, Part, Preprocessing, faults
 
 CONCEPTS = "concepts.json"
 
@@ -82,6 +82,9 @@ class Trail(OfClass):
     # channels of the same counts. It is the share of predictions kept or, for pixels, Dice.
     kept: float | None = None
     random_kept: float | None = None
+    # Also for it, by concept: the mean of its class map on the class's example, as a share of its
+    # layer's. Below 0, it speaks against the class. Null if the model has no gradient.
+    support: list[float] | None = None
 
 
 class ClassFound(OfClass):
@@ -123,6 +126,7 @@ class ConceptSummary(Part):
     format: int = FORMAT
     settings: ConceptSettings
     model_path: str
+    input_range: Interval
     versions: dict[str, str]
     device: str
     segmentation: bool

@@ -244,6 +244,7 @@ class Settings(Part):
     time_budget: float | None
     images: bool
     input_shape: tuple[int, ...]
+    input_range: Interval
     # Relative to the audit's folder; null for data that came from Python.
     model_path: str
     data_path: str | None

@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from weaklink.record.concepts import ClassFound, ConceptRecord, ConceptSummary, Detector
 from weaklink.record.files import write_text
 from weaklink.record.folder import REPORT
+from weaklink.report.drawing_views import shown_drawings
 from weaklink.report.layout import layered
 from weaklink.report.pages import render
 
@@ -44,6 +45,7 @@ def write_concept_views(record: ConceptRecord, folder: Path) -> Path:
         classes=classes,
         detectors=shown_detectors(summary),
         ends=ends,
+        drawings=shown_drawings(folder),
         layout=layered([*columns, [*shown]], links, (max(step[0], 124), step[1]), spread=True),
     )
     write_text(folder / REPORT, page)

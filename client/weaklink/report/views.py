@@ -14,6 +14,7 @@ from weaklink.record.folder import EXPORTS, REPORT, Record
 from weaklink.record.schema import Graph, Summary
 from weaklink.report import findings
 from weaklink.report import selection as keys
+from weaklink.report.drawing_views import shown_drawings
 from weaklink.report.layout import layered
 from weaklink.report.pages import render
 from weaklink.report.selection import Selection
@@ -49,6 +50,7 @@ def write_views(record: Record, folder: Path) -> Path:
         panels={panel.channel: index for index, panel in enumerate(selection.channels)},
         pictures=record.pictures,
         keys=keys,
+        drawings=shown_drawings(folder),
         words=findings,
         floor=_floor(summary),
         **_drawing(summary, summary.graphs.total, selection),

@@ -12,7 +12,6 @@ import numpy as np
 
 from weaklink.concepts import trails
 from weaklink.concepts.dependence import MOST_POINTS, edges_of
-from weaklink.confusion.scoring import DRAWS, random_like
 from weaklink.data.dataset import Dataset, fingerprint
 from weaklink.data.masks import Masks
 from weaklink.data.prepare import DataOptions, Prepared, strata
@@ -28,12 +27,12 @@ from weaklink.record.concepts import (
     ConceptRecord,
     ConceptSettings,
     ConceptSummary,
-    Trail,
 )
 from weaklink.record.files import relative_path
 from weaklink.record.run import locked
-from weaklink.report.concept_views import PATCHES, shown_classes, write_concept_views
+from weaklink.report.concept_views import PATCHES, write_concept_views
 from weaklink.study import measure
+from weaklink.study.checks import checked, with_support
 from weaklink.study.form import detected, form_concepts
 from weaklink.study.images import open_images
 from weaklink.study.names import Names, named, read_names
@@ -194,6 +193,7 @@ def _study(
     summary = ConceptSummary(
         settings=settings,
         model_path=relative_path(model.files.paths[MAIN_PART], folder or Path()),
+        input_range=data.input_range,
         versions={"client": version("weaklink"), **dict(sorted(info.versions.items()))},
         device=info.device,
         segmentation=bool(model.description.pixel_classes),
@@ -219,38 +219,12 @@ def _study(
         warnings=reporter.warnings,
     )  # fmt: skip
     with reporter.task("Checking the trails", None):
-        summary = summary.model_copy(update={"trails": _checked(model, data, summary, examples)})
+        summary = summary.model_copy(update={"trails": checked(model, data, summary, examples)})
         firsts = {index: own[0] for index, own in examples.items()}
+        summary, class_maps = with_support(model, data, summary, firsts, reporter)
         pictures = (
-            take_pictures(model, data, summary, best, points.values, firsts)
+            take_pictures(model, data, summary, best, points.values, firsts, class_maps)
             if with_pictures
             else {}
         )
     return ConceptRecord(summary, pictures)
-
-
-def _checked(
-    model: Model, data: Prepared, summary: ConceptSummary, examples: dict[int, list[int]]
-) -> list[Trail]:
-    """Zero each shown class's best trail, and random trails of the same sizes, on that class's images."""
-    generator, concepts = (
-        np.random.default_rng([summary.settings.seed, 7]),
-        {x.id: x for x in summary.concepts},
-    )
-    pending, checked = {x.class_index for x in shown_classes(summary)}, []
-    for trail in summary.trails:
-        if (index := trail.class_index) in pending:
-            pending.remove(index)
-            own = [
-                channel
-                for step in trail.concepts
-                for channel in measure.channels_of(concepts[step])
-            ]
-            sets = [own, *(random_like(own, summary.layers, generator) for _ in range(DRAWS))]
-            totals = measure.class_totals(model, data.inputs.subset(examples[index]), sets)[index]
-            kept = totals.dice if summary.segmentation else totals.recall
-            trail = trail.model_copy(
-                update={"kept": float(kept[0]), "random_kept": float(kept[1:].mean())}
-            )
-        checked.append(trail)
-    return checked

@@ -24,6 +24,7 @@ def take_pictures(
     peaks: Sequence[list[Peak]],
     samples: dict[str, Array],
     examples: dict[int, int],
+    class_maps: dict[int, list[Array]],
 ) -> dict[str, bytes]:
     """`peaks` has each concept's, and `examples` an image for each class, by row of the data."""
     opened, pictures = functools.lru_cache(64)(functools.partial(picture, data)), {}
@@ -52,6 +53,10 @@ def take_pictures(
         classes, rows, maps(model, data.inputs.subset(rows), groups), strict=True
     ):
         pictures[f"class-{index}"] = jpeg(opened(row), MAP_SIDE)
+        for step, values in enumerate(class_maps.get(index, ())):
+            pictures[f"support-{index}-{step}"] = jpeg(
+                heat(opened(row), np.asarray(values)), MAP_SIDE
+            )
         steps = {
             step
             for trail in summary.trails

@@ -1502,3 +1502,280 @@ class PerturbResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PerturbResponse: _TypeAlias = PerturbResponse  # noqa: Y015
+
+@_typing.final
+class Target(_message.Message):
+    """A number that depends on the image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    CLASS_INDEX_FIELD_NUMBER: _builtins.int
+    class_index: _builtins.int
+    """The class's logit. For a segmentation network it is the mean over the pixels predicted as
+    the class or, if there are none and in Visualize, over all pixels.
+    """
+    @_builtins.property
+    def channels(self) -> Global___ChannelSet:
+        """The mean, over these channels of one layer and their positions, before the activation."""
+
+    def __init__(
+        self,
+        *,
+        channels: Global___ChannelSet | None = ...,
+        class_index: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "class_index", b"class_index", "kind", b"kind"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "class_index", b"class_index", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["channels", "class_index"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Target: _TypeAlias = Target  # noqa: Y015
+
+@_typing.final
+class GetGradientsRequest(_message.Message):
+    """Asks for a target's gradient."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def target(self) -> Global___Target: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        target: Global___Target | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGradientsRequest: _TypeAlias = GetGradientsRequest  # noqa: Y015
+
+@_typing.final
+class GetGradientsResponse(_message.Message):
+    """One image's gradient."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GRADIENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def gradient(self) -> Global___Tensor:
+        """float32, in the image's shape."""
+
+    def __init__(
+        self,
+        *,
+        gradient: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gradient", b"gradient"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradient", b"gradient"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGradientsResponse: _TypeAlias = GetGradientsResponse  # noqa: Y015
+
+@_typing.final
+class GetClassMapsRequest(_message.Message):
+    """Asks where groups of channels speak for a class."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    CLASS_INDEX_FIELD_NUMBER: _builtins.int
+    class_index: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelSet]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        groups: _abc.Iterable[Global___ChannelSet] | None = ...,
+        class_index: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "class_index", b"class_index", "groups", b"groups"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClassMapsRequest: _TypeAlias = GetClassMapsRequest  # noqa: Y015
+
+@_typing.final
+class GetClassMapsResponse(_message.Message):
+    """One image's maps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MAPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def maps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tensor]:
+        """By group: the sum of its channels, each times the mean gradient of the class's logit over its
+        positions. Negative values speak against the class.
+        """
+
+    def __init__(
+        self,
+        *,
+        maps: _abc.Iterable[Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["maps", b"maps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClassMapsResponse: _TypeAlias = GetClassMapsResponse  # noqa: Y015
+
+@_typing.final
+class VisualizeRequest(_message.Message):
+    """Asks for the images that excite the targets. The batch holds one image, for its shape only."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    CHANNEL_AXIS_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    STANDARDISE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    VARIATION_FIELD_NUMBER: _builtins.int
+    L2_FIELD_NUMBER: _builtins.int
+    SHIFT_FIELD_NUMBER: _builtins.int
+    PLAIN_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    channel_axis: _builtins.int
+    """As in DescribeResponse."""
+    standardise: _builtins.bool
+    """Bring each image to a mean of 0 and a deviation of 1 as well."""
+    steps: _builtins.int
+    """Adam's."""
+    rate: _builtins.float
+    variation: _builtins.float
+    """The weights of the total-variation and L2 penalties."""
+    l2: _builtins.float
+    shift: _builtins.float
+    """The largest random shift, as a share of each side."""
+    plain: _builtins.bool
+    """Optimise unbounded pixels. Otherwise they are Fourier coefficients, and the target's gradient
+    is scaled to a root mean square of 1 before the penalties are added.
+    """
+    seed: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Target]: ...
+    @_builtins.property
+    def low(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each channel, the input values of the darkest and the brightest pixel."""
+
+    @_builtins.property
+    def high(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        targets: _abc.Iterable[Global___Target] | None = ...,
+        channel_axis: _builtins.int = ...,
+        low: _abc.Iterable[_builtins.float] | None = ...,
+        high: _abc.Iterable[_builtins.float] | None = ...,
+        standardise: _builtins.bool = ...,
+        steps: _builtins.int = ...,
+        rate: _builtins.float = ...,
+        variation: _builtins.float = ...,
+        l2: _builtins.float = ...,
+        shift: _builtins.float = ...,
+        plain: _builtins.bool = ...,
+        seed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "channel_axis", b"channel_axis", "high", b"high", "l2", b"l2", "low", b"low", "plain", b"plain", "rate", b"rate", "seed", b"seed", "shift", b"shift", "standardise", b"standardise", "steps", b"steps", "targets", b"targets", "variation", b"variation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VisualizeRequest: _TypeAlias = VisualizeRequest  # noqa: Y015
+
+@_typing.final
+class Drawing(_message.Message):
+    """The image for one target."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    PIXELS_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    target: _builtins.int
+    """Its place in the request."""
+    before: _builtins.float
+    """The target's value at the start and at the end."""
+    after: _builtins.float
+    @_builtins.property
+    def pixels(self) -> Global___Tensor:
+        """[channels, height, width], from 0 to 1."""
+
+    @_builtins.property
+    def ready(self) -> Global___Tensor:
+        """The same as the model takes it."""
+
+    def __init__(
+        self,
+        *,
+        target: _builtins.int = ...,
+        pixels: Global___Tensor | None = ...,
+        ready: Global___Tensor | None = ...,
+        before: _builtins.float = ...,
+        after: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels", "ready", b"ready"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "pixels", b"pixels", "ready", b"ready", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drawing: _TypeAlias = Drawing  # noqa: Y015
+
+@_typing.final
+class VisualizeResponse(_message.Message):
+    """One message of an optimisation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_DONE_FIELD_NUMBER: _builtins.int
+    DRAWING_FIELD_NUMBER: _builtins.int
+    steps_done: _builtins.int
+    """Summed over the targets."""
+    @_builtins.property
+    def drawing(self) -> Global___Drawing: ...
+    def __init__(
+        self,
+        *,
+        steps_done: _builtins.int = ...,
+        drawing: Global___Drawing | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "drawing", b"drawing", "steps_done", b"steps_done"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "drawing", b"drawing", "steps_done", b"steps_done"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["steps_done", "drawing"]  # noqa: Y015
+    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
+
+Global___VisualizeResponse: _TypeAlias = VisualizeResponse  # noqa: Y015

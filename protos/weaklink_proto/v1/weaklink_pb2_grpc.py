@@ -116,6 +116,21 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.FromString,
                 _registered_method=True)
+        self.GetGradients = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetGradients',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsResponse.FromString,
+                _registered_method=True)
+        self.GetClassMaps = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetClassMaps',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.FromString,
+                _registered_method=True)
+        self.Visualize = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Visualize',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
+                _registered_method=True)
 
 
 class WeaklinkServiceServicer:
@@ -235,6 +250,29 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetGradients(self, request, context):
+        """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+
+        A target's gradient at the input. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetClassMaps(self, request, context):
+        """Grad-CAM within groups of channels. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Visualize(self, request, context):
+        """Optimises an image for each target, reporting progress as it goes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WeaklinkServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -307,6 +345,21 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.Perturb,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.SerializeToString,
+            ),
+            'GetGradients': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetGradients,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsResponse.SerializeToString,
+            ),
+            'GetClassMaps': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetClassMaps,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.SerializeToString,
+            ),
+            'Visualize': grpc.unary_stream_rpc_method_handler(
+                    servicer.Visualize,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -699,6 +752,87 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/Perturb',
             weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.PerturbResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGradients(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetGradients',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetGradientsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetClassMaps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetClassMaps',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Visualize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Visualize',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
             options,
             channel_credentials,
             insecure,

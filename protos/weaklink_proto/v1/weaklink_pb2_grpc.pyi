@@ -79,6 +79,15 @@ class WeaklinkServiceStub:
     """What sets of channels do to whatever was first predicted. One response per image, in order."""
     Perturb: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]
     """The mean and variance of the output under given channel factors. One response per image."""
+    GetGradients: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetGradientsRequest, _weaklink_pb2.GetGradientsResponse]
+    """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+
+    A target's gradient at the input. One response per image, in order.
+    """
+    GetClassMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetClassMapsRequest, _weaklink_pb2.GetClassMapsResponse]
+    """Grad-CAM within groups of channels. One response per image, in order."""
+    Visualize: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]
+    """Optimises an image for each target, reporting progress as it goes."""
 
 @_typing.type_check_only
 class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
@@ -131,6 +140,15 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """What sets of channels do to whatever was first predicted. One response per image, in order."""
     Perturb: _aio.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]  # type: ignore[assignment]
     """The mean and variance of the output under given channel factors. One response per image."""
+    GetGradients: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetGradientsRequest, _weaklink_pb2.GetGradientsResponse]  # type: ignore[assignment]
+    """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+
+    A target's gradient at the input. One response per image, in order.
+    """
+    GetClassMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetClassMapsRequest, _weaklink_pb2.GetClassMapsResponse]  # type: ignore[assignment]
+    """Grad-CAM within groups of channels. One response per image, in order."""
+    Visualize: _aio.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]  # type: ignore[assignment]
+    """Optimises an image for each target, reporting progress as it goes."""
 
 class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs ONNX models with channels suppressed. The service keeps only a cache of uploaded models:
@@ -264,5 +282,32 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.PerturbResponse], _abc.AsyncIterator[_weaklink_pb2.PerturbResponse]]:
         """The mean and variance of the output under given channel factors. One response per image."""
+
+    @_abc_1.abstractmethod
+    def GetGradients(
+        self,
+        request: _weaklink_pb2.GetGradientsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetGradientsResponse], _abc.AsyncIterator[_weaklink_pb2.GetGradientsResponse]]:
+        """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+
+        A target's gradient at the input. One response per image, in order.
+        """
+
+    @_abc_1.abstractmethod
+    def GetClassMaps(
+        self,
+        request: _weaklink_pb2.GetClassMapsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetClassMapsResponse], _abc.AsyncIterator[_weaklink_pb2.GetClassMapsResponse]]:
+        """Grad-CAM within groups of channels. One response per image, in order."""
+
+    @_abc_1.abstractmethod
+    def Visualize(
+        self,
+        request: _weaklink_pb2.VisualizeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.VisualizeResponse], _abc.AsyncIterator[_weaklink_pb2.VisualizeResponse]]:
+        """Optimises an image for each target, reporting progress as it goes."""
 
 def add_WeaklinkServiceServicer_to_server(servicer: WeaklinkServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

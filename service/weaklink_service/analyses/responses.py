@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.analyses.suppress import ChannelSet, keep_tables
+from weaklink_service.analyses.suppress import ChannelSet, layer_of
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
 from weaklink_service.errors import InputError
@@ -42,10 +42,7 @@ def maps(
     network: Network, layers: Sequence[Layer], images: Array, groups: Sequence[ChannelSet]
 ) -> Iterator[list[Array]]:
     """For each image, each group's mean of max(value, 0)."""
-    keep_tables(layers, groups)
-    if any(len({layer for layer, _ in group}) != 1 for group in groups):
-        raise InputError("Each group must hold channels of one layer.")
-    members = [(group[0][0], [index for _, index in group]) for group in groups]
+    members = [layer_of(group) for group in groups]
     return _each(
         network, layers, images,
         lambda _, planes: [np.asarray(np.maximum(planes[x][some], 0).mean(axis=0)) for x, some in members],

@@ -29,6 +29,14 @@ def keep_tables(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> dict[Lay
     return tables
 
 
+def layer_of(channels: ChannelSet) -> tuple[Layer, Array]:
+    """The one layer of some channels, and which of its channels they are."""
+    if len(layers := {layer for layer, _ in channels}) != 1:
+        raise InputError("Each group or target must hold channels of one layer.")
+    ((layer, keep),) = keep_tables(list(layers), [channels]).items()
+    return layer, ~keep[0]
+
+
 def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills) -> Array:
     """The predicted classes: [sets, images]."""
     tables = keep_tables(plan.layers, sets)

@@ -19,6 +19,8 @@ PASSED = operators.RESHAPES | operators.CONVERSIONS | {"Transpose", "Resize"}
 @dataclass(frozen=True)
 class PixelHead:
     scores: str
+    # The scores before any final softmax or sigmoid.
+    logits: str
     # Of one image's scores; None if there is one plane and no axis for it.
     axis: int | None
     planes: int
@@ -57,7 +59,8 @@ def find_pixel_head(flow: Flow, axes: Mapping[str, int]) -> PixelHead | None:
         if (flat or fine) and spec.dtype.kind == "f" and not labelled:
             squashed = last is not None and last.op in ("Softmax", "Sigmoid")
             axis = axes.get(name, 1)
+            logits = flow.origin(name, operators.COPIES | {"Cast", "Softmax", "Sigmoid"})
             return PixelHead(
-                name, None if flat else axis - 1, 1 if flat else spec.shape[axis], squashed
+                name, logits, None if flat else axis - 1, 1 if flat else spec.shape[axis], squashed
             )
     return None

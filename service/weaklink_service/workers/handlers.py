@@ -11,7 +11,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import predict, suppress, sweep
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
-from weaklink_service.workers import concept_handlers
+from weaklink_service.workers import concept_handlers, gradient_handlers
 from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.holder import Holder
 
@@ -107,4 +107,7 @@ HANDLERS: dict[str, Callable[[Holder, Any], Iterator[Message]]] = {
     "Dissect": concept_handlers.dissect,
     "Score": concept_handlers.score,
     "Perturb": concept_handlers.perturb,
+    "GetGradients": gradient_handlers.get_gradients,
+    "GetClassMaps": gradient_handlers.get_class_maps,
+    "Visualize": gradient_handlers.run_visualize,
 }

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.rewrites import fourier, toom_cook
+from weaklink_service.graph.window import window_of
 
 # What moving one value costs, in multiply-adds of a plain convolution, and how much slower than
 # those the products run.
@@ -100,9 +101,8 @@ def best_tiling(flow: Flow, node: gs.Node) -> Tiling | None:
 
 def _ways(flow: Flow, node: gs.Node, axis: int) -> Iterator[Axis]:
     size, taps, outputs = (flow.shape(x)[axis] for x in (*node.inputs[:2], node.outputs[0]))
-    total = outputs + taps - 1 - size
-    automatic = {"SAME_UPPER": total // 2, "SAME_LOWER": total - total // 2}
-    padding = automatic.get(node.attrs.get("auto_pad"), node.attrs.get("pads", (0, 0))[axis - 2])
+    shapes = (flow.shape(x)[2:] for x in (node.inputs[0], node.outputs[0], node.inputs[1]))
+    padding = int(window_of(node, *shapes).before[axis - 2])
     for tile in [1] if taps == 1 else [n - taps + 1 for n in toom_cook.POINTS if n > taps]:
         a, g, b = toom_cook.matrices(tile, taps)
         at = np.arange(len(b))[:, None] + tile * np.arange(math.ceil(outputs / tile)) - padding

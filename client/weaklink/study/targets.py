@@ -1,0 +1,129 @@
+"""What `visualize` is to draw, and what a folder that it adds to already knows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from weaklink.confusion.dictionary import Class, class_index
+from weaklink.errors import InputError, listed
+from weaklink.model import Model, Target
+from weaklink.record.concepts import CONCEPTS, Concept, ConceptRecord
+from weaklink.record.drawings import DRAWINGS, Drawings, Entry
+from weaklink.record.folder import RUN, Record
+from weaklink.record.run import check_usable
+from weaklink.record.schema import Channel, Interval, Preprocessing
+
+
+@dataclass(frozen=True)
+class Host:
+    """An audit or a concepts folder."""
+
+    record: Record | ConceptRecord
+    model: str
+    output: str
+    how: Preprocessing | None
+    shape: tuple[int, ...]
+    input_range: Interval
+    classes: list[str]
+    channels: Sequence[Channel] = ()
+    concepts: Sequence[Concept] = ()
+
+
+def host_of(folder: Path | None) -> Host | None:
+    if folder and (folder / CONCEPTS).exists():
+        found = ConceptRecord.read(folder)
+        summary, own = found.summary, found.summary.settings
+        return Host(
+            found,
+            own.model,
+            own.output,
+            own.preprocessing,
+            own.input_shape,
+            summary.input_range,
+            summary.classes,
+            concepts=summary.concepts,
+        )
+    if folder and (folder / RUN).exists():
+        record = Record.read(folder)
+        audit, identity = record.summary, record.summary.identity
+        return Host(
+            record, identity.model, identity.output, identity.preprocessing, audit.settings.input_shape,
+            audit.settings.input_range, audit.classes, channels=audit.weakest.channels,
+        )  # fmt: skip
+    if folder:
+        check_usable(folder, DRAWINGS)
+    return None
+
+
+def scores_of(folder: Path | None) -> str:
+    """The output that the folder's run took for the class scores."""
+    host = host_of(folder)
+    segments = host and isinstance(host.record, ConceptRecord) and host.record.summary.segmentation
+    return host.output if host and not segments else ""
+
+
+def check_same_model(folder: Path, host: Host | None, model: Model) -> Drawings:
+    earlier = Drawings.read(folder) or Drawings(model=model.files.id)
+    if {earlier.model, host.model if host else earlier.model} != {model.files.id}:
+        raise InputError(
+            f"{folder} holds results of another model. Give that model, or another folder."
+        )
+    return earlier
+
+
+def entries_for(
+    model: Model,
+    host: Host | None,
+    channels: Sequence[Channel],
+    concepts: Sequence[str],
+    classes: Sequence[Class],
+    names: list[str],
+) -> list[Entry]:
+    """In the order asked for: channels, then concepts, then classes."""
+    known = {concept.id: concept for concept in (host.concepts if host else ())}
+    if not (channels or concepts or classes):
+        channels, concepts = host.channels if host else (), list(known)
+    if not (channels or concepts or classes):
+        raise InputError(
+            "Nothing to draw. Give --layer and --channel, or --class; or an audit or concepts folder as -o."
+        )
+    if unknown := [name for name in concepts if name not in known]:
+        raise InputError(
+            f"There is no concept {listed(unknown)}. "
+            "Give -o the folder that `weaklink concepts` wrote, and ids from its report."
+        )
+    entries = []
+    for name, index in channels:
+        if not 0 <= index < (layer := model.layer(name)).channels:
+            raise InputError(
+                f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."
+            )
+        entries.append(
+            Entry(
+                name=f"{layer.name}[{index}]",
+                file=f"{layer.name}-{index}.png",
+                layer=layer.tensor,
+                channels=(index,),
+            )
+        )
+    for name in concepts:
+        file = f"concept-{re.sub(r'[^A-Za-z0-9._-]', '-', name)}.png"
+        entries.append(
+            Entry(
+                name=name, file=file, layer=known[name].layer, channels=tuple(known[name].channels)
+            )
+        )
+    for index in (class_index(names, wanted) for wanted in classes):
+        entries.append(
+            Entry(name=f"class {names[index]}", file=f"class-{index}.png", class_index=index)
+        )
+    return entries
+
+
+def target_of(entry: Entry) -> Target:
+    return (
+        [(entry.layer or "", index) for index in entry.channels]
+        if entry.class_index is None
+        else entry.class_index
+    )

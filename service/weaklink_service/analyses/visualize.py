@@ -1,0 +1,171 @@
+"""Activation maximization: climb the gradient of a target, from noise, by Adam."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.analyses.canvas import FIRST_SPREAD, FourierCanvas, PlainCanvas, Range
+from weaklink_service.analyses.targets import Target, seeds_of
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.gradients import Gradients
+from weaklink_service.engine.network import Network
+from weaklink_service.errors import InputError
+from weaklink_service.graph.objectives import Seeds, stacked
+
+STEPS_PER_REPORT = 16
+# The forward values that one lane's batch may hold.
+BATCH_BYTES = {"cpu": 8 << 20, "cuda": 1 << 30}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    range: Range
+    # Of the input, counting the batch as 0; 0 if it has none.
+    channel_axis: int
+    steps: int
+    rate: float
+    # With Fourier coefficients, the target's gradient is scaled to a root mean square of 1, so
+    # these weigh the same against any target.
+    variation: float
+    l2: float
+    # The largest random shift, as a share of each side.
+    shift: float
+    plain: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class Drawing:
+    index: int
+    # [channels, *size], from 0 to 1.
+    pixels: Array
+    ready: Array
+    before: float
+    after: float
+
+
+class Climb:
+    """Some targets that share a batch."""
+
+    def __init__(
+        self, network: Network, gradients: Gradients, seeds: dict[int, Seeds], recipe: Recipe
+    ) -> None:
+        self._gradients, self._recipe, self.indices = gradients, recipe, list(seeds)
+        self._seeds, self._shape = stacked(list(seeds.values())), network.image_shape
+        self._size = tuple(
+            n for axis, n in enumerate(self._shape, 1) if axis != recipe.channel_axis
+        )
+        channels = math.prod(self._shape) // math.prod(self._size)
+        self._canvas = (PlainCanvas if recipe.plain else FourierCanvas)(channels, self._size)
+        along = (-1, *[1] * len(self._size))
+        self._low, self._span = (
+            x.astype(np.float32).reshape(along)
+            for x in (recipe.range.low, recipe.range.high - recipe.range.low)
+        )
+        # Every target has the same start and shifts, so that its batch mates change nothing.
+        self._random = np.random.default_rng(recipe.seed)
+        first = FIRST_SPREAD * self._random.standard_normal(self._canvas.shape, np.float32)
+        self._parameters = np.repeat(first[None], len(seeds), axis=0)
+        self._mean, self._square, self._step = (
+            np.zeros_like(self._parameters),
+            np.zeros_like(self._parameters),
+            0,
+        )
+        self._before = self._climb(self._canvas.pixels(self._parameters))[0]
+
+    def _ready(self, pixels: Array) -> tuple[Array, Array]:
+        """The model's values, channels first, and what they were divided by."""
+        x, each = pixels * self._span + self._low, tuple(range(1, pixels.ndim))
+        if not self._recipe.range.standardise:
+            return x, np.ones(1, np.float32)
+        spread = np.maximum(x.std(axis=each, keepdims=True), 1e-6)
+        return (x - x.mean(axis=each, keepdims=True)) / spread, spread
+
+    def _arranged(self, x: Array) -> Array:
+        return (
+            np.moveaxis(x, 1, self._recipe.channel_axis) if self._recipe.channel_axis else x[:, 0]
+        )
+
+    def _climb(self, pixels: Array) -> tuple[Array, Array]:
+        """The objective, and its gradient at the pixels."""
+        (x, spread), axis = self._ready(pixels), self._recipe.channel_axis
+        value, (grad,) = self._gradients.run(self._arranged(x), self._seeds)
+        if not np.isfinite(grad).all():
+            raise InputError(
+                "The gradient is not finite. Check --preprocess, and the model's divisions."
+            )
+        grad, each = np.moveaxis(grad, axis, 1) if axis else grad[:, None], tuple(range(1, x.ndim))
+        if self._recipe.range.standardise:
+            grad = (
+                grad
+                - grad.mean(axis=each, keepdims=True)
+                - x * (grad * x).mean(axis=each, keepdims=True)
+            ) / spread
+        return value, grad * self._span
+
+    def advance(self, steps: int) -> None:
+        recipe, axes = self._recipe, tuple(range(2, 2 + len(self._size)))
+        reach = np.ceil(recipe.shift * np.array(self._size)).astype(int)
+        for _ in range(steps):
+            pixels, shift = (
+                self._canvas.pixels(self._parameters),
+                self._random.integers(-reach, reach + 1),
+            )
+            grad = np.roll(self._climb(np.roll(pixels, shift, axes))[1], -shift, axes)
+            if not recipe.plain:
+                grad /= np.sqrt(np.square(grad).mean(axis=(1, *axes), keepdims=True)) + np.float32(
+                    1e-30
+                )
+            grad -= 2 * recipe.l2 * (pixels - (0 if recipe.plain else 0.5))
+            for axis in axes if recipe.variation else ():
+                pull = recipe.variation * np.sign(pixels - np.roll(pixels, 1, axis))
+                grad -= pull - np.roll(pull, -1, axis)
+            self._adam(self._canvas.back(pixels, grad))
+
+    def _adam(self, grad: Array) -> None:
+        self._step += 1
+        self._mean += 0.1 * (grad - self._mean)
+        self._square += 0.001 * (np.square(grad) - self._square)
+        rate = self._recipe.rate * math.sqrt(1 - 0.999**self._step) / (1 - 0.9**self._step)
+        self._parameters += rate * self._mean / (np.sqrt(self._square) + np.float32(1e-12))
+
+    def drawings(self) -> Iterator[Drawing]:
+        pixels = self._canvas.pixels(self._parameters)
+        ready, after = self._arranged(self._ready(pixels)[0]), self._climb(pixels)[0]
+        for row, index in enumerate(self.indices):
+            yield Drawing(
+                index, pixels[row], ready[row], float(self._before[row]), float(after[row])
+            )
+
+
+def visualize(
+    network: Network, targets: Sequence[Target], recipe: Recipe
+) -> Iterator[int | Drawing]:
+    """Yields the steps done, summed over the targets, as it goes; and each target's drawing."""
+    groups: dict[tuple[str, ...], dict[int, Seeds]] = {}
+    for index, target in enumerate(targets):
+        seeds = seeds_of(network, target)
+        groups.setdefault(tuple(seeds), {})[index] = seeds
+    # All are built first, so that a missing rule is named before any work.
+    built = {ends: Gradients(network, ends, [network.source.input]) for ends in groups}
+    device, climbs = network.device, []
+    for ends, members in groups.items():
+        fitting = BATCH_BYTES[device.kind] // built[ends].row_bytes if built[ends].batches else 1
+        size, pairs = (
+            max(min(fitting, math.ceil(len(targets) / device.lanes)), 1),
+            list(members.items()),
+        )
+        climbs += [
+            Climb(network, built[ends], dict(pairs[i : i + size]), recipe)
+            for i in range(0, len(pairs), size)
+        ]
+    for done in range(0, recipe.steps, STEPS_PER_REPORT):
+        steps = min(STEPS_PER_REPORT, recipe.steps - done)
+        list(across_lanes(device, functools.partial(Climb.advance, steps=steps), climbs))
+        yield (done + steps) * len(targets)
+    for climb in climbs:
+        yield from climb.drawings()

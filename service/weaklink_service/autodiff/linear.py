@@ -1,0 +1,65 @@
+"""Rules for convolutions and matrix products."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.autodiff.builder import Builder, NoRuleError
+from weaklink_service.graph.window import window_of
+
+
+def _weights(b: Builder, node: gs.Node, wrt: int) -> Array:
+    if wrt:
+        raise NoRuleError("its weights depend on the image")
+    return np.asarray(b.fixed(node, 1))
+
+
+def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """dx is dy convolved with the mirrored filters, their inputs and outputs exchanged."""
+    weights, groups = _weights(b, node, wrt), node.attrs.get("group", 1)
+    sizes, outputs = (np.array(b.shape(x)[2:]) for x in (node.inputs[0], node.outputs[0]))
+    window = window_of(node, sizes, outputs, weights.shape[2:])
+    common = {"group": groups, "dilations": window.dilations.tolist()}
+    margins = np.array([window.span - 1 - window.before, window.span - 1 - window.after])
+    if (window.strides == 1).all() and margins.min() >= 0:
+        # A plain convolution is much faster than a transposed one.
+        split = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+        mirrored = np.flip(split.reshape(-1, *split.shape[2:]), tuple(range(2, weights.ndim)))
+        return b("Conv", grad, mirrored, pads=margins.reshape(-1).tolist(), **common)
+    unread = sizes + window.before + window.after - (outputs - 1) * window.strides - window.span
+    return b(
+        "ConvTranspose", grad, weights, strides=window.strides.tolist(), pads=window.pads,
+        output_padding=unread.tolist(), **common,
+    )  # fmt: skip
+
+
+def conv_transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """Its gradient is the convolution that it is the transpose of."""
+    weights = _weights(b, node, wrt)
+    if "output_shape" in node.attrs:
+        raise NoRuleError("it sets output_shape")
+    window = window_of(
+        node, b.shape(node.outputs[0])[2:], b.shape(node.inputs[0])[2:], weights.shape[2:]
+    )
+    return b(
+        "Conv", grad, weights, strides=window.strides.tolist(), dilations=window.dilations.tolist(),
+        pads=window.pads, group=node.attrs.get("group", 1),
+    )  # fmt: skip
+
+
+def gemm(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    if node.attrs.get("transA"):
+        raise NoRuleError("it works across the batch")
+    turned, alpha = 1 - node.attrs.get("transB", 0), node.attrs.get("alpha", 1.0)
+    return b("Gemm", grad, _weights(b, node, wrt), transB=turned, alpha=alpha)
+
+
+def matmul(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """For y = a b: da = dy b', and db = a' dy."""
+    rank = len(b.shape(node.inputs[1 - wrt]))
+    if min(len(b.shape(x)) for x in node.inputs) < 2:
+        raise NoRuleError("it multiplies by a vector")
+    other = b(
+        "Transpose", b.value(node.inputs[1 - wrt]), perm=[*range(rank - 2), rank - 1, rank - 2]
+    )
+    return b("MatMul", other, grad) if wrt else b("MatMul", grad, other)

@@ -1,0 +1,65 @@
+"""Run a forward and a backward graph on the device, with the saved tensors staying there."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
+from weaklink_service.engine.network import Network, relative_error
+from weaklink_service.engine.probe import noise
+from weaklink_service.engine.route import Scratch
+from weaklink_service.engine.runtime import Device, RunError, Session, on_host
+from weaklink_service.errors import InputError
+from weaklink_service.graph.program import Spec, export
+
+FLOAT = np.dtype(np.float32)
+
+
+def _evaluate(graph: gs.Graph, x: Array) -> Array:
+    return np.asarray(Session(export(graph), Device("cpu", 1)).run(x)[0])
+
+
+class Gradients:
+    """Of a weighted sum of some tensors, the ends, with respect to earlier ones, the starts."""
+
+    def __init__(self, network: Network, ends: Sequence[str], starts: Sequence[str]) -> None:
+        self._ends, self._starts, self._specs = list(ends), starts, network.flow.specs
+        made = differentiate(network.flow, ends, starts, _evaluate)
+        self._forward, self._backward = (
+            Session(export(x), network.device) for x in (made.forward, made.backward)
+        )
+        self._saved = [Spec(self._specs[name].shape, FLOAT) for name in made.saved]
+        self._scratch = Scratch(network.device)
+        self.row_bytes = sum(spec.row_bytes for spec in self._saved)
+        # Whether rows may share a batch.
+        self.batches = self._agrees(network, 2)
+        if not (self.batches or self._agrees(network, 1)):
+            raise InputError(
+                f"{NO_GRADIENT} this model: it does not run the same on single float32 images."
+            )
+
+    def _agrees(self, network: Network, rows: int) -> bool:
+        images = noise(network.source, (rows, *network.image_shape), seed=1)
+        whole = network.whole((), self._ends[:1])
+        try:
+            got = self._forward.run(images.astype(FLOAT))[0]
+        except RunError:
+            return False
+        expected = np.stack([whole.run(image).outputs[2] for image in images])
+        return relative_error(got, expected) <= (5e-2 if network.half_precision else 1e-4)
+
+    def run(self, images: Array, seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:
+        """The objective [rows], and its gradient at each start."""
+        rows = len(images)
+        saved = self._scratch.take(0, self._saved, rows)
+        self._forward.run_into([on_host(images.astype(FLOAT, copy=False))], saved)
+        results = [
+            np.empty((rows, *shape), FLOAT)
+            for shape in [(), *(self._specs[x].shape[1:] for x in self._starts)]
+        ]
+        self._backward.run_into(
+            [*(on_host(seeds[name]) for name in self._ends), *saved], [*map(on_host, results)]
+        )
+        return results[0], results[1:]

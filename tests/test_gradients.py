@@ -1,0 +1,160 @@
+"""Every gradient rule against finite differences."""
+
+import numpy as np
+import pytest
+
+from random_graphs import RandomGraph
+from support import write_model
+from weaklink_service.autodiff import driver, pointwise
+from weaklink_service.autodiff.rules import RULES
+from weaklink_service.engine.gradients import Gradients
+from weaklink_service.engine.network import Network
+from weaklink_service.engine.runtime import Device
+from weaklink_service.errors import InputError
+from weaklink_service.limits import Limits
+
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "k": RNG.normal(size=(4, 4, 3, 3)), "k2": RNG.normal(size=(6, 2, 3, 2)), "kt": RNG.normal(size=(4, 3, 3, 3)),
+    "k1": RNG.normal(size=(3, 4, 2)), "c": RNG.uniform(0.5, 2, 4), "cc": RNG.uniform(0.5, 2, (4, 1, 1)),
+    "row": RNG.uniform(0.5, 2, 7), "m": RNG.normal(size=(7, 3)), "dense": RNG.normal(size=(3, 168)),
+    "lo": -0.5, "hi": 0.7, "three": 3.0, "none": np.zeros(0), "scales": [1.0, 1, 2, 1.5], "whole": [1.0, 1, 2, 3],
+    "sizes": [1, 4, 11, 4], "one": [1], "two": [2], "five": [5], "back": [-2], "far": [-99], "spatial": [2, 3],
+    "to": [0, 4, -1], "picks": [[2, 0], [2, -1]], "pads": [0, 0, 2, 1, 0, 0, 1, 2], "crop": [0, 1, -1, 0, 0, 0, 1, -2],
+    "parts": [1, 3], "full": [1, 4, 6, 7],
+}  # fmt: skip
+POSITIVE, POOLED = "p = Exp(x)\n", "g = GlobalAveragePool(x)\n"
+UNARY = "Abs Dropout Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg Relu Selu Sigmoid Softmax Softplus Tanh Flatten GlobalAveragePool GlobalMaxPool"
+CASES = [
+    *((f"y = {op}(x)", 20) for op in UNARY.split()),
+    *((f"{POSITIVE} y = {op}(p)", 17) for op in ("Log", "Sqrt", "Reciprocal")),
+    *(
+        (f"{POOLED} p = Exp(g)\n y = {op}(x, p)", 17)
+        for op in ("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum")
+    ),
+    ("y = Mul(x, x)", 17),
+    ("y = Sub(cc, x)", 17),
+    (f"{POOLED} y = Expand(g, full)", 17),
+    ('y = Gelu<approximate = "tanh">(x)', 20),
+    ("y = Pow(x, three)", 17),
+    ("y = PRelu(x, cc)", 17),
+    ("y = Clip(x, lo, hi)", 17),
+    ("y = Clip<min = 0.0>(x)", 9),
+    ("y = Cast<to = 1>(x)", 17),
+    ("y = ImageScaler<scale = 0.5, bias = [1.0, 2.0, 3.0, 4.0]>(x)", 7),
+    ("y = Softmax<axis = 2>(x)", 11),
+    ("y = BatchNormalization(x, c, c, c, c)", 9),
+    ("y = InstanceNormalization(x, c, c)", 17),
+    ("y = LayerNormalization(x, row, row)", 17),
+    ("y = LRN<size = 3, alpha = 0.5>(x)", 13),
+    ("y = Conv<pads = [1, 0, 2, 1]>(x, k)", 17),
+    ("y = Conv<pads = [3, 3, 3, 3]>(x, k)", 17),
+    ("y = Conv<group = 2, dilations = [2, 1]>(x, k2)", 17),
+    ("y = Conv<group = 2, strides = [2, 3], pads = [1, 1, 0, 0]>(x, k2)", 17),
+    ('y = Conv<strides = [2, 2], auto_pad = "SAME_LOWER">(x, k)', 17),
+    ("r = Reshape(x, to)\n y = Conv<strides = [3]>(r, k1)", 17),
+    (
+        "y = ConvTranspose<strides = [2, 2], pads = [1, 0, 1, 1], output_padding = [1, 0]>(x, kt)",
+        17,
+    ),
+    ('y = ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER">(x, kt)', 17),
+    ("f = Flatten(x)\n y = Gemm<transB = 1, alpha = 0.5>(f, dense)", 17),
+    ("y = MatMul(x, m)", 17),
+    ("t = Transpose<perm = [0, 1, 3, 2]>(x)\n y = MatMul(x, t)", 17),
+    ("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)", 7),
+    ("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)", 17),
+    ("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", 17),
+    ("y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1>(x)", 17),
+    ("y = AveragePool<kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1>(x)", 17),
+    ("y = ReduceMean<axes = [2, -1], keepdims = 0>(x)", 17),
+    ("y = ReduceMean(x, spatial)", 18),
+    ("y = ReduceSum(x, one)", 17),
+    ("y = ReduceMax<axes = [1]>(x)", 17),
+    ('y = Resize<mode = "linear">(x, none, scales)', 11),
+    (
+        'y = Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, , , sizes)',
+        17,
+    ),
+    ("y = Resize(x, whole)", 10),
+    ('y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 2.0]>(x)', 7),
+    ("u = Unsqueeze(x, two)\n y = Squeeze(u, two)", 17),
+    ("y = Transpose<perm = [0, 2, 3, 1]>(x)", 17),
+    ("t = Tanh(x)\n y = Concat<axis = -3>(x, t, x)", 17),
+    ("a, b = Split<axis = 1>(x, parts)\n y = Mul(a, b)", 17),
+    ("a, y = Split<axis = 3, num_outputs = 2>(x)", 18),
+    ("y = Slice(x, one, five, two)", 17),
+    ("y = Slice(x, five, far, two, back)", 17),
+    ("y = Slice<starts = [1], ends = [3], axes = [1]>(x)", 9),
+    ("y = Gather<axis = 1>(x, picks)", 17),
+    ('y = Pad<mode = "reflect">(x, pads)', 17),
+    ("y = Pad(x, crop, hi)", 17),
+    ('y = Pad<mode = "edge", pads = [0, 0, 1, 1, 0, 0, 1, 1]>(x)', 9),
+]
+
+
+def network_of(path, body, opset=17):
+    used = {
+        name: values
+        for name, values in WEIGHTS.items()
+        if name in body.replace(",", " ").replace("(", " ").replace(")", " ").split()
+    }
+    text = f"g (float[1, 4, 6, 7] x) => (float[] y) {{ {body} }}"
+    return Network({"": write_model(path, text, opset, **used)}, Device("cpu", 1), Limits())
+
+
+def mismatch(network, end, step=2e-3):
+    """Along random directions, against the plain model: the median error, which no kink can move."""
+    rng, whole = np.random.default_rng(1), network.whole((), [end])
+    x = rng.normal(size=(1, *network.image_shape)).astype("f")
+    seed = rng.normal(size=(1, *network.flow.specs[end].shape[1:])).astype("f")
+    value, (grad,) = Gradients(network, [end], ["x"]).run(x, {end: seed})
+
+    def objective(at):
+        return np.sum(whole.run(at[0].astype("f")).outputs[2].astype(float) * seed[0])
+
+    assert value[0] == pytest.approx(objective(x), rel=1e-3, abs=1e-3)
+    directions = rng.normal(size=(9, *x.shape)) * (rng.random((9, *x.shape)) < 0.3)
+    errors = [
+        (objective(x + step * d) - objective(x - step * d)) / (2 * step) - np.sum(grad * d)
+        for d in directions
+    ]
+    return np.median(np.abs(errors)) / np.linalg.norm(grad)
+
+
+@pytest.mark.parametrize(("body", "opset"), CASES)
+def test_a_rule_matches_finite_differences(tmp_path, body, opset):
+    assert mismatch(network_of(tmp_path / "m.onnx", body, opset), "y") < 3e-3
+
+
+def test_every_rule_has_a_case():
+    assert [
+        op for op in RULES if not any(f"= {op}{mark}" in body for body, _ in CASES for mark in "(<")
+    ] == []
+
+
+def test_a_planted_wrong_rule_fails_the_check(tmp_path, monkeypatch):
+    monkeypatch.setitem(driver.RULES, "HardSwish", pointwise.by_slope(pointwise.relu))
+    assert mismatch(network_of(tmp_path / "m.onnx", "y = HardSwish(x)"), "y") > 0.05
+
+
+def test_every_missing_rule_is_named_at_once(tmp_path):
+    network = network_of(
+        tmp_path / "m.onnx", "a = Floor(x)\n b = Relu(a)\n s = Sin(b)\n y = Pow(s, x)"
+    )
+    with pytest.raises(InputError, match=r"Floor, Pow \(its input 1 depends on the image\), Sin\."):
+        Gradients(network, ["y"], ["x"])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graphs_match_finite_differences(tmp_path, seed):
+    graph = RandomGraph(seed)
+    network = Network(
+        {"": graph.save(tmp_path / "m.onnx")}, Device("cpu", 1), Limits(), graph.shape
+    )
+    if "row_mixing" in graph.features:
+        with pytest.raises(InputError, match="across the batch"):
+            Gradients(network, [network.head.logits], ["x"])
+    elif graph.dtype == np.float32:
+        assert mismatch(network, network.head.logits, step=1e-3) < 2e-2
+    else:
+        assert Gradients(network, [network.head.logits], ["x"]).batches
