@@ -32,6 +32,7 @@ lock: .venv/installed-dev
 # IMAGES is a folder of photographs, and ARGS goes to the script.
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/speed.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)
+	.venv-bench/bin/python benchmarks/gradients.py $(if $(IMAGES),--images $(IMAGES))
 
 verify: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/verify.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)

@@ -50,9 +50,13 @@ def scores(counts: Array) -> tuple[Array, Array]:
 
 def edges_of(link: Link, threshold: float) -> list[ConceptEdge]:
     return [
-        ConceptEdge(source=source, target=target, weight=enough, kind="sufficient")
+        ConceptEdge(
+            source=source, target=target, weight=enough, kind="sufficient", necessity=needed
+        )
         if enough > threshold
-        else ConceptEdge(source=source, target=target, weight=JOINT_WEIGHT, kind="joint")
+        else ConceptEdge(
+            source=source, target=target, weight=JOINT_WEIGHT, kind="joint", necessity=needed
+        )
         for source, *rows in zip(link.sources, link.sufficiency, link.necessity, strict=True)
         for target, enough, needed in zip(link.targets, *rows, strict=True)
         if enough > threshold or needed > NECESSARY

@@ -9,8 +9,8 @@ from weaklink.concepts.dependence import NECESSARY
 from weaklink.record.concepts import ClassEdge, Concept, ConceptEdge, Link, Trail
 
 PER_CLASS = 5
-# The sum of the logarithms of its weights, and its concepts.
-Path = tuple[float, tuple[str, ...]]
+# The sum of the logarithms of its weights; its total necessity, which breaks ties; its concepts.
+Path = tuple[float, float, tuple[str, ...]]
 
 
 def best_trails(
@@ -31,23 +31,28 @@ def best_trails(
     for concept in concepts:
         by_length: dict[int, list[Path]] = defaultdict(list)
         if concept.layer == concepts[0].layer:
-            by_length[0].append((0, (concept.id,)))
+            by_length[0].append((0, 0, (concept.id,)))
         for edge in incoming[concept.id]:
-            for total, steps in paths[edge.source]:
-                by_length[len(steps)].append((total + math.log(edge.weight), (*steps, concept.id)))
+            for total, needed, steps in paths[edge.source]:
+                longer = (
+                    total + math.log(edge.weight),
+                    needed + edge.necessity,
+                    (*steps, concept.id),
+                )
+                by_length[len(steps)].append(longer)
         paths[concept.id] = [
             x for found in by_length.values() for x in heapq.nlargest(PER_CLASS, found)
         ]
     ends: dict[int, list[Path]] = defaultdict(list)
     for last in (x for x in class_edges if x.weight > threshold):
         ends[last.class_index] += [
-            (math.exp((total + math.log(last.weight)) / len(steps)), steps)
-            for total, steps in paths[last.source]
+            (math.exp((total + math.log(last.weight)) / len(steps)), needed, steps)
+            for total, needed, steps in paths[last.source]
         ]
     return [
         Trail(class_index=index, concepts=list(steps), score=score)
         for index in sorted(ends)
-        for score, steps in heapq.nlargest(PER_CLASS, ends[index])
+        for score, _, steps in heapq.nlargest(PER_CLASS, ends[index])
     ]
 
 

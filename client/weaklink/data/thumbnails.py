@@ -81,5 +81,5 @@ def region(image: Image.Image, values: Array, threshold: float) -> Image.Image:
     pixels, strength = _enlarged(image, values)
     on = (strength >= threshold) & (strength > 0)
     return Image.fromarray(
-        np.where(on, pixels * 0.85 + [38, 30, 0], pixels * 0.25).astype(np.uint8)
+        np.where(on, pixels * 0.85 + [38, 30, 0], pixels * 0.35).astype(np.uint8)
     )

@@ -67,6 +67,7 @@ class ConceptEdge(Part):
     weight: float
     # "joint" is a source that is needed but not enough: joint with others, or inhibitory.
     kind: Literal["sufficient", "joint"]
+    necessity: float = 0
 
 
 class ClassEdge(OfClass):

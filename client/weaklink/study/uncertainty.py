@@ -22,7 +22,6 @@ from weaklink.study.images import UNKNOWN, open_images
 from weaklink_proto.tensors import Array, decode, encode
 
 UNCERTAINTY, MAPS = "uncertainty.json", "maps"
-DEEPEST = 2
 # The variance that a map shows at full brightness.
 FULL_SCALE = 0.25
 
@@ -78,7 +77,7 @@ def run_uncertainty(
         raise TypeError(f"uncertainty() has no option {min(unknown)!r}.")
     passes, rate, seed = options.get("passes", 50), options.get("rate", 0.2), options.get("seed", 0)
     own = [layer for layer in model.all_layers if layer.operator == "Dropout"]
-    if not (layers := model.using(options.get("layers") or own or model.layers[-DEEPEST:]).layers):
+    if not (layers := model.using(options.get("layers") or own or model.layers[-1:]).layers):
         raise InputError(
             "The model has no default layer. Pick some from `weaklink layers MODEL --all`, for --layer."
         )

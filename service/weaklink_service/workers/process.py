@@ -25,7 +25,7 @@ GRACE_SECONDS = 2.0
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
 GONE = b""
 # Large buffers get huge pages, which fault less often, and go back to the system when freed.
-MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4194304"
+MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=33554432"
 
 
 @dataclasses.dataclass
