@@ -1,0 +1,56 @@
+"""The manual's commands and examples run, and its tables keep up with the code."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from support import DEMO_CLASSES, DEMO_MODEL, ROOT, run, write_folders
+
+from weaklink.gate.rules import Rules
+from weaklink_service.settings import Settings
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def project(fashion, tmp_path, monkeypatch):
+    shutil.copy(DEMO_MODEL, tmp_path / "model.onnx")
+    write_folders(tmp_path / "val", fashion[0][:200], fashion[1][:200], DEMO_CLASSES)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_readmes_commands(project):
+    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+    for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
+        result = run(*arguments)
+        assert result.returncode == 0, result.stderr
+    for made in ("out/report.html", "out/images.npz", "steered.onnx", "concepts/report.html"):
+        assert (project / made).exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples(project, page):
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert names["audit"].accuracy > 0.8
+
+
+def test_the_rules_file(tmp_path):
+    (tmp_path / "rules.toml").write_text(blocks("docs/gate.md", "toml")[0])
+    rules = Rules.read(tmp_path / "rules.toml")
+    assert (rules.against, rules.protect[0].target) == (tmp_path / "audits/released", "T-shirt")
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/service.md").read_text()
+    assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
