@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from common import TIMM, hardware, images, model_path
 
 import weaklink
+from common import TIMM, hardware, images, model_path
 from weaklink_service.analyses.canvas import COLOURS
 
 TARGETS, STEPS = 8, 16

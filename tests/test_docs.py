@@ -5,8 +5,8 @@ import shlex
 import shutil
 
 import pytest
-from support import DEMO_CLASSES, DEMO_MODEL, ROOT, run, write_folders
 
+from support import DEMO_CLASSES, DEMO_MODEL, ROOT, run, write_folders
 from weaklink.gate.rules import Rules
 from weaklink_service.settings import Settings
 

@@ -5,6 +5,7 @@ import pytest
 from weaklink import InputError
 from weaklink.data.class_names import from_metadata, from_user
 from weaklink.data.table import read_table
+from weaklink.study.names import read_names
 
 CLEAN = "path,label\na/1.png,cat\na/2 b.png,sea lion\n"
 NAMES = ["cat", "sea lion", "dog"]
@@ -117,3 +118,22 @@ def test_wrong_class_names_are_explained(tmp_path, text, cause):
     (tmp_path / "classes").write_text(text)
     with pytest.raises(InputError, match=cause):
         from_user(tmp_path / "classes", 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "relu1/1: stripes, thin\nrelu2/3 = edges\n",
+        "Names\r\nname;id\r\nstripes, thin;RELU1/1\r\n;\r\nedges;relu2/3",
+        'id,name,checked\nrelu1/1,"stripes, thin",yes\nrelu2/3,edges,no\n',
+        '{\n  "relu1/1": "stripes, thin",\n  "relu2/3": "edges"\n}',
+    ],
+)
+def test_concept_names_read_the_same_however_they_were_written(tmp_path, text):
+    (tmp_path / "names").write_bytes(text.encode())
+    assert read_names(tmp_path / "names") == {"relu1/1": "stripes, thin", "relu2/3": "edges"}
+
+
+@pytest.mark.parametrize("number", ["12", "12.0", "1.200000000000000000e+01"])
+def test_a_numeric_label_reads_the_same_however_it_was_written(table, number):
+    assert table(f"a/1.png,{number}") == {"a/1.png": "12"}

@@ -85,7 +85,7 @@ def _fitted(names: list[ClassName], count: int) -> list[ClassName]:
 
 
 def _parse(text: str, count: int) -> list[ClassName]:
-    text = text.strip()
+    text = re.sub(r"(?m)^```.*", "", text).strip()
     if not text.startswith(("{", "[")):
         return _lines(text, count)
     try:

@@ -119,7 +119,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _timm(config: dict[str, Any]) -> dict[str, Any]:
-    size, mode = tuple(config["input_size"][1:]), config.get("crop_mode", "center")
+    size, mode = tuple(map(int, config["input_size"][1:])), config.get("crop_mode", "center")
     if mode not in ("center", "squash"):
         raise ValueError(f"crop_mode {mode} is not supported")
     before = tuple(math.floor(side / config.get("crop_pct", 0.875)) for side in size)
@@ -136,8 +136,8 @@ def _timm(config: dict[str, Any]) -> dict[str, Any]:
 def _hugging_face(config: dict[str, Any]) -> dict[str, Any]:
     def sides(value: Any) -> Any:
         if isinstance(value, dict):
-            return value.get("shortest_edge") or (value["height"], value["width"])
-        return tuple(value) if isinstance(value, Sequence) else value
+            value = value.get("shortest_edge") or (value["height"], value["width"])
+        return tuple(map(int, value)) if isinstance(value, Sequence) else value and int(value)
 
     def square(value: Any) -> tuple[int, int]:
         return value if isinstance(value, tuple) else (value, value)

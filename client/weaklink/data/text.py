@@ -41,6 +41,8 @@ def folded(name: str) -> str:
 
 
 def whole_number(text: str) -> int | None:
-    """Spreadsheets and data frames write 3 as 3.0."""
-    match = re.fullmatch(r"(\d{1,9})([.,]0*)?", text.strip())
-    return int(match[1]) if match else None
+    """Spreadsheets and data frames write 3 as 3.0, and NumPy as 3.0e+00."""
+    if not re.fullmatch(r"\d{1,9}([.,]0*)?|\d(\.\d+)?[eE]\+0?\d", text.strip()):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None

@@ -5,35 +5,43 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from weaklink.data.text import read_text
+from weaklink.data.text import SEPARATORS, read_rows, read_text
 from weaklink.errors import InputError
 from weaklink.record.concepts import Concept
 
-# It also reads the rows of a CSV file, and flat TOML, YAML or indented JSON.
-LINE = re.compile(r"""["']?([\w.\-]+/\d+)["']?(?:\s*[:=,;|\t]\s*|\s+|$)(.*)""")
+ID = re.compile(r"[\w.\-]+/\d+")
+# It also reads flat TOML, YAML and indented JSON.
+LINE = re.compile(rf"""["']?({ID.pattern})["']?(?:\s*[:=]\s*|\s+)(["']?)(.*?)\2,?""")
 Names = str | Path | Mapping[str, str] | None
 
 
 def read_names(names: Names) -> dict[str, str]:
     if not isinstance(names, str | Path):
         return dict(names or {})
-    found: dict[str, str] = {}
-    for number, line in enumerate(read_text(Path(names)).splitlines(), 1):
-        if (line := line.strip(" \t,;|{}")) and not line.startswith("#"):
-            match = LINE.fullmatch(line)
-            # Lines before the first name are a title or a header.
-            if (not match and (found or re.search(r"/\d", line))) or (
-                match and match[1].casefold() in found
-            ):
-                raise InputError(
-                    f"Line {number} of {names} is {line!r}. Name each concept once, as in relu2/1: stripes"
-                )
-            if match:
-                quoted = re.fullmatch(r"""(["'])(.*)\1""", match[2].strip())
-                found[match[1].casefold()] = (
-                    quoted[2].replace('""', '"') if quoted else match[2]
-                ).strip()
-    if not found:
+    text, found = read_text(Path(names)), dict[str, str]()
+    lines = [(number, line.strip(" \t{}")) for number, line in enumerate(text.splitlines(), 1)]
+    typed = [
+        (n, [m[1], m[3]] if (m := LINE.fullmatch(x)) else [x])
+        for n, x in lines
+        if x and x[0] != "#"
+    ]
+    # Or the file is a table. The right reading has most rows with an id in a cell beside another.
+    readings = [*(read_rows(text, separator) for separator in SEPARATORS), typed]
+    for number, row in max(
+        readings, key=lambda rows: sum(len(x) > 1 and any(map(ID.fullmatch, x)) for _, x in rows)
+    ):
+        key = next((cell for cell in row if ID.fullmatch(cell)), None)
+        # Lines before the first name are a title or a header.
+        if (key is None and (found or ID.search(" ".join(row)))) or (
+            key and key.casefold() in found
+        ):
+            raise InputError(
+                f"Line {number} of {names} does not name one new concept. Write it as relu2/1: stripes"
+            )
+        if key:
+            at = row.index(key)
+            found[key.casefold()] = next(filter(None, row[at + 1 : at + 2] + row[:at][-1:]), "")
+    if not any(found.values()):
         raise InputError(f"{names} names no concept. Write a line for each, as in relu2/1: stripes")
     return found
 
