@@ -21,7 +21,7 @@ COUNTS = {
     "resnet50": 4,
     "inception_v3": 3,
     "mobilenetv3_small_100": 200,
-    DEMO: 4000,
+    DEMO: 8000,
 }
 PEERS = {"captum": "Captum", "whole_model": "Whole model", "suffix_loop": "Suffix loop"}
 
@@ -71,6 +71,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(COUNTS), metavar="MODEL")
     parser.add_argument("--images", type=Path, help="a folder of photographs")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument("--rounds", type=int, default=1, help="report the median of this many")
     parser.add_argument("--method", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.method:
@@ -97,8 +98,19 @@ def main() -> None:
     print("| " + " | ".join(headers) + " |\n" + "|---" * len(headers) + "|")
     for name in options.models:
         model_path(name)
-        own = apart(name, "weaklink", [])
-        results = [apart(name, peer, own["layers"]) for peer in options.peers]
+        # The two that are close take turns, since a shared machine's speed drifts.
+        runs: dict[str, list[dict]] = {method: [] for method in ["weaklink", *options.peers]}
+        for turn in range(options.rounds):
+            for method, own_runs in runs.items():
+                if turn == 0 or method in ("weaklink", "suffix_loop"):
+                    own_runs.append(
+                        apart(
+                            name, method, runs["weaklink"][0]["layers"] if runs["weaklink"] else []
+                        )
+                    )
+        own, *results = (
+            sorted(x, key=lambda run: run["seconds"])[len(x) // 2] for x in runs.values()
+        )
         channels = sum(layer["channels"] for layer in own["layers"])
         plain = sum(layer["channels"] * layer["cost"] for layer in own["layers"])
         cells = [

@@ -829,7 +829,7 @@ class Method(_message.Message):
     path: _builtins.str
     """"cut", "cut, one row at a time" or "whole model"."""
     skipped: _builtins.int
-    """Pairs that needed no run, because the channel already had its suppressed value."""
+    """Pairs that needed no run, because the channel was zero already."""
     near_ties: _builtins.int
     """Pairs settled on the whole model, because two scores were close."""
     multiply_adds: _builtins.int

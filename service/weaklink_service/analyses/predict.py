@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
 from weaklink_service.engine.device import across_lanes, in_shares
@@ -28,15 +26,3 @@ def predict(
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
     whole = network.whole((), [layer.tensor])
     return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)
-
-
-def summaries(network: Network, layers: Sequence[Layer], images: Array) -> dict[str, Array]:
-    """By tensor name, the mean, the minimum and the maximum: [images, 3, channels]."""
-    passes = in_shares(network.device, network.whole(layers).run, list(images))
-    found = {}
-    for index, layer in enumerate(layers):
-        sums, _, _, lowest, highest = np.stack([x.statistics[index] for x in passes], axis=1)
-        found[layer.tensor] = (
-            np.stack([sums / layer.positions, lowest, highest], axis=1) + layer.zero
-        )
-    return found

@@ -49,6 +49,17 @@ def maps(
     )  # fmt: skip
 
 
+def summaries(network: Network, layers: Sequence[Layer], images: Array) -> dict[Layer, Array]:
+    """The mean, the minimum and the maximum over positions, as stored: [images, 3, channels]."""
+
+    def summarise(_: int, planes: dict[Layer, Array]) -> list[Array]:
+        flat = (x.reshape(len(x), -1) for x in planes.values())
+        return [np.stack([x.mean(axis=1), x.min(axis=1), x.max(axis=1)]) for x in flat]
+
+    columns = zip(*_each(network, layers, images, summarise), strict=True)
+    return {x: np.stack(rows) + np.float32(x.zero) for x, rows in zip(layers, columns, strict=True)}
+
+
 def at_points(planes: Array, points: Array) -> Array:
     """[channels, *size] -> [points, channels]."""
     return planes.reshape(len(planes), -1)[:, points].T

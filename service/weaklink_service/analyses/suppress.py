@@ -50,11 +50,13 @@ def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills
     )
     predictions = np.empty((len(sets), len(images)), np.int32)
     for group in plan.groups(images, Counter(), base):
+        works = []
         for start in np.unique(starts):
             members, first = np.flatnonzero(starts == start), plan.layers[start]
             needed = {x: t for x, t in tables.items() if x == first or not t[members].all()}
             rows = np.repeat(np.arange(len(group.rows)), len(members))
             which = np.tile(members, len(group.rows))
-            settled = group.settle(Sets(needed, rows, which, fills, first))
-            predictions[which, group.rows.start + rows] = settled
+            works.append(Sets(needed, rows, which, fills, first))
+        for work, settled in zip(works, group.settle(works), strict=True):
+            predictions[work.sets, group.rows.start + work.images] = settled
     return predictions

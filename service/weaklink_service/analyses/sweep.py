@@ -43,24 +43,33 @@ def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Itera
         )
         tally["multiply_adds"] += 2 * len(passes) * network.cost
         yield Clean(first, scores)
-        for index, layer in enumerate(plan.layers):
-            statistics = np.stack([x.statistics[index] for x in passes], axis=1).astype(np.float64)
-            value = fills.of(layer).astype(np.float64) - layer.zero
-            *_, lowest, highest = statistics
-            rows, channels = np.nonzero((lowest != value) | (highest != value))
-            tally["skipped"] += lowest.size - len(rows)
-            after = group.settle(Singles(layer, rows, channels, fills))
-            flipped = after != scores.argmax(axis=1)[rows]
-            at = rows[flipped], channels[flipped]
+        # Per layer: [3, images, channels], and what each channel becomes, about zero.
+        every = [
+            np.stack(x, axis=1).astype(np.float64)
+            for x in zip(*(x.statistics for x in passes), strict=True)
+        ]
+        values = [fills.of(layer).astype(np.float64) - layer.zero for layer in plan.layers]
+        works = [
+            Singles(layer, rows, channels, fills)
+            for layer, (_, mass, _), value in zip(plan.layers, every, values, strict=True)
+            for rows, channels in [np.nonzero((mass != 0) | (value != 0))]
+        ]
+        before = scores.argmax(axis=1)
+        for work, statistics, value, after in zip(
+            works, every, values, group.settle(works), strict=True
+        ):
+            flipped, pairs = after != before[work.images], statistics[0].size
+            at = work.images[flipped], work.channels[flipped]
+            tally["skipped"] += pairs - len(after)
             yield Flips(
-                layer, lowest.size, first + at[0], at[1], after[flipped],
-                cosine(statistics, value, layer.positions)[at], value_ratio(statistics)[at],
+                work.layer, pairs, first + at[0], at[1], after[flipped],
+                cosine(statistics, value, work.layer.positions)[at], value_ratio(statistics)[at],
             )  # fmt: skip
 
 
 def cosine(statistics: Array, value: Array, positions: int) -> Array:
     """Between the layer and the layer with each channel set to its value: [images, channels]."""
-    sums, _, squares, _, _ = statistics
+    sums, _, squares = statistics
     total = squares.sum(axis=1, keepdims=True)
     others = total - squares
     with np.errstate(invalid="ignore", divide="ignore"):

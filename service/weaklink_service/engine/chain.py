@@ -45,6 +45,8 @@ class Chain:
         # What tuning may replace: any segment, and a gate together with the segment after it.
         self.fast = list(self.plain)
         self.corrections: dict[Layer, Step] = {}
+        # By the first of the two segments that each one runs.
+        self.fused: dict[int, Step] = {}
 
         threshold = 0.5 if head.probabilities and head.logits == head.scores else 0.0
         graph = verdict(network.flow.specs[head.logits], head.width, threshold)
@@ -70,7 +72,7 @@ class Chain:
         return Step(self.session(gate(segment, layer)), specs, self.batching.rows(specs))
 
     def untune(self) -> None:
-        self.fast, self.corrections = list(self.plain), {}
+        self.fast, self.corrections, self.fused = list(self.plain), {}, {}
 
     def halve(self) -> bool:
         """Halve every batch and let go of the buffers. False if they cannot shrink."""
@@ -79,6 +81,7 @@ class Chain:
             *self.fast,
             *self.gates.values(),
             *self.corrections.values(),
+            *self.fused.values(),
             self._verdict,
         ]
         if max(self.group_size, *(step.rows for step in steps)) == 1:
@@ -90,6 +93,7 @@ class Chain:
         self.plain, self.fast = list(map(halved, self.plain)), list(map(halved, self.fast))
         self.gates = {layer: halved(step) for layer, step in self.gates.items()}
         self.corrections = {layer: halved(step) for layer, step in self.corrections.items()}
+        self.fused = {index: halved(step) for index, step in self.fused.items()}
         self._verdict, self.group_size = halved(self._verdict), max(self.group_size // 2, 1)
         self._scratch, self._kept = Scratch(self.network.device), Scratch(self.network.device)
         return True
@@ -131,11 +135,14 @@ class Chain:
         else:
             stops = self.gated(clean, work)
         gated = {self.starts[layer]: layer for layer in later}
-        for index in range(start + 1, len(self.fast)):
+        index = start + 1
+        while index < len(self.fast):
             if layer := gated.get(index):
                 feed = functools.partial(_masks, work, layer, lambda rows: np.arange(len(rows)))
                 stops.append(Stop(self.gates[layer], feed=feed))
-            stops.append(Stop(self.fast[index]))
+            fused = None if index + 1 in gated else self.fused.get(index)
+            stops.append(Stop(fused or self.fast[index]))
+            index += 2 if fused else 1
         return stops
 
     def gated(self, clean: Clean, work: Work) -> list[Stop]:
@@ -155,14 +162,10 @@ class Chain:
     def route(self, stops: Sequence[Stop]) -> Route:
         return Route(stops, self.network.device, self._scratch)
 
-    def winners(self, clean: Clean, work: Work, tolerance: float) -> tuple[Array, int]:
-        """Each row's class, or -1 where another is close; and the multiply-adds that it took."""
+    def judged(self, clean: Clean, work: Work, tolerance: float) -> Route:
+        """A route whose outputs are each row's winner, and how many classes are close to it."""
         bar = [np.array([tolerance], np.float32)]
-        route = self.route([*self.stops(clean, work), Stop(self._verdict, feed=lambda _: bar)])
-        count = len(work.images)
-        results = across_lanes(self.network.device, route.run, route.shares(count))
-        winners = [np.where(contenders == 1, winner, -1) for winner, contenders in results]
-        return np.concatenate(winners), route.cost * count
+        return self.route([*self.stops(clean, work), Stop(self._verdict, feed=lambda _: bar)])
 
 
 def _masks(work: Work, layer: Layer, pick: Callable[[Array], Array], rows: Array) -> list[Array]:

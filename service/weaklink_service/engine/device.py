@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -79,7 +79,7 @@ def in_shares(
 
 def across_lanes(
     device: Device, work: Callable[[Item], Result], items: Iterable[Item]
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Map in order. However it ends, no lane is still running afterwards."""
     futures = [_threads(device).submit(work, item) for item in items]
     futures.reverse()

@@ -1,5 +1,6 @@
 """Settle suppressions on the fastest path that agrees with the whole model."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -11,6 +12,7 @@ from weaklink_service.engine.batching import MOST_ROWS, Batching
 from weaklink_service.engine.chain import Chain, Clean
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
+from weaklink_service.engine.route import Route
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.trial import Trial
 from weaklink_service.engine.tuning import tune
@@ -91,12 +93,13 @@ class Plan:
             yield group
             start = group.rows.stop
 
-    def clear_winners(self, clean: Clean, work: Work) -> tuple[Array, int]:
-        """Each row's class, or -1 if the whole model must decide; and the multiply-adds spent."""
-        if (chain := self._chain) is None or not len(work.images):
-            return np.full(len(work.images), -1), 0
+    def route(self, clean: Clean, work: Work) -> Route | None:
+        """None if only the whole model can be trusted."""
         tolerance = max(NEAR_TIE[self._precision], SAFETY * self._error)
-        return _shrinking(chain, lambda: chain.winners(clean, work, tolerance))
+        return self._chain.judged(clean, work, tolerance) if self._chain else None
+
+    def shrink(self) -> bool:
+        return bool(self._chain and self._chain.halve())
 
 
 class Group:
@@ -106,23 +109,50 @@ class Group:
         self.rows = rows
         self._plan, self._images, self._clean, self._tally = plan, images, clean, tally
 
-    def settle(self, work: Work) -> Array:
-        """The predicted class of each row. `work` numbers the images from the group's first."""
-        network = self._plan.network
-        winners, cost = self._plan.clear_winners(self._clean, work)
-        doubtful = np.flatnonzero(winners < 0)
+    def settle(self, works: Sequence[Work]) -> Iterator[Array]:
+        """For each work in turn, each row's class. A work numbers the images from the group's first.
+
+        The jobs of all the works are queued at once, so that no lane waits at the end of one.
+        """
+        network, pending = self._plan.network, list(works)
         whole = network.whole(self._plan.layers)
 
-        def decide(row: int) -> int:
-            keep = {layer.tensor: work.keep(layer, np.array([row]))[0] for layer in work.layers}
-            return network.decide(
-                whole, self._images, self.rows[work.images[row]], keep, work.fills
-            )
+        def run(job: tuple[Work, Route | None, range]) -> tuple[Array, int]:
+            work, route, rows = job
+            winners, contenders = route.run(rows) if route else np.zeros((2, len(rows)), int)
+            for at in (doubtful := np.flatnonzero(contenders != 1)):
+                keep = {x.tensor: work.keep(x, np.array([rows[at]]))[0] for x in work.layers}
+                image = self.rows[work.images[rows[at]]]
+                winners[at] = network.decide(whole, self._images, image, keep, work.fills)
+            return winners, len(doubtful)
 
-        winners[doubtful] = list(across_lanes(network.device, decide, doubtful.tolist()))
-        self._tally["near_ties"] += len(doubtful)
-        self._tally["multiply_adds"] += cost + len(doubtful) * network.cost
-        return winners
+        while pending:
+            routes = [self._plan.route(self._clean, work) for work in pending]
+            jobs = [
+                [(work, route, rows) for rows in _shares(route, len(work.images))]
+                for work, route in zip(pending, routes, strict=True)
+            ]
+            results = across_lanes(network.device, run, itertools.chain(*jobs))
+            try:
+                for own, route in zip(jobs, routes, strict=True):
+                    done = [next(results) for _ in own]
+                    winners = np.concatenate([np.empty(0, int), *(x for x, _ in done)])
+                    ties = sum(count for _, count in done)
+                    self._tally["near_ties"] += ties
+                    self._tally["multiply_adds"] += ties * network.cost + len(winners) * (
+                        route.cost if route else 0
+                    )
+                    pending.pop(0)
+                    yield winners
+            except OutOfMemoryError:
+                if not self._plan.shrink():
+                    raise
+            finally:
+                results.close()
+
+
+def _shares(route: Route | None, count: int) -> list[range]:
+    return route.shares(count) if route and count else [range(row, row + 1) for row in range(count)]
 
 
 def _shrinking(chain: Chain | None, attempt: Callable[[], Result]) -> Result:

@@ -37,7 +37,7 @@ class Pass:
     """One image's results."""
 
     outputs: list[Array]
-    # Per layer, after its mask: [5, channels], as `graph.mask.statistics` lists them.
+    # Per layer, after its mask: [3, channels], as `graph.mask.statistics` lists them.
     statistics: list[Array]
 
 

@@ -24,7 +24,7 @@ def suppress(
 
 
 def statistics(emit: Emitter, x: gs.Tensor, layer: Layer) -> gs.Tensor:
-    """Sum, absolute sum, sum of squares, minimum and maximum about zero: [5 * batch, channels]."""
+    """Sum, absolute sum and sum of squares about zero: [3 * batch, channels]."""
     shape = layer.spec.shape
     x = emit.cast(x, np.float32)
     if layer.zero:
@@ -39,8 +39,6 @@ def statistics(emit: Emitter, x: gs.Tensor, layer: Layer) -> gs.Tensor:
         emit.reduce("ReduceSum", x, axes),
         emit.reduce("ReduceSum", emit("Abs", x), axes),
         emit.reduce("ReduceSum", emit("Mul", x, x), axes),
-        emit.reduce("ReduceMin", x, axes),
-        emit.reduce("ReduceMax", x, axes),
     ]
     return emit("Concat", *reductions, axis=0)
 

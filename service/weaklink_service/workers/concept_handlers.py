@@ -17,6 +17,12 @@ def _encoded(arrays: Mapping[Layer, Array]) -> dict[str, pb.Tensor]:
     return {layer.tensor: encode(values) for layer, values in arrays.items()}
 
 
+def summarize(holder: Holder, request: pb.SummarizeRequest) -> Iterator[pb.SummarizeResponse]:
+    batch = Batch(holder, request.batch)
+    found = responses.summaries(batch.network, batch.layers, batch.images)
+    yield pb.SummarizeResponse(summaries=_encoded(found))
+
+
 def get_maps(holder: Holder, request: pb.GetMapsRequest) -> Iterator[pb.GetMapsResponse]:
     batch = Batch(holder, request.batch, request.groups)
     for maps in responses.maps(batch.network, batch.layers, batch.images, batch.sets):

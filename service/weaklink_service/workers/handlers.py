@@ -67,12 +67,6 @@ def get_activations(
     return (pb.GetActivationsResponse(values=encode(values)) for values in rows)
 
 
-def summarize(holder: Holder, request: pb.SummarizeRequest) -> Iterator[pb.SummarizeResponse]:
-    batch = Batch(holder, request.batch)
-    found = predict.summaries(batch.network, batch.layers, batch.images)
-    yield pb.SummarizeResponse(summaries={name: encode(values) for name, values in found.items()})
-
-
 def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
     batch = Batch(holder, request.batch)
     plan, tally = batch.plan(), Counter[str]()
@@ -98,7 +92,7 @@ HANDLERS: dict[str, Callable[[Holder, Any], Iterator[Message]]] = {
     "Describe": describe,
     "Predict": run_predict,
     "GetActivations": get_activations,
-    "Summarize": summarize,
+    "Summarize": concept_handlers.summarize,
     "Sweep": run_sweep,
     "Suppress": run_suppress,
     "GetMaps": concept_handlers.get_maps,
