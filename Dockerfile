@@ -6,7 +6,6 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS python
-USER 0
 # The package's version is whatever the base's release has.
 # hadolint ignore=DL3008
 RUN if ! python3 -c 'import ensurepip' 2>/dev/null; then \

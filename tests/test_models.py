@@ -77,6 +77,14 @@ def test_a_model_that_hides_the_batch_falls_back_to_the_whole_model(client, tmp_
     )
 
 
+def test_a_view_written_as_a_gather_does_not_fix_the_batch(client, tmp_path):
+    body = """all = Constant<value_ints = [-1]>()\n flat = Reshape(f, all)
+        order = Constant<value = int64[1, 6] {0, 1, 2, 3, 4, 5}>()\n v = Gather(flat, order)
+        s = MatMul(v, h)"""
+    path = model(tmp_path, "float[1, 4] s", body, "float[1, 3, 4, 4] x")
+    assert checked_audit(client, path).summary.sweep.paths == ["cut"]
+
+
 def test_nodes_out_of_order_are_sorted(client, ready, tmp_path):
     proto = onnx.load(DEMO_MODEL)
     nodes = list(proto.graph.node)

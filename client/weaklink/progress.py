@@ -20,6 +20,10 @@ def printable(text: str) -> str:
     return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 class Reporter:
     """Also keeps what it was told, for the record."""
 
@@ -31,7 +35,7 @@ class Reporter:
         self.warnings: list[str] = []
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        self._console.print(printable(message), soft_wrap=not self._console.is_terminal)
 
     def note(self, message: str) -> None:
         self.notes.append(message)
@@ -45,14 +49,12 @@ class Reporter:
 
     @contextlib.contextmanager
     def task(self, name: str, total: float | None) -> Iterator[Callable[[float], None]]:
-        """Yields a function that advances the task."""
+        """Yields a function that advances the task. With no total, it only shows that work goes on."""
+        estimate = bars.TaskProgressColumn(), bars.TimeRemainingColumn(), bars.TextColumn("left")
         bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TimeElapsedColumn(),
-            bars.TimeRemainingColumn(),
-            bars.TextColumn("left"),
+            bars.BarColumn(20),
+            *(estimate if total else [bars.TimeElapsedColumn()]),
             console=self._console,
             transient=True,
             speed_estimate_period=600,
@@ -66,9 +68,13 @@ class Reporter:
             bar.advance(identifier, amount)
             if bar.disable and time.monotonic() - written > LINE_SECONDS:
                 written, task = time.monotonic(), bar.tasks[0]
-                left = timedelta(seconds=task.time_remaining or 0)
+                left = (
+                    f", about {timedelta(seconds=task.time_remaining)} left"
+                    if task.time_remaining
+                    else ""
+                )
                 self.say(
-                    f"{name}: {task.percentage:.0f}%" + (f", about {left} left" if left else "")
+                    f"{name}: {task.percentage:.0f}%{left}" if total else f"{name}: still working"
                 )
 
         with contextlib.nullcontext() if bar.disable else bar:

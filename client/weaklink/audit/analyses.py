@@ -58,12 +58,13 @@ def analyse(
     budget = max(BUDGET_SHARE * count * sum(x.channels * x.cost for x in layers), LEAST_BUDGET)
     passes = min(budget / max(model.description.cost, 1), MOST_PASSES)
     drops = tables.drops(tables.channel_table(swept.flips, layers, count))
-    with reporter.task("Finding the weakest channels", 1) as advance:
-        on_swept, on_scored = (passes_over(model, data, x, seed) for x in (swept.images, scored))
+    with reporter.task("Finding the weakest channels", None) as advance:
+        on_swept, on_scored = (
+            passes_over(model, data, x, seed, advance) for x in (swept.images, scored)
+        )
         search = weakest.Search(on_swept, list(drops), layers, model.classes, SEARCH_SHARE * passes)
         channels = search.run()
         accuracies = on_scored.right([channels[: n + 1] for n in range(len(channels))]).mean(axis=1)
-        advance(SEARCH_SHARE)
         shown = list(
             dict.fromkeys(channels[:EFFECTS_OF_THE_SET] + list(drops)[:EFFECTS_OF_THE_WORST])
         )
@@ -72,7 +73,6 @@ def analyse(
             _losses(passes_over(variant, data, scored, seed), shown, images)
             for variant in _zero_and_mean(model, data, swept, len(images))
         )
-        advance(EFFECT_SHARE)
         graphs = with_curves(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
         graphs = with_stability(graphs, swept.flips, layers, count, request.edge_weight, seed)
     level = weakest.level(float(on_scored.right([[]]).mean()), model.classes)

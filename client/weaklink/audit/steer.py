@@ -83,9 +83,9 @@ def steer(
     candidates = audit.dictionary.channels(before=goal.source, after=goal.target)
     candidates = list(dict.fromkeys(candidates + audit.dictionary.channels()))
     passes = min(STEP_BUDGET / max(model.description.cost, 1), MOST_PASSES)
-    with reporter.task("Choosing channels", None):
+    with reporter.task("Choosing channels", None) as advance:
         attempts = steering.search(
-            passes_over(model, data, swept, 0), goal, candidates, loss, passes
+            passes_over(model, data, swept, 0, advance), goal, candidates, loss, passes
         )
         scored = reopened.scored
         inputs, labels, before = (

@@ -56,6 +56,11 @@ def run_audit(
                 f"and {len(held):,} of {len(setup.held_out):,} to score, balanced by class. "
                 "Run the command again without --time-budget to go on from here."
             )
+        if slow := [path for path in swept.effort.paths if path != "cut"]:
+            reporter.note(
+                f"This model ran on a slower path ({slow[0]}), since it is quantized or its rows "
+                "cannot be batched. The results are just as exact."
+            )
         settings = _settings(setup, sources, folder, request)
         record = _conclude(setup, model, swept, held, settings, request, reporter)
         if request.images:

@@ -52,6 +52,8 @@ def layers(
         for x in shown
     ]
     table(["Layer", "Operator", "Shape", ">Channels", ">Multiply-adds", "Default"], rows)
+    if not every:
+        say("--all lists the other layers, and --layer picks any of them.")
     if described.classes:
         cost = sum(layer.channels * layer.cost for layer in uploaded.layers)
         channels = sum(layer.channels for layer in uploaded.layers)

@@ -9,10 +9,12 @@ import weaklink
 from weaklink.audit.steer import Steering
 from weaklink.cli import options as shared
 from weaklink.cli.output import say, table
+from weaklink.progress import counted
 from weaklink.record.schema import Summary
 from weaklink.report.findings import share
 
 SHOWN_CLASSES = 20
+VARIANTS = ("before", "steered", "biased")
 MOVED = "if it is not where the audit found it."
 
 
@@ -51,7 +53,7 @@ def _print(result: Steering, summary: Summary) -> None:
         return
     images = "swept images (in-sample)" if result.in_sample else "held-out images"
     say(
-        f"Turning off {len(result.channels)} channel(s) moves {result.after.moved} of the "
+        f"Turning off {counted(len(result.channels), 'channel')} moves {result.after.moved} of the "
         f"{result.before.predictions[result.source]} predictions of {names[result.source]} to "
         f"{names[result.target]}, on {result.images:,} {images}.",
         "bold",
@@ -79,7 +81,10 @@ def _print(result: Steering, summary: Summary) -> None:
         for i in shown[:SHOWN_CLASSES]
     ]
     rows.append(["All classes", "", "", "", *(share(tally.accuracy) for tally in tallies)])
-    table(["Class", ">Predicted", ">steered", ">biased", ">Accuracy", ">steered", ">biased"], rows)
+    table(
+        ["Class", *(f">{what}\n{when}" for what in ("Predicted", "Right") for when in VARIANTS)],
+        rows,
+    )
     if len(shown) > SHOWN_CLASSES:
         say(f"--json lists the {len(shown) - SHOWN_CLASSES} classes that changed least, too.")
     say()

@@ -2,6 +2,8 @@
 
 from weaklink.audit.result import Audit
 from weaklink.cli.output import say, table
+from weaklink.errors import listed
+from weaklink.progress import counted
 from weaklink.record.folder import REPORT
 from weaklink.report.findings import fragility, points, share
 
@@ -17,7 +19,7 @@ def print_summary(audit: Audit) -> None:
         else f"{counts.scored:,} held-out images"
     )
     say(
-        f"{verb} each of {channels:,} channels in {len(audit.layers)} layer(s), on "
+        f"{verb} each of {channels:,} channels in {counted(len(audit.layers), 'layer')}, on "
         f"{counts.swept:,} images, in {summary.sweep.seconds:,.1f} s on the {device}.",
         "bold",
     )
@@ -28,6 +30,10 @@ def print_summary(audit: Audit) -> None:
     )
     say()
     say(fragility(summary), "bold")
+    steps = list(zip(summary.weakest.channels, summary.weakest.accuracy, strict=True))
+    order = (f"{summary.channel_name(channel)} ({left:.0%})" for channel, left in steps)
+    say(f"In order, with the accuracy left after each: {listed(order, 8)}.")
+    say("The first of them, and the next worst, each alone:")
     effects = [
         [summary.channel_name(x.channel), points(x.zeroed), points(x.mean)]
         for x in summary.weakest.effects[:5]

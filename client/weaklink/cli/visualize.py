@@ -85,5 +85,5 @@ def visualize(
         [x.name, f"{x.before:.3g}", f"{x.after:.3g}", x.file]
         for x in (drawing.entry for drawing in drawings)
     ]
-    table(["Target", ">At the start", ">At the end", "Picture"], rows)
+    table(["Target", ">Response to noise", ">To the picture", "Picture"], rows)
     say(f"Open {output}/{REPORT} to see them.")

@@ -12,7 +12,7 @@ from weaklink.confusion.flips import KINDS, Flips, Kind, distinct_images, split_
 from weaklink.data.text import folded
 from weaklink.errors import InputError
 from weaklink.record.folder import Record
-from weaklink.record.schema import Channel, find_layer
+from weaklink.record.schema import Channel, find_channel, find_layer
 from weaklink_proto.tensors import Array
 
 # A name, or an index.
@@ -31,17 +31,15 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
             hint = "".join(
                 f" Did you mean {x!r}?" for x in difflib.get_close_matches(wanted, classes, 1)
             )
-            raise InputError(
-                f"There is no class {wanted!r}.{hint} Give its index, or name the classes with --classes."
-            )
+            raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
     if not 0 <= int(wanted) < len(classes):
         raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
     return int(wanted)
 
 
 class Filters(TypedDict, total=False):
-    # A layer's name and an index.
-    channel: Channel | None
+    # A layer's name and an index, or text such as "relu2[3]".
+    channel: Channel | str | None
     layer: str | None
     before: Class | None
     after: Class | None
@@ -94,11 +92,11 @@ class Dictionary:
             )
         flips, summary = self._flips, self._record.summary
         mask = np.ones(len(flips), bool)
-        layer, index = filters.get("channel") or (filters.get("layer"), None)
-        if layer is not None:
+        if (layer := filters.get("layer")) is not None:
             mask &= flips.layer == summary.layers.index(find_layer(summary.layers, layer))
-        if index is not None:
-            mask &= flips.channel == index
+        if (channel := filters.get("channel")) is not None:
+            found, index = find_channel(summary.layers, channel)
+            mask &= (flips.layer == summary.layers.index(found)) & (flips.channel == index)
         for column, wanted in (
             (flips.before, filters.get("before")),
             (flips.after, filters.get("after")),

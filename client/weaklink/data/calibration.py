@@ -215,7 +215,8 @@ class Calibration:
         if fault := next(filter(None, faults), ""):
             if not (trust or (reading.trusted and not (useless and guessed))):
                 raise InputError(
-                    f"{fault}. {advice}; or, if the labels are right, pass --trust-labels."
+                    f"Classes: {reading.how}. {fault}. {advice}. Pass "
+                    "--trust-labels only if the model really confuses those classes."
                 )
             self._reporter.warn(f"{fault}.")
         elif useless and guessed and not trust:

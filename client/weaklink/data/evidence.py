@@ -64,7 +64,11 @@ def mislabelling(labels: Array, predictions: Array, names: Sequence[str]) -> str
     if not (counted.any() and _clearly_better(hits[counted], right[counted])):
         return ""
     pairs = listed(f"{names[label]!r} as {names[moved[label]]!r}" for label in sorted(suspects))
-    return f"The labels look permuted: the model keeps predicting {pairs}"
+    found = f"The labels look permuted: images keep getting the output of another class ({pairs})"
+    if len(set(favourite.values())) == len(names):
+        order = (names[label] for label in sorted(favourite, key=favourite.__getitem__))
+        return f"{found}. The outputs seem to be in this order: {listed(order, 30)}"
+    return found
 
 
 def _clearly_better(new: Array, old: Array) -> bool:

@@ -14,6 +14,7 @@ from weaklink.data.folders import files_below, image_id
 from weaklink.data.inputs import UNREADABLE, by
 from weaklink.data.pixels import Frame, decode, fit
 from weaklink.errors import InputError, listed
+from weaklink.progress import counted
 from weaklink.record.schema import Preprocessing
 from weaklink_proto.tensors import Array
 
@@ -101,7 +102,7 @@ def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Ma
             labels.update(np.unique(values).tolist())
     if faults:
         raise InputError(
-            f"{len(faults)} image(s) have no usable mask in {folder}: {listed(faults, 10, '; ')}. "
+            f"{counted(len(faults), 'image')} have no usable mask in {folder}: {listed(faults, 10, '; ')}. "
             "A mask has its image's name and size."
         )
     if not 0 < len(labels - {0}) <= MOST_LABELS:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from weaklink.data.pixels import Frame
 from weaklink.data.text import read_text
 from weaklink.errors import InputError
+from weaklink.progress import counted
 from weaklink.record.schema import Preprocessing, faults
 from weaklink_proto.tensors import Array
 
@@ -78,8 +79,8 @@ def candidates(fields: dict[str, Any], frame: Frame) -> list[Preprocessing]:
     own = [Preprocessing.model_validate(fields)] if "name" in fields else found[:1]
     if not own or not fits(own[0], frame):
         raise InputError(
-            f"That preprocessing does not suit the model, which takes {frame.channels} "
-            "channel(s). Choose another preset, or give --mean and --std with one value each."
+            f"That preprocessing does not suit the model, which takes "
+            f"{counted(frame.channels, 'channel')}. Choose another preset, or give --mean and --std with one value each."
         )
     if np.dtype(frame.dtype).kind != "f" and own[0].name != "raw":
         raise InputError(f"The model takes {frame.dtype} pixels as they are. Use --preprocess raw.")

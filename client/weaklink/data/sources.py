@@ -44,4 +44,9 @@ def _open_path(path: Path, reporter: Reporter, need_labels: bool) -> Dataset:
         return read_npz(path, reporter, need_labels)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return read_table(path)
-    raise InputError(f"The data {path} is not {KINDS}. Convert it to one of them.")
+    advice = (
+        "The model comes first, then the data."
+        if path.suffix == ".onnx"
+        else "Convert it to one of them."
+    )
+    raise InputError(f"The data {path} is not {KINDS}. {advice}")

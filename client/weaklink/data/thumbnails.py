@@ -70,7 +70,7 @@ def _enlarged(image: Image.Image, values: Array, side: int = MAP_SIDE) -> tuple[
 
 def heat(image: Image.Image, values: Array, side: int = MAP_SIDE) -> Image.Image:
     """A map from 0 to 1, glowing on a dim grey copy of the image."""
-    pixels, strength = _enlarged(image, values.clip(0, 1), side)
+    pixels, strength = _enlarged(image, values.clip(0, 1) ** 0.7, side)
     glow = np.clip(strength * [3, 2, 1.4] - [0, 0.5, 0.8], 0, 1) * 255
     grey = pixels.mean(axis=2, keepdims=True) * 0.55
     return Image.fromarray(np.maximum(glow, grey * (1 - strength)).astype(np.uint8))

@@ -10,6 +10,7 @@ from weaklink.confusion.flips import swept_images
 from weaklink.errors import InputError, listed
 from weaklink.gate.regression import Comparison, compare
 from weaklink.gate.rules import Protected, Rules
+from weaklink.progress import counted
 from weaklink.record.folder import Record
 from weaklink.record.schema import Summary
 
@@ -69,7 +70,7 @@ def _collapse(summary: Summary, least: int) -> Finding:
     weakest, rule = summary.weakest, "min_collapse_channels"
     if weakest.collapse is not None:
         accuracy = weakest.accuracy[weakest.collapse - 1]
-        detail = f"{weakest.collapse} channel(s) take accuracy to {accuracy:.4f}; it should need at least {least}."
+        detail = f"{counted(weakest.collapse, 'channel')} take accuracy to {accuracy:.4f}; the least is {least}."
         return Finding(rule, weakest.collapse >= least, detail)
     tried = len(weakest.channels)
     detail = f"The {tried} most harmful channels found do not collapse the model"

@@ -41,7 +41,9 @@ class Record:
         if not (folder / SUMMARY).is_file():
             if (folder / RUN).is_file():
                 raise InputError(f"The audit in {folder} is unfinished. {again} to finish it.")
-            raise InputError(f"{folder} holds no audit. Give the folder that `audit -o` wrote.")
+            raise InputError(
+                f"{folder} {'is a file' if folder.is_file() else 'holds no audit'}. Give an audit's folder."
+            )
         try:
             content = json.loads((folder / SUMMARY).read_bytes())
             check_format(content, folder)

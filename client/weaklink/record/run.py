@@ -27,6 +27,7 @@ from weaklink.record.schema import FORMAT, Identity
 from weaklink_proto.tensors import Array
 
 PROGRESS = "progress"
+PLAIN = {"images": "images or names", "split": "split, which --seed and --holdout set"}
 # Everything that a run may write. A folder that has one of these, and no run, is not ours.
 RESERVED = (
     SUMMARY, FLIPS, IMAGES, PROGRESS, RUN, REPORT, THUMBNAILS, EXPORTS,
@@ -78,7 +79,9 @@ class Run:
             check_format(saved, folder)
         except ValueError:
             raise InputError(f"{folder / RUN} is damaged. Choose another folder.") from None
-        if changed := [key for key, value in wanted.items() if saved.get(key) != value]:
+        if changed := [
+            PLAIN.get(key, key) for key, value in wanted.items() if saved.get(key) != value
+        ]:
             raise InputError(
                 f"{folder} holds a different audit (not the same {listed(changed, 9)}). "
                 "Choose another folder, or remove this one if you no longer need it."

@@ -1,6 +1,7 @@
 """The contents of audit.json."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -62,6 +63,21 @@ def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
             f"There is no layer {name!r}.{hint} `weaklink layers MODEL --all` lists them."
         )
     return known[name]
+
+
+def find_channel(layers: Sequence[Layer], channel: Channel | str) -> tuple[Layer, int]:
+    if isinstance(channel, str):
+        if not (match := re.fullmatch(r"(.+)\[(\d+)\]", channel)):
+            raise InputError(
+                f"{channel!r} is not a channel. Write (layer, index), or layer[index]."
+            )
+        channel = match[1], int(match[2])
+    layer, index = find_layer(layers, channel[0]), channel[1]
+    if not 0 <= index < layer.channels:
+        raise InputError(
+            f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."
+        )
+    return layer, index
 
 
 class Preprocessing(Part):

@@ -1,5 +1,6 @@
 """An audit's results in plain words."""
 
+from weaklink.progress import counted
 from weaklink.record.schema import Graph, Interval, Summary
 
 # A channel counts as stable if it stays in its graph in this share of resamples.
@@ -63,15 +64,14 @@ def findings(summary: Summary) -> list[str]:
         )
     if top := max(confusions.feature_level, key=lambda pair: pair.violated, default=None):
         found.append(
-            f"The model is closest to taking {names[top.label]} for {names[top.other]}: it does so on "
-            f"{top.errors:,} swept image(s), and losing one channel would on {top.violated:,} more."
+            f"The closest call is {names[top.label]} taken for {names[top.other]}. Losing one channel "
+            f"causes it on {counted(top.violated, 'image')}; untouched, it happens on {top.errors:,}."
         )
     if confusions.hidden and confusions.hidden_share:
         first = confusions.hidden[0]
         found.append(
-            f"{confusions.hidden_pairs:,} class pair(s) never show as an error, and account for "
-            f"{confusions.hidden_share:.0%} of violations and corrections. "
-            f"The first is {names[first.label]} taken for {names[first.other]}."
+            f"The sweep reveals {counted(confusions.hidden_pairs, 'confusion')} that the untouched "
+            f"model never makes, led by {names[first.label]} taken for {names[first.other]}."
         )
     return [*found, trust("violation", summary.graphs.violation)]
 

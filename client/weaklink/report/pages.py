@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from weaklink.progress import printable
+from weaklink.progress import counted, printable
 from weaklink.report.findings import points, share
 
 
@@ -24,7 +24,13 @@ def _environment() -> jinja2.Environment:
         # Control characters are not allowed in XML.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"share": share, "points": points, "count": "{:,}".format, "jpeg": _jpeg}
+    environment.filters |= {
+        "share": share,
+        "points": points,
+        "counted": counted,
+        "count": "{:,}".format,
+        "jpeg": _jpeg,
+    }
     script = files("weaklink.report").joinpath("templates/page.js").read_text("utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"script": Markup(script), "script_hash": digest, "zip": zip}

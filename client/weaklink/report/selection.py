@@ -103,7 +103,8 @@ class Selection:
 
     def _channel(self, channel: Channel) -> ChannelPanel:
         pairs = self._dictionary.pairs(channel=channel)[:GALLERY]
-        every = self._dictionary.images(channel=channel)
+        rows = self._dictionary.flips(channel=channel)
+        afters = dict(zip(rows["image"].to_pylist(), rows["after"].to_pylist(), strict=True))
         # Led by the images of its leading pair.
         first = (
             self._dictionary.images(channel=channel, before=pairs[0].before, after=pairs[0].after)
@@ -111,9 +112,10 @@ class Selection:
             else []
         )
         (counts,) = self.channel_table.slice(self._ranks[channel], 1).to_pylist()
-        return ChannelPanel(
-            channel, counts, pairs, self._gallery(list(dict.fromkeys(first + every)))
-        )
+        gallery = self._gallery(list(dict.fromkeys([*first, *afters])))
+        for image in gallery.images:
+            image["after"] = afters[image["image"]]
+        return ChannelPanel(channel, counts, pairs, gallery)
 
     def _cause(self, image: str, before: int, after: int) -> Channel:
         """Of the channels that flip the image, the one that best shows a part of it.

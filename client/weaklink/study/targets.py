@@ -12,7 +12,7 @@ from weaklink.record.concepts import CONCEPTS, Concept, ConceptRecord
 from weaklink.record.drawings import DRAWINGS, Drawings, Entry
 from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
-from weaklink.record.schema import Channel, Interval, Preprocessing
+from weaklink.record.schema import Channel, Interval, Preprocessing, find_channel
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,7 @@ def entries_for(
             "Give -o the folder that `weaklink concepts` wrote, and ids from its report."
         )
     entries = []
-    for name, index in channels:
-        if not 0 <= index < (layer := model.layer(name)).channels:
-            raise InputError(
-                f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."
-            )
+    for layer, index in (find_channel(model.all_layers, channel) for channel in channels):
         entries.append(
             Entry(
                 name=f"{layer.name}[{index}]",

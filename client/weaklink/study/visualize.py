@@ -18,7 +18,7 @@ from weaklink.data.thumbnails import as_image, jpeg, patch, picture
 from weaklink.errors import InputError
 from weaklink.model import Model, as_inputs, target_message
 from weaklink.peaks import top_peaks
-from weaklink.progress import Reporter
+from weaklink.progress import Reporter, counted
 from weaklink.record.concepts import ConceptRecord
 from weaklink.record.drawings import DRAWINGS, READY, Drawings, Entry
 from weaklink.record.files import replacing, write_text
@@ -191,7 +191,7 @@ def _draw(
         # With no steps, so that any missing rule is named before the work starts.
         call(list({entry.layer: entry for entry in entries}.values()), steps=0)
     with reporter.task(
-        f"Drawing {len(entries)} picture(s)", len(entries) * fields["steps"]
+        f"Drawing {counted(len(entries), 'picture')}", len(entries) * fields["steps"]
     ) as advance:
 
         def work(start: int) -> list[Drawing]:

@@ -61,7 +61,7 @@ def _checked(source: Source, shape: Shape) -> Shape:
         wanted = "x".join(str(size or "any") for size in declared)
         raise InputError(
             f"The model takes images of shape {wanted}, and these are {'x'.join(map(str, shape))}. "
-            "Check their size and the order of their axes."
+            "Check their size, the order of their axes, and that the first axis counts images."
         )
     return shape
 

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import operators
-from weaklink_service.graph.edit import Emitter, needed_for, reads, writes
+from weaklink_service.graph.edit import Emitter, constant, ints, needed_for, reads, writes
 from weaklink_service.graph.program import Spec
 
 
@@ -32,6 +33,18 @@ def tensors_to_probe(graph: gs.Graph) -> list[str]:
     return [name for node in graph.nodes for name in writes(node) if name in wanted]
 
 
+def _undisguise(emit: Emitter, node: gs.Node, specs: Mapping[str, Spec]) -> None:
+    """PyTorch writes some views as a Gather of every element in order, which fixes the batch."""
+    if node.op == "Gather" and (picks := constant(node.inputs[1])) is not None:
+        flat = specs.get(node.inputs[0].name)
+        if (
+            flat
+            and flat.shape == (picks.size,)
+            and np.array_equal(picks.reshape(-1), np.arange(picks.size))
+        ):
+            node.op, node.attrs, node.inputs[1] = "Reshape", {}, emit.constant(ints(*picks.shape))
+
+
 class Flow:
     """The data nodes in order, and each tensor's shape and type from one real run."""
 
@@ -46,7 +59,7 @@ class Flow:
             emit.tensors[name] = gs.Constant(name, probed[name])
         for node in needed_for(graph.nodes, self.outputs):
             if data.intersection(writes(node)):
-                emit.copy(node)
+                _undisguise(emit, emit.copy(node), self.specs)
         self.graph = emit.graph
         self.nodes: list[gs.Node] = list(emit.graph.nodes)
         self.producers = {name: node for node in self.nodes for name in writes(node)}
