@@ -80,7 +80,7 @@ def candidates(fields: dict[str, Any], frame: Frame) -> list[Preprocessing]:
     if not own or not fits(own[0], frame):
         raise InputError(
             f"That preprocessing does not suit the model, which takes "
-            f"{counted(frame.channels, 'channel')}. Choose another preset, or give --mean and --std with one value each."
+            f"{counted(frame.channels, 'channel')}. Choose another preset, or one --mean and one --std."
         )
     if np.dtype(frame.dtype).kind != "f" and own[0].name != "raw":
         raise InputError(f"The model takes {frame.dtype} pixels as they are. Use --preprocess raw.")
