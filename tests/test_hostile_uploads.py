@@ -95,6 +95,12 @@ def test_bytes_that_do_not_match_a_shape(server):
     assert "came with 4 bytes" in refusal(server, lambda: list(server.stub.Sweep(request)))
 
 
+def test_a_size_whose_name_is_not_text_does_no_harm(server, ready):
+    reference = pb.ModelRef(id=server.upload(DEMO.replace(b"batch", b"b\xf0tch")))
+    request = pb.SweepRequest(batch=pb.Batch(model=reference, images=encode(ready[0][:2])))
+    assert list(server.stub.Sweep(request))[-1].method.path == "cut"
+
+
 def test_external_locations_are_never_paths_on_the_server(server):
     model, secret = onnx.load(DEMO_MODEL), server.folder / "secret"
     tensor = model.graph.initializer[0]

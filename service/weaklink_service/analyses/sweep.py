@@ -71,8 +71,8 @@ def cosine(statistics: Array, value: Array, positions: int) -> Array:
     """Between the layer and the layer with each channel set to its value: [images, channels]."""
     sums, _, squares = statistics
     total = squares.sum(axis=1, keepdims=True)
-    others = total - squares
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
+        others = total - squares
         cosines: Array = (others + value * sums) / np.sqrt(total * (others + value**2 * positions))
     return cosines
 

@@ -22,7 +22,8 @@ from weaklink_service.limits import Limits, past_limit
 
 OLDEST_OPSET = 7
 
-gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL
+# It prints what it also raises.
+gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL + 1
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,10 @@ def _tidy(proto: onnx.ModelProto) -> None:
     inputs = [value for value in graph.input if value.name in read - weights]
     del graph.input[:], graph.value_info[:]
     graph.input.extend(inputs)
+    for value in (*graph.input, *graph.output):
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if dim.HasField("dim_param") and not isinstance(dim.dim_param, str):
+                dim.dim_param = f"size{axis}"  # Its name was not UTF-8.
     proto.ir_version = max(proto.ir_version, 4)
     for opset in proto.opset_import:
         if opset.domain == "ai.onnx":
