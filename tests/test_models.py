@@ -6,6 +6,7 @@ import pytest
 
 import weaklink
 from oracle import Oracle
+from random_graphs import RandomGraph
 from support import DEMO_MODEL, flip_set, write_model
 
 RNG = np.random.default_rng(0)
@@ -133,3 +134,37 @@ def test_external_data_is_uploaded_only_from_the_models_own_folder(client, ready
     data.symlink_to(tmp_path / "secret")
     with pytest.raises(weaklink.InputError, match="outside its own folder"):
         client.upload(path)
+
+
+@pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        lambda graph: graph.rank == 1,
+        lambda graph: graph.rank == 3 and graph.batch == 2,
+        lambda graph: {"uint8", "channels last"} <= graph.features,
+        lambda graph: {"float16", "one score"} <= graph.features,
+        lambda graph: (
+            graph.opset == 7 and graph.batch == 2 and "convolutional head" in graph.features
+        ),
+    ],
+    ids=["1-D", "3-D", "uint8", "float16", "old"],
+)
+def test_odd_models_go_through_every_command(client, tmp_path, wanted):
+    graph = next(
+        x for x in map(RandomGraph, range(2000)) if wanted(x) and "row_mixing" not in x.features
+    )
+    path, x = graph.save(tmp_path / "m.onnx"), graph.images(30)
+    data = x, client.upload(path, shape=graph.shape).predict(x).argmax(axis=1)
+    audit = client.audit(path, data, tmp_path / "audit", holdout=0)
+    assert Oracle(path, audit.layers, graph.outputs[-1]).disagreements(x, flip_set(audit)) == []
+    assert client.visualize(path, audit.folder, steps=4)[0].x.shape == graph.shape
+    assert client.concepts(path, data, tmp_path / "concepts", threshold=0).concepts
+    assert len(client.uncertainty(path, data, passes=4).images) == 30
+    for pair in audit.dictionary.pairs()[:1]:
+        export = tmp_path / "s.onnx"
+        steered = client.steer(
+            audit, pair.before, pair.after, max_accuracy_loss=1, export=export, data=data
+        )
+        predictions = client.upload(export, shape=graph.shape).predict(x).argmax(axis=1)
+        assert np.sum(predictions == pair.after) == steered.after.predictions[pair.after]

@@ -1,6 +1,7 @@
 """Progress survives a kill, and a folder never mixes two runs."""
 
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +83,7 @@ def test_a_folder_in_use_or_with_a_strangers_files_is_refused(client, ready, tmp
         client.audit(DEMO_MODEL, data, tmp_path)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
 def test_a_full_disk_leaves_an_audit_that_resumes(client, ready, tmp_path):
     data = ready[0][:60], ready[1][:60]
     (tmp_path / ".flips.parquet.partial").symlink_to("/dev/full")

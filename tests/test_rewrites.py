@@ -134,3 +134,13 @@ def test_the_cuda_script_checks_itself_on_the_cpu():
     result = run("--device", "cpu", "--small", "--images", 8, command=script)
     assert result.returncode == 0, result.stderr
     assert "0 disagreements" in result.stdout
+
+
+def test_memory_bounds_every_batch_and_changes_no_flip(demo):
+    roomy, x, _ = demo
+    tight = Plan(roomy.network, roomy.layers, 2 << 20, x)
+    assert flips_of(tight, x) == flips_of(roomy, x)
+    chain = tight._chain
+    steps = [*chain.fast, *chain.gates.values(), *chain.corrections.values(), *chain.fused.values()]
+    assert sum(step.rows * spec.row_bytes for step in steps for spec in step.outputs) < 2 << 20
+    assert chain.group_size < roomy._chain.group_size

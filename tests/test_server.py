@@ -1,6 +1,7 @@
 """The shared service: who may call it, how it is shared, and what it survives."""
 
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -99,6 +100,7 @@ def test_no_token_goes_to_another_host_in_the_clear(monkeypatch):
         weaklink.connect("gpu-box.invalid:50051", token="secret")
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 def test_tls(tmp_path):
     cert, key, probe = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "h"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"

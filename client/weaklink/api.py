@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
@@ -15,6 +15,7 @@ from weaklink.audit.setup import open_sources
 from weaklink.audit.steer import Steering, steer, steering_goal
 from weaklink.audit.steps import run_audit
 from weaklink.confusion.dictionary import Class
+from weaklink.data.prepare import sizes_of
 from weaklink.data.sources import Data, open_data
 from weaklink.errors import InputError, ServiceError
 from weaklink.model import Model
@@ -24,7 +25,7 @@ from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
 from weaklink.study.concepts import ConceptOptions, check_options, run_concepts
 from weaklink.study.result import Concepts
-from weaklink.study.targets import scores_of
+from weaklink.study.targets import host_of
 from weaklink.study.uncertainty import Uncertainty, UncertaintyOptions, run_uncertainty
 from weaklink.study.visualize import Drawing, VisualizeOptions, run_visualize
 from weaklink.transport.base import Transport
@@ -66,6 +67,19 @@ class Client:
             return Model.describe(self._transport, model.files, scores or model.output, shape)
         return Model.describe(self._transport, ModelFiles.find(Path(model)), scores, shape)
 
+    def upload_for(
+        self, model: PathLike | Model, scores: str, sizes: Iterable[tuple[int, ...]]
+    ) -> Model:
+        """`upload`, for a model that may declare a free size and run at only one of these."""
+        try:
+            return self.upload(model, scores=scores)
+        except InputError as error:
+            for size in sizes if "--size" in str(error) else ():
+                for shape in (size, (3, *size), (*size, 3), (1, *size), (*size, 1)):
+                    with contextlib.suppress(InputError):
+                        return self.upload(model, scores=scores, shape=shape)
+            raise
+
     def audit(
         self,
         model: PathLike | Model,
@@ -82,7 +96,7 @@ class Client:
         sources = open_sources(data, request, reporter)
         if saved:
             check_output(saved, RUN, sources.dataset.path, sources.holdout_path)
-        uploaded = self.upload(model, scores=request.scores)
+        uploaded = self.upload_for(model, request.scores, sizes_of(request.data, sources.dataset))
         with contextlib.nullcontext(saved) if saved else tempfile.TemporaryDirectory() as folder:
             record = run_audit(uploaded, sources, Path(folder), request, reporter, started)
         return Audit(record, saved)
@@ -128,7 +142,7 @@ class Client:
         dataset = open_data(data, reporter, need_labels=False)
         if saved:
             check_output(saved, CONCEPTS, dataset.path)
-        uploaded = self.upload(model, scores=options.get("scores", ""))
+        uploaded = self.upload_for(model, options.get("scores", ""), sizes_of(options, dataset))
         return Concepts(run_concepts(uploaded, dataset, saved, options, reporter), saved)
 
     def uncertainty(
@@ -143,7 +157,7 @@ class Client:
         dataset = open_data(data, reporter, need_labels=False)
         if saved:
             check_output(saved, None, dataset.path)
-        uploaded = self.upload(model, scores=options.get("scores", ""))
+        uploaded = self.upload_for(model, options.get("scores", ""), sizes_of(options, dataset))
         return run_uncertainty(uploaded, dataset, saved, options, reporter)
 
     def visualize(
@@ -158,7 +172,11 @@ class Client:
         targets are its weakest channels or its concepts.
         """
         folder = None if output is None else Path(output)
-        uploaded = self.upload(model, scores=options.get("scores") or scores_of(folder))
+        host = host_of(folder)
+        sizes = [host.shape] if host else sizes_of(options)
+        uploaded = self.upload_for(
+            model, options.get("scores") or (host.scores if host else ""), sizes
+        )
         return run_visualize(uploaded, folder, options, Reporter(self._progress))
 
 

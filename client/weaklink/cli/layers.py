@@ -8,6 +8,7 @@ from typer import Option
 from weaklink.cli import options as shared
 from weaklink.cli.output import say, table
 from weaklink.data.inputs import by, frame_of, model_size
+from weaklink.data.prepare import sizes_of
 
 # A round figure for two CPU cores; docs/performance.md has measured ones.
 MULTIPLY_ADDS_PER_SECOND = 2e11
@@ -27,7 +28,7 @@ def layers(
     """List the layers that an audit sweeps, and what each costs."""
     wanted = shared.sizes(size)
     with shared.connect(server, device) as client:
-        uploaded = client.upload(model, scores=scores)
+        uploaded = client.upload_for(model, scores, sizes_of({"size": wanted}))
         if wanted:
             uploaded = uploaded.at_shape(model_size(frame_of(uploaded), wanted).shape)
     shown, described = uploaded.all_layers if every else uploaded.layers, uploaded.description

@@ -1,6 +1,7 @@
 """From a model and the user's data to checked, labelled, model-ready images."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -10,9 +11,18 @@ import numpy as np
 from weaklink.data import class_names, preprocessing
 from weaklink.data.calibration import Calibration, Reading
 from weaklink.data.dataset import Dataset
-from weaklink.data.inputs import Scan, by, frame_of, inputs_of, ready_frame, scan, settle_size
+from weaklink.data.inputs import (
+    UNREADABLE,
+    Scan,
+    by,
+    frame_of,
+    inputs_of,
+    ready_frame,
+    scan,
+    settle_size,
+)
 from weaklink.data.mappings import mappings
-from weaklink.data.pixels import Frame
+from weaklink.data.pixels import Frame, decode
 from weaklink.data.text import folded
 from weaklink.errors import InputError
 from weaklink.model import Inputs, Model
@@ -64,6 +74,17 @@ class Prepared:
 def requested(options: DataOptions) -> dict[str, Any]:
     explicit = {key: options.get(key) for key in EXPLICIT}
     return preprocessing.requested(options.get("preprocess"), explicit)
+
+
+def sizes_of(options: DataOptions, dataset: Dataset | None = None) -> Iterator[tuple[int, ...]]:
+    """The size that the user asks for, or else the size or shape of the first image."""
+    if size := requested(options).get("size"):
+        yield tuple(size) * (2 if len(size) == 1 else 1)
+    elif dataset and isinstance(item := dataset.item(0), np.ndarray):
+        yield item.shape
+    elif dataset:
+        with contextlib.suppress(*UNREADABLE):
+            yield decode(dataset.item(0), Frame((3, 0, 0), 0, "")).shape[:-1]
 
 
 def strata(dataset: Dataset) -> Array:

@@ -29,6 +29,12 @@ class Host:
     channels: Sequence[Channel] = ()
     concepts: Sequence[Concept] = ()
 
+    @property
+    def scores(self) -> str:
+        """The output that was taken for a classifier's scores."""
+        segments = isinstance(self.record, ConceptRecord) and self.record.summary.segmentation
+        return "" if segments else self.output
+
 
 def host_of(folder: Path | None) -> Host | None:
     if folder and (folder / CONCEPTS).exists():
@@ -54,13 +60,6 @@ def host_of(folder: Path | None) -> Host | None:
     if folder:
         check_usable(folder, DRAWINGS)
     return None
-
-
-def scores_of(folder: Path | None) -> str:
-    """The output that the folder's run took for the class scores."""
-    host = host_of(folder)
-    segments = host and isinstance(host.record, ConceptRecord) and host.record.summary.segmentation
-    return host.output if host and not segments else ""
 
 
 def check_same_model(folder: Path, host: Host | None, model: Model) -> Drawings:
