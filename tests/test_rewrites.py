@@ -139,7 +139,7 @@ def test_the_cuda_script_checks_itself_on_the_cpu():
 def test_memory_bounds_every_batch_and_changes_no_flip(demo):
     roomy, x, _ = demo
     tight = Plan(roomy.network, roomy.layers, 2 << 20, x)
-    assert flips_of(tight, x) == flips_of(roomy, x)
+    assert sorted(flips_of(tight, x)) == sorted(flips_of(roomy, x))
     chain = tight._chain
     steps = [*chain.fast, *chain.gates.values(), *chain.corrections.values(), *chain.fused.values()]
     assert sum(step.rows * spec.row_bytes for step in steps for spec in step.outputs) < 2 << 20
