@@ -91,6 +91,11 @@ def test_the_other_exports_agree_with_our_own_oracle(client, real_data, ready, t
     else:
         side, count = (96, 4) if "qdq" in name else (224, 2)
         x = pictures(real_data / "photos", 10 * count, (side, side), "imagenet")
+        if "qdq" in name:
+            # It is sure of every photograph, so some are tinted until it is not.
+            x = np.concatenate(
+                [x + tint for tint in np.random.default_rng(0).normal(size=(6, 3, 1, 1))]
+            ).astype("f")
         # The closest calls have the most flips, and the most ties.
         top = np.sort(client.upload(model).predict(x), axis=1)
         x = x[np.argsort(top[:, -1] - top[:, -2])[:count]]

@@ -111,9 +111,7 @@ def _translated() -> Iterator[None]:
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
         # Its messages quote its own source files and C++ signatures.
-        text = re.sub(
-            r"\S*/\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text
-        )
+        text = re.sub(r"\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text)
         text = " ".join(text.split())[:600]
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
             raise OutOfMemoryError("The device ran out of memory. Lower --memory.") from error
