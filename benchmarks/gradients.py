@@ -52,7 +52,7 @@ def pytorch_step(name: str, rows: int, layout: torch.memory_format) -> float:
     optimiser = torch.optim.Adam([spectrum], 0.05)
 
     def step() -> None:
-        waves = torch.fft.irfft2(torch.view_as_complex(spectrum) * (0.4 / frequency), norm="ortho")
+        waves = torch.fft.irfft2(torch.view_as_complex(spectrum) * (0.35 / frequency), norm="ortho")
         pixels = torch.einsum("ij,njhw->nihw", torch.from_numpy(COLOURS), waves).sigmoid()
         x = (pixels.roll((3, 5), (2, 3)) - MEAN) / STD
         scores = model(x.contiguous(memory_format=layout))[range(rows), range(rows)]

@@ -34,7 +34,7 @@ from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array, decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-RECIPE = {"steps": 256, "rate": 0.05, "variation": 0.05, "l2": 0.01, "shift": 1 / 30, "seed": 0}
+RECIPE = {"steps": 256, "rate": 0.05, "variation": 0.05, "l2": 0.05, "shift": 1 / 30, "seed": 0}
 # Targets in one call. On the CPU a call is kept short, since it holds the device.
 TARGETS_PER_CALL = {"cpu": 8, "cuda": 64}
 # A rise below this share of the target's size is only rounding.

@@ -33,7 +33,7 @@ class FourierCanvas:
             *map(np.fft.fftfreq, size[:-1]), np.fft.rfftfreq(size[-1]), indexing="ij"
         )
         frequency = np.maximum(np.sqrt(sum(grid**2 for grid in grids)), 1 / max(size))
-        self._scale = (0.4 / frequency).astype(np.float32)
+        self._scale = (0.35 / frequency).astype(np.float32)
         self._mix = COLOURS if channels == 3 else np.eye(channels, dtype=np.float32)
         self.shape = (channels, *frequency.shape[:-1], 2 * frequency.shape[-1])
 
