@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import weaklink
-from support import DEMO_DATA
+from support import DEMO_DATA, DEMO_MODEL, by_row
+from weaklink.audit import analyses
+from weaklink.confusion import weakest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -29,6 +31,21 @@ def fashion():
 def ready(fashion):
     """The same, model-ready."""
     return fashion[0][:, None].astype(np.float32) / 255, fashion[1]
+
+
+@pytest.fixture
+def quick_analyses(monkeypatch):
+    """For tests that look only at the reading and the flips, and not at the analyses after them."""
+    monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
+    monkeypatch.setattr(weakest, "MOST_CHANNELS", 3)
+
+
+@pytest.fixture(scope="session")
+def plain_flips(client, ready):
+    """Of the demo model on its first 60 images."""
+    flips = by_row(client.audit(DEMO_MODEL, (ready[0][:60], ready[1][:60]), holdout=0))
+    assert len(flips) > 100
+    return flips
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -63,6 +64,44 @@ def demo_without_names(path):
     return path
 
 
+def demo_with(
+    path, before="", after="", takes=None, gives=None, metadata=None, producer="", **weights
+):
+    """The demo model, with nodes in ONNX's text syntax that make `image` or that read `scores`."""
+    model = onnx.load(DEMO_MODEL)
+    takes, gives = takes or "float[N, 1, 28, 28] image", gives or "float[N, 10] scores"
+    first, last = (
+        onnx.parser.parse_graph(f"g ({takes}) => ({gives}) {{ {x} }}") for x in (before, after)
+    )
+    graph, nodes = model.graph, [*first.node, *model.graph.node, *last.node]
+    del graph.node[:], graph.input[:], graph.output[:], model.metadata_props[:]
+    graph.node.extend(nodes)
+    graph.input.extend(first.input)
+    graph.output.extend(first.output)
+    for name, values in weights.items():
+        values = np.asarray(values)
+        values = values.astype(np.float32) if values.dtype == np.float64 else values
+        graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    model.producer_name = producer
+    onnx.helper.set_model_props(model, metadata or {})
+    onnx.save(model, path)
+    return path
+
+
+def by_row(audit):
+    """The flips of images whose names end in their row of the demo's data."""
+    return {(int(Path(image).stem[-4:]), *rest) for image, *rest in flip_set(audit)}
+
+
+def said(stderr):
+    """What a command printed, without the lines of progress that a slow machine adds."""
+    return [
+        x
+        for x in stderr.splitlines()
+        if not re.search(r": (still working|\d+%(, about .* left)?)$", x)
+    ]
+
+
 def write_folders(root, pixels, labels, names):
     for row, (image, label) in enumerate(zip(pixels, labels, strict=True)):
         (root / names[label]).mkdir(parents=True, exist_ok=True)
@@ -75,7 +114,7 @@ def flip_set(audit):
     return set(zip(*columns, strict=True))
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

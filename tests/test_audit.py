@@ -74,7 +74,11 @@ def test_one_layer_gives_a_dictionary_of_all_three_kinds_and_no_graph(client, tm
     model = two_layers(tmp_path / "m.onnx", EYE, EYE, EYE)
     with pytest.warns(weaklink.WeaklinkWarning, match="chance"):
         audit = client.audit(
-            model, (flat_images(RED, RED, RED), [0, 1, 2]), holdout=0, layers=["b"]
+            model,
+            (flat_images(RED, RED, RED), [0, 1, 2]),
+            holdout=0,
+            layers=["b"],
+            trust_labels=True,
         )
     assert audit.flips["kind"].to_pylist() == ["violation", "correction", "drift"]
     assert audit.flips["value_ratio"].to_pylist() == pytest.approx([1 / 1.5] * 3)
@@ -161,11 +165,13 @@ def test_the_record_keeps_its_contract_and_loads_back(client, ready, tmp_path):
     )
 
 
-def test_held_out_data_of_its_own_is_scored_and_copies_are_reported(client, ready):
+def test_held_out_data_of_its_own_is_scored_without_copies_of_swept_images(client, ready):
     x, y = ready
-    with pytest.warns(weaklink.WeaklinkWarning, match="5 of the 25 held-out images are copies"):
-        audit = client.audit(DEMO_MODEL, (x[:20], y[:20]), holdout=(x[15:40], y[15:40]))
-    assert (audit.summary.counts.swept, audit.summary.counts.scored) == (20, 25)
+    audit = client.audit(DEMO_MODEL, (x[:20], y[:20]), holdout=(x[15:40], y[15:40]))
+    assert (audit.summary.counts.swept, audit.summary.counts.scored) == (20, 20)
+    assert "5 of the 25 held-out images are copies" in audit.summary.notes[0]
+    with pytest.raises(weaklink.InputError, match="Every held-out image is a copy"):
+        client.audit(DEMO_MODEL, (x[:20], y[:20]), holdout=(x[:20], y[:20]))
 
 
 def test_the_parts_agree_with_each_other(client, ready):

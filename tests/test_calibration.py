@@ -10,6 +10,8 @@ from weaklink.data import evidence
 from weaklink.data.class_names import imagenet_names
 from weaklink.data.mappings import mappings
 
+pytestmark = pytest.mark.usefixtures("quick_analyses")
+
 LETTERS = list("abcdefghij")
 
 
@@ -27,7 +29,7 @@ def audit(client, fashion, tmp_path):
 def test_with_no_options_the_preset_and_the_folder_order_are_found_and_reported(audit):
     result = audit(LETTERS)
     assert result.summary.identity.preprocessing.name == "unit"
-    assert result.summary.notes[0].startswith("Preprocessing: unit won")
+    assert result.summary.reading.scaling.source == "it predicts the labels of 200 images best"
     assert (result.classes, result.accuracy > 0.8) == (LETTERS, True)
 
 
@@ -70,12 +72,37 @@ def test_labels_in_the_wrong_order_stop_the_audit(audit, tmp_path, order, cause)
         audit(names, preprocess="unit", trust_labels=True)
 
 
-def test_a_guess_near_chance_is_refused_but_indices_only_warn(client, fashion, ready):
-    labels = np.random.default_rng(0).integers(0, 10, 200)
-    with pytest.raises(weaklink.InputError, match="chance is"):
-        client.audit(DEMO_MODEL, (fashion[0][:200], labels))
-    with pytest.warns(weaklink.WeaklinkWarning, match="chance"):
-        client.audit(DEMO_MODEL, (ready[0][:200], labels), sample=5)
+@pytest.mark.parametrize("form", ["pixels", "floats", "given preprocessing"])
+@pytest.mark.parametrize(
+    ("relabel", "cause"),
+    [
+        (lambda y: np.random.default_rng(0).permutation(y), "chance is"),
+        (lambda y: (y + 1) % 10, "shifted by one"),
+        (lambda y: np.array([0, 8, 2, 3, 4, 5, 6, 7, 1, 9])[y], "swapped"),
+    ],
+)
+def test_wrong_indices_stop_the_audit_unless_they_are_trusted(
+    client, fashion, ready, form, relabel, cause
+):
+    x, y = (ready if form == "floats" else fashion)[0][:200], relabel(ready[1][:200])
+    options = {"preprocess": "unit"} if form == "given preprocessing" else {}
+    with pytest.raises(weaklink.InputError, match=cause):
+        client.audit(DEMO_MODEL, (x, y), **options)
+    if form == "floats":
+        with pytest.warns(weaklink.WeaklinkWarning, match=cause):
+            trusted = client.audit(DEMO_MODEL, (x, y), sample=5, trust_labels=True)
+        assert trusted.summary.identity.preprocessing is None
+
+
+def test_two_swapped_classes_are_caught_with_three_images_of_each(client, ready):
+    x, y = ready
+    right = client.upload(DEMO_MODEL).predict(x[:200]).argmax(axis=1) == y[:200]
+    rows = np.concatenate([np.flatnonzero(right & (y[:200] == label))[:3] for label in range(10)])
+    swapped = np.array([0, 8, 2, 3, 4, 5, 6, 7, 1, 9])[y[rows]]
+    with pytest.raises(
+        weaklink.InputError, match=r"swapped.*'trouser' as 'bag', 'bag' as 'trouser'"
+    ):
+        client.audit(DEMO_MODEL, (x[rows], swapped))
 
 
 def test_a_misspelt_folder_is_named_with_the_nearest_class(audit):
@@ -102,7 +129,7 @@ def test_wordnet_ids(count, tench):
 
 @pytest.mark.parametrize(
     ("classes", "per_class", "accuracy"),
-    [(2, 40, 0.7), (10, 20, 0.4), (500, 1, 0.6), (100, 3, 0.5)],
+    [(2, 40, 0.7), (10, 20, 0.4), (500, 1, 0.6), (100, 3, 0.5), (8, 5, 0.8), (10, 3, 0.9)],
 )
 def test_an_honest_but_weak_model_is_not_called_mislabelled(classes, per_class, accuracy):
     rng, labels = np.random.default_rng(0), np.repeat(np.arange(classes), per_class)

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 import weaklink
-from support import DEMO_DATA, DEMO_MODEL, Family, run, wait_for
+from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
 
 
 def test_the_demo_gives_graphs_and_a_summary(tmp_path):
     result = run("demo", cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, said(result.stderr)) == (0, [])
     assert "Violation graph" in result.stdout
+    assert "unit: pixel / 255 (your options)" in result.stdout
     audit = weaklink.load(tmp_path / "weaklink-demo")
     assert audit.accuracy >= 0.9
     assert weaklink.load_concepts(tmp_path / "weaklink-demo/concepts").trails
@@ -62,7 +63,7 @@ def test_a_failure_is_one_line_and_leaves_nothing(
     more = [*more, closed_port] if more == ["--server"] else more
     result = family.run("audit", model, data, "-o", "out", *more, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (status, "")
-    (message,) = result.stderr.splitlines()
+    (message,) = said(result.stderr)
     assert cause in message
     assert family.members() == []
     assert not (tmp_path / "out").exists()

@@ -6,7 +6,7 @@ import distributed
 
 import weaklink
 from serving import free_port
-from support import DEMO_DATA, DEMO_MODEL, Family, run, wait_for
+from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
 
 DASK = [sys.executable, "-m", "dask"]
 
@@ -33,7 +33,7 @@ def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
         assert len(family.members("weaklink_service")) == 2
         processes[1].kill()
         out, err = audit.communicate()
-        assert (bool(out), err) == (True, "")
+        assert (bool(out), said(err)) == (True, [])
         wait_for(lambda: len(family.members("weaklink_service")) == 1)
         wrong = run("audit", *arguments, "--cluster", address, "--scores", "nothing")
         assert (wrong.returncode, "no scores named" in wrong.stderr) == (2, True)

@@ -9,8 +9,11 @@ from PIL import Image
 import weaklink
 from support import DEMO_CLASSES, DEMO_MODEL, flip_set, write_folders, write_model
 from weaklink.data import preprocessing
-from weaklink.data.pixels import Frame, decode, fit
+from weaklink.data.geometry import fit
+from weaklink.data.pixels import Frame, decode
 from weaklink.record.schema import Preprocessing
+
+pytestmark = pytest.mark.usefixtures("quick_analyses")
 
 RGB = Frame((3, 8, 12), 0, "float32")
 GREY = (np.arange(96).reshape(8, 12) * 2).astype(np.uint8)
@@ -37,7 +40,10 @@ def rotated(path):
 )
 def test_every_kind_of_file_decodes_to_the_same_pixels(tmp_path, save):
     save(tmp_path / "image")
-    assert np.array_equal(decode(tmp_path / "image", RGB), np.dstack([GREY] * 3))
+    pixels = decode((tmp_path / "image").read_bytes(), RGB)
+    assert np.array_equal(
+        preprocessing.levels(pixels, Preprocessing(name="raw")), np.dstack([GREY] * 3)
+    )
 
 
 def test_the_short_side_is_resized_and_the_centre_is_kept():
@@ -63,7 +69,7 @@ def test_the_short_side_is_resized_and_the_centre_is_kept():
     ],
 )
 def test_presets(preset, expected):
-    how = preprocessing.candidates(preprocessing.requested(preset, {}), RGB)[0]
+    how = Preprocessing(**preprocessing.requested(preset, {}))
     pixels = np.full((8, 12, 3), [255, 0, 51], np.uint8)
     assert preprocessing.normalise(pixels, how, RGB)[:, 0, 0] == pytest.approx(expected, rel=1e-5)
 
@@ -75,6 +81,10 @@ def test_presets(preset, expected):
         ({"size": 224, "crop_pct": 0.875, "resample": 3, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bicubic"),
         ({"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bilinear"),
         ({"size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, (224, 224), "bilinear"),
+        ({"feature_extractor_type": "LevitFeatureExtractor", "size": 224, "do_center_crop": True, "resample": 3, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bicubic"),
+        ({"image_processor_type": "LevitImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bilinear"),
+        ({"image_processor_type": "PoolFormerImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "crop_pct": 0.9, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 248, "bilinear"),
+        ({"feature_extractor_type": "DeiTFeatureExtractor", "size": 256, "crop_size": 224, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, (256, 256), "bilinear"),
     ],
 )  # fmt: skip
 def test_config_files(tmp_path, config, resize, interpolation):
@@ -82,6 +92,15 @@ def test_config_files(tmp_path, config, resize, interpolation):
     how = Preprocessing(**preprocessing.requested(tmp_path / "c.json", {}))
     assert (how.size, how.resize, how.interpolation) == ((224, 224), resize, interpolation)
     assert (how.scale, how.mean, how.std) == (1 / 255, (0.5,) * 3, (0.2,) * 3)
+
+
+@pytest.mark.parametrize("flip", [{}, {"do_flip_channels": True}, {"do_flip_channel_order": True}])
+def test_mobilevit_configs_of_any_age_give_bgr(tmp_path, flip):
+    config = {"feature_extractor_type": "MobileViTFeatureExtractor", "size": 288, "crop_size": 256}
+    (tmp_path / "c.json").write_text(json.dumps(config | flip))
+    how = Preprocessing(**preprocessing.requested(tmp_path / "c.json", {}))
+    assert (how.resize, how.size, how.channel_order) == (288, (256, 256), "bgr")
+    assert (how.scale, how.mean, how.std) == (1 / 255, (0,), (1,))
 
 
 def test_every_source_of_the_same_images_gives_the_same_flips(client, fashion, ready, tmp_path):
@@ -152,7 +171,8 @@ def test_a_free_size_comes_from_the_option_or_from_images_that_agree(client, tmp
         (lambda x, y: {"x": x, "y": y[:5]}, "20 images"),
         (lambda x, y: {"x": x, "y": y + 1}, "run from 0 to 9"),
         (lambda x, y: {"x": x, "y": y + 0.5}, "not a class index"),
-        (lambda x, y: {"x": x, "y": np.ones((20, 3))}, "not one-hot"),
+        (lambda x, y: {"x": x, "y": np.zeros((20, 3))}, "not one-hot"),
+        (lambda x, y: {"x": x, "y": np.ones((20, 3))}, "multi-label"),
         (lambda x, y: {"x": x.transpose(0, 2, 1, 3)[..., :5], "y": y}, "these are 28x1x5"),
         (lambda x, y: {"x": np.where(np.arange(20)[:, None, None, None] == 7, np.nan, x), "y": y}, r"7 \(it holds NaN"),
         (lambda x, y: {"x": np.array(list(x), object), "y": y}, "cannot be read"),

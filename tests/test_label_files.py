@@ -4,6 +4,7 @@ import pytest
 
 from weaklink import InputError
 from weaklink.data.class_names import from_metadata, from_user
+from weaklink.data.mappings import mappings
 from weaklink.data.table import read_table
 from weaklink.study.names import read_names
 
@@ -14,7 +15,7 @@ NAMES = ["cat", "sea lion", "dog"]
 @pytest.fixture
 def table(tmp_path):
     (tmp_path / "a").mkdir()
-    for name in ("1.png", "2 b.png"):
+    for name in ("1.png", "2 b.png", "1_mask.png", "2_mask.png"):
         (tmp_path / "a" / name).touch()
 
     def read(text, encoding="utf-8"):
@@ -39,6 +40,11 @@ def table(tmp_path):
         CLEAN.replace("/", "\\"),
         'label,image\n"cat","./a/1.png"\n"sea lion","a/2 b.png"',
         ",file,animal\n0,a/1.png,cat\n1,a/2 b.png,sea lion\n",
+        "mask,image,label\na/1_mask.png,a/1.png,cat\na/2_mask.png,a/2 b.png,sea lion\n",
+        "name,path,label\n1.png,a/1.png,cat\n2 b.png,a/2 b.png,sea lion\n",
+        "image_id,label\n1.png,cat\n2 b.png,sea lion\n",
+        "id_code,diagnosis\n1,cat\n2 b,sea lion\n",
+        "filename, Unlabeled, cat, sea lion\na/1.png, 0, 1, 0\na/2 b.png, 0, 0, 1\n",
         "id,file,notes,Class\n7,a/2 b.png,,sea lion\n8,a/1.png,blurred,cat\n",
     ],
 )
@@ -60,6 +66,12 @@ def test_a_table_reads_the_same_however_it_was_saved(table, text):
         ("file,colour,shape\na/1.png,red,round\n", "name the right column 'label'"),
         ("file\na/1.png\n", "no labels"),
         ("", "No row"),
+        ("left,right,label\na/1.png,a/2 b.png,cat\n", r"2 columns of paths \('left', 'right'\)"),
+        ("id,label\n7,cat\n1,cat\n2 b,dog\n", r"do not exist: a/7 \(line 2\)"),
+        ("file,cat,dog\na/1.png,1,0\na/2 b.png,1,1\n", "multi-label: line 3"),
+        ("file,cat,dog\na/1.png,1,0\na/2 b.png,0,0\n", "Line 3 .* lacks"),
+        ("file,tags\na/1.png,cat\na/1_mask.png,dog\na/2 b.png,cat|dog\n", "multi-label: line 4"),
+        ("filename,class,xmin,ymin,xmax,ymax\na/1.png,cat,1,2,3,4\n", "boxes"),
     ],
 )
 def test_an_ambiguous_table_names_the_cause(table, text, cause):
@@ -99,9 +111,31 @@ def test_class_names_read_the_same_however_they_were_written(tmp_path, text):
     assert [name.shown for name in from_metadata({"names": text.lstrip("\ufeff")}, 3)] == NAMES
 
 
-def test_names_that_start_with_numbers_are_names(tmp_path):
-    (tmp_path / "classes").write_text("20 km/h\n30 km/h\n50 km/h\n")
-    assert from_user(tmp_path / "classes", 3)[2].shown == "50 km/h"
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["20 km/h", "30 km/h", "50 km/h"],
+        ["1 star", "2 stars", "3 stars"],
+        ["3 stars", "1 star", "2 stars"],
+        ["0.5 mm", "1.5 cm", "2.5 m"],
+        ["0 errors", "1 warning", "2 faults"],
+    ],
+)
+def test_names_that_start_with_numbers_are_names(tmp_path, names):
+    (tmp_path / "classes").write_text("\n".join(names))
+    (found,) = mappings(sorted(names), 3, from_user(tmp_path / "classes", 3), [])
+    assert (found.names, found.indices) == (names, {name: i for i, name in enumerate(names)})
+
+
+def test_a_table_with_images_in_several_folders_takes_the_one_named_like_it(tmp_path):
+    for folder in ("train_images", "test_images"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "7.png").touch()
+    for name in ("train.csv", "labels.csv"):
+        (tmp_path / name).write_text("id,label\n7,cat\n")
+    assert read_table(tmp_path / "train.csv").ids == ["train_images/7.png"]
+    with pytest.raises(InputError, match="test_images or train_images"):
+        read_table(tmp_path / "labels.csv")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +146,8 @@ def test_names_that_start_with_numbers_are_names(tmp_path):
         ("My pets\ncat\nsea lion\ndog\n", "there are 4, starting with 'My pets'"),
         ("0,cat\n1,sea lion\n1,dog\n", "not numbered"),
         ('["cat", "dog"', "not valid JSON"),
+        ('["cat", null, "dog"]', "null"),
+        ('{"0": "cat", "1": NaN, "2": "dog"}', "null"),
     ],
 )
 def test_wrong_class_names_are_explained(tmp_path, text, cause):

@@ -9,6 +9,8 @@ from oracle import Oracle
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, flip_set, write_model
 
+pytestmark = pytest.mark.usefixtures("quick_analyses")
+
 RNG = np.random.default_rng(0)
 WEIGHTS = {
     "w": RNG.normal(size=(6, 3, 3, 3)),

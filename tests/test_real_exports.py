@@ -151,3 +151,16 @@ def test_with_no_options_an_export_reaches_its_accuracy(
     audit = client.audit(model, data, layers=model.layers[-1:], holdout=0.6, sample=1)
     assert audit.summary.identity.preprocessing.name in presets
     assert wilson(audit.accuracy, audit.summary.counts.scored)[1] >= published
+
+
+def test_a_custom_vision_model_gets_raw_bgr_from_its_file_or_stops(client, real_data, tmp_path):
+    path, data = real_data / "food/customvision.onnx", real_data / "food/images"
+    audit = client.audit(path, data, layers=["fire9/concat"], holdout=0)
+    how = audit.summary.identity.preprocessing
+    assert (how.name, how.channel_order, audit.summary.counts.violations) == ("raw", "bgr", 40)
+    model = onnx.load(path)
+    del model.metadata_props[:]
+    model.graph.input[0].doc_string = ""
+    onnx.save(model, tmp_path / "bare.onnx")
+    with pytest.raises(weaklink.InputError, match=r"cannot tell.*raw --channel-order bgr"):
+        client.audit(tmp_path / "bare.onnx", data, layers=["fire9/concat"], holdout=0)

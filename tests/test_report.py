@@ -11,13 +11,13 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+import weaklink
 from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders
 from weaklink.confusion import tables
 from weaklink.confusion.flips import Flips
 from weaklink.confusion.graphs import build_graphs
 from weaklink.data.thumbnails import jpeg
 from weaklink.report.selection import Selection, image_key
-from weaklink.report.views import write_views
 
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>{{7*7}}", '=HYPERLINK("x");@SUM(1)'
 
@@ -139,7 +139,7 @@ def test_it_stays_small_with_a_thousand_classes_and_fifty_thousand_images(
     )  # fmt: skip
     noise = jpeg(Image.fromarray(rng.integers(256, size=(88, 88, 3), dtype=np.uint8)))
     pictures = {image_key(x["hash"]): noise for x in Selection(record).images()}
-    report = write_views(dataclasses.replace(record, pictures=pictures), tmp_path)
+    report = weaklink.Audit(dataclasses.replace(record, pictures=pictures)).report(tmp_path)
     assert len(graphs.total.channels) == 144
     assert report.stat().st_size < 10e6
     page = open_page(report)

@@ -39,13 +39,16 @@ def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, vict
     assert family.members() == []
 
 
-def test_a_larger_sample_goes_on_and_a_smaller_one_loses_nothing(client, ready, tmp_path):
+def test_a_larger_sample_goes_on_and_a_smaller_one_is_refused(client, ready, tmp_path):
     data = ready[0][:100], ready[1][:100]
     small = client.audit(DEMO_MODEL, data, tmp_path, sample=20)
     full = client.audit(DEMO_MODEL, data, tmp_path, edge_weight="pairs", memory=2 << 20)
     parts = {path: path.stat().st_mtime_ns for path in tmp_path.glob("progress/*")}
     assert full.flips == client.audit(DEMO_MODEL, data).flips
-    assert client.audit(DEMO_MODEL, data, tmp_path, sample=20).flips == small.flips
+    assert len(small.flips) < len(full.flips)
+    with pytest.raises(weaklink.InputError, match=r"finished audit of 80 images.*leave out 60"):
+        client.audit(DEMO_MODEL, data, tmp_path, sample=20)
+    assert weaklink.load(tmp_path).flips == full.flips
     assert client.audit(DEMO_MODEL, data, tmp_path).flips == full.flips
     assert parts == {path: path.stat().st_mtime_ns for path in tmp_path.glob("progress/*")}
 

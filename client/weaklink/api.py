@@ -21,12 +21,13 @@ from weaklink.errors import InputError, ServiceError
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.record.concepts import CONCEPTS, ConceptRecord
+from weaklink.record.files import temporary_space
 from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
 from weaklink.study.concepts import ConceptOptions, check_options, run_concepts
 from weaklink.study.result import Concepts
 from weaklink.study.targets import host_of
-from weaklink.study.uncertainty import Uncertainty, UncertaintyOptions, run_uncertainty
+from weaklink.study.uncertainty import UNCERTAINTY, Uncertainty, UncertaintyOptions, run_uncertainty
 from weaklink.study.visualize import Drawing, VisualizeOptions, run_visualize
 from weaklink.transport.base import Transport
 from weaklink.transport.channel import Channel
@@ -64,7 +65,9 @@ class Client:
         `scores` names the output with the class scores, and `shape` is that of one input.
         """
         if isinstance(model, Model):
-            return Model.describe(self._transport, model.files, scores or model.output, shape)
+            shape = shape or model.description.image_shape
+            uploaded = Model.describe(self._transport, model.files, scores or model.output, shape)
+            return uploaded.set_up_as(model)
         return Model.describe(self._transport, ModelFiles.find(Path(model)), scores, shape)
 
     def upload_for(
@@ -97,7 +100,7 @@ class Client:
         if saved:
             check_output(saved, RUN, sources.dataset.path, sources.holdout_path)
         uploaded = self.upload_for(model, request.scores, sizes_of(request.data, sources.dataset))
-        with contextlib.nullcontext(saved) if saved else tempfile.TemporaryDirectory() as folder:
+        with contextlib.nullcontext(saved) if saved else _scratch_folder() as folder:
             record = run_audit(uploaded, sources, Path(folder), request, reporter, started)
         return Audit(record, saved)
 
@@ -156,7 +159,7 @@ class Client:
         reporter, saved = Reporter(self._progress), None if output is None else Path(output)
         dataset = open_data(data, reporter, need_labels=False)
         if saved:
-            check_output(saved, None, dataset.path)
+            check_output(saved, UNCERTAINTY, dataset.path)
         uploaded = self.upload_for(model, options.get("scores", ""), sizes_of(options, dataset))
         return run_uncertainty(uploaded, dataset, saved, options, reporter)
 
@@ -180,7 +183,12 @@ class Client:
         return run_visualize(uploaded, folder, options, Reporter(self._progress))
 
 
-def check_output(folder: Path, marker: str | None, *data: Path | None) -> None:
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    with temporary_space("keep an audit that has no folder"):
+        return tempfile.TemporaryDirectory()
+
+
+def check_output(folder: Path, marker: str, *data: Path | None) -> None:
     check_usable(folder, marker)
     for path in filter(None, data):
         if folder.resolve().is_relative_to(path.resolve()):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+ONE_CLASS_EACH = "weaklink audits models that give each image one class."
+
 
 class WeaklinkError(Exception):
     exit_status = 3

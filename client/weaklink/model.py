@@ -80,6 +80,8 @@ class Model:
     chosen: tuple[str, ...] = ()
     fills: Mapping[str, Array] = field(default_factory=dict, repr=False)
     memory: int = 0
+    # Whether `using` chose the layers. If not, they are the defaults at the input's size.
+    has_own_layers: bool = False
 
     @classmethod
     def describe(
@@ -131,13 +133,18 @@ class Model:
         """The model as measured for images of this shape."""
         if list(shape) == self.description.image_shape:
             return self
-        return Model.describe(self.transport, self.files, self.output, shape)
+        return Model.describe(self.transport, self.files, self.output, shape).set_up_as(self)
+
+    def set_up_as(self, other: "Model") -> "Model":
+        """This model, with the layers and fills that were chosen for another upload of it."""
+        model = self.using(other.chosen if other.has_own_layers else ())
+        return replace(model.filled(other.fills), memory=other.memory)
 
     def using(self, layers: Iterable[str | Layer] | str) -> "Model":
         """The same model with other layers chosen. Choosing none keeps the present ones."""
         named = {self.layer(x).tensor for x in ([layers] if isinstance(layers, str) else layers)}
         chosen = tuple(layer.tensor for layer in self.all_layers if layer.tensor in named)
-        return replace(self, chosen=chosen or self.chosen)
+        return replace(self, chosen=chosen, has_own_layers=True) if chosen else self
 
     def filled(self, fills: Mapping[str, npt.ArrayLike]) -> "Model":
         """The same model, with suppressed channels taking these values: [channels] by layer."""
@@ -175,6 +182,11 @@ class Model:
             for name, total in totals.items():
                 total += summary[name][0]
         return {name: total / as_inputs(x).count for name, total in totals.items()}
+
+    def distance_from_training(self, x: Images) -> float:
+        """How unlike the training images these are, by the model's first BatchNorm."""
+        calls = self.calls("CompareStatistics", x, self.description.cost)
+        return float(np.mean([reply.distance for (reply,) in calls]))
 
     def classify(
         self,

@@ -3,11 +3,13 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from weaklink.errors import WeaklinkWarning
 
@@ -22,6 +24,16 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def facts_table(facts: Iterable[tuple[str, str, str]]) -> Table:
+    """A line for each (title, value, how it is known)."""
+    table = Table.grid(padding=(0, 1))
+    for title, value, source in facts:
+        table.add_row(
+            f"{title}:", Text.assemble(printable(value), (f" ({printable(source)})", "dim"))
+        )
+    return table
 
 
 class Reporter:
@@ -40,6 +52,11 @@ class Reporter:
     def note(self, message: str) -> None:
         self.notes.append(message)
         self.say(message)
+
+    def show(self, facts: Iterable[tuple[str, str, str]]) -> None:
+        """For someone who is watching, and can still stop the run. A log gets them at its end."""
+        if self._console.is_terminal:
+            self._console.print(facts_table(facts))
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_MESSAGE_BYTES = 256 << 20
 MAIN_PART = ""
 SERVICE = pb.DESCRIPTOR.services_by_name["WeaklinkService"]

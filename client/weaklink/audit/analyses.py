@@ -71,7 +71,7 @@ def analyse(
         images = on_scored.first(max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES))
         zeroed, mean = (
             _losses(passes_over(variant, data, scored, seed), shown, images)
-            for variant in _zero_and_mean(model, data, swept, len(images))
+            for variant in _zero_and_mean(model, data, swept, len(images), request)
         )
         graphs = with_curves(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
         graphs = with_stability(graphs, swept.flips, layers, count, request.edge_weight, seed)
@@ -91,11 +91,14 @@ def analyse(
     )
 
 
-def _zero_and_mean(model: Model, data: Prepared, swept: Sweep, count: int) -> tuple[Model, Model]:
-    if model.fills:
-        return replace(model, fills={}), model
+def _zero_and_mean(
+    model: Model, data: Prepared, swept: Sweep, count: int, request: Request
+) -> tuple[Model, Model]:
+    zeroing = replace(model, fills={})
+    if request.suppress == "mean":
+        return zeroing, model
     rows = balanced_order(data.labels, swept.images["row"], 0)[: min(count, MOST_MEAN_IMAGES)]
-    return model, model.filled(model.means(data.inputs.subset(rows.tolist())))
+    return zeroing, model.filled(model.means(data.inputs.subset(rows.tolist())))
 
 
 def _losses(scored: Passes, channels: list[Channel], images: Array) -> list[float]:

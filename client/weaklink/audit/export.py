@@ -8,7 +8,7 @@ import numpy as np
 
 from weaklink.errors import InputError, ServiceError
 from weaklink.model import Inputs, Model
-from weaklink.record.files import replacing
+from weaklink.record.files import replacing, temporary_space
 from weaklink.record.schema import Channel
 from weaklink.transport.files import ModelFiles
 
@@ -50,7 +50,7 @@ def export_steered(model: Model, channels: Sequence[Channel], path: Path, inputs
 
     sample = inputs.subset(range(min(inputs.count, CHECKED_IMAGES)))
     expected = model.predict(sample, channels)
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_space("try the export"), tempfile.TemporaryDirectory() as folder:
         (draft := Path(folder, "steered.onnx")).write_bytes(content)
         got = Model.describe(
             model.transport, ModelFiles.find(draft), model.output, inputs.shape
@@ -59,5 +59,5 @@ def export_steered(model: Model, channels: Sequence[Channel], path: Path, inputs
         raise ServiceError(
             "The export gave other scores, so it was not written. Please report this model."
         )
-    with replacing(path) as file:
+    with replacing(path.resolve()) as file:
         file.write(content)

@@ -14,12 +14,21 @@ SCORING_PASSES = 1 + 3 * (1 + DRAWS)
 # Of a time budget, the most that scoring may take; and what the later analyses add to the sweep.
 SCORING_SHARE = 0.3
 ANALYSIS_SHARE = 0.25
+FEWEST_SCORED = 10
 # A suppression costs at least this many multiply-adds' worth of time, however little follows it.
 LEAST_COST = 20_000
 
 
 class Pace:
-    def __init__(self, model: Model, started: float, budget: float | None, held_out: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        started: float,
+        budget: float | None,
+        held_out: int,
+        least_scored: int = 0,
+    ) -> None:
+        self._least_scored = max(least_scored, FEWEST_SCORED)
         self.layer_costs = {x.tensor: max(x.cost, LEAST_COST) for x in model.layers}
         self.image_cost = sum(x.channels * self.layer_costs[x.tensor] for x in model.layers)
         self._scoring_cost = SCORING_PASSES * model.description.cost / self.image_cost
@@ -47,7 +56,7 @@ class Pace:
         if self._budget is None or (seconds := self._image_seconds) is None:
             return self._held_out
         affordable = SCORING_SHARE * self._budget / (self._scoring_cost * seconds)
-        return min(self._held_out, max(math.floor(affordable), 10))
+        return min(self._held_out, max(math.floor(affordable), self._least_scored))
 
     def next_size(self, usual: int, most: int) -> int:
         """0 once the budget is spent. `usual` is a size chosen without any measurement."""

@@ -7,7 +7,7 @@ import numpy as np
 from weaklink.confusion.flips import swept_images
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
-from weaklink.data.thumbnails import jpeg, patch, picture
+from weaklink.data.thumbnails import input_pictures, jpeg, patch, picture
 from weaklink.model import Model
 from weaklink.peaks import peaks, top_peaks
 from weaklink.record.folder import Record
@@ -22,6 +22,7 @@ def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, byt
     opened = functools.lru_cache(64)(functools.partial(picture, data))
     wanted = sorted({image["hash"] for image in selection.images()})
     pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
+    pictures |= input_pictures(data)
     sizes = {layer.tensor: layer.size for layer in model.layers}
 
     swept = np.array([rows[digest] for digest in swept_images(record)["hash"].to_pylist()])

@@ -13,7 +13,9 @@ from weaklink.confusion.flips import Flips, swept_images
 from weaklink.errors import InputError
 from weaklink.gate.rules import Rules
 from weaklink.gate.verdict import Verdict, check
-from weaklink.record.folder import Record
+from weaklink.record.commit import committing
+from weaklink.record.folder import REPORT, Record
+from weaklink.record.run import locked
 from weaklink.record.schema import Graphs, Layer, Weakest
 from weaklink.report.views import write_views
 
@@ -80,7 +82,9 @@ class Audit:
         """Draw report.html and the exports, by default in the audit's own folder."""
         if (target := folder or self.folder) is None:
             raise InputError("This audit was not saved. Give `report` a folder.")
-        return write_views(self.record, Path(target))
+        with locked(Path(target)), committing(Path(target)) as commit:
+            write_views(self.record, commit)
+        return Path(target, REPORT)
 
     def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
         """Apply the gate. Rules may also be given as keywords."""

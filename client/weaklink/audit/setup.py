@@ -7,9 +7,9 @@ import numpy as np
 
 from weaklink.audit.options import Request
 from weaklink.data.dataset import Dataset, fingerprint, joined
-from weaklink.data.prepare import Prepared, prepare, strata
+from weaklink.data.prepare import Prepared, prepare
 from weaklink.data.sources import Data, open_data
-from weaklink.data.split import balanced_order, held_out
+from weaklink.data.split import balanced_order, first_copies, held_out, strata
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -47,34 +47,62 @@ def open_sources(data: Data, request: Request, reporter: Reporter) -> Sources:
 def set_up(model: Model, sources: Sources, request: Request, reporter: Reporter) -> Setup:
     if not model.description.classes:
         raise InputError(model.description.refusal)
-    model = replace(model.using(request.layers), memory=request.memory or 0)
-    classes = strata(sources.dataset)
-    sweepable, held = (
-        balanced_order(classes, np.flatnonzero(mask), request.seed)
-        for mask in (~sources.held_out, sources.held_out)
-    )
-    data = prepare(model, sources.dataset, sweepable, request.data, reporter)
-    # The default layers are those at the images' own size.
-    model = replace(data.model.using(request.layers), memory=model.memory)
+    if model.fills and request.suppress == "mean":
+        raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
+    model = replace(model.using(request.layers), memory=request.memory or model.memory)
+    data = prepare(model, sources.dataset, request.data, reporter)
+    model = data.model
     if not model.chosen:
         raise InputError(
             "The model has no hidden layer that every path crosses. "
             "Pick some from `weaklink layers MODEL --all` and pass them with --layer."
         )
-    swept_hashes = {data.hashes[row] for row in sweepable}
-    if repeats := sum(data.hashes[row] in swept_hashes for row in held):
-        reporter.warn(
-            f"{repeats} of the {len(held)} held-out images are copies of images that may be swept, "
-            "so their scores are not independent. Remove the copies."
-        )
+    is_held, is_scored = _without_shared_copies(sources, data, request, reporter)
+    classes = strata(sources.dataset)
+    sweepable = balanced_order(classes, np.flatnonzero(~is_held), request.seed)
+    held = balanced_order(classes, np.flatnonzero(is_scored), request.seed)
+    fills = {tensor: values.tolist() for tensor, values in sorted(model.fills.items())}
     identity = Identity(
         model=model.files.id,
         output=model.description.output,
-        images=fingerprint([list(data.dataset.ids), data.hashes]),
+        images=fingerprint([list(data.dataset.full_ids or data.dataset.ids), data.hashes]),
         labels=fingerprint(data.labels.tolist()),
         preprocessing=data.how,
         layers=list(model.chosen),
-        suppression=request.suppress,
-        split=fingerprint(np.flatnonzero(sources.held_out).tolist()),
+        suppression="fills" if fills else request.suppress,
+        split=fingerprint(np.flatnonzero(is_held).tolist()),
+        decision=model.description.decision_rule,
+        fills=fingerprint(fills) if fills else None,
     )
     return Setup(data, model, sweepable, held, identity)
+
+
+def _without_shared_copies(
+    sources: Sources, data: Prepared, request: Request, reporter: Reporter
+) -> tuple[Array, Array]:
+    """Per image, whether it is kept out of the sweep, and whether it is scored.
+
+    No image that is scored has a copy that may be swept.
+    """
+    first = first_copies(data.value_hashes)
+    with_first = sources.held_out[first]
+    if request.holdout_share is None:
+        # The swept data comes first, so a held-out image that repeats it is not scored.
+        if repeats := int(np.sum(sources.held_out & ~with_first)):
+            if not with_first.any():
+                raise InputError(
+                    "Every held-out image is a copy of one in the data. Hold out other images, or "
+                    "pass --holdout 0 to score on the swept ones."
+                )
+            reporter.note(
+                f"{repeats:,} of the {sources.held_out.sum():,} held-out images are copies of images "
+                "that may be swept, and are not scored."
+            )
+        return sources.held_out, with_first
+    if with_first.all():
+        with_first = first != first[0]
+    if copies := int(np.sum(first != np.arange(len(first)))):
+        reporter.note(
+            f"{copies:,} of the images repeat others. Copies share a side of the holdout."
+        )
+    return with_first, with_first

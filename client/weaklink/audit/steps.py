@@ -12,17 +12,18 @@ from weaklink.audit.options import Request
 from weaklink.audit.outcomes import OUTCOME, outcomes
 from weaklink.audit.pace import Pace
 from weaklink.audit.pictures import take_pictures
+from weaklink.audit.rerun import Finished
 from weaklink.audit.setup import Setup, Sources, set_up
 from weaklink.audit.sweep import Sweep, sweep
 from weaklink.confusion import tables
 from weaklink.confusion.graphs import build_graphs
 from weaklink.confusion.scoring import score_graphs, wilson
-from weaklink.data.evidence import near_chance
 from weaklink.data.split import balanced_order
 from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
-from weaklink.record.files import relative_path
-from weaklink.record.folder import SUMMARY, Record
+from weaklink.record.commit import committing
+from weaklink.record.folder import Record
+from weaklink.record.places import place_of
 from weaklink.record.run import Run, locked
 from weaklink.record.schema import Counts, Settings, Summary
 from weaklink.report.views import write_views
@@ -43,12 +44,15 @@ def run_audit(
     setup = set_up(model, sources, request, reporter)
     with locked(folder):
         run = Run(folder, setup.identity)
+        wanted = setup.sweepable[: request.sample]
+        finished = Finished(folder, setup)
+        finished.require_covered(wanted)
         model = setup.model
         if request.suppress == "mean":
             model = model.filled(channel_means(setup, run))
-        pace = Pace(model, started, request.time_budget, len(setup.held_out))
-        wanted = setup.sweepable[: request.sample]
+        pace = Pace(model, started, request.time_budget, len(setup.held_out), finished.scored)
         swept = sweep(setup, model, wanted, run, pace, reporter)
+        finished.require_covered(swept.images["row"])
         held = _predict(setup, np.sort(setup.held_out[: pace.scored]), reporter)
         if len(swept.images) < len(wanted) or len(held) < len(setup.held_out):
             reporter.note(
@@ -65,9 +69,9 @@ def run_audit(
         record = _conclude(setup, model, swept, held, settings, request, reporter)
         if request.images:
             record = replace(record, pictures=take_pictures(record, model, setup.data))
-        (folder / SUMMARY).unlink(missing_ok=True)
-        write_views(record, folder)
-        record.write(folder)
+        with committing(folder) as commit:
+            write_views(record, commit)
+            record.write(commit)
     return record
 
 
@@ -91,7 +95,7 @@ def _predict(setup: Setup, rows: Array, reporter: Reporter) -> Array:
 
 def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) -> Settings:
     def relative(path: Path | None) -> str | None:
-        return relative_path(path, folder) if path else None
+        return place_of(path, folder) if path else None
 
     share = request.holdout_share
     return Settings(
@@ -100,9 +104,9 @@ def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) ->
         sample=request.sample,
         time_budget=request.time_budget,
         images=request.images,
-        input_shape=setup.data.frame.shape,
+        input_shape=setup.data.frame.model_shape,
         input_range=setup.data.input_range,
-        model_path=relative_path(setup.model.files.paths[MAIN_PART], folder),
+        model_path=place_of(setup.model.files.paths[MAIN_PART], folder),
         data_path=relative(sources.dataset.path),
     )
 
@@ -121,11 +125,6 @@ def _conclude(
     labels = data.labels[scored["row"]]
     accuracy = float(np.mean(scored["prediction"] == labels))
     everything = np.concatenate([swept.images, held])
-    if near_chance(data.labels[everything["row"]], everything["prediction"], model.classes):
-        reporter.warn(
-            f"Accuracy is {accuracy:.0%}, about what chance gives. If the model should do better, "
-            "the labels or the inputs are wrong, and so is this audit."
-        )
 
     clock = Stopwatch()
     misclassified = bool((swept.images["prediction"] != data.labels[swept.images["row"]]).any())
@@ -142,6 +141,7 @@ def _conclude(
     summary = Summary(
         identity=setup.identity,
         settings=settings,
+        reading=data.reading,
         model_hashes={part.name: part.sha256 for part in model.files.parts},
         versions={"client": version("weaklink"), **dict(sorted(info.versions.items()))},
         device=info.device,

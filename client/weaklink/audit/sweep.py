@@ -9,6 +9,7 @@ import numpy as np
 
 from weaklink.audit.outcomes import outcomes
 from weaklink.audit.pace import Pace
+from weaklink.audit.rerun import drop_stale_batches
 from weaklink.audit.setup import Setup
 from weaklink.confusion.flips import Flips
 from weaklink.model import Model, Swept
@@ -43,7 +44,8 @@ class Sweep:
 def sweep(
     setup: Setup, model: Model, wanted: Array, run: Run, pace: Pace, reporter: Reporter
 ) -> Sweep:
-    parts = list(run.saved(PREFIX))
+    drop_stale_batches(run, PREFIX, setup)
+    parts = list(run.saved(PREFIX).values())
     done = np.concatenate([np.empty(0, int), *(part["images"]["row"] for part in parts)])
     todo = wanted[~np.isin(wanted, done)]
     if len(todo) < len(wanted):
@@ -99,6 +101,7 @@ def _part(setup: Setup, rows: Array, swept: Swept, seconds: float) -> dict[str, 
     return {
         "images": outcomes(rows, swept.scores, setup.data.labels, model.description.probabilities),
         "flips": np.concatenate(tables),
+        "hashes": np.array([setup.data.hashes[row] for row in rows]),
         "effort": np.array(effort.model_dump_json()),
     }
 

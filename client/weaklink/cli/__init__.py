@@ -9,6 +9,7 @@ import typer
 
 import weaklink
 from weaklink.cli import audit, check, concepts, layers, report, serve, steer, visualize
+from weaklink.cli.streams import survive_closed_pipes
 from weaklink.errors import WeaklinkError
 from weaklink.progress import printable
 
@@ -50,6 +51,7 @@ def _options(
 
 
 def main() -> None:
+    survive_closed_pipes()
     try:
         app(visualize.spread_channels(sys.argv[1:]), prog_name="weaklink")
     except WeaklinkError as error:

@@ -11,9 +11,9 @@ from weaklink.cli import options as shared
 from weaklink.cli.output import say, table
 from weaklink.errors import InputError
 from weaklink.gate import outputs
+from weaklink.gate.destinations import check_destination, write_output, write_section
 from weaklink.gate.rules import Rules
 from weaklink.gate.verdict import Finding, Verdict
-from weaklink.record.files import write_text
 
 
 def _pair(text: str) -> dict[str, Any]:
@@ -59,10 +59,12 @@ def check(
 
     def publish(verdict: Verdict) -> None:
         if junit:
-            outputs.write_junit(verdict, junit)
+            write_output(junit, outputs.junit(verdict))
         if markdown:
-            write_text(markdown, outputs.markdown(verdict))
+            write_section(markdown, outputs.markdown(verdict))
 
+    for destination in filter(None, (junit, markdown)):
+        check_destination(destination)
     try:
         verdict = weaklink.load(folder).check(
             Rules.read(rules) if rules else None,
@@ -75,7 +77,11 @@ def check(
         )
     except InputError as error:
         # Otherwise a pass that an earlier run wrote would still stand.
-        publish(Verdict([Finding("the check can run", False, str(error))]))
+        cause = str(error)
+        for path in filter(None, (folder, against, rules, rules and rules.parent)):
+            # The summary is shared, so it names no folder on the way.
+            cause = cause.replace(f"{path.parent}/", "") if path.parent.name else cause
+        publish(Verdict([Finding("the check can run", False, cause)]))
         raise
     publish(verdict)
     table(

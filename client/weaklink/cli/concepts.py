@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from weaklink.cli import options as shared
-from weaklink.cli.output import say, table
+from weaklink.cli.output import reading, say, table
 from weaklink.record.folder import REPORT
 from weaklink.record.schema import find_layer
 from weaklink.study.concepts import THRESHOLD
@@ -55,7 +55,9 @@ def concepts(
     preprocess: shared.Preprocess = None,
     size: shared.Size = None,
     resize: shared.Resize = None,
+    fit: shared.Fit = None,
     interpolation: shared.Interpolation = None,
+    bits: shared.Bits = None,
     scale: shared.Scale = None,
     mean: shared.Mean = None,
     std: shared.Std = None,
@@ -72,6 +74,7 @@ def concepts(
             cluster_by=cluster_by.value, distance=distance, threshold=threshold, sample=sample, seed=seed,
             scores=scores, images=not no_images, **how_to_read,
         )  # fmt: skip
+    reading(result.summary.reading)
     print_concepts(result)
 
 
@@ -126,7 +129,9 @@ def uncertainty(
     preprocess: shared.Preprocess = None,
     size: shared.Size = None,
     resize: shared.Resize = None,
+    fit: shared.Fit = None,
     interpolation: shared.Interpolation = None,
+    bits: shared.Bits = None,
     scale: shared.Scale = None,
     mean: shared.Mean = None,
     std: shared.Std = None,
@@ -149,6 +154,7 @@ def uncertainty(
             scores=scores,
             **how_to_read,
         )
+    reading(result.reading)
     measure = "Uncertainty" if result.own_dropout else "Sensitivity to dropout"
     say(
         f"{measure}, from {passes} passes at {', '.join(x.name for x in result.layers)}. The highest:",

@@ -7,7 +7,9 @@ from typer import Option
 
 from weaklink.cli import options as shared
 from weaklink.cli.output import say, table
-from weaklink.data.inputs import by, frame_of, model_size
+from weaklink.data.declared import declared_size
+from weaklink.data.input_size import frame_of, model_size
+from weaklink.data.pixels import by
 from weaklink.data.prepare import sizes_of
 
 # A round figure for two CPU cores; docs/performance.md has measured ones.
@@ -29,8 +31,10 @@ def layers(
     wanted = shared.sizes(size)
     with shared.connect(server, device) as client:
         uploaded = client.upload_for(model, scores, sizes_of({"size": wanted}))
+        if frame_of(uploaded).size == (0, 0):
+            wanted = wanted or declared_size(uploaded)
         if wanted:
-            uploaded = uploaded.at_shape(model_size(frame_of(uploaded), wanted).shape)
+            uploaded = uploaded.at_shape(model_size(frame_of(uploaded), wanted).model_shape)
     shown, described = uploaded.all_layers if every else uploaded.layers, uploaded.description
     if as_json:
         print(json.dumps([layer.model_dump() for layer in shown], indent=1))

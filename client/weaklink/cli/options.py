@@ -37,7 +37,7 @@ Layers = Annotated[
     Option("--layer", metavar="NAME", help="A layer to use instead of the defaults. Repeat it."),
 ]
 Scores = Annotated[
-    str, Option(metavar="NAME", help="The output with the class scores, if there are several.")
+    str, Option(metavar="NAME", help="The output, or inner tensor, with the class scores.")
 ]
 Classes = Annotated[
     Path | None, Option(metavar="FILE", help="The model's class names, in output order.")
@@ -72,7 +72,7 @@ Preprocess = Annotated[
     str | None,
     _pixels(
         "raw, unit, symmetric, imagenet, caffe, zscore, or a Hugging Face or timm config file. "
-        "By default, the presets are tried on a sample.",
+        "By default, it is read from the model, or found on a sample.",
         "PRESET",
     ),
 ]
@@ -89,6 +89,11 @@ Size = Annotated[
 Resize = Annotated[
     str | None, _pixels("The short side, or the size, before the centre crop.", "N|HxW")
 ]
+Fit = Annotated[
+    str | None,
+    _pixels("How an image of other proportions is made to fit the input.", "crop|squash|pad"),
+]
+Bits = Annotated[int | None, _pixels("How many bits of a 16-bit image are in use.", "N")]
 Interpolation = Annotated[
     str | None, _pixels("bilinear (the default), bicubic, nearest or lanczos.", "NAME")
 ]
@@ -160,12 +165,13 @@ def data_options(given: dict[str, Any]) -> DataOptions:
         "preprocess": given["preprocess"],
         "size": sizes(given["size"]),
         "resize": resize[0] if resize and len(resize) == 1 else resize,
+        "bits": given.get("bits"),
         "scale": scale and scale[0],
         "mean": numbers(given["mean"], "--mean"),
         "std": numbers(given["std"], "--std"),
         **{
             name: given.get(name) and given[name].lower()
-            for name in ("interpolation", "channel_order")
+            for name in ("fit", "interpolation", "channel_order")
         },
     }
     return cast(DataOptions, options)

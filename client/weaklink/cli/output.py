@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from weaklink.progress import printable
+from weaklink.progress import facts_table, printable
+from weaklink.record.schema import Reading
 
 
 def _console() -> Console:
@@ -29,6 +30,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     drawn = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
     for row in rows:
         drawn.add_row(*(printable(str(cell)) for cell in row))
+    _print(drawn)
+
+
+def reading(facts: Reading | None) -> None:
+    """How the model was read, unless this terminal showed that when the run began."""
+    if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
+        _print(facts_table(facts.rows()))
+        say()
+
+
+def _print(drawn: Table) -> None:
     with (console := _console()).capture() as captured:
         console.print(drawn)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -8,6 +8,7 @@ from typer import Argument
 import weaklink
 from weaklink.cli import options as shared
 from weaklink.cli.output import say
+from weaklink.record.commit import finish_commit
 from weaklink.record.concepts import CONCEPTS
 
 
@@ -18,6 +19,7 @@ def report(
     names: shared.Names = None,
 ) -> None:
     """Draw report.html and the exports again, from the saved record alone."""
+    finish_commit(folder)
     if names:
         path = weaklink.load_concepts(folder).named(names).report()
     else:

@@ -1,7 +1,7 @@
 """The closing summary of an audit."""
 
 from weaklink.audit.result import Audit
-from weaklink.cli.output import say, table
+from weaklink.cli.output import reading, say, table
 from weaklink.errors import listed
 from weaklink.progress import counted
 from weaklink.record.folder import REPORT
@@ -10,6 +10,7 @@ from weaklink.report.findings import fragility, points, share
 
 def print_summary(audit: Audit) -> None:
     summary, counts = audit.summary, audit.summary.counts
+    reading(summary.reading)
     channels = sum(layer.channels for layer in audit.layers)
     device = "GPU" if summary.device == "cuda" else "CPU"
     verb = "Zeroed" if summary.identity.suppression == "zero" else "Replaced with its mean"

@@ -15,8 +15,9 @@ import numpy as np
 from PIL import Image
 
 from weaklink.data.dataset import Dataset, Item
-from weaklink.errors import InputError
+from weaklink.errors import ONE_CLASS_EACH, InputError
 from weaklink.progress import Reporter
+from weaklink.record.files import temporary_space
 from weaklink_proto.tensors import Array
 
 # The names of the images and their labels, in order of preference. MedMNIST's are third.
@@ -36,7 +37,7 @@ class SpooledArray:
         shape, fortran, dtype = header(stream)
         if dtype.hasobject or len(shape) < 2 or 0 in shape:
             raise ValueError(f"the images are a {dtype} array of shape {list(shape)}")
-        with tempfile.TemporaryFile() as file:
+        with temporary_space("unpack the images"), tempfile.TemporaryFile() as file:
             shutil.copyfileobj(stream, file)
             file.flush()
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -82,7 +83,7 @@ def from_arrays(images: Any, labels: Any, path: Path | None = None) -> Dataset:
     item = _one_at_a_time(lambda row: images[row])
     if labels is None:
         return Dataset(ids, item, None, path=path)
-    values = _labels(np.asarray(labels), len(ids))
+    values = _labels(labels, len(ids))
     return Dataset(ids, item, values, sorted(set(values)) if isinstance(values, list) else (), path)
 
 
@@ -99,8 +100,12 @@ def from_indexable(source: Any) -> Dataset:
         return from_arrays(source, None)
     if None in keys or len(first) < 2:
         raise InputError("Each item of a data set must hold an `image` and a `label`.")
-    labels = [np.asarray(source[row][keys[1]]) for row in range(len(source))]
-    values, names = _labels(np.array(labels), len(labels)), list(getattr(source, "classes", ()))
+    labels = [np.asarray(source[row][keys[1]]).tolist() for row in range(len(source))]
+    if any(isinstance(x, list) and len(x) != np.size(labels[0]) for x in labels):
+        raise InputError(
+            f"The items have lists of labels, so the data is multi-label. {ONE_CLASS_EACH}"
+        )
+    values, names = _labels(labels, len(labels)), list(getattr(source, "classes", ()))
     ids = [str(row) for row in range(len(source))]
     item = _one_at_a_time(lambda row: source[row][keys[0]])
     if isinstance(values, list):
@@ -125,20 +130,34 @@ def _one_at_a_time(get: Callable[[int], Any]) -> Callable[[int], Item]:
     return item
 
 
-def _labels(labels: Array, count: int) -> Array | list[str]:
+def _labels(given: Any, count: int) -> Array | list[str]:
+    # In a list of names, NumPy would turn NaN into the name "nan".
+    has_names = isinstance(given, list | tuple) and any(isinstance(x, str) for x in given)
+    labels: Array = np.asarray(given, object if has_names else None)
     if labels.shape[:1] != (count,):
         raise InputError(
             f"There are {count} images, but the labels have shape {list(labels.shape)}."
         )
     labels = labels.reshape(count, -1)
     if labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+        are_flags = np.isin(labels, (0, 1)).all()
+        if are_flags and (several := np.flatnonzero(labels.sum(axis=1) > 1)).size:
+            raise InputError(
+                f"The labels are multi-label, and not one-hot: row {several[0]} marks several "
+                f"classes. {ONE_CLASS_EACH}"
+            )
+        if not (are_flags and (labels.sum(axis=1) == 1).all()):
             raise InputError(
                 f"The labels have shape {list(labels.shape)} and are not one-hot. "
                 "An audit needs one class index per image."
             )
         labels = labels.argmax(axis=1)
     labels = labels.reshape(count)
+    if labels.dtype.kind == "O":
+        # NaN, which is how a data frame writes a gap, is not equal to itself.
+        if gaps := [row for row, label in enumerate(labels) if label is None or label != label]:
+            raise InputError(f"Row {gaps[0]} has no label. Give it one, or leave the image out.")
+        labels = np.array(labels.tolist())
     if labels.dtype.kind in "OSU":
         return [str(label).strip() for label in labels.astype(str)]
     if (odd := np.flatnonzero(~((labels >= 0) & (labels % 1 == 0)))).size:

@@ -1,239 +1,314 @@
 """Settle the preprocessing and the class order by predicting a sample, or say why not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from weaklink.data import evidence
-from weaklink.data.dataset import Dataset
-from weaklink.data.inputs import fitted
-from weaklink.data.pixels import Frame
-from weaklink.data.preprocessing import normalise
-from weaklink.errors import InputError, listed
-from weaklink.model import Model, as_inputs, log_probabilities
+from weaklink.data import evidence, race
+from weaklink.data.candidates import Candidate, Choice, Standing, as_options
+from weaklink.data.label_checks import ClassOrder, best_order, check_labels
+from weaklink.data.measured import Measured
+from weaklink.data.race import Race, Result
+from weaklink.data.split import balanced_order, strata
+from weaklink.data.trial_sweep import TrialSweep
+from weaklink.errors import InputError
 from weaklink.progress import Reporter
-from weaklink.record.schema import Preprocessing
 from weaklink_proto.tensors import Array
 
-ROUND = 32
-MOST_IMAGES = 512
-# Multiply-adds to spend on each candidate, beyond the first two rounds.
+FIRST_ROUND = race.BLOCK
+FEWEST_IMAGES, MOST_IMAGES = 64, 512
+# Multiply-adds to spend on each candidate.
 BUDGET = 2e11
-# Accuracy above which the user's own choice needs no rival, and the gap that earns a warning.
+# Accuracy at which a declared preprocessing needs no rival.
+FLAWLESS = 0.97
+# Accuracy below which the user's own scaling is compared with the presets, and the gap that counts.
 GOOD, FAR_BELOW = 0.85, 0.1
+MOST_TRIAL_SWEEPS = 5
+# Below this accuracy, this many other candidates are asked about the labels too.
+POOR, WITNESSES = 0.5, 3
+# In nats: the lead at which the labels lean towards a candidate, without settling anything.
+LEANING = 2
+# In standard deviations of the pixels.
+NEAR_VALUES = 0.5
+# Of a class that looks exchanged with another, how many images are predicted to make sure.
+IMAGES_PER_SUSPECT, MOST_SUSPECTS = 12, 12
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One way to take the labels: a class index for every image."""
-
-    labels: Array
-    names: list[str]
-    how: str
-    guessed: bool = False
-    # Class indices in an array are taken at their word.
-    trusted: bool = False
-
-
-class Candidate:
-    """One preprocessing, with its predictions so far."""
-
-    def __init__(self, how: Preprocessing | None, classes: int) -> None:
-        self.how, self.name = how, how.name if how else "none"
-        self.logs: Array = np.empty((0, classes), np.float32)
-
-    @property
-    def predictions(self) -> Array:
-        return np.asarray(self.logs.argmax(axis=1))
-
-    def right(self, labels: Array) -> Array:
-        return np.asarray(self.predictions == labels[: len(self.logs)])
-
-    def loss(self, labels: Array) -> float:
-        own = self.logs[np.arange(len(self.logs)), labels[: len(self.logs)]]
-        return float(-np.maximum(own, -16).mean())
+class Calibrated:
+    candidate: Candidate
+    # For the scaling, the channel order and the geometry: how each is known.
+    sources: list[str]
+    order: ClassOrder
+    # How the labels bear the reading out.
+    support: str
 
 
 class Calibration:
     def __init__(
-        self, model: Model, dataset: Dataset, frame: Frame, order: Array, reporter: Reporter
+        self, data: Measured, orders: Sequence[ClassOrder], trust: bool, reporter: Reporter
     ) -> None:
-        """`order` lists the images that may be used, balanced by class."""
-        self._model, self._dataset, self._frame, self._reporter = model, dataset, frame, reporter
-        affordable = int(BUDGET / max(model.description.cost, 1))
-        self._rows = order[: np.clip(affordable, 2 * ROUND, MOST_IMAGES)]
+        self._data = data
+        self._orders = orders
+        self._trust = trust
+        self._reporter = reporter
+        dataset = data.reader.dataset
+        self._all_rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
+        affordable = int(BUDGET / max(data.model.description.cost, 1))
+        self._rows = self._all_rows[: np.clip(affordable, FEWEST_IMAGES, MOST_IMAGES)]
+        self._race = Race(data.model, data.reader, self._rows, [x.labels for x in orders])
 
-    def run(
-        self,
-        options: Sequence[Preprocessing | None],
-        readings: Sequence[Reading],
-        chosen: bool,
-        trust: bool,
-    ) -> tuple[Preprocessing | None, Reading]:
-        """`chosen` says that the first option is the user's own."""
-        if options[0] is None and readings[0].trusted:
-            return None, readings[0]
-        candidates = [Candidate(how, self._model.classes) for how in options]
-        alive = self._race(candidates, [x.labels[self._rows] for x in readings], chosen)
-        best = max(alive, key=lambda c: max(c.right(x.labels[self._rows]).sum() for x in readings))
-        readings = sorted(readings, key=lambda x: -best.right(x.labels[self._rows]).sum())
-        reading, labels = readings[0], readings[0].labels[self._rows]
-        winner = candidates[0] if chosen or len(options) == 1 else self._pick(alive, labels)
-        guessed = reading.guessed or not (chosen or len(options) == 1)
-        self._check_labels(winner, candidates, readings, guessed, trust)
-        if chosen:
-            self._warn_if_beaten(winner, candidates[1:], labels)
-        elif len(options) > 1:
-            self._announce(winner, candidates, alive, labels)
-        return winner.how, reading
+    def run(self) -> Calibrated:
+        with self._reporter.task("Checking labels and preprocessing", None) as advance:
+            results = self._search(advance)
+            best = race.favourite(results)
+            tied = [x for x in results if race.is_tied(best, x)]
+            best, tied, by_statistics = self._apply_statistics(best, tied)
+            order = self._checked_order(best.candidate)
+            self._refuse_estimate(best)
+            self._refuse_open_ties(best, tied)
+            self._warn_if_beaten(best)
+        sources = [self._source(axis, best, tied, by_statistics) for axis in range(3)]
+        support = f"{best.right.mean():.0%} of {len(best.right)} images are predicted right"
+        return Calibrated(best.candidate, sources, order, support)
 
-    def _race(
-        self, candidates: list[Candidate], labels: list[Array], chosen: bool
+    def _search(self, advance: Callable[[float], None]) -> list[Result]:
+        """The candidates that stay in the race to its end.
+
+        Trying every combination would be slow. So every scaling is tried at the likeliest geometry,
+        and then whatever differs from a leader on one axis, until the leaders have no such neighbour left.
+        """
+        colours, geometry = list(self._data.colours), self._data.geometries[0]
+        first = Candidate(*colours[0], geometry)
+        if self._needs_no_rival(first):
+            return self._rounds([first], len(self._rows))
+        colours += self._estimated_colours()
+        field = [Candidate(*pair, geometry) for pair in colours]
+        for images in (FIRST_ROUND, len(self._rows)):
+            while True:
+                results = self._rounds(field, images)
+                advance(1)
+                if not (
+                    untried := [x for x in self._neighbours(results, colours) if x not in field]
+                ):
+                    break
+                field += dict.fromkeys(untried)
+        return results
+
+    def _needs_no_rival(self, first: Candidate) -> bool:
+        if len(self._data.colours) == len(self._data.geometries) == 1:
+            return True
+        if first.how is None and self._trust:
+            return True
+        if not all(choice.source for choice in first.choices):
+            return False
+        (result,) = self._race.run([first], FEWEST_IMAGES)
+        return bool(result.right.mean() >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
+
+    def _estimated_colours(self) -> list[tuple[Choice, Choice]]:
+        # Fitting every geometry at once spares a large image from being decoded again.
+        candidates = [Candidate(*self._data.colours[-1], x) for x in self._data.geometries]
+        if not (ways := [x.how for x in candidates if x.how]):
+            return []
+        rows = self._rows[:FEWEST_IMAGES].tolist()
+        return self._data.options.estimated([self._data.reader.fitted(x, ways)[0] for x in rows])
+
+    def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Result]:
+        """Double the images in each round, and drop the candidates that can no longer win."""
+        images = FIRST_ROUND
+        results = self._race.run(candidates, images)
+        while images < most_images:
+            best = race.favourite(results)
+            alive = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
+            images *= 2
+            results = self._race.run(alive, images)
+        return results
+
+    def _neighbours(
+        self, results: list[Result], colours: list[tuple[Choice, Choice]]
     ) -> list[Candidate]:
-        """Predict in rounds, dropping what is clearly worse. Returns those that stayed."""
-
-        def right(candidate: Candidate) -> Array:
-            return max((candidate.right(x) for x in labels), key=np.count_nonzero)
-
-        alive, done = candidates, 0
-        with self._reporter.task("Checking labels and preprocessing", len(self._rows)) as advance:
-            while len(rows := self._rows[done : max(ROUND, 2 * done)][: 4 * ROUND]):
-                if chosen and not done:
-                    self._predict(alive[:1], rows)
-                    alive = alive[:1] if right(alive[0]).mean() >= GOOD else alive
-                self._predict([x for x in alive if len(x.logs) == done], rows)
-                done += len(rows)
-                advance(len(rows))
-                if chosen:
-                    bar = right(alive[0]).mean() + FAR_BELOW
-                    alive = [alive[0], *(x for x in alive[1:] if right(x).mean() >= bar)]
-                else:
-                    # zscore must win clearly, so it alone does not put others out.
-                    leader = max(
-                        (right(x) for x in alive if x.name != "zscore"), key=np.count_nonzero
-                    )
-                    alive = [
-                        x for x in alive if evidence.p_better(leader, right(x)) > evidence.STRONG
-                    ]
-        return alive
-
-    def _predict(self, candidates: list[Candidate], rows: Array) -> None:
-        pixels: list[Array] = []
-        for candidate in candidates:
-            if (how := candidate.how) is None:
-                x = [
-                    np.asarray(self._dataset.item(row)).reshape(self._frame.shape)
-                    for row in rows.tolist()
-                ]
-            else:
-                pixels = pixels or [
-                    fitted(self._dataset, row, self._frame, how) for row in rows.tolist()
-                ]
-                x = [normalise(image, how, self._frame) for image in pixels]
-            inputs = replace(as_inputs(np.stack(x)), name=lambda row: self._dataset.ids[rows[row]])
-            try:
-                scores = self._model.predict(inputs)
-            except InputError as error:
-                # Values far out of range can overflow. That only rules this preset out.
-                if "not finite" not in str(error) or len(candidates) == 1:
-                    raise
-                scores = np.zeros((len(rows), self._model.classes))
-            logs = log_probabilities(scores, self._model.description.probabilities)
-            candidate.logs = np.concatenate([candidate.logs, logs.astype(np.float32)])
-
-    def _pick(self, alive: list[Candidate], labels: Array) -> Candidate:
-        fixed = [x for x in alive if x.name != "zscore"]
-        leader = max(fixed, key=lambda x: x.right(labels).sum()).right(labels)
-        for candidate in alive:
-            if candidate not in fixed and evidence.p_better(candidate.right(labels), leader) < 0.01:
-                return candidate
-        tied = [x for x in fixed if evidence.p_better(leader, x.right(labels)) > 0.025]
-        return min(tied, key=lambda x: x.loss(labels))
-
-    def _announce(
-        self, winner: Candidate, candidates: list[Candidate], alive: list[Candidate], labels: Array
-    ) -> None:
-        right = winner.right(labels)
-        others = sorted(
-            (x for x in candidates if x is not winner), key=lambda x: -x.right(labels).mean()
-        )
-        tied = [
-            x for x in others if x in alive and evidence.p_better(right, x.right(labels)) > 0.025
+        best, geometries = race.favourite(results), self._data.geometries
+        likeliest = min(results, key=lambda result: result.loss)
+        found = [
+            Candidate(x.candidate.scaling, x.candidate.order, geometry)
+            for x in (best, likeliest)
+            for geometry in geometries
         ]
-        text = f"Preprocessing: {winner.name} won, with {right.mean():.0%} right on {len(right)} images"
-        if tied:
-            ties = listed(
-                f"{x.name} ({x.right(labels).mean():.0%}, {x.loss(labels):.2f})" for x in tied
-            )
-            text += (
-                f" and a log-loss of {winner.loss(labels):.2f}. Within sampling error of it: "
-                f"{ties}. If you know the right one, pass --preprocess."
-            )
-        else:
-            second = others[0].right(labels)
-            lead = 100 * (right[: len(second)].mean() - second.mean())
-            text += f", {lead:.0f} points ahead of {others[0].name}."
-        self._reporter.note(text)
+        if likeliest.right.mean() < 2 / self._data.model.classes:
+            return found + [
+                Candidate(*pair, geometry) for pair in colours for geometry in geometries[:2]
+            ]
+        found += [Candidate(*pair, best.candidate.geometry) for pair in colours]
+        if (geometry := likeliest.candidate.geometry).standing < Standing.RARE:
+            hopeful = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
+            found += [Candidate(x.scaling, x.order, geometry) for x in hopeful]
+        return found
 
-    def _warn_if_beaten(self, own: Candidate, rivals: list[Candidate], labels: Array) -> None:
-        right = own.right(labels)
-        finished = [x for x in rivals if len(x.logs) == len(right)]
-        if finished:
-            # On a tie the earlier preset is named, and zscore is last.
-            rival = max(finished, key=lambda x: x.right(labels).sum())
-            better = rival.right(labels)
-            if (
-                better.mean() - right.mean() >= FAR_BELOW
-                and evidence.p_better(better, right) < 0.01
-            ):
-                self._reporter.warn(
-                    f"Your preprocessing ({own.name}) gets {right.mean():.0%} of {len(right)} images "
-                    f"right, and {rival.name} gets {better.mean():.0%}. "
-                    f"Check it, or pass --preprocess {rival.name}."
-                )
-
-    def _check_labels(
-        self,
-        winner: Candidate,
-        candidates: list[Candidate],
-        readings: list[Reading],
-        guessed: bool,
-        trust: bool,
-    ) -> None:
-        reading, labels, classes = readings[0], readings[0].labels[self._rows], self._model.classes
-        right = winner.right(labels)
-        useless = evidence.near_chance(labels, winner.predictions, classes)
-        # With wrong labels, the right preprocessing need not have won.
-        witnesses = [winner, *candidates] if useless else [winner]
-        faults = (
-            evidence.mislabelling(labels[: len(x.logs)], x.predictions, reading.names)
-            for x in witnesses
-            if len(x.logs)
+    def _apply_statistics(
+        self, best: Result, tied: list[Result]
+    ) -> tuple[Result, list[Result], bool]:
+        """Of tied scalings, keep those that fit the model's first BatchNorm."""
+        others = [x for x in tied if x.candidate.scaling != best.candidate.scaling]
+        fitting = (
+            self._data.fitting_statistics([x.candidate for x in (best, *others)]) if others else []
         )
-        advice = "List the model's class names, in the order of its outputs, in a --classes file"
-        if fault := next(filter(None, faults), ""):
-            if not (trust or (reading.trusted and not (useless and guessed))):
-                raise InputError(
-                    f"Classes: {reading.how}. {fault}. {advice}. Pass "
-                    "--trust-labels only if the model really confuses those classes."
-                )
-            self._reporter.warn(f"{fault}.")
-        elif useless and guessed and not trust:
-            level = evidence.chance(labels, winner.predictions, classes)
-            tried = f"--preprocess {winner.name}" if winner.how else "these inputs"
+        scalings = {candidate.scaling for candidate in fitting}
+        kept = [x for x in (best, *tied) if x.candidate.scaling in scalings]
+        if not kept or len(kept) == 1 + len(tied):
+            return best, tied, False
+        best = race.favourite(kept)
+        return best, [x for x in kept if race.is_tied(best, x)], True
+
+    def _checked_order(self, candidate: Candidate) -> ClassOrder:
+        model, rows = self._data.model, self._rows
+        own = self._race.entrants[candidate].predictions
+        order = max(self._orders, key=lambda x: np.sum(x.labels[rows] == own))
+        suspects = evidence.exchanged_classes(order.labels[rows], own)[:MOST_SUSPECTS]
+        rest = self._all_rows[len(rows) :]
+        more = [
+            x for label in suspects for x in rest[order.labels[rest] == label][:IMAGES_PER_SUSPECT]
+        ]
+        if more:
+            scores = model.predict(self._data.reader.inputs(candidate.how).subset(more))
+            rows, own = np.concatenate([rows, more]), np.concatenate([own, scores.argmax(axis=1)])
+        is_poor = np.mean(own == order.labels[rows]) < POOR
+        others = self._witnesses(order) if is_poor and not self._trust else []
+        tried = as_options(candidate, False) if candidate.how else "these inputs as they are"
+        if (scan := self._data.scan).dtypes:
+            tried += f" (the stored values run from {scan.low:.4g} to {scan.high:.5g})"
+        check_labels(model, order, rows, [own, *others], tried, self._trust, self._reporter)
+        return best_order(self._orders, rows, own, self._trust)
+
+    def _witnesses(self, order: ClassOrder) -> list[Array]:
+        """Predictions under the candidates that best tell the classes apart, by whatever names.
+
+        With wrong labels, the right preprocessing need not have won the race.
+        """
+        entrants = self._race.entrants
+        self._race.run(list(entrants), 2 * FIRST_ROUND)
+        labels = order.labels[self._rows[: 2 * FIRST_ROUND]]
+        ranked = sorted(
+            entrants,
+            key=lambda x: -evidence.grouping(labels, entrants[x].predictions[: len(labels)]),
+        )
+        self._race.run(ranked[:WITNESSES], len(self._rows))
+        return [entrants[x].predictions for x in ranked[:WITNESSES]]
+
+    def _described(self, result: Result) -> str:
+        options = as_options(result.candidate, len(self._data.geometries) > 2)
+        return f"{options} ({result.right.mean():.0%} right"
+
+    def _refuse_estimate(self, best: Result) -> None:
+        """An estimate from these images is near the values of training, and is not the same."""
+        if best.candidate.is_estimated:
             raise InputError(
-                f"With {tried} and classes {reading.how}, the model gets {right.mean():.0%} of "
-                f"{len(right)} images right, and chance is {level:.0%}. Check that the images are "
-                f"this model's, and give --preprocess. {advice}. To go on regardless, pass --trust-labels."
+                "The model wants its input standardised by a mean and a deviation that its file "
+                "does not state. Give those of its training with --mean and --std. These images' "
+                f"own do clearly better than any preset: {self._described(best)} on "
+                f"{len(best.right)} images)."
             )
-        for other in readings[1:2]:
-            open_question = not (trust or np.array_equal(other.labels, reading.labels))
-            if (
-                open_question
-                and evidence.p_better(right, winner.right(other.labels[self._rows])) > 0.07
-            ):
-                raise InputError(
-                    f"The predictions on {len(right)} images cannot tell two class orders apart: "
-                    f"{reading.how}, or {other.how}. {advice}."
+
+    def _refuse_open_ties(self, best: Result, tied: list[Result]) -> None:
+        model, reader = self._data.model, self._data.reader
+        if not (tied and model.layers):
+            return
+        trial = TrialSweep(model, self._rows, len(reader.dataset))
+        own = trial.run(reader.inputs(best.candidate.how))
+        differing = []
+        for other in sorted(tied, key=lambda x: _nearness(best, x))[:MOST_TRIAL_SWEEPS]:
+            findings = trial.run(reader.inputs(other.candidate.how))
+            agree = trial.are_alike if _convention_settles(best, other) else trial.are_same
+            if not agree(own, findings):
+                differing.append((other, findings))
+        if differing:
+            listing = "; ".join(
+                f"{self._described(result)}, {len(findings.flips):,} flips)"
+                for result, findings in [(best, own), *differing]
+            )
+            raise InputError(
+                f"The labels of {len(best.right)} images cannot tell how this model wants its "
+                f"input, and a trial sweep of {own.images} finds different things under each way: "
+                f"{listing}. Pass the options that match its training, or give more images."
+            )
+
+    def _warn_if_beaten(self, own: Result) -> None:
+        candidate = own.candidate
+        if not self._data.scaling_is_given or candidate.how is None or own.right.mean() >= GOOD:
+            return
+        white = {"white": candidate.how.white}
+        rivals = []
+        for preset in self._data.options.presets():
+            fields = (preset.fields or {}) | white
+            order = str(fields.get("channel_order", candidate.how.channel_order))
+            scaling = Choice(f"the preset {preset.label}", fields, preset.standing)
+            ordered = Choice(order, {"channel_order": order}, Standing.USUAL)
+            rivals.append(Candidate(scaling, ordered, candidate.geometry))
+        early = own.right[:FIRST_ROUND].sum()
+        hopeful = [
+            x.candidate for x in self._race.run(rivals, FIRST_ROUND) if x.right.sum() >= early
+        ]
+        bar = own.right[:FEWEST_IMAGES].mean() + FAR_BELOW
+        ahead = [
+            x.candidate for x in self._race.run(hopeful, FEWEST_IMAGES) if x.right.mean() >= bar
+        ]
+        for rival in sorted(self._race.run(ahead, len(own.right)), key=lambda x: x.loss)[:1]:
+            gap = rival.right.mean() - own.right.mean()
+            if gap >= FAR_BELOW and evidence.p_better(rival.right, own.right) < 0.01:
+                self._reporter.warn(
+                    f"Your preprocessing ({candidate.how.name}) gets {own.right.mean():.0%} of "
+                    f"{len(own.right)} images right, and {as_options(rival.candidate, False)} gets "
+                    f"{rival.right.mean():.0%}. Check that yours is the one that you ship."
                 )
+
+    def _source(self, axis: int, best: Result, tied: list[Result], by_statistics: bool) -> str:
+        choice = best.candidate.choices[axis]
+        if choice.source:
+            return choice.source
+        if axis == 0 and by_statistics:
+            return "the labels, and the statistics of the model's first BatchNorm"
+        if others := {x.candidate.choices[axis].label for x in tied} - {choice.label}:
+            return (
+                f"assumed: the labels cannot tell it from {' or '.join(sorted(others))}, and a "
+                "trial sweep finds much the same"
+            )
+        overruled = [
+            other
+            for candidate in self._race.entrants
+            if (other := candidate.choices[axis]).standing == Standing.DECLARED and other != choice
+        ]
+        against = "".join(
+            f", against {x.source} ({x.label})" for x in overruled[:1] if not x.is_habit
+        )
+        return f"it predicts the labels of {len(best.right)} images best{against}"
+
+
+def _convention_settles(best: Result, other: Result) -> bool:
+    """Whether the more usual of two tied candidates may stand, if their findings are only alike.
+
+    No convention favours one preset over another, and none outweighs labels that lean against it.
+    """
+    scaling = other.candidate.scaling
+    if other.candidate.is_estimated:
+        # ImageNet's statistics are nearly those of any photographs.
+        return _are_near(best.candidate, other.candidate)
+    if scaling != best.candidate.scaling and scaling.standing <= best.candidate.scaling.standing:
+        return False
+    return best.loss - other.loss < LEANING
+
+
+def _are_near(first: Candidate, second: Candidate) -> bool:
+    """Whether two scalings give about the same values to a dark and a light pixel."""
+
+    def values(candidate: Candidate) -> Array:
+        how = candidate.how
+        assert how
+        return np.asarray((np.array([[64], [192]]) * how.scale - how.mean) / how.std)
+
+    return bool(first.how and np.abs(values(first) - values(second)).max() < NEAR_VALUES)
+
+
+def _nearness(best: Result, other: Result) -> tuple[bool, int, float]:
+    """The likeliest to stop the run come first."""
+    axes = len(race.differences(best.candidate, other.candidate))
+    return _convention_settles(best, other), axes, other.loss

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ WORDNET_ID = re.compile(r"n\d{8}")
 METADATA_KEYS = ("names", "classes", "labels", "class names", "class labels", "id2label", "zipmap")
 CONTAINER_KEYS = (*METADATA_KEYS, "label names", "categories", "label2id", "class to idx")
 HEADER = re.compile(r"((class|label|category|display)(es|s)? ?)?(names?|labels?|class(es)?)?:?")
-NUMBERED = re.compile(r"[\"']?(\d+)[\"']?(?:\s*[:.)=]\s*|\s+-\s+|\s+)(\S.*)")
+NUMBERED = re.compile(r"[\"']?(\d+)[\"']?(?:\s*[:.)=](?!\d)\s*|\s+-\s+|\s+)(\S.*)")
 BACKGROUND = ("background", "dummy", "???", "bg", "none")
 
 
@@ -26,6 +26,8 @@ class ClassName:
     shown: str
     # Other spellings: a WordNet id, synonyms.
     aliases: tuple[str, ...] = ()
+    # With the number before it, which may be part of the name after all.
+    whole_line: str = ""
 
 
 def _named(parts: Sequence[str]) -> ClassName:
@@ -117,7 +119,11 @@ def _structured(value: Any) -> list[ClassName]:
 def _entry(value: Any) -> ClassName:
     if isinstance(value, dict):
         raise ValueError("an entry is a mapping with no `id` and `name`")
-    return _named([str(part) for part in (value if isinstance(value, list | tuple) else [value])])
+    parts = value if isinstance(value, list | tuple) else [value]
+    # NaN, which is how a data frame writes a gap, is not equal to itself.
+    if not (parts := [part for part in parts if part is not None and part == part]):
+        raise ValueError("an entry is null, where a name should be")
+    return _named([str(part) for part in parts])
 
 
 def _in_order(entries: Sequence[tuple[int | None, ClassName]]) -> list[ClassName]:
@@ -135,16 +141,16 @@ def _lines(text: str, count: int) -> list[ClassName]:
     tables = [[row for _, row in read_rows(text, separator)] for separator in SEPARATORS]
     lines = [line.strip().strip(SEPARATORS + " ") for line in text.splitlines()]
     lines = [_unquoted(line) for line in lines if line and not line.startswith("# ")]
-    spaced = [list(m.groups()) if (m := NUMBERED.fullmatch(line)) else [line] for line in lines]
     misnumbered = None
-    for rows in (*tables, spaced):
+    for rows in tables:
         for column in (0, -1):
             try:
                 if names := _numbered([list(filter(None, row)) for row in rows], column):
                     return names
             except ValueError as error:
-                # Names such as "20 km/h" only look numbered.
-                misnumbered = error if rows is not spaced else misnumbered
+                misnumbered = error
+    if names := _numbered_lines(lines):
+        return names
     if misnumbered:
         raise misnumbered
     if len(lines) == 1:
@@ -153,6 +159,23 @@ def _lines(text: str, count: int) -> list[ClassName]:
     headers = [i for i, line in enumerate(lines[:5]) if HEADER.fullmatch(folded(line))]
     start = next((i + 1 for i in headers if i == 0 or len(lines) - i - 1 == count), 0)
     return [_named([line.removeprefix("- ")]) for line in lines[start:]]
+
+
+def _numbered_lines(lines: list[str]) -> list[ClassName]:
+    """Such as "0 cat" or "1. cat". Empty if the numbers belong to the names, as in "3 stars"."""
+    matches = [NUMBERED.fullmatch(line) for line in lines]
+    rows = [list(m.groups()) if m else [line] for m, line in zip(matches, lines, strict=True)]
+    try:
+        names = _numbered(rows, 0)
+    except ValueError:
+        return []  # Names such as "20 km/h" only look numbered.
+    distinct = {folded(name.shown).removesuffix("s") for name in names}
+    if len(distinct) <= 0.75 * len(names):
+        return []
+    whole = {int(match[1]): match[0] for match in matches if match}
+    return [
+        replace(name, whole_line=whole[n]) for name, n in zip(names, sorted(whole), strict=False)
+    ]
 
 
 def _numbered(rows: list[list[str]], column: int) -> list[ClassName]:

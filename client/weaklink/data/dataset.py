@@ -13,6 +13,8 @@ from weaklink.errors import InputError
 from weaklink_proto.tensors import Array
 
 Item = Path | Image.Image | Array
+# With a file's content in the place of its path, so that what is hashed is what is decoded.
+Loaded = bytes | Image.Image | Array
 
 
 @dataclass(frozen=True)
@@ -25,22 +27,29 @@ class Dataset:
     # Every label that the source lists, with or without images.
     label_names: Sequence[str] = ()
     path: Path | None = None
+    # Where a table lists images outside its folder: their paths, which `ids` leaves out.
+    full_ids: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
-    def model_ready(self) -> bool:
+    def holds_floats(self) -> bool:
         first = self.item(0)
         return isinstance(first, np.ndarray) and first.dtype.kind == "f"
 
 
-def digest(item: Item) -> str:
-    if isinstance(item, Path):
-        with item.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+def loaded(item: Item) -> Loaded:
+    return item.read_bytes() if isinstance(item, Path) else item
+
+
+def digest(item: Loaded) -> str:
+    if isinstance(item, bytes):
+        return hashlib.sha256(item).hexdigest()
     array = np.asarray(item)
-    return hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()
+    hashed = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
 
 
 def joined(first: Dataset, second: Dataset) -> Dataset:
@@ -48,7 +57,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
     labels: Sequence[str] | Array
     assert first.labels is not None and second.labels is not None
     indexed = [isinstance(x.labels, np.ndarray) for x in (first, second)]
-    if first.model_ready != second.model_ready or indexed[0] != indexed[1]:
+    if first.holds_floats != second.holds_floats or indexed[0] != indexed[1]:
         raise InputError(
             "The held-out data must be of the same kind as the swept data: both image files or "
             "both arrays, and both pixels or both model-ready."
@@ -60,7 +69,8 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         return first.item(row) if row < len(first) else second.item(row - len(first))
 
     names = list(dict.fromkeys([*first.label_names, *second.label_names]))
-    return Dataset([*first.ids, *second.ids], item, labels, names, first.path)
+    full_ids = [*(first.full_ids or first.ids), *(second.full_ids or second.ids)]
+    return Dataset([*first.ids, *second.ids], item, labels, names, first.path, full_ids)
 
 
 def fingerprint(value: object) -> str:

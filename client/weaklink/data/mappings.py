@@ -11,8 +11,6 @@ from weaklink.data.class_names import WORDNET_ID, ClassName, imagenet_names
 from weaklink.data.text import folded, whole_number
 from weaklink.errors import InputError, listed
 
-SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "images"})
-
 
 @dataclass(frozen=True)
 class LabelMapping:
@@ -36,6 +34,9 @@ def mappings(
     for names, how in sources:
         if names and len(found := _match(labels, names)) == len(labels):
             shown = [name.shown for name in known or names]
+            for label, index in found.items():
+                if folded(label) == folded(names[index].whole_line):
+                    shown[index] = names[index].whole_line
             return [LabelMapping(found, shown, how, names is imagenet and not wordnet)]
 
     numbers = {label: n for label in labels if (n := whole_number(label)) is not None}
@@ -58,10 +59,9 @@ def mappings(
         shown = [x.shown for x in names] or [by_index.get(i, f"class {i}") for i in range(count)]
         results.append(LabelMapping(readings[how], shown, how, guessed=True))
     if not results:
-        hint = " Is the data one folder further down?" if SPLITS & {*map(folded, labels)} else ""
         raise InputError(
             f"The data has {len(labels)} classes ({listed(labels)}) and the model has {count} "
-            f"outputs, so nothing says which output is which.{hint} Pass --classes, a file that "
+            f"outputs, so nothing says which output is which. Pass --classes, a file that "
             "lists the model's class names in order."
         )
     return results
@@ -73,7 +73,7 @@ def _match(labels: Sequence[str], names: list[ClassName]) -> dict[str, int]:
     for index, name in enumerate(names):
         exact[name.shown].add(index)
         loose[folded(name.shown)].add(index)
-        for alias in name.aliases:
+        for alias in filter(None, (*name.aliases, name.whole_line)):
             aliased[folded(alias)].add(index)
     found = {}
     for label in labels:

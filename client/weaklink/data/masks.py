@@ -1,6 +1,5 @@
 """Label masks, matched to images by name."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +8,17 @@ from pathlib import Path, PurePath
 import numpy as np
 from PIL import Image, ImageOps
 
-from weaklink.data.dataset import Dataset, Item, digest
-from weaklink.data.folders import files_below, image_id
-from weaklink.data.inputs import UNREADABLE, by
-from weaklink.data.pixels import Frame, decode, fit
+from weaklink.data.dataset import Dataset, Loaded, digest, loaded
+from weaklink.data.folders import MASK_SUFFIX, files_below, image_id
+from weaklink.data.geometry import fit
+from weaklink.data.image_files import open_image
+from weaklink.data.pixels import UNREADABLE, Frame, by, decode
 from weaklink.errors import InputError, listed
 from weaklink.progress import counted
 from weaklink.record.schema import Preprocessing
 from weaklink_proto.tensors import Array
 
 MOST_LABELS = 255
-SUFFIX = re.compile(r"[_\-. ](masks?|seg|segmentation|labels?|gt)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,17 +36,21 @@ class Masks:
         nearest = (how or Preprocessing(name="")).model_copy(update={"interpolation": "nearest"})
         masks = []
         for row in rows:
-            numbers = np.searchsorted(
-                [0, *self.labels], _values(self.files[row], self.binary)
-            ).astype(np.uint8)
+            content = self.files[row].read_bytes()
+            if digest(content) != self.hashes[row]:
+                raise InputError(
+                    f"The mask {self.files[row].name} changed during the run. Run the command again."
+                )
+            values = _values(content, self.binary)
+            numbers = np.searchsorted([0, *self.labels], values).astype(np.uint8)
             fitted = Image.fromarray(fit(numbers[..., None], frame.size, nearest)[..., 0])
             masks.append(np.asarray(fitted.resize((size[1], size[0]), Image.Resampling.NEAREST)))
         return np.stack(masks)
 
 
-def _values(file: Path, binary: bool) -> Array:
+def _values(content: bytes, binary: bool) -> Array:
     """A palette's indices, grey levels, or colours as 0xRRGGBB."""
-    with Image.open(file) as opened:
+    with open_image(content) as opened:
         lossy, image = opened.format == "JPEG", ImageOps.exif_transpose(opened)
     if lossy and not binary:
         raise ValueError("JPEG blurs a mask's values; save it as PNG, or pass --binary-masks")
@@ -63,7 +66,7 @@ def _values(file: Path, binary: bool) -> Array:
     return (values > 0).astype(int) if binary else values
 
 
-def _size(item: Item, frame: Frame) -> tuple[int, ...]:
+def _size(item: Loaded, frame: Frame) -> tuple[int, ...]:
     if isinstance(item, np.ndarray) and item.dtype.kind == "f":
         return item.shape if item.ndim == 2 else frame.unarrange(item).shape[:-1]
     return decode(item, frame).shape[:-1]
@@ -80,25 +83,28 @@ def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Ma
     known = defaultdict(list)
     for file in files_below(folder):
         bare = str(PurePath(image_id(file, folder)).with_suffix("")).casefold()
-        for key in {bare, SUFFIX.sub("", bare)}:
+        for key in {bare, MASK_SUFFIX.sub("", bare)}:
             known[key].append(file)
     stems = [PurePath(name).with_suffix("") for name in dataset.ids]
     # A mask may lie outside its image's subfolder, if no other image has the same name.
     repeats = Counter(stem.name.casefold() for stem in stems)
-    files, labels, faults = [], set[int](), []
+    files, hashes, faults = [], [], []
+    labels: set[int] = set()
     for row, (name, stem) in enumerate(zip(dataset.ids, stems, strict=True)):
         short = stem.name.casefold()
         found = known[str(stem).casefold()] or (known[short] if repeats[short] == 1 else [])
         try:
             if len(found) != 1:
                 raise ValueError(f"{len(found)} masks have its name" if found else "it has no mask")
-            values, size = _values(found[0], binary), _size(dataset.item(row), frame)
+            content = found[0].read_bytes()
+            values, size = _values(content, binary), _size(loaded(dataset.item(row)), frame)
             if values.shape != size:
                 raise ValueError(f"its mask is {by(values.shape)}, and it is {by(size)}")
         except UNREADABLE as error:
             faults.append(f"{name} ({error})")
         else:
             files.append(found[0])
+            hashes.append(digest(content))
             labels.update(np.unique(values).tolist())
     if faults:
         raise InputError(
@@ -110,4 +116,4 @@ def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Ma
             f"The masks hold {len(labels - {0})} different values besides 0. Each must be one label; "
             "if they number objects or are smoothed, pass --binary-masks."
         )
-    return Masks(files, binary, sorted(labels - {0}), [digest(file) for file in files])
+    return Masks(files, binary, sorted(labels - {0}), hashes)

@@ -1,18 +1,23 @@
-"""Decode an image, and bring it to the model's size and number of channels."""
+"""The shape of a model's input, and images brought to its number of channels."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from weaklink.data.dataset import Item
-from weaklink.record.schema import Preprocessing
+from weaklink.data.dataset import Loaded
+from weaklink.data.image_files import decode_file, upright_values
 from weaklink_proto.tensors import Array
 
-MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# What `decode` raises. The text says what is wrong with the image.
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def by(sizes: Sequence[int]) -> str:
+    return "x".join(str(size or "any") for size in sizes)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,12 @@ class Frame:
     # Within `shape`. None if there is no such axis.
     channel_axis: int | None
     dtype: str
+    # The model takes the image as one row, and gives it this shape itself.
+    flat: bool = False
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        return (math.prod(self.shape),) if self.flat else self.shape
 
     @property
     def channels(self) -> int:
@@ -36,7 +47,7 @@ class Frame:
         shape = list(size)
         if self.channel_axis is not None:
             shape.insert(self.channel_axis, self.channels)
-        return Frame(tuple(shape), self.channel_axis, self.dtype)
+        return replace(self, shape=tuple(shape))
 
     def arrange(self, pixels: Array) -> Array:
         """[*size, channels] -> the model's order of axes."""
@@ -48,42 +59,24 @@ class Frame:
         return image[..., None] if axis is None else np.moveaxis(image, axis, -1)
 
 
-def decode(item: Item, frame: Frame) -> Array:
-    """[*size, channels] as uint8, or as float32 from 0 to 255 if the image has more bits.
-
-    Raises ValueError or OSError, whose text says what is wrong with the image.
-    """
-    if isinstance(item, Path):
-        with Image.open(item) as image:
-            return decode(image, frame)
-    pixels = _channels_last(item, frame) if isinstance(item, np.ndarray) else _upright(item, frame)
-    if pixels.dtype == np.uint16:
-        pixels = pixels.astype(np.float32) / 257
-    elif pixels.dtype != np.uint8:
+def decode(item: Loaded, frame: Frame) -> Array:
+    """The stored values, [*size, channels], as uint8, uint16 or floats."""
+    if isinstance(item, bytes):
+        pixels = decode_file(item, frame.channels, len(frame.size))
+    elif isinstance(item, Image.Image):
+        pixels = upright_values(item.copy(), frame.channels)
+    else:
+        pixels = _channels_last(item, frame)
+    if pixels.dtype.kind != "f" and pixels.dtype not in (np.uint8, np.uint16):
         if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
             raise ValueError(
-                f"its values are {pixels.dtype}, not 8- or 16-bit pixels; scale them as the "
-                "model expects and save them as floats in an .npz"
+                f"its values are {pixels.dtype}, not uint8 or uint16; save them as one of those, "
+                "or scale them as the model expects and save them as floats in an .npz"
             )
         pixels = pixels.astype(np.uint8)
     if pixels.ndim != len(frame.size) + 1:
         raise ValueError(f"it has {pixels.ndim - 1} axes, and the model takes {len(frame.size)}")
     return _with_channels(pixels, frame.channels)
-
-
-def _upright(image: Image.Image, frame: Frame) -> Array:
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        return np.asarray(image)[..., None]
-    if image.mode.startswith("I"):
-        values = np.asarray(image)[..., None]
-        return values.astype(np.uint16) if 0 <= values.min() <= values.max() < 65536 else values
-    if frame.channels not in MODES:
-        raise ValueError(f"the model takes {frame.channels} channels; save such images in an .npz")
-    # Alpha is dropped, as PyTorch's and Keras's loaders drop it in training.
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    return np.atleast_3d(np.asarray(image.convert(MODES[frame.channels])))
 
 
 def _channels_last(array: Array, frame: Frame) -> Array:
@@ -105,28 +98,5 @@ def _with_channels(pixels: Array, channels: int) -> Array:
         return np.repeat(pixels, 3, axis=-1)
     if given in (3, 4) and channels == 1:
         grey: Array = pixels[..., :3] @ LUMA[:, None]
-        return grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
+        return grey if pixels.dtype.kind == "f" else grey.round().astype(pixels.dtype)
     raise ValueError(f"it has {given} channels, and the model takes {channels}")
-
-
-def fit(pixels: Array, size: tuple[int, ...], how: Preprocessing) -> Array:
-    """Resize, then crop at the centre."""
-    own = pixels.shape[:-1]
-    if own == size and how.resize is None:
-        return pixels
-    if len(size) != 2:
-        raise ValueError(f"its size is {list(own)}, and the model takes {list(size)}")
-    if isinstance(how.resize, tuple):
-        resized = how.resize
-    else:
-        scale = max(wanted / n for wanted, n in zip(size, own, strict=True))
-        scale = max(scale, (how.resize or 0) / min(own))
-        resized = (math.floor(own[0] * scale + 1e-6), math.floor(own[1] * scale + 1e-6))
-    method = Image.Resampling[how.interpolation.upper()]
-    whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
-    planes = [pixels] if whole else np.moveaxis(pixels, -1, 0)
-    pixels = np.dstack(
-        [np.asarray(Image.fromarray(x).resize(resized[::-1], method)) for x in planes]
-    )
-    top, left = (round((n - wanted) / 2) for n, wanted in zip(resized, size, strict=True))
-    return pixels[top : top + size[0], left : left + size[1]]

@@ -9,36 +9,31 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from weaklink.data import class_names, preprocessing
-from weaklink.data.calibration import Calibration, Reading
-from weaklink.data.dataset import Dataset
-from weaklink.data.inputs import (
-    UNREADABLE,
-    Scan,
-    by,
-    frame_of,
-    inputs_of,
-    ready_frame,
-    scan,
-    settle_size,
-)
+from weaklink.data.calibration import Calibration
+from weaklink.data.dataset import Dataset, loaded
+from weaklink.data.inputs import ImageReader
+from weaklink.data.label_checks import ClassOrder, features_error
 from weaklink.data.mappings import mappings
-from weaklink.data.pixels import Frame, decode
-from weaklink.data.text import folded
+from weaklink.data.measured import measure
+from weaklink.data.pixels import UNREADABLE, Frame, decode
+from weaklink.data.reading import describe_reading
 from weaklink.errors import InputError
 from weaklink.model import Inputs, Model
 from weaklink.progress import Reporter
-from weaklink.record.schema import Preprocessing
+from weaklink.record.schema import Preprocessing, Reading
 from weaklink_proto.tensors import Array
 
 
 class DataOptions(TypedDict, total=False):
-    """How to read the data. docs/data.md describes each."""
+    """How to read the data. docs/data.md and docs/preprocessing.md describe each."""
 
     classes: str | Path | Sequence[str] | None
     preprocess: str | Path | None
     size: tuple[int, ...] | None
     resize: int | tuple[int, int] | None
+    fit: Literal["crop", "squash", "pad"] | None
     interpolation: str | None
+    bits: int | None
     scale: float | None
     mean: Sequence[float] | None
     std: Sequence[float] | None
@@ -47,22 +42,45 @@ class DataOptions(TypedDict, total=False):
 
 
 RANGE_IMAGES = 16
-EXPLICIT = ("size", "resize", "interpolation", "scale", "mean", "std", "channel_order")
+EXPLICIT = (
+    "size",
+    "resize",
+    "fit",
+    "interpolation",
+    "bits",
+    "scale",
+    "mean",
+    "std",
+    "channel_order",
+)
 
 
 @dataclass(frozen=True)
 class Prepared:
     model: Model
-    dataset: Dataset
-    frame: Frame
+    reader: ImageReader
     how: Preprocessing | None
-    hashes: list[str]
     labels: Array
     names: list[str]
+    reading: Reading | None = None
+    # Copies of one image share theirs.
+    value_hashes: Sequence[str] = ()
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.reader.dataset
+
+    @property
+    def frame(self) -> Frame:
+        return self.reader.frame
+
+    @property
+    def hashes(self) -> Sequence[str]:
+        return self.reader.hashes
 
     @property
     def inputs(self) -> Inputs:
-        return inputs_of(self.dataset, self.frame, self.how)
+        return self.reader.inputs(self.how)
 
     @property
     def input_range(self) -> tuple[float, float]:
@@ -84,41 +102,15 @@ def sizes_of(options: DataOptions, dataset: Dataset | None = None) -> Iterator[t
         yield item.shape
     elif dataset:
         with contextlib.suppress(*UNREADABLE):
-            yield decode(dataset.item(0), Frame((3, 0, 0), 0, "")).shape[:-1]
-
-
-def strata(dataset: Dataset) -> Array:
-    """A number per image that is shared within a class, before any mapping to the model's."""
-    if dataset.labels is None or isinstance(dataset.labels, np.ndarray):
-        return np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
-    return np.unique([folded(label) for label in dataset.labels], return_inverse=True)[1]
-
-
-def measure(
-    model: Model, dataset: Dataset, fields: dict[str, Any], reporter: Reporter
-) -> tuple[Frame, Scan, list[Preprocessing | None]]:
-    """The input's shape, the images' hashes, and the preprocessings that could apply."""
-    found = scan(dataset, frame_of(model), reporter)
-    if dataset.model_ready:
-        if fields.keys() - {"size"}:
-            reporter.warn("Float arrays pass to the model untouched, so preprocessing is ignored.")
-        return ready_frame(model, found.sizes), found, [None]
-    size = fields.get("size")
-    frame = settle_size(frame_of(model), tuple(size) if size else None, found.sizes)
-    options = preprocessing.candidates(fields, frame)
-    if (resize := options[0].resize) is not None:
-        sides = resize if isinstance(resize, tuple) else (resize, resize)
-        smaller = np.less(sides, frame.size[:2])
-        if len(frame.size) != 2 or (smaller.any() if isinstance(resize, tuple) else smaller.all()):
-            raise InputError(f"--resize {by(sides)} does not cover the input of {by(frame.size)}.")
-    return frame, found, [*options]
+            yield decode(loaded(dataset.item(0)), Frame((3, 0, 0), 0, "")).shape[:-1]
 
 
 def known_names(model: Model, options: DataOptions) -> list[list[class_names.ClassName]]:
     """The class names that the user gave, and those in the model's metadata."""
     classes = options.get("classes")
     given = [] if classes is None else class_names.from_user(classes, model.any_classes)
-    return [given, class_names.from_metadata(model.description.metadata, model.any_classes)]
+    own = class_names.from_metadata(model.description.metadata, model.any_classes)
+    return [given, own or [class_names.ClassName(label) for label in model.description.labels]]
 
 
 def index_names(model: Model, options: DataOptions) -> list[str]:
@@ -126,8 +118,10 @@ def index_names(model: Model, options: DataOptions) -> list[str]:
     return [name.shown for name in given or metadata] or [str(i) for i in range(model.any_classes)]
 
 
-def readings(model: Model, dataset: Dataset, options: DataOptions) -> list[Reading]:
+def class_orders(model: Model, dataset: Dataset, options: DataOptions) -> list[ClassOrder]:
+    """Every way in which the labels could map to the model's classes."""
     labels, count = dataset.labels, model.classes
+    assert labels is not None
     if isinstance(labels, np.ndarray):
         if labels.max() >= count:
             row = int(labels.argmax())
@@ -135,24 +129,32 @@ def readings(model: Model, dataset: Dataset, options: DataOptions) -> list[Readi
                 f"The label of row {dataset.ids[row]} is {labels[row]}, and the model's classes "
                 f"run from 0 to {count - 1}. Give class indices that count from 0."
             )
-        return [Reading(labels, index_names(model, options), "as the indices given", trusted=True)]
-    assert labels is not None
+        return [ClassOrder(labels, index_names(model, options), "as the indices given")]
+    given, metadata = known_names(model, options)
+    try:
+        found = mappings(dataset.label_names, count, given, metadata)
+    except InputError:
+        if model.description.resembles_features and not (given or metadata):
+            raise features_error(
+                model, f"the data has {len(dataset.label_names)} classes"
+            ) from None
+        raise
     return [
-        Reading(np.array([x.indices[label] for label in labels]), x.names, x.how, x.guessed)
-        for x in mappings(dataset.label_names, count, *known_names(model, options))
+        ClassOrder(np.array([x.indices[label] for label in labels]), x.names, x.how, x.guessed)
+        for x in found
     ]
 
 
-def prepare(
-    model: Model, dataset: Dataset, order: Array, options: DataOptions, reporter: Reporter
-) -> Prepared:
-    """`order` lists the images that may be used to settle what the options leave open."""
-    fields, possible = requested(options), readings(model, dataset, options)
-    frame, found, candidates = measure(model, dataset, fields, reporter)
-    model = model.at_shape(frame.shape)
-    how, reading = Calibration(model, dataset, frame, order, reporter).run(
-        candidates, possible, "name" in fields, options.get("trust_labels", False)
+def prepare(model: Model, dataset: Dataset, options: DataOptions, reporter: Reporter) -> Prepared:
+    given = requested(options)
+    orders = class_orders(model, dataset, options)
+    data = measure(model, dataset, given, reporter)
+    found = Calibration(data, orders, options.get("trust_labels", False), reporter).run()
+    how, order = found.candidate.how, found.order
+    reading = describe_reading(
+        data, how, found.sources, order.names, f"{order.how}; {found.support}"
     )
-    if not reading.trusted:
-        reporter.note(f"Classes: {reading.how}.")
-    return Prepared(model, dataset, frame, how, found.hashes, reading.labels, reading.names)
+    reporter.show(reading.rows())
+    return Prepared(
+        data.model, data.reader, how, order.labels, order.names, reading, data.scan.value_hashes
+    )

@@ -14,6 +14,7 @@ from weaklink.progress import Reporter
 # A path, a pair (images, labels), or anything with a length whose items are (image, label).
 Data = Any
 KINDS = "a folder of class folders, a CSV file of paths and labels, or an .npz file"
+ROBOFLOW_TABLE = "_classes.csv"
 
 
 def open_data(data: Data, reporter: Reporter, need_labels: bool = True) -> Dataset:
@@ -34,6 +35,8 @@ def open_data(data: Data, reporter: Reporter, need_labels: bool = True) -> Datas
 
 
 def _open_path(path: Path, reporter: Reporter, need_labels: bool) -> Dataset:
+    if path.is_dir() and (path / ROBOFLOW_TABLE).is_file():
+        return read_table(path / ROBOFLOW_TABLE)
     if path.is_dir():
         return read_folders(path, reporter, need_labels)
     if not path.exists():

@@ -1,9 +1,26 @@
 """Seeded, class-aware choices of images."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from weaklink.data.dataset import Dataset
+from weaklink.data.text import folded
 from weaklink.errors import InputError
 from weaklink_proto.tensors import Array
+
+
+def strata(dataset: Dataset) -> Array:
+    """A number per image that is shared within a class, before any mapping to the model's."""
+    if dataset.labels is None or isinstance(dataset.labels, np.ndarray):
+        return np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
+    return np.unique([folded(label) for label in dataset.labels], return_inverse=True)[1]
+
+
+def first_copies(value_hashes: Sequence[str]) -> Array:
+    """For each image, the row of the first one that has the same pixels."""
+    _, first, which = np.unique(value_hashes, return_index=True, return_inverse=True)
+    return np.asarray(first[which])
 
 
 def balanced_order(strata: Array, rows: Array, seed: int) -> Array:

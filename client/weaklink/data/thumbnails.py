@@ -5,20 +5,42 @@ import io
 import numpy as np
 from PIL import Image, ImageOps
 
-from weaklink.data.inputs import fitted
+from weaklink.data.geometry import fit
 from weaklink.data.prepare import Prepared
+from weaklink.data.preprocessing import levels
+from weaklink.data.split import balanced_order
 from weaklink_proto.tensors import Array
 
 SIDE, MAP_SIDE, LEAST_PATCH = 88, 132, 9
 SIGNAL_HEIGHT = 32
+SHOWN_INPUTS = 6
 
 
 def picture(data: Prepared, row: int) -> Image.Image:
     """In RGB, at the model's size. Model-ready values are stretched to fill the range."""
     if data.how is None:
-        return stretched(data.frame.unarrange(data.inputs.read([row])[0]))
-    pixels = fitted(data.dataset, row, data.frame, data.how)
+        return stretched(data.frame.unarrange(data.inputs.read([row]).reshape(data.frame.shape)))
+    pixels = data.reader.fitted(row, [data.how])[0]
     return as_image(pixels) if pixels.dtype == np.uint8 else stretched(pixels)
+
+
+def input_pictures(data: Prepared) -> dict[str, bytes]:
+    """A few images of different classes, as the model sees them and as they are stored."""
+    rows = balanced_order(data.labels, np.arange(len(data.dataset)), seed=0)[:SHOWN_INPUTS]
+    pictures = {}
+    for number, row in enumerate(rows.tolist()):
+        if (how := data.how) is None:
+            pictures[f"input-{number}"] = jpeg(picture(data, row))
+            continue
+        # The whole image, at about the size that it is shown.
+        pixels = data.reader.pixels(row)
+        step = max(min(pixels.shape[:2]) // (4 * SIDE), 1) if pixels.ndim == 3 else 1
+        whole, seen = pixels[::step, ::step], fit(pixels, data.frame.size, how)
+        for key, values in (("input", seen), ("stored", whole)):
+            if key == "input" or pixels.shape != seen.shape:
+                shown = levels(values, how).clip(0, 255).astype(np.uint8)
+                pictures[f"{key}-{number}"] = jpeg(as_image(shown))
+    return pictures
 
 
 def stretched(values: Array) -> Image.Image:

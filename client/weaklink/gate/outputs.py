@@ -1,16 +1,14 @@
 """A verdict as JUnit XML and as Markdown."""
 
 import re
-from pathlib import Path
 
 import junitparser
 
 from weaklink.gate.verdict import Verdict
 from weaklink.progress import printable
-from weaklink.record.files import replacing
 
 
-def write_junit(verdict: Verdict, path: Path) -> None:
+def junit(verdict: Verdict) -> bytes:
     suite = junitparser.TestSuite("weaklink")
     for finding in verdict.findings:
         case = junitparser.TestCase(printable(finding.rule), "weaklink.check")
@@ -21,8 +19,7 @@ def write_junit(verdict: Verdict, path: Path) -> None:
     document = junitparser.JUnitXml()
     document.add_testsuite(suite)
     document.update_statistics()
-    with replacing(path) as file:
-        file.write(document.tostring())
+    return bytes(document.tostring())
 
 
 def markdown(verdict: Verdict) -> str:

@@ -10,9 +10,9 @@ from typing import Literal
 from pydantic import ConfigDict, Field, ValidationError
 
 from weaklink.errors import InputError
-from weaklink.record.files import write_text
+from weaklink.record.commit import Commit, finish_commit
 from weaklink.record.folder import check_format, read_pictures, write_pictures
-from weaklink.record.schema import FORMAT, Interval, Layer, Part, Preprocessing, faults
+from weaklink.record.schema import FORMAT, Interval, Layer, Part, Preprocessing, Reading, faults
 
 CONCEPTS = "concepts.json"
 
@@ -121,11 +121,13 @@ class ConceptSettings(Part):
     cluster_by: Literal["filters", "activations"]
     distance: float | None
     threshold: float
+    decision: str = ""
 
 
 class ConceptSummary(Part):
     format: int = FORMAT
     settings: ConceptSettings
+    reading: Reading | None = None
     model_path: str
     input_range: Interval
     versions: dict[str, str]
@@ -154,12 +156,13 @@ class ConceptRecord:
     summary: ConceptSummary
     pictures: Mapping[str, bytes] = field(default_factory=dict)
 
-    def write(self, folder: Path) -> None:
-        write_pictures(folder, self.pictures)
-        write_text(folder / CONCEPTS, self.summary.model_dump_json(indent=1))
+    def write(self, commit: Commit) -> None:
+        write_pictures(commit, self.pictures)
+        commit.text(CONCEPTS, self.summary.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> "ConceptRecord":
+        finish_commit(folder)
         try:
             content = json.loads((folder / CONCEPTS).read_bytes())
             check_format(content, folder)

@@ -1,7 +1,9 @@
 """Write files so that a kill or a full disk leaves the old one or the new one, never a part."""
 
 import contextlib
+import errno
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -41,12 +43,23 @@ def cannot_write(path: Path, error: OSError) -> InputError | ServiceError:
     )
     if isinstance(error, wrong_place):
         return InputError(f"Cannot write {path}: {error.strerror}. Choose another place.")
+    is_temporary = path.absolute().is_relative_to(tempfile.gettempdir())
+    where = " in the temporary folder, or set TMPDIR to another" if is_temporary else ""
     return ServiceError(
         f"Cannot write {path}: {error.strerror or error}. "
-        "Make room, then run the same command again: saved progress is kept."
+        f"Make room{where}, then run the same command again: saved progress is kept."
     )
 
 
-def relative_path(path: Path, folder: Path) -> str:
-    """So that a record names no home directory, and still works when moved with its inputs."""
-    return os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+@contextlib.contextmanager
+def temporary_space(purpose: str) -> Iterator[None]:
+    """Names the temporary folder if it turns out to be full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise ServiceError(
+            f"The temporary folder {tempfile.gettempdir()} has no room to {purpose} "
+            f"({error.strerror}). Make room, or set TMPDIR to another folder."
+        ) from None

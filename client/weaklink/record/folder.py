@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from weaklink.errors import InputError
-from weaklink.record.files import replacing, write_text
+from weaklink.record.commit import Commit, finish_commit
 from weaklink.record.schema import FORMAT, Summary, faults
 
 SUMMARY, FLIPS, IMAGES, RUN = "audit.json", "flips.parquet", "images.parquet", "run.json"
@@ -26,17 +26,17 @@ class Record:
     # Small JPEG files, by a key that `report.selection` makes.
     pictures: Mapping[str, bytes] = field(default_factory=dict)
 
-    def write(self, folder: Path) -> None:
+    def write(self, commit: Commit) -> None:
         """The summary goes last, so that its presence vouches for the rest."""
-        (folder / SUMMARY).unlink(missing_ok=True)
         for name, table in ((FLIPS, self.flips), (IMAGES, self.images)):
-            with replacing(folder / name) as file:
+            with commit.file(name) as file:
                 pq.write_table(table, file, compression="zstd")
-        write_pictures(folder, self.pictures)
-        write_text(folder / SUMMARY, self.summary.model_dump_json(indent=1))
+        write_pictures(commit, self.pictures)
+        commit.text(SUMMARY, self.summary.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
+        finish_commit(folder)
         again = "Run the same `weaklink audit` command again"
         if not (folder / SUMMARY).is_file():
             if (folder / RUN).is_file():
@@ -54,10 +54,10 @@ class Record:
             raise InputError(f"The audit in {folder} is damaged ({cause}). {again}.") from None
 
 
-def write_pictures(folder: Path, pictures: Mapping[str, bytes]) -> None:
+def write_pictures(commit: Commit, pictures: Mapping[str, bytes]) -> None:
     if not pictures:
-        return (folder / THUMBNAILS).unlink(missing_ok=True)
-    with replacing(folder / THUMBNAILS) as file, zipfile.ZipFile(file, "w") as archive:
+        return commit.remove(THUMBNAILS)
+    with commit.file(THUMBNAILS) as file, zipfile.ZipFile(file, "w") as archive:
         for key, data in pictures.items():
             archive.writestr(zipfile.ZipInfo(f"{key}.jpg"), data)
 

@@ -12,6 +12,7 @@ import filelock
 import numpy as np
 
 from weaklink.errors import InputError, listed
+from weaklink.record.commit import finish_commit, remove_leftovers
 from weaklink.record.files import cannot_write, replacing, write_text
 from weaklink.record.folder import (
     EXPORTS,
@@ -23,7 +24,7 @@ from weaklink.record.folder import (
     THUMBNAILS,
     check_format,
 )
-from weaklink.record.schema import FORMAT, Identity
+from weaklink.record.schema import FORMAT, Identity, changed_fields
 from weaklink_proto.tensors import Array
 
 PROGRESS = "progress"
@@ -35,13 +36,12 @@ RESERVED = (
 )  # fmt: skip
 
 
-def check_usable(folder: Path, marker: str | None = RUN) -> None:
+def check_usable(folder: Path, marker: str = RUN) -> None:
     """Before any work is done. A folder that has `marker` holds a run of the same kind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give -o a folder.")
-    if not (marker and (folder / marker).exists()) and (
-        found := [x for x in RESERVED if (folder / x).exists()]
-    ):
+    finish_commit(folder)
+    if not (folder / marker).exists() and (found := [x for x in RESERVED if (folder / x).exists()]):
         raise InputError(
             f"{folder} already holds {listed(found)} from another run. Choose another folder."
         )
@@ -60,7 +60,9 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise cannot_write(folder, error) from None
     try:
+        finish_commit(folder)
         yield
+        remove_leftovers(folder)
     finally:
         lock.release()
 
@@ -77,11 +79,10 @@ class Run:
         try:
             saved = json.loads((folder / RUN).read_bytes())
             check_format(saved, folder)
+            earlier = Identity.model_validate(saved)
         except ValueError:
             raise InputError(f"{folder / RUN} is damaged. Choose another folder.") from None
-        if changed := [
-            PLAIN.get(key, key) for key, value in wanted.items() if saved.get(key) != value
-        ]:
+        if changed := [PLAIN.get(key, key) for key in changed_fields(earlier, identity)]:
             raise InputError(
                 f"{folder} holds a different audit (not the same {listed(changed, 9)}). "
                 "Choose another folder, or remove this one if you no longer need it."
@@ -91,19 +92,23 @@ class Run:
         with replacing(self._progress / f"{name}.npz") as file:
             np.savez_compressed(file, **arrays)
 
-    def saved(self, prefix: str) -> Iterator[dict[str, Array]]:
+    def discard(self, name: str) -> None:
+        (self._progress / f"{name}.npz").unlink()
+
+    def saved(self, prefix: str) -> dict[str, dict[str, Array]]:
+        """By name."""
+        found = {}
         for path in sorted(self._progress.glob(f"{prefix}*.npz")):
             try:
                 with np.load(path) as file:
-                    arrays = dict(file)
+                    found[path.stem] = dict(file)
             except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
                 path.unlink()  # Its images are swept again.
-            else:
-                yield arrays
+        return found
 
     def once(self, name: str, compute: Callable[[], list[Array]]) -> list[Array]:
         """Keep a result, so that a resumed run goes on with the very same one."""
-        for arrays in self.saved(name):
+        for arrays in self.saved(name).values():
             return list(arrays.values())
         values = compute()
         self.save(name, {str(index): value for index, value in enumerate(values)})

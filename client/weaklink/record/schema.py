@@ -90,12 +90,51 @@ class Preprocessing(Part):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
         "bilinear"
     )
+    # Resize so that the whole image fits, and pad it with black.
+    pad: bool = False
+    # Resize with no antialiasing, with pixels placed as this mode of ONNX's Resize places them.
+    sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
+    # In images that are not 8-bit, the stored value that becomes 255. None is 65,535.
+    white: Positive | None = None
     channel_order: Literal["rgb", "bgr"] = "rgb"
     scale: Positive = 1
     mean: tuple[FiniteFloat, ...] = (0,)
     std: tuple[Positive, ...] = (1,)
     # Each image's own mean and deviation instead.
     per_image: bool = False
+
+
+def changed_fields(old: BaseModel, new: BaseModel) -> list[str]:
+    """Of two runs' settings. A preprocessing is the same under any name."""
+
+    def compared(value: object) -> object:
+        return value.model_copy(update={"name": ""}) if isinstance(value, Preprocessing) else value
+
+    return [key for key, value in new if compared(value) != compared(getattr(old, key))]
+
+
+class Fact(Part):
+    value: str
+    # How it is known.
+    source: str
+
+
+class Reading(Part):
+    """How the model and the data were read, in words."""
+
+    output: Fact
+    size: Fact
+    geometry: Fact
+    scaling: Fact
+    # Null unless three channels of pixels were read.
+    channel_order: Fact | None
+    classes: Fact
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """(title, value, source)"""
+        titles = ("Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
+        facts = zip(titles, dict(self).values(), strict=True)
+        return [(title, fact.value, fact.source) for title, fact in facts if fact]
 
 
 class Identity(Part):
@@ -107,8 +146,13 @@ class Identity(Part):
     labels: str
     preprocessing: Preprocessing | None
     layers: list[str]
-    suppression: Suppression
+    # "fills" is to values of the caller's own.
+    suppression: Suppression | Literal["fills"]
     split: str
+    # Empty if the highest score wins, or a single one is cut at its middle.
+    decision: str = ""
+    # A hash of the caller's own fills.
+    fills: str | None = None
 
 
 class Edge(Part):
@@ -261,7 +305,7 @@ class Settings(Part):
     images: bool
     input_shape: tuple[int, ...]
     input_range: Interval
-    # Relative to the audit's folder; null for data that came from Python.
+    # As `record.places` writes them; null for data that came from Python.
     model_path: str
     data_path: str | None
 
@@ -270,13 +314,15 @@ class Summary(Part):
     format: int = FORMAT
     identity: Identity
     settings: Settings
+    # Null in a record that is older than this key.
+    reading: Reading | None = None
     # By part: "" is the ONNX file, and the others are its external data.
     model_hashes: dict[str, str]
     versions: dict[str, str]
     device: str
     classes: list[str]
     layers: list[Layer]
-    # What suppressed channels became under `mean`, by tensor.
+    # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]
     counts: Counts
     # Whether the scored images are the swept ones.

@@ -1,9 +1,9 @@
 """Write the report of a concepts folder."""
 
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
+from weaklink.record.commit import Commit
 from weaklink.record.concepts import ClassFound, ConceptRecord, ConceptSummary, Detector
-from weaklink.record.files import write_text
 from weaklink.record.folder import REPORT
 from weaklink.report.drawing_views import shown_drawings
 from weaklink.report.layout import layered
@@ -21,7 +21,7 @@ def shown_detectors(summary: ConceptSummary) -> list[Detector]:
     return summary.detectors[:DETECTORS]
 
 
-def write_concept_views(record: ConceptRecord, folder: Path) -> Path:
+def write_concept_views(record: ConceptRecord, commit: Commit) -> None:
     summary, classes = record.summary, shown_classes(record.summary)
     shown = [found.class_index for found in classes]
     ends = [
@@ -45,8 +45,7 @@ def write_concept_views(record: ConceptRecord, folder: Path) -> Path:
         classes=classes,
         detectors=shown_detectors(summary),
         ends=ends,
-        drawings=shown_drawings(folder),
+        drawings=shown_drawings(commit.folder),
         layout=layered([*columns, [*shown]], links, (max(step[0], 124), step[1]), spread=True),
     )
-    write_text(folder / REPORT, page)
-    return folder / REPORT
+    commit.text(REPORT, page)

@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 
 from weaklink.data.thumbnails import jpeg
+from weaklink.record.commit import Commit
 from weaklink.record.drawings import Drawings, Entry
-from weaklink.record.files import write_text
 from weaklink.record.folder import REPORT
 from weaklink.report.pages import render
 
@@ -24,9 +24,7 @@ def shown_drawings(folder: Path) -> dict[str, tuple[Entry, bytes]]:
     return shown
 
 
-def write_drawing_views(folder: Path, title: str, patches: Mapping[str, list[bytes]]) -> None:
+def write_drawing_views(commit: Commit, title: str, patches: Mapping[str, list[bytes]]) -> None:
     """For a folder that holds nothing else. `patches` are real ones, by name."""
-    write_text(
-        folder / REPORT,
-        render("drawings.html", title=title, drawings=shown_drawings(folder), patches=patches),
-    )
+    drawings = shown_drawings(commit.folder)
+    commit.text(REPORT, render("drawings.html", title=title, drawings=drawings, patches=patches))

@@ -23,7 +23,8 @@ def fragility(summary: Summary) -> str:
     weakest, total = summary.weakest, sum(layer.channels for layer in summary.layers)
     count = weakest.collapse or weakest.accuracy.index(min(weakest.accuracy)) + 1
     change = f"accuracy from {summary.accuracy:.1%} to {weakest.accuracy[count - 1]:.1%}"
-    verb = "Zeroing" if summary.identity.suppression == "zero" else "Flattening to their means"
+    verbs = {"zero": "Zeroing", "mean": "Flattening to their means", "fills": "Filling"}
+    verb = verbs[summary.identity.suppression]
     return f"{verb} {count} of {total:,} channels takes {change}."
 
 

@@ -31,6 +31,7 @@ def _environment() -> jinja2.Environment:
         "count": "{:,}".format,
         "jpeg": _jpeg,
     }
+    environment.tests["prefixed"] = str.startswith
     script = files("weaklink.report").joinpath("templates/page.js").read_text("utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"script": Markup(script), "script_hash": digest, "zip": zip}

@@ -3,13 +3,13 @@
 import csv
 import io
 import math
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import PurePath
+from typing import IO, Any
 
 import pyarrow as pa
 
 from weaklink.progress import printable
-from weaklink.record.files import replacing, write_text
+from weaklink.record.commit import Commit
 from weaklink.record.folder import EXPORTS, REPORT, Record
 from weaklink.record.schema import Graph, Summary
 from weaklink.report import findings
@@ -22,27 +22,21 @@ from weaklink.report.selection import Selection
 CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
 
 
-def write_views(record: Record, folder: Path) -> Path:
-    summary, selection, exports = record.summary, Selection(record), folder / EXPORTS
+def write_views(record: Record, commit: Commit) -> None:
+    summary, selection = record.summary, Selection(record)
     for name, graph in summary.graphs.by_name().items():
-        write_text(
-            exports / f"{name}.svg", render("graph.svg", **_drawing(summary, graph, selection))
-        )
-        _write_graphml(summary, graph, exports / f"{name}.graphml")
-    write_csv(
-        exports / "channels.csv",
-        selection.channel_table.to_pylist(),
-        selection.channel_table.column_names,
-    )
+        drawing = render("graph.svg", **_drawing(summary, graph, selection))
+        commit.text(f"{EXPORTS}/{name}.svg", drawing)
+        with commit.file(f"{EXPORTS}/{name}.graphml") as file:
+            _write_graphml(summary, graph, file)
+    channels = selection.channel_table
+    commit.text(f"{EXPORTS}/channels.csv", as_csv(channels.to_pylist(), channels.column_names))
     for name, table in (
         ("fragile_images", selection.fragile),
         ("suspect_labels", selection.suspect),
     ):
-        write_csv(
-            exports / f"{name}.csv",
-            _with_class_names(table, summary),
-            table.drop_columns("hash").column_names,
-        )
+        columns = table.drop_columns("hash").column_names
+        commit.text(f"{EXPORTS}/{name}.csv", as_csv(_with_class_names(table, summary), columns))
     page = render(
         "audit.html",
         title=PurePath(summary.settings.model_path).name,
@@ -50,13 +44,12 @@ def write_views(record: Record, folder: Path) -> Path:
         panels={panel.channel: index for index, panel in enumerate(selection.channels)},
         pictures=record.pictures,
         keys=keys,
-        drawings=shown_drawings(folder),
+        drawings=shown_drawings(commit.folder),
         words=findings,
         floor=_floor(summary),
         **_drawing(summary, summary.graphs.total, selection),
     )
-    write_text(folder / REPORT, page)
-    return folder / REPORT
+    commit.text(REPORT, page)
 
 
 def _floor(summary: Summary) -> float:
@@ -89,16 +82,13 @@ def _drawing(summary: Summary, graph: Graph, selection: Selection) -> dict[str, 
     }
 
 
-def _write_graphml(summary: Summary, graph: Graph, path: Path) -> None:
+def _write_graphml(summary: Summary, graph: Graph, file: IO[bytes]) -> None:
     import networkx
 
     drawn, names = graph.to_networkx(), {layer.tensor: layer.name for layer in summary.layers}
     for channel, stays in zip(graph.channels, graph.stability, strict=True):
         drawn.nodes[channel].update(layer=printable(channel[0]), stability=stays)
-    with replacing(path) as file:
-        networkx.write_graphml(
-            networkx.relabel_nodes(drawn, lambda x: f"{names[x[0]]}[{x[1]}]"), file
-        )
+    networkx.write_graphml(networkx.relabel_nodes(drawn, lambda x: f"{names[x[0]]}[{x[1]}]"), file)
 
 
 def _with_class_names(table: pa.Table, summary: Summary) -> list[dict[str, Any]]:
@@ -108,7 +98,7 @@ def _with_class_names(table: pa.Table, summary: Summary) -> list[dict[str, Any]]
     return rows
 
 
-def write_csv(path: Path, rows: list[dict[str, Any]], columns: list[str]) -> None:
+def as_csv(rows: list[dict[str, Any]], columns: list[str]) -> str:
     """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
 
     def inert(value: object) -> object:
@@ -121,4 +111,4 @@ def write_csv(path: Path, rows: list[dict[str, Any]], columns: list[str]) -> Non
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([columns, *([inert(row[column]) for column in columns] for row in rows)])
-    write_text(path, text.getvalue())
+    return text.getvalue()

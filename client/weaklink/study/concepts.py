@@ -14,12 +14,13 @@ from weaklink.concepts import trails
 from weaklink.concepts.dependence import MOST_POINTS, edges_of
 from weaklink.data.dataset import Dataset, fingerprint
 from weaklink.data.masks import Masks
-from weaklink.data.prepare import DataOptions, Prepared, strata
-from weaklink.data.split import balanced_order
+from weaklink.data.prepare import DataOptions, Prepared
+from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.peaks import top_peaks
 from weaklink.progress import Reporter
+from weaklink.record.commit import committing
 from weaklink.record.concepts import (
     CONCEPTS,
     ClassEdge,
@@ -28,8 +29,9 @@ from weaklink.record.concepts import (
     ConceptSettings,
     ConceptSummary,
 )
-from weaklink.record.files import relative_path
+from weaklink.record.places import place_of
 from weaklink.record.run import locked
+from weaklink.record.schema import changed_fields
 from weaklink.report.concept_views import PATCHES, write_concept_views
 from weaklink.study import measure
 from weaklink.study.checks import checked, with_support
@@ -87,7 +89,7 @@ def run_concepts(
         model.using(layers), dataset, options, seed, reporter,
         Path(masks_folder) if masks_folder else None, options.get("binary_masks", False),
     )  # fmt: skip
-    if not (model := data.model.using(layers)).chosen:
+    if not (model := data.model).chosen:
         raise InputError(
             "The model has no default layer. Pick some from `weaklink layers MODEL --all`, for --layer."
         )
@@ -100,12 +102,13 @@ def run_concepts(
         images=fingerprint([data.hashes[row] for row in rows]),
         masks=fingerprint([masks.hashes, masks.binary]) if masks else None,
         preprocessing=data.how,
-        input_shape=data.frame.shape,
+        input_shape=data.frame.model_shape,
         layers=list(model.chosen),
         seed=seed,
         cluster_by=options.get("cluster_by", "filters"),
         distance=options.get("distance"),
         threshold=options.get("threshold", THRESHOLD),
+        decision=model.description.decision_rule,
     )
     with locked(folder) if folder else contextlib.nullcontext():
         kept = _earlier_names(folder, settings) if folder else {}
@@ -121,8 +124,9 @@ def run_concepts(
             reporter,
         )
         if folder:
-            record.write(folder)
-            write_concept_views(record, folder)
+            with committing(folder) as commit:
+                write_concept_views(record, commit)
+                record.write(commit)
     return record
 
 
@@ -130,7 +134,7 @@ def _earlier_names(folder: Path, settings: ConceptSettings) -> dict[str, str]:
     if not (folder / CONCEPTS).exists():
         return {}
     earlier = ConceptRecord.read(folder).summary
-    if changed := [key for key, value in settings if value != getattr(earlier.settings, key)]:
+    if changed := changed_fields(earlier.settings, settings):
         raise InputError(
             f"{folder} holds other concepts (not the same {', '.join(changed)}). Choose another folder."
         )
@@ -192,7 +196,8 @@ def _study(
     info = model.transport.info
     summary = ConceptSummary(
         settings=settings,
-        model_path=relative_path(model.files.paths[MAIN_PART], folder or Path()),
+        reading=data.reading,
+        model_path=place_of(model.files.paths[MAIN_PART], folder or Path()),
         input_range=data.input_range,
         versions={"client": version("weaklink"), **dict(sorted(info.versions.items()))},
         device=info.device,

@@ -5,16 +5,18 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.data import prepare
+from weaklink.data.candidates import Candidate, Standing, as_options
 from weaklink.data.dataset import Dataset
-from weaklink.data.inputs import frame_of, inputs_of
+from weaklink.data.input_size import frame_of
+from weaklink.data.label_checks import features_error
 from weaklink.data.masks import Masks, open_masks
-from weaklink.data.pixels import Frame
+from weaklink.data.measured import Measured, measure
 from weaklink.data.prepare import DataOptions, Prepared
-from weaklink.data.split import balanced_order
-from weaklink.errors import InputError
+from weaklink.data.reading import describe_reading
+from weaklink.data.split import balanced_order, strata
+from weaklink.errors import InputError, listed
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.record.schema import Preprocessing
 from weaklink_proto.tensors import decode, encode
 
 # Where there are no labels.
@@ -31,72 +33,83 @@ def open_images(
     masks_folder: Path | None = None,
     binary: bool = False,
 ) -> tuple[Prepared, Masks | None]:
-    fields, count = prepare.requested(options), model.any_classes
-    order = balanced_order(prepare.strata(dataset), np.arange(len(dataset)), seed)
+    given, count = prepare.requested(options), model.any_classes
+    if model.fills:
+        raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
     masks = open_masks(masks_folder, dataset, frame_of(model), binary) if masks_folder else None
     names = prepare.index_names(model, options)
     if dataset.labels is not None and model.description.classes:
         try:
-            prepare.readings(model, dataset, options)
+            prepare.class_orders(model, dataset, options)
         except InputError as error:
-            if "name" not in fields and not dataset.model_ready:
+            if "name" not in given and not dataset.holds_floats:
                 raise
             reporter.warn(f"The labels are not used. {error}")
         else:
-            return prepare.prepare(model, dataset, order, options, reporter), masks
+            return prepare.prepare(model, dataset, options, reporter), masks
 
-    frame, found, candidates = prepare.measure(model, dataset, fields, reporter)
-    model, how = model.at_shape(frame.shape), candidates[0]
-    if "name" not in fields and len(candidates) > 1:
-        if not (masks and model.description.pixel_classes):
-            raise InputError(
-                "Without labels, nothing shows how this model's images must be scaled. Give "
-                f"--preprocess: one of {', '.join(x.name for x in candidates if x)}, or a config file."
-            )
-        how = _best_against_masks(
-            model, dataset, frame, candidates, masks, order[:TRIED_IMAGES].tolist(), reporter
-        )
-    if model.description.pixel_classes == 2 and names == ["0", "1"]:
+    unnamed = names[:2] == ["0", "1"]
+    if model.description.resembles_features and unnamed and count not in (1000, 1001):
+        raise features_error(model, "it ends as features do, and no labels show otherwise")
+    data = measure(model, dataset, given, reporter)
+    rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed)[:TRIED_IMAGES].tolist()
+    candidate, source = _without_labels(data, masks, rows)
+    if model.description.pixel_classes == 2 and unnamed:
         names = ["background", "foreground"]
-    elif names[:2] == ["0", "1"]:
+    elif unnamed:
         names = [f"class {index}" for index in range(count)]
-    return Prepared(
-        model, dataset, frame, how, found.hashes, np.full(len(dataset), UNKNOWN), names
-    ), masks
+    sources = [source, *(x.source or "assumed, as the most usual" for x in candidate.choices[1:])]
+    names_source = "by their indices" if unnamed else "named by --classes or by the model"
+    reading = describe_reading(data, candidate.how, sources, names, names_source)
+    reporter.show(reading.rows())
+    labels = np.full(len(dataset), UNKNOWN)
+    return Prepared(data.model, data.reader, candidate.how, labels, names, reading), masks
+
+
+def _without_labels(data: Measured, masks: Masks | None, rows: list[int]) -> tuple[Candidate, str]:
+    """The candidate that the options, the model's file or the masks settle, and how it is known."""
+    # Each scaling once, in its likeliest channel order.
+    orders = dict(reversed(data.colours))
+    scalings = dict.fromkeys(scaling for scaling, _ in data.colours)
+    candidates = [Candidate(x, orders[x], data.geometries[0]) for x in scalings]
+    candidates = [x for x in candidates if x.order.standing <= Standing.USUAL] or candidates
+    first = candidates[0].scaling
+    if len(candidates) == 1 or (first.standing <= Standing.DECLARED and not first.is_habit):
+        return candidates[0], first.source
+    if masks and data.model.description.pixel_classes:
+        return _best_against_masks(data, candidates, masks, rows)
+    fixed = [x for x in candidates if x.scaling.standing <= Standing.USUAL]
+    if len(fitting := data.fitting_statistics(fixed)) == 1:
+        return fitting[0], "the statistics of the model's first BatchNorm"
+    stored = f" Their values run up to {data.scan.high:.5g}." if data.scan.dtypes else ""
+    raise InputError(
+        f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
+        f"{listed((as_options(x, False) for x in candidates), 8, ', or ')}, or a config file."
+    )
 
 
 def _best_against_masks(
-    model: Model,
-    dataset: Dataset,
-    frame: Frame,
-    candidates: list[Preprocessing | None],
-    masks: Masks,
-    rows: list[int],
-    reporter: Reporter,
-) -> Preprocessing | None:
+    data: Measured, candidates: list[Candidate], masks: Masks, rows: list[int]
+) -> tuple[Candidate, str]:
     """By Dice between what the network and the masks call foreground."""
+    model, reader = data.model, data.reader
     untouched = {x.tensor: encode(np.ones((1, x.channels))) for x in model.layers[-1:]}
 
-    def dice(how: Preprocessing | None) -> float:
-        calls = model.calls(
-            "Perturb",
-            inputs_of(dataset, frame, how).subset(rows),
-            model.description.cost,
-            factors=untouched,
-        )
+    def dice(candidate: Candidate) -> float:
+        inputs = reader.inputs(candidate.how).subset(rows)
+        calls = model.calls("Perturb", inputs, model.description.cost, factors=untouched)
         found = np.stack([decode(reply.prediction) for replies in calls for reply in replies]) > 0
-        wanted = masks.read(rows, frame, how, found.shape[1:]) > 0
+        wanted = masks.read(rows, reader.frame, candidate.how, found.shape[1:]) > 0
         return float(2 * np.sum(found & wanted) / max(found.sum() + wanted.sum(), 1))
 
-    (best, how), (second, other), *_ = sorted(
-        ((dice(x), x) for x in candidates), key=lambda x: -x[0]
-    )
-    assert how and other
-    if best < LEAST_DICE:
+    scores = {candidate: dice(candidate) for candidate in candidates}
+    best, second, *_ = sorted(candidates, key=lambda candidate: -scores[candidate])
+    if scores[best] < LEAST_DICE:
         raise InputError(
-            f"No preset makes the model agree with the masks (Dice {best:.2f} at best). Give --preprocess."
+            f"No preset makes the model agree with the masks (Dice {scores[best]:.2f} at best). "
+            "Give --preprocess."
         )
-    reporter.note(
-        f"Preprocessing: {how.name} won, with a Dice of {best:.2f} on {len(rows)} masks; {other.name} has {second:.2f}."
+    return best, (
+        f"it fits {len(rows)} masks best, with a Dice of {scores[best]:.2f}; "
+        f"{second.scaling.label} has {scores[second]:.2f}"
     )
-    return how

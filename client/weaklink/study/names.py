@@ -21,7 +21,12 @@ def read_names(names: Names) -> dict[str, str]:
     text, found = read_text(Path(names)), dict[str, str]()
     lines = [(number, line.strip(" \t{}")) for number, line in enumerate(text.splitlines(), 1)]
     typed = [
-        (n, [m[1], m[3]] if (m := LINE.fullmatch(x)) else [x])
+        (
+            n,
+            [m[1], "" if m.group(2, 3) == ("", "null") else m[3]]
+            if (m := LINE.fullmatch(x))
+            else [x],
+        )
         for n, x in lines
         if x and x[0] != "#"
     ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.data.prepare import Prepared
-from weaklink.data.thumbnails import MAP_SIDE, heat, jpeg, patch, picture, region
+from weaklink.data.thumbnails import MAP_SIDE, heat, input_pictures, jpeg, patch, picture, region
 from weaklink.model import Model
 from weaklink.peaks import Peak, maps
 from weaklink.record.concepts import ConceptSummary
@@ -75,4 +75,4 @@ def take_pictures(
             pictures[f"detector-{rank}"] = jpeg(
                 heat(opened(row), values / max(values.max(), 1e-30)), MAP_SIDE
             )
-    return pictures
+    return pictures | input_pictures(data)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weaklink.errors import InputError
+from weaklink.record.commit import committing
 from weaklink.record.concepts import ConceptRecord
+from weaklink.record.folder import REPORT
 from weaklink.record.run import locked
 from weaklink.report.concept_views import write_concept_views
 from weaklink.study.names import Names, named, read_names
@@ -43,14 +45,16 @@ class Concepts:
         )
         record = replace(self.record, summary=summary)
         if self.folder:
-            with locked(self.folder):
-                record.write(self.folder)
+            with locked(self.folder), committing(self.folder) as commit:
+                record.write(commit)
         return Concepts(record, self.folder)
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
         if (target := folder or self.folder) is None:
             raise InputError("These concepts were not saved. Give `report` a folder.")
-        return write_concept_views(self.record, Path(target))
+        with locked(Path(target)), committing(Path(target)) as commit:
+            write_concept_views(self.record, commit)
+        return Path(target, REPORT)
 
     def __repr__(self) -> str:
         return f"<Concepts: {len(self.concepts)} concepts, {len(self.edges)} edges, {len(self.trails)} trails>"

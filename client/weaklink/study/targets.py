@@ -1,15 +1,20 @@
 """What `visualize` is to draw, and what a folder that it adds to already knows."""
 
+import os
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from weaklink.confusion.dictionary import Class, class_index
 from weaklink.errors import InputError, listed
 from weaklink.model import Model, Target
+from weaklink.record.commit import finish_commit
 from weaklink.record.concepts import CONCEPTS, Concept, ConceptRecord
-from weaklink.record.drawings import DRAWINGS, Drawings, Entry
+from weaklink.record.drawings import DRAWINGS, READY, Drawings, Entry
 from weaklink.record.folder import RUN, Record
 from weaklink.record.run import check_usable
 from weaklink.record.schema import Channel, Interval, Preprocessing, find_channel
@@ -37,6 +42,8 @@ class Host:
 
 
 def host_of(folder: Path | None) -> Host | None:
+    if folder:
+        finish_commit(folder)
     if folder and (folder / CONCEPTS).exists():
         found = ConceptRecord.read(folder)
         summary, own = found.summary, found.summary.settings
@@ -69,6 +76,27 @@ def check_same_model(folder: Path, host: Host | None, model: Model) -> Drawings:
             f"{folder} holds results of another model. Give that model, or another folder."
         )
     return earlier
+
+
+def check_files_are_ours(folder: Path, earlier: Drawings, entries: Sequence[Entry]) -> None:
+    """Only what an earlier run of `visualize` wrote is ever replaced."""
+    ours = {entry.file for entry in earlier.entries}
+    names = [entry.file for entry in entries if entry.file not in ours]
+    if not _holds_drawings(folder / READY, earlier):
+        names.append(READY)
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(
+            f"{folder} holds {listed(taken)}, which weaklink did not write and would replace. "
+            "Move that away, or choose another folder."
+        )
+
+
+def _holds_drawings(path: Path, earlier: Drawings) -> bool:
+    try:
+        with np.load(path) as arrays:
+            return set(arrays["names"].tolist()) <= {entry.name for entry in earlier.entries}
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        return False
 
 
 def entries_for(

@@ -2,22 +2,23 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from weaklink.data.dataset import Dataset
-from weaklink.data.prepare import DataOptions
+from weaklink.data.dataset import Dataset, fingerprint
+from weaklink.data.prepare import DataOptions, Prepared
 from weaklink.data.thumbnails import heat, picture
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.record.files import replacing, write_text
-from weaklink.record.schema import FORMAT, Layer
-from weaklink.report.views import write_csv
+from weaklink.record.commit import Commit, committing
+from weaklink.record.run import locked
+from weaklink.record.schema import FORMAT, Layer, Reading
+from weaklink.report.views import as_csv
 from weaklink.study.images import UNKNOWN, open_images
 from weaklink_proto.tensors import Array, decode, encode
 
@@ -49,6 +50,7 @@ class Uncertainty:
     baseline_auroc: float | None
     # For a segmentation network that is given no folder, by image: [height, width].
     maps: dict[str, Array] = field(repr=False)
+    reading: Reading | None = field(repr=False)
 
 
 def dropout_factors(
@@ -77,17 +79,76 @@ def run_uncertainty(
         raise TypeError(f"uncertainty() has no option {min(unknown)!r}.")
     passes, rate, seed = options.get("passes", 50), options.get("rate", 0.2), options.get("seed", 0)
     own = [layer for layer in model.all_layers if layer.operator == "Dropout"]
-    if not (layers := model.using(options.get("layers") or own or model.layers[-1:]).layers):
+    model = model.using(options.get("layers") or ())
+    if not (layers := model.layers if model.has_own_layers else own or model.layers[-1:]):
         raise InputError(
             "The model has no default layer. Pick some from `weaklink layers MODEL --all`, for --layer."
         )
-    factors = {name: encode(x) for name, x in dropout_factors(layers, passes, rate, seed).items()}
+    factors = dropout_factors(layers, passes, rate, seed)
     data, _ = open_images(model, dataset, options, seed, reporter)
-    model, pixels, rows, maps = data.model, bool(model.description.pixel_classes), [], {}
+    own_dropout = bool(own) and layers == own
+    if folder is None:
+        return _measure(data, layers, factors, own_dropout, None, reporter)
+    settings = {
+        "model": model.files.id,
+        "output": model.description.output,
+        "images": fingerprint([list(dataset.ids), data.hashes, data.labels.tolist()]),
+        "preprocessing": data.how and data.how.model_dump(mode="json", exclude={"name"}),
+        "layers": [layer.tensor for layer in layers],
+        "passes": passes,
+        "rate": rate,
+        "seed": seed,
+    }
+    with locked(folder), committing(folder) as commit:
+        _require_same_settings(folder, settings)
+        result = _measure(data, layers, factors, own_dropout, commit, reporter)
+        commit.text(
+            "uncertainty.csv", as_csv(result.images.to_pylist(), result.images.column_names)
+        )
+        summary = {
+            "format": FORMAT,
+            **settings,
+            "own_dropout": own_dropout,
+            "auroc": result.auroc,
+            "baseline_auroc": result.baseline_auroc,
+            "classes": data.names,
+            "reading": data.reading and data.reading.model_dump(),
+        }
+        commit.text(UNCERTAINTY, json.dumps(summary, indent=1))
+    return result
+
+
+def _require_same_settings(folder: Path, settings: Mapping[str, object]) -> None:
+    if not (folder / UNCERTAINTY).exists():
+        return
+    try:
+        saved = json.loads((folder / UNCERTAINTY).read_bytes())
+        same = all(saved.get(key) == value for key, value in settings.items())
+    except (ValueError, AttributeError):
+        same = False
+    if not same:
+        raise InputError(
+            f"{folder} already holds {UNCERTAINTY} from another run. Choose another folder."
+        )
+
+
+def _measure(
+    data: Prepared,
+    layers: list[Layer],
+    factors: dict[str, Array],
+    own_dropout: bool,
+    commit: Commit | None,
+    reporter: Reporter,
+) -> Uncertainty:
+    """With a commit, a segmentation network's maps are written there, and are not kept."""
+    model, dataset = data.model, data.dataset
+    pixels = bool(model.description.pixel_classes)
+    passes = len(factors[layers[0].tensor])
     cost = model.description.cost + passes * model.layer(layers[0]).cost
-    calls = model.calls(
-        "Perturb", data.inputs, cost, 12 * math.prod(data.frame.size) * pixels, factors=factors
-    )
+    reply_bytes = 12 * math.prod(data.frame.size) * pixels
+    encoded = {name: encode(values) for name, values in factors.items()}
+    calls = model.calls("Perturb", data.inputs, cost, reply_bytes, factors=encoded)
+    rows, maps = [], {}
     with reporter.task(f"{passes} passes with dropout", len(dataset)) as advance:
         for row, reply in enumerate(reply for replies in calls for reply in replies):
             variance, name = decode(reply.variance), dataset.ids[row]
@@ -99,11 +160,11 @@ def run_uncertainty(
             if not pixels:
                 found["prediction"] = decode(reply.prediction).item()
                 found["label"] = None if data.labels[row] == UNKNOWN else int(data.labels[row])
-            elif folder:
+            elif commit:
                 found["map"] = f"{MAPS}/{row}.png"
-                with replacing(folder / MAPS / f"{row}.npy") as file:
+                with commit.file(f"{MAPS}/{row}.npy") as file:
                     np.save(file, variance)
-                with replacing(folder / MAPS / f"{row}.png") as file:
+                with commit.file(f"{MAPS}/{row}.png") as file:
                     heat(picture(data, row), variance / FULL_SCALE, max(variance.shape)).save(
                         file, "PNG"
                     )
@@ -112,23 +173,8 @@ def run_uncertainty(
             rows.append(found)
             advance(1)
     table = pa.Table.from_pylist(rows).sort_by([("uncertainty", "descending")])
-    result = Uncertainty(
-        table,
-        layers,
-        bool(own) and layers == own,
-        _auroc(table, "uncertainty"),
-        _auroc(table, "baseline"),
-        maps,
-    )
-    if folder:
-        write_csv(folder / "uncertainty.csv", table.to_pylist(), table.column_names)
-        summary = {
-            "format": FORMAT, "model": model.files.id, "layers": [x.tensor for x in layers], "passes": passes,
-            "rate": rate, "seed": seed, "own_dropout": result.own_dropout, "auroc": result.auroc,
-            "baseline_auroc": result.baseline_auroc, "classes": data.names,
-        }  # fmt: skip
-        write_text(folder / UNCERTAINTY, json.dumps(summary, indent=1))
-    return result
+    aurocs = _auroc(table, "uncertainty"), _auroc(table, "baseline")
+    return Uncertainty(table, layers, own_dropout, *aurocs, maps, data.reading)
 
 
 def _auroc(table: pa.Table, column: str) -> float | None:

@@ -10,7 +10,8 @@ from PIL import Image
 
 from weaklink.confusion.dictionary import Class
 from weaklink.data import prepare, preprocessing
-from weaklink.data.inputs import frame_of, model_size
+from weaklink.data.declared import declared_size
+from weaklink.data.input_size import frame_of, model_size
 from weaklink.data.pixels import Frame
 from weaklink.data.prepare import DataOptions, Prepared
 from weaklink.data.sources import Data, open_data
@@ -19,16 +20,23 @@ from weaklink.errors import InputError
 from weaklink.model import Model, as_inputs, target_message
 from weaklink.peaks import top_peaks
 from weaklink.progress import Reporter, counted
+from weaklink.record.commit import Commit, committing
 from weaklink.record.concepts import ConceptRecord
 from weaklink.record.drawings import DRAWINGS, READY, Drawings, Entry
-from weaklink.record.files import replacing, write_text
 from weaklink.record.run import locked
 from weaklink.record.schema import Channel, Preprocessing
 from weaklink.report.concept_views import PATCHES, write_concept_views
 from weaklink.report.drawing_views import write_drawing_views
 from weaklink.report.views import write_views
 from weaklink.study.images import open_images
-from weaklink.study.targets import Host, check_same_model, entries_for, host_of, target_of
+from weaklink.study.targets import (
+    Host,
+    check_files_are_ours,
+    check_same_model,
+    entries_for,
+    host_of,
+    target_of,
+)
 from weaklink.transport.base import overlapped
 from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array, decode
@@ -92,7 +100,7 @@ def run_visualize(
             reporter,
         )
     frame, how, limits = _input(model, host, data, options, reporter)
-    model = model.at_shape(frame.shape)
+    model = model.at_shape(frame.model_shape)
     for_classes = options.get("for_classes", ())
     names = (
         host.classes
@@ -106,6 +114,8 @@ def run_visualize(
     entries = entries_for(
         model, host, options.get("channels", ()), options.get("concepts", ()), for_classes, names
     )
+    if folder:
+        check_files_are_ours(folder, check_same_model(folder, host, model), entries)
     fields = recipe | limits | {"plain": options.get("plain", False)}
     drawings = _draw(model, frame, how, entries, fields, reporter)
     if flat := [drawing.entry.name for drawing in drawings if not drawing.entry.rose]:
@@ -114,17 +124,18 @@ def run_visualize(
         )
     if folder:
         with locked(folder):
-            _save(folder, check_same_model(folder, host, model), drawings)
-            if host is None:
-                write_drawing_views(
-                    folder,
-                    model.files.paths[MAIN_PART].name,
-                    _patches(data, entries) if data else {},
-                )
-            elif isinstance(host.record, ConceptRecord):
-                write_concept_views(host.record, folder)
-            else:
-                write_views(host.record, folder)
+            earlier = check_same_model(folder, host, model)
+            check_files_are_ours(folder, earlier, entries)
+            with committing(folder) as commit:
+                _save(commit, earlier, drawings)
+            with committing(folder) as commit:
+                if host is None:
+                    patches = _patches(data, entries) if data else {}
+                    write_drawing_views(commit, model.files.paths[MAIN_PART].name, patches)
+                elif isinstance(host.record, ConceptRecord):
+                    write_concept_views(host.record, commit)
+                else:
+                    write_views(host.record, commit)
     return drawings
 
 
@@ -137,14 +148,16 @@ def _input(
 ) -> tuple[Frame, Preprocessing | None, dict[str, Any]]:
     """The input's shape and preprocessing, and the range of values as the request gives it."""
     fields, frame, known = prepare.requested(options), frame_of(model), host or data
+    size = fields.get("size") or (frame.size if all(frame.size) else declared_size(model))
     if known:
-        frame = replace(frame, shape=host.shape) if host else data.frame if data else frame
-    elif not (fields.get("size") or all(frame.size)):
+        if not frame.flat:
+            frame = replace(frame, shape=host.shape) if host else data.frame if data else frame
+    elif not size:
         raise InputError(
             "The model takes images of any size. Give the one it was trained at, such as --size 224x224."
         )
     else:
-        frame = model_size(frame, tuple(fields.get("size") or frame.size))
+        frame = model_size(frame, tuple(size))
     if known and "name" not in fields:
         how = known.how
     else:
@@ -153,13 +166,15 @@ def _input(
                 "Drawing inputs from 0 to 1, which every preset allows. --preprocess gives the model's whole range."
             )
             fields = preprocessing.requested("unit", {}) | fields
-        how = preprocessing.candidates(fields, frame)[0]
+        order = {"channel_order": fields.get("channel_order", "rgb")}
+        how = Preprocessing.model_validate(preprocessing.suited(fields, frame) | order)
     if how is None or how.per_image:
         bounds = known.input_range if known and how is None else (0, 1)
         low, high = (np.full(frame.channels, value) for value in bounds)
     else:
-        ends = (np.full((*[1] * len(frame.size), frame.channels), value) for value in (0, 255))
-        low, high = (preprocessing.normalise(end, how, frame).reshape(-1) for end in ends)
+        pixel = replace(frame, flat=False).sized((1,) * len(frame.size))
+        ends = (np.full((*pixel.size, frame.channels), value, np.uint8) for value in (0, 255))
+        low, high = (preprocessing.normalise(end, how, pixel).reshape(-1) for end in ends)
     return (
         frame,
         how,
@@ -176,7 +191,7 @@ def _draw(
     reporter: Reporter,
 ) -> list[Drawing]:
     blank, size = (
-        as_inputs(np.zeros((1, *frame.shape), frame.dtype)),
+        as_inputs(np.zeros((1, *frame.model_shape), frame.dtype)),
         TARGETS_PER_CALL[model.transport.info.device],
     )
     fields = fields | {"channel_axis": 0 if frame.channel_axis is None else frame.channel_axis + 1}
@@ -241,16 +256,15 @@ def _patches(data: Prepared, entries: Sequence[Entry]) -> dict[str, list[bytes]]
     }
 
 
-def _save(folder: Path, earlier: Drawings, drawings: Sequence[Drawing]) -> None:
-    new = {drawing.entry.name: drawing.entry for drawing in drawings}
-    entries = [*(entry for entry in earlier.entries if entry.name not in new), *new.values()]
-    write_text(
-        folder / DRAWINGS, earlier.model_copy(update={"entries": entries}).model_dump_json(indent=1)
-    )
-    for drawing in drawings:
-        with replacing(folder / drawing.entry.file) as file:
+def _save(commit: Commit, earlier: Drawings, drawings: Sequence[Drawing]) -> None:
+    new = {drawing.entry.name: drawing for drawing in drawings}
+    for drawing in new.values():
+        with commit.file(drawing.entry.file) as file:
             drawing.image.save(file, "PNG")
-    with replacing(folder / READY) as file:
+    with commit.file(READY) as file:
         np.savez_compressed(
             file, x=np.stack([x.x for x in drawings]), names=[x.entry.name for x in drawings]
         )
+    entries = [entry for entry in earlier.entries if entry.name not in new]
+    entries += [drawing.entry for drawing in new.values()]
+    commit.text(DRAWINGS, earlier.model_copy(update={"entries": entries}).model_dump_json(indent=1))

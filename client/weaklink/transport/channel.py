@@ -167,6 +167,12 @@ class Channel:
                 f"This client (weaklink {version('weaklink')}) made a call that {self._name} does "
                 "not know. Check that it is a weaklink server of the same version."
             )
+        if code == StatusCode.RESOURCE_EXHAUSTED and self._private:
+            return ServiceError(
+                f"{error.details()} It keeps models in the temporary folder "
+                f"{self._private.folder.parent}. If that is full, make room, or set TMPDIR to "
+                "another folder."
+            )
         return ServiceError(error.details())
 
 

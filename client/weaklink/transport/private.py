@@ -11,6 +11,7 @@ import weakref
 from pathlib import Path
 
 from weaklink.errors import InputError, ServiceError
+from weaklink.record.files import temporary_space
 
 # A socket's path may have about 100 bytes in all.
 LONGEST_FOLDER = 70
@@ -25,10 +26,11 @@ class PrivateServer:
         self._environment = share | MALLOC | os.environ | {"WEAKLINK_DEVICE": device}
         self._lock = threading.Lock()
         parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_FOLDER else "/tmp"
-        self._folder = Path(tempfile.mkdtemp(prefix="weaklink-", dir=parent))
+        with temporary_space("start the service"):
+            self.folder = Path(tempfile.mkdtemp(prefix="weaklink-", dir=parent))
         self._processes: list[subprocess.Popen[bytes]] = []
-        self.close = weakref.finalize(self, _stop, self._processes, self._folder, os.getpid())
-        self.address = f"unix:{self._folder / 'socket'}"
+        self.close = weakref.finalize(self, _stop, self._processes, self.folder, os.getpid())
+        self.address = f"unix:{self.folder / 'socket'}"
         try:
             self.revive()
         except BaseException:
@@ -41,11 +43,11 @@ class PrivateServer:
             if not self.close.alive or (self._processes and self._processes[-1].poll() is None):
                 return
             # The server removes its folder when it stops. Whoever has the name now must be us.
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            if self._folder.lstat().st_uid != os.getuid():
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            if self.folder.lstat().st_uid != os.getuid():
                 raise ServiceError("The private service lost its folder. Run the command again.")
             process = subprocess.Popen(
-                [*SERVER_COMMAND, str(self._folder)],
+                [*SERVER_COMMAND, str(self.folder)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=self._environment,

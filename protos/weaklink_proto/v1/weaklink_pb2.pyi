@@ -59,7 +59,9 @@ class ModelRef(_message.Message):
     id: _builtins.str
     """From UploadResponse."""
     output: _builtins.str
-    """The output that holds the class scores. Empty lets the server find it."""
+    """The output, or the tensor inside the model, that holds the class scores; or an output that is
+    the decision. Empty lets the server find it.
+    """
     def __init__(
         self,
         *,
@@ -495,6 +497,13 @@ class DescribeResponse(_message.Message):
     COST_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     PIXEL_CLASSES_FIELD_NUMBER: _builtins.int
+    OUTPUT_FOUND_BY_FIELD_NUMBER: _builtins.int
+    DECISION_RULE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RESEMBLES_FEATURES_FIELD_NUMBER: _builtins.int
+    PRODUCER_FIELD_NUMBER: _builtins.int
+    STEM_FIELD_NUMBER: _builtins.int
+    INPUT_DOC_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -507,9 +516,21 @@ class DescribeResponse(_message.Message):
     cost: _builtins.int
     """Multiply-adds for one image."""
     output: _builtins.str
-    """The tensor that holds the scores."""
+    """The tensor that holds the scores: the name under which ModelRef finds them again."""
     pixel_classes: _builtins.int
     """The number of classes of a 2-D segmentation network, or 0. A single logit is two."""
+    output_found_by: _builtins.str
+    """How the scores were found, in words."""
+    decision_rule: _builtins.str
+    """In words; empty if the highest score wins, or a single one is cut at its middle. Every call
+    gives scores of which the first highest is the decision under this rule.
+    """
+    resembles_features: _builtins.bool
+    """The scores could as well be an embedding."""
+    producer: _builtins.str
+    """The exporter's name for itself."""
+    input_doc: _builtins.str
+    """The doc string of the input."""
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -526,6 +547,12 @@ class DescribeResponse(_message.Message):
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The model's metadata_props, and under "zipmap" a JSON list of a ZipMap's labels."""
 
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the model's own label output calls each class, unless that is its index."""
+
+    @_builtins.property
+    def stem(self) -> Global___Stem: ...
     def __init__(
         self,
         *,
@@ -541,14 +568,123 @@ class DescribeResponse(_message.Message):
         cost: _builtins.int = ...,
         output: _builtins.str = ...,
         pixel_classes: _builtins.int = ...,
+        output_found_by: _builtins.str = ...,
+        decision_rule: _builtins.str = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        resembles_features: _builtins.bool = ...,
+        producer: _builtins.str = ...,
+        stem: Global___Stem | None = ...,
+        input_doc: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_dtype", b"input_dtype", "layers", b"layers", "metadata", b"metadata", "output", b"output", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
+
+@_typing.final
+class Stem(_message.Message):
+    """What the model does to its input before the first convolution."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNFLATTENED_SHAPE_FIELD_NUMBER: _builtins.int
+    UNFLATTENED_CHANNEL_AXIS_FIELD_NUMBER: _builtins.int
+    RESIZE_TO_FIELD_NUMBER: _builtins.int
+    RESIZE_MODE_FIELD_NUMBER: _builtins.int
+    RESIZE_COORDINATES_FIELD_NUMBER: _builtins.int
+    RESIZE_ANTIALIAS_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    HAS_STATISTICS_FIELD_NUMBER: _builtins.int
+    unflattened_channel_axis: _builtins.int
+    resize_mode: _builtins.str
+    resize_coordinates: _builtins.str
+    resize_antialias: _builtins.bool
+    has_statistics: _builtins.bool
+    """Whether a first BatchNorm keeps statistics of the training images."""
+    @_builtins.property
+    def unflattened_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If the input is flat: the image that the model makes of it, and its channel axis, counting the
+        batch as 0.
+        """
+
+    @_builtins.property
+    def resize_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If the model resizes: the height and width that it gives, and its attributes in ONNX's words."""
+
+    @_builtins.property
+    def gains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """If the model scales: each channel becomes gain * value + offset."""
+
+    @_builtins.property
+    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        unflattened_shape: _abc.Iterable[_builtins.int] | None = ...,
+        unflattened_channel_axis: _builtins.int = ...,
+        resize_to: _abc.Iterable[_builtins.int] | None = ...,
+        resize_mode: _builtins.str = ...,
+        resize_coordinates: _builtins.str = ...,
+        resize_antialias: _builtins.bool = ...,
+        gains: _abc.Iterable[_builtins.float] | None = ...,
+        offsets: _abc.Iterable[_builtins.float] | None = ...,
+        has_statistics: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gains", b"gains", "has_statistics", b"has_statistics", "offsets", b"offsets", "resize_antialias", b"resize_antialias", "resize_coordinates", b"resize_coordinates", "resize_mode", b"resize_mode", "resize_to", b"resize_to", "unflattened_channel_axis", b"unflattened_channel_axis", "unflattened_shape", b"unflattened_shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stem: _TypeAlias = Stem  # noqa: Y015
+
+@_typing.final
+class CompareStatisticsRequest(_message.Message):
+    """Asks how well some inputs fit the first BatchNorm's statistics."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareStatisticsRequest: _TypeAlias = CompareStatisticsRequest  # noqa: Y015
+
+@_typing.final
+class CompareStatisticsResponse(_message.Message):
+    """How well they fit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISTANCE_FIELD_NUMBER: _builtins.int
+    distance: _builtins.float
+    """The median channel's KL divergence from its statistics in training: near 0 for a good fit."""
+    def __init__(
+        self,
+        *,
+        distance: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distance", b"distance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareStatisticsResponse: _TypeAlias = CompareStatisticsResponse  # noqa: Y015
 
 @_typing.final
 class PredictRequest(_message.Message):

@@ -76,6 +76,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.FromString,
                 _registered_method=True)
+        self.CompareStatistics = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/CompareStatistics',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsResponse.FromString,
+                _registered_method=True)
         self.Sweep = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/Sweep',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SweepRequest.SerializeToString,
@@ -186,6 +191,13 @@ class WeaklinkServiceServicer:
 
     def Summarize(self, request, context):
         """Each channel's mean, minimum and maximum over positions, image by image.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareStatistics(self, request, context):
+        """How unlike the training images some inputs are. It needs Stem.has_statistics.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -305,6 +317,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.Summarize,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.SerializeToString,
+            ),
+            'CompareStatistics': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompareStatistics,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsResponse.SerializeToString,
             ),
             'Sweep': grpc.unary_stream_rpc_method_handler(
                     servicer.Sweep,
@@ -536,6 +553,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/Summarize',
             weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.SummarizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareStatistics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/CompareStatistics',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.CompareStatisticsResponse.FromString,
             options,
             channel_credentials,
             insecure,

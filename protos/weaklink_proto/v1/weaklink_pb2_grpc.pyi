@@ -59,6 +59,8 @@ class WeaklinkServiceStub:
     """One layer's values. One response per image, in order."""
     Summarize: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]
     """Each channel's mean, minimum and maximum over positions, image by image."""
+    CompareStatistics: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.CompareStatisticsRequest, _weaklink_pb2.CompareStatisticsResponse]
+    """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]
     """Suppresses each channel in turn and streams the predictions that flip."""
     Suppress: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]
@@ -120,6 +122,8 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """One layer's values. One response per image, in order."""
     Summarize: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]  # type: ignore[assignment]
     """Each channel's mean, minimum and maximum over positions, image by image."""
+    CompareStatistics: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.CompareStatisticsRequest, _weaklink_pb2.CompareStatisticsResponse]  # type: ignore[assignment]
+    """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _aio.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]  # type: ignore[assignment]
     """Suppresses each channel in turn and streams the predictions that flip."""
     Suppress: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]  # type: ignore[assignment]
@@ -214,6 +218,14 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_weaklink_pb2.SummarizeResponse, _abc.Awaitable[_weaklink_pb2.SummarizeResponse]]:
         """Each channel's mean, minimum and maximum over positions, image by image."""
+
+    @_abc_1.abstractmethod
+    def CompareStatistics(
+        self,
+        request: _weaklink_pb2.CompareStatisticsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.CompareStatisticsResponse, _abc.Awaitable[_weaklink_pb2.CompareStatisticsResponse]]:
+        """How unlike the training images some inputs are. It needs Stem.has_statistics."""
 
     @_abc_1.abstractmethod
     def Sweep(

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
 from weaklink_service.engine.device import across_lanes, in_shares
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.whole import Fills
+from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.stem import first_batch_norm
 
 
 def predict(
@@ -26,3 +30,17 @@ def predict(
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
     whole = network.whole((), [layer.tensor])
     return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)
+
+
+def distance_from_training(network: Network, images: Array) -> float:
+    """How unlike the training images these are, by the first BatchNorm's statistics."""
+    if (norm := first_batch_norm(network.flow)) is None:
+        raise InputError("The model keeps no statistics of its input.")
+    whole = network.whole((), [norm.tensor])
+
+    def moments(image: Array) -> list[Array]:
+        values = whole.run(image).outputs[2].astype(np.float64).reshape(len(norm.mean), -1)
+        return [values.mean(axis=1), (values**2).mean(axis=1)]
+
+    mean, square = np.mean(in_shares(network.device, moments, list(images)), axis=0)
+    return norm.distance(mean, np.maximum(square - mean**2, 0))

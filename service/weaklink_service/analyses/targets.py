@@ -28,11 +28,8 @@ def seeds_of(network: Network, target: Target, region: Array | None = None) -> S
         raise InputError(f"There is no class {target}: they run from 0 to {head.classes - 1}.")
     shape = flow.specs[head.logits].shape[1:]
     if (pixels := network.pixels) is None:
-        return {
-            head.logits: class_weights(network.classifier.width, target)
-            .reshape(shape)
-            .astype(np.float32)
-        }
+        weights = class_weights(network.classifier.width, target) * network.classifier.rule.sign
+        return {head.logits: weights.reshape(shape).astype(np.float32)}
     size = [side for axis, side in enumerate(shape) if axis != pixels.axis]
     area = region if region is not None and region.any() else np.ones(size)
     seed = class_weights(pixels.planes, target)[:, None, None] * area / area.sum()

@@ -15,6 +15,7 @@ from weaklink_service.engine.gradients import Gradients
 from weaklink_service.engine.network import Network
 from weaklink_service.errors import InputError
 from weaklink_service.graph.objectives import Seeds, stacked
+from weaklink_service.graph.stem import unflattened
 
 STEPS_PER_REPORT = 16
 # The forward values that one lane's batch may hold.
@@ -48,6 +49,12 @@ class Drawing:
     after: float
 
 
+def picture_shape(network: Network) -> tuple[int, ...]:
+    """A flat input is drawn as the image that the model makes of it."""
+    picture = unflattened(network.flow, network.axes)
+    return picture[0] if picture else network.image_shape
+
+
 class Climb:
     """Some targets that share a batch."""
 
@@ -55,7 +62,9 @@ class Climb:
         self, network: Network, gradients: Gradients, seeds: dict[int, Seeds], recipe: Recipe
     ) -> None:
         self._gradients, self._recipe, self.indices = gradients, recipe, list(seeds)
-        self._seeds, self._shape = stacked(list(seeds.values())), network.image_shape
+        self._seeds = stacked(list(seeds.values()))
+        self._input_shape = network.image_shape
+        self._shape = picture_shape(network)
         self._size = tuple(
             n for axis, n in enumerate(self._shape, 1) if axis != recipe.channel_axis
         )
@@ -86,14 +95,14 @@ class Climb:
         return (x - x.mean(axis=each, keepdims=True)) / spread, spread
 
     def _arranged(self, x: Array) -> Array:
-        return (
-            np.moveaxis(x, 1, self._recipe.channel_axis) if self._recipe.channel_axis else x[:, 0]
-        )
+        x = np.moveaxis(x, 1, self._recipe.channel_axis) if self._recipe.channel_axis else x[:, 0]
+        return x.reshape(-1, *self._input_shape)
 
     def _climb(self, pixels: Array) -> tuple[Array, Array]:
         """The objective, and its gradient at the pixels."""
         (x, spread), axis = self._ready(pixels), self._recipe.channel_axis
         value, (grad,) = self._gradients.run(self._arranged(x), self._seeds)
+        grad = grad.reshape(-1, *self._shape)
         if not np.isfinite(grad).all():
             raise InputError(
                 "The gradient is not finite. Check --preprocess, and the model's divisions."

@@ -25,7 +25,8 @@ def reshape(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
 
 def transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     order = node.attrs.get("perm", range(len(b.shape(node.inputs[0])))[::-1])
-    if order[0] != 0:
+    # In a model that takes one image, the first nodes have no batch axis to move.
+    if order[0] != 0 and b.shape(node.inputs[0])[0] == b.flow.batch:
         raise NoRuleError("it moves the batch")
     return b("Transpose", grad, perm=np.argsort(order).tolist())
 

@@ -41,6 +41,9 @@ class Chain:
         if not self.segments[-1].nodes:
             self.segments.pop()
         self.plain = [self.step(segment, segment.graph()) for segment in self.segments]
+        if network.source.unbatched:
+            # Its first nodes take one image. No suppression runs them.
+            self.plain[0] = dataclasses.replace(self.plain[0], rows=1)
         self.gates = {layer: self._gate(layer) for layer in layers}
         # What tuning may replace: any segment, and a gate together with the segment after it.
         self.fast = list(self.plain)
@@ -48,8 +51,7 @@ class Chain:
         # By the first of the two segments that each one runs.
         self.fused: dict[int, Step] = {}
 
-        threshold = 0.5 if head.probabilities and head.logits == head.scores else 0.0
-        graph = verdict(network.flow.specs[head.logits], head.width, threshold)
+        graph = verdict(network.flow.specs[head.logits], head)
         outputs = (Spec((1,), np.dtype(np.int64)), Spec((1,), np.dtype(np.float32)))
         rows = batching.rows([network.flow.specs[head.logits]])
         self._verdict = Step(Session(export(graph), network.device), outputs, rows)

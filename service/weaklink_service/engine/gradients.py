@@ -10,7 +10,7 @@ from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
 from weaklink_service.engine.network import Network, relative_error
 from weaklink_service.engine.probe import noise
 from weaklink_service.engine.route import Scratch
-from weaklink_service.engine.runtime import Device, RunError, Session, on_host
+from weaklink_service.engine.runtime import RunError, Session, compile_on_cpu, on_host
 from weaklink_service.errors import InputError
 from weaklink_service.graph.program import Spec, export
 
@@ -18,7 +18,7 @@ FLOAT = np.dtype(np.float32)
 
 
 def _evaluate(graph: gs.Graph, x: Array) -> Array:
-    return np.asarray(Session(export(graph), Device("cpu", 1)).run(x)[0])
+    return compile_on_cpu(graph)(x)
 
 
 class Gradients:

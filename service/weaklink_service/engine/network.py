@@ -7,7 +7,7 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.probe import Shape, probe
-from weaklink_service.engine.runtime import Device
+from weaklink_service.engine.runtime import Device, compile_on_cpu
 from weaklink_service.engine.whole import Fills, Whole
 from weaklink_service.errors import InputError, ServiceError
 from weaklink_service.graph.axes import channel_axes
@@ -16,6 +16,7 @@ from weaklink_service.graph.head import Head, find_head
 from weaklink_service.graph.layers import Layer, find_layers, resolve
 from weaklink_service.graph.load import load
 from weaklink_service.graph.pixel_head import find_pixel_head
+from weaklink_service.graph.training_mode import require_evaluation_mode
 from weaklink_service.limits import Limits
 
 
@@ -39,21 +40,23 @@ class Network:
         output: str = "",
     ) -> None:
         self.device = device
-        self.source = load(parts, limits)
-        probed = probe(self.source, shape, limits, device.lanes + device.threads - 1)
+        cores = device.lanes + device.threads - 1
+        self.source, probed = probe(load(parts, limits), shape, limits, cores)
         self.flow = Flow(self.source.graph, probed)
+        require_evaluation_mode(self.flow)
         self.axes = channel_axes(self.flow)
         self.cost = self.flow.cost(self.flow.nodes)
         self.head: Head | None = None
         self.refusal = ""
         try:
-            self.head = find_head(self.flow, probed, output)
+            self.head = find_head(self.flow, probed, output, compile_on_cpu)
         except InputError as error:
             if output:
                 raise
             self.refusal = str(error)
         self.layers = find_layers(self.flow, self.axes, self.head, self.source.top_level)
-        tensors = [name for name in self.flow.outputs if name in probed]
+        unzipped = (self.flow.origin(name, {"ZipMap"}) for name in self.flow.outputs)
+        tensors = [name for name in unzipped if name in probed]
         if not (self.head or tensors):
             raise InputError("No output of the model is a tensor that depends on its input.")
         self.pixels = None if self.head else find_pixel_head(self.flow, self.axes)

@@ -1,10 +1,14 @@
 """Run the untouched model once, to learn every tensor's shape and what rewrites must reproduce."""
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.runtime import Device, RunError, Session
 from weaklink_service.errors import InputError
+from weaklink_service.graph.batch_axis import baked_batches
 from weaklink_service.graph.flow import tensors_to_probe
 from weaklink_service.graph.load import Source, check_inferred_sizes
 from weaklink_service.limits import Limits, past_limit
@@ -21,16 +25,21 @@ def noise(source: Source, shape: Shape, seed: int = 0) -> Array:
     return generator.integers(0, 128, shape).astype(source.dtype)
 
 
-def probe(source: Source, shape: Shape | None, limits: Limits, cores: int) -> dict[str, Array]:
-    """Every tensor for one image of noise, at this shape or the first usual one that runs."""
+def probe(
+    source: Source, shape: Shape | None, limits: Limits, cores: int
+) -> tuple[Source, dict[str, Array]]:
+    """Every tensor for one image of noise, at this shape or the first usual one that runs.
+
+    The source comes back with its batch fixed, if it declares a free one and runs at only one.
+    """
     shapes = _guesses(source) if shape is None else [_checked(source, shape)]
     check_inferred_sizes(source, shapes[0], limits)
     names = tensors_to_probe(source.graph)
     device = Device("cpu", lanes=1, threads=cores)
     session = Session(source.exposing(names), device, optimise=False, arena=False)
 
-    def run(image: Array) -> dict[str, Array]:
-        batch = np.repeat(image[None], source.batch, axis=0)
+    def run(image: Array, rows: int) -> dict[str, Array]:
+        batch = np.repeat(image[None], rows, axis=0)
         try:
             values = session.run(batch, seconds=limits.max_image_seconds)
         except TimeoutError:
@@ -40,15 +49,19 @@ def probe(source: Source, shape: Shape | None, limits: Limits, cores: int) -> di
         return {name: value for name, value in tensors if isinstance(value, np.ndarray)}
 
     failures = []
-    for candidate in shapes:
+    baked = [] if source.declared_shape[0] else baked_batches(source.proto.graph)
+    for rows, candidate in itertools.product([source.batch, *baked], shapes):
+        if rows != source.batch:
+            source = replace(source, declared_shape=(rows, *source.declared_shape[1:]))
+            check_inferred_sizes(source, candidate, limits)
         try:
-            probed = run(noise(source, candidate))
+            probed = run(noise(source, candidate), rows)
         except RunError as error:
             failures.append(error)
             continue
         if any(node.op.removesuffix("Like") in RANDOM for node in source.graph.nodes):
-            _require_same(probed, run(noise(source, candidate)))
-        return probed
+            _require_same(probed, run(noise(source, candidate), rows))
+        return source, probed
     size = "x".join(map(str, shapes[0]))
     free = " Give its image size with --size." if 0 in source.declared_shape[1:] else ""
     raise InputError(f"With an input of {size}: {failures[0]}{free}")

@@ -7,15 +7,16 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.errors import CancelledError, DeviceError, InputError, OutOfMemoryError
-from weaklink_service.graph.program import Program, Spec
+from weaklink_service.graph.program import Program, Spec, export
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
 
@@ -204,6 +205,12 @@ class Session:
                 for name, view in zip(names, views, strict=True):
                     bind(name, view.device, 0, view.spec.dtype.type, view.spec.shape, view.address)
             self._session.run_with_iobinding(binding)
+
+
+def compile_on_cpu(graph: gs.Graph) -> Callable[[Array], Array]:
+    """For small parts of a model, which are run only to learn what they do."""
+    session = Session(export(graph), Device("cpu", 1), optimise=False)
+    return lambda x: np.asarray(session.run(x)[0])
 
 
 def _checkpoint() -> None:

@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 def channel_axes(flow: Flow) -> dict[str, int]:
     """The axis of every tensor for which one can be traced."""
-    axes = {name: 1 for name, spec in flow.specs.items() if len(spec.shape) == 2}
+    axes = {name: 1 for name, spec in flow.specs.items() if spec.shape[:-1] == (flow.batch,)}
     for node in flow.nodes:
         if node.op in operators.CONVOLUTIONS:
             axes[node.inputs[0].name] = axes[node.outputs[0].name] = 1

@@ -33,7 +33,8 @@ def branch(
     def mask(names: Sequence[str]) -> None:
         for name in filter(masks.__contains__, names):
             whole = emit.tensors[name]
-            emit.tensors[name] = suppress(emit, whole, *masks[name])
+            layer, keep, fill = masks[name]
+            emit.tensors[name] = suppress(emit, whole, layer, keep, fill, any_factor=True)
             # Subgraphs find a tensor by its name, so the masked one takes it.
             whole.name, emit.tensors[name].name = emit.tensors[name].name, name
 

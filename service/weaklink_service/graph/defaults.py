@@ -20,7 +20,7 @@ def default_layers(
     nodes = flow.leading_to(scores)
     place = {name: index for index, node in enumerate(nodes) for name in writes(node)}
     linear = [index for index, node in enumerate(nodes) if node.op in operators.LINEAR]
-    crossings = _crossings(flow, nodes)
+    crossings = flow.crossings(scores)
     candidates = [
         name
         for name in crossings
@@ -54,17 +54,6 @@ def block_layers(flow: Flow, axes: Mapping[str, int], allowed: Container[str]) -
 def _spatial_size(flow: Flow, name: str, axes: Mapping[str, int]) -> tuple[int, ...]:
     shape = flow.specs[name].shape
     return tuple(size for axis, size in enumerate(shape) if axis not in (0, axes.get(name)))
-
-
-def _crossings(flow: Flow, nodes: list[gs.Node]) -> list[str]:
-    """The tensors that every data path crosses."""
-    last_read = {name: index for index, node in enumerate(nodes) for name in flow.data_inputs(node)}
-    live, crossings = {flow.input}, list[str]()
-    for index, node in enumerate(nodes):
-        live = {name for name in live.union(writes(node)) if last_read.get(name, -1) > index}
-        if len(live) == 1 and live <= set(writes(node)):
-            crossings += live
-    return crossings
 
 
 def _is_feature(flow: Flow, name: str) -> bool:

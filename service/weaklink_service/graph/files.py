@@ -1,6 +1,7 @@
 """Read a model's files. An external-data location is a key among the parts, never a path."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,14 @@ from weaklink_proto import MAIN_PART
 from weaklink_service.errors import InputError
 
 Found = TypeVar("Found", bound=Message)
+# By how the file starts.
+OTHER_FORMATS = {
+    rb"....ORTM": "It is in ONNX Runtime's .ort format. Give the .onnx file that it was made from.",
+    rb"....TFL3": "It is a TensorFlow Lite model. Convert it to ONNX, as with tf2onnx.",
+    rb"\x89HDF": "It is HDF5, as Keras saves. Export the model to ONNX.",
+    rb"PK\x03\x04": "It is a zip archive, as PyTorch and Keras save. Export the model to ONNX.",
+    rb"version https://git-lfs": "It is a Git LFS pointer. Fetch the model with `git lfs pull`.",
+}
 
 
 def find_all(message: Message, kind: type[Found]) -> Iterator[Found]:
@@ -28,8 +37,12 @@ def find_all(message: Message, kind: type[Found]) -> Iterator[Found]:
 
 def parse(path: Path) -> onnx.ModelProto:
     advice = "Export it to ONNX, or copy the file again."
+    content = path.read_bytes()
+    for signature, other_format in OTHER_FORMATS.items():
+        if re.match(signature, content, re.DOTALL):
+            raise InputError(f"The model is not an ONNX file. {other_format}")
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise InputError(f"The model is not an ONNX file, or it is cut short. {advice}") from None
     if not (model.graph.node and model.graph.output and model.opset_import):

@@ -53,6 +53,8 @@ class Flow:
         self.input: str = graph.inputs[0].name
         self.specs = {name: Spec(x.shape, x.dtype) for name, x in probed.items() if name in data}
         self.outputs: list[str] = [out.name for out in graph.outputs if out.name in data]
+        # What the file takes an ArgMax of, whether or not it outputs the result.
+        self.ranked = {node.inputs[0].name for node in graph.nodes if node.op == "ArgMax"}
         emit = Emitter(graph)
         emit.input(probed[self.input].dtype, probed[self.input].shape, self.input)
         for name in probed.keys() - data:
@@ -86,6 +88,17 @@ class Flow:
 
     def leading_to(self, *tensors: str) -> list[gs.Node]:
         return needed_for(self.nodes, tensors)
+
+    def crossings(self, tensor: str) -> list[str]:
+        """The tensors that every data path from the input to this one crosses, in order."""
+        nodes = self.leading_to(tensor)
+        last_read = {name: at for at, node in enumerate(nodes) for name in self.data_inputs(node)}
+        live, crossings = {self.input}, list[str]()
+        for at, node in enumerate(nodes):
+            live = {name for name in live.union(writes(node)) if last_read.get(name, -1) > at}
+            if len(live) == 1 and live <= set(writes(node)):
+                crossings += live
+        return crossings
 
     def origin(self, tensor: str, through: Iterable[str]) -> str:
         """Walk back from a tensor for as long as its producer is one of these operators."""

@@ -16,6 +16,7 @@ from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import DTYPES, Array
 from weaklink_service.errors import InputError
 from weaklink_service.graph import files
+from weaklink_service.graph.batch_axis import add_batch_axis, lacks_batch_axis
 from weaklink_service.graph.edit import reads, writes
 from weaklink_service.graph.program import Program, is_large, placeholder
 from weaklink_service.limits import Limits, past_limit
@@ -40,6 +41,8 @@ class Source:
     # The tensors that the file names outside any local function.
     top_level: frozenset[str]
     metadata: dict[str, str]
+    # The file takes one image with no batch axis, and has been given an axis of length 1.
+    unbatched: bool
 
     @property
     def batch(self) -> int:
@@ -68,6 +71,8 @@ def load(parts: Mapping[str, Path], limits: Limits) -> Source:
         proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
     _check_operators(proto, limits)
     _tidy(proto)
+    if unbatched := len(proto.graph.input) == 1 and lacks_batch_axis(proto.graph):
+        add_batch_axis(proto)
 
     graph = gs.import_onnx(proto)
     graph.import_domains = [
@@ -79,7 +84,9 @@ def load(parts: Mapping[str, Path], limits: Limits) -> Source:
             tensor.values = weights[name]
     if not _is_sorted(graph):
         graph.toposort()
-    return Source(proto, weights, graph, *_image_input(proto), top_level, _metadata(proto))
+    return Source(
+        proto, weights, graph, *_image_input(proto), top_level, _metadata(proto), unbatched
+    )
 
 
 def _check_opset(proto: onnx.ModelProto) -> None:
@@ -138,6 +145,11 @@ def check_inferred_sizes(source: Source, image_shape: tuple[int, ...], limits: L
 
 def _check_operators(proto: onnx.ModelProto, limits: Limits) -> None:
     used = {(n.domain or "ai.onnx", n.op_type) for n in files.find_all(proto, onnx.NodeProto)}
+    if any(domain == "com.microsoft.nchwc" for domain, _ in used):
+        raise InputError(
+            "ONNX Runtime's optimiser wrote this model for one kind of CPU, and its channels are "
+            "reordered. Give the .onnx file that it was made from."
+        )
     if foreign := sorted(
         f"{d}.{op}" for d, op in used if not {d, "*"} & {*limits.operator_domains}
     ):

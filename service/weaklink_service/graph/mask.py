@@ -11,13 +11,27 @@ from weaklink_service.graph.layers import Layer
 
 
 def suppress(
-    emit: Emitter, x: gs.Tensor, layer: Layer, keep: gs.Tensor, fill: gs.Tensor
+    emit: Emitter,
+    x: gs.Tensor,
+    layer: Layer,
+    keep: gs.Tensor,
+    fill: gs.Tensor,
+    any_factor: bool = False,
 ) -> gs.Tensor:
-    """`keep` and `fill` are float32 [rows, channels]; one row serves a whole batch."""
+    """`keep` and `fill` are float32 [rows, channels]; one row serves a whole batch.
+
+    With `any_factor`, `keep` need not be 0 or 1, and an integer layer rounds and saturates as its
+    quantizer does.
+    """
     dtype = layer.spec.dtype
     keep, fill = (emit.reshape(mask, *layer.along_channels) for mask in (keep, fill))
     if dtype.kind != "f":
-        return emit.cast(emit("Add", emit("Mul", emit.cast(x, np.float32), keep), fill), dtype)
+        values = emit("Add", emit("Mul", emit.cast(x, np.float32), keep), fill)
+        if any_factor:
+            values = emit("Floor", emit("Add", values, np.float32(0.5)))
+            values = emit("Max", values, np.float32(np.iinfo(dtype).min))
+            values = emit("Min", values, np.float32(np.iinfo(dtype).max))
+        return emit.cast(values, dtype)
     if dtype != np.float32:
         keep, fill = emit.cast(keep, dtype), emit.cast(fill, dtype)
     return emit("Add", emit("Mul", x, keep), fill)

@@ -9,10 +9,11 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import operators
 from weaklink_service.graph.flow import Flow
-from weaklink_service.graph.head import DETECTION, LABELLING
+from weaklink_service.graph.outputs import DETECTION
 
 # An output much coarser than the image is a map of features or of anchors.
 LARGEST_STRIDE = 8
+LABELLING = frozenset({"ArgMax", "TopK"})
 PASSED = operators.RESHAPES | operators.CONVERSIONS | {"Transpose", "Resize"}
 
 

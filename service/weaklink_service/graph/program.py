@@ -55,6 +55,9 @@ def export(graph: gs.Graph) -> Program:
         if isinstance(tensor, gs.Constant) and is_large(tensor.values):
             weights[name] = np.ascontiguousarray(tensor.values)
             tensor.values = LazyValues(placeholder(name, tensor.values))
+        elif isinstance(tensor, gs.Constant) and tensor.values.dtype == object:
+            # graphsurgeon cannot write strings itself.
+            tensor.values = LazyValues(onnx.numpy_helper.from_array(tensor.values, name))
     model = gs.export_onnx(graph, do_type_check=False)
     model.ir_version = graph.ir_version
     return Program(model.SerializeToString(), weights)

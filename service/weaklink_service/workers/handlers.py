@@ -10,45 +10,10 @@ from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import predict, suppress, sweep
 from weaklink_service.errors import InputError
-from weaklink_service.graph.layers import Layer
 from weaklink_service.workers import concept_handlers, gradient_handlers
 from weaklink_service.workers.batch import Batch
+from weaklink_service.workers.describe import describe
 from weaklink_service.workers.holder import Holder
-
-
-def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
-    network = holder.network(tuple(request.image_shape) or None, request.model.output)
-    source, head = network.source, network.head
-    yield pb.DescribeResponse(
-        declared_shape=source.declared_shape[1:],
-        image_shape=network.image_shape,
-        input_dtype=source.dtype.name,
-        channel_axis=network.axes.get(source.input, 0),
-        layers=map(_layer, network.layers),
-        classes=head.classes if head else 0,
-        refusal=network.refusal,
-        probabilities=bool(head and head.probabilities),
-        metadata=source.metadata,
-        cost=network.cost,
-        output=network.outputs[0],
-        pixel_classes=network.pixels.classes if network.pixels else 0,
-    )
-
-
-def _layer(layer: Layer) -> pb.Layer:
-    return pb.Layer(
-        tensor=layer.tensor,
-        name=layer.name,
-        axis=layer.axis,
-        channels=layer.channels,
-        shape=layer.spec.shape[1:],
-        operator=layer.operator,
-        is_default=layer.is_default,
-        cost=layer.cost,
-        dtype=layer.spec.dtype.name,
-        zero=layer.zero,
-        feeds=layer.feeds,
-    )
 
 
 def run_predict(holder: Holder, request: pb.PredictRequest) -> Iterator[pb.PredictResponse]:
@@ -65,6 +30,14 @@ def get_activations(
         raise InputError(f"Name one layer, not {len(batch.layers)}.")
     rows = predict.activations(batch.network, batch.layers[0], batch.images)
     return (pb.GetActivationsResponse(values=encode(values)) for values in rows)
+
+
+def compare_statistics(
+    holder: Holder, request: pb.CompareStatisticsRequest
+) -> Iterator[pb.CompareStatisticsResponse]:
+    batch = Batch(holder, request.batch)
+    distance = predict.distance_from_training(batch.network, batch.images)
+    yield pb.CompareStatisticsResponse(distance=distance)
 
 
 def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
@@ -93,6 +66,7 @@ HANDLERS: dict[str, Callable[[Holder, Any], Iterator[Message]]] = {
     "Predict": run_predict,
     "GetActivations": get_activations,
     "Summarize": concept_handlers.summarize,
+    "CompareStatistics": compare_statistics,
     "Sweep": run_sweep,
     "Suppress": run_suppress,
     "GetMaps": concept_handlers.get_maps,

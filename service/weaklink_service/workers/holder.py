@@ -30,10 +30,12 @@ class Holder:
         self._network: Network | None = None
         self._output = ""
         self._plan: Plan | None = None
+        # The shape that the model gets when a caller gives none.
+        self._usual_shape: Shape | None = None
 
     def network(self, shape: Shape | None, output: str) -> Network:
-        held = self._network
-        if held is not None and output == self._output and shape in (None, held.image_shape):
+        held, shape = self._network, shape or self._usual_shape
+        if held is not None and output == self._output and shape == held.image_shape:
             return held
         held = self._network = self._plan = None
         try:
@@ -53,6 +55,8 @@ class Holder:
                 "reading it). Check it with onnx.checker, or export it again."
             ) from error
         self._output = output
+        if shape is None or all(self._network.source.declared_shape[1:]):
+            self._usual_shape = self._network.image_shape
         return self._network
 
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:

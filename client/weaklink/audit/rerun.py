@@ -1,0 +1,58 @@
+"""Protect what a folder already holds from a second run of the same audit."""
+
+from pathlib import Path
+
+import numpy as np
+
+from weaklink.audit.outcomes import outcomes
+from weaklink.audit.setup import Setup
+from weaklink.errors import InputError
+from weaklink.record.folder import Record
+from weaklink.record.run import Run
+from weaklink_proto.tensors import Array
+
+# How far a saved probability may lie from a fresh one, allowing for another device.
+LARGEST_DRIFT = 1e-3
+
+
+class Finished:
+    """The audit that the folder holds, if any. A new one must cover all that it covers."""
+
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self._folder = folder
+        self._hashes = setup.data.hashes
+        self._swept: set[str] = set()
+        self.scored = 0
+        try:
+            record = Record.read(folder)
+        except InputError:
+            return  # It is unfinished or damaged, so there is nothing to lose.
+        images = record.images.to_pylist()
+        self._swept = {image["hash"] for image in images if image["split"] == "swept"}
+        self.scored = len(images) - record.summary.counts.swept
+
+    def require_covered(self, rows: Array) -> None:
+        if lost := len(self._swept - {self._hashes[row] for row in rows}):
+            raise InputError(
+                f"{self._folder} holds a finished audit of {len(self._swept):,} images, and this run "
+                f"would leave out {lost:,} of them. Choose another folder, or a --sample that is at "
+                "least as large, with the same --seed."
+            )
+
+
+def drop_stale_batches(run: Run, prefix: str, setup: Setup) -> None:
+    """A batch saved with no hashes may have been swept on images that were changing at the time.
+
+    Its clean predictions show whether it was.
+    """
+    model, data = setup.model, setup.data
+    for name, part in run.saved(prefix).items():
+        if "hashes" in part:
+            continue
+        saved = part["images"]
+        scores = model.predict(data.inputs.subset(saved["row"].tolist()))
+        fresh = outcomes(saved["row"], scores, data.labels, model.description.probabilities)
+        if np.abs(fresh["margin"] - saved["margin"]).max() > LARGEST_DRIFT or not np.array_equal(
+            fresh["prediction"], saved["prediction"]
+        ):
+            run.discard(name)

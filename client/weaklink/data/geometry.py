@@ -1,0 +1,76 @@
+"""Bring pixels to the model's size: by a crop, by squashing, or by padding."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from weaklink.record.schema import Preprocessing
+from weaklink_proto.tensors import Array
+
+Size = tuple[int, ...]
+
+
+def geometry_of(how: Preprocessing) -> tuple[object, ...]:
+    """Preprocessings that agree in this give the same pixels from `fit`."""
+    return how.resize, how.pad, how.interpolation, how.sampling
+
+
+def fit(pixels: Array, size: Size, how: Preprocessing) -> Array:
+    """Resize [*size, channels], then crop or pad about the centre. Gives uint8 or float32."""
+    own = pixels.shape[:-1]
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype(np.float32)
+    if own == size and how.resize in (None, size):
+        return pixels
+    if len(size) != 2:
+        raise ValueError(f"its size is {list(own)}, and the model takes {list(size)}")
+    resized = _resized_size(own, size, how)
+    pixels = _sampled(pixels, resized, how) if how.sampling else _filtered(pixels, resized, how)
+    if how.pad:
+        gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
+        return np.pad(pixels, [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
+    top, left = (round((side - wanted) / 2) for side, wanted in zip(resized, size, strict=True))
+    return pixels[top : top + size[0], left : left + size[1]]
+
+
+def _resized_size(own: Size, size: Size, how: Preprocessing) -> Size:
+    if isinstance(how.resize, tuple):
+        return how.resize
+    scales = [wanted / side for wanted, side in zip(size, own, strict=True)]
+    scale = min(scales) if how.pad else max(*scales, (how.resize or 0) / min(own))
+    return tuple(max(math.floor(side * scale + 1e-6), 1) for side in own)
+
+
+def _filtered(pixels: Array, size: Size, how: Preprocessing) -> Array:
+    """With antialiasing, as Pillow and torchvision resize."""
+    method = Image.Resampling[how.interpolation.upper()]
+    whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
+    planes = [pixels] if whole else np.moveaxis(pixels, -1, 0)
+    return np.dstack(
+        [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), method)) for plane in planes]
+    )
+
+
+def _sampled(pixels: Array, size: Size, how: Preprocessing) -> Array:
+    """With no antialiasing, as ONNX's Resize does it."""
+    values = pixels
+    for axis, wanted in enumerate(size):
+        side = values.shape[axis]
+        targets = np.arange(wanted)
+        if how.sampling == "align_corners":
+            places = targets * (side - 1) / max(wanted - 1, 1)
+        elif how.sampling == "asymmetric":
+            # In float32, as ONNX Runtime works, since a whole number can round either way.
+            places = targets.astype(np.float32) / (np.float32(wanted) / np.float32(side))
+        else:
+            places = np.clip((targets + 0.5) * side / wanted - 0.5, 0, side - 1)
+        if how.interpolation == "nearest":
+            nearest = np.floor(places) if how.sampling == "asymmetric" else np.ceil(places - 0.5)
+            values = values.take(nearest.astype(int), axis)
+        else:
+            before = np.floor(places).astype(int)
+            after = np.minimum(before + 1, side - 1)
+            share = (places - before).reshape(-1, *[1] * (2 - axis))
+            values = values.take(before, axis) * (1 - share) + values.take(after, axis) * share
+    return (np.round(values) if pixels.dtype == np.uint8 else values).astype(pixels.dtype)

@@ -1,0 +1,185 @@
+"""Compare candidates for the preprocessing by how well the model predicts the labels under each.
+
+Two measures are used, both paired by image. McNemar's test compares accuracy. The log-loss is far
+more sensitive: the difference of its sums, in nats, is the logarithm of how much likelier the
+labels are under one candidate. Each candidate gets its best temperature first, so that mere
+confidence wins nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import special
+
+from weaklink.data.candidates import Candidate, Choice, Standing
+from weaklink.data.evidence import p_better
+from weaklink.data.geometry import geometry_of
+from weaklink.data.inputs import ImageReader
+from weaklink.data.preprocessing import normalise
+from weaklink.errors import InputError
+from weaklink.model import Model, as_inputs, log_probabilities
+from weaklink.transport.base import overlapped
+from weaklink_proto.tensors import Array
+
+TEMPERATURES = np.geomspace(1 / 4, 4, 9)
+# The share of labels that are taken to be noise, so that one wrong label decides nothing.
+LABEL_NOISE = 0.01
+# In nats: a lead that counts, and how far a less likely candidate may trail and still be tied.
+CLEAR_LEAD, CLOSE_BEHIND = 6, 3
+BLOCK = 16
+
+
+@dataclass
+class Entrant:
+    """A candidate, with its predictions on the first images of the race."""
+
+    candidate: Candidate
+    predictions: Array = field(default_factory=lambda: np.empty(0, int))
+    # [class orders, temperatures, images]
+    losses: list[Array] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Result:
+    """An entrant's record under the class order that suits it best."""
+
+    candidate: Candidate
+    right: Array
+    losses: Array
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.sum())
+
+
+class Race:
+    def __init__(
+        self, model: Model, reader: ImageReader, rows: Array, labellings: Sequence[Array]
+    ) -> None:
+        """`labellings` has the class of every image of the data, under each possible class order."""
+        self.rows = rows
+        self.entrants: dict[Candidate, Entrant] = {}
+        self._model = model
+        self._reader = reader
+        self._labels = np.stack([labels[rows] for labels in labellings])
+
+    def run(self, candidates: Sequence[Candidate], images: int) -> list[Result]:
+        """Predict the first `images` under each candidate, where that is not done yet."""
+        entrants = [self.entrants.setdefault(x, Entrant(x)) for x in dict.fromkeys(candidates)]
+        images = min(images, len(self.rows))
+        for start in range(0, images, BLOCK):
+            behind = [x for x in entrants if len(x.predictions) == start]
+            self._predict(behind, range(start, min(start + BLOCK, len(self.rows))))
+        return [self._result(entrant, images) for entrant in entrants]
+
+    def _predict(self, entrants: list[Entrant], places: range) -> None:
+        rows = self.rows[places].tolist()
+        ways = {geometry_of(how): how for x in entrants if (how := x.candidate.how)}
+        fitted = [self._reader.fitted(row, list(ways.values())) for row in rows] if ways else []
+
+        def predict(entrant: Entrant) -> Array:
+            if (how := entrant.candidate.how) is None:
+                batch = self._reader.inputs(None).read(rows)
+            else:
+                way = list(ways).index(geometry_of(how))
+                batch = np.stack([normalise(x[way], how, self._reader.frame) for x in fitted])
+            return self._log_probabilities(batch, rows, may_overflow=len(self.entrants) > 1)
+
+        predicted = overlapped(self._model.transport, predict, entrants)
+        for entrant, logs in zip(entrants, predicted, strict=True):
+            entrant.predictions = np.concatenate([entrant.predictions, logs.argmax(axis=1)])
+            entrant.losses.append(_losses(logs, self._labels[:, places]))
+
+    def _log_probabilities(self, batch: Array, rows: list[int], may_overflow: bool) -> Array:
+        inputs = replace(as_inputs(batch), name=lambda at: self._reader.dataset.ids[rows[at]])
+        try:
+            scores = self._model.predict(inputs)
+        except InputError as error:
+            # Values far out of range can overflow. That only rules this candidate out.
+            if "not finite" not in str(error) or not may_overflow:
+                raise
+            scores = np.ones((len(rows), self._model.classes))
+        return log_probabilities(scores, self._model.description.probabilities)
+
+    def _result(self, entrant: Entrant, images: int) -> Result:
+        right = entrant.predictions[:images] == self._labels[:, :images]
+        order = int(right.sum(axis=1).argmax())
+        losses = np.concatenate(entrant.losses, axis=-1)[order, :, :images]
+        return Result(entrant.candidate, right[order], losses[losses.sum(axis=1).argmin()])
+
+
+def _losses(logs: Array, labels: Array) -> Array:
+    """From logs [images, classes] and labels [orders, images]: [orders, temperatures, images]."""
+    images, classes = logs.shape
+    tempered = np.stack([special.softmax(logs / t, axis=1) for t in TEMPERATURES])
+    own = tempered[:, np.arange(images), labels].swapaxes(0, 1)
+    return np.asarray(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / classes))
+
+
+def differences(first: Candidate, second: Candidate) -> list[tuple[Choice, Choice]]:
+    return [(a, b) for a, b in zip(first.choices, second.choices, strict=True) if a != b]
+
+
+def _standings(first: Result, second: Result) -> tuple[Standing, Standing]:
+    """The first's weakest, and the second's strongest, where they differ."""
+    pairs = differences(first.candidate, second.candidate)
+    return max(a.standing for a, _ in pairs), min(b.standing for _, b in pairs)
+
+
+def beats(first: Result, second: Result) -> bool:
+    """It takes more to beat a candidate that is more trusted."""
+    if first.candidate == second.candidate:
+        return False
+    own, other = _standings(first, second)
+    if own == Standing.RARE:
+        return p_better(first.right, second.right) < 0.005
+    if other <= Standing.DECLARED < own:
+        most_p, least_t = 0.01, 3.3
+    elif own > other:
+        most_p, least_t = 0.01, 2.5
+    else:
+        most_p, least_t = 0.025, 1.65
+    gains = second.losses - first.losses
+    standard_error = gains.std() * np.sqrt(len(gains))
+    likelier = gains.sum() > max(CLEAR_LEAD, least_t * standard_error)
+    return bool(likelier or (p_better(first.right, second.right) < most_p and gains.sum() > 0))
+
+
+def favourite(results: Sequence[Result]) -> Result:
+    """The most trusted candidate that no other beats. Among equals, the likeliest."""
+
+    def rank(result: Result) -> tuple[bool, int, float]:
+        standings = [max(choice.standing, Standing.DECLARED) for choice in result.candidate.choices]
+        return Standing.RARE in standings, sum(standings), round(result.loss, 6)
+
+    ranked = sorted(results, key=rank)
+    unbeaten = (x for x in ranked if not any(beats(other, x) for other in results))
+    return next(unbeaten, min(ranked, key=lambda x: x.loss))
+
+
+def is_tied(best: Result, other: Result) -> bool:
+    """Whether neither the labels nor the model's file rule the other out."""
+    if other.candidate == best.candidate or beats(best, other):
+        return False
+    own, trusted = _standings(other, best)
+    behind = other.loss - best.loss
+    if own == Standing.RARE:
+        return False
+    if trusted <= Standing.DECLARED < own:
+        return own == Standing.USUAL and -behind > CLEAR_LEAD
+    return own <= trusted or behind < CLOSE_BEHIND
+
+
+def may_yet_win(best: Result, other: Result) -> bool:
+    """Whether more images could make the other the winner, or leave it tied."""
+    if other.loss <= best.loss or other.right.sum() > best.right.sum():
+        return True
+    own, trusted = _standings(other, best)
+    gains = other.losses - best.losses
+    standard_error = gains.std() * np.sqrt(len(gains))
+    if own == Standing.RARE:
+        return False
+    if trusted <= Standing.DECLARED < own:
+        return bool(gains.sum() < standard_error)
+    return bool(gains.sum() < max(2 * CLEAR_LEAD, 3 * standard_error))

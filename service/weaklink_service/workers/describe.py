@@ -1,0 +1,77 @@
+"""The Describe call: a model's input, its head and its layers."""
+
+from collections.abc import Iterator
+
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.engine.network import Network
+from weaklink_service.engine.runtime import compile_on_cpu
+from weaklink_service.graph import stem
+from weaklink_service.graph.layers import Layer
+from weaklink_service.workers.holder import Holder
+
+
+def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
+    network = holder.network(tuple(request.image_shape) or None, request.model.output)
+    source = network.source
+    response = pb.DescribeResponse(
+        declared_shape=source.declared_shape[1:],
+        image_shape=network.image_shape,
+        input_dtype=source.dtype.name,
+        channel_axis=network.axes.get(source.input, 0),
+        layers=map(_layer, network.layers),
+        refusal=network.refusal,
+        metadata=source.metadata,
+        cost=network.cost,
+        output=network.outputs[0],
+        pixel_classes=network.pixels.classes if network.pixels else 0,
+        producer=_text(source.proto.producer_name),
+        input_doc=_text(source.proto.graph.input[0].doc_string),
+        stem=_stem(network),
+    )
+    if head := network.head:
+        response.classes = head.classes
+        response.probabilities = head.probabilities
+        response.output = head.name
+        response.output_found_by = head.found_by
+        response.decision_rule = head.unusual_rule
+        response.labels.extend(head.rule.labels)
+        response.resembles_features = head.resembles_features
+    yield response
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands over bytes where the text is not UTF-8."""
+    return value if isinstance(value, str) else ""
+
+
+def _stem(network: Network) -> pb.Stem:
+    flow = network.flow
+    found = pb.Stem(has_statistics=stem.first_batch_norm(flow) is not None)
+    if picture := stem.unflattened(flow, network.axes):
+        found.unflattened_shape.extend(picture[0])
+        found.unflattened_channel_axis = picture[1]
+    if resize := stem.resize(flow, network.axes):
+        found.resize_to.extend(resize.size)
+        found.resize_mode = resize.mode
+        found.resize_coordinates = resize.coordinates
+        found.resize_antialias = resize.antialias
+    if scaling := stem.scaling(flow, compile_on_cpu):
+        found.gains.extend(scaling[0])
+        found.offsets.extend(scaling[1])
+    return found
+
+
+def _layer(layer: Layer) -> pb.Layer:
+    return pb.Layer(
+        tensor=layer.tensor,
+        name=layer.name,
+        axis=layer.axis,
+        channels=layer.channels,
+        shape=layer.spec.shape[1:],
+        operator=layer.operator,
+        is_default=layer.is_default,
+        cost=layer.cost,
+        dtype=layer.spec.dtype.name,
+        zero=layer.zero,
+        feeds=layer.feeds,
+    )
