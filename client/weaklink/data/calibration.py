@@ -1,6 +1,6 @@
 """Settle the preprocessing and the class order by predicting a sample, or say why not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,23 +10,21 @@ from weaklink.data.candidates import Candidate, Choice, Standing, as_options
 from weaklink.data.label_checks import ClassOrder, best_order, check_labels
 from weaklink.data.measured import Measured
 from weaklink.data.race import Race, Result
+from weaklink.data.search import FEWEST_IMAGES, FIRST_ROUND, Search
 from weaklink.data.split import balanced_order, strata
 from weaklink.data.trial_sweep import TrialSweep
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink_proto.tensors import Array
 
-FIRST_ROUND = race.BLOCK
-FEWEST_IMAGES, MOST_IMAGES = 64, 512
+MOST_IMAGES = 512
 # Multiply-adds to spend on each candidate.
 BUDGET = 2e11
-# Accuracy at which a declared preprocessing needs no rival.
-FLAWLESS = 0.97
 # Accuracy below which the user's own scaling is compared with the presets, and the gap that counts.
 GOOD, FAR_BELOW = 0.85, 0.1
 MOST_TRIAL_SWEEPS = 5
-# Below this accuracy, this many other candidates are asked about the labels too.
-POOR, WITNESSES = 0.5, 3
+# Below this accuracy, other candidates are asked about the labels too.
+POOR = 0.5
 # In nats: the lead at which the labels lean towards a candidate, without settling anything.
 LEANING = 2
 # In standard deviations of the pixels.
@@ -58,10 +56,11 @@ class Calibration:
         affordable = int(BUDGET / max(data.model.description.cost, 1))
         self._rows = self._all_rows[: np.clip(affordable, FEWEST_IMAGES, MOST_IMAGES)]
         self._race = Race(data.model, data.reader, self._rows, [x.labels for x in orders])
+        self._search = Search(data, self._race, trust)
 
     def run(self) -> Calibrated:
         with self._reporter.task("Checking labels and preprocessing", None) as advance:
-            results = self._search(advance)
+            results = self._search.run(advance)
             best = race.favourite(results)
             tied = [x for x in results if race.is_tied(best, x)]
             best, tied, by_statistics = self._apply_statistics(best, tied)
@@ -72,78 +71,6 @@ class Calibration:
         sources = [self._source(axis, best, tied, by_statistics) for axis in range(3)]
         support = f"{best.right.mean():.0%} of {len(best.right)} images are predicted right"
         return Calibrated(best.candidate, sources, order, support)
-
-    def _search(self, advance: Callable[[float], None]) -> list[Result]:
-        """The candidates that stay in the race to its end.
-
-        Trying every combination would be slow. So every scaling is tried at the likeliest geometry,
-        and then whatever differs from a leader on one axis, until the leaders have no such neighbour left.
-        """
-        colours, geometry = list(self._data.colours), self._data.geometries[0]
-        first = Candidate(*colours[0], geometry)
-        if self._needs_no_rival(first):
-            return self._rounds([first], len(self._rows))
-        colours += self._estimated_colours()
-        field = [Candidate(*pair, geometry) for pair in colours]
-        for images in (FIRST_ROUND, len(self._rows)):
-            while True:
-                results = self._rounds(field, images)
-                advance(1)
-                if not (
-                    untried := [x for x in self._neighbours(results, colours) if x not in field]
-                ):
-                    break
-                field += dict.fromkeys(untried)
-        return results
-
-    def _needs_no_rival(self, first: Candidate) -> bool:
-        if len(self._data.colours) == len(self._data.geometries) == 1:
-            return True
-        if first.how is None and self._trust:
-            return True
-        if not all(choice.source for choice in first.choices):
-            return False
-        (result,) = self._race.run([first], FEWEST_IMAGES)
-        return bool(result.right.mean() >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
-
-    def _estimated_colours(self) -> list[tuple[Choice, Choice]]:
-        # Fitting every geometry at once spares a large image from being decoded again.
-        candidates = [Candidate(*self._data.colours[-1], x) for x in self._data.geometries]
-        if not (ways := [x.how for x in candidates if x.how]):
-            return []
-        rows = self._rows[:FEWEST_IMAGES].tolist()
-        return self._data.options.estimated([self._data.reader.fitted(x, ways)[0] for x in rows])
-
-    def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Result]:
-        """Double the images in each round, and drop the candidates that can no longer win."""
-        images = FIRST_ROUND
-        results = self._race.run(candidates, images)
-        while images < most_images:
-            best = race.favourite(results)
-            alive = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
-            images *= 2
-            results = self._race.run(alive, images)
-        return results
-
-    def _neighbours(
-        self, results: list[Result], colours: list[tuple[Choice, Choice]]
-    ) -> list[Candidate]:
-        best, geometries = race.favourite(results), self._data.geometries
-        likeliest = min(results, key=lambda result: result.loss)
-        found = [
-            Candidate(x.candidate.scaling, x.candidate.order, geometry)
-            for x in (best, likeliest)
-            for geometry in geometries
-        ]
-        if likeliest.right.mean() < 2 / self._data.model.classes:
-            return found + [
-                Candidate(*pair, geometry) for pair in colours for geometry in geometries[:2]
-            ]
-        found += [Candidate(*pair, best.candidate.geometry) for pair in colours]
-        if (geometry := likeliest.candidate.geometry).standing < Standing.RARE:
-            hopeful = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
-            found += [Candidate(x.scaling, x.order, geometry) for x in hopeful]
-        return found
 
     def _apply_statistics(
         self, best: Result, tied: list[Result]
@@ -173,27 +100,12 @@ class Calibration:
             scores = model.predict(self._data.reader.inputs(candidate.how).subset(more))
             rows, own = np.concatenate([rows, more]), np.concatenate([own, scores.argmax(axis=1)])
         is_poor = np.mean(own == order.labels[rows]) < POOR
-        others = self._witnesses(order) if is_poor and not self._trust else []
+        others = self._search.witnesses(order.labels) if is_poor and not self._trust else []
         tried = as_options(candidate, False) if candidate.how else "these inputs as they are"
         if (scan := self._data.scan).dtypes:
             tried += f" (the stored values run from {scan.low:.4g} to {scan.high:.5g})"
         check_labels(model, order, rows, [own, *others], tried, self._trust, self._reporter)
         return best_order(self._orders, rows, own, self._trust)
-
-    def _witnesses(self, order: ClassOrder) -> list[Array]:
-        """Predictions under the candidates that best tell the classes apart, by whatever names.
-
-        With wrong labels, the right preprocessing need not have won the race.
-        """
-        entrants = self._race.entrants
-        self._race.run(list(entrants), 2 * FIRST_ROUND)
-        labels = order.labels[self._rows[: 2 * FIRST_ROUND]]
-        ranked = sorted(
-            entrants,
-            key=lambda x: -evidence.grouping(labels, entrants[x].predictions[: len(labels)]),
-        )
-        self._race.run(ranked[:WITNESSES], len(self._rows))
-        return [entrants[x].predictions for x in ranked[:WITNESSES]]
 
     def _described(self, result: Result) -> str:
         options = as_options(result.candidate, len(self._data.geometries) > 2)
