@@ -88,6 +88,20 @@ def demo_with(
     return path
 
 
+def quantized(path, calibration, source=DEMO_MODEL, form="QDQ", **options):
+    """Unsigned weights and activations, whose products overflow on no CPU."""
+    from onnxruntime import quantization
+
+    feeds = iter([{"image": calibration}])
+    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+    types = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        source, path, reader, quant_format=quantization.QuantFormat[form],
+        calibration_providers=["CPUExecutionProvider"], **(types | options),
+    )  # fmt: skip
+    return path
+
+
 def by_row(audit):
     """The flips of images whose names end in their row of the demo's data."""
     return {(int(Path(image).stem[-4:]), *rest) for image, *rest in flip_set(audit)}

@@ -177,7 +177,7 @@ def test_stale_metadata_loses_to_the_labels_and_the_reading_says_so(
 ):
     pictures, labels = colour_pictures(fashion[0][:100]), fashion[1][:100]
     path = wrapped(
-        tmp_path / "m.onnx", "symmetric", metadata={"Image.NominalPixelRange": "NominalRange_0_255"}
+        tmp_path / "m.onnx", "unit", metadata={"Image.NominalPixelRange": "NominalRange_0_255"}
     )
     scaling = client.audit(
         path, (pictures, labels), sample=5, layers=layers

@@ -1,12 +1,17 @@
 """The manual's commands and examples run, and its tables keep up with the code."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
-from support import DEMO_CLASSES, DEMO_MODEL, ROOT, run, write_folders
+from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, run, write_folders
 from weaklink.gate.rules import Rules
 from weaklink_service.settings import Settings
 
@@ -43,6 +48,34 @@ def test_the_rules_file(tmp_path):
     (tmp_path / "rules.toml").write_text(blocks("docs/gate.md", "toml")[0])
     rules = Rules.read(tmp_path / "rules.toml")
     assert (rules.against, rules.protect[0].target) == (tmp_path / "audits/released", "T-shirt")
+
+
+def test_the_workflow_passes_actionlint(tmp_path):
+    if not shutil.which("actionlint"):
+        pytest.skip("actionlint is not on PATH")
+    (tmp_path / "model.yml").write_text(blocks("docs/gate.md", "yaml")[0])
+    result = subprocess.run(
+        ["actionlint", "model.yml"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_the_workflows_commands_pass_a_sound_int8_export(fashion, ready, tmp_path):
+    (tmp_path / "base").mkdir()
+    shutil.copy(DEMO_MODEL, tmp_path / "base/model.onnx")
+    quantized(tmp_path / "model.onnx", ready[0][1500:])
+    write_folders(tmp_path / "val", fashion[0][:1200], fashion[1][:1200], DEMO_CLASSES)
+    steps = yaml.safe_load(blocks("docs/gate.md", "yaml")[0])["jobs"]["audit"]["steps"]
+    commands = [step["run"] for step in steps if step.get("run", "").startswith("weaklink")]
+    family = Family(
+        GITHUB_STEP_SUMMARY=str(tmp_path / "summary"),
+        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    )
+    for command in commands:
+        result = family.run("-ec", command, command=["bash"], cwd=tmp_path)
+        assert result.returncode == 0, result.stdout + result.stderr
+    assert (len(commands), (tmp_path / "audits/review.html").exists()) == (3, True)
+    assert (tmp_path / "summary").read_text().startswith("### weaklink check passed")
 
 
 def test_every_setting_is_documented():

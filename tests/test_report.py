@@ -131,6 +131,7 @@ def test_it_stays_small_with_a_thousand_classes_and_fifty_thousand_images(
     changes = {
         "classes": [f"a rather long class name {index}" for index in range(1000)],
         "graphs": graphs.model_copy(update=stable),
+        "per_class": [],
         "confusions": tables.confusions(flips, labels, predictions),
     }
     record = dataclasses.replace(

@@ -20,7 +20,10 @@ def undisturbed(client):
 def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, victim):
     family, out = Family(), tmp_path / "out"
     arguments = ("audit", DEMO_MODEL, DEMO_DATA, "-o", out, "--preprocess", "unit")
-    process = family.start(*arguments)
+    # A shell that runs the tests in the background has them ignore Ctrl-C.
+    process = family.start(
+        *arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     wait_for(lambda: list(out.glob("progress/sweep*.npz")))
     if victim in ("client", "interrupt"):
         process.send_signal(signal.SIGKILL if victim == "client" else signal.SIGINT)
@@ -39,6 +42,7 @@ def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, vict
     assert family.members() == []
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_larger_sample_goes_on_and_a_smaller_one_is_refused(client, ready, tmp_path):
     data = ready[0][:100], ready[1][:100]
     small = client.audit(DEMO_MODEL, data, tmp_path, sample=20)
@@ -53,6 +57,7 @@ def test_a_larger_sample_goes_on_and_a_smaller_one_is_refused(client, ready, tmp
     assert parts == {path: path.stat().st_mtime_ns for path in tmp_path.glob("progress/*")}
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_damaged_part_is_swept_again(client, ready, tmp_path):
     data = ready[0][:60], ready[1][:60]
     first = client.audit(DEMO_MODEL, data, tmp_path)
@@ -62,6 +67,7 @@ def test_a_damaged_part_is_swept_again(client, ready, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["images", "labels", "layers", "split", "suppression"])
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_different_run_is_refused_and_nothing_is_touched(client, ready, tmp_path, change):
     x, y = ready[0][:30], ready[1][:30]
     client.audit(DEMO_MODEL, (x, y), tmp_path)
@@ -77,6 +83,7 @@ def test_a_different_run_is_refused_and_nothing_is_touched(client, ready, tmp_pa
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_folder_in_use_or_with_a_strangers_files_is_refused(client, ready, tmp_path):
     data = ready[0][:10], ready[1][:10]
     with locked(tmp_path), pytest.raises(weaklink.InputError, match="Another weaklink"):
@@ -87,6 +94,7 @@ def test_a_folder_in_use_or_with_a_strangers_files_is_refused(client, ready, tmp
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_full_disk_leaves_an_audit_that_resumes(client, ready, tmp_path):
     data = ready[0][:60], ready[1][:60]
     (tmp_path / ".flips.parquet.partial").symlink_to("/dev/full")

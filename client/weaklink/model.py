@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -157,10 +157,15 @@ class Model:
 
     def predict_in_batches(
         self, x: Images, off: Iterable[tuple[str | Layer, int]] = ()
-    ) -> Iterator[Array]:
+    ) -> Generator[Array, None, None]:
         (channels,) = channel_sets([off])
         for replies in self.calls("Predict", x, self.description.cost, off=channels):
             yield np.stack([decode(reply.scores) for reply in replies])
+
+    def classify_as_shipped(self, x: Images) -> Array:
+        """The predicted classes in a default ONNX Runtime session on the CPU."""
+        calls = self.calls("Predict", x, self.description.cost, as_shipped=True)
+        return np.array([decode(reply.scores).argmax() for replies in calls for reply in replies])
 
     def activations(self, x: Images, layer: str | Layer) -> Array:
         """The layer's values, [images, ...], laid out as in the model."""

@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from weaklink.audit.options import Request
+from weaklink.audit.setup import Setup
 from weaklink.audit.sweep import Sweep
 from weaklink.confusion import tables, weakest
 from weaklink.confusion.curves import with_curves
 from weaklink.confusion.passes import Passes, Sets
 from weaklink.confusion.stability import with_stability
+from weaklink.confusion.weights import sample_weights
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.model import Model
@@ -33,6 +35,7 @@ def passes_over(
     outcomes: Array,
     seed: int,
     advance: Callable[[int], None] = lambda _: None,
+    class_sizes: Array | None = None,
 ) -> Passes:
     """`outcomes` has each image's row and clean prediction."""
     labels = data.labels[outcomes["row"]]
@@ -42,40 +45,45 @@ def passes_over(
     def classify(sets: Sets, images: Array) -> Array:
         return model.classify(inputs.subset(rows[images].tolist()), sets, advance)
 
-    return Passes(labels[order], outcomes["prediction"][order], classify)
+    return Passes(labels[order], outcomes["prediction"][order], classify, class_sizes)
 
 
 def analyse(
     model: Model,
-    data: Prepared,
+    setup: Setup,
     swept: Sweep,
     scored: Array,
     graphs: Graphs,
     request: Request,
     reporter: Reporter,
 ) -> tuple[Graphs, Weakest]:
+    data = setup.data
     layers, count, seed = model.layers, len(swept.images), request.seed
     budget = max(BUDGET_SHARE * count * sum(x.channels * x.cost for x in layers), LEAST_BUDGET)
     passes = min(budget / max(model.description.cost, 1), MOST_PASSES)
-    drops = tables.drops(tables.channel_table(swept.flips, layers, count))
+    weights = sample_weights(data.labels[swept.images["row"]], setup.sweepable_sizes)
+    drops = tables.drops(tables.channel_table(swept.flips, layers, weights))
     with reporter.task("Finding the weakest channels", None) as advance:
-        on_swept, on_scored = (
-            passes_over(model, data, x, seed, advance) for x in (swept.images, scored)
-        )
+        on_swept = passes_over(model, data, swept.images, seed, advance, setup.sweepable_sizes)
+        on_scored = passes_over(model, data, scored, seed, advance, setup.scored_sizes)
         search = weakest.Search(on_swept, list(drops), layers, model.classes, SEARCH_SHARE * passes)
         channels = search.run()
-        accuracies = on_scored.right([channels[: n + 1] for n in range(len(channels))]).mean(axis=1)
+        accuracies = on_scored.accuracy(
+            on_scored.right([channels[: n + 1] for n in range(len(channels))])
+        )
         shown = list(
             dict.fromkeys(channels[:EFFECTS_OF_THE_SET] + list(drops)[:EFFECTS_OF_THE_WORST])
         )
         images = on_scored.first(max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES))
         zeroed, mean = (
-            _losses(passes_over(variant, data, scored, seed), shown, images)
+            _losses(
+                passes_over(variant, data, scored, seed, advance, setup.scored_sizes), shown, images
+            )
             for variant in _zero_and_mean(model, data, swept, len(images), request)
         )
         graphs = with_curves(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
         graphs = with_stability(graphs, swept.flips, layers, count, request.edge_weight, seed)
-    level = weakest.level(float(on_scored.right([[]]).mean()), model.classes)
+    level = weakest.level(float(on_scored.accuracy(on_scored.right([[]])[0])), model.classes)
     return graphs, Weakest(
         channels=channels,
         accuracy=accuracies.tolist(),
@@ -102,5 +110,6 @@ def _zero_and_mean(
 
 
 def _losses(scored: Passes, channels: list[Channel], images: Array) -> list[float]:
-    clean, *each = scored.right([[], *([channel] for channel in channels)], images).mean(axis=1)
+    right = scored.right([[], *([channel] for channel in channels)], images)
+    clean, *each = scored.accuracy(right, images)
     return [float(clean - accuracy) for accuracy in each]

@@ -15,12 +15,14 @@ from weaklink.report.selection import GALLERY, Selection, flip_key, image_key, p
 
 # The patches that excite a channel most are sought in at most this many swept images.
 SEARCHED_IMAGES = 1000
+# Of the images that the model gets wrong, this many are kept for a review against another model.
+KEPT_MISTAKES = 300
 
 
 def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, bytes]:
     rows, selection = {digest: row for row, digest in enumerate(data.hashes)}, Selection(record)
     opened = functools.lru_cache(64)(functools.partial(picture, data))
-    wanted = sorted({image["hash"] for image in selection.images()})
+    wanted = sorted({image["hash"] for image in selection.images()} | _mistakes(record))
     pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
     pictures |= input_pictures(data)
     sizes = {layer.tensor: layer.size for layer in model.layers}
@@ -41,3 +43,14 @@ def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, byt
             cut = patch(opened(rows[digest]), sizes[channel[0]], found[index].position)
             pictures[flip_key(digest, channel)] = jpeg(cut)
     return pictures
+
+
+def _mistakes(record: Record) -> set[str]:
+    """Their hashes. Whatever a new model loses or gains is a mistake of one of the two."""
+    table = record.predictions
+    labels, hashes, kept = table["label"].to_numpy(), table["hash"].to_numpy(), set[str]()
+    for column in {"prediction", "shipped"}.intersection(table.column_names):
+        wrong = np.flatnonzero(table[column].to_numpy() != labels)
+        # By hash, so that the commonest confusions keep their share.
+        kept.update(sorted(hashes[wrong])[:KEPT_MISTAKES])
+    return kept

@@ -23,13 +23,19 @@ class Finished:
         self._hashes = setup.data.hashes
         self._swept: set[str] = set()
         self.scored = 0
+        self._predicted: set[str] = set()
         try:
             record = Record.read(folder)
         except InputError:
             return  # It is unfinished or damaged, so there is nothing to lose.
         images = record.images.to_pylist()
         self._swept = {image["hash"] for image in images if image["split"] == "swept"}
+        self._predicted = set(record.predictions["hash"].to_pylist())
         self.scored = len(images) - record.summary.counts.swept
+
+    @property
+    def predicted_rows(self) -> Array:
+        return np.flatnonzero([digest in self._predicted for digest in self._hashes])
 
     def require_covered(self, rows: Array) -> None:
         if lost := len(self._swept - {self._hashes[row] for row in rows}):

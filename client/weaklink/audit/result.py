@@ -10,9 +10,12 @@ import pyarrow as pa
 from weaklink.confusion import tables
 from weaklink.confusion.dictionary import Class, Dictionary, class_index
 from weaklink.confusion.flips import Flips, swept_images
+from weaklink.confusion.weights import swept_weights
 from weaklink.errors import InputError
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
-from weaklink.gate.verdict import Verdict, check
+from weaklink.gate.verdict import check, compared
 from weaklink.record.commit import committing
 from weaklink.record.folder import REPORT, Record
 from weaklink.record.run import locked
@@ -55,12 +58,17 @@ class Audit:
         return self.record.images
 
     @property
+    def predictions(self) -> pa.Table:
+        """As `images`, with the images that were neither swept nor scored."""
+        return self.record.predictions
+
+    @property
     def weakest(self) -> Weakest:
         return self.summary.weakest
 
     def channels(self) -> pa.Table:
         """A row per channel, with its flips and its cost in accuracy, the worst first."""
-        return tables.channel_table(self._flips, self.layers, self.summary.counts.swept)
+        return tables.channel_table(self._flips, self.layers, swept_weights(self.record))
 
     def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
         """For each of two classes, its images that flip to the other, and those that never do."""
@@ -88,7 +96,8 @@ class Audit:
 
     def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
         """Apply the gate. Rules may also be given as keywords."""
-        return check(self.record, (rules or Rules()).updated(more))
+        rules, evidence = (rules or Rules()).updated(more), Evidence(self.record)
+        return check(evidence, rules, compared(evidence, rules))
 
     @functools.cached_property
     def _flips(self) -> Flips:

@@ -33,6 +33,21 @@ class Setup:
     sweepable: Array
     held_out: Array
     identity: Identity
+    # Per image. It also covers held-out copies of sweepable images, which are not scored.
+    is_held_out: Array
+
+    def class_sizes(self, rows: Array | None = None) -> Array:
+        labels = self.data.labels if rows is None else self.data.labels[rows]
+        return np.bincount(labels, minlength=self.model.classes)
+
+    @property
+    def sweepable_sizes(self) -> Array:
+        return self.class_sizes(self.sweepable)
+
+    @property
+    def scored_sizes(self) -> Array:
+        """By class, the images that scores stand for. With nothing held out, those are the swept."""
+        return self.class_sizes(self.held_out if len(self.held_out) else self.sweepable)
 
 
 def open_sources(data: Data, request: Request, reporter: Reporter) -> Sources:
@@ -74,7 +89,7 @@ def set_up(model: Model, sources: Sources, request: Request, reporter: Reporter)
         decision=model.description.decision_rule,
         fills=fingerprint(fills) if fills else None,
     )
-    return Setup(data, model, sweepable, held, identity)
+    return Setup(data, model, sweepable, held, identity, is_held)
 
 
 def _without_shared_copies(

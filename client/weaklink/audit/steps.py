@@ -1,5 +1,6 @@
 """An audit from start to end."""
 
+import time
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from weaklink.audit.analyses import analyse, passes_over
+from weaklink.audit.clean import CleanPredictions
 from weaklink.audit.options import Request
-from weaklink.audit.outcomes import OUTCOME, outcomes
 from weaklink.audit.pace import Pace
 from weaklink.audit.pictures import take_pictures
 from weaklink.audit.rerun import Finished
@@ -17,7 +18,9 @@ from weaklink.audit.setup import Setup, Sources, set_up
 from weaklink.audit.sweep import Sweep, sweep
 from weaklink.confusion import tables
 from weaklink.confusion.graphs import build_graphs
+from weaklink.confusion.per_class import clean_summary, per_class
 from weaklink.confusion.scoring import score_graphs, wilson
+from weaklink.confusion.weights import effective_size, sample_weights
 from weaklink.data.split import balanced_order
 from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
@@ -31,6 +34,8 @@ from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array
 
 MEAN_IMAGES = 512
+# Of a time budget, the most that the clean predictions may take.
+PREDICTION_SHARE = 0.2
 
 
 def run_audit(
@@ -50,23 +55,27 @@ def run_audit(
         model = setup.model
         if request.suppress == "mean":
             model = model.filled(channel_means(setup, run))
+        clean = CleanPredictions(setup, reporter)
+        _predict_unswept(clean, setup, wanted, finished, request.time_budget)
         pace = Pace(model, started, request.time_budget, len(setup.held_out), finished.scored)
         swept = sweep(setup, model, wanted, run, pace, reporter)
         finished.require_covered(swept.images["row"])
-        held = _predict(setup, np.sort(setup.held_out[: pace.scored]), reporter)
+        clean.add(swept.images)
+        held = clean.of(np.sort(setup.held_out[: pace.scored]))
         if len(swept.images) < len(wanted) or len(held) < len(setup.held_out):
             reporter.note(
                 f"The time budget covered {len(swept.images):,} of {len(wanted):,} images to sweep, "
                 f"and {len(held):,} of {len(setup.held_out):,} to score, balanced by class. "
                 "Run the command again without --time-budget to go on from here."
             )
-        if slow := [path for path in swept.effort.paths if path != "cut"]:
+        slow = [path for path in swept.effort.paths if path != "cut"]
+        if slow and model.description.low_precision != "quantized":
             reporter.note(
-                f"This model ran on a slower path ({slow[0]}), since it is quantized or its rows "
-                "cannot be batched. The results are just as exact."
+                f"This model ran on a slower path ({slow[0]}), since its rows cannot be batched. "
+                "The results are just as exact."
             )
         settings = _settings(setup, sources, folder, request)
-        record = _conclude(setup, model, swept, held, settings, request, reporter)
+        record = _conclude(setup, model, swept, held, clean, settings, request, reporter)
         if request.images:
             record = replace(record, pictures=take_pictures(record, model, setup.data))
         with committing(folder) as commit:
@@ -83,14 +92,16 @@ def channel_means(setup: Setup, run: Run) -> dict[str, Array]:
     return dict(zip(setup.model.chosen, means, strict=True))
 
 
-def _predict(setup: Setup, rows: Array, reporter: Reporter) -> Array:
-    model, parts, start = setup.model, [np.empty(0, OUTCOME)], 0
-    with reporter.task("Predicting held-out images", len(rows)) as advance:
-        for scores in model.predict_in_batches(setup.data.inputs.subset(rows.tolist())):
-            some, start = rows[start : start + len(scores)], start + len(scores)
-            parts.append(outcomes(some, scores, setup.data.labels, model.description.probabilities))
-            advance(len(scores))
-    return np.concatenate(parts)
+def _predict_unswept(
+    clean: CleanPredictions, setup: Setup, wanted: Array, finished: Finished, budget: float | None
+) -> None:
+    """The sweep predicts its own images. Under a time budget, it may not reach them."""
+    rows = balanced_order(setup.data.labels, np.arange(len(setup.data.dataset)), seed=0)
+    if budget is None:
+        clean.predict(rows[~np.isin(rows, wanted)])
+    else:
+        clean.predict(finished.predicted_rows)
+        clean.predict(rows, deadline=time.monotonic() + PREDICTION_SHARE * budget)
 
 
 def _settings(setup: Setup, sources: Sources, folder: Path, request: Request) -> Settings:
@@ -116,6 +127,7 @@ def _conclude(
     model: Model,
     swept: Sweep,
     held: Array,
+    clean: CleanPredictions,
     settings: Settings,
     request: Request,
     reporter: Reporter,
@@ -123,18 +135,20 @@ def _conclude(
     data, layers = setup.data, model.layers
     scored = held if len(held) else swept.images
     labels = data.labels[scored["row"]]
-    accuracy = float(np.mean(scored["prediction"] == labels))
-    everything = np.concatenate([swept.images, held])
+    weights = sample_weights(labels, setup.scored_sizes)
+    accuracy = float(np.average(scored["prediction"] == labels, weights=weights))
+    images, rest = clean.tables(swept.images["row"], held["row"])
+    predicted = pa.concat_tables([images, rest])
+    swept_labels = data.labels[swept.images["row"]]
 
     clock = Stopwatch()
-    misclassified = bool((swept.images["prediction"] != data.labels[swept.images["row"]]).any())
+    misclassified = bool((swept.images["prediction"] != swept_labels).any())
     graphs = build_graphs(swept.flips, layers, request.edge_weight, misclassified)
     with reporter.task("Scoring the graphs", len(scored)) as advance:
-        graphs = score_graphs(
-            graphs, layers, passes_over(model, data, scored, request.seed, advance), request.seed
-        )
+        passes = passes_over(model, data, scored, request.seed, advance, setup.scored_sizes)
+        graphs = score_graphs(graphs, layers, passes, request.seed)
     clock.lap("scoring")
-    graphs, weakest = analyse(model, data, swept, scored, graphs, request, reporter)
+    graphs, weakest = analyse(model, setup, swept, scored, graphs, request, reporter)
     clock.lap("analyses")
     violations, corrections, drifts = np.bincount(swept.flips.kind, minlength=3).tolist()
     info = model.transport.info
@@ -146,7 +160,11 @@ def _conclude(
         versions={"client": version("weaklink"), **dict(sorted(info.versions.items()))},
         device=info.device,
         classes=data.names,
+        low_precision=model.description.low_precision,
         layers=layers,
+        default_layers=[layer.tensor for layer in model.all_layers if layer.default],
+        clean=clean_summary(predicted, setup.class_sizes()),
+        per_class=per_class(predicted, setup.class_sizes(), setup.sweepable_sizes),
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
         counts=Counts(
             images=len(data.dataset),
@@ -160,13 +178,16 @@ def _conclude(
         ),
         in_sample=not len(held),
         accuracy=accuracy,
-        accuracy_interval=wilson(accuracy, len(scored)),
+        accuracy_interval=wilson(accuracy, effective_size(weights)),
         edge_weight=request.edge_weight,
         graphs=graphs,
         weakest=weakest,
         layer_flips=tables.layer_flips(swept.flips, layers),
         confusions=tables.confusions(
-            swept.flips, data.labels[swept.images["row"]], swept.images["prediction"]
+            swept.flips,
+            swept_labels,
+            swept.images["prediction"],
+            sample_weights(swept_labels, setup.sweepable_sizes),
         ),
         sweep=swept.effort,
         seconds=clock.laps,
@@ -174,18 +195,4 @@ def _conclude(
         warnings=reporter.warnings,
     )
     flips = swept.flips.to_table(layers, [data.dataset.ids[row] for row in swept.images["row"]])
-    return Record(summary, flips, _image_table(setup, everything, len(swept.images)))
-
-
-def _image_table(setup: Setup, images: Array, swept: int) -> pa.Table:
-    data, order = setup.data, np.argsort(images["row"])
-    images, rows = images[order], images["row"][order].tolist()
-    return pa.table(
-        {
-            "image": [data.dataset.ids[row] for row in rows],
-            "label": data.labels[rows].astype(np.int32),
-            **{name: images[name].copy() for name in OUTCOME.names or () if name != "row"},
-            "split": np.where(order < swept, "swept", "held_out"),
-            "hash": [data.hashes[row] for row in rows],
-        }
-    )
+    return Record(summary, flips, images, rest=rest)

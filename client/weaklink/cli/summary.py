@@ -5,7 +5,7 @@ from weaklink.cli.output import reading, say, table
 from weaklink.errors import listed
 from weaklink.progress import counted
 from weaklink.record.folder import REPORT
-from weaklink.report.findings import fragility, points, share
+from weaklink.report.findings import coverage, fragility, points, share, shipping
 
 
 def print_summary(audit: Audit) -> None:
@@ -29,6 +29,8 @@ def print_summary(audit: Audit) -> None:
         f"{counts.violations:,} from right to wrong (violations), {counts.corrections:,} from wrong "
         f"to right (corrections), and {counts.drifts:,} from one wrong class to another."
     )
+    for text in filter(None, (coverage(summary), shipping(summary))):
+        say(text)
     say()
     say(fragility(summary), "bold")
     steps = list(zip(summary.weakest.channels, summary.weakest.accuracy, strict=True))

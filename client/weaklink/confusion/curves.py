@@ -34,9 +34,8 @@ def with_curves(
             order = generator.permutation(len(channels))
             for source in (channels, partners):
                 sets += [[source[i] for i in order[: round(x * len(order))]] for x in FRACTIONS]
-    accuracy = (
-        scored.right(sets, images).reshape(len(distinct), draws, 2, len(FRACTIONS), -1).mean((1, 4))
-    )
+    each = scored.accuracy(scored.right(sets, images), images)
+    accuracy = each.reshape(len(distinct), draws, 2, len(FRACTIONS)).mean(axis=1)
     curves = {
         channels: Curve(
             fractions=list(FRACTIONS), accuracy=own, random_accuracy=random, images=len(images)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weaklink.confusion.weights import sample_weights
 from weaklink.record.schema import Channel
 from weaklink_proto.tensors import Array
 
@@ -20,12 +21,23 @@ class Passes:
     clean: Array
     # (sets, positions of images) -> predicted classes [sets, images].
     classify: Callable[[Sets, Array], Array]
+    # By class, the size of the set that these images are a sample of.
+    class_sizes: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def first(self, count: float) -> Array:
         return np.arange(min(int(count), len(self)))
+
+    def weights(self, images: Array | None = None) -> Array:
+        return sample_weights(
+            self.labels if images is None else self.labels[images], self.class_sizes
+        )
+
+    def accuracy(self, right: Array, images: Array | None = None) -> Array:
+        """Over the last axis, with the classes weighted as they are in the larger set."""
+        return np.asarray(np.average(right, axis=-1, weights=self.weights(images)))
 
     def right(self, sets: Sets, images: Array | None = None) -> Array:
         """[sets, images]. Each distinct set is run once, and the empty set not at all."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from weaklink.confusion.passes import Passes
+from weaklink.confusion.weights import effective_size
 from weaklink.record.schema import Channel, Graph, Graphs, Interval, Layer
 from weaklink_proto.tensors import Array
 
@@ -14,7 +15,7 @@ DRAWS = 5
 Z = 1.959964
 
 
-def wilson(share: float, count: int) -> Interval:
+def wilson(share: float, count: float) -> Interval:
     """The 95% score interval. It takes a mean of shares too, which SciPy's does not."""
     centre = share + Z**2 / (2 * count)
     half = Z * np.sqrt(share * (1 - share) / count + (Z / count) ** 2 / 4)
@@ -48,21 +49,23 @@ def score_graphs(graphs: Graphs, layers: Sequence[Layer], images: Passes, seed: 
     results = dict(zip(distinct, np.split(images.right(sets), len(distinct)), strict=True))
     return graphs.model_copy(
         update={
-            name: _scored(graph, results[tuple(graph.channels)]) for name, graph in scored.items()
+            name: _scored(graph, results[tuple(graph.channels)], images)
+            for name, graph in scored.items()
         }
     )
 
 
-def _scored(graph: Graph, right: Array) -> Graph:
-    own, draws, count = right[0], right[1:].mean(axis=1), right.shape[1]
-    accuracy, random = float(own.mean()), float(draws.mean())
+def _scored(graph: Graph, right: Array, images: Passes) -> Graph:
+    own, draws = right[0], images.accuracy(right[1:])
+    count = effective_size(images.weights())
+    accuracy, random = float(images.accuracy(own)), float(draws.mean())
     # Both the images and the draws are samples.
     spread = special.stdtrit(DRAWS - 1, 0.975) * draws.std(ddof=1) / np.sqrt(DRAWS)
     below, above = (np.hypot(bound - random, spread) for bound in wilson(random, count))
-    gaps = right[1:].mean(axis=0) - own
-    clear = count > 1 and gaps.mean() > special.stdtrit(count - 1, 0.95) * gaps.std(
-        ddof=1
-    ) / np.sqrt(count)
+    gaps = (right[1:].mean(axis=0) - own) * images.weights()
+    clear = len(gaps) > 1 and gaps.mean() > (
+        special.stdtrit(len(gaps) - 1, 0.95) * gaps.std(ddof=1) / np.sqrt(len(gaps))
+    )
     return graph.model_copy(
         update={
             "accuracy": accuracy,

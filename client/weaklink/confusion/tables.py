@@ -22,19 +22,23 @@ from weaklink_proto.tensors import Array
 LISTED_PAIRS = 20
 
 
-def channel_table(flips: Flips, layers: Sequence[Layer], images: int) -> pa.Table:
-    """A row per channel, the most harmful first. `drop` is its exact cost in accuracy."""
+def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
+    """A row per channel, the most harmful first. `weights` has one for each swept image.
+
+    `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
+    """
     starts = np.cumsum([0, *(layer.channels for layer in layers)])
     number, kind = starts[flips.layer] + flips.channel, flips.kind
     counts = {
         f"{x}s": np.bincount(number[kind == i], minlength=starts[-1]) for i, x in enumerate(KINDS)
     }
+    harm = weights[flips.image] * np.array([1, -1, 0])[kind]
     table = pa.table(
         {
             "layer": np.repeat([layer.tensor for layer in layers], np.diff(starts)),
             "channel": np.concatenate([np.arange(layer.channels) for layer in layers]),
             **counts,
-            "drop": (counts["violations"] - counts["corrections"]) / images,
+            "drop": np.bincount(number, harm, starts[-1]).round(9) / len(weights),
         }
     )
     return table.sort_by([(name, "descending") for name in ("drop", "violations", "drifts")])
@@ -63,8 +67,10 @@ def layer_flips(flips: Flips, layers: Sequence[Layer]) -> list[LayerFlips]:
     ]
 
 
-def confusions(flips: Flips, labels: Array, predictions: Array) -> Confusions:
-    """`labels` and `predictions` are those of the swept images."""
+def confusions(
+    flips: Flips, labels: Array, predictions: Array, weights: Array | None = None
+) -> Confusions:
+    """`labels`, `predictions` and `weights` are those of the swept images."""
     errors = Counter(pair_number(labels, predictions)[labels != predictions].tolist())
     images, counts = [], Counter[int]()
     # Both kinds are turned to read (true class, other class), as an error does.
@@ -89,7 +95,10 @@ def confusions(flips: Flips, labels: Array, predictions: Array) -> Confusions:
             for x in pairs[:LISTED_PAIRS]
         ]  # fmt: skip
 
-    share = sum(counts[pair] for pair in hidden) / counts.total() if counts else None
+    # A pair's images all have one label, and so one weight.
+    by_label = {} if weights is None else dict(zip(labels.tolist(), weights.tolist(), strict=True))
+    weighed = {pair: count * by_label.get(split_pair(pair)[0], 1) for pair, count in counts.items()}
+    share = sum(weighed[pair] for pair in hidden) / sum(weighed.values()) if counts else None
     return Confusions(
         image_level=listed(sorted(errors, key=lambda pair: (-errors[pair], pair))),
         feature_level=listed(ranked),

@@ -40,7 +40,7 @@ class Search:
         self.images = swept.first(np.clip(passes / 16, FEWEST_IMAGES, MOST_IMAGES))
         self._swept, self._ranking, self._layers = swept, list(ranking), layers
         self._passes, self._spent = passes, 0.0
-        clean = float(swept.right([[]], self.images).mean())
+        clean = float(swept.accuracy(swept.right([[]], self.images)[0], self.images))
         self._aim, self._collapsed = level(clean, classes, AIM), level(clean, classes)
         whole = max(max(layer.cost for layer in layers), 1)
         self._shares: Mapping[str, float] = {x.tensor: max(x.cost / whole, 0.05) for x in layers}
@@ -66,12 +66,15 @@ class Search:
 
     def _accuracies(self, sets: Sequence[Sequence[Channel]]) -> list[float]:
         self._spent += (len(sets) + 1) * len(self.images)
-        return [float(x) for x in self._swept.right(sets, self.images).mean(axis=1)]
+        return [
+            float(x)
+            for x in self._swept.accuracy(self._swept.right(sets, self.images), self.images)
+        ]
 
     def _greedy(self) -> tuple[list[Channel], list[float]]:
         chosen, rest = self._ranking[:1], self._ranking[1:]
         right = self._swept.right([chosen], self.images)[0]
-        accuracies = [float(right.mean())]
+        accuracies = [float(self._swept.accuracy(right, self.images))]
         while accuracies[-1] > self._aim and rest and len(chosen) < MOST_CHANNELS:
             if self._spent > self._passes:
                 # Go on down the last ranking, which costs one pass an image for each channel.
@@ -80,10 +83,10 @@ class Search:
             # Those that are wrong may turn right again, so the best few are run on every image.
             finalists = self._swept.right([[*chosen, x] for x in rest[:3]], self.images)
             self._spent += (len(finalists) + 1) * len(self.images)
-            best = int(finalists.sum(axis=1).argmin())
+            best = int(self._swept.accuracy(finalists, self.images).round(9).argmin())
             right = finalists[best]
             chosen.append(rest.pop(best))
-            accuracies.append(float(right.mean()))
+            accuracies.append(float(self._swept.accuracy(right, self.images)))
         return chosen, accuracies
 
     def _reranked(

@@ -162,6 +162,8 @@ def is_tied(best: Result, other: Result) -> bool:
     """Whether neither the labels nor the model's file rule the other out."""
     if other.candidate == best.candidate or beats(best, other):
         return False
+    if best.candidate.how is None and other.right.sum() < best.right.sum():
+        return False  # Float arrays are taken as they are, unless something does as well.
     own, trusted = _standings(other, best)
     behind = other.loss - best.loss
     if own == Standing.RARE:

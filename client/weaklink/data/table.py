@@ -84,9 +84,7 @@ def read_table(path: Path) -> Dataset:
 def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
     def names_an_image(row: list[str]) -> bool:
         """A cell that names an image counts even if the file is missing, so that it is reported."""
-        return any(map(has_image_suffix, row)) or (
-            sum(map(bool, row)) > 1 and any(map(finder.exists, row))
-        )
+        return any(map(has_image_suffix, row)) or (len(row) > 1 and any(map(finder.exists, row)))
 
     def fit(rows: list[Row]) -> tuple[int, int]:
         """The right separator leaves a path in a cell of its own, beside another."""
@@ -154,7 +152,7 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[str], list[str]]:
     if {"xmin", "ymin", "xmax", "ymax"} <= set(names):
         raise InputError(f"{table.path} lists boxes, for a detector. {ONE_CLASS_EACH}")
     named = [columns[names.index(x)] for x in LABEL_HEADERS if names.count(x) == 1]
-    flags = [x for x in columns if table.name(x) and {*map(whole_number, table.cells(x))} <= {0, 1}]
+    flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
     may_be_one_hot = len(flags) > 1 and (not named or (named[0] in flags and len(flags) > 2))
     if may_be_one_hot and (one_hot := _one_hot(table, flags, may_be_other=bool(named))):
         return one_hot
@@ -172,11 +170,15 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[str], list[str]]:
     return labels, sorted(set(labels))
 
 
+def _flag(cell: str) -> int | None:
+    return whole_number(cell or "0")
+
+
 def _one_hot(
     table: Table, columns: list[int], may_be_other: bool
 ) -> tuple[list[str], list[str]] | None:
     """A column of 0 and 1 for each class. `may_be_other` says that one is named as the labels are."""
-    flags = np.array([[whole_number(cell) for cell in table.cells(x)] for x in columns]).T
+    flags = np.array([[_flag(cell) for cell in table.cells(x)] for x in columns]).T
     counts = flags.sum(axis=1)
     if may_be_other and (counts != 1).any():
         return None

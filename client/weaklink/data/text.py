@@ -25,13 +25,13 @@ def read_text(path: Path) -> str:
 
 
 def read_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    """Line numbers and trimmed cells, leaving out empty rows and comments."""
+    """Line numbers and trimmed cells, leaving out empty rows, comments and code fences."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error:
         return []
-    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("# ")]
+    return [(line, row) for line, row in rows if any(row) and not row[0].startswith(("# ", "```"))]
 
 
 def folded(name: str) -> str:

@@ -1,20 +1,26 @@
-"""A verdict as JUnit XML and as Markdown."""
+"""A verdict as JUnit XML, and its review as Markdown and as a page."""
 
 import re
 
 import junitparser
 
-from weaklink.gate.verdict import Verdict
+from weaklink.gate.findings import Verdict
+from weaklink.gate.review import Review, Section
 from weaklink.progress import printable
+from weaklink.report.pages import render
+
+RESULTS = {"passed": "Passed", "undecided": "**Undecided**", "failed": "**Failed**"}
 
 
 def junit(verdict: Verdict) -> bytes:
     suite = junitparser.TestSuite("weaklink")
     for finding in verdict.findings:
         case = junitparser.TestCase(printable(finding.rule), "weaklink.check")
-        case.system_out = printable(finding.detail)
+        case.system_out = printable(f"{finding.detail} {finding.statistics}".strip())
         if not finding.passed:
-            case.result = [junitparser.Failure(printable(finding.detail))]
+            # JUnit's "skipped" would show as green.
+            opening = "Undecided. " * finding.undecided
+            case.result = [junitparser.Failure(printable(opening + finding.detail), finding.status)]
         suite.add_testcase(case)
     document = junitparser.JUnitXml()
     document.add_testsuite(suite)
@@ -22,15 +28,45 @@ def junit(verdict: Verdict) -> bytes:
     return bytes(document.tostring())
 
 
-def markdown(verdict: Verdict) -> str:
-    def text(cell: str) -> str:
-        """Entities, so that no renderer finds markup, a link or a mention in a class name."""
-        line = printable(cell).replace("\n", " ")
-        return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda x: f"&#{ord(x[0])};", line)
+def html(review: Review) -> bytes:
+    return render("review.html", title=review.model, review=review).encode(
+        errors="backslashreplace"
+    )
 
-    rows = [
-        f"| {'Passed' if x.passed else '**Failed**'} | {text(x.rule)} | {text(x.detail)} |"
-        for x in verdict.findings
+
+def markdown(review: Review) -> str:
+    checks = [
+        [RESULTS[status], _text(title), _text(detail)] for status, title, detail in review.checks
     ]
-    title = f"### weaklink check {'passed' if verdict.passed else 'failed'}"
-    return "\n".join([title, "", "| Result | Rule | Detail |", "|---|---|---|", *rows, ""])
+    blocks = [
+        f"### weaklink check {review.verdict.status}",
+        f"**{review.headline}**",
+        _table(["Result", "Check", "What was found"], checks),
+        *(_section(section) for section in review.sections if not section.pictures),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _text(cell: str) -> str:
+    """Entities, so that no renderer finds markup, a link or a mention in a class name."""
+    line = printable(cell).replace("\n", " ")
+    return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda x: f"&#{ord(x[0])};", line)
+
+
+def _table(headers: list[str], rows: list[list[str]]) -> str:
+    rule = ["---:" if header.startswith(">") else "---" for header in headers]
+    lines = [[header.lstrip(">") for header in headers], rule, *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _section(section: Section) -> str:
+    rows = [
+        [f"**{_text(cell.strip())}**" if place in section.marked else _text(cell) for cell in row]
+        for place, row in enumerate(section.rows)
+    ]
+    blocks = [*map(_text, section.paragraphs), *([_table(section.headers, rows)] if rows else [])]
+    if section.folded:
+        return "\n\n".join(
+            [f"<details><summary>{section.heading}</summary>", *blocks, "</details>"]
+        )
+    return "\n\n".join([f"#### {section.heading}", *blocks])

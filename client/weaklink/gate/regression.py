@@ -1,142 +1,230 @@
-"""Compare two audits. Retraining renumbers channels, so only images and class pairs are compared."""
+"""Judge the changes between two audits.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+A comparison fails if a rise is statistically clear, and larger than its tolerance. It passes only
+if the evidence rules out a rise that matters, which is called its margin. Between lies undecided.
+"""
 
-import numpy as np
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from weaklink.confusion.flips import Flips, pair_number, split_pair, swept_images
-from weaklink.confusion.tables import channel_table
-from weaklink.data.text import folded
-from weaklink.errors import InputError
-from weaklink.record.folder import Record
-from weaklink_proto.tensors import Array
+from scipy import special
+
+from weaklink.errors import listed
+from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
+from weaklink.gate.comparison import Comparison
+from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, undecided, worst
+from weaklink.gate.limits import without_footing
+from weaklink.gate.pairing import Change
+from weaklink.gate.rules import Rules
+from weaklink.progress import counted
+
+# The margins for all errors, and for one class or one confusion within it.
+ERROR_MARGIN, CLASS_MARGIN = 0.05, 0.15
+# Within one class, the tolerance for fragility is this many times as large.
+PAIR_FACTOR = 4
+# In standard errors: the bound on a whole data set that is small, and that on a sample.
+Z_WHOLE, Z_SAMPLE = 1.645, 2.75
+# The rate of false alarms is shared equally between these findings.
+FINDINGS = 6
 
 
 @dataclass(frozen=True)
-class Count:
-    """Distinct images, by content hash: all that were looked at, and those with a fault."""
+class Standard:
+    """What a family of changes is held to."""
 
-    images: frozenset[str]
-    faulty: frozenset[str]
+    tolerance: float
+    margin: float
+    # The chance of a false alarm, for each change.
+    alpha: float
+    # The bound is the rise plus this many standard errors. 0 takes the counts as they are.
+    z: float
+    # If the audits are samples: how many more images of the data there are.
+    unused_images: int = 0
 
-    @property
-    def share(self) -> float:
-        return len(self.faulty) / len(self.images)
+
+def status_of(change: Change, standard: Standard) -> Status:
+    doubt = standard.z * change.standard_error
+    # A sample must show that the whole data set, too, would be past the tolerance.
+    least = change.rise - doubt if standard.unused_images else change.rise
+    if least > standard.tolerance + SLACK and change.counts.p < standard.alpha:
+        return "failed"
+    # One image is never evidence against a class, unless it is half of the class.
+    is_one_image = not standard.z and change.rise * change.images < 1.5 and change.rise < 0.5
+    is_within = _credited_rise(change) + doubt <= standard.margin + SLACK
+    return "passed" if is_within or is_one_image else "undecided"
+
+
+def _credited_rise(change: Change) -> float:
+    """On few images, a gain may be luck, and so it offsets no doubt."""
+    return change.rise if change.images >= ENOUGH_IMAGES else max(change.rise, 0)
+
+
+def _more_images(change: Change, standard: Standard) -> int:
+    """If the shares stayed as they are."""
+    if change.rise < standard.margin:
+        needed, gap = standard.z, standard.margin - _credited_rise(change)
+    else:
+        needed = max(-special.ndtri(standard.alpha), standard.z)
+        gap = change.rise - standard.tolerance * bool(standard.unused_images)
+    factor = min((needed * change.standard_error / max(gap, 1e-9)) ** 2, 100)
+    return max(math.ceil(change.images * (factor - 1)), 1)
 
 
 @dataclass(frozen=True)
-class Comparison:
-    name: str
-    old: Count
-    new: Count
-    p: float
+class Family:
+    rule: str
+    title: str
+    changes: list[Change]
+    standard: Standard
+    # What an audit does to the images that are compared: "predicted", or "swept".
+    step: str
+    # Shares of one class's images.
+    within_class: bool = False
+    # The shares are told as their complements: as accuracy, and not as errors.
+    as_right: bool = False
 
+    def describe(self, change: Change) -> str:
+        before, after = (1 - x if self.as_right else x for x in (change.before, change.after))
+        if self.within_class:
+            return f"{change.name} went from {before:.0%} to {after:.0%} of {counted(change.images, 'image')}"
+        return f"From {before:.1%} to {after:.1%} of {counted(change.images, 'image')}"
 
-def p_worse(old: Count, new: Count) -> float:
-    """An exact one-sided test: McNemar's on the shared images, joined with Fisher's on the rest.
-
-    If nothing changed, a shared image on which the audits differ is faulty in either with equal
-    chance, and the faults among the other images fall at random between the two audits.
-    """
-    from scipy import stats
-
-    shared = old.images & new.images
-    differing = shared & (old.faulty ^ new.faulty)
-    old_only, new_only = old.images - shared, new.images - shared
-    faults = len((old.faulty | new.faulty) - shared)
-    paired = stats.binom.pmf(np.arange(len(differing) + 1), len(differing), 0.5)
-    unpaired = np.ones(1)
-    if faults:
-        unpaired = stats.hypergeom.pmf(
-            np.arange(faults + 1), len(old_only) + len(new_only), faults, len(new_only)
+    def finding(self, opening: str = "") -> Finding:
+        if not self.changes:
+            return Finding(
+                self.rule, True, f"{opening}There is none in either model.", title=self.title
+            )
+        judged = [(status_of(x, self.standard), x) for x in self.changes]
+        judged.sort(key=lambda pair: (WORST_FIRST.index(pair[0]), -pair[1].rise))
+        status, first = judged[0]
+        counts = first.counts
+        statistics = (
+            f"{first.name}: {counts.worsened:,} shared images got worse and {counts.improved:,} better; "
+            f"p = {counts.p:.2g}, and below {self.standard.alpha:.2g} is clear."
         )
-    seen = len(new.faulty & (differing | new_only))
-    return float(min(np.convolve(paired, unpaired)[seen:].sum(), 1))
-
-
-class Faults:
-    """One audit's counts. `classes` renumbers its classes as the other audit numbers them."""
-
-    def __init__(self, record: Record, classes: Array) -> None:
-        flips, swept, summary = Flips.of(record), swept_images(record), record.summary
-        hashes, violations = swept["hash"].to_numpy(), flips.of_kind("violation")
-        every = record.images
-        scored = (
-            swept if summary.in_sample else every.filter(every["split"].to_numpy() == "held_out")
+        if status == "passed":
+            detail = f"{self.describe(first)}."
+            if self.within_class:
+                detail = f"At worst, {detail}" if first.rise > 0 else "None got worse."
+            return Finding(
+                self.rule, True, opening + detail, title=self.title, statistics=statistics
+            )
+        same = [change for own, change in judged if own == status]
+        detail = f"{opening}{listed(map(self.describe, same), 3, '; ')}."
+        if status == "failed":
+            return Finding(self.rule, False, detail, title=self.title, statistics=statistics)
+        detail += (
+            f" A change of {100 * self.standard.margin:g} points for the worse cannot be ruled out."
         )
-        wrong = scored["hash"].to_numpy()[
-            scored["label"].to_numpy() != scored["prediction"].to_numpy()
-        ]
-        (worst,) = channel_table(flips, summary.layers, len(swept)).slice(0, 1).to_pylist()
-        layer = [layer.tensor for layer in summary.layers].index(worst["layer"])
-        by_worst = violations.image[
-            (violations.layer == layer) & (violations.channel == worst["channel"])
-        ]
-        self.figures = {
-            "errors": Count(frozenset(scored["hash"].to_pylist()), frozenset(wrong)),
-            "images that the worst channel turns wrong": Count(
-                frozenset(hashes), frozenset(hashes[by_worst])
-            ),
-            "images that any one channel turns wrong": Count(
-                frozenset(hashes), frozenset(hashes[violations.image])
-            ),
-        }
-        self.by_label = _grouped(classes[swept["label"].to_numpy()], hashes)
-        pairs = pair_number(classes[violations.before], classes[violations.after])
-        self.by_pair = _grouped(pairs, hashes[violations.image])
-
-    def pair(self, number: int) -> Count:
-        """Among the images of the pair's first class, so that the mix of classes does not matter."""
-        return Count(self.by_label[split_pair(number)[0]], self.by_pair.get(number, frozenset()))
-
-
-def _grouped(keys: Array, hashes: Array) -> dict[int, frozenset[str]]:
-    groups = defaultdict(set)
-    for key, digest in zip(keys.tolist(), hashes, strict=True):
-        groups[key].add(digest)
-    return {key: frozenset(group) for key, group in groups.items()}
-
-
-def compare(old: Record, new: Record) -> tuple[list[Comparison], list[Comparison], int]:
-    """The summary figures; the class pairs that rose; and how many pairs could have."""
-    if old.summary.identity.suppression != new.summary.identity.suppression:
-        raise InputError(
-            "The two audits suppress channels differently. Run both with the same --suppress."
+        return undecided(
+            self.rule, self.title, detail, self._shortfall(same), self.step, statistics
         )
-    names = new.summary.classes
-    before, after = (
-        Faults(old, _renumbering(old.summary.classes, names)),
-        Faults(new, np.arange(len(names))),
-    )
-    figures = [
-        Comparison(x, before.figures[x], count, p_worse(before.figures[x], count))
-        for x, count in after.figures.items()
+
+    def _shortfall(self, changes: list[Change]) -> Shortfall:
+        more = max(_more_images(change, self.standard) for change in changes)
+        if unused := self.standard.unused_images:
+            return Shortfall(min(more, unused), True, "of each class" * self.within_class)
+        return Shortfall(more, False, "of the class" * self.within_class)
+
+
+def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
+    alpha = rules.false_alarm_rate / FINDINGS
+    ways = comparison.new.ways
+    each_way = [
+        list(_clean(comparison, x, ways[x], rules, alpha / len(ways))) for x in reversed(ways)
     ]
-    both = before.by_label.keys() & after.by_label.keys()
-    if not both:
-        raise InputError("The two audits swept no class in common, so they cannot be compared.")
-    pairs = sorted(
-        x for x in before.by_pair.keys() | after.by_pair.keys() if split_pair(x)[0] in both
+    for findings in zip(*each_way, strict=True):
+        yield _with_every_image(comparison, worst(list(findings)))
+    for finding in _fragility(comparison, rules, alpha):
+        finding = without_footing(comparison.new, finding)
+        yield without_footing(comparison.old, finding) if finding.passed else finding
+
+
+def _clean(
+    comparison: Comparison, column: str, opening: str, rules: Rules, alpha: float
+) -> Iterator[Finding]:
+    changes, whole = comparison.clean(column), comparison.has_same_data
+    z = Z_WHOLE if whole else Z_SAMPLE
+    standard = Standard(rules.tolerance, max(ERROR_MARGIN, rules.tolerance), alpha, z)
+    title = "Accuracy has not fallen"
+    yield Family(
+        "against: errors", title, [changes.errors], standard, "predicted", as_right=True
+    ).finding(opening)
+
+    def within_class(rule: str, title: str, own: Iterable[Change], as_right: bool) -> Finding:
+        own = list(own)
+        margin = max(CLASS_MARGIN, rules.tolerance) - 1e-9
+        each = Standard(rules.tolerance, margin, alpha / max(len(own), 1), 0 if whole else z)
+        return Family(rule, title, own, each, "predicted", True, as_right).finding(opening)
+
+    title = "No class is recognised less often"
+    recall = within_class("against: recall", title, changes.classes.values(), True)
+    if (missing := comparison.missing_classes) and recall.passed:
+        names = listed(comparison.names[index] for index in missing)
+        lack = Shortfall(
+            int(sum(comparison.predicted.old_labels == missing[0])), False, "of the class"
+        )
+        recall = undecided(
+            recall.rule, title, f"This audit has no image of {names}.", lack, "predicted"
+        )
+    yield recall
+    yield within_class(
+        "against: confusions",
+        "No mistake has become more common",
+        changes.confusions.values(),
+        False,
     )
 
-    def risen() -> Iterator[Comparison]:
-        for number in pairs:
-            was, now = before.pair(number), after.pair(number)
-            # One image is never evidence, and most pairs of a large model have just one.
-            if len(now.faulty) > 1 and now.share > was.share:
-                name = " to ".join(names[index] for index in split_pair(number))
-                yield Comparison(name, was, now, p_worse(was, now))
 
-    return figures, sorted(risen(), key=lambda x: x.p), len(pairs)
+def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
+    """The images that a time budget left out could show a small loss clearly."""
+    predicted = comparison.new.predicted
+    if finding.status == "failed" or predicted.is_complete:
+        return finding
+    lack = Shortfall(int(predicted.sizes.sum()) - len(predicted), in_the_data=True)
+    detail = f"Only {len(predicted):,} of {predicted.sizes.sum():,} images were predicted."
+    return undecided(finding.rule, finding.title, detail, lack, "predicted")
 
 
-def _renumbering(old: list[str], new: list[str]) -> Array:
-    """By name; or by index, if the names are the same or one audit has none."""
-    old, new, numbers = [*map(folded, old)], [*map(folded, new)], [str(i) for i in range(len(new))]
-    if old == new or (len(old) == len(new) and numbers in (old, new)):
-        return np.arange(len(new))
-    if sorted(old) == sorted(new) and len(set(new)) == len(new):
-        return np.array([new.index(name) for name in old])
-    raise InputError("The two audits have different classes. Give both the same --classes.")
+def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[Finding]:
+    changes, pairing = comparison.sweep, comparison.swept
+    unused = max(x.summary.counts.unswept for x in (comparison.old, comparison.new))
+    same_data = pairing.is_paired and (comparison.has_same_data or comparison.is_same_model)
+    is_whole = same_data and not unused
+    z = Z_SAMPLE
+    if is_whole:
+        z = 0 if pairing.shared >= ENOUGH_IMAGES else Z_WHOLE
+    tolerance = max(rules.fragility_tolerance, rules.tolerance)
+    standard = Standard(tolerance, tolerance or ERROR_MARGIN, alpha, z, unused)
+    pairs = list(changes.pairs.values())
+    each = Standard(
+        PAIR_FACTOR * tolerance, PAIR_FACTOR * standard.margin, alpha / max(len(pairs), 1), 0 if is_whole else z, unused
+    )  # fmt: skip
+    if not is_whole:
+        pairs += changes.unseen_pairs.values()
+    families = [
+        Family(f"against: {change.name}", title, [change], standard, "swept")
+        for change, title in (
+            (changes.worst_channel, "The worst channel breaks few more images"),
+            (changes.any_channel, "Few more images hang on a single channel"),
+        )
+    ]
+    families.append(
+        Family(
+            "against: class pairs",
+            "No class is much easier to tip into another",
+            pairs,
+            each,
+            "swept",
+            True,
+        )
+    )
+    for family in families:
+        finding = family.finding()
+        if not finding.passed and comparison.is_same_model and comparison.has_same_data:
+            detail = "It is the same model on the same data, so only the samples differ."
+            finding = replace(
+                finding, passed=True, detail=detail, undecided=False, more_images=None
+            )
+        yield finding

@@ -15,7 +15,7 @@ Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
 class Protected(BaseModel):
-    """Of the swept images predicted as `from`, at most `max_share` may be turned to `to`."""
+    """Of the images of the class `from`, at most `max_share` may go to `to`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -30,16 +30,19 @@ class Rules(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     min_accuracy: Fraction | None = None
+    min_recall: Fraction | None = None
+    max_confusion: list[Protected] = []
     max_channel_drop: Fraction | None = None
     min_collapse_channels: Annotated[int, Field(ge=1, strict=True)] | None = None
     protect: list[Protected] = []
     against: Path | None = None
     # For `against`: the chance of any false alarm, and a worsening too small to matter.
-    false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.03
+    false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.01
     tolerance: Fraction = 0
+    fragility_tolerance: Fraction = 0.05
 
     def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
-        """Protected pairs add up; any other rule replaces the one before."""
+        """Pairs of classes add up; any other rule replaces the one before."""
         given = _keys(changes)
         for key in given.keys() - Rules.model_fields.keys():
             hint = "".join(
@@ -48,11 +51,10 @@ class Rules(BaseModel):
             raise InputError(
                 f"There is no rule {key!r} (in {source}).{hint} The rules: {', '.join(Rules.model_fields)}."
             )
-        if isinstance(more := given.get("protect", []), list):
-            given["protect"] = [
-                *self.protect,
-                *(_keys(x) if isinstance(x, dict) else x for x in more),
-            ]
+        for key in ("protect", "max_confusion"):
+            if isinstance(more := given.get(key, []), list):
+                typed = [_keys(x) if isinstance(x, dict) else x for x in more]
+                given[key] = [*getattr(self, key), *typed]
         try:
             return Rules.model_validate({**dict(self), **given})
         except ValidationError as error:

@@ -7,20 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from weaklink.errors import InputError
 from weaklink.record.commit import Commit, finish_commit
 from weaklink.record.folder import check_format, read_pictures, write_pictures
-from weaklink.record.schema import FORMAT, Interval, Layer, Part, Preprocessing, Reading, faults
+from weaklink.record.schema import (
+    FORMAT,
+    Interval,
+    Layer,
+    OfClass,
+    Part,
+    Preprocessing,
+    Reading,
+    faults,
+)
 
 CONCEPTS = "concepts.json"
-
-
-class OfClass(Part):
-    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
-
-    class_index: int = Field(validation_alias="class", serialization_alias="class")
 
 
 class Concept(Part):

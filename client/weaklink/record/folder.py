@@ -15,7 +15,7 @@ from weaklink.record.commit import Commit, finish_commit
 from weaklink.record.schema import FORMAT, Summary, faults
 
 SUMMARY, FLIPS, IMAGES, RUN = "audit.json", "flips.parquet", "images.parquet", "run.json"
-THUMBNAILS, REPORT, EXPORTS = "thumbnails.zip", "report.html", "exports"
+REST, THUMBNAILS, REPORT, EXPORTS = "rest.parquet", "thumbnails.zip", "report.html", "exports"
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,20 @@ class Record:
     images: pa.Table
     # Small JPEG files, by a key that `report.selection` makes.
     pictures: Mapping[str, bytes] = field(default_factory=dict)
+    # As `images`, for those that were predicted, and neither swept nor scored.
+    rest: pa.Table | None = None
+
+    @property
+    def predictions(self) -> pa.Table:
+        """Every image that was predicted."""
+        return self.images if self.rest is None else pa.concat_tables([self.images, self.rest])
 
     def write(self, commit: Commit) -> None:
         """The summary goes last, so that its presence vouches for the rest."""
-        for name, table in ((FLIPS, self.flips), (IMAGES, self.images)):
-            with commit.file(name) as file:
-                pq.write_table(table, file, compression="zstd")
+        for name, table in ((FLIPS, self.flips), (IMAGES, self.images), (REST, self.rest)):
+            if table is not None:
+                with commit.file(name) as file:
+                    pq.write_table(table, file, compression="zstd")
         write_pictures(commit, self.pictures)
         commit.text(SUMMARY, self.summary.model_dump_json(indent=1))
 
@@ -48,7 +56,9 @@ class Record:
             content = json.loads((folder / SUMMARY).read_bytes())
             check_format(content, folder)
             flips, images = (pq.ParquetFile(folder / name).read() for name in (FLIPS, IMAGES))
-            return cls(Summary.model_validate(content), flips, images, read_pictures(folder))
+            summary = Summary.model_validate(content)
+            rest = pq.ParquetFile(folder / REST).read() if summary.clean else None
+            return cls(summary, flips, images, read_pictures(folder), rest)
         except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
             cause = faults(error) if isinstance(error, ValidationError) else error
             raise InputError(f"The audit in {folder} is damaged ({cause}). {again}.") from None

@@ -19,6 +19,7 @@ from weaklink.record.folder import (
     FLIPS,
     IMAGES,
     REPORT,
+    REST,
     RUN,
     SUMMARY,
     THUMBNAILS,
@@ -31,7 +32,7 @@ PROGRESS = "progress"
 PLAIN = {"images": "images or names", "split": "split, which --seed and --holdout set"}
 # Everything that a run may write. A folder that has one of these, and no run, is not ours.
 RESERVED = (
-    SUMMARY, FLIPS, IMAGES, PROGRESS, RUN, REPORT, THUMBNAILS, EXPORTS,
+    SUMMARY, FLIPS, IMAGES, REST, PROGRESS, RUN, REPORT, THUMBNAILS, EXPORTS,
     "concepts.json", "uncertainty.json", "uncertainty.csv", "maps", "images.npz", "visualize.json",
 )  # fmt: skip
 

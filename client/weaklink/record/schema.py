@@ -25,6 +25,12 @@ class Part(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class OfClass(Part):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
+
+    class_index: int = Field(validation_alias="class", serialization_alias="class")
+
+
 def faults(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, fault['loc'][:2]))}: {fault['msg']}".lstrip(": ")
@@ -212,7 +218,7 @@ class Effect(Part):
     """What one channel, off alone, costs in accuracy."""
 
     channel: Channel
-    # On all the swept images, suppressed as the audit was: (violations - corrections) / images.
+    # From the sweep: the share of images violated, less that corrected, weighted as the data is.
     drop: float
     # On a sample of the scored images.
     zeroed: float
@@ -273,6 +279,33 @@ class Confusions(Part):
     hidden_share: float | None
 
 
+class Mistake(Part):
+    other: int
+    images: int
+
+
+class PerClass(OfClass):
+    # In all the data; of those, not held out; and predicted, which only a time budget limits.
+    images: int
+    sweepable: int
+    predicted: int
+    recall: float | None
+    # For a quantized or float16 model, in a default ONNX Runtime session.
+    shipped_recall: float | None
+    # The classes that the untouched model most often takes it for.
+    confusions: list[Mistake]
+
+
+class Clean(Part):
+    """The untouched model on all the images that were predicted."""
+
+    images: int
+    accuracy: float
+    # For a quantized or float16 model: in a default ONNX Runtime session, and how many decisions differ.
+    shipped_accuracy: float | None = None
+    shipped_differences: int | None = None
+
+
 class Counts(Part):
     images: int
     swept: int
@@ -321,7 +354,13 @@ class Summary(Part):
     versions: dict[str, str]
     device: str
     classes: list[str]
+    # "quantized", "float16" or empty.
+    low_precision: str = ""
     layers: list[Layer]
+    # The tensors that the model's default layers are. Null, like `clean`, in an older record.
+    default_layers: list[str] | None = None
+    clean: Clean | None = None
+    per_class: list[PerClass] = []
     # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]
     counts: Counts

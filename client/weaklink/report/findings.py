@@ -28,6 +28,40 @@ def fragility(summary: Summary) -> str:
     return f"{verb} {count} of {total:,} channels takes {change}."
 
 
+def shipping(summary: Summary) -> str:
+    """How a model of low precision differs as it ships. Empty for any other."""
+    clean = summary.clean
+    if clean is None or clean.shipped_accuracy is None:
+        return ""
+    if summary.low_precision == "quantized":
+        swept = "is swept with ONNX Runtime's optimisations off"
+        why = (
+            "A default session fuses operators into integer kernels, which round otherwise and, "
+            "on x86 CPUs without VNNI, can overflow."
+        )
+    else:
+        swept = "is swept with masks between its layers"
+        why = "A default session fuses its operators otherwise, and so rounds at other places."
+    opening = f"This model is {summary.low_precision}, and {swept}. As it ships, in a default session on this CPU,"
+    if not clean.shipped_differences:
+        return f"{opening} all {clean.images:,} decisions are the same. Other CPUs may differ."
+    return (
+        f"{opening} {clean.shipped_differences:,} of {clean.images:,} decisions differ, and accuracy is "
+        f"{clean.shipped_accuracy:.1%} against {clean.accuracy:.1%}. {why} The gate takes the worse of the two."
+    )
+
+
+def coverage(summary: Summary) -> str:
+    """What the figures of a sample stand for. Empty after a full sweep."""
+    counts = summary.counts
+    if not (counts.unswept and summary.per_class):
+        return ""
+    return (
+        f"The sweep covered {counts.swept:,} of {counts.swept + counts.unswept:,} images, balanced by "
+        "class. Accuracies and drops are reweighted to estimate them all; counts and graphs are the sample's."
+    )
+
+
 def trust(name: str, graph: Graph) -> str:
     if graph.reason:
         return f"The {name} graph is empty. {graph.reason}"
@@ -50,7 +84,7 @@ def findings(summary: Summary) -> list[str]:
     if worst.drop > 0:
         found.append(
             f"The worst single channel, {summary.channel_name(worst.channel)}, costs {points(worst.drop)} "
-            f"points of accuracy on the swept images. On {weakest.effect_images:,} scored images it costs "
+            f"points of accuracy in the sweep. On {weakest.effect_images:,} scored images it costs "
             f"{points(worst.zeroed)} when zeroed and {points(worst.mean)} when replaced by its mean."
         )
         if worst.zeroed >= SERIOUS and worst.mean < worst.zeroed / 3:

@@ -9,6 +9,7 @@ from typing import Any
 from weaklink.confusion import tables
 from weaklink.confusion.dictionary import ClassPair, Dictionary
 from weaklink.confusion.flips import Flips, swept_images
+from weaklink.confusion.weights import swept_weights
 from weaklink.record.folder import Record
 from weaklink.record.schema import Channel, Confusion
 
@@ -67,7 +68,9 @@ class Selection:
         self._flips, self._dictionary = Flips.of(record), Dictionary(record)
         self._swept, self._layers = swept_images(record), summary.layers
         self._rows = {name: row for row, name in enumerate(self._swept["image"].to_pylist())}
-        self.channel_table = tables.channel_table(self._flips, summary.layers, len(self._swept))
+        self.channel_table = tables.channel_table(
+            self._flips, summary.layers, swept_weights(record)
+        )
         self._ranks = {
             channel: rank for rank, channel in enumerate(tables.drops(self.channel_table))
         }

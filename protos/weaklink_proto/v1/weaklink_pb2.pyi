@@ -504,6 +504,7 @@ class DescribeResponse(_message.Message):
     PRODUCER_FIELD_NUMBER: _builtins.int
     STEM_FIELD_NUMBER: _builtins.int
     INPUT_DOC_FIELD_NUMBER: _builtins.int
+    LOW_PRECISION_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -531,6 +532,8 @@ class DescribeResponse(_message.Message):
     """The exporter's name for itself."""
     input_doc: _builtins.str
     """The doc string of the input."""
+    low_precision: _builtins.str
+    """"quantized" or "float16"; empty for a model of float32 or float64."""
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -575,10 +578,11 @@ class DescribeResponse(_message.Message):
         producer: _builtins.str = ...,
         stem: Global___Stem | None = ...,
         input_doc: _builtins.str = ...,
+        low_precision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -694,6 +698,11 @@ class PredictRequest(_message.Message):
 
     BATCH_FIELD_NUMBER: _builtins.int
     OFF_FIELD_NUMBER: _builtins.int
+    AS_SHIPPED_FIELD_NUMBER: _builtins.int
+    as_shipped: _builtins.bool
+    """Run the untouched file on the CPU, with the optimisations of a default ONNX Runtime session.
+    No channel may be off.
+    """
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
@@ -703,10 +712,11 @@ class PredictRequest(_message.Message):
         *,
         batch: Global___Batch | None = ...,
         off: Global___ChannelSet | None = ...,
+        as_shipped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "off", b"off"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "off", b"off"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_shipped", b"as_shipped", "batch", b"batch", "off", b"off"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,16 @@ def predict(
     return iter(in_shares(network.device, run, range(len(images))))
 
 
+def predict_as_shipped(network: Network, images: Array) -> Iterator[Array]:
+    session, batch = network.shipped, network.source.batch
+
+    def run(row: int) -> Array:
+        (scores,) = session.run(np.repeat(images[row][None], batch, axis=0))
+        return network.class_scores(scores.reshape(batch, -1)[0], row)
+
+    return iter(in_shares(network.device, run, range(len(images))))
+
+
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
     whole = network.whole((), [layer.tensor])
     return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)

@@ -1,13 +1,14 @@
 """One uploaded model at one input shape: its structure, and its plain path."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.probe import Shape, probe
-from weaklink_service.engine.runtime import Device, compile_on_cpu
+from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
 from weaklink_service.engine.whole import Fills, Whole
 from weaklink_service.errors import InputError, ServiceError
 from weaklink_service.graph.axes import channel_axes
@@ -79,6 +80,11 @@ class Network:
         if self.head is None:
             raise InputError(self.refusal)
         return self.head
+
+    @cached_property
+    def shipped(self) -> Session:
+        """The file as a default session runs it, with every optimisation and no mask."""
+        return Session(self.source.exposing([self.classifier.scores]), Device("cpu", lanes=1))
 
     def choose(self, names: Iterable[str]) -> tuple[Layer, ...]:
         return resolve(self.layers, names)

@@ -2,8 +2,6 @@
 
 import difflib
 import math
-import re
-from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,11 +15,9 @@ from weaklink_service.graph.defaults import block_layers, default_layers
 from weaklink_service.graph.edit import constant, reached_from, writes
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.head import Head
+from weaklink_service.graph.names import short_names
 from weaklink_service.graph.program import Spec
 
-LONGEST_NAME = 32
-ABBREVIATIONS = {"BatchNormalization": "bn", "DequantizeLinear": "dq", "QuantizeLinear": "q"}
-OUTER_SCOPE = re.compile(r"(StatefulPartitionedCall|model|module|sequential|functional)(_\d+)*")
 KEEP_QUANTIZATION = operators.MOVES | operators.COPIES | {"MaxPool", "Concat", "Relu", "Resize"}
 
 
@@ -79,7 +75,8 @@ def find_layers(
 
     # Names that the user can find in their own file come before those inside its functions.
     defaults = defaults_among({n for n in zeros if n in top_level}) or defaults_among(set(zeros))
-    names = _short_names(flow, list(zeros))
+    names = short_names(flow, list(zeros), defaults)
+    zeros = {tensor: zeros[tensor] for tensor in names}
     costs = _suffix_costs(flow, nodes)
     return [
         Layer(
@@ -142,41 +139,3 @@ def _zero(flow: Flow, name: str) -> float | None:
             point = constant(node.inputs[index])
             return float(point.item()) if point is not None and point.size == 1 else None
     return None
-
-
-def _short_names(flow: Flow, tensors: list[str]) -> dict[str, str]:
-    """The exporter's name without its clutter or, failing that, the operator and a count."""
-    scopes = {tensor: _scopes(tensor, flow.producers[tensor].op) for tensor in tensors}
-    wished = {tensor: ".".join(parts) for tensor, parts in scopes.items()}
-    # Where several tensors share a scope, the last is the module's own output.
-    owners = {name: tensor for tensor, name in wished.items()}
-    names: dict[str, str] = {}
-    taken, seen = set(tensors), Counter[str]()
-    for tensor in tensors:
-        op, name = flow.producers[tensor].op, wished[tensor]
-        op = ABBREVIATIONS.get(op, op.lower().replace("qlinear", "q"))
-        seen[op] += 1
-        if owners[name] != tensor:
-            name = f"{name}.{op}"
-        readable = re.match(r"[A-Za-z][\w.\-]*$", name) and len(name) <= LONGEST_NAME
-        if not readable or (name in taken and name != tensor):
-            name = f"{op}{seen[op]}"
-            while name in taken and name != tensor:
-                name += "_"
-        names[tensor] = name
-        taken.add(name)
-    return names
-
-
-def _scopes(tensor: str, op: str) -> list[str]:
-    """`/layer1/layer1.1/act2/Relu_output_0` gives `layer1.1` and `act2`."""
-    path = re.sub(r"(:\d+|_[oO]utput_\d+|\.tmp_\d+)$", "", tensor.split(";")[0])
-    parts = [part for part in path.split("/") if part]
-    while len(parts) > 1 and OUTER_SCOPE.fullmatch(parts[0]):
-        parts.pop(0)
-    if len(parts) > 1 and re.fullmatch(rf"({op}|BiasAdd)\w*", parts[-1], re.IGNORECASE):
-        parts.pop()
-    inner = [*parts[1:], ""]
-    return [
-        part for part, below in zip(parts, inner, strict=False) if not below.startswith(f"{part}.")
-    ]

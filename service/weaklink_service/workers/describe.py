@@ -27,6 +27,7 @@ def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.Describ
         producer=_text(source.proto.producer_name),
         input_doc=_text(source.proto.graph.input[0].doc_string),
         stem=_stem(network),
+        low_precision="quantized" if network.flow.quantized else "float16" * network.half_precision,
     )
     if head := network.head:
         response.classes = head.classes

@@ -18,7 +18,14 @@ from weaklink_service.workers.holder import Holder
 
 def run_predict(holder: Holder, request: pb.PredictRequest) -> Iterator[pb.PredictResponse]:
     batch = Batch(holder, request.batch, [request.off])
-    rows = predict.predict(batch.network, batch.layers, batch.images, batch.sets[0], batch.fills)
+    if not request.as_shipped:
+        rows = predict.predict(
+            batch.network, batch.layers, batch.images, batch.sets[0], batch.fills
+        )
+    elif batch.sets[0]:
+        raise InputError("A model runs as it ships only with no channel off.")
+    else:
+        rows = predict.predict_as_shipped(batch.network, batch.images)
     return (pb.PredictResponse(scores=encode(scores)) for scores in rows)
 
 

@@ -1,0 +1,180 @@
+"""Line two audits up, or refuse them. Retraining renumbers channels, so only images are compared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from weaklink.confusion.flips import pair_number, split_pair
+from weaklink.data.text import folded
+from weaklink.errors import InputError, listed
+from weaklink.gate.evidence import Evidence, Images
+from weaklink.gate.pairing import Change, Pairing
+from weaklink.record.schema import Summary, changed_fields
+from weaklink_proto.tensors import Array
+
+# Of the baseline's images: with this share in common, two audits are of the same data.
+SAME_DATA = 0.9
+
+
+@dataclass(frozen=True)
+class CleanChanges:
+    errors: Change
+    # Rises in the share of a class's images that are wrong, by class; and in each confusion.
+    classes: dict[int, Change]
+    confusions: dict[tuple[int, int], Change]
+
+
+@dataclass(frozen=True)
+class SweepChanges:
+    worst_channel: Change
+    any_channel: Change
+    pairs: dict[tuple[int, int], Change]
+    # For each class, that of a pair which never occurs.
+    unseen_pairs: dict[int, Change]
+
+
+class Comparison:
+    def __init__(self, old: Evidence, new: Evidence) -> None:
+        self.old, self.new = old, new
+        self.names = new.summary.classes
+        # From the old audit's classes to the new one's.
+        self.renumbered = _renumbering(old.summary.classes, self.names)
+        _require_same_sweep(old.summary, new.summary)
+        if old.is_at_chance:
+            raise InputError(
+                "The baseline's accuracy is about what chance gives, so any model would pass. "
+                "Audit it again, with the right labels and preprocessing."
+            )
+        self.predicted = self._pairing(old.predicted, new.predicted)
+        self.swept = self._pairing(old.swept, new.swept)
+        if not self.swept.by_class():
+            raise InputError("The two audits swept no class in common, so they cannot be compared.")
+        both = len(set(old.predicted.column("hash")) & set(new.predicted.column("hash")))
+        if self.predicted.shared < SAME_DATA * both:
+            raise InputError(
+                f"The two audits give different labels to {both - self.predicted.shared:,} of the "
+                f"{both:,} images that they share. Audit both models on the same labels."
+            )
+
+    def _pairing(self, old: Images, new: Images) -> Pairing:
+        hashes = old.column("hash"), new.column("hash")
+        return Pairing.of(hashes, (self.renumbered[old.labels], new.labels), new.sizes[:-1])
+
+    @property
+    def has_same_data(self) -> bool:
+        """Whether both models predicted (nearly) every image of the baseline's data."""
+        covered = self.predicted.shared >= SAME_DATA * len(self.predicted.old)
+        return covered and self.old.predicted.is_complete and self.new.predicted.is_complete
+
+    @property
+    def is_same_model(self) -> bool:
+        """Read in the same way, so that any image has the same flips in both."""
+        differing = changed_fields(self.old.summary.identity, self.new.summary.identity)
+        return not set(differing) - {"images", "labels", "split"}
+
+    @property
+    def missing_classes(self) -> list[int]:
+        """Those of the baseline's data that the new audit has no image of."""
+        return sorted(
+            set(self.predicted.old_labels.tolist()) - set(self.predicted.new_labels.tolist())
+        )
+
+    def decisions(self, column: str) -> tuple[Array, Array]:
+        """Of the old and the new model. A float model ships as it is audited."""
+        old = self.old.predicted.column(column if column in self.old.ways else "prediction")
+        new = self.new.predicted.column(column if column in self.new.ways else "prediction")
+        return self.renumbered[old], new
+
+    def clean(self, column: str) -> CleanChanges:
+        (old, new), pairing = self.decisions(column), self.predicted
+        errors = pairing.change(
+            "errors", old[pairing.old] != pairing.old_labels, new[pairing.new] != pairing.new_labels
+        )
+        classes, confusions = {}, {}
+        for label, own in pairing.by_class().items():
+            was, now = old[own.old], new[own.new]
+            classes[label] = own.change(self.names[label], was != label, now != label)
+            for other in sorted({*was.tolist(), *now.tolist()} - {label}):
+                name = f"{self.names[label]} taken for {self.names[other]}"
+                confusions[label, other] = own.change(name, was == other, now == other)
+        return CleanChanges(errors, classes, confusions)
+
+    @cached_property
+    def sweep(self) -> SweepChanges:
+        pairing = self.swept
+
+        def change(name: str, flipped: list[Array]) -> Change:
+            return pairing.change(name, flipped[0][pairing.old], flipped[1][pairing.new])
+
+        audits = self.old, self.new
+        worst = [x.flips_of(x.channels.slice(0, 1).to_pylist()[0]) for x in audits]
+        by_worst = [x.flipped(y.of_kind("violation")) for x, y in zip(audits, worst, strict=True)]
+        by_any = [x.flipped(x.flips.of_kind("violation")) for x in audits]
+        old = _images_by_pair(self.old, self.renumbered)
+        new = _images_by_pair(self.new, np.arange(len(self.names)))
+        classes, pairs = pairing.by_class(), {}
+        for label, other in sorted(old.keys() | new.keys()):
+            if own := classes.get(label):
+                was, now = (
+                    np.isin(own.old, old.get((label, other), [])),
+                    np.isin(own.new, new.get((label, other), [])),
+                )
+                pairs[label, other] = own.change(
+                    f"{self.names[label]} to {self.names[other]}", was, now
+                )
+        return SweepChanges(
+            change("images that the worst channel turns wrong", by_worst),
+            change("images that any one channel turns wrong", by_any),
+            pairs,
+            {
+                label: own.change(f"{self.names[label]} to any class", own.old < 0, own.new < 0)
+                for label, own in classes.items()
+            },
+        )
+
+
+def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], list[int]]:
+    """The swept images that some channel turns from their own class into another."""
+    flips = audit.flips.of_kind("violation")
+    pairs = pair_number(classes[flips.before], classes[flips.after])
+    found: dict[tuple[int, int], list[int]] = {}
+    for pair, image in np.unique(np.stack([pairs, flips.image], axis=1), axis=0).tolist():
+        found.setdefault(split_pair(pair), []).append(image)
+    return found
+
+
+def _renumbering(old: list[str], new: list[str]) -> Array:
+    """By name; or by index, if the names are the same or one audit has none."""
+    old, new, numbers = [*map(folded, old)], [*map(folded, new)], [str(i) for i in range(len(new))]
+    if old == new or (len(old) == len(new) and numbers in (old, new)):
+        return np.arange(len(new))
+    if sorted(old) == sorted(new) and len(set(new)) == len(new):
+        return np.array([new.index(name) for name in old])
+    raise InputError("The two audits have different classes. Give both the same --classes.")
+
+
+def _require_same_sweep(old: Summary, new: Summary) -> None:
+    if old.identity.suppression != new.identity.suppression:
+        raise InputError(
+            "The two audits suppress channels differently. Run both with the same --suppress."
+        )
+    old_names, new_names = ([layer.name for layer in x.layers] for x in (old, new))
+    same_shapes = [x.shape for x in old.layers] == [x.shape for x in new.layers]
+    if old_names == new_names or same_shapes:
+        return
+    # Different architectures are compared on all of their default layers.
+    is_part = set(old_names) < set(new_names) or set(new_names) < set(old_names)
+    if all(_has_default_layers(summary, is_part) for summary in (old, new)):
+        return
+    raise InputError(
+        f"The two audits swept different layers ({listed(old_names)} before, and {listed(new_names)} "
+        "now), so their weak channels cannot be compared. Audit both with the same --layer, or with none."
+    )
+
+
+def _has_default_layers(summary: Summary, is_part: bool) -> bool:
+    """An older record does not list the defaults. It is doubted if one audit's layers lie within the other's."""
+    if summary.default_layers is None:
+        return all(layer.default for layer in summary.layers) and not is_part
+    return summary.default_layers == summary.identity.layers

@@ -1,0 +1,232 @@
+"""The rules that set one audit against a limit."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from weaklink.confusion.dictionary import class_index
+from weaklink.confusion.scoring import wilson
+from weaklink.errors import InputError
+from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, Share, judge, judge_share
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.findings import Finding, Shortfall, Status, undecided, worst
+from weaklink.gate.rules import Protected
+from weaklink.progress import counted
+from weaklink_proto.tensors import Array
+
+# Only the channels with most violations can hold the largest bound.
+BOUNDED_CHANNELS = 24
+
+
+def _finding(
+    rule: str, title: str, detail: str, result: tuple[Status, Shortfall | None], step: str
+) -> Finding:
+    status, lack = result
+    if lack:
+        return undecided(rule, title, detail, lack, step)
+    return Finding(rule, status == "passed", detail, title=title)
+
+
+def _on(share: Share) -> str:
+    seen, total = int(share.seen.sum()), int(share.sizes.sum())
+    return (
+        f"on {counted(total, 'image')}"
+        if share.is_complete
+        else f"estimated from {seen:,} of {total:,} images"
+    )
+
+
+def _of_class(share: Share, index: int) -> Share:
+    """An older record's images of unknown class could all be of this one."""
+    return Share(*(values[[index, -1]] for values in (share.sizes, share.seen, share.events)))
+
+
+def min_accuracy(audit: Evidence, least: float) -> Finding:
+    images, findings = audit.evaluated, []
+    for column, opening in audit.ways.items():
+        errors = images.share(images.column(column) != images.labels)
+        detail = f"{opening}Accuracy is {1 - errors.estimate:.2%} {_on(errors)}; the least is {least:.2%}."
+        result = judge_share(errors, 1 - least)
+        findings.append(
+            (
+                errors.estimate,
+                _finding("min_accuracy", "Accuracy is high enough", detail, result, "predicted"),
+            )
+        )
+    return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
+
+
+def min_recall(audit: Evidence, least: float) -> Finding:
+    images, names, findings = audit.evaluated, audit.summary.classes, []
+    for column, opening in audit.ways.items():
+        errors = images.share(images.column(column) != images.labels)
+        for index in np.flatnonzero(images.sizes[:-1]).tolist():
+            own = _of_class(errors, index)
+            detail = (
+                f"{opening}The recall of {names[index]} is {1 - own.estimate:.1%} {_on(own)}; "
+                f"the least is {least:.1%}."
+            )
+            result = judge_share(own, 1 - least)
+            finding = _finding(
+                "min_recall", "Every class is recognised often enough", detail, result, "predicted"
+            )
+            findings.append((own.estimate, finding))
+    return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
+
+
+def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
+    names = audit.summary.classes
+    source, target = class_index(names, pair.source), class_index(names, pair.target)
+    if source == target:
+        raise InputError(f"A protected pair has {names[source]!r} at both ends. Give two classes.")
+    return source, target
+
+
+def max_confusion(audit: Evidence, pair: Protected) -> Finding:
+    (source, target), names, images = _ends(audit, pair), audit.summary.classes, audit.evaluated
+    rule = f"max_confusion {names[source]} to {names[target]}"
+    title = f"{names[source]} is seldom taken for {names[target]}"
+    if not images.sizes[source]:
+        lack = Shortfall(_images_for_a_clean_record(pair.max_share), False, f"of {names[source]}")
+        return undecided(
+            rule, title, f"The data has no image of {names[source]}.", lack, "predicted"
+        )
+    findings = []
+    for column, opening in audit.ways.items():
+        own = _of_class(images.share(images.column(column) == target), source)
+        detail = (
+            f"{opening}{own.estimate:.1%} of {names[source]} is taken for {names[target]}, {_on(own)}; "
+            f"the most is {pair.max_share:.1%}."
+        )
+        findings.append(
+            _finding(rule, title, detail, judge_share(own, pair.max_share), "predicted")
+        )
+    return worst(findings)
+
+
+def _images_for_a_clean_record(limit: float) -> int:
+    """The rule of three."""
+    return min(math.ceil(3 / max(limit, 1e-9)), ENOUGH_IMAGES)
+
+
+def max_channel_drop(audit: Evidence, most: float) -> Finding:
+    swept, table = audit.swept, audit.channels
+    (first,) = table.slice(0, 1).to_pylist()
+    leading = [
+        *table.slice(0, BOUNDED_CHANNELS).to_pylist(),
+        *table.sort_by([("violations", "descending")]).slice(0, BOUNDED_CHANNELS).to_pylist(),
+    ]
+    shares = [
+        [swept.share(audit.flipped(flips.of_kind(kind))) for kind in ("violation", "correction")]
+        for flips in map(audit.flips_of, {(x["layer"], x["channel"]): x for x in leading}.values())
+    ]
+
+    def bounds(grow: Callable[[Share], Share]) -> tuple[float, float]:
+        # Any of the channels could look bad by luck. Only the truly worst must not look good.
+        lost, gained = map(grow, shares[0])
+        low = lost.lower(RISK / len(table)) - gained.upper()
+        return low, max(grow(lost).upper() - grow(gained).lower() for lost, gained in shares)
+
+    name = audit.summary.channel_name((first["layer"], first["channel"]))
+    detail = (
+        f"The worst channel, {name}, costs {100 * first['drop']:.1f} points of accuracy, "
+        f"{_on(shares[0][0])}; the most is {100 * most:g}."
+    )
+    result = judge(first["drop"], bounds, shares[0][0], int(swept.sizes.sum()), most)
+    return _finding(
+        "max_channel_drop", "No one channel costs too much accuracy", detail, result, "swept"
+    )
+
+
+def protect(audit: Evidence, pair: Protected) -> Finding:
+    (source, target), names, swept = _ends(audit, pair), audit.summary.classes, audit.swept
+    rule = f"protect {names[source]} to {names[target]}"
+    title = f"One dead channel seldom turns {names[source]} into {names[target]}"
+    exposed = swept.column("prediction") == source
+    turned = audit.flipped(
+        audit.flips[(audit.flips.before == source) & (audit.flips.after == target)]
+    )
+    seen = swept.share(exposed).events.astype(int)
+    sizes = _exposed_sizes(audit, source)
+    share = Share(sizes, seen, swept.share(turned).events)
+    if not exposed.any():
+        lack = Shortfall(
+            _images_for_a_clean_record(pair.max_share),
+            bool(sizes.sum()),
+            f"predicted as {names[source]}",
+        )
+        return undecided(
+            rule, title, f"No swept image is predicted as {names[source]}.", lack, "swept"
+        )
+    detail = (
+        f"One channel turns {share.estimate:.1%} of the images predicted as {names[source]} into "
+        f"{names[target]}, {_on(share)}; the most is {pair.max_share:.1%}."
+    )
+    status, short = judge_share(share, pair.max_share)
+    which = short and Shortfall(short.images, short.in_the_data, f"predicted as {names[source]}")
+    return _finding(rule, title, detail, (status, which), "swept")
+
+
+def _exposed_sizes(audit: Evidence, source: int) -> Array:
+    """By label, the images that could be swept and are predicted as the class, or are not predicted."""
+    predicted = audit.predicted
+    sweepable = np.isin(predicted.column("split"), ("swept", "unswept"))
+    others = predicted.share(sweepable & (predicted.column("prediction") != source)).events
+    return np.asarray(audit.swept.sizes - others.astype(int))
+
+
+def min_collapse_channels(audit: Evidence, least: int) -> Finding:
+    summary, weakest = audit.summary, audit.summary.weakest
+    rule, title = "min_collapse_channels", "It takes enough dead channels to break the model"
+    if weakest.collapse is not None:
+        detail = (
+            f"Losing {counted(weakest.collapse, 'channel')} takes accuracy to "
+            f"{weakest.accuracy[weakest.collapse - 1]:.1%}; it should need at least {least}."
+        )
+        if weakest.collapse < least:
+            return Finding(rule, False, detail, title=title)
+    else:
+        detail = (
+            f"The {len(weakest.channels)} most harmful channels found do not collapse the model."
+        )
+        if len(weakest.channels) < least - 1:
+            unknown = f"{detail} Whether {least - 1} would is not known. Lower the rule."
+            return Finding(rule, False, unknown, undecided=True, title=title)
+    if least == 1:
+        return Finding(rule, True, detail, title=title)
+    withstood = weakest.collapse - 1 if weakest.collapse else math.inf
+    # A search on a sample can miss a shorter set, so it must clear the rule twice over.
+    too_small = summary.counts.swept < ENOUGH_IMAGES or withstood < 2 * (least - 1)
+    if summary.counts.unswept and too_small:
+        enough = ENOUGH_IMAGES - summary.counts.swept if withstood >= 2 * (least - 1) else math.inf
+        lack = Shortfall(int(min(enough, summary.counts.unswept)), in_the_data=True)
+        return undecided(rule, title, f"{detail} A sample can miss a shorter set.", lack, "swept")
+    left, scored = min(weakest.accuracy[: least - 1]), summary.counts.scored
+    for images in range(scored, ENOUGH_IMAGES):
+        if wilson(left, images)[0] > weakest.collapse_level:
+            break
+    else:
+        images = max(ENOUGH_IMAGES, scored)
+    if images > scored:
+        lack = Shortfall(images - scored, False, "to score")
+        return undecided(rule, title, f"{detail} Only {scored} images were scored.", lack, "swept")
+    return Finding(rule, True, detail, title=title)
+
+
+def without_footing(audit: Evidence, finding: Finding) -> Finding:
+    """A rule on the sweep does not pass on an audit that could not have found a weak channel."""
+    counts = audit.summary.counts
+    if audit.is_at_chance and finding.status != "failed":
+        detail = (
+            "The model's accuracy is about what chance gives, so no channel can make it worse. "
+            "Mend the model, its labels or its preprocessing."
+        )
+        return Finding(finding.rule, False, detail, title=finding.title)
+    if audit.was_cut_short and finding.passed:
+        detail = (
+            f"{finding.detail} The time budget cut the sweep to {counted(counts.swept, 'image')}."
+        )
+        lack = Shortfall(min(ENOUGH_IMAGES - counts.swept, counts.unswept), in_the_data=True)
+        return undecided(finding.rule, finding.title, detail, lack, "swept")
+    return finding

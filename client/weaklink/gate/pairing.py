@@ -1,0 +1,147 @@
+"""How a share of images changed between two audits, paired on the images that both have."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from weaklink.confusion.weights import effective_size, sample_weights
+from weaklink_proto.tensors import Array
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of images with a fault."""
+
+    # Among the shared images: those that have it only now, and those that had it only before.
+    worsened: int
+    improved: int
+    # Among the images that only one audit has: (with the fault, in all).
+    old_only: tuple[int, int] = (0, 0)
+    new_only: tuple[int, int] = (0, 0)
+
+    @cached_property
+    def p(self) -> float:
+        """An exact one-sided test: McNemar's on the shared images, joined with Fisher's on the rest.
+
+        If nothing changed, a shared image on which the audits differ is faulty in either with equal
+        chance, and the faults among the other images fall at random between the two audits.
+        """
+        from scipy import stats
+
+        differing, faults = self.worsened + self.improved, self.old_only[0] + self.new_only[0]
+        if not faults:
+            return float(special.bdtrc(self.worsened - 1, differing, 0.5)) if self.worsened else 1.0
+        paired = stats.binom.pmf(np.arange(differing + 1), differing, 0.5)
+        others = self.old_only[1] + self.new_only[1]
+        unpaired = stats.hypergeom.pmf(np.arange(faults + 1), others, faults, self.new_only[1])
+        return float(
+            min(np.convolve(paired, unpaired)[self.worsened + self.new_only[0] :].sum(), 1)
+        )
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    # Shares of the images compared, weighted as the new audit's data is.
+    before: float
+    after: float
+    standard_error: float
+    # How many were compared, in the audit that has fewer.
+    images: int
+    counts: Counts
+
+    @property
+    def rise(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Rows of the two audits' tables. The first `shared` of each are the same images."""
+
+    old: Array
+    new: Array
+    shared: int
+    # For those rows, in the new audit's numbering.
+    old_labels: Array
+    new_labels: Array
+    class_sizes: Array | None
+
+    @classmethod
+    def of(
+        cls, hashes: tuple[Array, Array], labels: tuple[Array, Array], class_sizes: Array
+    ) -> "Pairing":
+        """An image counts once, however many copies it has. One that was relabelled is not paired."""
+        old, new = (
+            {key: row for row, key in enumerate(zip(own.tolist(), classes.tolist(), strict=True))}
+            for own, classes in zip(hashes, labels, strict=True)
+        )
+        both = [key for key in new if key in old]
+        old_rows, new_rows = (
+            np.array(
+                [own[key] for key in both] + [row for key, row in own.items() if key not in other],
+                int,
+            )
+            for own, other in ((old, new), (new, old))
+        )
+        return cls(
+            old_rows, new_rows, len(both), labels[0][old_rows], labels[1][new_rows], class_sizes
+        )
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether the shared images are enough to estimate a change from them alone."""
+        return self.shared > 0 and 2 * self.shared >= min(len(self.old), len(self.new))
+
+    def by_class(self) -> dict[int, "Pairing"]:
+        """For each class that both audits have."""
+        places: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, labels in enumerate((self.old_labels, self.new_labels)):
+            for place, label in enumerate(labels.tolist()):
+                places[label][side].append(place)
+        return {
+            label: Pairing(
+                self.old[old], self.new[new], sum(place < self.shared for place in new),
+                self.old_labels[old], self.new_labels[new], None,
+            )
+            for label, (old, new) in sorted(places.items())
+            if old and new
+        }  # fmt: skip
+
+    def change(self, name: str, was: Array, now: Array) -> Change:
+        """`was` and `now` flag the faulty images among `old` and `new`."""
+        shared = self.shared
+        counts = Counts(
+            worsened=int(np.sum(now[:shared] & ~was[:shared])),
+            improved=int(np.sum(was[:shared] & ~now[:shared])),
+            old_only=(int(was[shared:].sum()), len(was) - shared),
+            new_only=(int(now[shared:].sum()), len(now) - shared),
+        )
+        end = shared if self.is_paired else None
+        was, now = was[:end], now[:end]
+        old_weights, new_weights = (
+            self._weights(x[:end]) for x in (self.old_labels, self.new_labels)
+        )
+        before, after = np.average(was, weights=old_weights), np.average(now, weights=new_weights)
+        # As Agresti does, one image of each kind is added, so that no change is not taken as certain.
+        if self.is_paired:
+            size = effective_size(new_weights)
+            differing = (np.average(was != now, weights=new_weights) * size + 2) / (size + 2)
+            variance = max(differing - (after - before) ** 2, 1 / (size + 2)) / (size + 2)
+        else:
+            variance = _variance(before, old_weights) + _variance(after, new_weights)
+        images = min(len(was), len(now))
+        return Change(name, float(before), float(after), float(np.sqrt(variance)), images, counts)
+
+    def _weights(self, labels: Array) -> Array:
+        sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
+        return sample_weights(labels, sizes)
+
+
+def _variance(share: float, weights: Array) -> float:
+    size = effective_size(weights)
+    adjusted = (share * size + 1) / (size + 2)
+    return adjusted * (1 - adjusted) / (size + 2)

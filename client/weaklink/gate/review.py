@@ -1,0 +1,255 @@
+"""What a check found, for someone who decides on a pull request and has not read the manual."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import numpy as np
+
+from weaklink.gate.comparison import CleanChanges, Comparison
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.findings import WORST_FIRST, Status, Verdict
+from weaklink.gate.pairing import Change
+from weaklink.progress import counted
+from weaklink.report.findings import shipping
+from weaklink.report.selection import image_key
+
+SHOWN_CLASSES, SHOWN_CONFUSIONS, SHOWN_IMAGES = 25, 8, 24
+
+
+@dataclass(frozen=True)
+class Picture:
+    jpeg: bytes | None
+    name: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    paragraphs: list[str] = field(default_factory=list)
+    # A header that starts with `>` is for a column of numbers.
+    headers: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    # The rows to stress, by their place.
+    marked: set[int] = field(default_factory=set)
+    pictures: list[Picture] = field(default_factory=list)
+    # Shown only on request.
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Review:
+    model: str
+    verdict: Verdict
+    sections: list[Section] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(finding.status for finding in self.verdict.findings)
+        total = counted(len(self.verdict.findings), "check")
+        if counts["failed"]:
+            return f"Do not merge this model as it is: it fails {counts['failed']} of {total}."
+        if counts["undecided"]:
+            return f"Not shown to be safe: the evidence cannot settle {counts['undecided']} of {total}."
+        return f"The model passes {'its' if counts['passed'] == 1 else 'all'} {total}."
+
+    @property
+    def checks(self) -> list[tuple[Status, str, str]]:
+        """(status, the rule in words, detail), the worst first."""
+        findings = sorted(self.verdict.findings, key=lambda x: WORST_FIRST.index(x.status))
+        return [(x.status, x.title or x.rule, x.detail) for x in findings]
+
+
+def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdict) -> Review:
+    audits = [comparison.old, audit] if comparison else [audit]
+    sections = [_models(audits)]
+    if comparison:
+        # Of a model's two ways of running, the review follows the worse.
+        ways = {column: comparison.clean(column) for column in reversed(audit.ways)}
+        column = max(ways, key=lambda name: ways[name].errors.rise)
+        changes = ways[column]
+        sections += [
+            _predictions(comparison, changes, column),
+            _classes(changes),
+            _confusions(changes),
+            _fragility(audits, comparison),
+            *_changed_images(comparison, changes, column),
+        ]
+    else:
+        sections += [_own_classes(audit), _fragility(audits, None)]
+    if tests := [[x.title, x.statistics] for x in verdict.findings if x.statistics]:
+        note = "Each test is exact and one-sided, and is shown for the change that came out worst."
+        sections.append(Section("Statistics", [note], ["Check", "Test"], tests, folded=True))
+    return Review(_file_name(audit), verdict, [x for x in sections if x.rows or x.paragraphs])
+
+
+def _file_name(audit: Evidence) -> str:
+    return PurePath(audit.summary.settings.model_path).name
+
+
+def _sides(audits: list[Evidence], first: str, prefix: str = "") -> list[str]:
+    return [
+        first,
+        *(prefix + x for x in (("Before", "After") if len(audits) > 1 else ("This model",))),
+    ]
+
+
+def _models(audits: list[Evidence]) -> Section:
+    def row(title: str, cells: Iterable[str]) -> list[str]:
+        return [title, *cells]
+
+    def data(audit: Evidence) -> str:
+        name = PurePath(audit.summary.settings.data_path or "from Python").name
+        classes = len(set(audit.predicted.labels.tolist()))
+        return f"{name}: {counted(audit.summary.counts.images, 'image')} of {classes:,} classes"
+
+    def scaling(audit: Evidence) -> str:
+        how = audit.summary.identity.preprocessing
+        size = "x".join(map(str, audit.summary.settings.input_shape))
+        return f"{size}, {f'{how.name}, {how.channel_order.upper()}' if how else 'as stored'}"
+
+    rows = [
+        row("Model", (f"{_file_name(x)} ({x.summary.identity.model[:8]})" for x in audits)),
+        row("Numbers", (x.summary.low_precision or "float" for x in audits)),
+        row("Data", map(data, audits)),
+        row("Input", map(scaling, audits)),
+    ]
+    notes = [text for text in [shipping(audits[-1].summary)] if text]
+    return Section("Models and data", notes, _sides(audits, ""), rows)
+
+
+def _points(rise: float) -> str:
+    return f"{100 * rise:+.1f}" if abs(rise) >= 0.0005 else "0"
+
+
+def _predictions(comparison: Comparison, changes: CleanChanges, column: str) -> Section:
+    pairing, errors = comparison.predicted, changes.errors
+    old, new = comparison.decisions(column)
+    shared = pairing.shared
+    paragraphs = [f"Accuracy went from {1 - errors.before:.1%} to {1 - errors.after:.1%}."]
+    if shared:
+        changed = int(np.sum(old[pairing.old[:shared]] != new[pairing.new[:shared]]))
+        lost, gained = errors.counts.worsened, errors.counts.improved
+        paragraphs[0] += (
+            f" Of the {counted(shared, 'image')} that both models saw, {changed:,} got another answer: "
+            f"{lost:,} went from right to wrong, {gained:,} from wrong to right, and "
+            f"{changed - lost - gained:,} from one wrong answer to another."
+        )
+    else:
+        paragraphs[0] += " The two models saw different images, so no answer can be compared."
+    if column == "shipped":
+        paragraphs.append("These figures, and the classes below, are for the model as it ships.")
+    return Section("Predictions", paragraphs)
+
+
+def _is_notable(change: Change) -> bool:
+    return change.rise >= 0.1 and change.rise * change.images > 1.5
+
+
+def _classes(changes: CleanChanges) -> Section:
+    ranked = sorted(changes.classes.values(), key=lambda change: -change.rise)
+    shown = ranked[:SHOWN_CLASSES]
+    rows = [
+        [x.name, f"{x.images:,}", f"{1 - x.before:.1%}", f"{1 - x.after:.1%}", _points(-x.rise)]
+        for x in shown
+    ]
+    note = (
+        "The share of each class's images that is recognised (its recall), the largest loss first."
+    )
+    if len(ranked) > len(shown):
+        note += f" The other {len(ranked) - len(shown):,} classes did no worse than these."
+    headers = ["Class", ">Images", ">Before", ">After", ">Change, in points"]
+    return Section(
+        "Each class", [note], headers, rows, {i for i, x in enumerate(shown) if _is_notable(x)}
+    )
+
+
+def _confusions(changes: CleanChanges) -> Section:
+    grown = [change for change in changes.confusions.values() if change.rise > 0]
+    shown = sorted(grown, key=lambda change: -change.rise * change.images)[:SHOWN_CONFUSIONS]
+    rows = [
+        [x.name, f"{x.before * x.images:,.0f}", f"{x.after * x.images:,.0f}", f"{x.images:,}"]
+        for x in shown
+    ]
+    headers = ["Mistake", ">Images before", ">Images after", ">Out of"]
+    marked = {place for place, change in enumerate(shown) if _is_notable(change)}
+    return Section("Confusions that grew", [] if rows else ["None."], headers, rows, marked)
+
+
+def _own_classes(audit: Evidence) -> Section:
+    names = audit.summary.classes
+    found = sorted(
+        (x for x in audit.summary.per_class if x.recall is not None), key=lambda x: x.recall or 0
+    )
+    rows = [
+        [
+            names[x.class_index],
+            f"{x.images:,}",
+            f"{x.recall:.1%}",
+            ", ".join(f"{names[y.other]} ({y.images:,})" for y in x.confusions[:3]),
+        ]
+        for x in found[:SHOWN_CLASSES]
+    ]
+    headers = ["Class, the weakest first", ">Images", ">Recognised", "Most often taken for"]
+    return Section("Each class", [], headers, rows)
+
+
+def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section:
+    def worst_channel(audit: Evidence) -> str:
+        (first,) = audit.channels.slice(0, 1).to_pylist()
+        name = audit.summary.channel_name((first["layer"], first["channel"]))
+        return f"{100 * first['drop']:.1f} points ({name})"
+
+    def collapse(audit: Evidence) -> str:
+        weakest = audit.summary.weakest
+        return str(weakest.collapse or f"more than {len(weakest.channels)}")
+
+    if comparison:
+        fragile = [comparison.sweep.any_channel.before, comparison.sweep.any_channel.after]
+    else:
+        fragile = [x.swept.share(x.flipped(x.flips.of_kind("violation"))).estimate for x in audits]
+    rows = [
+        ["Accuracy lost with the worst channel dead", *map(worst_channel, audits)],
+        ["Images that one dead channel can turn wrong", *(f"{share:.1%}" for share in fragile)],
+        ["Dead channels that make the model useless", *map(collapse, audits)],
+        ["Images tried", *(f"{len(x.swept):,} of {x.swept.sizes.sum():,}" for x in audits)],
+    ]
+    note = (
+        "A channel is one of the model's inner feature maps. Each was switched off in turn, to see "
+        "how much the answers hang on it."
+    )
+    return Section("Fragility", [note], _sides(audits, "", ">"), rows)
+
+
+def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) -> list[Section]:
+    pairing, names = comparison.predicted, comparison.names
+    old_rows, new_rows = pairing.old[: pairing.shared], pairing.new[: pairing.shared]
+    old, new = comparison.decisions(column)
+    was, now, labels = old[old_rows], new[new_rows], pairing.new_labels[: pairing.shared]
+    ids, hashes = (comparison.new.predicted.column(name)[new_rows] for name in ("image", "hash"))
+    jpegs = {**comparison.old.record.pictures, **comparison.new.record.pictures}
+
+    def section(heading: str, places: list[int], caption: str, wrong: np.ndarray) -> Section:
+        def rank(place: int) -> tuple[bool, float]:
+            change = changes.confusions[labels[place], wrong[place]]
+            return image_key(hashes[place]) not in jpegs, -abs(change.rise) * change.images
+
+        pictures = [
+            Picture(
+                jpegs.get(image_key(hashes[at])),
+                ids[at],
+                f"{names[labels[at]]}, {caption} {names[wrong[at]]}",
+            )
+            for at in sorted(places, key=rank)[:SHOWN_IMAGES]
+        ]
+        note = f"{len(pictures)} of {len(places):,}, from the confusions that changed most."
+        return Section(heading, [note] if pictures else [], pictures=pictures)
+
+    lost = np.flatnonzero((was == labels) & (now != labels)).tolist()
+    gained = np.flatnonzero((was != labels) & (now == labels)).tolist()
+    return [
+        section("Images that are now wrong", lost, "now taken for", now),
+        section("Images that are now right", gained, "was taken for", was),
+    ]

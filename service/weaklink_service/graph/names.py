@@ -1,0 +1,100 @@
+"""Short, readable names for layers. A quantized export's are those of the float model."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from weaklink_service.graph import operators
+from weaklink_service.graph.edit import constant
+from weaklink_service.graph.flow import Flow
+
+LONGEST_NAME = 32
+ABBREVIATIONS = {"BatchNormalization": "bn", "DequantizeLinear": "dq", "QuantizeLinear": "q"}
+OUTER_SCOPE = re.compile(r"(StatefulPartitionedCall|model|module|sequential|functional)(_\d+)*")
+# What ONNX Runtime's quantizer adds to the name of a float tensor.
+QUANTIZER_SUFFIX = re.compile(r"(_(Dequantize|Quantize)Linear_(Output|Input)|_quantized)$")
+
+
+def float_name(tensor: str) -> str:
+    """The tensor's name before the model was quantized."""
+    return QUANTIZER_SUFFIX.sub("", tensor)
+
+
+def short_names(flow: Flow, tensors: list[str], defaults: list[str]) -> dict[str, str]:
+    """The exporter's name without its clutter or, failing that, the operator and a count.
+
+    Quantization makes several tensors of one. A default layer among them, or else the last, takes
+    its name. If that is the very name of another of them, the other is left out: suppressing
+    either does the same.
+    """
+    heirs = {float_name(tensor): tensor for tensor in [*tensors, *defaults]}
+    inherited = {tensor: original for original, tensor in heirs.items()}
+    ops = {
+        tensor: _float_operator(flow, tensor)
+        if tensor in inherited
+        else _spare_operator(flow, tensor)
+        for tensor in tensors
+    }
+    wished = {
+        x: ".".join(_scopes(float_name(x), ops[x])) if x in inherited else "" for x in tensors
+    }
+    # Where several tensors share a scope, the last is the module's own output.
+    owners = {name: tensor for tensor, name in wished.items()}
+    names: dict[str, str] = {}
+    taken, seen = set(tensors), Counter[str]()
+    for tensor in tensors:
+        own_names = (tensor, inherited.get(tensor))
+        op = ABBREVIATIONS.get(ops[tensor], ops[tensor].lower())
+        name = wished[tensor] if owners[wished[tensor]] == tensor else f"{wished[tensor]}.{op}"
+        seen[op] += 1
+        readable = re.match(r"[A-Za-z][\w.\-]*$", name) and len(name) <= LONGEST_NAME
+        if not readable or (name in taken and name not in own_names):
+            name = f"{op}{seen[op]}"
+            while name in taken and name not in own_names:
+                name += "_"
+        names[tensor] = name
+        taken.add(name)
+    given_away = {name for tensor, name in names.items() if name != tensor}
+    return {tensor: name for tensor, name in names.items() if tensor not in given_away}
+
+
+def _spare_operator(flow: Flow, tensor: str) -> str:
+    """For a tensor that only quantization made. It must not shift the count of a float operator."""
+    op = str(flow.producers[tensor].op)
+    return op if op in ABBREVIATIONS else f"q{op.removeprefix('QLinear')}"
+
+
+def _float_operator(flow: Flow, tensor: str) -> str:
+    """The operator that made the tensor in the float model."""
+    if float_name(tensor) == tensor and flow.producers[tensor].op != "DequantizeLinear":
+        return str(flow.producers[tensor].op)
+    source = flow.producers.get(flow.origin(tensor, operators.CONVERSIONS))
+    if source is None:
+        return str(flow.producers[tensor].op)
+    op = str(source.op).removeprefix("QLinear").replace("QGemm", "Gemm")
+    # The quantizer drops a Relu, and puts the zero point at the bottom of the range instead.
+    last = flow.producers[tensor]
+    point = constant(last.inputs[7 if last.op == "QLinearConv" else -1])
+    is_clamped = (
+        point is not None
+        and point.dtype.kind in "iu"
+        and (point == np.iinfo(point.dtype).min).all()
+    )
+    if named := re.search(r"/(Clip|Relu)(_\d+)?_output_\d+$", float_name(tensor)):
+        return named[1]
+    return "Relu" if is_clamped and op in operators.LINEAR | {"Add"} else op
+
+
+def _scopes(tensor: str, op: str) -> list[str]:
+    """`/layer1/layer1.1/act2/Relu_output_0` gives `layer1.1` and `act2`."""
+    path = re.sub(r"(:\d+|_[oO]utput_\d+|\.tmp_\d+)$", "", tensor.split(";")[0])
+    parts = [part for part in path.split("/") if part]
+    while len(parts) > 1 and OUTER_SCOPE.fullmatch(parts[0]):
+        parts.pop(0)
+    if len(parts) > 1 and re.fullmatch(rf"({op}|BiasAdd)\w*", parts[-1], re.IGNORECASE):
+        parts.pop()
+    inner = [*parts[1:], ""]
+    return [
+        part for part, below in zip(parts, inner, strict=False) if not below.startswith(f"{part}.")
+    ]
