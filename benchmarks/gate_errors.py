@@ -98,6 +98,7 @@ def against_itself(record: Record, draws: int) -> dict[str, Counter[str]]:
         first, second, sample = rows[:1000], rows[1000:], SAMPLES[draw % len(SAMPLES)]
         old = audit_of(record, first, sample, draw)
         count("another sample", audit_of(record, first, sample, draws + draw), old)
+        count("other images", audit_of(record, second), audit_of(record, first))
         count("another file, the same sample", renamed(old), old)
         count(
             "another file, another sample",

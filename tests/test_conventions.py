@@ -182,10 +182,8 @@ def test_stale_metadata_loses_to_the_labels_and_the_reading_says_so(
     scaling = client.audit(
         path, (pictures, labels), sample=5, layers=layers
     ).summary.reading.scaling
-    assert (scaling.value[:9], "against the model's metadata" in scaling.source) == (
-        "symmetric",
-        True,
-    )
+    assert scaling.value.startswith("unit")
+    assert "against the model's metadata" in scaling.source
 
 
 def test_tied_presets_with_different_findings_are_named(client, fashion, tmp_path):

@@ -81,6 +81,15 @@ def test_an_ambiguous_table_names_the_cause(table, text, cause):
         table(text)
 
 
+def test_absolute_paths_name_no_folder_between_the_table_and_the_images(tmp_path):
+    files = [tmp_path / "home/alice/set" / name for name in ("cat/1.png", "dog/1.png")]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.touch()
+    (tmp_path / "labels.csv").write_text("".join(f"{x},{x.parent.name}\n" for x in files))
+    assert read_table(tmp_path / "labels.csv").ids == ["cat/1.png", "dog/1.png"]
+
+
 def test_a_table_in_a_legacy_encoding_says_how_to_save_it(table):
     with pytest.raises(InputError, match="CSV UTF-8"):
         table(CLEAN.replace("cat", "café"), "cp1252")

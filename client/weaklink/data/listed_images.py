@@ -105,14 +105,22 @@ class ImageFinder:
         return folders[0] if folders else self._root
 
 
-def shareable_ids(files: Sequence[Path], root: Path) -> list[str]:
-    """Paths from the table's folder. An image outside it keeps at most its own folder's name."""
+def shareable_ids(files: Sequence[Path], root: Path, were_absolute: bool) -> list[str]:
+    """Paths from the table's folder. An image that lies elsewhere keeps at most its own folder's name.
+
+    Absolute paths that lead far below the table count as elsewhere, since it may lie above a home.
+    """
     root = Path(os.path.normpath(root.absolute()))
-    outside = [file for file in files if not file.is_relative_to(root)]
+
+    def is_near(file: Path) -> bool:
+        is_deep = len(file.parts) - len(root.parts) > SEARCH_DEPTH
+        return file.is_relative_to(root) and not (were_absolute and is_deep)
+
+    outside = [file for file in files if not is_near(file)]
     shared = Path(os.path.commonpath([file.parent for file in outside])) if outside else root
     ids, seen = [], Counter[str]()
     for file in files:
-        if file.is_relative_to(root):
+        if is_near(file):
             name = image_id(file, root)
         else:
             name = image_id(file, shared if file.parent == shared else file.parent.parent)

@@ -72,7 +72,7 @@ def read_table(path: Path) -> Dataset:
     # Sorted, so that the order of the rows changes nothing.
     files = sorted(by_file)
     return Dataset(
-        ids=shareable_ids(files, path.parent),
+        ids=shareable_ids(files, path.parent, any(Path(cell).is_absolute() for cell in cells)),
         item=files.__getitem__,
         labels=[by_file[file] for file in files],
         label_names=label_names,

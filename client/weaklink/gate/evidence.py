@@ -15,7 +15,7 @@ from weaklink.gate.bounds import ENOUGH_IMAGES, Share
 from weaklink.record.folder import Record
 from weaklink_proto.tensors import Array
 
-AS_SHIPPED = "As it ships, in a default ONNX Runtime session: "
+AS_SHIPPED = "As it ships: "
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,11 @@ class Evidence:
     @property
     def ways(self) -> dict[str, str]:
         """The columns of clean predictions, each with the words that open a finding about it."""
-        ships = "shipped" in self.record.images.column_names
-        return {"prediction": ""} | ({"shipped": AS_SHIPPED} if ships else {})
+        images = self.predicted
+        differs = "shipped" in images.table.column_names and not np.array_equal(
+            images.column("shipped"), images.column("prediction")
+        )
+        return {"prediction": ""} | ({"shipped": AS_SHIPPED} if differs else {})
 
     @cached_property
     def flips(self) -> Flips:

@@ -51,7 +51,7 @@ def min_accuracy(audit: Evidence, least: float) -> Finding:
         findings.append(
             (
                 errors.estimate,
-                _finding("min_accuracy", "Accuracy is high enough", detail, result, "predicted"),
+                _finding("min_accuracy", "Minimum accuracy", detail, result, "predicted"),
             )
         )
     return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
@@ -69,7 +69,7 @@ def min_recall(audit: Evidence, least: float) -> Finding:
             )
             result = judge_share(own, 1 - least)
             finding = _finding(
-                "min_recall", "Every class is recognised often enough", detail, result, "predicted"
+                "min_recall", "Minimum recall of each class", detail, result, "predicted"
             )
             findings.append((own.estimate, finding))
     return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
@@ -86,7 +86,7 @@ def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
 def max_confusion(audit: Evidence, pair: Protected) -> Finding:
     (source, target), names, images = _ends(audit, pair), audit.summary.classes, audit.evaluated
     rule = f"max_confusion {names[source]} to {names[target]}"
-    title = f"{names[source]} is seldom taken for {names[target]}"
+    title = f"Limit on {names[source]} taken for {names[target]}"
     if not images.sizes[source]:
         lack = Shortfall(_images_for_a_clean_record(pair.max_share), False, f"of {names[source]}")
         return undecided(
@@ -135,14 +135,14 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
     )
     result = judge(first["drop"], bounds, shares[0][0], int(swept.sizes.sum()), most)
     return _finding(
-        "max_channel_drop", "No one channel costs too much accuracy", detail, result, "swept"
+        "max_channel_drop", "Limit on what one dead channel costs", detail, result, "swept"
     )
 
 
 def protect(audit: Evidence, pair: Protected) -> Finding:
     (source, target), names, swept = _ends(audit, pair), audit.summary.classes, audit.swept
     rule = f"protect {names[source]} to {names[target]}"
-    title = f"One dead channel seldom turns {names[source]} into {names[target]}"
+    title = f"Limit on one dead channel turning {names[source]} into {names[target]}"
     exposed = swept.column("prediction") == source
     turned = audit.flipped(
         audit.flips[(audit.flips.before == source) & (audit.flips.after == target)]
@@ -178,7 +178,7 @@ def _exposed_sizes(audit: Evidence, source: int) -> Array:
 
 def min_collapse_channels(audit: Evidence, least: int) -> Finding:
     summary, weakest = audit.summary, audit.summary.weakest
-    rule, title = "min_collapse_channels", "It takes enough dead channels to break the model"
+    rule, title = "min_collapse_channels", "Minimum of dead channels to break the model"
     if weakest.collapse is not None:
         detail = (
             f"Losing {counted(weakest.collapse, 'channel')} takes accuracy to "
@@ -224,9 +224,7 @@ def without_footing(audit: Evidence, finding: Finding) -> Finding:
         )
         return Finding(finding.rule, False, detail, title=finding.title)
     if audit.was_cut_short and finding.passed:
-        detail = (
-            f"{finding.detail} The time budget cut the sweep to {counted(counts.swept, 'image')}."
-        )
+        detail = f"{finding.detail} A time budget cut a sweep to {counted(counts.swept, 'image')}."
         lack = Shortfall(min(ENOUGH_IMAGES - counts.swept, counts.unswept), in_the_data=True)
         return undecided(finding.rule, finding.title, detail, lack, "swept")
     return finding

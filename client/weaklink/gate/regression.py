@@ -114,9 +114,10 @@ class Family:
         detail = f"{opening}{listed(map(self.describe, same), 3, '; ')}."
         if status == "failed":
             return Finding(self.rule, False, detail, title=self.title, statistics=statistics)
-        detail += (
-            f" A change of {100 * self.standard.margin:g} points for the worse cannot be ruled out."
-        )
+        if first.rise > self.standard.margin:
+            detail += " On so few images, that could be chance."
+        else:
+            detail += f" A change of {100 * self.standard.margin:.3g} points for the worse cannot be ruled out."
         return undecided(
             self.rule, self.title, detail, self._shortfall(same), self.step, statistics
         )
@@ -135,9 +136,9 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
         list(_clean(comparison, x, ways[x], rules, alpha / len(ways))) for x in reversed(ways)
     ]
     for findings in zip(*each_way, strict=True):
-        yield _with_every_image(comparison, worst(list(findings)))
+        yield _with_every_image(comparison, _unless_same_model(comparison, worst(list(findings))))
     for finding in _fragility(comparison, rules, alpha):
-        finding = without_footing(comparison.new, finding)
+        finding = without_footing(comparison.new, _unless_same_model(comparison, finding))
         yield without_footing(comparison.old, finding) if finding.passed else finding
 
 
@@ -147,7 +148,7 @@ def _clean(
     changes, whole = comparison.clean(column), comparison.has_same_data
     z = Z_WHOLE if whole else Z_SAMPLE
     standard = Standard(rules.tolerance, max(ERROR_MARGIN, rules.tolerance), alpha, z)
-    title = "Accuracy has not fallen"
+    title = "Change in accuracy"
     yield Family(
         "against: errors", title, [changes.errors], standard, "predicted", as_right=True
     ).finding(opening)
@@ -158,7 +159,7 @@ def _clean(
         each = Standard(rules.tolerance, margin, alpha / max(len(own), 1), 0 if whole else z)
         return Family(rule, title, own, each, "predicted", True, as_right).finding(opening)
 
-    title = "No class is recognised less often"
+    title = "Change in how often each class is recognised"
     recall = within_class("against: recall", title, changes.classes.values(), True)
     if (missing := comparison.missing_classes) and recall.passed:
         names = listed(comparison.names[index] for index in missing)
@@ -171,10 +172,20 @@ def _clean(
     yield recall
     yield within_class(
         "against: confusions",
-        "No mistake has become more common",
+        "Change in each kind of mistake",
         changes.confusions.values(),
         False,
     )
+
+
+def _unless_same_model(comparison: Comparison, finding: Finding) -> Finding:
+    """A model is no worse than itself. Only a clear loss on other data is still worth a failure."""
+    if finding.passed or not comparison.is_same_model:
+        return finding
+    if finding.status == "failed" and not comparison.has_same_data:
+        return finding
+    detail = "Both audits are of the same model, so only their images differ."
+    return replace(finding, passed=True, detail=detail, undecided=False, more_images=None)
 
 
 def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
@@ -206,25 +217,18 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
     families = [
         Family(f"against: {change.name}", title, [change], standard, "swept")
         for change, title in (
-            (changes.worst_channel, "The worst channel breaks few more images"),
-            (changes.any_channel, "Few more images hang on a single channel"),
+            (changes.worst_channel, "Images turned wrong by losing the worst channel"),
+            (changes.any_channel, "Images turned wrong by losing any one channel"),
         )
     ]
     families.append(
         Family(
             "against: class pairs",
-            "No class is much easier to tip into another",
+            "Images that one lost channel tips from class to class",
             pairs,
             each,
             "swept",
             True,
         )
     )
-    for family in families:
-        finding = family.finding()
-        if not finding.passed and comparison.is_same_model and comparison.has_same_data:
-            detail = "It is the same model on the same data, so only the samples differ."
-            finding = replace(
-                finding, passed=True, detail=detail, undecided=False, more_images=None
-            )
-        yield finding
+    return (family.finding() for family in families)

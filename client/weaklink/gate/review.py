@@ -244,7 +244,9 @@ def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) 
             )
             for at in sorted(places, key=rank)[:SHOWN_IMAGES]
         ]
-        note = f"{len(pictures)} of {len(places):,}, from the confusions that changed most."
+        note = f"All {len(places)}."
+        if len(pictures) < len(places):
+            note = f"{len(pictures)} of {len(places):,}, from the confusions that changed most."
         return Section(heading, [note] if pictures else [], pictures=pictures)
 
     lost = np.flatnonzero((was == labels) & (now != labels)).tolist()

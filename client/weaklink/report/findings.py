@@ -34,15 +34,18 @@ def shipping(summary: Summary) -> str:
     if clean is None or clean.shipped_accuracy is None:
         return ""
     if summary.low_precision == "quantized":
-        swept = "is swept with ONNX Runtime's optimisations off"
+        swept = "weaklink examines it with ONNX Runtime's optimisations off"
         why = (
             "A default session fuses operators into integer kernels, which round otherwise and, "
             "on x86 CPUs without VNNI, can overflow."
         )
     else:
-        swept = "is swept with masks between its layers"
+        swept = "weaklink examines it with masks between its layers"
         why = "A default session fuses its operators otherwise, and so rounds at other places."
-    opening = f"This model is {summary.low_precision}, and {swept}. As it ships, in a default session on this CPU,"
+    opening = (
+        f"This model is {summary.low_precision}, and {swept}. As it ships, in a default session on "
+        "the audit's CPU,"
+    )
     if not clean.shipped_differences:
         return f"{opening} all {clean.images:,} decisions are the same. Other CPUs may differ."
     return (
