@@ -33,7 +33,9 @@ def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
         assert len(family.members("weaklink_service")) == 2
         processes[1].kill()
         out, err = audit.communicate()
-        assert (bool(out), said(err)) == (True, [])
+        # Dask says that it reschedules, if the worker died while it held a finished batch.
+        ours = [line for line in said(err) if " - distributed." not in line]
+        assert (bool(out), ours) == (True, [])
         wait_for(lambda: len(family.members("weaklink_service")) == 1)
         wrong = run("audit", *arguments, "--cluster", address, "--scores", "nothing")
         assert (wrong.returncode, "no scores named" in wrong.stderr) == (2, True)

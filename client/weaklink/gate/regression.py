@@ -22,7 +22,9 @@ from weaklink.progress import counted
 # The margins for all errors, and for one class or one confusion within it.
 ERROR_MARGIN, CLASS_MARGIN = 0.05, 0.15
 # Within one class, the tolerance for fragility is this many times as large.
-PAIR_FACTOR = 4
+PAIR_FACTOR = 3
+# A share that is small may at most double, down to this part of the tolerance for fragility.
+SMALLEST_PART = 0.4
 # In standard errors: the bound on a whole data set that is small, and that on a sample.
 Z_WHOLE, Z_SAMPLE = 1.645, 2.75
 # The rate of false alarms is shared equally between these findings.
@@ -214,8 +216,13 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
     )  # fmt: skip
     if not is_whole:
         pairs += changes.unseen_pairs.values()
+
+    def at_most_doubled(change: Change) -> Standard:
+        allowed = min(tolerance, max(change.before, SMALLEST_PART * tolerance, rules.tolerance))
+        return replace(standard, tolerance=allowed, margin=allowed or standard.margin)
+
     families = [
-        Family(f"against: {change.name}", title, [change], standard, "swept")
+        Family(f"against: {change.name}", title, [change], at_most_doubled(change), "swept")
         for change, title in (
             (changes.worst_channel, "Images turned wrong by losing the worst channel"),
             (changes.any_channel, "Images turned wrong by losing any one channel"),
