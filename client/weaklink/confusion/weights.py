@@ -20,12 +20,21 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
+def all_sizes(record: Record) -> Array | None:
+    """By class, all the images of the data. None if the record is too old to say."""
+    return _by_class(record, [x.images for x in record.summary.per_class])
+
+
 def sweepable_sizes(record: Record) -> Array | None:
-    """By class, the images that were not held out. None if the record is too old to say."""
-    if not (per_class := record.summary.per_class):
+    """As `all_sizes`, for the images that were not held out."""
+    return _by_class(record, [x.sweepable for x in record.summary.per_class])
+
+
+def _by_class(record: Record, counts: list[int]) -> Array | None:
+    if not counts:
         return None
     sizes = np.zeros(len(record.summary.classes), int)
-    sizes[[x.class_index for x in per_class]] = [x.sweepable for x in per_class]
+    sizes[[x.class_index for x in record.summary.per_class]] = counts
     return sizes
 
 

@@ -108,7 +108,7 @@ class Comparison:
             return pairing.change(name, flipped[0][pairing.old], flipped[1][pairing.new])
 
         audits = self.old, self.new
-        worst = [x.flips_of(x.channels.slice(0, 1).to_pylist()[0]) for x in audits]
+        worst = [x.flips_of(x.worst_channel) for x in audits]
         by_worst = [x.flipped(y.of_kind("violation")) for x, y in zip(audits, worst, strict=True)]
         by_any = [x.flipped(x.flips.of_kind("violation")) for x in audits]
         old = _images_by_pair(self.old, self.renumbered)

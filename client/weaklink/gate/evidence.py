@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from weaklink.confusion.flips import Flips, swept_images
 from weaklink.confusion.tables import channel_table
-from weaklink.confusion.weights import sweepable_sizes, swept_weights
+from weaklink.confusion.weights import all_sizes, sweepable_sizes, swept_weights
 from weaklink.data.evidence import near_chance
 from weaklink.gate.bounds import ENOUGH_IMAGES, Share
 from weaklink.record.folder import Record
@@ -51,21 +51,13 @@ class Evidence:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.summary = record.summary
+        self._class_sizes = all_sizes(record)
 
     def _images(self, table: pa.Table, total: int, sizes: Array | None) -> Images:
         """An older record does not say of which classes its other images are."""
         if sizes is None:
             sizes = np.bincount(table["label"].to_numpy(), minlength=len(self.summary.classes))
         return Images(table, np.append(sizes, max(total - sizes.sum(), 0)))
-
-    @cached_property
-    def _class_sizes(self) -> Array | None:
-        if not self.summary.per_class:
-            return None
-        sizes = np.zeros(len(self.summary.classes), int)
-        for found in self.summary.per_class:
-            sizes[found.class_index] = found.images
-        return sizes
 
     @cached_property
     def predicted(self) -> Images:
@@ -102,6 +94,11 @@ class Evidence:
     @cached_property
     def channels(self) -> pa.Table:
         return channel_table(self.flips, self.summary.layers, swept_weights(self.record))
+
+    @property
+    def worst_channel(self) -> dict[str, Any]:
+        """The first row of `channels`."""
+        return dict(self.channels.slice(0, 1).to_pylist()[0])
 
     def flipped(self, flips: Flips) -> Array:
         """For each swept image, whether it is among these flips."""

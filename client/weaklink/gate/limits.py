@@ -112,7 +112,7 @@ def _images_for_a_clean_record(limit: float) -> int:
 
 def max_channel_drop(audit: Evidence, most: float) -> Finding:
     swept, table = audit.swept, audit.channels
-    (first,) = table.slice(0, 1).to_pylist()
+    first = audit.worst_channel
     leading = [
         *table.slice(0, BOUNDED_CHANNELS).to_pylist(),
         *table.sort_by([("violations", "descending")]).slice(0, BOUNDED_CHANNELS).to_pylist(),

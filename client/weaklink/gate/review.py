@@ -198,7 +198,7 @@ def _own_classes(audit: Evidence) -> Section:
 
 def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section:
     def worst_channel(audit: Evidence) -> str:
-        (first,) = audit.channels.slice(0, 1).to_pylist()
+        first = audit.worst_channel
         name = audit.summary.channel_name((first["layer"], first["channel"]))
         return f"{100 * first['drop']:.1f} points ({name})"
 

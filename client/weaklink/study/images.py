@@ -7,6 +7,7 @@ import numpy as np
 from weaklink.data import prepare
 from weaklink.data.candidates import Candidate, Standing, as_options
 from weaklink.data.dataset import Dataset
+from weaklink.data.declared import IMAGENET_CLASSES
 from weaklink.data.input_size import frame_of
 from weaklink.data.label_checks import features_error
 from weaklink.data.masks import Masks, open_masks
@@ -49,7 +50,7 @@ def open_images(
             return prepare.prepare(model, dataset, options, reporter), masks
 
     unnamed = names[:2] == ["0", "1"]
-    if model.description.resembles_features and unnamed and count not in (1000, 1001):
+    if model.description.resembles_features and unnamed and count not in IMAGENET_CLASSES:
         raise features_error(model, "it ends as features do, and no labels show otherwise")
     data = measure(model, dataset, given, reporter)
     rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed)[:TRIED_IMAGES].tolist()
