@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from weaklink.audit import analyses
 from weaklink.confusion import weakest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A shell that runs the tests in the background has them, and so their children, ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

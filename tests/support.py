@@ -128,16 +128,24 @@ def flip_set(audit):
     return set(zip(*columns, strict=True))
 
 
-def wait_for(condition, seconds=300):
+def wait_for(condition, seconds=300, unless_ended=None):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
+        if unless_ended and unless_ended.poll() is not None and not condition():
+            raise AssertionError(
+                f"it ended with {unless_ended.returncode}: {unless_ended.communicate()}"
+            )
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
 
 
 class Family:
-    """Starts commands, and finds every process that descends from them, orphans included."""
+    """Starts commands, and finds every process that descends from them, orphans included.
+
+    Never pass `preexec_fn`. It makes Python fork, and a fork beside a live gRPC channel aborts
+    about one time in fifty.
+    """
 
     def __init__(self, **environment):
         self.mark = uuid.uuid4().hex

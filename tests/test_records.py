@@ -3,7 +3,6 @@
 import errno
 import io
 import os
-import resource
 import shutil
 import subprocess
 import zipfile
@@ -297,13 +296,9 @@ def test_dropout_saturates_an_integer_layer(client, tmp_path):
 
 @pytest.mark.parametrize("data", [DEMO_DATA, "data"])
 def test_a_full_temporary_folder_is_named(folder, tmp_path, data):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
     (tmp_path / "scratch").mkdir()
     family = Family(TMPDIR=str(tmp_path / "scratch"))
-    result = family.run(
-        "audit", DEMO_MODEL, data, "-o", "out", cwd=tmp_path, preexec_fn=limit_file_size
-    )
+    limited = ["bash", "-c", 'ulimit -f 48 && exec "$@"', "bash", *COMMAND]
+    result = family.run("audit", DEMO_MODEL, data, "-o", "out", cwd=tmp_path, command=limited)
     assert result.returncode == 3
     assert all(x in result.stderr for x in ("temporary folder", "TMPDIR", os.strerror(errno.EFBIG)))

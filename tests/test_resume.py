@@ -20,11 +20,8 @@ def undisturbed(client):
 def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, victim):
     family, out = Family(), tmp_path / "out"
     arguments = ("audit", DEMO_MODEL, DEMO_DATA, "-o", out, "--preprocess", "unit")
-    # A shell that runs the tests in the background has them ignore Ctrl-C.
-    process = family.start(
-        *arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
-    wait_for(lambda: list(out.glob("progress/sweep*.npz")))
+    process = family.start(*arguments)
+    wait_for(lambda: list(out.glob("progress/sweep*.npz")), unless_ended=process)
     if victim in ("client", "interrupt"):
         process.send_signal(signal.SIGKILL if victim == "client" else signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]
