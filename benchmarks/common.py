@@ -59,7 +59,8 @@ def images(name: str, folder: Path | None, count: int) -> np.ndarray:
 @contextlib.contextmanager
 def peak_memory(itself: bool = True) -> Iterator[list[int]]:
     """The largest sum of the resident memory of this process and its descendants, in bytes."""
-    peak, done = [0], threading.Event()
+    peak = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.2):

@@ -24,7 +24,9 @@ BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
 
 def vgg16(path: Path, narrowing: int, side: int) -> None:
-    generator, nodes, weights = np.random.default_rng(0), [], []
+    generator = np.random.default_rng(0)
+    nodes = []
+    weights = []
 
     def add(op: str, shape: tuple[int, ...] = (), **attributes: object) -> None:
         inputs = [nodes[-1].output[0] if nodes else "x"]

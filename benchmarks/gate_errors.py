@@ -29,12 +29,14 @@ from weaklink.record.folder import Record
 
 MODELS = Path(__file__).parents[1] / "models"
 SAMPLES = (100, 300, 600)
-SHIRT, T_SHIRT = 6, 0
+SHIRT = 6
+T_SHIRT = 0
 
 
 def demo_records(client: weaklink.Client) -> tuple[Record, Record]:
     """Full audits of the demo model, and of a copy with noise in its weights."""
-    model, generator = onnx.load(MODELS / "fashion.onnx"), np.random.default_rng(0)
+    model = onnx.load(MODELS / "fashion.onnx")
+    generator = np.random.default_rng(0)
     for tensor in model.graph.initializer:
         values = onnx.numpy_helper.to_array(tensor)
         noisy = values * generator.normal(1, 0.05, values.shape).astype(values.dtype)
@@ -50,9 +52,11 @@ def demo_records(client: weaklink.Client) -> tuple[Record, Record]:
 
 def audit_of(record: Record, data: np.ndarray, sample: int | None = None, seed: int = 0) -> Record:
     """The audit of some rows of a full audit's images, with --sample."""
-    summary, labels = record.summary, record.images["label"].to_numpy()
+    summary = record.summary
+    labels = record.images["label"].to_numpy()
     order = balanced_order(labels, data, seed)
-    swept, others = np.sort(order[:sample]), np.sort(order[len(order[:sample]) :])
+    swept = np.sort(order[:sample])
+    others = np.sort(order[len(order[:sample]) :])
     images = record.images.take(swept)
     rest = _with(record.images.take(others), "split", ["unswept"] * len(others))
     sizes = np.bincount(labels[data], minlength=len(summary.classes))
@@ -88,14 +92,17 @@ def renamed(record: Record) -> Record:
 
 
 def against_itself(record: Record, draws: int) -> dict[str, Counter[str]]:
-    generator, found = np.random.default_rng(1), dict[str, Counter[str]]()
+    generator = np.random.default_rng(1)
+    found = dict[str, Counter[str]]()
 
     def count(case: str, new: Record, old: Record) -> None:
         found.setdefault(case, Counter())[verdict_on(new, old).status] += 1
 
     for draw in range(draws):
         rows = generator.permutation(len(record.images))
-        first, second, sample = rows[:1000], rows[1000:], SAMPLES[draw % len(SAMPLES)]
+        first = rows[:1000]
+        second = rows[1000:]
+        sample = SAMPLES[draw % len(SAMPLES)]
         old = audit_of(record, first, sample, draw)
         count("another sample", audit_of(record, first, sample, draws + draw), old)
         count("other images", audit_of(record, second), audit_of(record, first))
@@ -113,7 +120,8 @@ def against_itself(record: Record, draws: int) -> dict[str, Counter[str]]:
 
 def losing_a_class(record: Record, draws: int) -> Counter[str]:
     """One class of 100 images loses 20 points. Besides, a twentieth of each class trades outcomes."""
-    generator, found = np.random.default_rng(2), Counter[str]()
+    generator = np.random.default_rng(2)
+    found = Counter[str]()
     for draw in range(draws):
         rows = balanced_order(record.images["label"].to_numpy(), np.arange(2000), draw)[:1000]
         old = audit_of(record, rows)
@@ -124,10 +132,8 @@ def losing_a_class(record: Record, draws: int) -> Counter[str]:
                 np.flatnonzero((labels == label) & (predictions != label))
             )
             traded = traded[predictions[traded] == label][: len(wrong)]
-            predictions[traded], predictions[wrong[: len(traded)]] = (
-                predictions[wrong[: len(traded)]],
-                label,
-            )
+            predictions[traded] = predictions[wrong[: len(traded)]]
+            predictions[wrong[: len(traded)]] = label
         victim = draw % 10
         lost = generator.choice(
             np.flatnonzero((labels == victim) & (predictions == victim)), 20, replace=False
@@ -140,7 +146,8 @@ def losing_a_class(record: Record, draws: int) -> Counter[str]:
 
 def samples_against_the_whole(plain: Record, other: Record, draws: int) -> dict[str, Counter[str]]:
     """On data whose classes have from 20 to 200 images, with limits within half of the true figure."""
-    generator, found = np.random.default_rng(3), dict[str, Counter[str]]()
+    generator = np.random.default_rng(3)
+    found = dict[str, Counter[str]]()
     labels = plain.images["label"].to_numpy()
     for draw in range(draws):
         sizes = generator.permutation([200, 200, 200, 150, 100, 50, 40, 30, 20, 20])

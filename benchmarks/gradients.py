@@ -13,7 +13,8 @@ import weaklink
 from common import TIMM, hardware, images, model_path
 from weaklink_service.analyses.canvas import COLOURS
 
-TARGETS, STEPS = 8, 16
+TARGETS = 8
+STEPS = 16
 MEAN, STD = (torch.tensor(x)[:, None, None] for x in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 
 
@@ -38,7 +39,8 @@ def gradient_errors(client: weaklink.Client, name: str, x: np.ndarray) -> str:
         ]
         return f"{np.median(each):.0e}, {max(each):.0e}"
 
-    ours, single = client.upload(model_path(name)).gradient(x, 207), theirs(torch.float32)
+    ours = client.upload(model_path(name)).gradient(x, 207)
+    single = theirs(torch.float32)
     return f"{error(ours, single)} | {error(single, theirs(torch.float64))}"
 
 
@@ -74,7 +76,8 @@ def pytorch_step(name: str, rows: int, layout: torch.memory_format) -> float:
 
 def our_step(client: weaklink.Client, name: str) -> float:
     """Through gRPC. The difference between a long and a short run leaves out building the graphs."""
-    model, times = client.upload(model_path(name)), []
+    model = client.upload(model_path(name))
+    times = []
     for steps in (1, 1, 1 + 2 * STEPS):
         started = time.perf_counter()
         client.visualize(model, for_classes=range(TARGETS), steps=steps, preprocess="imagenet")
@@ -85,7 +88,9 @@ def our_step(client: weaklink.Client, name: str) -> float:
 def above_real(client: weaklink.Client, x: np.ndarray, output: Path | None) -> str:
     """Seeded live channels of ResNet-18's two deepest layers, against their means on photographs."""
     model = client.upload(model_path("resnet18"))
-    real, generator, channels = list(model.summaries(x)), np.random.default_rng(0), []
+    real = list(model.summaries(x))
+    generator = np.random.default_rng(0)
+    channels = []
     for layer in model.layers[-2:]:
         live = np.flatnonzero(np.max([image[layer.tensor][2] for image in real], axis=0) > 0)
         channels += [
@@ -111,10 +116,8 @@ def main() -> None:
     )
     with weaklink.connect(device="cpu") as client:
         for name in ("resnet18", "mobilenetv3_small_100"):
-            error, ours = (
-                gradient_errors(client, name, images(name, options.images, 24)),
-                our_step(client, name),
-            )
+            error = gradient_errors(client, name, images(name, options.images, 24))
+            ours = our_step(client, name)
             layouts = torch.channels_last, torch.contiguous_format
             theirs = min(
                 pytorch_step(name, rows, layout) for rows in (2, TARGETS) for layout in layouts

@@ -19,7 +19,8 @@ from weaklink.record.schema import Channel
 from weaklink.transport.channel import Channel as Connection
 from weaklink.transport.private import PrivateServer
 
-IMAGES, STRIDE = 16, 16
+IMAGES = 16
+STRIDE = 16
 
 
 def neuron_shapley(
@@ -30,9 +31,12 @@ def neuron_shapley(
     Remove channels in a random order, credit each with the accuracy that goes with it, and stop
     once accuracy is at the floor. Returns the ranking and the number of orders tried.
     """
-    generator, credit, orders = np.random.default_rng(0), np.zeros(len(channels)), 0
+    generator = np.random.default_rng(0)
+    credit = np.zeros(len(channels))
+    orders = 0
     while passes > 0:
-        order, orders = generator.permutation(len(channels)), orders + 1
+        order = generator.permutation(len(channels))
+        orders = orders + 1
         images = generator.choice(len(swept), IMAGES, replace=False)
         accuracy = swept.right([[]], images).mean()
         for start in range(0, len(order), STRIDE):
@@ -41,7 +45,8 @@ def neuron_shapley(
                 axis=1
             )
             credit[order[start : start + STRIDE]] -= np.diff(after, prepend=accuracy)
-            accuracy, passes = after[-1], passes - len(after) * IMAGES
+            accuracy = after[-1]
+            passes = passes - len(after) * IMAGES
             if accuracy <= floor:
                 break
     return [channels[i] for i in np.argsort(-credit, kind="stable")], orders
@@ -52,8 +57,11 @@ def main() -> None:
     parser.add_argument("audit", type=Path)
     parser.add_argument("--passes", type=int, default=10_000, help="Neuron Shapley's budget")
     options = parser.parse_args()
-    audit, server = weaklink.load(options.audit), PrivateServer("auto")
-    summary, layers, weakest = audit.summary, audit.layers, audit.weakest
+    audit = weaklink.load(options.audit)
+    server = PrivateServer("auto")
+    summary = audit.summary
+    layers = audit.layers
+    weakest = audit.weakest
     found = reopen(Connection(server.address, private=server), audit, None, None, None, Reporter())
     swept, scored = (
         passes_over(found.data.model, found.data, x, 0) for x in (found.swept, found.scored)

@@ -22,7 +22,8 @@ SAMPLE_SECONDS = 1.5
 def timed(run: Callable[[], object]) -> float:
     """The mean over at least SAMPLE_SECONDS, after a run to warm up."""
     run()
-    started, runs = time.perf_counter(), 0
+    started = time.perf_counter()
+    runs = 0
     while (elapsed := time.perf_counter() - started) < SAMPLE_SECONDS:
         run()
         runs += 1
@@ -31,7 +32,8 @@ def timed(run: Callable[[], object]) -> float:
 
 def session(model: Path | bytes, threads: int = joblib.cpu_count()) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
@@ -51,13 +53,12 @@ def whole_model(name: str, layers: list[dict], x: np.ndarray) -> float:
 def suffix_loop(name: str, layers: list[dict], x: np.ndarray) -> float:
     """Cut the model at each layer, and run the suffix on batches of copies with a channel zeroed."""
     extractor = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(onnx.load(model_path(name))))
-    first, last = extractor.graph.input[0].name, extractor.graph.output[0].name
+    first = extractor.graph.input[0].name
+    last = extractor.graph.output[0].name
     tensors = [layer["tensor"] for layer in layers]
     prefix = session(extractor.extract_model([first], tensors).SerializeToString())
-    total, values = (
-        timed(lambda: prefix.run(None, {first: x[:1]})),
-        prefix.run(None, {first: x[:1]}),
-    )
+    total = timed(lambda: prefix.run(None, {first: x[:1]}))
+    values = prefix.run(None, {first: x[:1]})
     prefix = None
 
     def per_row(suffix: ort.InferenceSession, tensor: str, value: np.ndarray, rows: int) -> float:
@@ -123,13 +124,15 @@ def captum(name: str, layers: list[dict], x: np.ndarray) -> float:
 
 def peak_multiply_adds() -> float:
     """A second: the best of a few runs of one large matrix product on every core."""
-    side, cores = 1024, joblib.cpu_count()
+    side = 1024
+    cores = joblib.cpu_count()
     text = (
         f"g (float[{2 * side}, {side}] x) => (float[{2 * side}, {side}] y) {{ y = MatMul(x, w) }}"
     )
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 13]>' + text)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((side, side), "f"), "w"))
-    product, feed = session(model.SerializeToString(), 1), {"x": np.ones((2 * side, side), "f")}
+    product = session(model.SerializeToString(), 1)
+    feed = {"x": np.ones((2 * side, side), "f")}
     with ThreadPoolExecutor(cores) as threads:
         seconds = min(
             timed(lambda: list(threads.map(lambda _: product.run(None, feed), range(cores))))

@@ -16,7 +16,8 @@ from weaklink.record.schema import Layer
 
 def audit(count: int, folder: Path) -> tuple[float, int]:
     with np.load(ROOT / "models/fashion.npz") as demo:
-        x, y = np.resize(demo["x"], (count, 28, 28)), np.resize(demo["y"], count)
+        x = np.resize(demo["x"], (count, 28, 28))
+        y = np.resize(demo["y"], count)
     np.savez(data := folder / f"{count}.npz", x=x, y=y)
     del x
     command = ["audit", model_path(DEMO), data, "-o", folder / str(count), "--preprocess", "unit"]
@@ -30,7 +31,8 @@ def audit(count: int, folder: Path) -> tuple[float, int]:
 
 def graph_seconds(count: int = 1_000_000) -> dict[str, float]:
     """VGG16's layers with the paper's 25 classes, where nearly every pair is common to all layers."""
-    widths, generator = np.array([64, 128, 256, 512, 512, 4096, 4096]), np.random.default_rng(0)
+    widths = np.array([64, 128, 256, 512, 512, 4096, 4096])
+    generator = np.random.default_rng(0)
     layers = [
         Layer(
             tensor=str(i),

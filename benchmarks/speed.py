@@ -32,7 +32,8 @@ def ours(name: str, x: np.ndarray) -> dict:
     from weaklink.model import as_inputs
     from weaklink.transport.base import overlapped
 
-    inputs, marks = as_inputs(x), [time.perf_counter()]
+    inputs = as_inputs(x)
+    marks = [time.perf_counter()]
     with weaklink.connect(device="cpu") as client:
         model = client.upload(model_path(name))
         for _ in range(2):

@@ -84,7 +84,8 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """Opens a file, and fails the test on any console error, dialog or request for anything else."""
-    page, faults = browser.new_page(), []
+    page = browser.new_page()
+    faults = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

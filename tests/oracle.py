@@ -21,7 +21,8 @@ class Oracle:
         self.input = next(x for x in graph.input if x.name not in weights)
         self.dtype = helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type)
         self.batch = max(self.input.type.tensor_type.shape.dim[0].dim_value, 1)
-        self.layers, self.zeros = layers, {}
+        self.layers = layers
+        self.zeros = {}
         self.half = any(x.data_type == onnx.TensorProto.FLOAT16 for x in weights.values())
         self.squashed = any(node.op_type == "Sigmoid" for node in graph.node[-2:])
         for layer in layers:
@@ -56,7 +57,8 @@ class Oracle:
     def scores(self, image, off=(), fills=None):
         feeds = {self.input.name: np.repeat(image[None], self.batch, 0).astype(self.dtype)}
         for layer in self.layers:
-            keep, fill = np.ones(layer.channels, "f"), np.zeros(layer.channels, "f")
+            keep = np.ones(layer.channels, "f")
+            fill = np.zeros(layer.channels, "f")
             for channel in (index for tensor, index in off if tensor == layer.tensor):
                 keep[channel] = 0
                 fill[channel] = fills[layer.tensor][channel] if fills else self.zeros[layer.tensor]
@@ -86,9 +88,11 @@ class Oracle:
             keys = [keys[i] for i in order[:sample]] + [keys[i] for i in order if keys[i] in found][
                 :sample
             ]
-        clean, wrong = [self.winners(image) for image in x], []
+        clean = [self.winners(image) for image in x]
+        wrong = []
         for key in keys:
-            before, after = clean[key[0]], self.winners(x[key[0]], [key[1:]], fills)
+            before = clean[key[0]]
+            after = self.winners(x[key[0]], [key[1:]], fills)
             if key in found:
                 agrees = found[key][0] in before and found[key][1] in after - {found[key][0]}
             else:

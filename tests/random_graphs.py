@@ -8,14 +8,19 @@ from onnx import helper, numpy_helper
 class RandomGraph:
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
-        self.nodes, self.weights, self.functions, self.features = [], [], [], set()
+        self.nodes = []
+        self.weights = []
+        self.functions = []
+        self.features = set()
         self.opset = int(rng.choice([7, 9, 11, 13, 18]))
         self.rank = int(rng.choice([1, 2, 2, 2, 3]))
         self.batch = [None, None, 1, 2][rng.integers(4)]
-        self.size, self.channels = 8 if self.rank < 3 else 4, 3
+        self.size = 8 if self.rank < 3 else 4
+        self.channels = 3
         self.float = np.float16 if self.maybe("float16", 0.12) else np.float32
         self.shape = (3, *[self.size] * self.rank)
-        x, self.dtype = "x", self.float
+        x = "x"
+        self.dtype = self.float
         if self.maybe("uint8", 0.15):
             self.dtype = np.uint8
             x = self.op("Mul", self.op("Cast", x, to=self.kind(self.float)), 1 / 128)
@@ -78,7 +83,8 @@ class RandomGraph:
         )  # fmt: skip
         self.channels = outputs
         if self.maybe("batch norm", 0.25):
-            ones, shift = self.rng.uniform(0.5, 1.5, outputs), self.normal(outputs, scale=0.2)
+            ones = self.rng.uniform(0.5, 1.5, outputs)
+            shift = self.normal(outputs, scale=0.2)
             x = self.op("BatchNormalization", x, ones, shift, -shift, ones)
         return x
 
@@ -99,12 +105,14 @@ class RandomGraph:
         return self.op("Mul", x, self.op("Sigmoid", self.conv(squeezed, channels, kernel=1)))
 
     def dense(self, x):
-        channels, grown = self.channels, self.activation(self.conv(x, 4))
+        channels = self.channels
+        grown = self.activation(self.conv(x, 4))
         self.channels += channels
         return self.op("Concat", x, grown, axis=1)
 
     def shuffled(self, x):
-        x, size = self.activation(self.conv(x, 8, group=2)), [self.size] * self.rank
+        x = self.activation(self.conv(x, 8, group=2))
+        size = [self.size] * self.rank
         order = [0, 2, 1, *range(3, self.rank + 3)]
         return self.reshape(
             self.op("Transpose", self.reshape(x, 2, 4, *size), perm=order), 8, *size
@@ -120,7 +128,8 @@ class RandomGraph:
         return self.plain(x)
 
     def strided(self, x):
-        channels, stride = self.channels, 2 if self.size > 2 else 1
+        channels = self.channels
+        stride = 2 if self.size > 2 else 1
         self.size //= stride
         main = self.conv(x, 8, stride=stride)
         return self.activation(

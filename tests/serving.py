@@ -24,7 +24,8 @@ class Served(contextlib.AbstractContextManager):
     def __init__(self, folder, **settings):
         settings = {"cache_dir": folder / "cache", "device": "cpu", **settings}
         self.family = Family(**{f"WEAKLINK_{k.upper()}": str(v) for k, v in settings.items()})
-        self.folder, self.address = folder, "127.0.0.1:0"
+        self.folder = folder
+        self.address = "127.0.0.1:0"
         self.start()
         self.channel = grpc.insecure_channel(self.address)
         self.stub = WeaklinkServiceStub(self.channel)

@@ -16,7 +16,8 @@ import psutil
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-DEMO_MODEL, DEMO_DATA = ROOT / "models/fashion.onnx", ROOT / "models/fashion.npz"
+DEMO_MODEL = ROOT / "models/fashion.onnx"
+DEMO_DATA = ROOT / "models/fashion.npz"
 DEMO_CLASSES = [
     "T-shirt", "trouser", "pullover", "dress", "coat",
     "sandal", "shirt", "sneaker", "bag", "ankle boot",
@@ -69,11 +70,13 @@ def demo_with(
 ):
     """The demo model, with nodes in ONNX's text syntax that make `image` or that read `scores`."""
     model = onnx.load(DEMO_MODEL)
-    takes, gives = takes or "float[N, 1, 28, 28] image", gives or "float[N, 10] scores"
+    takes = takes or "float[N, 1, 28, 28] image"
+    gives = gives or "float[N, 10] scores"
     first, last = (
         onnx.parser.parse_graph(f"g ({takes}) => ({gives}) {{ {x} }}") for x in (before, after)
     )
-    graph, nodes = model.graph, [*first.node, *model.graph.node, *last.node]
+    graph = model.graph
+    nodes = [*first.node, *model.graph.node, *last.node]
     del graph.node[:], graph.input[:], graph.output[:], model.metadata_props[:]
     graph.node.extend(nodes)
     graph.input.extend(first.input)

@@ -49,7 +49,8 @@ def fake(accuracy, count=100):
 
 
 def one_graph(channels):
-    graph, empty = Graph(channels=channels, edges=[]), Graph(channels=[], edges=[])
+    graph = Graph(channels=channels, edges=[])
+    empty = Graph(channels=[], edges=[])
     return Graphs(violation=graph, correction=empty, total=graph)
 
 
@@ -152,7 +153,8 @@ def demo(client, ready):
 
 
 def test_the_weakest_set_and_each_drop_are_what_the_whole_model_gives(demo, ready):
-    oracle, images = Oracle(DEMO_MODEL, demo.layers), demo.images.to_pylist()
+    oracle = Oracle(DEMO_MODEL, demo.layers)
+    images = demo.images.to_pylist()
 
     def accuracy(split, off):
         rows = [int(image["image"]) for image in images if image["split"] == split]
@@ -171,7 +173,8 @@ def test_the_weakest_set_and_each_drop_are_what_the_whole_model_gives(demo, read
 
 
 def test_the_tables_follow_from_the_saved_rows(demo):
-    rows, images = demo.flips.to_pylist(), {x["image"]: x for x in demo.images.to_pylist()}
+    rows = demo.flips.to_pylist()
+    images = {x["image"]: x for x in demo.images.to_pylist()}
     for found in demo.summary.layer_flips:
         own = [row for row in rows if row["layer"] == found.tensor]
         means = [np.mean([row[key] for row in own]) for key in ("cosine", "value_ratio")]
@@ -187,7 +190,8 @@ def test_the_tables_follow_from_the_saved_rows(demo):
         assert (set(side.flipping), set(side.steady)) == (turned, held - turned)
         assert side.flipping
 
-    fragile, per_image = demo.fragile_images().to_pylist(), Counter(row["image"] for row in rows)
+    fragile = demo.fragile_images().to_pylist()
+    per_image = Counter(row["image"] for row in rows)
     assert [x["margin"] for x in fragile] == sorted(
         x["margin"] for x in images.values() if x["label"] == x["prediction"]
     )

@@ -10,7 +10,8 @@ from oracle import Oracle
 from support import DEMO_MODEL, flat_images, flip_set, two_layers, write_model
 
 EYE = np.eye(3)
-RED, GREEN = (1, 0.5, 0), (0.5, 1, 0)
+RED = (1, 0.5, 0)
+GREEN = (0.5, 1, 0)
 
 
 def test_a_planted_weak_channel_is_the_whole_graph(client, tmp_path):
@@ -18,7 +19,8 @@ def test_a_planted_weak_channel_is_the_whole_graph(client, tmp_path):
     first = [[1, 0, 0], [0, 1, 0], [0, 1, 0], [0, 1, 0]]
     second = [[0, 1 / 3, 1 / 3, 1 / 3]] * 3 + [[1, 0, 0, 0]]
     model = two_layers(tmp_path / "m.onnx", first, second, [[0, 0, 0, 1], [1 / 3] * 3 + [0]])
-    x, y = flat_images(*[RED, GREEN] * 20), np.array([0, 1] * 20)
+    x = flat_images(*[RED, GREEN] * 20)
+    y = np.array([0, 1] * 20)
     audit = client.audit(model, (x + np.arange(40)[:, None, None, None] * 1e-4, y), holdout=0.5)
 
     assert audit.graphs.violation.channels == [("a", 0), ("b", 3)]
@@ -126,9 +128,11 @@ def test_a_channel_is_suppressed_for_its_skip_connection_too(client, tmp_path):
 
 @pytest.mark.parametrize("suppress", ["zero", "mean"])
 def test_the_demo_model_matches_the_oracle(client, ready, suppress):
-    x, y = ready[0][:40], ready[1][:40]
+    x = ready[0][:40]
+    y = ready[1][:40]
     audit = client.audit(DEMO_MODEL, (x, y), holdout=0, suppress=suppress)
-    oracle, fills = Oracle(DEMO_MODEL, audit.layers), audit.summary.fills
+    oracle = Oracle(DEMO_MODEL, audit.layers)
+    fills = audit.summary.fills
     assert len(audit.flips) >= 20
     assert oracle.disagreements(x, flip_set(audit), fills) == []
     off = audit.graphs.total.channels
@@ -175,9 +179,11 @@ def test_held_out_data_of_its_own_is_scored_without_copies_of_swept_images(clien
 
 
 def test_the_parts_agree_with_each_other(client, ready):
-    model, x = client.upload(DEMO_MODEL), ready[0][:30]
+    model = client.upload(DEMO_MODEL)
+    x = ready[0][:30]
     assert model.activations(x, "relu2").shape == (30, 32, 14, 14)
-    flips, clean = list(model.sweep(x)), model.predict(x).argmax(axis=1)
+    flips = list(model.sweep(x))
+    clean = model.predict(x).argmax(axis=1)
     assert len(flips) > 10
     for flip in flips[:10]:
         image = x[flip.image][None]

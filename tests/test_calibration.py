@@ -84,7 +84,8 @@ def test_labels_in_the_wrong_order_stop_the_audit(audit, tmp_path, order, cause)
 def test_wrong_indices_stop_the_audit_unless_they_are_trusted(
     client, fashion, ready, form, relabel, cause
 ):
-    x, y = (ready if form == "floats" else fashion)[0][:200], relabel(ready[1][:200])
+    x = (ready if form == "floats" else fashion)[0][:200]
+    y = relabel(ready[1][:200])
     options = {"preprocess": "unit"} if form == "given preprocessing" else {}
     with pytest.raises(weaklink.InputError, match=cause):
         client.audit(DEMO_MODEL, (x, y), **options)
@@ -132,7 +133,8 @@ def test_wordnet_ids(count, tench):
     [(2, 40, 0.7), (10, 20, 0.4), (500, 1, 0.6), (100, 3, 0.5), (8, 5, 0.8), (10, 3, 0.9)],
 )
 def test_an_honest_but_weak_model_is_not_called_mislabelled(classes, per_class, accuracy):
-    rng, labels = np.random.default_rng(0), np.repeat(np.arange(classes), per_class)
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(classes), per_class)
     for _ in range(50):
         # Mistakes go to a neighbouring class, as real ones do.
         wrong = (

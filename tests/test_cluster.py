@@ -12,11 +12,10 @@ DASK = [sys.executable, "-m", "dask"]
 
 
 def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
-    family, port = Family(), free_port()
-    address, local = (
-        f"tcp://127.0.0.1:{port}",
-        ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
-    )
+    family = Family()
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     with (tmp_path / "log").open("w") as log:
         quiet = {"command": DASK, "stdout": log, "stderr": log, "cwd": tmp_path}
         processes = [family.start("scheduler", "--port", port, *local, **quiet)]
@@ -43,10 +42,8 @@ def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
         family.kill_all()
         for process in processes:
             process.wait()
-    expected, got = (
-        client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit"),
-        weaklink.load(tmp_path / "out"),
-    )
+    expected = client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+    got = weaklink.load(tmp_path / "out")
     assert (got.flips, got.graphs, got.weakest) == (
         expected.flips,
         expected.graphs,

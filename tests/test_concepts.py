@@ -107,7 +107,8 @@ def test_uncertainty_uses_the_models_own_dropout_and_one_softmax(client, tmp_pat
 
 @pytest.mark.parametrize("options", [{}, {"distance": 1.0}, {"cluster_by": "activations"}])
 def test_three_kinds_of_edge_filter_form_three_concepts(client, tmp_path, options):
-    sobel, zero = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1.0]]), np.zeros((3, 3))
+    sobel = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1.0]])
+    zero = np.zeros((3, 3))
     kinds = np.array([[sobel, zero], [sobel.T, zero], [zero, sobel]] * 4)
     weights = (kinds + RNG.normal(0, 0.1, kinds.shape)) * RNG.uniform(0.1, 10, (12, 1, 1, 1))
     found = client.concepts(
@@ -270,7 +271,8 @@ def test_a_flat_folder_is_enough_but_scaling_is_never_guessed(client, fashion, t
 
 
 def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, open_page):
-    data, markup = (ready[0][:100], ready[1][:100]), "<img src=x onerror=alert(1)>"
+    data = (ready[0][:100], ready[1][:100])
+    markup = "<img src=x onerror=alert(1)>"
     found = client.concepts(DEMO_MODEL, data, tmp_path / "out")
     step = found.trails[0].concepts[1]
     (tmp_path / "names.csv").write_text(
@@ -296,7 +298,8 @@ def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, op
 
 
 def test_the_nuclei_network(client, real_data, tmp_path, open_page):
-    model, nuclei = client.upload(real_data / "nuclei/unet.onnx"), real_data / "nuclei"
+    model = client.upload(real_data / "nuclei/unet.onnx")
+    nuclei = real_data / "nuclei"
     options = {"preprocess": "zscore", "sample": 4}
     found = client.concepts(
         model, nuclei / "images", tmp_path / "out", masks=nuclei / "masks", **options

@@ -68,10 +68,13 @@ def wrapped(path, scaling="unit", bgr=False, folded=True, order=range(10), head=
     mean, std = (np.broadcast_to(x, 3) for x in SCALINGS[scaling])
     weights = COLOUR_WEIGHTS[::-1] if bgr else COLOUR_WEIGHTS
     if folded:
-        before, kernel, bias = "image = Conv(x, kernel, bias)", weights * std, [weights @ mean]
+        before = "image = Conv(x, kernel, bias)"
+        kernel = weights * std
+        bias = [weights @ mean]
     else:
         before = "s = Mul(x, std)\n u = Add(s, mean)\n image = Conv(u, kernel, bias)"
-        kernel, bias = weights, [0.0]
+        kernel = weights
+        bias = [0.0]
     after, gives = HEADS[head]
     return demo_with(
         path, before, f"mixed = Gather<axis = 1>(scores, order)\n {after}", "float[N, 3, 28, 28] x", gives,
@@ -93,13 +96,15 @@ def layers(client, tmp_path_factory):
 
 
 def test_the_audit_equals_the_plain_one_or_stops(client, fashion, layers, tmp_path):
-    labels, pictures = fashion[1][:100], colour_pictures(fashion[0][:100])
+    labels = fashion[1][:100]
+    pictures = colour_pictures(fashion[0][:100])
     images = {x: stored_and_seen(pictures, x) for x in ("square", "crop", "squash")}
     expected = {
         x: by_row(plain_audit(client, tmp_path, images[x][1], labels, layers)) for x in images
     }
     folders = {x: write_folders(tmp_path / x, images[x][0], labels, NAMES) for x in images}
-    finished, could_finish = 0, 0
+    finished = 0
+    could_finish = 0
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         geometry, scaling, head = (str(rng.choice(list(x))) for x in (images, SCALINGS, HEADS))
@@ -165,7 +170,8 @@ def test_what_is_found_is_stated(client, fashion, layers, tmp_path, geometry, sc
 def test_metadata_settles_what_a_few_labels_cannot(
     client, fashion, layers, tmp_path, metadata, scaling, bgr
 ):
-    pictures, labels = colour_pictures(fashion[0][:8]), fashion[1][:8]
+    pictures = colour_pictures(fashion[0][:8])
+    labels = fashion[1][:8]
     path = wrapped(tmp_path / "m.onnx", scaling, bgr, metadata=metadata)
     audit = client.audit(path, (pictures, labels), holdout=0, layers=layers)
     assert by_row(audit) == by_row(plain_audit(client, tmp_path, pictures, labels, layers))
@@ -175,7 +181,8 @@ def test_metadata_settles_what_a_few_labels_cannot(
 def test_stale_metadata_loses_to_the_labels_and_the_reading_says_so(
     client, fashion, layers, tmp_path
 ):
-    pictures, labels = colour_pictures(fashion[0][:100]), fashion[1][:100]
+    pictures = colour_pictures(fashion[0][:100])
+    labels = fashion[1][:100]
     path = wrapped(
         tmp_path / "m.onnx", "unit", metadata={"Image.NominalPixelRange": "NominalRange_0_255"}
     )
@@ -188,7 +195,8 @@ def test_stale_metadata_loses_to_the_labels_and_the_reading_says_so(
 
 def test_tied_presets_with_different_findings_are_named(client, fashion, tmp_path):
     """Twelve images that the model gets right at either scale."""
-    model, (pixels, labels) = client.upload(demo_with(tmp_path / "m.onnx")), fashion
+    model = client.upload(demo_with(tmp_path / "m.onnx"))
+    (pixels, labels) = fashion
     x = pixels[:300, None].astype("f")
     right = [model.predict(x / top).argmax(axis=1) == labels[:300] for top in (1, 255)]
     rows = np.flatnonzero(right[0] & right[1])[:12]
@@ -201,7 +209,8 @@ def test_a_mean_and_deviation_that_no_preset_has_are_asked_for(client, fashion, 
     dim = colour_pictures(fashion[0][:200]) // 8 + 20
     mean, std = (statistic(dim / 255, axis=(0, 1, 2)) for statistic in (np.mean, np.std))
     # The model brightens what it gets, and expects it standardised.
-    kernel, bias = 8 * COLOUR_WEIGHTS * std, 8 * COLOUR_WEIGHTS @ (mean - 20 / 255)
+    kernel = 8 * COLOUR_WEIGHTS * std
+    bias = 8 * COLOUR_WEIGHTS @ (mean - 20 / 255)
     path = demo_with(
         tmp_path / "m.onnx", "image = Conv(x, kernel, bias)", takes="float[N, 3, 28, 28] x",
         kernel=kernel.reshape(1, 3, 1, 1), bias=np.array([bias]),

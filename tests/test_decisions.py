@@ -86,7 +86,8 @@ def test_a_head_that_only_restates_the_scores_changes_nothing(
 def test_the_flips_are_those_of_the_models_own_decision(
     client, data, shirts, tmp_path, after, gives, rule
 ):
-    path, (x, y) = variant(tmp_path, after, gives), data if "prior" in after else shirts
+    path = variant(tmp_path, after, gives)
+    (x, y) = data if "prior" in after else shirts
     layer = client.upload(path).layers[0]
     audit = client.audit(path, (x, y), holdout=0, layers=[layer])
     clean = run_plainly(path, x, "d")

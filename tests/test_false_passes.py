@@ -85,7 +85,8 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
         "r.html",
         cwd=tmp_path,
     )
-    text, page = (tmp_path / "r.md").read_text(), open_page(tmp_path / "r.html")
+    text = (tmp_path / "r.md").read_text()
+    page = open_page(tmp_path / "r.html")
     assert (result.returncode, text.splitlines()[0]) == (1, "### weaklink check failed")
     assert f"| **shirt** | **{np.sum(y == SHIRT)}** | **{was:.1%}** | **{now:.1%}** |" in text
     assert (
@@ -168,7 +169,9 @@ def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
     whole = client.audit(DEMO_MODEL, (x[rows], y[rows]), holdout=0)
     (worst,) = whole.channels().slice(0, 1).to_pylist()
     assert worst["drop"] == (worst["violations"] - worst["corrections"]) / len(rows)
-    weighted, plain, accuracies = [], [], []
+    weighted = []
+    plain = []
+    accuracies = []
     for seed in range(6):
         audit = client.audit(DEMO_MODEL, (x[rows], y[rows]), holdout=0, sample=140, seed=seed)
         (own,) = (

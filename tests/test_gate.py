@@ -37,7 +37,8 @@ def with_bottleneck(path):
 
 @pytest.fixture(scope="module")
 def audits(client, ready, tmp_path_factory):
-    folder, data = tmp_path_factory.mktemp("gate"), (ready[0][:300], ready[1][:300])
+    folder = tmp_path_factory.mktemp("gate")
+    data = (ready[0][:300], ready[1][:300])
     good = client.audit(DEMO_MODEL, data, folder / "good")
     return good, client.audit(with_bottleneck(folder / "m.onnx"), data, folder / "bad")
 

@@ -23,7 +23,8 @@ WEIGHTS = {
     "to": [0, 4, -1], "picks": [[2, 0], [2, -1]], "pads": [0, 0, 2, 1, 0, 0, 1, 2], "crop": [0, 1, -1, 0, 0, 0, 1, -2],
     "parts": [1, 3], "full": [1, 4, 6, 7],
 }  # fmt: skip
-POSITIVE, POOLED = "p = Exp(x)\n", "g = GlobalAveragePool(x)\n"
+POSITIVE = "p = Exp(x)\n"
+POOLED = "g = GlobalAveragePool(x)\n"
 UNARY = "Abs Dropout Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg Relu Selu Sigmoid Softmax Softplus Tanh Flatten GlobalAveragePool GlobalMaxPool"
 CASES = [
     *((f"y = {op}(x)", 20) for op in UNARY.split()),
@@ -104,7 +105,8 @@ def network_of(path, body, opset=17):
 
 def mismatch(network, end, step=2e-3):
     """Along random directions, against the plain model: the median error, which no kink can move."""
-    rng, whole = np.random.default_rng(1), network.whole((), [end])
+    rng = np.random.default_rng(1)
+    whole = network.whole((), [end])
     x = rng.normal(size=(1, *network.image_shape)).astype("f")
     seed = rng.normal(size=(1, *network.flow.specs[end].shape[1:])).astype("f")
     value, (grad,) = Gradients(network, [end], ["x"]).run(x, {end: seed})

@@ -61,8 +61,11 @@ def load(server, data, **parts):
 
 
 def test_an_aborted_or_wrong_upload_leaves_nothing(server):
-    cache, data = server.folder / "cache", DEMO + b"\x32\x01x"
-    before, (manifest, _), hold = set(cache.iterdir()), messages({"": data}), threading.Event()
+    cache = server.folder / "cache"
+    data = DEMO + b"\x32\x01x"
+    before = set(cache.iterdir())
+    (manifest, _) = messages({"": data})
+    hold = threading.Event()
 
     def stalled():
         yield from (manifest, pb.UploadRequest(chunk=data[:1000]))
@@ -102,7 +105,8 @@ def test_a_size_whose_name_is_not_text_does_no_harm(server, ready):
 
 
 def test_external_locations_are_never_paths_on_the_server(server):
-    model, secret = onnx.load(DEMO_MODEL), server.folder / "secret"
+    model = onnx.load(DEMO_MODEL)
+    secret = server.folder / "secret"
     tensor = model.graph.initializer[0]
     weights = tensor.raw_data
     secret.write_bytes(weights)
@@ -152,14 +156,16 @@ def test_a_model_past_a_limit(server, tmp_path, body, weights, cause):
 
 def mutated(seed):
     """Most bytes are weights, so aim at the structure: its bytes, or its numbers and names."""
-    rng, model = np.random.default_rng(seed), onnx.load(DEMO_MODEL)
+    rng = np.random.default_rng(seed)
+    model = onnx.load(DEMO_MODEL)
     if seed % 2:
         data = bytearray(DEMO)
         for at in rng.choice([*range(2000), *range(-500, 0)], rng.integers(1, 4)):
             data[at] = rng.integers(256)
         return bytes(data[: rng.integers(len(data))] if seed % 25 == 0 else data)
     odd = int(rng.choice([-(2**40), -1, 0, 2, 7, 1000, 2**31, 2**62]))
-    nodes, graph = model.graph.node, model.graph
+    nodes = model.graph.node
+    graph = model.graph
     node, other = (nodes[i] for i in rng.integers(len(nodes), size=2))
     lists = [x.ints for n in nodes for x in n.attribute if x.ints] + [
         x.dims for x in graph.initializer

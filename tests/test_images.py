@@ -104,7 +104,8 @@ def test_mobilevit_configs_of_any_age_give_bgr(tmp_path, flip):
 
 
 def test_every_source_of_the_same_images_gives_the_same_flips(client, fashion, ready, tmp_path):
-    pixels, y = fashion[0][:40], fashion[1][:40]
+    pixels = fashion[0][:40]
+    y = fashion[1][:40]
     folders = write_folders(tmp_path / "images", pixels, y, DEMO_CLASSES)
     for clutter in (
         "Thumbs.db",

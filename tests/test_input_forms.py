@@ -133,7 +133,8 @@ def test_flat_colour_rows_are_read_in_their_own_order(data, axes):
     [(12, {}), (12, {"scale": 1 / 4095}), (12, {"scale": 257 / 4095}), (10, {"preprocess": "unit", "bits": 10}), (14, {"preprocess": "unit"})],
 )  # fmt: skip
 def test_fewer_bits_in_16_bit_files(client, fashion, tmp_path, bits, options):
-    top, labels = 2**bits - 1, fashion[1][:100]
+    top = 2**bits - 1
+    labels = fashion[1][:100]
     values = (fashion[0][:100] / 255 * top).astype(np.uint16)
     folder = write_folders(tmp_path / "data", values, labels, DEMO_CLASSES)
     audit = client.audit(DEMO_MODEL, folder, holdout=0, **options)

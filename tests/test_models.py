@@ -102,7 +102,8 @@ def test_nodes_out_of_order_are_sorted(client, ready, tmp_path):
 def test_quantized_models_suppress_to_the_zero_point(client, ready, tmp_path, form):
     from onnxruntime import quantization
 
-    path, x = tmp_path / "q.onnx", ready[0][:16]
+    path = tmp_path / "q.onnx"
+    x = ready[0][:16]
     if form == "dynamic":
         quantization.quantize_dynamic(DEMO_MODEL, path, op_types_to_quantize=["MatMul", "Gemm"])
     else:
@@ -156,7 +157,8 @@ def test_odd_models_go_through_every_command(client, tmp_path, wanted):
     graph = next(
         x for x in map(RandomGraph, range(2000)) if wanted(x) and "row_mixing" not in x.features
     )
-    path, x = graph.save(tmp_path / "m.onnx"), graph.images(30)
+    path = graph.save(tmp_path / "m.onnx")
+    x = graph.images(30)
     data = x, client.upload(path, shape=graph.shape).predict(x).argmax(axis=1)
     audit = client.audit(path, data, tmp_path / "audit", holdout=0)
     assert Oracle(path, audit.layers, graph.outputs[-1]).disagreements(x, flip_set(audit)) == []

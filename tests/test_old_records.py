@@ -29,7 +29,8 @@ def test_an_audit_opens_renders_and_steers(client, old):
 
 @pytest.mark.parametrize("finished", [True, False])
 def test_an_audit_resumes_from_its_saved_batches(client, old, finished):
-    flips, (batch,) = weaklink.load(old / "audit").flips, (old / "audit").glob("progress/*")
+    flips = weaklink.load(old / "audit").flips
+    (batch,) = (old / "audit").glob("progress/*")
     if not finished:
         (old / "audit/audit.json").unlink()
     written = batch.stat().st_mtime_ns

@@ -26,7 +26,8 @@ def described(layer):
 
 
 def flips_of(plan, x, fills=None):
-    flips, before = [], []
+    flips = []
+    before = []
     for event in sweep(plan, x, fills or Fills(), Counter()):
         if isinstance(event, Clean):
             before += event.scores.argmax(axis=1).tolist()
@@ -39,7 +40,8 @@ def flips_of(plan, x, fills=None):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sweep_and_joint_suppression_match_a_plain_masked_run(seed, tmp_path):
     graph = RandomGraph(seed)
-    path, rng = graph.save(tmp_path / "m.onnx"), graph.rng
+    path = graph.save(tmp_path / "m.onnx")
+    rng = graph.rng
     # Every other graph pads its batches, as CUDA does.
     device = Device("cpu", lanes=2, fixed_shapes=seed % 2 == 1)
     network = Network({"": path}, device, Limits(), graph.shape)
@@ -74,7 +76,8 @@ def test_the_oracle_notices_a_dropped_flip_and_an_invented_one(tmp_path):
     network = Network(
         {"": graph.save(tmp_path / "m.onnx")}, Device("cpu", 1), Limits(), graph.shape
     )
-    x, layers = graph.images(12).astype(network.source.dtype), network.defaults()
+    x = graph.images(12).astype(network.source.dtype)
+    layers = network.defaults()
     flips = flips_of(Plan(network, layers, 4 << 20, x), x)
     oracle = Oracle(tmp_path / "m.onnx", [described(y) for y in layers], graph.outputs[-1])
     assert len(flips) > 5

@@ -56,7 +56,8 @@ def self_labelled(client, model, x, folder):
 def test_float_exports_agree_with_the_reference(
     client, real_data, reference, tmp_path, name, count, size, preset, sample
 ):
-    model, folder = real_data / f"exports/{name}.onnx", "cifar10" if size == (32, 32) else "photos"
+    model = real_data / f"exports/{name}.onnx"
+    folder = "cifar10" if size == (32, 32) else "photos"
     x = pictures(real_data / folder, count, size, preset, "nhwc" in name)
     assert self_labelled(client, model, x, tmp_path).summary.sweep.paths == ["cut"]
     flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out", sample)
@@ -65,15 +66,11 @@ def test_float_exports_agree_with_the_reference(
 
 @pytest.mark.parametrize("name", ["demo", "cntk_mnist-8", "torchscript", "dynamo"])
 def test_small_models_agree_with_the_reference(client, real_data, reference, ready, tmp_path, name):
-    model, x = (
-        ROOT / f"tests/fixtures/{name}.onnx",
-        np.random.default_rng(0).normal(size=(20, 3, 16, 16)),
-    )
+    model = ROOT / f"tests/fixtures/{name}.onnx"
+    x = np.random.default_rng(0).normal(size=(20, 3, 16, 16))
     if name in ("demo", "cntk_mnist-8"):
-        model, x = (
-            DEMO_MODEL if name == "demo" else real_data / f"exports/{name}.onnx",
-            ready[0][:60],
-        )
+        model = DEMO_MODEL if name == "demo" else real_data / f"exports/{name}.onnx"
+        x = ready[0][:60]
     audit = self_labelled(client, model, x.astype("f"), tmp_path)
     flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out")
     assert (flips >= 20, disagreements, audit.summary.sweep.paths) == (True, [], ["cut"])
@@ -86,9 +83,11 @@ def test_small_models_agree_with_the_reference(client, real_data, reference, rea
     "name", ["int8_qoperator_shufflenetv2", "int8_qdq_engagement", "winmltools_mnist_zipmap"]
 )
 def test_the_other_exports_agree_with_our_own_oracle(client, real_data, ready, tmp_path, name):
-    model, scores = real_data / f"exports/{name}.onnx", None
+    model = real_data / f"exports/{name}.onnx"
+    scores = None
     if "zipmap" in name:
-        x, scores = ready[0][:12] * 255, onnx.load(model).graph.node[-1].input[0]
+        x = ready[0][:12] * 255
+        scores = onnx.load(model).graph.node[-1].input[0]
     else:
         side, count = (96, 4) if "qdq" in name else (224, 2)
         x = pictures(real_data / "photos", 10 * count, (side, side), "imagenet")
@@ -155,7 +154,8 @@ def test_with_no_options_an_export_reaches_its_accuracy(
 
 
 def test_a_custom_vision_model_gets_raw_bgr_from_its_file_or_stops(client, real_data, tmp_path):
-    path, data = real_data / "food/customvision.onnx", real_data / "food/images"
+    path = real_data / "food/customvision.onnx"
+    data = real_data / "food/images"
     audit = client.audit(path, data, layers=["fire9/concat"], holdout=0)
     how = audit.summary.identity.preprocessing
     assert (how.name, how.channel_order, audit.summary.counts.violations) == ("raw", "bgr", 40)

@@ -233,7 +233,8 @@ def test_what_is_shared_names_no_outside_folder_and_steer_still_finds_its_files(
         for i, x in enumerate(sorted(images.glob("*/*")))
     )
     (home / "tables/labels.csv").write_text("".join(f"{x},{str(x).split('/')[-2]}\n" for x in rows))
-    model, out = shutil.copy(DEMO_MODEL, home / "m.onnx"), tmp_path / "first/share/out"
+    model = shutil.copy(DEMO_MODEL, home / "m.onnx")
+    out = tmp_path / "first/share/out"
     audit = client.audit(model, home / "tables/labels.csv", out)
     client.concepts(model, home / "tables/labels.csv", out / "concepts")
     client.uncertainty(model, home / "tables/labels.csv", out / "uncertainty")

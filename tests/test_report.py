@@ -19,14 +19,17 @@ from weaklink.confusion.graphs import build_graphs
 from weaklink.data.thumbnails import jpeg
 from weaklink.report.selection import Selection, image_key
 
-MARKUP, FORMULA = "<img src=x onerror=alert(1)>{{7*7}}", '=HYPERLINK("x");@SUM(1)'
+MARKUP = "<img src=x onerror=alert(1)>{{7*7}}"
+FORMULA = '=HYPERLINK("x");@SUM(1)'
 
 
 @pytest.fixture(scope="module")
 def hostile(client, fashion, tmp_path_factory):
     """An audit whose class and file names hold markup and formulas."""
-    folder, names = tmp_path_factory.mktemp("report"), list(DEMO_CLASSES)
-    names[6], names[0] = MARKUP, FORMULA
+    folder = tmp_path_factory.mktemp("report")
+    names = list(DEMO_CLASSES)
+    names[6] = MARKUP
+    names[0] = FORMULA
     data = write_folders(folder / "data", fashion[0][:400], fashion[1][:400], names)
     for file in list(data.glob("*/*.png")):
         file.rename(file.with_name(f'"><script>alert(2)<{file.name}'))
@@ -100,7 +103,9 @@ def test_no_images_removes_every_picture(client, ready, tmp_path, open_page):
 def test_it_stays_small_with_a_thousand_classes_and_fifty_thousand_images(
     hostile, tmp_path, open_page
 ):
-    rng, count, layers = np.random.default_rng(0), 50_000, hostile.layers
+    rng = np.random.default_rng(0)
+    count = 50_000
+    layers = hostile.layers
     labels = np.arange(count) % 1000
     predictions = np.where(rng.random(count) < 0.75, labels, (labels + 1) % 1000)
     ids = [f"n{label:08}/ILSVRC2012_val_{row:08}.JPEG" for row, label in enumerate(labels)]

@@ -18,7 +18,8 @@ def undisturbed(client):
 
 @pytest.mark.parametrize("victim", ["client", "interrupt", "weaklink_service", "workers.main"])
 def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, victim):
-    family, out = Family(), tmp_path / "out"
+    family = Family()
+    out = tmp_path / "out"
     arguments = ("audit", DEMO_MODEL, DEMO_DATA, "-o", out, "--preprocess", "unit")
     process = family.start(*arguments)
     wait_for(lambda: list(out.glob("progress/sweep*.npz")), unless_ended=process)
@@ -66,7 +67,8 @@ def test_a_damaged_part_is_swept_again(client, ready, tmp_path):
 @pytest.mark.parametrize("change", ["images", "labels", "layers", "split", "suppression"])
 @pytest.mark.usefixtures("quick_analyses")
 def test_a_different_run_is_refused_and_nothing_is_touched(client, ready, tmp_path, change):
-    x, y = ready[0][:30], ready[1][:30]
+    x = ready[0][:30]
+    y = ready[1][:30]
     client.audit(DEMO_MODEL, (x, y), tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     data = (x * 0.99 if change == "images" else x, np.r_[0, y[1:]] if change == "labels" else y)

@@ -20,13 +20,15 @@ from weaklink_service.graph.rewrites.dense import dense
 from weaklink_service.graph.rewrites.winograd import winograd
 from weaklink_service.limits import Limits
 
-CPU, RNG = Device("cpu", 2), np.random.default_rng(0)
+CPU = Device("cpu", 2)
+RNG = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(("outputs", "taps"), [(2, 3), (4, 3), (7, 3), (3, 5), (5, 2), (1, 1)])
 def test_toom_cook_is_a_correlation(outputs, taps):
     a, g, b = toom_cook.matrices(outputs, taps)
-    x, w = RNG.normal(size=outputs + taps - 1), RNG.normal(size=taps)
+    x = RNG.normal(size=outputs + taps - 1)
+    w = RNG.normal(size=taps)
     assert a @ (g @ w * (b @ x)) == pytest.approx(np.correlate(x, w))
 
 
@@ -34,7 +36,8 @@ def test_toom_cook_is_a_correlation(outputs, taps):
     ("size", "taps", "before", "after"), [(17, 7, 3, 3), (8, 5, 0, 0), (9, 4, 1, 2), (3, 7, 6, 0)]
 )
 def test_fourier_is_a_padded_correlation(size, taps, before, after):
-    x, w = RNG.normal(size=size), RNG.normal(size=taps)
+    x = RNG.normal(size=size)
+    w = RNG.normal(size=taps)
     expected = np.correlate(np.pad(x, (before, after)), w)
     a, g, b = fourier.matrices(size, len(expected), taps, before)
     assert a @ (g @ w * (b @ x)) == pytest.approx(expected)
@@ -95,7 +98,8 @@ def test_dense_equals_a_convolution_that_covers_its_input(tmp_path):
 
 @pytest.fixture
 def demo(ready):
-    network, x = Network({"": DEMO_MODEL}, CPU, Limits()), ready[0][:20]
+    network = Network({"": DEMO_MODEL}, CPU, Limits())
+    x = ready[0][:20]
     oracle = Oracle(DEMO_MODEL, [described(layer) for layer in network.defaults()])
     return Plan(network, network.defaults(), 64 << 20, x), x, oracle
 

@@ -28,7 +28,8 @@ UPLOADS = int(os.environ.get("WEAKLINK_TEST_UPLOADS", 12))
 
 
 def variant(path, seed):
-    model, rng = onnx.load(DEMO_MODEL), np.random.default_rng(seed)
+    model = onnx.load(DEMO_MODEL)
+    rng = np.random.default_rng(seed)
     for tensor in model.graph.initializer:
         values = onnx.numpy_helper.to_array(tensor)
         tensor.raw_data = (values * rng.uniform(0.8, 1.2, values.shape)).astype("f").tobytes()
@@ -46,7 +47,8 @@ def stuck_call(server, tmp_path):
     server.describe(identifier)
     batch = pb.Batch(model=pb.ModelRef(id=identifier), images=encode(np.full((1, 4), 1e15, "f")))
     (worker,) = server.family.members("workers.main")
-    idle, call = worker.cpu_times().user, server.stub.Predict(pb.PredictRequest(batch=batch))
+    idle = worker.cpu_times().user
+    call = server.stub.Predict(pb.PredictRequest(batch=batch))
     wait_for(lambda: worker.cpu_times().user > idle + 0.3)
     return call, worker
 
@@ -102,7 +104,9 @@ def test_no_token_goes_to_another_host_in_the_clear(monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 def test_tls(tmp_path):
-    cert, key, probe = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "h"
+    cert = tmp_path / "cert.pem"
+    key = tmp_path / "key.pem"
+    probe = tmp_path / "h"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
     with Served(tmp_path, tls_cert=cert, tls_key=key, health_socket=probe) as server:
@@ -129,7 +133,8 @@ def test_mismatches_of_version_device_and_port_are_explained(tmp_path, monkeypat
 
 
 def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, ready, tmp_path):
-    x, models = ready[0][:600], [variant(tmp_path / f"{seed}.onnx", seed) for seed in range(8)]
+    x = ready[0][:600]
+    models = [variant(tmp_path / f"{seed}.onnx", seed) for seed in range(8)]
     port = free_port()
     # Fewer places than clients, so that some are refused and try again.
     with Served(tmp_path, max_calls=6, metrics_listen=f"127.0.0.1:{port}") as server:
@@ -155,7 +160,9 @@ def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, re
 
 
 def test_a_client_with_many_calls_gets_no_more_turns_than_one_with_few():
-    turns, served, never = Turns(1), [], threading.Event()
+    turns = Turns(1)
+    served = []
+    never = threading.Event()
 
     def call(client):
         with turns.take(client, never, bool):
@@ -173,7 +180,8 @@ def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):
         Served(tmp_path, resident_models=3, cache_bytes="900kB") as server,
         server.connect() as client,
     ):
-        first, memory = client.upload(DEMO_MODEL), []
+        first = client.upload(DEMO_MODEL)
+        memory = []
         expected = first.predict(ready[0][:2])
         for seed in range(UPLOADS):
             client.upload(variant(tmp_path / "m.onnx", seed)).predict(ready[0][:2])
@@ -238,10 +246,8 @@ def test_an_audit_goes_on_through_a_restart(client, tmp_path, how):
         assert audit.communicate()[0]
         # The cache survived.
         assert [event.get("method") for event in server.events()].count("Upload") == 1
-    expected, got = (
-        client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit"),
-        weaklink.load(tmp_path / "out"),
-    )
+    expected = client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+    got = weaklink.load(tmp_path / "out")
     assert (got.flips, got.graphs, got.weakest) == (
         expected.flips,
         expected.graphs,

@@ -54,7 +54,8 @@ def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
         plain_predictions(tmp_path / "s.onnx", ready[0][rows]),
         ready[1][rows],
     )
-    original, steered = onnx.load(DEMO_MODEL), onnx.load(tmp_path / "s.onnx")
+    original = onnx.load(DEMO_MODEL)
+    steered = onnx.load(tmp_path / "s.onnx")
     onnx.checker.check_model(steered, full_check=True)
     assert (steered.graph.input, steered.graph.output) == (
         original.graph.input,
@@ -67,7 +68,8 @@ def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
 
 
 def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
-    model, data = real_data / "exports/pytorch17_cifar10_winml.onnx", real_data / "cifar10"
+    model = real_data / "exports/pytorch17_cifar10_winml.onnx"
+    data = real_data / "cifar10"
     audit = client.audit(model, data, tmp_path / "out", preprocess="symmetric")
     result = client.steer(tmp_path / "out", "cat", "dog", export=tmp_path / "s.onnx")
     pixels = np.stack([Image.open(data / image["image"]) for image in held_out(audit)]).astype("f")
@@ -78,8 +80,10 @@ def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
 
 
 def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion, tmp_path):
-    model, data = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx"), tmp_path / "d.npz"
-    x, y = fashion[0][:150], fashion[1][:150]
+    model = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx")
+    data = tmp_path / "d.npz"
+    x = fashion[0][:150]
+    y = fashion[1][:150]
     np.savez(data, x=x, y=y)
     audit = client.audit(model, data, tmp_path / "out", holdout=0, suppress="mean")
     pair = audit.dictionary.pairs()[0].names

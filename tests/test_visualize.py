@@ -11,7 +11,8 @@ RNG = np.random.default_rng(0)
 
 
 def test_one_linear_kernel_has_the_optimum_that_algebra_gives(client, tmp_path):
-    w, penalty = RNG.normal(size=(2, 3, 4, 4)), 0.7
+    w = RNG.normal(size=(2, 3, 4, 4))
+    penalty = 0.7
     text = "g (float[N, 3, 4, 4] x) => (float[N, 2] y) { c = Conv(x, w)\n a = Relu(c)\n f = Flatten(a)\n y = MatMul(f, h) }"
     model = write_model(tmp_path / "m.onnx", text, w=w, h=np.eye(2))
     options = {
@@ -28,7 +29,8 @@ def test_one_linear_kernel_has_the_optimum_that_algebra_gives(client, tmp_path):
 
 def test_a_class_map_weighs_each_channel_by_its_weight_in_the_head(client, tmp_path):
     text = "g (float[N, 3, 4, 5] x) => (float[N, 2] y) { c = Conv(x, w)\n a = Relu(c)\n p = GlobalAveragePool(a)\n f = Flatten(p)\n z = MatMul(f, h)\n y = Softmax(z) }"
-    head, x = np.array([[1.0, 2], [0, -3], [4, 0.5]]), RNG.random((2, 3, 4, 5), "f")
+    head = np.array([[1.0, 2], [0, -3], [4, 0.5]])
+    x = RNG.random((2, 3, 4, 5), "f")
     model = client.upload(
         write_model(tmp_path / "m.onnx", text, w=np.eye(3)[..., None, None], h=head)
     )
@@ -54,7 +56,8 @@ def test_the_command_writes_a_picture_for_each_target_in_the_order_asked(client,
     )
     assert run("visualize", DEMO_MODEL, "-o", tmp_path, *options).returncode == 0
     assert {Image.open(file).size for file in tmp_path.glob("*.png")} == {(28, 28)}
-    x, model = np.load(tmp_path / "images.npz")["x"], client.upload(DEMO_MODEL)
+    x = np.load(tmp_path / "images.npz")["x"]
+    model = client.upload(DEMO_MODEL)
     assert (x.shape, x.min() >= 0, x.max() <= 1) == ((5, 1, 28, 28), True, True)
     drawn, real = (
         model.activations(images, "relu3").mean(axis=(2, 3)) for images in (x, ready[0][:500])
@@ -81,10 +84,8 @@ def test_a_dead_channel_is_flagged(client, tmp_path):
 
 def test_pictures_join_the_report_of_an_audit_or_of_concepts(client, ready, tmp_path, open_page):
     data = ready[0][:60], ready[1][:60]
-    audit, concepts = (
-        client.audit(DEMO_MODEL, data, tmp_path / "a"),
-        client.concepts(DEMO_MODEL, data, tmp_path / "c"),
-    )
+    audit = client.audit(DEMO_MODEL, data, tmp_path / "a")
+    concepts = client.concepts(DEMO_MODEL, data, tmp_path / "c")
     weakest = client.visualize(DEMO_MODEL, audit.folder, steps=8)
     assert [(x.entry.layer, *x.entry.channels) for x in weakest] == audit.weakest.channels
     client.visualize(DEMO_MODEL, concepts.folder, concepts=[concepts.concepts[0].id], steps=8)
@@ -121,10 +122,8 @@ def test_a_segmentation_network_can_be_drawn(client, real_data):
 
 
 def test_a_quantized_model_names_its_operators_and_still_gets_concepts(client, real_data):
-    model, x = (
-        real_data / "exports/int8_qdq_engagement.onnx",
-        RNG.normal(size=(6, 3, 96, 96)).astype("f"),
-    )
+    model = real_data / "exports/int8_qdq_engagement.onnx"
+    x = RNG.normal(size=(6, 3, 96, 96)).astype("f")
     with pytest.raises(weaklink.InputError, match=r"no gradient.*DequantizeLinear, QuantizeLinear"):
         client.visualize(model, for_classes=[0], preprocess="imagenet")
     found = client.concepts(model, x, threshold=0, images=False)

@@ -42,7 +42,8 @@ class Client:
     """Made by `connect`. Close it, or use it in a `with` block."""
 
     def __init__(self, transport: Transport, progress: bool = False) -> None:
-        self._transport, self._progress = transport, progress
+        self._transport = transport
+        self._progress = progress
 
     def __enter__(self) -> Self:
         return self
@@ -94,7 +95,9 @@ class Client:
 
         With `output`, the audit is saved in that folder, and the same call resumes it.
         """
-        started, request, reporter = time.monotonic(), Request.of(options), Reporter(self._progress)
+        started = time.monotonic()
+        request = Request.of(options)
+        reporter = Reporter(self._progress)
         saved = None if output is None else Path(output)
         sources = open_sources(data, request, reporter)
         if saved:
@@ -120,10 +123,8 @@ class Client:
 
         `model`, `data` and `holdout` are needed only if they are not where the audit found them.
         """
-        reporter, audit = (
-            Reporter(self._progress),
-            audit if isinstance(audit, Audit) else load(audit),
-        )
+        reporter = Reporter(self._progress)
+        audit = audit if isinstance(audit, Audit) else load(audit)
         goal = steering_goal(audit, source, target, max_accuracy_loss)
         reopened = reopen(
             self._transport, audit, Path(model) if model else None, data, holdout, reporter
@@ -141,7 +142,8 @@ class Client:
     ) -> Concepts:
         """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
         check_options(options)
-        reporter, saved = Reporter(self._progress), None if output is None else Path(output)
+        reporter = Reporter(self._progress)
+        saved = None if output is None else Path(output)
         dataset = open_data(data, reporter, need_labels=False)
         if saved:
             check_output(saved, CONCEPTS, dataset.path)
@@ -156,7 +158,8 @@ class Client:
         **options: Unpack[UncertaintyOptions],
     ) -> Uncertainty:
         """Rank images, or map pixels, by the variance of their probabilities under dropout."""
-        reporter, saved = Reporter(self._progress), None if output is None else Path(output)
+        reporter = Reporter(self._progress)
+        saved = None if output is None else Path(output)
         dataset = open_data(data, reporter, need_labels=False)
         if saved:
             check_output(saved, UNCERTAINTY, dataset.path)

@@ -242,7 +242,8 @@ class Model:
 
     def sweep(self, x: Images, layers: Iterable[str | Layer] | str = ()) -> Iterator[Flip]:
         """Suppress each channel in turn, and yield the flips as they arrive."""
-        model, inputs = self.using(layers), as_inputs(x)
+        model = self.using(layers)
+        inputs = as_inputs(x)
 
         def work(rows: range) -> list[Flip]:
             swept = model.sweep_batch(inputs, rows)
@@ -286,7 +287,8 @@ class Model:
         return max(1, int(min(by_size, by_work, BATCH_ROWS)))
 
     def batches(self, inputs: Inputs, cost: float, reply_bytes: int = 0) -> list[range]:
-        size, rows = self.batch_size(inputs, cost, reply_bytes), range(inputs.count)
+        size = self.batch_size(inputs, cost, reply_bytes)
+        rows = range(inputs.count)
         return [rows[start : start + size] for start in rows[::size]]
 
     def calls(

@@ -78,13 +78,15 @@ class Reporter:
             redirect_stdout=False,
             disable=self._console.quiet or not self._console.is_terminal,
         )
-        identifier, written = bar.add_task(name, total=total), time.monotonic()
+        identifier = bar.add_task(name, total=total)
+        written = time.monotonic()
 
         def advance(amount: float) -> None:
             nonlocal written
             bar.advance(identifier, amount)
             if bar.disable and time.monotonic() - written > LINE_SECONDS:
-                written, task = time.monotonic(), bar.tasks[0]
+                written = time.monotonic()
+                task = bar.tasks[0]
                 left = (
                     f", about {timedelta(seconds=task.time_remaining)} left"
                     if task.time_remaining
@@ -104,4 +106,5 @@ class Stopwatch:
         self.laps: dict[str, float] = {}
 
     def lap(self, name: str) -> None:
-        self.laps[name], self._mark = time.monotonic() - self._mark, time.monotonic()
+        self.laps[name] = time.monotonic() - self._mark
+        self._mark = time.monotonic()

@@ -21,7 +21,9 @@ def decode(tensor: pb.Tensor) -> Array:
     """Raises ValueError if the type is unknown or the bytes do not fill the shape."""
     if tensor.dtype not in DTYPES:
         raise ValueError(f"A tensor's type is {tensor.dtype!r}. Send one of {', '.join(DTYPES)}.")
-    dtype, shape, data = np.dtype(tensor.dtype).newbyteorder("<"), list(tensor.shape), tensor.data
+    dtype = np.dtype(tensor.dtype).newbyteorder("<")
+    shape = list(tensor.shape)
+    data = tensor.data
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data):
         raise ValueError(f"A {tensor.dtype} tensor of shape {shape} came with {len(data)} bytes.")
     return np.frombuffer(data, dtype).reshape(shape)

@@ -23,10 +23,15 @@ from weaklink_proto.tensors import Array
 # Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
 BUDGET_SHARE = 0.13
 # Multiply-adds that take a second or two, and the most passes worth making.
-LEAST_BUDGET, MOST_PASSES = 1e11, 2e5
-CURVE_SHARE, SEARCH_SHARE, EFFECT_SHARE = 0.3, 0.5, 0.2
-EFFECTS_OF_THE_SET, EFFECTS_OF_THE_WORST = 8, 5
-FEWEST_IMAGES, MOST_MEAN_IMAGES = 16, 256
+LEAST_BUDGET = 1e11
+MOST_PASSES = 2e5
+CURVE_SHARE = 0.3
+SEARCH_SHARE = 0.5
+EFFECT_SHARE = 0.2
+EFFECTS_OF_THE_SET = 8
+EFFECTS_OF_THE_WORST = 5
+FEWEST_IMAGES = 16
+MOST_MEAN_IMAGES = 256
 
 
 def passes_over(
@@ -40,7 +45,8 @@ def passes_over(
     """`outcomes` has each image's row and clean prediction."""
     labels = data.labels[outcomes["row"]]
     order = balanced_order(labels, np.arange(len(labels)), seed)
-    rows, inputs = outcomes["row"][order], data.inputs
+    rows = outcomes["row"][order]
+    inputs = data.inputs
 
     def classify(sets: Sets, images: Array) -> Array:
         return model.classify(inputs.subset(rows[images].tolist()), sets, advance)
@@ -58,7 +64,9 @@ def analyse(
     reporter: Reporter,
 ) -> tuple[Graphs, Weakest]:
     data = setup.data
-    layers, count, seed = model.layers, len(swept.images), request.seed
+    layers = model.layers
+    count = len(swept.images)
+    seed = request.seed
     budget = max(BUDGET_SHARE * count * sum(x.channels * x.cost for x in layers), LEAST_BUDGET)
     passes = min(budget / max(model.description.cost, 1), MOST_PASSES)
     weights = sample_weights(data.labels[swept.images["row"]], setup.sweepable_sizes)

@@ -24,12 +24,14 @@ class CleanPredictions:
 
     def predict(self, rows: Array, deadline: float | None = None) -> None:
         """In the order given. With a deadline on the monotonic clock, at least one batch is done."""
-        model, data = self._setup.model, self._setup.data
+        model = self._setup.model
+        data = self._setup.data
         rows = rows[~self._known[rows]]
         batches = model.predict_in_batches(data.inputs.subset(rows.tolist()))
         with self._reporter.task("Predicting", len(rows)) as advance, contextlib.closing(batches):
             for scores in batches:
-                done, rows = rows[: len(scores)], rows[len(scores) :]
+                done = rows[: len(scores)]
+                rows = rows[len(scores) :]
                 self.add(outcomes(done, scores, data.labels, model.description.probabilities))
                 advance(len(done))
                 if deadline is not None and time.monotonic() > deadline:
@@ -37,8 +39,10 @@ class CleanPredictions:
 
     def add(self, found: Array) -> None:
         """`found` holds OUTCOMEs. A model of low precision is also run as it ships."""
-        model, rows = self._setup.model, found["row"]
-        self._outcomes[rows], self._known[rows] = found, True
+        model = self._setup.model
+        rows = found["row"]
+        self._outcomes[rows] = found
+        self._known[rows] = True
         rows = rows[self._shipped[rows] == UNKNOWN]
         if model.description.low_precision and len(rows):
             self._shipped[rows] = model.classify_as_shipped(
@@ -59,7 +63,8 @@ class CleanPredictions:
         return self._table(used, splits), self._table(self._known & ~used, splits)
 
     def _table(self, chosen: Array, splits: Array) -> pa.Table:
-        data, rows = self._setup.data, np.flatnonzero(chosen).tolist()
+        data = self._setup.data
+        rows = np.flatnonzero(chosen).tolist()
         columns = {
             "image": pa.array([data.dataset.ids[row] for row in rows], pa.string()),
             "label": data.labels[rows].astype(np.int32),

@@ -20,11 +20,14 @@ OUTCOME = np.dtype(
 
 def outcomes(rows: Array, scores: Array, labels: Array, are_probabilities: bool) -> Array:
     """An OUTCOME per image. Of equal scores, the first wins."""
-    each, result = np.arange(len(rows)), np.empty(len(rows), OUTCOME)
+    each = np.arange(len(rows))
+    result = np.empty(len(rows), OUTCOME)
     probabilities = np.exp(log_probabilities(scores, are_probabilities))
     first = scores.argmax(axis=1)
     second = np.where(np.arange(scores.shape[1]) == first[:, None], -np.inf, scores).argmax(axis=1)
-    result["row"], result["prediction"], result["runner_up"] = rows, first, second
+    result["row"] = rows
+    result["prediction"] = first
+    result["runner_up"] = second
     result["confidence"] = probabilities[each, first]
     result["margin"] = probabilities[each, first] - probabilities[each, second]
     result["label_probability"] = probabilities[each, labels[rows]]

@@ -32,7 +32,9 @@ class Pace:
         self.layer_costs = {x.tensor: max(x.cost, LEAST_COST) for x in model.layers}
         self.image_cost = sum(x.channels * self.layer_costs[x.tensor] for x in model.layers)
         self._scoring_cost = SCORING_PASSES * model.description.cost / self.image_cost
-        self._started, self._budget, self._held_out = started, budget, held_out
+        self._started = started
+        self._budget = budget
+        self._held_out = held_out
         self._slots = model.transport.info.slots
         # When each call ended, and how many images were done by then.
         self._marks = [(time.monotonic(), 0)]

@@ -20,7 +20,8 @@ KEPT_MISTAKES = 300
 
 
 def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, bytes]:
-    rows, selection = {digest: row for row, digest in enumerate(data.hashes)}, Selection(record)
+    rows = {digest: row for row, digest in enumerate(data.hashes)}
+    selection = Selection(record)
     opened = functools.lru_cache(64)(functools.partial(picture, data))
     wanted = sorted({image["hash"] for image in selection.images()} | _mistakes(record))
     pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
@@ -48,7 +49,9 @@ def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, byt
 def _mistakes(record: Record) -> set[str]:
     """Their hashes. Whatever a new model loses or gains is a mistake of one of the two."""
     table = record.predictions
-    labels, hashes, kept = table["label"].to_numpy(), table["hash"].to_numpy(), set[str]()
+    labels = table["label"].to_numpy()
+    hashes = table["hash"].to_numpy()
+    kept = set[str]()
     for column in {"prediction", "shipped"}.intersection(table.column_names):
         wrong = np.flatnonzero(table[column].to_numpy() != labels)
         # By hash, so that the commonest confusions keep their share.

@@ -42,7 +42,8 @@ def reopen(
     holdout: Data,
     reporter: Reporter,
 ) -> Reopened:
-    summary, settings = audit.summary, audit.summary.settings
+    summary = audit.summary
+    settings = audit.summary.settings
 
     def audited_files(path: Path) -> ModelFiles:
         if (files := ModelFiles.find(path)).id != summary.identity.model:
@@ -77,9 +78,12 @@ def reopen(
         dataset = joined(dataset, other)
 
     found = np.zeros(len(rows), OUTCOME)
-    found["row"], found["prediction"] = rows, audit.images["prediction"].to_numpy()
-    labels, hashes = np.zeros(len(dataset), int), np.full(len(dataset), "", object)
-    labels[rows], hashes[rows] = audit.images["label"].to_numpy(), audit.images["hash"].to_numpy()
+    found["row"] = rows
+    found["prediction"] = audit.images["prediction"].to_numpy()
+    labels = np.zeros(len(dataset), int)
+    hashes = np.full(len(dataset), "", object)
+    labels[rows] = audit.images["label"].to_numpy()
+    hashes[rows] = audit.images["hash"].to_numpy()
     dataset, frame = matched(model, dataset)
     frame = frame if frame.flat else replace(frame, shape=settings.input_shape)
     reader = ImageReader(dataset, frame, hashes.tolist())

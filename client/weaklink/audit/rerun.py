@@ -51,7 +51,8 @@ def drop_stale_batches(run: Run, prefix: str, setup: Setup) -> None:
 
     Its clean predictions show whether it was.
     """
-    model, data = setup.model, setup.data
+    model = setup.model
+    data = setup.data
     for name, part in run.saved(prefix).items():
         if "hashes" in part:
             continue

@@ -25,7 +25,8 @@ from weaklink.report.views import write_views
 
 class Audit:
     def __init__(self, record: Record, folder: Path | None = None) -> None:
-        self.record, self.folder = record, folder
+        self.record = record
+        self.folder = folder
         # Everything in audit.json.
         self.summary = record.summary
 
@@ -96,7 +97,8 @@ class Audit:
 
     def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
         """Apply the gate. Rules may also be given as keywords."""
-        rules, evidence = (rules or Rules()).updated(more), Evidence(self.record)
+        rules = (rules or Rules()).updated(more)
+        evidence = Evidence(self.record)
         return check(evidence, rules, compared(evidence, rules))
 
     @functools.cached_property
@@ -104,5 +106,6 @@ class Audit:
         return Flips.of(self.record)
 
     def __repr__(self) -> str:
-        swept, flips = self.summary.counts.swept, len(self.flips)
+        swept = self.summary.counts.swept
+        flips = len(self.flips)
         return f"<Audit: {swept} images swept, {flips} flips, accuracy {self.accuracy:.3f}>"

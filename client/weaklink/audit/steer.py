@@ -19,7 +19,8 @@ from weaklink.record.schema import Channel, Part
 from weaklink_proto.tensors import Array
 
 # Multiply-adds for one step of the search, and the most passes worth making in one.
-STEP_BUDGET, MOST_PASSES = 1.5e12, 6e4
+STEP_BUDGET = 1.5e12
+MOST_PASSES = 6e4
 MOST_IMAGES = 4000
 # How many of the best sets are tried against the budget on the scored images at a time.
 SHORTLIST = 8
@@ -74,7 +75,8 @@ def steer(
     export: Path | None,
     reporter: Reporter,
 ) -> Steering:
-    data, model = reopened.data, reopened.data.model
+    data = reopened.data
+    model = reopened.data.model
     if export:
         check_destination(export, model)
     swept = reopened.swept
@@ -88,11 +90,9 @@ def steer(
             passes_over(model, data, swept, 0, advance), goal, candidates, loss, passes
         )
         scored = reopened.scored
-        inputs, labels, before = (
-            data.inputs.subset(scored["row"].tolist()),
-            data.labels[scored["row"]],
-            scored["prediction"],
-        )
+        inputs = data.inputs.subset(scored["row"].tolist())
+        labels = data.labels[scored["row"]]
+        before = scored["prediction"]
         # The budget must hold on the scored images too. Turning nothing off always keeps it.
         channels, after = next(
             (attempt.channels, predictions)

@@ -132,7 +132,8 @@ def _conclude(
     request: Request,
     reporter: Reporter,
 ) -> Record:
-    data, layers = setup.data, model.layers
+    data = setup.data
+    layers = model.layers
     scored = held if len(held) else swept.images
     labels = data.labels[scored["row"]]
     weights = sample_weights(labels, setup.scored_sizes)

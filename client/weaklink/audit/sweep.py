@@ -53,7 +53,8 @@ def sweep(
             f"Resuming: {len(wanted) - len(todo)} of {len(wanted)} images are already swept."
         )
     inputs = setup.data.inputs
-    usual, most = model.batch_size(inputs, pace.image_cost), model.batch_size(inputs)
+    usual = model.batch_size(inputs, pace.image_cost)
+    most = model.batch_size(inputs)
 
     def batches() -> Iterator[Array]:
         start = 0
@@ -79,7 +80,8 @@ def sweep(
         mark = time.monotonic()
         with contextlib.closing(overlapped(model.transport, work, batches())) as results:
             for rows, swept in results:
-                seconds, mark = time.monotonic() - mark, time.monotonic()
+                seconds = time.monotonic() - mark
+                mark = time.monotonic()
                 parts.append(_part(setup, rows, swept, seconds))
                 run.save(f"{PREFIX}-{rows[0]}", parts[-1])
                 pace.finished(len(rows))
@@ -87,12 +89,17 @@ def sweep(
 
 
 def _part(setup: Setup, rows: Array, swept: Swept, seconds: float) -> dict[str, Array]:
-    model, method, tables = setup.model, swept.method, []
+    model = setup.model
+    method = swept.method
+    tables = []
     for found in swept.flips:
         table = np.empty(len(found.images), FLIP)
-        table["layer"], table["row"] = model.chosen.index(found.layer), rows[list(found.images)]
-        table["channel"], table["after"] = found.channels, found.after
-        table["cosine"], table["value_ratio"] = found.cosines, found.value_ratios
+        table["layer"] = model.chosen.index(found.layer)
+        table["row"] = rows[list(found.images)]
+        table["channel"] = found.channels
+        table["after"] = found.after
+        table["cosine"] = found.cosines
+        table["value_ratio"] = found.value_ratios
         tables.append(table)
     effort = Effort(
         seconds=seconds, paths=[method.path], notes=list(method.notes), skipped=method.skipped,

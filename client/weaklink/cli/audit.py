@@ -93,7 +93,8 @@ def audit(
 ) -> None:
     """Suppress each channel in turn, and find those that predictions hang on."""
     how_to_read = shared.data_options(locals())
-    budget, batch_memory = shared.seconds(time_budget), shared.size_in_bytes(memory)
+    budget = shared.seconds(time_budget)
+    batch_memory = shared.size_in_bytes(memory)
     with _resumable(), shared.connect(server, device, cluster) as client:
         result = client.audit(
             model,

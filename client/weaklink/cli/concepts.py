@@ -79,7 +79,8 @@ def concepts(
 
 
 def print_concepts(result: Concepts, shown: int = SHOWN) -> None:
-    summary, best = result.summary, {trail.class_index: trail for trail in reversed(result.trails)}
+    summary = result.summary
+    best = {trail.class_index: trail for trail in reversed(result.trails)}
     titles = {concept.id: concept.name or concept.id for concept in result.concepts}
     say(
         f"Found {len(result.concepts)} concepts (groups of similar channels) in {len(summary.layers)} layers, "

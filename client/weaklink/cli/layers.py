@@ -35,7 +35,8 @@ def layers(
             wanted = wanted or declared_size(uploaded)
         if wanted:
             uploaded = uploaded.at_shape(model_size(frame_of(uploaded), wanted).model_shape)
-    shown, described = uploaded.all_layers if every else uploaded.layers, uploaded.description
+    shown = uploaded.all_layers if every else uploaded.layers
+    described = uploaded.description
     if as_json:
         print(json.dumps([layer.model_dump() for layer in shown], indent=1))
         return

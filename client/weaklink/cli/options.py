@@ -12,7 +12,8 @@ import weaklink
 from weaklink.data.prepare import DataOptions
 from weaklink.errors import InputError
 
-SERVICE, PIXELS = "Service", "Preprocessing"
+SERVICE = "Service"
+PIXELS = "Preprocessing"
 UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
@@ -156,7 +157,8 @@ def size_in_bytes(text: str | None) -> int | None:
 
 def data_options(given: dict[str, Any]) -> DataOptions:
     """From a command's own arguments."""
-    resize, scale = sizes(given.get("resize"), "--resize"), numbers(given["scale"], "--scale")
+    resize = sizes(given.get("resize"), "--resize")
+    scale = numbers(given["scale"], "--scale")
     if scale and len(scale) > 1:
         raise InputError("--scale takes one number. Use --std for one per channel.")
     options: Any = {

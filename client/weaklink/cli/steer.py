@@ -47,7 +47,8 @@ def steer(
 
 
 def _print(result: Steering, summary: Summary) -> None:
-    names, tallies = summary.classes, (result.before, result.after, result.biased)
+    names = summary.classes
+    tallies = (result.before, result.after, result.biased)
     if not result.channels:
         say("No channel moves a prediction within that budget. Raise --max-accuracy-loss.")
         return

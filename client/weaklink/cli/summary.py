@@ -9,7 +9,8 @@ from weaklink.report.findings import coverage, fragility, points, share, shippin
 
 
 def print_summary(audit: Audit) -> None:
-    summary, counts = audit.summary, audit.summary.counts
+    summary = audit.summary
+    counts = audit.summary.counts
     reading(summary.reading)
     channels = sum(layer.channels for layer in audit.layers)
     device = "GPU" if summary.device == "cuda" else "CPU"
@@ -47,10 +48,8 @@ def print_summary(audit: Audit) -> None:
     say(f"Accuracy on {scored}, with 95% intervals:")
     rows = [["Nothing", 0, share(summary.accuracy, summary.accuracy_interval), ""]]
     for name, graph in audit.graphs.by_name().items():
-        own, random = (
-            share(graph.accuracy, graph.interval),
-            share(graph.random_accuracy, graph.random_interval),
-        )
+        own = share(graph.accuracy, graph.interval)
+        random = share(graph.random_accuracy, graph.random_interval)
         rows.append([f"{name.capitalize()} graph", len(graph.channels), own, random])
     table(["Turned off", ">Channels", ">Accuracy", ">As many at random"], rows)
     for name, graph in list(audit.graphs.by_name().items())[:2]:

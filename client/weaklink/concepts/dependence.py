@@ -9,7 +9,8 @@ from weaklink.record.concepts import ConceptEdge, Link
 from weaklink_proto.tensors import Array
 
 MOST_POINTS = 16_384
-NECESSARY, JOINT_WEIGHT = 0.5, 0.1
+NECESSARY = 0.5
+JOINT_WEIGHT = 0.1
 
 
 def bin_edges(samples: Array) -> Array:
@@ -44,7 +45,8 @@ def scores(counts: Array) -> tuple[Array, Array]:
     `counts` is [1 + 2k, the target's channels, bins, bins]: with the source layer all zeroed,
     then with only each source kept, then with only each source zeroed.
     """
-    none, (kept, dropped) = nmi(counts[0]), np.split(nmi(counts[1:]), 2)
+    none = nmi(counts[0])
+    (kept, dropped) = np.split(nmi(counts[1:]), 2)
     return np.maximum(kept - none, 0), 1 - dropped
 
 

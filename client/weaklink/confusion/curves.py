@@ -9,8 +9,10 @@ from weaklink.confusion.scoring import random_like
 from weaklink.record.schema import Channel, Curve, Graphs, Layer
 
 FRACTIONS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-FEWEST_IMAGES, MOST_IMAGES = 8, 500
-FEWEST_DRAWS, MOST_DRAWS = 2, 5
+FEWEST_IMAGES = 8
+MOST_IMAGES = 500
+FEWEST_DRAWS = 2
+MOST_DRAWS = 5
 
 
 def with_curves(

@@ -60,17 +60,20 @@ class Dictionary:
     """Every query takes the same filters, and lists the most frequent first."""
 
     def __init__(self, record: Record) -> None:
-        self._record, self._flips = record, Flips.of(record)
+        self._record = record
+        self._flips = Flips.of(record)
         self._images: list[str] = swept_images(record)["image"].to_pylist()
 
     def channels(self, **filters: Unpack[Filters]) -> list[Channel]:
-        flips, layers = self._flips[self._select(filters)], self._record.summary.layers
+        flips = self._flips[self._select(filters)]
+        layers = self._record.summary.layers
         keys = _by_frequency(flips.layer.astype(np.int64) << 32 | flips.channel)
         return [(layers[layer].tensor, index) for layer, index in map(split_pair, keys)]
 
     def pairs(self, **filters: Unpack[Filters]) -> list[ClassPair]:
         """Ranked by distinct images, since the flips of one image are not independent."""
-        flips, names = self._flips[self._select(filters)], self._record.summary.classes
+        flips = self._flips[self._select(filters)]
+        names = self._record.summary.classes
         keys, counts, images = distinct_images(flips.pair, flips.image)
         return [
             ClassPair(before, after, (names[before], names[after]), int(counts[i]), int(images[i]))
@@ -90,7 +93,8 @@ class Dictionary:
             raise TypeError(
                 f"Unknown filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}."
             )
-        flips, summary = self._flips, self._record.summary
+        flips = self._flips
+        summary = self._record.summary
         mask = np.ones(len(flips), bool)
         if (layer := filters.get("layer")) is not None:
             mask &= flips.layer == summary.layers.index(find_layer(summary.layers, layer))

@@ -66,7 +66,8 @@ class Flips:
 
     @classmethod
     def of(cls, record: Record) -> "Flips":
-        table, tensors = record.flips, [layer.tensor for layer in record.summary.layers]
+        table = record.flips
+        tensors = [layer.tensor for layer in record.summary.layers]
         layer = pc.index_in(table["layer"], pa.array(tensors))
         image = pc.index_in(table["image"], swept_images(record)["image"])
         rest = (table[field.name] for field in dataclasses.fields(cls)[2:])

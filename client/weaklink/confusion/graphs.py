@@ -17,7 +17,8 @@ class Causes:
 
     def __init__(self, flips: Flips, layers: Sequence[Layer]) -> None:
         pairs, which = np.unique(flips.pair, return_inverse=True)
-        self._layers, self._pairs = layers, len(pairs)
+        self._layers = layers
+        self._pairs = len(pairs)
         masks = (flips.layer == index for index in range(len(layers)))
         self._flips = [(flips.image[m], flips.channel[m], which[m]) for m in masks]
 
@@ -86,12 +87,14 @@ def build_graphs(
         )
 
     def of_kind(kind: Kind) -> tuple[Counter[tuple[Channel, Channel]], str | None]:
-        causes, weights = Causes(flips.of_kind(kind), layers), Counter[tuple[Channel, Channel]]()
+        causes = Causes(flips.of_kind(kind), layers)
+        weights = Counter[tuple[Channel, Channel]]()
         for index, (sources, targets, weight) in enumerate(causes.strongest(edge_weight)):
             for a, b in zip(sources.tolist(), targets.tolist(), strict=True):
                 weights[(layers[index].tensor, a), (layers[index + 1].tensor, b)] = weight
         return weights, None if weights else causes.why_empty(kind, misclassified)
 
-    violation, correction = of_kind("violation"), of_kind("correction")
+    violation = of_kind("violation")
+    correction = of_kind("correction")
     total = graph(violation[0] + correction[0], "Both of the other graphs are empty.")
     return Graphs(violation=graph(*violation), correction=graph(*correction), total=total)

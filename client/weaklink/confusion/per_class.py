@@ -14,7 +14,8 @@ LISTED_MISTAKES = 5
 
 def per_class(predicted: pa.Table, sizes: Array, sweepable: Array) -> list[PerClass]:
     """`sizes` and `sweepable` count the images of each class in the data."""
-    labels, predictions = predicted["label"].to_numpy(), predicted["prediction"].to_numpy()
+    labels = predicted["label"].to_numpy()
+    predictions = predicted["prediction"].to_numpy()
     counts = np.bincount(labels, minlength=len(sizes))
 
     def recalls(column: str) -> list[float | None]:
@@ -28,7 +29,8 @@ def per_class(predicted: pa.Table, sizes: Array, sweepable: Array) -> list[PerCl
     pairs = Counter(zip(labels[wrong].tolist(), predictions[wrong].tolist(), strict=True))
     for (label, other), images in sorted(pairs.items(), key=lambda item: (-item[1], item[0])):
         mistakes.setdefault(label, []).append(Mistake(other=other, images=images))
-    plain, shipped = recalls("prediction"), recalls("shipped")
+    plain = recalls("prediction")
+    shipped = recalls("shipped")
     return [
         PerClass(
             class_index=index,
@@ -44,7 +46,8 @@ def per_class(predicted: pa.Table, sizes: Array, sweepable: Array) -> list[PerCl
 
 
 def clean_summary(predicted: pa.Table, sizes: Array) -> Clean:
-    labels, predictions = predicted["label"].to_numpy(), predicted["prediction"].to_numpy()
+    labels = predicted["label"].to_numpy()
+    predictions = predicted["prediction"].to_numpy()
     weights = sample_weights(labels, sizes)
     accuracy = float(np.average(predictions == labels, weights=weights))
     if "shipped" not in predicted.column_names:

@@ -56,9 +56,11 @@ def score_graphs(graphs: Graphs, layers: Sequence[Layer], images: Passes, seed: 
 
 
 def _scored(graph: Graph, right: Array, images: Passes) -> Graph:
-    own, draws = right[0], images.accuracy(right[1:])
+    own = right[0]
+    draws = images.accuracy(right[1:])
     count = effective_size(images.weights())
-    accuracy, random = float(images.accuracy(own)), float(draws.mean())
+    accuracy = float(images.accuracy(own))
+    random = float(draws.mean())
     # Both the images and the draws are samples.
     spread = special.stdtrit(DRAWS - 1, 0.975) * draws.std(ddof=1) / np.sqrt(DRAWS)
     below, above = (np.hypot(bound - random, spread) for bound in wilson(random, count))

@@ -10,7 +10,9 @@ from weaklink.confusion.graphs import Causes
 from weaklink.record.schema import Channel, EdgeWeight, Graphs, Layer
 
 # Fewer for a large sweep, whose graphs take longer to build.
-MOST_RESAMPLES, FEWEST_RESAMPLES, FLIPS_TO_VISIT = 100, 20, 5e6
+MOST_RESAMPLES = 100
+FEWEST_RESAMPLES = 20
+FLIPS_TO_VISIT = 5e6
 
 
 def with_stability(

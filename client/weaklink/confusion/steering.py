@@ -9,8 +9,10 @@ from weaklink.confusion.passes import Passes
 from weaklink.record.schema import Channel
 from weaklink_proto.tensors import Array
 
-MOST_STEPS, FINALISTS = 40, 6
-FEWEST_CANDIDATES, FEWEST_IMAGES = 16, 48
+MOST_STEPS = 40
+FINALISTS = 6
+FEWEST_CANDIDATES = 16
+FEWEST_IMAGES = 48
 # How many moved predictions one more error is worth, in each run of the search. A low price runs
 # at the budget, and a high one spares the other classes.
 PRICES = (0.8, 0.4, 1.2)
@@ -56,11 +58,9 @@ def search(
     def outcomes(
         sets: Sequence[tuple[Channel, ...]], images: Array, weights: Array
     ) -> tuple[Array, Array]:
-        after, before, labels = (
-            swept.classify(sets, images),
-            swept.clean[images],
-            swept.labels[images],
-        )
+        after = swept.classify(sets, images)
+        before = swept.clean[images]
+        labels = swept.labels[images]
         return goal.moved(before, after) @ weights, (
             (before == labels) * 1 - (after == labels)
         ) @ weights
@@ -92,7 +92,8 @@ def plain_bias(logs: Array, labels: Array, goal: Goal, moved: int) -> Array:
     """What to add to log-probabilities [images, classes] to move as many, losing least accuracy."""
     if not moved:
         return np.zeros(logs.shape[1])
-    own, options = logs[logs.argmax(axis=1) == goal.source], list[Array]()
+    own = logs[logs.argmax(axis=1) == goal.source]
+    options = list[Array]()
     for raised in (1.0, 0.75, 0.5, 0.25):
         direction = np.zeros(logs.shape[1])
         direction[[goal.target, goal.source]] = raised, raised - 1

@@ -28,7 +28,8 @@ def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.T
     `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
     """
     starts = np.cumsum([0, *(layer.channels for layer in layers)])
-    number, kind = starts[flips.layer] + flips.channel, flips.kind
+    number = starts[flips.layer] + flips.channel
+    kind = flips.kind
     counts = {
         f"{x}s": np.bincount(number[kind == i], minlength=starts[-1]) for i, x in enumerate(KINDS)
     }
@@ -72,7 +73,8 @@ def confusions(
 ) -> Confusions:
     """`labels`, `predictions` and `weights` are those of the swept images."""
     errors = Counter(pair_number(labels, predictions)[labels != predictions].tolist())
-    images, counts = [], Counter[int]()
+    images = []
+    counts = Counter[int]()
     # Both kinds are turned to read (true class, other class), as an error does.
     for kind, other in ((KINDS[0], "after"), (KINDS[1], "before")):
         some = flips.of_kind(kind)
@@ -134,7 +136,8 @@ def pair_side(flips: Flips, swept: pa.Table, own: int, other: int) -> Side:
 
 def image_table(record: Record, flips: Flips) -> pa.Table:
     """images.parquet, with the sweep's evidence beside it. That is null for held-out images."""
-    count, swept = len(swept_images(record)), record.images["split"].to_numpy() == "swept"
+    count = len(swept_images(record))
+    swept = record.images["split"].to_numpy() == "swept"
     pairs, times = np.unique(pair_number(flips.image, flips.after), return_counts=True)
     rival = np.full(count, -1)
     # The last assignment stands: the most frequent class, and of those the first.

@@ -15,11 +15,15 @@ from weaklink.record.schema import Channel, Layer
 from weaklink_proto.tensors import Array
 
 MOST_CHANNELS = 24
-FEWEST_IMAGES, SURE_IMAGES, MOST_IMAGES = 16, 100, 400
-FEWEST_CANDIDATES, MOST_CANDIDATES = 6, 128
+FEWEST_IMAGES = 16
+SURE_IMAGES = 100
+MOST_IMAGES = 400
+FEWEST_CANDIDATES = 6
+MOST_CANDIDATES = 128
 # The share of its lead over chance that a collapsed model keeps. The search aims lower, so that
 # what it finds holds on other images too.
-COLLAPSED, AIM = 0.1, 0.03
+COLLAPSED = 0.1
+AIM = 0.03
 
 
 def level(accuracy: float, classes: int, kept: float = COLLAPSED) -> float:
@@ -38,10 +42,14 @@ class Search:
     ) -> None:
         """`ranking` lists every channel, the worst alone first. `passes` is the work to spend."""
         self.images = swept.first(np.clip(passes / 16, FEWEST_IMAGES, MOST_IMAGES))
-        self._swept, self._ranking, self._layers = swept, list(ranking), layers
-        self._passes, self._spent = passes, 0.0
+        self._swept = swept
+        self._ranking = list(ranking)
+        self._layers = layers
+        self._passes = passes
+        self._spent = 0.0
         clean = float(swept.accuracy(swept.right([[]], self.images)[0], self.images))
-        self._aim, self._collapsed = level(clean, classes, AIM), level(clean, classes)
+        self._aim = level(clean, classes, AIM)
+        self._collapsed = level(clean, classes)
         whole = max(max(layer.cost for layer in layers), 1)
         self._shares: Mapping[str, float] = {x.tensor: max(x.cost / whole, 0.05) for x in layers}
 
@@ -72,7 +80,8 @@ class Search:
         ]
 
     def _greedy(self) -> tuple[list[Channel], list[float]]:
-        chosen, rest = self._ranking[:1], self._ranking[1:]
+        chosen = self._ranking[:1]
+        rest = self._ranking[1:]
         right = self._swept.right([chosen], self.images)[0]
         accuracies = [float(self._swept.accuracy(right, self.images))]
         while accuracies[-1] > self._aim and rest and len(chosen) < MOST_CHANNELS:
@@ -105,11 +114,14 @@ class Search:
 
     def _shortened(self, channels: list[Channel]) -> tuple[list[Channel], list[float]]:
         """The shortest prefix that reaches the aim, by bisection; or all, if they do not."""
-        low, high, last = 1, len(channels), self._accuracies([channels])
+        low = 1
+        high = len(channels)
+        last = self._accuracies([channels])
         while low < high and last[0] <= self._aim:
             middle = (low + high) // 2
             if (accuracy := self._accuracies([channels[:middle]]))[0] <= self._aim:
-                high, last = middle, accuracy
+                high = middle
+                last = accuracy
             else:
                 low = middle + 1
         return channels[:high], last

@@ -105,7 +105,8 @@ def from_indexable(source: Any) -> Dataset:
         raise InputError(
             f"The items have lists of labels, so the data is multi-label. {ONE_CLASS_EACH}"
         )
-    values, names = _labels(labels, len(labels)), list(getattr(source, "classes", ()))
+    values = _labels(labels, len(labels))
+    names = list(getattr(source, "classes", ()))
     ids = [str(row) for row in range(len(source))]
     item = _one_at_a_time(lambda row: source[row][keys[0]])
     if isinstance(values, list):

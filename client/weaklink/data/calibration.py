@@ -21,7 +21,8 @@ MOST_IMAGES = 512
 # Multiply-adds to spend on each candidate.
 BUDGET = 2e11
 # Accuracy below which the user's own scaling is compared with the presets, and the gap that counts.
-GOOD, FAR_BELOW = 0.85, 0.1
+GOOD = 0.85
+FAR_BELOW = 0.1
 MOST_TRIAL_SWEEPS = 5
 # Below this accuracy, other candidates are asked about the labels too.
 POOR = 0.5
@@ -30,7 +31,8 @@ LEANING = 2
 # In standard deviations of the pixels.
 NEAR_VALUES = 0.5
 # Of a class that looks exchanged with another, how many images are predicted to make sure.
-IMAGES_PER_SUSPECT, MOST_SUSPECTS = 12, 12
+IMAGES_PER_SUSPECT = 12
+MOST_SUSPECTS = 12
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Calibration:
         return best, [x for x in kept if race.is_tied(best, x)], True
 
     def _checked_order(self, candidate: Candidate) -> ClassOrder:
-        model, rows = self._data.model, self._rows
+        model = self._data.model
+        rows = self._rows
         own = self._race.entrants[candidate].predictions
         order = max(self._orders, key=lambda x: np.sum(x.labels[rows] == own))
         suspects = evidence.exchanged_classes(order.labels[rows], own)[:MOST_SUSPECTS]
@@ -98,7 +101,8 @@ class Calibration:
         ]
         if more:
             scores = model.predict(self._data.reader.inputs(candidate.how).subset(more))
-            rows, own = np.concatenate([rows, more]), np.concatenate([own, scores.argmax(axis=1)])
+            rows = np.concatenate([rows, more])
+            own = np.concatenate([own, scores.argmax(axis=1)])
         is_poor = np.mean(own == order.labels[rows]) < POOR
         others = self._search.witnesses(order.labels) if is_poor and not self._trust else []
         tried = as_options(candidate, False) if candidate.how else "these inputs as they are"
@@ -122,7 +126,8 @@ class Calibration:
             )
 
     def _refuse_open_ties(self, best: Result, tied: list[Result]) -> None:
-        model, reader = self._data.model, self._data.reader
+        model = self._data.model
+        reader = self._data.reader
         if not (tied and model.layers):
             return
         trial = TrialSweep(model, self._rows, len(reader.dataset))

@@ -89,7 +89,8 @@ class Options:
 
     def _with_untouched(self, pairs: list[tuple[Choice, Choice]]) -> list[tuple[Choice, Choice]]:
         """Passing the floats on takes the place of the preset that would change nothing."""
-        white, given = self._scan.float_white, self._given.get("name")
+        white = self._scan.float_white
+        given = self._given.get("name")
         same = "unit" if white == 1 else "raw"
         as_stored = Choice("RGB", {}, Standing.DECLARED, "as stored")
         if white is None or (given in (same, "raw") and self._given.get("channel_order") != "bgr"):
@@ -177,7 +178,8 @@ class Options:
 
     def _at_each_depth(self, choice: Choice) -> list[Choice]:
         """A choice for each bit depth that the values allow."""
-        fields, whites = dict(choice.fields or {}), self._whites()
+        fields = dict(choice.fields or {})
+        whites = self._whites()
         if not self._scan.has_16_bits or "bits" in self._given:
             whites = whites[:1]
         elif fields.get("per_image"):

@@ -44,7 +44,8 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _timm(config: dict[str, Any]) -> dict[str, Any]:
-    size, mode = tuple(map(int, config["input_size"][1:])), config.get("crop_mode", "center")
+    size = tuple(map(int, config["input_size"][1:]))
+    mode = config.get("crop_mode", "center")
     if mode not in ("center", "squash"):
         raise ValueError(f"crop_mode {mode} is not supported")
     before = tuple(math.floor(side / config.get("crop_pct", 0.875)) for side in size)

@@ -110,10 +110,8 @@ def _black_and_white(preset: str) -> Array:
 
 def _from_own_scaling(model: Model) -> Declared | None:
     """The input that the model's own scaling turns into values of a usual kind."""
-    gains, offsets = (
-        np.array(model.description.stem.gains),
-        np.array(model.description.stem.offsets),
-    )
+    gains = np.array(model.description.stem.gains)
+    offsets = np.array(model.description.stem.offsets)
     if len(gains) not in (1, 3) or (np.allclose(gains, 1) and np.allclose(offsets, 0)):
         return None
     presets = [name for name in PRESETS if name != "zscore"]
@@ -126,7 +124,8 @@ def _from_own_scaling(model: Model) -> Declared | None:
                     return Declared(_preset(name), OWN_SCALING)
     for name in ("raw", "unit"):
         black, white = _black_and_white(name) * gains + offsets
-        spans, centres = white - black, (white + black) / 2
+        spans = white - black
+        centres = (white + black) / 2
         is_centred = (np.abs(centres) < spans / 4).all()
         if is_centred and ((spans.min() > 0.9 and spans.max() < 8) or np.allclose(spans, 255)):
             return Declared(_preset(name), OWN_SCALING)

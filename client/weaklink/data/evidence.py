@@ -15,7 +15,8 @@ STRONG = 1e-3
 
 def p_better(first: Array, second: Array) -> float:
     """McNemar's exact test, one-sided, on which images each of the two gets right."""
-    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    wins = int((first & ~second).sum())
+    losses = int((second & ~first).sum())
     return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
 
 
@@ -26,7 +27,8 @@ def chance(labels: Array, predictions: Array, classes: int) -> float:
 
 
 def near_chance(labels: Array, predictions: Array, classes: int) -> bool:
-    right, level = int((labels == predictions).sum()), chance(labels, predictions, classes)
+    right = int((labels == predictions).sum())
+    level = chance(labels, predictions, classes)
     if right == len(labels):
         return False
     lucky = len(labels) >= 30 and special.bdtrc(right - 1, len(labels), level) > 0.01

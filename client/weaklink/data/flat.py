@@ -58,7 +58,8 @@ def _is_planar(dataset: Dataset, size: tuple[int, ...], channels: int) -> bool:
         images -= images.mean(axis=(1, 2), keepdims=True)
         return sum(float(np.mean(np.diff(images, axis=axis) ** 2)) for axis in (1, 2, 3))
 
-    planes, interleaved = roughness(True), roughness(False)
+    planes = roughness(True)
+    interleaved = roughness(False)
     if max(planes, interleaved) <= CLEAR_RATIO * min(planes, interleaved):
         raise InputError(
             "Each image is a flat row, and nothing shows whether its channels come first or last. "

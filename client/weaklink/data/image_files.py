@@ -116,7 +116,8 @@ def _page_count(image: Image.Image) -> int:
 
 
 def _stacked_pages(image: Image.Image, pages: int, channels: int, axes: int) -> Array:
-    is_grey, size = len(image.getbands()) == 1, image.size
+    is_grey = len(image.getbands()) == 1
+    size = image.size
     if not (axes == 3 or (is_grey and pages == channels)):
         raise ValueError(
             f"it is a TIFF of {pages} pages, which are not the model's {channels} channels: save "

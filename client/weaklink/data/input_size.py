@@ -24,7 +24,8 @@ def frame_of(model: Model) -> Frame:
     if picture := tuple(described.stem.unflattened_shape):
         axis = described.stem.unflattened_channel_axis - 1
         return Frame(picture, axis, described.input_dtype, flat=True)
-    shape, axis = list(described.declared_shape), described.channel_axis - 1
+    shape = list(described.declared_shape)
+    axis = described.channel_axis - 1
     if axis < 0 and len(shape) > 2:
         # Tracing found no convolution, so go by the sizes.
         axis = next((i for i in (0, len(shape) - 1) if described.image_shape[i] in (1, 3)), -1)
@@ -36,7 +37,8 @@ def frame_of(model: Model) -> Frame:
 
 def matched(model: Model, dataset: Dataset) -> tuple[Dataset, Frame]:
     """The data and the model's input, both flat or neither."""
-    frame, first = frame_of(model), dataset.item(0)
+    frame = frame_of(model)
+    first = dataset.item(0)
     if not (isinstance(first, np.ndarray) and first.ndim == 1):
         return dataset, frame
     if frame.flat and first.shape == frame.model_shape:

@@ -118,7 +118,8 @@ def shareable_ids(files: Sequence[Path], root: Path, were_absolute: bool) -> lis
 
     outside = [file for file in files if not is_near(file)]
     shared = Path(os.path.commonpath([file.parent for file in outside])) if outside else root
-    ids, seen = [], Counter[str]()
+    ids = []
+    seen = Counter[str]()
     for file in files:
         if is_near(file):
             name = image_id(file, root)

@@ -26,7 +26,8 @@ def mappings(
     labels: Sequence[str], count: int, given: list[ClassName], metadata: list[ClassName]
 ) -> list[LabelMapping]:
     """Every distinct reading that the names allow, the most usual first."""
-    imagenet, known = imagenet_names(count), given or metadata
+    imagenet = imagenet_names(count)
+    known = given or metadata
     wordnet = all(WORDNET_ID.match(folded(label)) for label in labels)
     sources = [(known, "matched by name in " + ("--classes" if given else "the model's metadata"))]
     if wordnet or not known:

@@ -51,7 +51,8 @@ class Masks:
 def _values(content: bytes, binary: bool) -> Array:
     """A palette's indices, grey levels, or colours as 0xRRGGBB."""
     with open_image(content) as opened:
-        lossy, image = opened.format == "JPEG", ImageOps.exif_transpose(opened)
+        lossy = opened.format == "JPEG"
+        image = ImageOps.exif_transpose(opened)
     if lossy and not binary:
         raise ValueError("JPEG blurs a mask's values; save it as PNG, or pass --binary-masks")
     if lossy:
@@ -88,7 +89,9 @@ def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Ma
     stems = [PurePath(name).with_suffix("") for name in dataset.ids]
     # A mask may lie outside its image's subfolder, if no other image has the same name.
     repeats = Counter(stem.name.casefold() for stem in stems)
-    files, hashes, faults = [], [], []
+    files = []
+    hashes = []
+    faults = []
     labels: set[int] = set()
     for row, (name, stem) in enumerate(zip(dataset.ids, stems, strict=True)):
         short = stem.name.casefold()
@@ -97,7 +100,8 @@ def open_masks(folder: Path, dataset: Dataset, frame: Frame, binary: bool) -> Ma
             if len(found) != 1:
                 raise ValueError(f"{len(found)} masks have its name" if found else "it has no mask")
             content = found[0].read_bytes()
-            values, size = _values(content, binary), _size(loaded(dataset.item(row)), frame)
+            values = _values(content, binary)
+            size = _size(loaded(dataset.item(row)), frame)
             if values.shape != size:
                 raise ValueError(f"its mask is {by(values.shape)}, and it is {by(size)}")
         except UNREADABLE as error:

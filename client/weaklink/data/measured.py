@@ -19,7 +19,9 @@ from weaklink.progress import Reporter
 
 STATISTICS_IMAGES = 64
 # Distances from a BatchNorm's statistics: the most for a fit, and how much worse rules one out.
-GOOD_FIT, WORSE_FACTOR, WORSE_GAP = 0.1, 3, 0.02
+GOOD_FIT = 0.1
+WORSE_FACTOR = 3
+WORSE_GAP = 0.02
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def measure(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Rep
     sizes = found.sizes
     ready = ready_frame(frame, sizes) if dataset.holds_floats else None
     if ready:
-        frame, sizes = ready, Counter([ready.size])
+        frame = ready
+        sizes = Counter([ready.size])
         size_source = (
             "the model's input" if 0 not in model.description.declared_shape else "the arrays"
         )

@@ -120,7 +120,8 @@ def index_names(model: Model, options: DataOptions) -> list[str]:
 
 def class_orders(model: Model, dataset: Dataset, options: DataOptions) -> list[ClassOrder]:
     """Every way in which the labels could map to the model's classes."""
-    labels, count = dataset.labels, model.classes
+    labels = dataset.labels
+    count = model.classes
     assert labels is not None
     if isinstance(labels, np.ndarray):
         if labels.max() >= count:
@@ -150,7 +151,8 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, reporter: Repo
     orders = class_orders(model, dataset, options)
     data = measure(model, dataset, given, reporter)
     found = Calibration(data, orders, options.get("trust_labels", False), reporter).run()
-    how, order = found.candidate.how, found.order
+    how = found.candidate.how
+    order = found.order
     reading = describe_reading(
         data, how, found.sources, order.names, f"{order.how}; {found.support}"
     )

@@ -26,7 +26,8 @@ TEMPERATURES = np.geomspace(1 / 4, 4, 9)
 # The share of labels that are taken to be noise, so that one wrong label decides nothing.
 LABEL_NOISE = 0.01
 # In nats: a lead that counts, and how far a less likely candidate may trail and still be tied.
-CLEAR_LEAD, CLOSE_BEHIND = 6, 3
+CLEAR_LEAD = 6
+CLOSE_BEHIND = 3
 BLOCK = 16
 
 
@@ -135,11 +136,14 @@ def beats(first: Result, second: Result) -> bool:
     if own == Standing.RARE:
         return p_better(first.right, second.right) < 0.005
     if other <= Standing.DECLARED < own:
-        most_p, least_t = 0.01, 3.3
+        most_p = 0.01
+        least_t = 3.3
     elif own > other:
-        most_p, least_t = 0.01, 2.5
+        most_p = 0.01
+        least_t = 2.5
     else:
-        most_p, least_t = 0.025, 1.65
+        most_p = 0.025
+        least_t = 1.65
     gains = second.losses - first.losses
     standard_error = gains.std() * np.sqrt(len(gains))
     likelier = gains.sum() > max(CLEAR_LEAD, least_t * standard_error)

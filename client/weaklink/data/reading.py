@@ -17,7 +17,8 @@ def describe_reading(
     classes_source: str,
 ) -> Reading:
     """`sources` are those of the scaling, the channel order and the geometry."""
-    described, frame = data.model.description, data.reader.frame
+    described = data.model.description
+    frame = data.reader.frame
     output = f"{described.output}, {len(names):,} classes"
     if described.decision_rule:
         output += f"; {described.decision_rule}"

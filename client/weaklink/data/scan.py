@@ -60,7 +60,8 @@ def scan(dataset: Dataset, frame: Frame, reporter: Reporter) -> Scan:
         except UNREADABLE as error:
             return f"{dataset.ids[row]} ({getattr(error, 'strerror', None) or error})"
 
-    found, faults = Scan(), []
+    found = Scan()
+    faults = []
     rows = range(len(dataset))
     with ThreadPoolExecutor(4) as threads, reporter.task("Reading images", len(rows)) as advance:
         each = map if isinstance(dataset.item(0), np.ndarray) else threads.map
@@ -98,5 +99,6 @@ def _scan_one(dataset: Dataset, row: int, frame: Frame, floats: bool) -> Scan:
         if not np.isfinite(values).all():
             raise ValueError("it holds NaN or infinity")
         found.dtypes = {values.dtype.name}
-        found.low, found.high = float(values.min()), float(values.max())
+        found.low = float(values.min())
+        found.high = float(values.max())
     return found

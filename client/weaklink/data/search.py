@@ -27,7 +27,8 @@ class Search:
         Trying every combination would be slow. So every scaling is tried at the likeliest geometry,
         and then whatever differs from a leader on one axis, until the leaders have no such neighbour left.
         """
-        colours, geometry = list(self._data.colours), self._data.geometries[0]
+        colours = list(self._data.colours)
+        geometry = self._data.geometries[0]
         first = Candidate(*colours[0], geometry)
         if self._needs_no_rival(first):
             return self._rounds([first], len(self._race.rows))
@@ -76,7 +77,8 @@ class Search:
     def _neighbours(
         self, results: list[Result], colours: list[tuple[Choice, Choice]]
     ) -> list[Candidate]:
-        best, geometries = race.favourite(results), self._data.geometries
+        best = race.favourite(results)
+        geometries = self._data.geometries
         likeliest = min(results, key=lambda result: result.loss)
         found = [
             Candidate(x.candidate.scaling, x.candidate.order, geometry)

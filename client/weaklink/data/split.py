@@ -35,7 +35,8 @@ def balanced_order(strata: Array, rows: Array, seed: int) -> Array:
 
 def held_out(strata: Array, fraction: float, seed: int) -> Array:
     """A mask that takes this share of each class, to within one image."""
-    count, generator = len(strata), np.random.default_rng([seed, 1])
+    count = len(strata)
+    generator = np.random.default_rng([seed, 1])
     if fraction and count < 2:
         raise InputError("One image cannot be both swept and held out. Pass --holdout 0.")
     wanted = int(np.clip(round(count * fraction), 1, count - 1)) if fraction else 0

@@ -11,7 +11,9 @@ from weaklink.data.preprocessing import levels
 from weaklink.data.split import balanced_order
 from weaklink_proto.tensors import Array
 
-SIDE, MAP_SIDE, LEAST_PATCH = 88, 132, 9
+SIDE = 88
+MAP_SIDE = 132
+LEAST_PATCH = 9
 SIGNAL_HEIGHT = 32
 SHOWN_INPUTS = 6
 
@@ -35,7 +37,8 @@ def input_pictures(data: Prepared) -> dict[str, bytes]:
         # The whole image, at about the size that it is shown.
         pixels = data.reader.pixels(row)
         step = max(min(pixels.shape[:2]) // (4 * SIDE), 1) if pixels.ndim == 3 else 1
-        whole, seen = pixels[::step, ::step], fit(pixels, data.frame.size, how)
+        whole = pixels[::step, ::step]
+        seen = fit(pixels, data.frame.size, how)
         for key, values in (("input", seen), ("stored", whole)):
             if key == "input" or pixels.shape != seen.shape:
                 shown = levels(values, how).clip(0, 255).astype(np.uint8)
@@ -60,7 +63,8 @@ def as_image(pixels: Array) -> Image.Image:
 
 
 def jpeg(image: Image.Image, side: int = SIDE) -> bytes:
-    buffer, enlarging = io.BytesIO(), max(image.size) < side
+    buffer = io.BytesIO()
+    enlarging = max(image.size) < side
     method = Image.Resampling.BICUBIC if enlarging else Image.Resampling.LANCZOS
     ImageOps.pad(image, (side, side), method).save(buffer, "JPEG", quality=80)
     return buffer.getvalue()
@@ -70,7 +74,8 @@ def patch(image: Image.Image, size: tuple[int, ...], position: int) -> Image.Ima
     """The square around one position of a layer of this size. It spans about four of its cells."""
     if len(size) != 2:
         return image
-    (y, x), shorter = divmod(position, size[1]), min(image.size)
+    (y, x) = divmod(position, size[1])
+    shorter = min(image.size)
     side = min(max(4 * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
     left, top = (
         int(np.clip((cell + 0.5) * whole / cells - side / 2, 0, whole - side))

@@ -11,11 +11,14 @@ from weaklink_proto.tensors import Array
 
 # Multiply-adds for each preprocessing: a few seconds on a CPU.
 BUDGET = 5e11
-FEWEST_IMAGES, MOST_IMAGES = 24, 96
+FEWEST_IMAGES = 24
+MOST_IMAGES = 96
 # Flips that two sweeps must share to count as the same, allowing for rounding.
 SAME_SHARE = 0.97
 # A difference that matters: in the share of images harmed, and in the number of flips.
-SHARE_GAP, FLIP_RATIO, FLIP_GAP = 0.15, 2, 10
+SHARE_GAP = 0.15
+FLIP_RATIO = 2
+FLIP_GAP = 10
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class TrialSweep:
         if self._most_images and more > max(FLIP_RATIO * fewer, fewer + FLIP_GAP):
             return False
         for channel in (None, *first.worst_channels(), *second.worst_channels()):
-            a, b = first.flipped(channel), second.flipped(channel)
+            a = first.flipped(channel)
+            b = second.flipped(channel)
             if abs(a.mean() - b.mean()) > SHARE_GAP and min(p_better(a, b), p_better(b, a)) < 0.02:
                 return False
         return True

@@ -48,7 +48,8 @@ class Share:
         most = self.events.sum() + unseen[self.seen == 0].sum()
         partial = (self.seen > 0) & (unseen > 0)
         if partial.any():
-            seen, unseen = self.seen[partial], unseen[partial]
+            seen = self.seen[partial]
+            unseen = unseen[partial]
             rate = np.average(self.events[partial] / seen, weights=unseen)
             size = effective_size(np.repeat(unseen / seen, seen))
             most += _most_events(int(unseen.sum()), rate * size, size, risk)
@@ -106,7 +107,8 @@ def judge(
 
 
 def _images_to_settle(bounds: Bounds, sample: Share, limit: float) -> int:
-    per_class, largest = max(int(sample.seen.max()), 1), int(sample.sizes.max())
+    per_class = max(int(sample.seen.max()), 1)
+    largest = int(sample.sizes.max())
     while per_class < largest:
         per_class = math.ceil(per_class * 1.25)
         low, high = bounds(lambda share, n=per_class: share.grown(n))  # type: ignore[misc]

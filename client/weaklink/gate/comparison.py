@@ -36,7 +36,8 @@ class SweepChanges:
 
 class Comparison:
     def __init__(self, old: Evidence, new: Evidence) -> None:
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self.names = new.summary.classes
         # From the old audit's classes to the new one's.
         self.renumbered = _renumbering(old.summary.classes, self.names)
@@ -87,13 +88,16 @@ class Comparison:
         return self.renumbered[old], new
 
     def clean(self, column: str) -> CleanChanges:
-        (old, new), pairing = self.decisions(column), self.predicted
+        (old, new) = self.decisions(column)
+        pairing = self.predicted
         errors = pairing.change(
             "errors", old[pairing.old] != pairing.old_labels, new[pairing.new] != pairing.new_labels
         )
-        classes, confusions = {}, {}
+        classes = {}
+        confusions = {}
         for label, own in pairing.by_class().items():
-            was, now = old[own.old], new[own.new]
+            was = old[own.old]
+            now = new[own.new]
             classes[label] = own.change(self.names[label], was != label, now != label)
             for other in sorted({*was.tolist(), *now.tolist()} - {label}):
                 name = f"{self.names[label]} taken for {self.names[other]}"
@@ -113,13 +117,12 @@ class Comparison:
         by_any = [x.flipped(x.flips.of_kind("violation")) for x in audits]
         old = _images_by_pair(self.old, self.renumbered)
         new = _images_by_pair(self.new, np.arange(len(self.names)))
-        classes, pairs = pairing.by_class(), {}
+        classes = pairing.by_class()
+        pairs = {}
         for label, other in sorted(old.keys() | new.keys()):
             if own := classes.get(label):
-                was, now = (
-                    np.isin(own.old, old.get((label, other), [])),
-                    np.isin(own.new, new.get((label, other), [])),
-                )
+                was = np.isin(own.old, old.get((label, other), []))
+                now = np.isin(own.new, new.get((label, other), []))
                 pairs[label, other] = own.change(
                     f"{self.names[label]} to {self.names[other]}", was, now
                 )

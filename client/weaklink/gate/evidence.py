@@ -117,6 +117,7 @@ class Evidence:
     @property
     def was_cut_short(self) -> bool:
         """Whether a time budget left it under half of its images, and too few to go by."""
-        counts, settings = self.summary.counts, self.summary.settings
+        counts = self.summary.counts
+        settings = self.summary.settings
         wanted = min(counts.swept + counts.unswept, settings.sample or counts.images)
         return counts.swept < min(wanted / 2, ENOUGH_IMAGES)

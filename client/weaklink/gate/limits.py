@@ -29,7 +29,8 @@ def _finding(
 
 
 def _on(share: Share) -> str:
-    seen, total = int(share.seen.sum()), int(share.sizes.sum())
+    seen = int(share.seen.sum())
+    total = int(share.sizes.sum())
     return (
         f"on {counted(total, 'image')}"
         if share.is_complete
@@ -43,7 +44,8 @@ def _of_class(share: Share, index: int) -> Share:
 
 
 def min_accuracy(audit: Evidence, least: float) -> Finding:
-    images, findings = audit.evaluated, []
+    images = audit.evaluated
+    findings = []
     for column, opening in audit.ways.items():
         errors = images.share(images.column(column) != images.labels)
         detail = f"{opening}Accuracy is {1 - errors.estimate:.2%} {_on(errors)}; the least is {least:.2%}."
@@ -58,7 +60,9 @@ def min_accuracy(audit: Evidence, least: float) -> Finding:
 
 
 def min_recall(audit: Evidence, least: float) -> Finding:
-    images, names, findings = audit.evaluated, audit.summary.classes, []
+    images = audit.evaluated
+    names = audit.summary.classes
+    findings = []
     for column, opening in audit.ways.items():
         errors = images.share(images.column(column) != images.labels)
         for index in np.flatnonzero(images.sizes[:-1]).tolist():
@@ -77,14 +81,17 @@ def min_recall(audit: Evidence, least: float) -> Finding:
 
 def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
     names = audit.summary.classes
-    source, target = class_index(names, pair.source), class_index(names, pair.target)
+    source = class_index(names, pair.source)
+    target = class_index(names, pair.target)
     if source == target:
         raise InputError(f"A protected pair has {names[source]!r} at both ends. Give two classes.")
     return source, target
 
 
 def max_confusion(audit: Evidence, pair: Protected) -> Finding:
-    (source, target), names, images = _ends(audit, pair), audit.summary.classes, audit.evaluated
+    (source, target) = _ends(audit, pair)
+    names = audit.summary.classes
+    images = audit.evaluated
     rule = f"max_confusion {names[source]} to {names[target]}"
     title = f"Limit on {names[source]} taken for {names[target]}"
     if not images.sizes[source]:
@@ -111,7 +118,8 @@ def _images_for_a_clean_record(limit: float) -> int:
 
 
 def max_channel_drop(audit: Evidence, most: float) -> Finding:
-    swept, table = audit.swept, audit.channels
+    swept = audit.swept
+    table = audit.channels
     first = audit.worst_channel
     leading = [
         *table.slice(0, BOUNDED_CHANNELS).to_pylist(),
@@ -140,7 +148,9 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
 
 
 def protect(audit: Evidence, pair: Protected) -> Finding:
-    (source, target), names, swept = _ends(audit, pair), audit.summary.classes, audit.swept
+    (source, target) = _ends(audit, pair)
+    names = audit.summary.classes
+    swept = audit.swept
     rule = f"protect {names[source]} to {names[target]}"
     title = f"Limit on one dead channel turning {names[source]} into {names[target]}"
     exposed = swept.column("prediction") == source
@@ -177,8 +187,10 @@ def _exposed_sizes(audit: Evidence, source: int) -> Array:
 
 
 def min_collapse_channels(audit: Evidence, least: int) -> Finding:
-    summary, weakest = audit.summary, audit.summary.weakest
-    rule, title = "min_collapse_channels", "Minimum of dead channels to break the model"
+    summary = audit.summary
+    weakest = audit.summary.weakest
+    rule = "min_collapse_channels"
+    title = "Minimum of dead channels to break the model"
     if weakest.collapse is not None:
         detail = (
             f"Losing {counted(weakest.collapse, 'channel')} takes accuracy to "
@@ -202,7 +214,8 @@ def min_collapse_channels(audit: Evidence, least: int) -> Finding:
         enough = ENOUGH_IMAGES - summary.counts.swept if withstood >= 2 * (least - 1) else math.inf
         lack = Shortfall(int(min(enough, summary.counts.unswept)), in_the_data=True)
         return undecided(rule, title, f"{detail} A sample can miss a shorter set.", lack, "swept")
-    left, scored = min(weakest.accuracy[: least - 1]), summary.counts.scored
+    left = min(weakest.accuracy[: least - 1])
+    scored = summary.counts.scored
     for images in range(scored, ENOUGH_IMAGES):
         if wilson(left, images)[0] > weakest.collapse_level:
             break

@@ -31,7 +31,8 @@ class Counts:
         """
         from scipy import stats
 
-        differing, faults = self.worsened + self.improved, self.old_only[0] + self.new_only[0]
+        differing = self.worsened + self.improved
+        faults = self.old_only[0] + self.new_only[0]
         if not faults:
             return float(special.bdtrc(self.worsened - 1, differing, 0.5)) if self.worsened else 1.0
         paired = stats.binom.pmf(np.arange(differing + 1), differing, 0.5)
@@ -121,11 +122,13 @@ class Pairing:
             new_only=(int(now[shared:].sum()), len(now) - shared),
         )
         end = shared if self.is_paired else None
-        was, now = was[:end], now[:end]
+        was = was[:end]
+        now = now[:end]
         old_weights, new_weights = (
             self._weights(x[:end]) for x in (self.old_labels, self.new_labels)
         )
-        before, after = np.average(was, weights=old_weights), np.average(now, weights=new_weights)
+        before = np.average(was, weights=old_weights)
+        after = np.average(now, weights=new_weights)
         # As Agresti does, one image of each kind is added, so that no change is not taken as certain.
         if self.is_paired:
             size = effective_size(new_weights)

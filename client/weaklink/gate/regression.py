@@ -20,13 +20,15 @@ from weaklink.gate.rules import Rules
 from weaklink.progress import counted
 
 # The margins for all errors, and for one class or one confusion within it.
-ERROR_MARGIN, CLASS_MARGIN = 0.05, 0.15
+ERROR_MARGIN = 0.05
+CLASS_MARGIN = 0.15
 # Within one class, the tolerance for fragility is this many times as large.
 PAIR_FACTOR = 3
 # A share that is small may at most double, down to this part of the tolerance for fragility.
 SMALLEST_PART = 0.4
 # In standard errors: the bound on a whole data set that is small, and that on a sample.
-Z_WHOLE, Z_SAMPLE = 1.645, 2.75
+Z_WHOLE = 1.645
+Z_SAMPLE = 2.75
 # The rate of false alarms is shared equally between these findings.
 FINDINGS = 6
 
@@ -65,7 +67,8 @@ def _credited_rise(change: Change) -> float:
 def _more_images(change: Change, standard: Standard) -> int:
     """If the shares stayed as they are."""
     if change.rise < standard.margin:
-        needed, gap = standard.z, standard.margin - _credited_rise(change)
+        needed = standard.z
+        gap = standard.margin - _credited_rise(change)
     else:
         needed = max(-special.ndtri(standard.alpha), standard.z)
         gap = change.rise - standard.tolerance * bool(standard.unused_images)
@@ -147,7 +150,8 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
 def _clean(
     comparison: Comparison, column: str, opening: str, rules: Rules, alpha: float
 ) -> Iterator[Finding]:
-    changes, whole = comparison.clean(column), comparison.has_same_data
+    changes = comparison.clean(column)
+    whole = comparison.has_same_data
     z = Z_WHOLE if whole else Z_SAMPLE
     standard = Standard(rules.tolerance, max(ERROR_MARGIN, rules.tolerance), alpha, z)
     title = "Change in accuracy"
@@ -201,7 +205,8 @@ def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
 
 
 def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[Finding]:
-    changes, pairing = comparison.sweep, comparison.swept
+    changes = comparison.sweep
+    pairing = comparison.swept
     unused = max(x.summary.counts.unswept for x in (comparison.old, comparison.new))
     same_data = pairing.is_paired and (comparison.has_same_data or comparison.is_same_model)
     is_whole = same_data and not unused

@@ -15,7 +15,9 @@ from weaklink.progress import counted
 from weaklink.report.findings import shipping
 from weaklink.report.selection import image_key
 
-SHOWN_CLASSES, SHOWN_CONFUSIONS, SHOWN_IMAGES = 25, 8, 24
+SHOWN_CLASSES = 25
+SHOWN_CONFUSIONS = 8
+SHOWN_IMAGES = 24
 
 
 @dataclass(frozen=True)
@@ -125,13 +127,15 @@ def _points(rise: float) -> str:
 
 
 def _predictions(comparison: Comparison, changes: CleanChanges, column: str) -> Section:
-    pairing, errors = comparison.predicted, changes.errors
+    pairing = comparison.predicted
+    errors = changes.errors
     old, new = comparison.decisions(column)
     shared = pairing.shared
     paragraphs = [f"Accuracy went from {1 - errors.before:.1%} to {1 - errors.after:.1%}."]
     if shared:
         changed = int(np.sum(old[pairing.old[:shared]] != new[pairing.new[:shared]]))
-        lost, gained = errors.counts.worsened, errors.counts.improved
+        lost = errors.counts.worsened
+        gained = errors.counts.improved
         paragraphs[0] += (
             f" Of the {counted(shared, 'image')} that both models saw, {changed:,} got another answer: "
             f"{lost:,} went from right to wrong, {gained:,} from wrong to right, and "
@@ -224,10 +228,14 @@ def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section
 
 
 def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) -> list[Section]:
-    pairing, names = comparison.predicted, comparison.names
-    old_rows, new_rows = pairing.old[: pairing.shared], pairing.new[: pairing.shared]
+    pairing = comparison.predicted
+    names = comparison.names
+    old_rows = pairing.old[: pairing.shared]
+    new_rows = pairing.new[: pairing.shared]
     old, new = comparison.decisions(column)
-    was, now, labels = old[old_rows], new[new_rows], pairing.new_labels[: pairing.shared]
+    was = old[old_rows]
+    now = new[new_rows]
+    labels = pairing.new_labels[: pairing.shared]
     ids, hashes = (comparison.new.predicted.column(name)[new_rows] for name in ("image", "hash"))
     jpegs = {**comparison.old.record.pictures, **comparison.new.record.pictures}
 

@@ -9,7 +9,8 @@ from weaklink.errors import InputError
 from weaklink.record.folder import check_format
 from weaklink.record.schema import FORMAT, Part
 
-DRAWINGS, READY = "visualize.json", "images.npz"
+DRAWINGS = "visualize.json"
+READY = "images.npz"
 
 
 class Entry(Part):

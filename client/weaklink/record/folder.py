@@ -14,8 +14,14 @@ from weaklink.errors import InputError
 from weaklink.record.commit import Commit, finish_commit
 from weaklink.record.schema import FORMAT, Summary, faults
 
-SUMMARY, FLIPS, IMAGES, RUN = "audit.json", "flips.parquet", "images.parquet", "run.json"
-REST, THUMBNAILS, REPORT, EXPORTS = "rest.parquet", "thumbnails.zip", "report.html", "exports"
+SUMMARY = "audit.json"
+FLIPS = "flips.parquet"
+IMAGES = "images.parquet"
+RUN = "run.json"
+REST = "rest.parquet"
+THUMBNAILS = "thumbnails.zip"
+REPORT = "report.html"
+EXPORTS = "exports"
 
 
 @dataclass(frozen=True)

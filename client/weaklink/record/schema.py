@@ -78,7 +78,8 @@ def find_channel(layers: Sequence[Layer], channel: Channel | str) -> tuple[Layer
                 f"{channel!r} is not a channel. Write (layer, index), or layer[index]."
             )
         channel = match[1], int(match[2])
-    layer, index = find_layer(layers, channel[0]), channel[1]
+    layer = find_layer(layers, channel[0])
+    index = channel[1]
     if not 0 <= index < layer.channels:
         raise InputError(
             f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."

@@ -9,8 +9,10 @@ from weaklink.report.drawing_views import shown_drawings
 from weaklink.report.layout import layered
 from weaklink.report.pages import render
 
-PATCHES, REGIONS = 6, 3
-CLASSES, DETECTORS = 24, 8
+PATCHES = 6
+REGIONS = 3
+CLASSES = 24
+DETECTORS = 8
 
 
 def shown_classes(summary: ConceptSummary) -> list[ClassFound]:
@@ -22,7 +24,8 @@ def shown_detectors(summary: ConceptSummary) -> list[Detector]:
 
 
 def write_concept_views(record: ConceptRecord, commit: Commit) -> None:
-    summary, classes = record.summary, shown_classes(record.summary)
+    summary = record.summary
+    classes = shown_classes(record.summary)
     shown = [found.class_index for found in classes]
     ends = [
         x

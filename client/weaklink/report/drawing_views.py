@@ -11,12 +11,14 @@ from weaklink.record.drawings import Drawings, Entry
 from weaklink.record.folder import REPORT
 from weaklink.report.pages import render
 
-SIDE, MOST = 224, 64
+SIDE = 224
+MOST = 64
 
 
 def shown_drawings(folder: Path) -> dict[str, tuple[Entry, bytes]]:
     """The latest, by name."""
-    found, shown = Drawings.read(folder), {}
+    found = Drawings.read(folder)
+    shown = {}
     for entry in found.entries[-MOST:] if found else ():
         if (path := folder / Path(entry.file).name).is_file():
             with Image.open(path) as image:

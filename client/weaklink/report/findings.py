@@ -20,7 +20,8 @@ def points(drop: float) -> str:
 
 
 def fragility(summary: Summary) -> str:
-    weakest, total = summary.weakest, sum(layer.channels for layer in summary.layers)
+    weakest = summary.weakest
+    total = sum(layer.channels for layer in summary.layers)
     count = weakest.collapse or weakest.accuracy.index(min(weakest.accuracy)) + 1
     change = f"accuracy from {summary.accuracy:.1%} to {weakest.accuracy[count - 1]:.1%}"
     verbs = {"zero": "Zeroing", "mean": "Flattening to their means", "fills": "Filling"}
@@ -81,7 +82,9 @@ def trust(name: str, graph: Graph) -> str:
 
 
 def findings(summary: Summary) -> list[str]:
-    weakest, confusions, names = summary.weakest, summary.confusions, summary.classes
+    weakest = summary.weakest
+    confusions = summary.confusions
+    names = summary.classes
     worst = max(weakest.effects, key=lambda effect: effect.drop)
     found = []
     if worst.drop > 0:

@@ -26,7 +26,8 @@ def layered(
 
     With `spread`, every column fills the height.
     """
-    rows, links = max(8 * spread, *map(len, columns)), list(edges)
+    rows = max(8 * spread, *map(len, columns))
+    links = list(edges)
     across = [step[0] * (index + 0.5) for index in range(len(columns))]
     places: dict[Node, tuple[float, float]] = {}
 

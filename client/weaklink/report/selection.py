@@ -14,8 +14,10 @@ from weaklink.record.folder import Record
 from weaklink.record.schema import Channel, Confusion
 
 GRAPH_CHANNELS = 48
-PAIRS, HIDDEN_PAIRS = 8, 3
-GALLERY, RANKED = 6, 12
+PAIRS = 8
+HIDDEN_PAIRS = 3
+GALLERY = 6
+RANKED = 12
 # A row of images.parquet.
 ImageRow = dict[str, Any]
 
@@ -65,8 +67,10 @@ class PairPanel:
 class Selection:
     def __init__(self, record: Record) -> None:
         summary = record.summary
-        self._flips, self._dictionary = Flips.of(record), Dictionary(record)
-        self._swept, self._layers = swept_images(record), summary.layers
+        self._flips = Flips.of(record)
+        self._dictionary = Dictionary(record)
+        self._swept = swept_images(record)
+        self._layers = summary.layers
         self._rows = {name: row for row, name in enumerate(self._swept["image"].to_pylist())}
         self.channel_table = tables.channel_table(
             self._flips, summary.layers, swept_weights(record)
@@ -80,7 +84,8 @@ class Selection:
         pairs = summary.confusions.feature_level[:PAIRS] + summary.confusions.hidden[:HIDDEN_PAIRS]
         self.pairs = [self._pair(confusion) for confusion in dict.fromkeys(pairs)]
         table = tables.image_table(record, self._flips)
-        self.fragile, self.suspect = tables.fragile_images(table), tables.suspect_labels(table)
+        self.fragile = tables.fragile_images(table)
+        self.suspect = tables.suspect_labels(table)
         self.ranked = [
             Gallery(len(x), x.slice(0, RANKED).to_pylist()) for x in (self.fragile, self.suspect)
         ]

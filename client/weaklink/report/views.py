@@ -23,7 +23,8 @@ CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
 
 
 def write_views(record: Record, commit: Commit) -> None:
-    summary, selection = record.summary, Selection(record)
+    summary = record.summary
+    selection = Selection(record)
     for name, graph in summary.graphs.by_name().items():
         drawing = render("graph.svg", **_drawing(summary, graph, selection))
         commit.text(f"{EXPORTS}/{name}.svg", drawing)
@@ -85,7 +86,8 @@ def _drawing(summary: Summary, graph: Graph, selection: Selection) -> dict[str, 
 def _write_graphml(summary: Summary, graph: Graph, file: IO[bytes]) -> None:
     import networkx
 
-    drawn, names = graph.to_networkx(), {layer.tensor: layer.name for layer in summary.layers}
+    drawn = graph.to_networkx()
+    names = {layer.tensor: layer.name for layer in summary.layers}
     for channel, stays in zip(graph.channels, graph.stability, strict=True):
         drawn.nodes[channel].update(layer=printable(channel[0]), stability=stays)
     networkx.write_graphml(networkx.relabel_nodes(drawn, lambda x: f"{names[x[0]]}[{x[1]}]"), file)

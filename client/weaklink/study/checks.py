@@ -17,11 +17,10 @@ def checked(
     model: Model, data: Prepared, summary: ConceptSummary, examples: dict[int, list[int]]
 ) -> list[Trail]:
     """Zero each shown class's best trail, and random trails of the same sizes, on that class's images."""
-    generator, concepts = (
-        np.random.default_rng([summary.settings.seed, 7]),
-        {x.id: x for x in summary.concepts},
-    )
-    pending, trails = {x.class_index for x in shown_classes(summary)}, []
+    generator = np.random.default_rng([summary.settings.seed, 7])
+    concepts = {x.id: x for x in summary.concepts}
+    pending = {x.class_index for x in shown_classes(summary)}
+    trails = []
     for trail in summary.trails:
         if (index := trail.class_index) in pending:
             pending.remove(index)
@@ -48,7 +47,9 @@ def with_support(
     reporter: Reporter,
 ) -> tuple[ConceptSummary, dict[int, list[Array]]]:
     """Also gives the maps, by class, each over the largest value of any concept of its layer."""
-    groups, trails, drawn = [measure.channels_of(x) for x in summary.concepts], [], {}
+    groups = [measure.channels_of(x) for x in summary.concepts]
+    trails = []
+    drawn = {}
     place = {concept.id: index for index, concept in enumerate(summary.concepts)}
     layers = np.array([concept.layer for concept in summary.concepts])
     for trail in summary.trails:

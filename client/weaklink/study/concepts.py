@@ -43,7 +43,8 @@ from weaklink_proto import MAIN_PART
 
 THRESHOLD = 0.1
 # The graph is measured on as many images as this many multiply-adds a pass allow.
-GRAPH_BUDGET, FEWEST_GRAPH_IMAGES = 4e11, 16
+GRAPH_BUDGET = 4e11
+FEWEST_GRAPH_IMAGES = 16
 CHECKED_IMAGES = 8
 
 
@@ -79,11 +80,9 @@ def check_options(options: ConceptOptions) -> None:
 def run_concepts(
     model: Model, dataset: Dataset, folder: Path | None, options: ConceptOptions, reporter: Reporter
 ) -> ConceptRecord:
-    seed, names, masks_folder = (
-        options.get("seed", 0),
-        read_names(options.get("names")),
-        options.get("masks"),
-    )
+    seed = options.get("seed", 0)
+    names = read_names(options.get("names"))
+    masks_folder = options.get("masks")
     layers = options.get("layers", ())
     data, masks = open_images(
         model.using(layers), dataset, options, seed, reporter,
@@ -152,7 +151,8 @@ def _study(
     with_pictures: bool,
     reporter: Reporter,
 ) -> ConceptRecord:
-    inputs, ids = data.inputs.subset(rows), data.dataset.ids
+    inputs = data.inputs.subset(rows)
+    ids = data.dataset.ids
     ranges = measure.ranges(model, inputs, reporter)
     affordable = np.clip(
         GRAPH_BUDGET / max(model.description.cost, 1), FEWEST_GRAPH_IMAGES, MOST_POINTS
@@ -192,7 +192,8 @@ def _study(
     found = trails.best_trails(concepts, edges, class_edges, settings.threshold)
     widths = trails.thresholds(concepts, links, class_edges)
     examples = {index: [rows[row] for _, row in own.best] for index, own in totals.items()}
-    labelled, with_trail = set(data.labels.tolist()), {trail.class_index for trail in found}
+    labelled = set(data.labels.tolist())
+    with_trail = {trail.class_index for trail in found}
     info = model.transport.info
     summary = ConceptSummary(
         settings=settings,

@@ -34,10 +34,13 @@ def form_concepts(
     reporter: Reporter,
 ) -> tuple[list[Formation], list[Concept]]:
     filters = read_filters(model) if settings.cluster_by == "filters" else {}
-    formations, concepts, generator = [], [], np.random.default_rng([settings.seed, 6])
+    formations = []
+    concepts = []
+    generator = np.random.default_rng([settings.seed, 6])
     for layer in model.layers:
         low, high = ranges[layer.tensor]
-        live, own = np.flatnonzero(high > low), filters.get(layer.tensor)
+        live = np.flatnonzero(high > low)
+        own = filters.get(layer.tensor)
         if not len(live):
             raise InputError(
                 f"Every channel of {layer.name} is constant on these images. Use more images, or other layers."

@@ -22,7 +22,8 @@ from weaklink_proto.tensors import decode, encode
 
 # Where there are no labels.
 UNKNOWN = -1
-TRIED_IMAGES, LEAST_DICE = 8, 0.3
+TRIED_IMAGES = 8
+LEAST_DICE = 0.3
 
 
 def open_images(
@@ -34,7 +35,8 @@ def open_images(
     masks_folder: Path | None = None,
     binary: bool = False,
 ) -> tuple[Prepared, Masks | None]:
-    given, count = prepare.requested(options), model.any_classes
+    given = prepare.requested(options)
+    count = model.any_classes
     if model.fills:
         raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
     masks = open_masks(masks_folder, dataset, frame_of(model), binary) if masks_folder else None
@@ -93,7 +95,8 @@ def _best_against_masks(
     data: Measured, candidates: list[Candidate], masks: Masks, rows: list[int]
 ) -> tuple[Candidate, str]:
     """By Dice between what the network and the masks call foreground."""
-    model, reader = data.model, data.reader
+    model = data.model
+    reader = data.reader
     untouched = {x.tensor: encode(np.ones((1, x.channels))) for x in model.layers[-1:]}
 
     def dice(candidate: Candidate) -> float:

@@ -44,7 +44,9 @@ class Points:
     """Seeded positions in each layer of some images, and the untouched values there."""
 
     def __init__(self, model: Model, inputs: Inputs, seed: int) -> None:
-        self.inputs, generator, self._at = inputs, np.random.default_rng([seed, 5]), {}
+        self.inputs = inputs
+        generator = np.random.default_rng([seed, 5])
+        self._at = {}
         for layer in model.layers:
             size = math.prod(layer.size)
             each = min(size, max(dependence.MOST_POINTS // inputs.count, 1))
@@ -72,7 +74,8 @@ class Points:
 def reached(model: Model, source: Layer) -> list[str]:
     """The next chosen layer, and any later one that a path reaches past those between."""
     feeds = {layer.tensor: layer.feeds for layer in model.description.layers}
-    seen, pending = set[str](), list(feeds[source.tensor])
+    seen = set[str]()
+    pending = list(feeds[source.tensor])
     while pending:
         if (name := pending.pop()) not in seen:
             seen.add(name)
@@ -89,10 +92,8 @@ def links(
     edges = {name: encode(dependence.bin_edges(points.values[name])) for name in model.chosen[1:]}
     with reporter.task("Linking concepts", len(model.chosen) - 1) as advance:
         for layer in model.layers:
-            sources, targets = (
-                by_layer[layer.tensor],
-                [x for x in reached(model, layer) if by_layer[x]],
-            )
+            sources = by_layer[layer.tensor]
+            targets = [x for x in reached(model, layer) if by_layer[x]]
             if not (sources and targets):
                 continue
             every = [(layer.tensor, index) for index in range(layer.channels)]
@@ -183,7 +184,8 @@ def dissect(
         for i in range(len(rows))
     )
     # A label that the crop removes from every image has no detector.
-    areas, pixels = np.maximum(np.asarray(counted)[1:], 1), len(rows) * math.prod(size)
+    areas = np.maximum(np.asarray(counted)[1:], 1)
+    pixels = len(rows) * math.prod(size)
 
     def gather(task: str, **more: object) -> dict[str, Array]:
         totals = dict.fromkeys(layers, np.zeros((), np.int64))
@@ -205,10 +207,8 @@ def dissect(
     )
     detectors = []
     for name, (_, on) in cuts.items():
-        scores, chance = (
-            dissection.iou(overlaps[name], on, areas),
-            dissection.chance(on, areas, pixels)[0],
-        )
+        scores = dissection.iou(overlaps[name], on, areas)
+        chance = dissection.chance(on, areas, pixels)[0]
         detectors += [
             Detector(
                 layer=name, channel=channel, label=masks.labels[label], iou=scores[0, label, channel],

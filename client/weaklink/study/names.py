@@ -18,7 +18,8 @@ Names = str | Path | Mapping[str, str] | None
 def read_names(names: Names) -> dict[str, str]:
     if not isinstance(names, str | Path):
         return dict(names or {})
-    text, found = read_text(Path(names)), dict[str, str]()
+    text = read_text(Path(names))
+    found = dict[str, str]()
     lines = [(number, line.strip(" \t{}")) for number, line in enumerate(text.splitlines(), 1)]
     typed = [
         (
@@ -53,10 +54,8 @@ def read_names(names: Names) -> dict[str, str]:
 
 def named(concepts: Sequence[Concept], names: Mapping[str, str]) -> list[Concept]:
     """An empty name removes the one before."""
-    known, wanted = (
-        {x.id.casefold(): x.id for x in concepts},
-        {k.casefold(): v for k, v in names.items()},
-    )
+    known = {x.id.casefold(): x.id for x in concepts}
+    wanted = {k.casefold(): v for k, v in names.items()}
     for key in wanted.keys() - known.keys():
         hint = "".join(
             f" Did you mean {known[x]}?" for x in difflib.get_close_matches(key, known, 1)

@@ -27,7 +27,8 @@ def take_pictures(
     class_maps: dict[int, list[Array]],
 ) -> dict[str, bytes]:
     """`peaks` has each concept's, and `examples` an image for each class, by row of the data."""
-    opened, pictures = functools.lru_cache(64)(functools.partial(picture, data)), {}
+    opened = functools.lru_cache(64)(functools.partial(picture, data))
+    pictures = {}
     sizes = {layer.tensor: layer.size for layer in summary.layers}
     for index, (concept, found) in enumerate(zip(summary.concepts, peaks, strict=True)):
         for rank, peak in enumerate(found):
@@ -46,7 +47,8 @@ def take_pictures(
             ):
                 pictures[f"region-{index}-{rank}"] = jpeg(region(opened(rows[rank]), values, level))
 
-    classes, detectors = [x.class_index for x in shown_classes(summary)], shown_detectors(summary)
+    classes = [x.class_index for x in shown_classes(summary)]
+    detectors = shown_detectors(summary)
     groups = [*map(channels_of, summary.concepts), *([(x.layer, x.channel)] for x in detectors)]
     rows = [examples[index] for index in classes]
     for index, row, drawn in zip(

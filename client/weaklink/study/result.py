@@ -19,17 +19,21 @@ if TYPE_CHECKING:
 
 class Concepts:
     def __init__(self, record: ConceptRecord, folder: Path | None = None) -> None:
-        self.record, self.folder = record, folder
+        self.record = record
+        self.folder = folder
         # Everything in concepts.json.
         self.summary = summary = record.summary
-        self.concepts, self.edges = summary.concepts, summary.edges
-        self.trails, self.detectors = summary.trails, summary.detectors
+        self.concepts = summary.concepts
+        self.edges = summary.edges
+        self.trails = summary.trails
+        self.detectors = summary.detectors
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are concept ids and class indices, and edges have a `weight`."""
         import networkx
 
-        graph, threshold = networkx.DiGraph(), self.summary.settings.threshold
+        graph = networkx.DiGraph()
+        threshold = self.summary.settings.threshold
         graph.add_nodes_from(
             (x.id, {"layer": x.layer, "channels": x.channels}) for x in self.concepts
         )

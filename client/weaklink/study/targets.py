@@ -46,7 +46,8 @@ def host_of(folder: Path | None) -> Host | None:
         finish_commit(folder)
     if folder and (folder / CONCEPTS).exists():
         found = ConceptRecord.read(folder)
-        summary, own = found.summary, found.summary.settings
+        summary = found.summary
+        own = found.summary.settings
         return Host(
             found,
             own.model,
@@ -59,7 +60,8 @@ def host_of(folder: Path | None) -> Host | None:
         )
     if folder and (folder / RUN).exists():
         record = Record.read(folder)
-        audit, identity = record.summary, record.summary.identity
+        audit = record.summary
+        identity = record.summary.identity
         return Host(
             record, identity.model, identity.output, identity.preprocessing, audit.settings.input_shape,
             audit.settings.input_range, audit.classes, channels=audit.weakest.channels,
@@ -110,7 +112,8 @@ def entries_for(
     """In the order asked for: channels, then concepts, then classes."""
     known = {concept.id: concept for concept in (host.concepts if host else ())}
     if not (channels or concepts or classes):
-        channels, concepts = host.channels if host else (), list(known)
+        channels = host.channels if host else ()
+        concepts = list(known)
     if not (channels or concepts or classes):
         raise InputError(
             "Nothing to draw. Give --layer and --channel, or --class; or an audit or concepts folder as -o."

@@ -22,7 +22,8 @@ from weaklink.report.views import as_csv
 from weaklink.study.images import UNKNOWN, open_images
 from weaklink_proto.tensors import Array, decode, encode
 
-UNCERTAINTY, MAPS = "uncertainty.json", "maps"
+UNCERTAINTY = "uncertainty.json"
+MAPS = "maps"
 # The variance that a map shows at full brightness.
 FULL_SCALE = 0.25
 
@@ -77,7 +78,9 @@ def run_uncertainty(
 ) -> Uncertainty:
     if unknown := options.keys() - UncertaintyOptions.__annotations__.keys():
         raise TypeError(f"uncertainty() has no option {min(unknown)!r}.")
-    passes, rate, seed = options.get("passes", 50), options.get("rate", 0.2), options.get("seed", 0)
+    passes = options.get("passes", 50)
+    rate = options.get("rate", 0.2)
+    seed = options.get("seed", 0)
     own = [layer for layer in model.all_layers if layer.operator == "Dropout"]
     model = model.using(options.get("layers") or ())
     if not (layers := model.layers if model.has_own_layers else own or model.layers[-1:]):
@@ -141,17 +144,20 @@ def _measure(
     reporter: Reporter,
 ) -> Uncertainty:
     """With a commit, a segmentation network's maps are written there, and are not kept."""
-    model, dataset = data.model, data.dataset
+    model = data.model
+    dataset = data.dataset
     pixels = bool(model.description.pixel_classes)
     passes = len(factors[layers[0].tensor])
     cost = model.description.cost + passes * model.layer(layers[0]).cost
     reply_bytes = 12 * math.prod(data.frame.size) * pixels
     encoded = {name: encode(values) for name, values in factors.items()}
     calls = model.calls("Perturb", data.inputs, cost, reply_bytes, factors=encoded)
-    rows, maps = [], {}
+    rows = []
+    maps = {}
     with reporter.task(f"{passes} passes with dropout", len(dataset)) as advance:
         for row, reply in enumerate(reply for replies in calls for reply in replies):
-            variance, name = decode(reply.variance), dataset.ids[row]
+            variance = decode(reply.variance)
+            name = dataset.ids[row]
             found = {
                 "image": name,
                 "uncertainty": float(variance.mean()),

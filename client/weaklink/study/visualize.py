@@ -88,7 +88,8 @@ def run_visualize(
         raise InputError(
             "--steps must be at least 1, and the rate, the penalties and the seed 0 or more."
         )
-    host, data = host_of(folder), None
+    host = host_of(folder)
+    data = None
     if folder:
         check_same_model(folder, host, model)
     if given.get("data") is not None and not host:
@@ -147,7 +148,9 @@ def _input(
     reporter: Reporter,
 ) -> tuple[Frame, Preprocessing | None, dict[str, Any]]:
     """The input's shape and preprocessing, and the range of values as the request gives it."""
-    fields, frame, known = prepare.requested(options), frame_of(model), host or data
+    fields = prepare.requested(options)
+    frame = frame_of(model)
+    known = host or data
     size = fields.get("size") or (frame.size if all(frame.size) else declared_size(model))
     if known:
         if not frame.flat:
@@ -190,10 +193,8 @@ def _draw(
     fields: dict[str, Any],
     reporter: Reporter,
 ) -> list[Drawing]:
-    blank, size = (
-        as_inputs(np.zeros((1, *frame.model_shape), frame.dtype)),
-        TARGETS_PER_CALL[model.transport.info.device],
-    )
+    blank = as_inputs(np.zeros((1, *frame.model_shape), frame.dtype))
+    size = TARGETS_PER_CALL[model.transport.info.device]
     fields = fields | {"channel_axis": 0 if frame.channel_axis is None else frame.channel_axis + 1}
 
     def call(
@@ -210,7 +211,8 @@ def _draw(
     ) as advance:
 
         def work(start: int) -> list[Drawing]:
-            some, shown = entries[start : start + size], 0
+            some = entries[start : start + size]
+            shown = 0
 
             def watch(replies: list[pb.VisualizeResponse]) -> None:
                 nonlocal shown
@@ -232,7 +234,8 @@ def _draw(
 
 
 def _drawing(entry: Entry, made: pb.Drawing, frame: Frame, how: Preprocessing | None) -> Drawing:
-    pixels, x = np.moveaxis(decode(made.pixels), 0, -1), decode(made.ready)
+    pixels = np.moveaxis(decode(made.pixels), 0, -1)
+    x = decode(made.ready)
     pixels = pixels[..., ::-1] if how and how.channel_order == "bgr" else pixels
     rose = made.after - made.before > LEAST_RISE * max(abs(made.before), abs(made.after))
     return Drawing(

@@ -68,7 +68,8 @@ def overlapped(
     transport: Transport, work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Map in order, one item ahead of each device, so that decoding and the wire overlap them."""
-    scope, width = Scope(), 2 * transport.info.slots
+    scope = Scope()
+    width = 2 * transport.info.slots
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(width, "call", setattr, (_local, "scope", scope)) as threads:
         try:

@@ -45,8 +45,10 @@ class Channel:
         insecure: bool = False,
         private: PrivateServer | None = None,
     ) -> None:
-        self._private, self._closed = private, False
-        self._uploading, self._uploads = threading.Lock(), 0
+        self._private = private
+        self._closed = False
+        self._uploading = threading.Lock()
+        self._uploads = 0
         self._name = "the private service" if private else f"the server at {address}"
         target = address.removeprefix("tls://")
         secure = target != address or tls_ca is not None
@@ -106,24 +108,29 @@ class Channel:
     def call(
         self, method: str, request: Message, files: Uploadable, watch: Watcher | None = None
     ) -> list[Any]:
-        scope, faults, forgotten = current_scope(), 0, False
+        scope = current_scope()
+        faults = 0
+        forgotten = False
         since: dict[StatusCode, float] = {}
         uploads = self._uploads
         while not self._closed:
             try:
                 if forgotten:
                     self._upload(files, uploads)
-                forgotten, uploads = False, self._uploads
+                forgotten = False
+                uploads = self._uploads
                 return self._attempt(method, request, watch)
             except grpc.RpcError as error:
-                code, now = error.code(), time.monotonic()
+                code = error.code()
+                now = time.monotonic()
                 since = {code: since.get(code, now)}
                 trailers: Any = error.trailing_metadata() or ()
                 retry_after = dict(trailers).get("retry-after")
                 # A full disk, unlike a queue, does not clear by waiting.
                 patience = RESTART_SECONDS if code in LOST else 0 if self._private else BUSY_SECONDS
                 if code in (StatusCode.NOT_FOUND, StatusCode.ABORTED) and faults < MOST_FAULTS:
-                    faults, forgotten = faults + 1, code == StatusCode.NOT_FOUND
+                    faults = faults + 1
+                    forgotten = code == StatusCode.NOT_FOUND
                 elif (code in LOST or retry_after) and now - since[code] <= patience:
                     scope.pause(float(retry_after or 0.3) * random.uniform(0.5, 1.5))
                     if self._private:
@@ -147,7 +154,8 @@ class Channel:
         decode = getattr(pb, f"{method}Response").FromString
         # On the wire, one response and a stream of one are the same.
         start: Any = self._channel.unary_stream(f"/{SERVICE.full_name}/{method}", None, decode)
-        stream, responses = start(request.SerializeToString(), metadata=self._metadata), []
+        stream = start(request.SerializeToString(), metadata=self._metadata)
+        responses = []
         with current_scope().cancelling(stream.cancel):
             for response in stream:
                 responses.append(response)

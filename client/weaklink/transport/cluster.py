@@ -66,7 +66,8 @@ def _call(device: str, method: str, request: bytes, parcel: Parcel) -> list[byte
 
 class Cluster:
     def __init__(self, cluster: Any, device: str) -> None:
-        self._device, self._lock = device, threading.Lock()
+        self._device = device
+        self._lock = threading.Lock()
         self._parcels: dict[str, distributed.Future] = {}
         try:
             self._dask = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)

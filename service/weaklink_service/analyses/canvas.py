@@ -28,7 +28,8 @@ class FourierCanvas:
     """Coefficients scaled by 1 / frequency, as in natural images, and squashed to lie in 0 to 1."""
 
     def __init__(self, channels: int, size: tuple[int, ...]) -> None:
-        self._size, self._axes = size, tuple(range(2, 2 + len(size)))
+        self._size = size
+        self._axes = tuple(range(2, 2 + len(size)))
         grids = np.meshgrid(
             *map(np.fft.fftfreq, size[:-1]), np.fft.rfftfreq(size[-1]), indexing="ij"
         )

@@ -47,7 +47,8 @@ def joint_histograms(
             for change in [{}, *changes]
         ]
 
-    rows, counts = list(across_lanes(network.device, binned, range(len(images)))), {}
+    rows = list(across_lanes(network.device, binned, range(len(images))))
+    counts = {}
     for index, layer in enumerate(points):
         bins = edges[layer].shape[1] + 1
         before, *afters = (
@@ -71,7 +72,8 @@ def scores(
     branches = Branches(network, [tuple(x) for x in changes], network.outputs[:1])
 
     def run(row: int) -> tuple[Array, Array]:
-        clean, totals = branches.prefix(images[row]), []
+        clean = branches.prefix(images[row])
+        totals = []
         first = network.probabilities(clean[network.outputs[0]], row).argmax(axis=0).reshape(-1)
         classes = np.unique(first)
         for change in [{}, *changes]:
@@ -114,7 +116,8 @@ def perturb(
         clean = branches.prefix(images[row])
         first = read(clean[network.outputs[0]])
         # About the untouched output, so that a small variance is not lost to rounding.
-        total, squares = np.zeros_like(first), np.zeros_like(first)
+        total = np.zeros_like(first)
+        squares = np.zeros_like(first)
         for change in changes:
             shift = read(branches.run(clean, change)[0]) - first
             total += shift

@@ -28,7 +28,8 @@ def predict(
 
 
 def predict_as_shipped(network: Network, images: Array) -> Iterator[Array]:
-    session, batch = network.shipped, network.source.batch
+    session = network.shipped
+    batch = network.source.batch
 
     def run(row: int) -> Array:
         (scores,) = session.run(np.repeat(images[row][None], batch, axis=0))

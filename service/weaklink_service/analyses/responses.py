@@ -95,7 +95,8 @@ def dissect(
     """Histograms [channels, bins] or, given thresholds, overlaps [variants, labels, channels]."""
 
     def count(row: int, planes: dict[Layer, Array]) -> list[Array]:
-        mask, results = masks[row], []
+        mask = masks[row]
+        results = []
         pixels = {
             label - 1: np.flatnonzero(mask == label) for label in np.unique(mask).tolist() if label
         }

@@ -44,7 +44,8 @@ def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills
     shared = {layer: table.any(axis=0, keepdims=True) for layer, table in tables.items()}
     differs = np.stack([(tables[x] != shared[x]).any(axis=1) for x in tables], axis=1)
     differs[:, -1] = True
-    starts, zero = differs.argmax(axis=1), np.zeros(1, int)
+    starts = differs.argmax(axis=1)
+    zero = np.zeros(1, int)
     base = Sets(
         {x: np.asarray(kept) for x, kept in shared.items() if not kept.all()}, zero, zero, fills
     )
@@ -52,7 +53,8 @@ def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills
     for group in plan.groups(images, Counter(), base):
         works = []
         for start in np.unique(starts):
-            members, first = np.flatnonzero(starts == start), plan.layers[start]
+            members = np.flatnonzero(starts == start)
+            first = plan.layers[start]
             needed = {x: t for x, t in tables.items() if x == first or not t[members].all()}
             rows = np.repeat(np.arange(len(group.rows)), len(members))
             which = np.tile(members, len(group.rows))

@@ -58,7 +58,8 @@ def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Itera
         for work, statistics, value, after in zip(
             works, every, values, group.settle(works), strict=True
         ):
-            flipped, pairs = after != before[work.images], statistics[0].size
+            flipped = after != before[work.images]
+            pairs = statistics[0].size
             at = work.images[flipped], work.channels[flipped]
             tally["skipped"] += pairs - len(after)
             yield Flips(

@@ -61,7 +61,9 @@ class Climb:
     def __init__(
         self, network: Network, gradients: Gradients, seeds: dict[int, Seeds], recipe: Recipe
     ) -> None:
-        self._gradients, self._recipe, self.indices = gradients, recipe, list(seeds)
+        self._gradients = gradients
+        self._recipe = recipe
+        self.indices = list(seeds)
         self._seeds = stacked(list(seeds.values()))
         self._input_shape = network.image_shape
         self._shape = picture_shape(network)
@@ -79,16 +81,15 @@ class Climb:
         self._random = np.random.default_rng(recipe.seed)
         first = FIRST_SPREAD * self._random.standard_normal(self._canvas.shape, np.float32)
         self._parameters = np.repeat(first[None], len(seeds), axis=0)
-        self._mean, self._square, self._step = (
-            np.zeros_like(self._parameters),
-            np.zeros_like(self._parameters),
-            0,
-        )
+        self._mean = np.zeros_like(self._parameters)
+        self._square = np.zeros_like(self._parameters)
+        self._step = 0
         self._before = self._climb(self._canvas.pixels(self._parameters))[0]
 
     def _ready(self, pixels: Array) -> tuple[Array, Array]:
         """The model's values, channels first, and what they were divided by."""
-        x, each = pixels * self._span + self._low, tuple(range(1, pixels.ndim))
+        x = pixels * self._span + self._low
+        each = tuple(range(1, pixels.ndim))
         if not self._recipe.range.standardise:
             return x, np.ones(1, np.float32)
         spread = np.maximum(x.std(axis=each, keepdims=True), 1e-6)
@@ -100,14 +101,16 @@ class Climb:
 
     def _climb(self, pixels: Array) -> tuple[Array, Array]:
         """The objective, and its gradient at the pixels."""
-        (x, spread), axis = self._ready(pixels), self._recipe.channel_axis
+        (x, spread) = self._ready(pixels)
+        axis = self._recipe.channel_axis
         value, (grad,) = self._gradients.run(self._arranged(x), self._seeds)
         grad = grad.reshape(-1, *self._shape)
         if not np.isfinite(grad).all():
             raise InputError(
                 "The gradient is not finite. Check --preprocess, and the model's divisions."
             )
-        grad, each = np.moveaxis(grad, axis, 1) if axis else grad[:, None], tuple(range(1, x.ndim))
+        grad = np.moveaxis(grad, axis, 1) if axis else grad[:, None]
+        each = tuple(range(1, x.ndim))
         if self._recipe.range.standardise:
             grad = (
                 grad
@@ -117,13 +120,12 @@ class Climb:
         return value, grad * self._span
 
     def advance(self, steps: int) -> None:
-        recipe, axes = self._recipe, tuple(range(2, 2 + len(self._size)))
+        recipe = self._recipe
+        axes = tuple(range(2, 2 + len(self._size)))
         reach = np.ceil(recipe.shift * np.array(self._size)).astype(int)
         for _ in range(steps):
-            pixels, shift = (
-                self._canvas.pixels(self._parameters),
-                self._random.integers(-reach, reach + 1),
-            )
+            pixels = self._canvas.pixels(self._parameters)
+            shift = self._random.integers(-reach, reach + 1)
             grad = np.roll(self._climb(np.roll(pixels, shift, axes))[1], -shift, axes)
             if not recipe.plain:
                 grad /= np.sqrt(np.square(grad).mean(axis=(1, *axes), keepdims=True)) + np.float32(
@@ -144,7 +146,8 @@ class Climb:
 
     def drawings(self) -> Iterator[Drawing]:
         pixels = self._canvas.pixels(self._parameters)
-        ready, after = self._arranged(self._ready(pixels)[0]), self._climb(pixels)[0]
+        ready = self._arranged(self._ready(pixels)[0])
+        after = self._climb(pixels)[0]
         for row, index in enumerate(self.indices):
             yield Drawing(
                 index, pixels[row], ready[row], float(self._before[row]), float(after[row])
@@ -161,13 +164,12 @@ def visualize(
         groups.setdefault(tuple(seeds), {})[index] = seeds
     # All are built first, so that a missing rule is named before any work.
     built = {ends: Gradients(network, ends, [network.source.input]) for ends in groups}
-    device, climbs = network.device, []
+    device = network.device
+    climbs = []
     for ends, members in groups.items():
         fitting = BATCH_BYTES[device.kind] // built[ends].row_bytes if built[ends].batches else 1
-        size, pairs = (
-            max(min(fitting, math.ceil(len(targets) / device.lanes)), 1),
-            list(members.items()),
-        )
+        size = max(min(fitting, math.ceil(len(targets) / device.lanes)), 1)
+        pairs = list(members.items())
         climbs += [
             Climb(network, built[ends], dict(pairs[i : i + size]), recipe)
             for i in range(0, len(pairs), size)

@@ -28,7 +28,8 @@ class NoRuleError(Exception):
 class Builder(Emitter):
     def __init__(self, flow: Flow, evaluate: Evaluate) -> None:
         super().__init__(OPSET)
-        self.flow, self.evaluate = flow, evaluate
+        self.flow = flow
+        self.evaluate = evaluate
         # The forward tensors that the graph takes, by name.
         self.saved: dict[str, gs.Variable] = {}
 

@@ -35,7 +35,8 @@ def differentiate(
     flow: Flow, ends: Sequence[str], starts: Sequence[str], evaluate: Evaluate
 ) -> Gradient:
     """Raises InputError, naming every operator on the way that has no rule."""
-    b, varying = Builder(flow, evaluate), reached_from(flow.nodes, starts)
+    b = Builder(flow, evaluate)
+    varying = reached_from(flow.nodes, starts)
     seeds = [b.input(np.float32, ["rows", *flow.specs[name].shape[1:]]) for name in ends]
     shares: dict[str, list[gs.Tensor]] = defaultdict(list)
     terms = []
@@ -81,7 +82,8 @@ def differentiate(
 
 
 def _summed_down(b: Builder, grad: gs.Tensor, output: gs.Tensor, tensor: gs.Tensor) -> gs.Tensor:
-    own, full = b.shape(tensor), b.shape(output)
+    own = b.shape(tensor)
+    full = b.shape(output)
     if len(own) != len(full) or own[0] != full[0]:
         raise NoRuleError("it broadcasts across the batch")
     axes = [axis for axis in range(len(full)) if own[axis] != full[axis]]

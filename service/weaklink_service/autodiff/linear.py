@@ -16,7 +16,8 @@ def _weights(b: Builder, node: gs.Node, wrt: int) -> Array:
 
 def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """dx is dy convolved with the mirrored filters, their inputs and outputs exchanged."""
-    weights, groups = _weights(b, node, wrt), node.attrs.get("group", 1)
+    weights = _weights(b, node, wrt)
+    groups = node.attrs.get("group", 1)
     sizes, outputs = (np.array(b.shape(x)[2:]) for x in (node.inputs[0], node.outputs[0]))
     window = window_of(node, sizes, outputs, weights.shape[2:])
     common = {"group": groups, "dilations": window.dilations.tolist()}
@@ -50,7 +51,8 @@ def conv_transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.T
 def gemm(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     if node.attrs.get("transA"):
         raise NoRuleError("it works across the batch")
-    turned, alpha = 1 - node.attrs.get("transB", 0), node.attrs.get("alpha", 1.0)
+    turned = 1 - node.attrs.get("transB", 0)
+    alpha = node.attrs.get("alpha", 1.0)
     return b("Gemm", grad, _weights(b, node, wrt), transB=turned, alpha=alpha)
 
 

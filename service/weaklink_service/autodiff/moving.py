@@ -14,7 +14,8 @@ def _picked(b: Builder, node: gs.Node, grad: gs.Tensor, picks: dict[int, Array])
     shape = [len(picks[axis]) if axis in picks else size for axis, size in enumerate(sizes)]
     grad = b.reshape(grad, -1, *shape[1:])
     for axis, own in picks.items():
-        grad, shape[axis] = b.picked(grad, shape, axis, own, sizes[axis]), sizes[axis]
+        grad = b.picked(grad, shape, axis, own, sizes[axis])
+        shape[axis] = sizes[axis]
     return grad
 
 
@@ -41,22 +42,19 @@ def concat(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
 def split(b: Builder, node: gs.Node, grad: gs.Tensor, output: int) -> gs.Tensor:
     """The driver calls it once for each output, and passes that output's number."""
     shape = b.shape(node.inputs[0])
-    axis, sizes = node.attrs.get("axis", 0) % len(shape), b.fixed(node, 1, "split")
+    axis = node.attrs.get("axis", 0) % len(shape)
+    sizes = b.fixed(node, 1, "split")
     sizes = [-(-shape[axis] // len(node.outputs))] * len(node.outputs) if sizes is None else sizes
     start = sum(sizes[:output])
     return _picked(b, node, grad, {axis: np.arange(shape[axis])[start : start + sizes[output]]})
 
 
 def slice_of(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    shape, starts, ends = (
-        b.shape(node.inputs[0]),
-        b.fixed(node, 1, "starts"),
-        b.fixed(node, 2, "ends"),
-    )
-    axes, steps = (
-        b.fixed(node, 3, "axes", range(len(starts))),
-        b.fixed(node, 4, "", [1] * len(starts)),
-    )
+    shape = b.shape(node.inputs[0])
+    starts = b.fixed(node, 1, "starts")
+    ends = b.fixed(node, 2, "ends")
+    axes = b.fixed(node, 3, "axes", range(len(starts)))
+    steps = b.fixed(node, 4, "", [1] * len(starts))
     parts = zip(axes, starts, ends, steps, strict=True)
     return _picked(
         b,
@@ -67,13 +65,16 @@ def slice_of(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
 
 
 def gather(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    shape, axis = b.shape(node.inputs[0]), node.attrs.get("axis", 0)
+    shape = b.shape(node.inputs[0])
+    axis = node.attrs.get("axis", 0)
     return _picked(b, node, grad, {axis % len(shape): b.fixed(node, 1).reshape(-1) % shape[axis]})
 
 
 def pad(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """Padding the positions' own numbers shows where each output comes from."""
-    shape, mode, picks = b.shape(node.inputs[0]), node.attrs.get("mode", "constant"), {}
+    shape = b.shape(node.inputs[0])
+    mode = node.attrs.get("mode", "constant")
+    picks = {}
     b.fixed(node, 2)
     margins = np.reshape(b.fixed(node, 1, "pads"), (2, -1)).T
     for axis, (before, after) in zip(b.fixed(node, 3, "", range(len(shape))), margins, strict=True):

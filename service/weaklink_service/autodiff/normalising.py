@@ -9,7 +9,8 @@ from weaklink_service.graph.edit import Operand
 
 def _softmax_axes(b: Builder, node: gs.Node) -> list[int]:
     """Before opset 13, it runs over its axis and all after it."""
-    rank, old = len(b.shape(node.inputs[0])), b.flow.graph.opset < 13
+    rank = len(b.shape(node.inputs[0]))
+    old = b.flow.graph.opset < 13
     if (axis := node.attrs.get("axis", 1 if old else -1) % rank) == 0:
         raise NoRuleError("it works across the batch")
     return list(range(axis, rank if old else axis + 1))
@@ -47,14 +48,16 @@ def _standardised(b: Builder, node: gs.Node, grad: gs.Tensor, axes: range) -> gs
 
 
 def instance_normalization(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    rank, (scale, _) = len(b.shape(node.inputs[0])), (b.fixed(node, 1), b.fixed(node, 2))
+    rank = len(b.shape(node.inputs[0]))
+    (scale, _) = (b.fixed(node, 1), b.fixed(node, 2))
     return _standardised(
         b, node, b("Mul", grad, scale.reshape(-1, *[1] * (rank - 2))), range(2, rank)
     )
 
 
 def layer_normalization(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    rank, (scale, _) = len(b.shape(node.inputs[0])), (b.fixed(node, 1), b.fixed(node, 2))
+    rank = len(b.shape(node.inputs[0]))
+    (scale, _) = (b.fixed(node, 1), b.fixed(node, 2))
     return _standardised(
         b, node, b("Mul", grad, scale), range(node.attrs.get("axis", -1) % rank, rank)
     )
@@ -62,14 +65,17 @@ def layer_normalization(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) ->
 
 def local_response(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """y = x s^-beta with s = bias + M x^2, so dx = dy s^-beta - 2 beta x M' (dy y / s)."""
-    shape, size, beta = b.shape(node.inputs[0]), node.attrs["size"], node.attrs.get("beta", 0.75)
+    shape = b.shape(node.inputs[0])
+    size = node.attrs["size"]
+    beta = node.attrs.get("beta", 0.75)
     offsets = np.arange(shape[1]) - np.arange(shape[1])[:, None]
     band = (
         ((offsets >= -((size - 1) // 2)) & (offsets <= size // 2))
         * node.attrs.get("alpha", 1e-4)
         / size
     )
-    x, y = b.value(node.inputs[0]), b.value(node.outputs[0])
+    x = b.value(node.inputs[0])
+    y = b.value(node.outputs[0])
     s = b("Add", b.along(b("Mul", x, x), shape, 1, band.T), node.attrs.get("bias", 1.0))
     back = b.along(b("Div", b("Mul", grad, y), s), shape, 1, 2 * beta * band)
     return b("Sub", b("Mul", grad, b("Pow", s, -beta)), b("Mul", x, back))

@@ -57,7 +57,8 @@ def elu(b: Builder, node: gs.Node) -> Operand:
 
 
 def selu(b: Builder, node: gs.Node) -> Operand:
-    alpha, gamma = node.attrs.get("alpha", 1.6732632), node.attrs.get("gamma", 1.050701)
+    alpha = node.attrs.get("alpha", 1.6732632)
+    gamma = node.attrs.get("gamma", 1.050701)
     return _positive_or(b, node, gamma, b("Add", _y(b, node), alpha * gamma))
 
 
@@ -101,7 +102,8 @@ def gelu(b: Builder, node: gs.Node) -> Operand:
     x = _x(b, node)
     square = b("Mul", x, x)
     if node.attrs.get("approximate") == "tanh":
-        k, c = math.sqrt(2 / math.pi), 0.044715
+        k = math.sqrt(2 / math.pi)
+        c = 0.044715
         gate = b("Tanh", b("Mul", x, b("Add", k, b("Mul", square, k * c))))
         rise = b(
             "Mul", b("Sub", 1.0, b("Mul", gate, gate)), b("Add", k, b("Mul", square, 3 * k * c))

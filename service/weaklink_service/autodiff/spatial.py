@@ -19,16 +19,15 @@ def _axis_by_axis(
     shape = list(b.shape(node.outputs[0]))
     for axis, size in enumerate(b.shape(node.inputs[0])):
         if (own := matrix(axis)) is not None:
-            grad, shape[axis] = b.along(grad, shape, axis, own), size
+            grad = b.along(grad, shape, axis, own)
+            shape[axis] = size
     return grad
 
 
 def average_pool(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    sizes, outputs, taps = (
-        b.shape(node.inputs[0])[2:],
-        b.shape(node.outputs[0])[2:],
-        node.attrs["kernel_shape"],
-    )
+    sizes = b.shape(node.inputs[0])[2:]
+    outputs = b.shape(node.outputs[0])[2:]
+    taps = node.attrs["kernel_shape"]
     window = window_of(node, sizes, outputs, taps)
 
     def matrix(axis: int) -> Array | None:
@@ -48,7 +47,8 @@ def average_pool(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Ten
 
 def resize(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """Resize has many modes, so each axis's matrix comes from resizing an identity."""
-    before, after = b.shape(node.inputs[0]), b.shape(node.outputs[0])
+    before = b.shape(node.inputs[0])
+    after = b.shape(node.outputs[0])
     attrs = {name: value for name, value in node.attrs.items() if name not in ("axes", "scales")}
     stretched = attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if wrt or not stretched or attrs.get("coordinate_transformation_mode", "").startswith("tf_"):
@@ -63,8 +63,10 @@ def resize(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     def matrix(axis: int) -> Array | None:
         if before[axis] == after[axis] and factors.get(axis, 1) == 1:
             return None
-        emit, size = Emitter(b.flow.graph), before[axis]
-        x, empty = emit.input(np.float32, [1, 1, size, size]), np.zeros(0, np.float32)
+        emit = Emitter(b.flow.graph)
+        size = before[axis]
+        x = emit.input(np.float32, [1, 1, size, size])
+        empty = np.zeros(0, np.float32)
         own = np.array([1, 1, factors.get(axis, 1), 1], np.float32)
         if "scales" in node.attrs:
             y = emit(node.op, x, scales=own.tolist(), **attrs)
@@ -87,7 +89,8 @@ def resize(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
 
 def max_pool(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """Each window's gradient goes to its first largest value. Windows may overlap, so it is added."""
-    x, where = b.value(node.inputs[0]), gs.Variable(fresh_name())
+    x = b.value(node.inputs[0])
+    where = gs.Variable(fresh_name())
     attrs = {name: value for name, value in node.attrs.items() if name != "storage_order"}
     b("MaxPool", x, **attrs).inputs[0].outputs.append(where)
     zeros = b("ConstantOfShape", b("Shape", b.reshape(x, -1)))

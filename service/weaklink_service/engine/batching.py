@@ -15,7 +15,8 @@ BATCH_BYTES = {"cpu": 1 << 21, "cuda": 1 << 28}
 # How many tensors of the largest size a lane holds at its peak, the buffers between steps included.
 TENSORS_ALIVE = 8
 # Of the memory: for the lanes, and for the clean tensors. The rest is the allocator's slack.
-BATCH_SHARE, STORED_SHARE = 0.6, 0.1
+BATCH_SHARE = 0.6
+STORED_SHARE = 0.1
 
 
 def power_of_two(at_most: float) -> int:

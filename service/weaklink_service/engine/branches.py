@@ -21,7 +21,8 @@ class Branches:
     def __init__(
         self, network: Network, groups: Sequence[tuple[Layer, ...]], targets: Sequence[str]
     ) -> None:
-        self._batch, self._targets = network.source.batch, targets
+        self._batch = network.source.batch
+        self._targets = targets
         self._sessions: dict[tuple[Layer, ...], tuple[Session, list[str]]] = {}
         for layers in dict.fromkeys(filter(None, groups)):
             graph, inputs = branch(network.flow, layers, targets)

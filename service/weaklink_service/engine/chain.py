@@ -26,9 +26,12 @@ Clean = list[list[View]]
 
 class Chain:
     def __init__(self, network: Network, layers: Sequence[Layer], batching: Batching) -> None:
-        self.network, self.batching = network, batching
-        self._scratch, self._kept = Scratch(network.device), Scratch(network.device)
-        head, groups = network.classifier, []
+        self.network = network
+        self.batching = batching
+        self._scratch = Scratch(network.device)
+        self._kept = Scratch(network.device)
+        head = network.classifier
+        groups = []
         # Which segment starts at each layer.
         self.starts: dict[Layer, int] = {}
         self.consumers = {x: first_consumers(network.flow, x, layers, head.logits) for x in layers}
@@ -74,7 +77,9 @@ class Chain:
         return Step(self.session(gate(segment, layer)), specs, self.batching.rows(specs))
 
     def untune(self) -> None:
-        self.fast, self.corrections, self.fused = list(self.plain), {}, {}
+        self.fast = list(self.plain)
+        self.corrections = {}
+        self.fused = {}
 
     def halve(self) -> bool:
         """Halve every batch and let go of the buffers. False if they cannot shrink."""
@@ -92,12 +97,15 @@ class Chain:
         def halved(step: Step) -> Step:
             return dataclasses.replace(step, rows=max(step.rows // 2, 1))
 
-        self.plain, self.fast = list(map(halved, self.plain)), list(map(halved, self.fast))
+        self.plain = list(map(halved, self.plain))
+        self.fast = list(map(halved, self.fast))
         self.gates = {layer: halved(step) for layer, step in self.gates.items()}
         self.corrections = {layer: halved(step) for layer, step in self.corrections.items()}
         self.fused = {index: halved(step) for index, step in self.fused.items()}
-        self._verdict, self.group_size = halved(self._verdict), max(self.group_size // 2, 1)
-        self._scratch, self._kept = Scratch(self.network.device), Scratch(self.network.device)
+        self._verdict = halved(self._verdict)
+        self.group_size = max(self.group_size // 2, 1)
+        self._scratch = Scratch(self.network.device)
+        self._kept = Scratch(self.network.device)
         return True
 
     def prefix(self, images: Array, base: Sets | None = None) -> Clean:
@@ -154,7 +162,8 @@ class Chain:
         return [Stop(self.gates[layer], clean[start - 1], feed), Stop(self.fast[start])]
 
     def corrected(self, clean: Clean, work: Singles, step: Step) -> Stop:
-        start, values = self.starts[work.layer], work.fills.of(work.layer)
+        start = self.starts[work.layer]
+        values = work.fills.of(work.layer)
 
         def feed(rows: Array) -> list[Array]:
             return [work.images[rows], work.channels[rows], values[work.channels[rows]]]

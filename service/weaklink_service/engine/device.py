@@ -51,7 +51,8 @@ def gpu_count() -> int:
 
 def _try_convolution() -> str:
     program = Program(onnx.parser.parse_model(PROBE).SerializeToString(), {})
-    x, w = np.ones((1, 4, 8, 8), np.float32), np.ones((4, 4, 3, 3), np.float32)
+    x = np.ones((1, 4, 8, 8), np.float32)
+    w = np.ones((4, 4, 3, 3), np.float32)
     try:
         (y,) = Session(program, GPU).run(x, w)
     except ServiceError as error:

@@ -25,7 +25,9 @@ class Gradients:
     """Of a weighted sum of some tensors, the ends, with respect to earlier ones, the starts."""
 
     def __init__(self, network: Network, ends: Sequence[str], starts: Sequence[str]) -> None:
-        self._ends, self._starts, self._specs = list(ends), starts, network.flow.specs
+        self._ends = list(ends)
+        self._starts = starts
+        self._specs = network.flow.specs
         made = differentiate(network.flow, ends, starts, _evaluate)
         self._forward, self._backward = (
             Session(export(x), network.device) for x in (made.forward, made.backward)

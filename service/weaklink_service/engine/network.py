@@ -27,7 +27,8 @@ def relative_error(got: Array, expected: Array, floor: float = 1e-30) -> float:
     finite = np.isfinite(expected)
     if got.shape != expected.shape or not np.array_equal(finite, np.isfinite(got)):
         return np.inf
-    got, expected = got[finite], expected[finite]
+    got = got[finite]
+    expected = expected[finite]
     return float(np.abs(got - expected).max(initial=0) / np.abs(expected).max(initial=floor))
 
 
@@ -104,7 +105,8 @@ class Network:
             # Each holds its own copy of the weights, so only the latest other one stays.
             self._wholes = dict(list(self._wholes.items())[-1:])
             # Optimising a quantized model changes its results.
-            outputs, optimise = [*self.outputs, *exposed], not self.flow.quantized
+            outputs = [*self.outputs, *exposed]
+            optimise = not self.flow.quantized
             whole = Whole(self.source, self.device, layers, outputs, optimise)
             self._check(whole)
             self._wholes[key] = whole

@@ -32,12 +32,16 @@ Result = TypeVar("Result")
 
 class Plan:
     def __init__(self, network: Network, layers: Sequence[Layer], memory: int, images: Array):
-        self.network, self.layers, self.memory = network, tuple(layers), memory
-        self.path, self.notes = "whole model", list[str]()
+        self.network = network
+        self.layers = tuple(layers)
+        self.memory = memory
+        self.path = "whole model"
+        self.notes = list[str]()
         self._precision = "half" if network.half_precision else "single"
         self._trial = Trial(network, layers, images)
         self._chain: Chain | None = None
-        self._error, self._tuned = 0.0, False
+        self._error = 0.0
+        self._tuned = False
         # Batching changes the order of sums, and quantization magnifies that into whole steps.
         paths = {"cut": MOST_ROWS} if not network.flow.quantized else {}
         for path, rows in (paths | {"cut, one row at a time": 1}).items():
@@ -57,7 +61,8 @@ class Plan:
         except RunError:
             return False
         if agrees := error <= LARGEST_ERROR[self._precision]:
-            self._chain, self._error = chain, error
+            self._chain = chain
+            self._error = error
         return agrees
 
     def tune(self, eager: bool = False) -> None:
@@ -82,7 +87,8 @@ class Plan:
         start = 0
 
         def next_group() -> Group:
-            chain, remaining = self._chain, len(images) - start
+            chain = self._chain
+            remaining = len(images) - start
             # Even sizes, so that the last group fills its batches as well as the others.
             size = -(-remaining // -(-remaining // chain.group_size)) if chain else 1
             clean = chain.prefix(images[start : start + size], base) if chain else []
@@ -107,14 +113,18 @@ class Group:
 
     def __init__(self, plan: Plan, images: Array, rows: range, clean: Clean, tally: Counter[str]):
         self.rows = rows
-        self._plan, self._images, self._clean, self._tally = plan, images, clean, tally
+        self._plan = plan
+        self._images = images
+        self._clean = clean
+        self._tally = tally
 
     def settle(self, works: Sequence[Work]) -> Iterator[Array]:
         """For each work in turn, each row's class. A work numbers the images from the group's first.
 
         The jobs of all the works are queued at once, so that no lane waits at the end of one.
         """
-        network, pending = self._plan.network, list(works)
+        network = self._plan.network
+        pending = list(works)
         whole = network.whole(self._plan.layers)
 
         def run(job: tuple[Work, Route | None, range]) -> tuple[Array, int]:

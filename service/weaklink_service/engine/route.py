@@ -47,7 +47,8 @@ class Scratch(threading.local):
     def take(self, slot: int, specs: Sequence[Spec], rows: int) -> list[View]:
         views = []
         for index, spec in enumerate(specs):
-            key, size = (slot, index), max(rows * spec.row_bytes, 1)
+            key = (slot, index)
+            size = max(rows * spec.row_bytes, 1)
             if key not in self._blocks or self._blocks[key].size < size:
                 self._blocks.pop(key, None)
                 self._blocks[key] = allocate(self._device, Spec((size,), np.dtype(np.uint8)))
@@ -57,7 +58,9 @@ class Scratch(threading.local):
 
 class Route:
     def __init__(self, stops: Sequence[Stop], device: Device, scratch: Scratch) -> None:
-        self._stops, self._device, self._scratch = stops, device, scratch
+        self._stops = stops
+        self._device = device
+        self._scratch = scratch
         self._spans = list(itertools.accumulate((stop.step.rows for stop in stops), max))
 
     @property
@@ -66,7 +69,8 @@ class Route:
 
     def shares(self, count: int) -> list[range]:
         """Split the rows into jobs that keep every lane busy to the end."""
-        span, lanes = self._spans[-1], self._device.lanes
+        span = self._spans[-1]
+        lanes = self._device.lanes
         jobs = math.ceil(count / (span * lanes)) * lanes
         size = span if self._device.fixed_shapes else math.ceil(count / jobs)
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
@@ -84,13 +88,15 @@ class Route:
         return math.ceil(count / span) * span if self._device.fixed_shapes else count
 
     def _fill(self, index: int, rows: range, targets: list[View]) -> None:
-        stop, span = self._stops[index], self._spans[index]
+        stop = self._stops[index]
+        span = self._spans[index]
         for pulled_at in range(0, len(rows), span):
             pulled = rows[pulled_at : pulled_at + span]
             sources: list[View] = []
             if index:
                 # Slots count from the end, where the routes of all layers coincide.
-                slot, specs = len(self._stops) - index, self._stops[index - 1].step.outputs
+                slot = len(self._stops) - index
+                specs = self._stops[index - 1].step.outputs
                 sources = self._scratch.take(slot, specs, self._room(index, len(pulled)))
                 self._fill(index - 1, pulled, sources)
             for at in range(0, len(pulled), stop.step.rows):

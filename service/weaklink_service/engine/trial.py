@@ -17,7 +17,8 @@ def distinct_images(images: Array) -> Array:
     """Two of the caller's own, which are realistic, and noise, in case theirs are all alike."""
     generator = np.random.default_rng(0)
     first = np.nan_to_num(images[0].astype(np.float32), posinf=0, neginf=0)
-    low, high = first.min(), max(first.max(), first.min() + 1)
+    low = first.min()
+    high = max(first.max(), first.min() + 1)
     noise = generator.uniform(low, high, first.shape).astype(images.dtype)
     second = images[-1] if len(images) > 1 else np.flip(images[0])
     return np.stack([images[0], second, noise])

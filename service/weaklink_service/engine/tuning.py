@@ -33,7 +33,9 @@ TIMED_COST = {"cpu": 4e9, "cuda": 1e12}
 # Fusing holds a second copy of the weights, and gains little where they are large.
 FUSED_BYTES = 8 << 20
 # Two routes take turns, since a shared machine's speed drifts: for this long, within these counts.
-TIMING_SECONDS, FEWEST_TIMINGS, MOST_TIMINGS = 0.1, 2, 12
+TIMING_SECONDS = 0.1
+FEWEST_TIMINGS = 2
+MOST_TIMINGS = 12
 CLEAR_LEAD = 1.25
 
 
@@ -48,7 +50,8 @@ class Candidate:
 
 def tune(chain: Chain, trial: Trial, eager: bool = False) -> list[str]:
     """Returns a note on each rewrite kept, or dropped as wrong. `eager` disregards speed."""
-    clean, notes = chain.prefix(trial.images), []
+    clean = chain.prefix(trial.images)
+    notes = []
     # No suppression runs the first segment, which ends at the first layer.
     suffix = range(1, len(chain.segments))
     makers = [partial(_dense, chain, clean, index) for index in suffix]
@@ -80,7 +83,8 @@ def _dense(chain: Chain, clean: Clean, index: int) -> Candidate | None:
 
 
 def _winograd(chain: Chain, clean: Clean, index: int, eager: bool) -> Candidate | None:
-    segment, present = chain.segments[index], chain.fast[index]
+    segment = chain.segments[index]
+    present = chain.fast[index]
     copy = copy_for_any_batch if present is chain.plain[index] else copy_as_dense
     if (made := winograd(segment, copy, np.inf if eager else WORTHWHILE)) is None:
         return None
@@ -105,7 +109,8 @@ def _fusion(chain: Chain, clean: Clean, layer: Layer) -> Candidate | None:
     segment = fusion(*chain.segments[pair])
     if weight_bytes(graph := segment.graph()) > FUSED_BYTES:
         return None
-    source, step = _source(chain, clean, index), chain.step(segment, graph)
+    source = _source(chain, clean, index)
+    step = chain.step(segment, graph)
     adopt = partial(chain.fused.__setitem__, index, step)
     return Candidate(
         f"fusion across {layer.name}",
@@ -117,7 +122,8 @@ def _fusion(chain: Chain, clean: Clean, layer: Layer) -> Candidate | None:
 
 def _source(chain: Chain, clean: Clean, index: int) -> Stop:
     """Any number of rows of a segment's inputs, from the trial's few images."""
-    segment, given = chain.segments[index], clean[index - 1][0].spec.shape[0]
+    segment = chain.segments[index]
+    given = clean[index - 1][0].spec.shape[0]
     specs = chain.specs(segment.inputs)
     picker = Step(chain.session(pick(segment)), specs, chain.batching.rows(specs))
     return Stop(picker, clean[index - 1], lambda numbers: [numbers % given])
@@ -134,7 +140,8 @@ def _replacement(chain: Chain, clean: Clean, index: int, rewrite: str, step: Ste
 
 
 def _correction(chain: Chain, clean: Clean, sample: Singles) -> Candidate | None:
-    layer, consumers = sample.layer, chain.consumers[sample.layer]
+    layer = sample.layer
+    consumers = chain.consumers[sample.layer]
     segment = chain.segments[chain.starts[layer]]
     if not consumers or (graph := correction(segment, layer, consumers)) is None:
         return None
@@ -156,7 +163,8 @@ def _correction(chain: Chain, clean: Clean, sample: Singles) -> Candidate | None
 
 def _is_faster(chain: Chain, candidate: Candidate) -> bool:
     """By each one's best time, so the first run, which also pays for its memory, does not count."""
-    started, times = time.perf_counter(), list[list[float]]()
+    started = time.perf_counter()
+    times = list[list[float]]()
     while len(times) < MOST_TIMINGS:
         times.append([_seconds(chain, stops) for stops in (candidate.present, candidate.rewritten)])
         present, rewritten = np.min(times, axis=0)
@@ -171,7 +179,9 @@ def _is_faster(chain: Chain, candidate: Candidate) -> bool:
 
 def _seconds(chain: Chain, stops: Sequence[Stop]) -> float:
     """For one row, with every lane busy, since lanes compete for memory."""
-    device, route, last = chain.network.device, chain.route(stops), stops[-1].step
+    device = chain.network.device
+    route = chain.route(stops)
+    last = stops[-1].step
     rows = max(stop.step.rows for stop in stops)
     if last in chain.plain and not device.fixed_shapes:
         rows = min(rows, max(int(TIMED_COST[device.kind] / max(last.cost, 1)), 1))

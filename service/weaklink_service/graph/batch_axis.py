@@ -15,7 +15,8 @@ def lacks_batch_axis(graph: onnx.GraphProto) -> bool:
     shape = [dim.dim_value for dim in graph.input[0].type.tensor_type.shape.dim]
     if not 0 < len(shape) < 4 or shape[0] == 1:
         return False
-    constants, reached = _small_integers(graph), {graph.input[0].name}
+    constants = _small_integers(graph)
+    reached = {graph.input[0].name}
     for node in graph.node:
         if not reached.intersection(node.input) or node.op_type in operators.SHAPE_READERS:
             continue
@@ -34,8 +35,10 @@ def lacks_batch_axis(graph: onnx.GraphProto) -> bool:
 
 def add_batch_axis(proto: onnx.ModelProto) -> None:
     """The model then takes a batch of one."""
-    graph, given = proto.graph, proto.graph.input[0]
-    single, given.name = given.name, fresh_name()
+    graph = proto.graph
+    given = proto.graph.input[0]
+    single = given.name
+    given.name = fresh_name()
     given.type.tensor_type.shape.dim.insert(0, onnx.TensorShapeProto.Dimension(dim_value=1))
     if next(opset.version for opset in proto.opset_import if not opset.domain) < 13:
         squeeze = onnx.helper.make_node("Squeeze", [given.name], [single], axes=[0])

@@ -36,7 +36,8 @@ def branch(
             layer, keep, fill = masks[name]
             emit.tensors[name] = suppress(emit, whole, layer, keep, fill, any_factor=True)
             # Subgraphs find a tensor by its name, so the masked one takes it.
-            whole.name, emit.tensors[name].name = emit.tensors[name].name, name
+            whole.name = emit.tensors[name].name
+            emit.tensors[name].name = name
 
     mask(inputs)
     for node in nodes:

@@ -42,7 +42,8 @@ def constant(tensor: gs.Tensor) -> Array | None:
 
 def needed_for(nodes: Sequence[gs.Node], outputs: Iterable[str]) -> list[gs.Node]:
     """The nodes, in order, that the outputs depend on."""
-    wanted, kept = set(outputs), []
+    wanted = set(outputs)
+    kept = []
     for node in reversed(nodes):
         if wanted.intersection(writes(node)):
             kept.append(node)

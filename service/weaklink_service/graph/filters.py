@@ -20,7 +20,9 @@ def filters(graph: gs.Graph, tensor: str, channels: int) -> Array | None:
     That is so after a concatenation or a shuffle, and for grouped convolutions, whose filters
     read different inputs and so cannot be compared.
     """
-    data, current, scale = data_tensors(graph), graph.tensors()[tensor], np.ones(1)
+    data = data_tensors(graph)
+    current = graph.tensors()[tensor]
+    scale = np.ones(1)
 
     def depth(branch: gs.Tensor) -> int:
         return sum(node.op in operators.LINEAR for node in needed_for(graph.nodes, [branch.name]))

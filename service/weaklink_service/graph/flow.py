@@ -42,7 +42,9 @@ def _undisguise(emit: Emitter, node: gs.Node, specs: Mapping[str, Spec]) -> None
             and flat.shape == (picks.size,)
             and np.array_equal(picks.reshape(-1), np.arange(picks.size))
         ):
-            node.op, node.attrs, node.inputs[1] = "Reshape", {}, emit.constant(ints(*picks.shape))
+            node.op = "Reshape"
+            node.attrs = {}
+            node.inputs[1] = emit.constant(ints(*picks.shape))
 
 
 class Flow:
@@ -93,7 +95,8 @@ class Flow:
         """The tensors that every data path from the input to this one crosses, in order."""
         nodes = self.leading_to(tensor)
         last_read = {name: at for at, node in enumerate(nodes) for name in self.data_inputs(node)}
-        live, crossings = {self.input}, list[str]()
+        live = {self.input}
+        crossings = list[str]()
         for at, node in enumerate(nodes):
             live = {name for name in live.union(writes(node)) if last_read.get(name, -1) > at}
             if len(live) == 1 and live <= set(writes(node)):
@@ -111,7 +114,8 @@ class Flow:
         return sum(self._cost(node) for node in nodes if node.op in operators.LINEAR) // self.batch
 
     def _cost(self, node: gs.Node) -> int:
-        x, y = self.shape(node.inputs[0]), self.shape(node.outputs[0])
+        x = self.shape(node.inputs[0])
+        y = self.shape(node.outputs[0])
         if node.op in operators.DENSE:
             return math.prod(y) * x[0 if node.attrs.get("transA") else -1]
         kernel = math.prod(self.shape(node.inputs[operators.weight_index(node.op)])[1:])

@@ -53,7 +53,8 @@ class Head:
     @property
     def unusual_rule(self) -> str:
         """Empty if the highest score wins, or a single score is cut at its middle."""
-        sign, threshold = self.rule.sign, self.rule.threshold
+        sign = self.rule.sign
+        threshold = self.rule.threshold
         if self.width > 1:
             return "" if sign > 0 else "the lowest score wins"
         if sign > 0 and abs(threshold - 0.5 * self.probabilities) < 1e-6:
@@ -63,7 +64,8 @@ class Head:
     def class_scores(self, scores: Array) -> Array:
         """One image's scores as [classes], of which the first highest is the model's decision."""
         row = scores.reshape(-1).astype(np.promote_types(scores.dtype, np.float32))
-        sign, threshold = self.rule.sign, self.rule.threshold
+        sign = self.rule.sign
+        threshold = self.rule.threshold
         if self.width > 1:
             return row if sign > 0 else -row
         if not self.probabilities:
@@ -86,7 +88,8 @@ def find_head(
             return replace(head, name=named) if named in outputs.decisions else head
         if not named or named in outputs.decisions:
             raise _unknown_decision(flow, outputs)
-    scores, found_by = outputs.scores[0], "the model's class scores"
+    scores = outputs.scores[0]
+    found_by = "the model's class scores"
     if named:
         ignored = "".join(f"; its own decision {name!r} is not used" for name in outputs.decisions)
         found_by = f"named by --scores{ignored}"
@@ -246,12 +249,14 @@ def _single_score(flow: Flow, head: Head, compile_graph: tail.Compile) -> Head:
     if not starts:
         return head
     run = compile_graph(tail.between(flow, starts[-1], head.scores))
-    spec, generator = flow.specs[starts[-1]], np.random.default_rng(0)
+    spec = flow.specs[starts[-1]]
+    generator = np.random.default_rng(0)
     trials = [
         generator.normal(size=spec.shape) * scale for scale in (1, 30, 1000) for _ in range(8)
     ]
     values = np.array([run((sign * x).astype(spec.dtype)) for x in trials for sign in (1, -1)])
-    low, high = np.nanmin(values), np.nanmax(values)
+    low = np.nanmin(values)
+    high = np.nanmax(values)
     if low < 0 < high:
         return head
     if low >= 0 and high <= 1:

@@ -103,7 +103,8 @@ def resolve(layers: Sequence[Layer], names: Iterable[str]) -> tuple[Layer, ...]:
 
 
 def _feeds(flow: Flow, tensor: str, layers: Container[str]) -> tuple[str, ...]:
-    seen, pending = dict[str, None](), [tensor]
+    seen = dict[str, None]()
+    pending = [tensor]
     while pending:
         made = [
             name
@@ -117,7 +118,8 @@ def _feeds(flow: Flow, tensor: str, layers: Container[str]) -> tuple[str, ...]:
 
 
 def _suffix_costs(flow: Flow, nodes: list[gs.Node]) -> dict[str, int]:
-    costs, remaining = dict[str, int](), 0
+    costs = dict[str, int]()
+    remaining = 0
     for node in reversed(nodes):
         costs |= dict.fromkeys(writes(node), remaining)
         remaining += flow.cost([node])

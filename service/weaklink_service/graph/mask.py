@@ -33,7 +33,8 @@ def suppress(
             values = emit("Min", values, np.float32(np.iinfo(dtype).max))
         return emit.cast(values, dtype)
     if dtype != np.float32:
-        keep, fill = emit.cast(keep, dtype), emit.cast(fill, dtype)
+        keep = emit.cast(keep, dtype)
+        fill = emit.cast(fill, dtype)
     return emit("Add", emit("Mul", x, keep), fill)
 
 
@@ -44,9 +45,11 @@ def statistics(emit: Emitter, x: gs.Tensor, layer: Layer) -> gs.Tensor:
     if layer.zero:
         x = emit("Sub", x, np.float32(layer.zero))
     if math.prod(shape[layer.axis + 1 :]) == 1:
-        x, axes = emit.reshape(x, shape[0], -1, layer.channels), [1]
+        x = emit.reshape(x, shape[0], -1, layer.channels)
+        axes = [1]
     elif layer.axis == 1:
-        x, axes = emit.reshape(x, shape[0], layer.channels, -1), [2]
+        x = emit.reshape(x, shape[0], layer.channels, -1)
+        axes = [2]
     else:
         axes = [axis for axis in range(1, len(shape)) if axis != layer.axis]
     reductions = [
@@ -70,7 +73,8 @@ def masked(graph: gs.Graph, layers: Sequence[Layer]) -> Emitter:
         copied = emit.copy(node)
         for output in [output for output in copied.outputs if output.name in masks]:
             # The suppressed tensor takes over the name, so that every consumer reads it.
-            name, output.name = output.name, fresh_name()
+            name = output.name
+            output.name = fresh_name()
             layer, (keep, fill) = masks.pop(name)
             emit.tensors[name] = suppress(emit, output, layer, keep, fill)
             emit.tensors[name].name = name

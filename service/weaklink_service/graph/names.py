@@ -42,7 +42,8 @@ def short_names(flow: Flow, tensors: list[str], defaults: list[str]) -> dict[str
     # Where several tensors share a scope, the last is the module's own output.
     owners = {name: tensor for tensor, name in wished.items()}
     names: dict[str, str] = {}
-    taken, seen = set(tensors), Counter[str]()
+    taken = set(tensors)
+    seen = Counter[str]()
     for tensor in tensors:
         own_names = (tensor, inherited.get(tensor))
         op = ABBREVIATIONS.get(ops[tensor], ops[tensor].lower())

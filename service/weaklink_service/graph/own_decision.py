@@ -93,14 +93,16 @@ def _threshold(
     changes = [at for at in range(len(grid) - 1) if decisions[at] != decisions[at + 1]]
     if len(changes) != 1 or len(decisions[0]) != 1:
         return None
-    low, high = grid[changes[0]], grid[changes[0] + 1]
+    low = grid[changes[0]]
+    high = grid[changes[0] + 1]
     # Bisect down to two neighbouring floats, so that > and >= each get their exact threshold.
     while (middle := dtype.type((float(low) + float(high)) / 2)) not in (low, high):
         if decide(np.array(middle)) == decisions[0]:
             low = middle
         else:
             high = middle
-    (below,), (above,) = decisions[0], decisions[-1]
+    (below,) = decisions[0]
+    (above,) = decisions[-1]
     if isinstance(below, str) and isinstance(above, str):
         return Rule(1, float(low), (below, above))
     rises = np.greater(np.array(above), np.array(below))

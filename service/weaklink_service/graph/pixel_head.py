@@ -49,7 +49,8 @@ def find_pixel_head(flow: Flow, axes: Mapping[str, int]) -> PixelHead | None:
     if any(node.op in DETECTION for node in flow.nodes):
         return None
     for name in (name for name in flow.outputs if name in flow.specs):
-        spec, last = flow.specs[name], flow.producers.get(flow.origin(name, PASSED))
+        spec = flow.specs[name]
+        last = flow.producers.get(flow.origin(name, PASSED))
         flat = (
             len(spec.shape) == 3
             and pixels(name) == pixels(flow.input)

@@ -48,7 +48,8 @@ def first_layer(flow: Flow) -> gs.Node | None:
 
 def unflattened(flow: Flow, axes: dict[str, int]) -> tuple[tuple[int, ...], int] | None:
     """If the input is flat, the shape of the 2-D image that it is made into, and its channel axis."""
-    layer, spec = first_layer(flow), flow.specs[flow.input]
+    layer = first_layer(flow)
+    spec = flow.specs[flow.input]
     if layer is None or len(spec.shape) != 2:
         return None
     for node in flow.leading_to(flow.data_inputs(layer)[0]):
@@ -93,7 +94,8 @@ def scaling(flow: Flow, compile_graph: tail.Compile) -> tuple[Array, Array] | No
     moves = operators.MOVES | operators.CONVERSIONS | {"Resize", "Concat", "Gather"}
     if all(node.op in moves for node in flow.leading_to(seen)):
         return None
-    run, spec = compile_graph(tail.between(flow, flow.input, seen)), flow.specs[flow.input]
+    run = compile_graph(tail.between(flow, flow.input, seen))
+    spec = flow.specs[flow.input]
     centre: Any = (0, slice(None), *(side // 2 for side in flow.specs[seen].shape[2:]))
     dark, grey, light = (
         run(np.full(spec.shape, level, spec.dtype))[centre].astype(np.float64)

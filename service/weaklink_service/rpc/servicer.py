@@ -25,7 +25,10 @@ RETRY_AFTER = (("retry-after", "1"),)
 
 class Servicer:
     def __init__(self, settings: Settings, pool: Pool, store: Store, metrics: Metrics) -> None:
-        self._settings, self._pool, self._store, self._metrics = settings, pool, store, metrics
+        self._settings = settings
+        self._pool = pool
+        self._store = store
+        self._metrics = metrics
         self._places = threading.BoundedSemaphore(settings.max_calls)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -77,7 +80,9 @@ class Servicer:
         self, method: str, context: grpc.ServicerContext, **details: str
     ) -> Iterator[None]:
         """Admit a call, record it, and turn its failure into a status."""
-        started, peer, code = time.monotonic(), context.peer(), grpc.StatusCode.CANCELLED
+        started = time.monotonic()
+        peer = context.peer()
+        code = grpc.StatusCode.CANCELLED
         admitted = self._places.acquire(blocking=False)
         try:
             if not admitted:

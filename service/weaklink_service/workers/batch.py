@@ -37,10 +37,12 @@ class Batch:
         self.sets = [[(named[x.layer], x.index) for x in channels.channels] for channels in sets]
         self.layers = self.network.choose([*batch.layers, *names])
         self.fills = Fills(dict(self._fill(name, x) for name, x in batch.fills.items()))
-        self._holder, self._memory = holder, batch.memory_bytes
+        self._holder = holder
+        self._memory = batch.memory_bytes
 
     def _fill(self, name: str, tensor: pb.Tensor) -> tuple[str, Array]:
-        (layer,), values = self.network.choose([name]), array(tensor)
+        (layer,) = self.network.choose([name])
+        values = array(tensor)
         if values.shape != (layer.channels,) or not np.isfinite(values).all():
             raise InputError(f"The fill for {name!r} must be {layer.channels} finite values.")
         return layer.tensor, values

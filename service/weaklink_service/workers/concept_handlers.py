@@ -10,7 +10,8 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.workers.batch import Batch, array
 from weaklink_service.workers.holder import Holder
 
-MOST_JOINT_BINS, MOST_BINS = 64, 1 << 14
+MOST_JOINT_BINS = 64
+MOST_BINS = 1 << 14
 
 
 def _encoded(arrays: Mapping[Layer, Array]) -> dict[str, pb.Tensor]:
@@ -41,7 +42,8 @@ def sample(holder: Holder, request: pb.SampleRequest) -> Iterator[pb.SampleRespo
 
 def intervene(holder: Holder, request: pb.InterveneRequest) -> Iterator[pb.InterveneResponse]:
     batch = Batch(holder, request.batch, request.sets)
-    points, edges = batch.points(request.points), batch.by_layer(request.edges, "channels", "edges")
+    points = batch.points(request.points)
+    edges = batch.by_layer(request.edges, "channels", "edges")
     if points.keys() != edges.keys() or any(x.shape[1] >= MOST_JOINT_BINS for x in edges.values()):
         raise InputError(
             f"Give points, and fewer than {MOST_JOINT_BINS} edges, for the same layers."
@@ -53,7 +55,8 @@ def intervene(holder: Holder, request: pb.InterveneRequest) -> Iterator[pb.Inter
 
 
 def dissect(holder: Holder, request: pb.DissectRequest) -> Iterator[pb.DissectResponse]:
-    batch, masks = Batch(holder, request.batch), array(request.masks)
+    batch = Batch(holder, request.batch)
+    masks = array(request.masks)
     ranges = batch.by_layer(request.ranges, 2, "channels")
     thresholds = batch.by_layer(request.thresholds, "variants", "labels", "channels")
     if (

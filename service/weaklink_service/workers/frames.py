@@ -8,9 +8,13 @@ from weaklink_service import errors
 
 _HEADER = struct.Struct("<cQ")
 # To a worker. CALL carries the method and the model's parts as JSON, and REQUEST follows it.
-CALL, REQUEST, CANCEL = b"c", b"q", b"x"
+CALL = b"c"
+REQUEST = b"q"
+CANCEL = b"x"
 # From a worker. A call ends with DONE or ERROR.
-RESPONSE, DONE, ERROR = b"r", b"d", b"e"
+RESPONSE = b"r"
+DONE = b"d"
+ERROR = b"e"
 # Also from a worker: it is still making progress.
 BEAT = b"b"
 

@@ -45,7 +45,8 @@ def run_visualize(holder: Holder, request: pb.VisualizeRequest) -> Iterator[pb.V
     from weaklink_service.analyses import canvas, visualize
 
     batch, wanted = _decoded(holder, request.batch, request.targets)
-    shape, axis = (1, *visualize.picture_shape(batch.network)), request.channel_axis
+    shape = (1, *visualize.picture_shape(batch.network))
+    axis = request.channel_axis
     if not (
         0 <= axis < len(shape)
         and len(shape) > 1 + bool(axis)

@@ -49,7 +49,8 @@ def compare_statistics(
 
 def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
     batch = Batch(holder, request.batch)
-    plan, tally = batch.plan(), Counter[str]()
+    plan = batch.plan()
+    tally = Counter[str]()
     for event in sweep.sweep(plan, batch.images, batch.fills, tally):
         if isinstance(event, sweep.Clean):
             clean = pb.Clean(first_image=event.first_image, scores=encode(event.scores))

@@ -25,7 +25,8 @@ class Holder:
     """One model, at the input shape and with the layers that were last asked for."""
 
     def __init__(self, device: Device, limits: Limits) -> None:
-        self.device, self.limits = device, limits
+        self.device = device
+        self.limits = limits
         self.parts: Mapping[str, Path] = {}
         self._network: Network | None = None
         self._output = ""
@@ -34,7 +35,8 @@ class Holder:
         self._usual_shape: Shape | None = None
 
     def network(self, shape: Shape | None, output: str) -> Network:
-        held, shape = self._network, shape or self._usual_shape
+        held = self._network
+        shape = shape or self._usual_shape
         if held is not None and output == self._output and shape == held.image_shape:
             return held
         held = self._network = self._plan = None

@@ -22,7 +22,8 @@ class Replies:
     """The pipe to the server. Libraries print, so it moves off standard output."""
 
     def __init__(self) -> None:
-        self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        self._pipe = os.fdopen(os.dup(1), "wb")
+        self._lock = threading.Lock()
         os.dup2(2, 1)
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:

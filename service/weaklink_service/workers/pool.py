@@ -28,7 +28,8 @@ class Pool:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(first.gpus))))
         self._gpus: list[str | None] = [*visible.split(",")[: first.gpus]] or [None]
         self.turns = Turns(self.slots)
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
         # By slot and model, the least recently used first.
         self._idle: dict[tuple[int, str], Worker] = {(0, SPARE): first}
         self._busy: set[Worker] = set()

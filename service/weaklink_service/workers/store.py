@@ -27,8 +27,10 @@ class Store:
     """Each model is a folder: its parts, numbered, and a list of their names."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._root = settings, settings.cache_dir
-        self._lock, self._reserved = threading.Lock(), 0
+        self._settings = settings
+        self._root = settings.cache_dir
+        self._lock = threading.Lock()
+        self._reserved = 0
         self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
         for folder in self._root.glob(f"{INCOMING}*"):
             # A newer one may belong to another server that shares the folder.
@@ -53,7 +55,8 @@ class Store:
         size = self._checked_size(parts)
         try:
             with self._room_for(size), tempfile.TemporaryDirectory("", INCOMING, self._root) as top:
-                folder, identifier = Path(top, "model"), model_id(parts)
+                folder = Path(top, "model")
+                identifier = model_id(parts)
                 folder.mkdir()
                 for index, part in enumerate(parts):
                     _receive(part, chunks, folder / str(index))
@@ -69,7 +72,8 @@ class Store:
         return identifier
 
     def _checked_size(self, parts: Sequence[pb.Part]) -> int:
-        settings, names = self._settings, [part.name for part in parts]
+        settings = self._settings
+        names = [part.name for part in parts]
         if MAIN_PART not in names or len(set(names)) < len(names):
             raise InputError("A manifest needs one part with an empty name, and no name twice.")
         for part in parts:
@@ -118,7 +122,8 @@ class Store:
 
 def _receive(part: pb.Part, chunks: Iterator[bytes], path: Path) -> None:
     """An aborted upload can look complete, so only the size and the hash say that it is."""
-    digest, missing = hashlib.sha256(), part.size
+    digest = hashlib.sha256()
+    missing = part.size
     with path.open("wb") as file:
         while missing > 0 and (chunk := next(chunks, None)) is not None:
             missing -= len(chunk)

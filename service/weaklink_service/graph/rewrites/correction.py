@@ -84,10 +84,12 @@ def correction(segment: Segment, layer: Layer, consumers: Sequence[Consumer]) ->
     Inputs: the segment's clean inputs, its clean outputs, then `image`, `channel` and `value`,
     each [rows].
     """
-    flow, emit = segment.flow, segment.emitter()
+    flow = segment.flow
+    emit = segment.emitter()
     specs = {name: flow.specs[name] for name in segment.outputs}
     clean = {name: emit.input(x.dtype, ["given", *x.shape[1:]]) for name, x in specs.items()}
-    image, channel = emit.input(np.int64, ["rows"]), emit.input(np.int64, ["rows"])
+    image = emit.input(np.int64, ["rows"])
+    channel = emit.input(np.int64, ["rows"])
     value = emit.input(np.float32, ["rows"])
 
     size = layer.spec.shape[2:]

@@ -15,10 +15,13 @@ def matrices(size: int, outputs: int, taps: int, padding: int) -> tuple[Array, A
     """A [outputs, n], G [n, taps] and B [n, size]."""
     # Long enough that whatever wraps around reads padding.
     length = max(size + padding, outputs + taps - 1 - padding)
-    inverse, filters, inputs = [], [], []
+    inverse = []
+    filters = []
+    inputs = []
     for index in range(length // 2 + 1):
         turn = 2j * np.pi * index / length
-        x, w = np.exp(-turn * np.arange(size)), np.exp(turn * (np.arange(taps) - padding))
+        x = np.exp(-turn * np.arange(size))
+        w = np.exp(turn * (np.arange(taps) - padding))
         y = np.exp(turn * np.arange(outputs)) / length
         if 2 * index in (0, length):
             inverse += [y.real]

@@ -15,7 +15,8 @@ from weaklink_service.graph.window import window_of
 
 # What moving one value costs, in multiply-adds of a plain convolution, and how much slower than
 # those the products run.
-MOVE_COST, PRODUCT_COST = 15, 1.2
+MOVE_COST = 15
+PRODUCT_COST = 1.2
 # Beyond this, a transform of the whole axis would need too many copies of the weights.
 LONGEST_AXIS = 40
 
@@ -90,7 +91,8 @@ def best_tiling(flow: Flow, node: gs.Node) -> Tiling | None:
     """For a plain 2-D float32 convolution with a stride of 1 and more than one tap."""
     if node.op != "Conv" or flow.data_inputs(node) != [node.inputs[0].name]:
         return None
-    weights, attrs = node.inputs[1].values, node.attrs
+    weights = node.inputs[1].values
+    attrs = node.attrs
     steps = {*attrs.get("strides", ()), *attrs.get("dilations", ()), attrs.get("group", 1)}
     if weights.ndim != 4 or weights.dtype != np.float32 or steps != {1} or weights[0, 0].size == 1:
         return None

@@ -48,7 +48,8 @@ def winograd(segment: Segment, copy: Copier, worthwhile: float = WORTHWHILE) -> 
     }
     if not tilings or flow.quantized:
         return None
-    emit, cost = segment.emitter(), flow.cost([x for x in segment.nodes if id(x) not in tilings])
+    emit = segment.emitter()
+    cost = flow.cost([x for x in segment.nodes if id(x) not in tilings])
     moved: dict[str, PixelMajor] = {}
     only_moved: set[str] = set()
 
@@ -83,9 +84,13 @@ def winograd(segment: Segment, copy: Copier, worthwhile: float = WORTHWHILE) -> 
 
 
 def _convolve(emit: Emitter, node: gs.Node, x: PixelMajor, tiling: Tiling) -> PixelMajor:
-    down, across, inputs, outputs = tiling.down, tiling.across, tiling.inputs, tiling.outputs
+    down = tiling.down
+    across = tiling.across
+    inputs = tiling.inputs
+    outputs = tiling.outputs
     taps = node.inputs[1].values.transpose(2, 3, 1, 0).reshape(-1, inputs * outputs)
-    taps, mixes = taps.astype(np.float64, order="C"), np.kron(down.g, across.g)
+    taps = taps.astype(np.float64, order="C")
+    mixes = np.kron(down.g, across.g)
     weights = np.empty((len(mixes), inputs * outputs), np.float32)
     for start in range(0, inputs * outputs, WEIGHT_BLOCK):
         weights[:, start : start + WEIGHT_BLOCK] = mixes @ taps[:, start : start + WEIGHT_BLOCK]
