@@ -18,14 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import weaklink
-from weaklink.confusion.per_class import per_class
+from weaklink.audit.confusion.per_class import per_class
+from weaklink.audit.record import AuditRecord
 from weaklink.data.split import balanced_order
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
 from weaklink.gate.verdict import check
-from weaklink.record.folder import Record
 
 MODELS = Path(__file__).parents[1] / "models"
 SAMPLES = (100, 300, 600)
@@ -33,7 +33,7 @@ SHIRT = 6
 T_SHIRT = 0
 
 
-def demo_records(client: weaklink.Client) -> tuple[Record, Record]:
+def demo_records(client: weaklink.Client) -> tuple[AuditRecord, AuditRecord]:
     """Full audits of the demo model, and of a copy with noise in its weights."""
     model = onnx.load(MODELS / "fashion.onnx")
     generator = np.random.default_rng(0)
@@ -50,7 +50,9 @@ def demo_records(client: weaklink.Client) -> tuple[Record, Record]:
     return plain.record, other.record
 
 
-def audit_of(record: Record, data: np.ndarray, sample: int | None = None, seed: int = 0) -> Record:
+def audit_of(
+    record: AuditRecord, data: np.ndarray, sample: int | None = None, seed: int = 0
+) -> AuditRecord:
     """The audit of some rows of a full audit's images, with --sample."""
     summary = record.summary
     labels = record.images["label"].to_numpy()
@@ -72,7 +74,7 @@ def audit_of(record: Record, data: np.ndarray, sample: int | None = None, seed: 
         "per_class": per_class(pa.concat_tables([images, rest]), sizes, sizes),
     }
     flips = record.flips.filter(pc.is_in(record.flips["image"], images["image"]))
-    return Record(summary.model_copy(update=changes), flips, images, rest=rest)
+    return AuditRecord(summary.model_copy(update=changes), flips, images, rest=rest)
 
 
 def _with(table: pa.Table, column: str, values: object) -> pa.Table:
@@ -80,22 +82,22 @@ def _with(table: pa.Table, column: str, values: object) -> pa.Table:
     return table.set_column(table.column_names.index(column), field, pa.array(values, field.type))
 
 
-def verdict_on(new: Record, old: Record | None = None, **rules: object) -> Verdict:
+def verdict_on(new: AuditRecord, old: AuditRecord | None = None, **rules: object) -> Verdict:
     audit = Evidence(new)
     return check(audit, Rules().updated(rules), old and Comparison(Evidence(old), audit))
 
 
-def renamed(record: Record) -> Record:
+def renamed(record: AuditRecord) -> AuditRecord:
     """As another file, so that the gate cannot tell from its hash that the model is the same."""
     identity = record.summary.identity.model_copy(update={"model": "another"})
     return replace(record, summary=record.summary.model_copy(update={"identity": identity}))
 
 
-def against_itself(record: Record, draws: int) -> dict[str, Counter[str]]:
+def against_itself(record: AuditRecord, draws: int) -> dict[str, Counter[str]]:
     generator = np.random.default_rng(1)
     found = dict[str, Counter[str]]()
 
-    def count(case: str, new: Record, old: Record) -> None:
+    def count(case: str, new: AuditRecord, old: AuditRecord) -> None:
         found.setdefault(case, Counter())[verdict_on(new, old).status] += 1
 
     for draw in range(draws):
@@ -118,7 +120,7 @@ def against_itself(record: Record, draws: int) -> dict[str, Counter[str]]:
     return found
 
 
-def losing_a_class(record: Record, draws: int) -> Counter[str]:
+def losing_a_class(record: AuditRecord, draws: int) -> Counter[str]:
     """One class of 100 images loses 20 points. Besides, a twentieth of each class trades outcomes."""
     generator = np.random.default_rng(2)
     found = Counter[str]()
@@ -144,7 +146,9 @@ def losing_a_class(record: Record, draws: int) -> Counter[str]:
     return found
 
 
-def samples_against_the_whole(plain: Record, other: Record, draws: int) -> dict[str, Counter[str]]:
+def samples_against_the_whole(
+    plain: AuditRecord, other: AuditRecord, draws: int
+) -> dict[str, Counter[str]]:
     """On data whose classes have from 20 to 200 images, with limits within half of the true figure."""
     generator = np.random.default_rng(3)
     found = dict[str, Counter[str]]()

@@ -11,7 +11,7 @@ import torch
 
 import weaklink
 from common import TIMM, hardware, images, model_path
-from weaklink_service.analyses.canvas import COLOURS
+from weaklink_service.analyses.parameterization import COLOURS
 
 TARGETS = 8
 STEPS = 16

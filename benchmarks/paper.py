@@ -8,23 +8,25 @@ from pathlib import Path
 import numpy as np
 
 import weaklink
-from weaklink.audit.analyses import passes_over
+from weaklink import remote
+from weaklink.audit.analyses import evaluator_for
+from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.flips import Flips
+from weaklink.audit.confusion.graphs import build_graphs
+from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.reopen import reopen
-from weaklink.confusion.flips import Flips
-from weaklink.confusion.graphs import build_graphs
-from weaklink.confusion.passes import Passes
-from weaklink.confusion.scoring import DRAWS, random_like, score_graphs
+from weaklink.layers import Channel, random_like
 from weaklink.progress import Reporter
-from weaklink.record.schema import Channel
-from weaklink.transport.channel import Channel as Connection
-from weaklink.transport.private import PrivateServer
+from weaklink.remote.grpc_transport import GrpcTransport
+from weaklink.remote.private_server import PrivateServer
+from weaklink.statistics import CONTROL_DRAWS
 
 IMAGES = 16
 STRIDE = 16
 
 
 def neuron_shapley(
-    swept: Passes, channels: list[Channel], floor: float, passes: int
+    swept: Evaluator, channels: list[Channel], floor: float, passes: int
 ) -> tuple[list[Channel], int]:
     """Truncated Monte Carlo (Ghorbani and Zou, 2020), without their bandit stage.
 
@@ -62,12 +64,14 @@ def main() -> None:
     summary = audit.summary
     layers = audit.layers
     weakest = audit.weakest
-    found = reopen(Connection(server.address, private=server), audit, None, None, None, Reporter())
+    found = reopen(
+        GrpcTransport(server.address, private=server), audit.record, audit.folder, Reporter()
+    )
     swept, scored = (
-        passes_over(found.data.model, found.data, x, 0) for x in (found.swept, found.scored)
+        evaluator_for(found.data.model, found.data, x, 0) for x in (found.swept, found.scored)
     )
     # A sweep of one image has the server tune its rewrites, which joint passes then use too.
-    found.data.model.sweep_batch(found.data.inputs, found.swept["row"][:1].tolist())
+    remote.sweep_rows(found.data.model, found.data.inputs, found.swept["row"][:1].tolist())
 
     def row(name: str, count: int, accuracy: float | None, random: float | None) -> None:
         shares = ("-" if x is None else f"{x:.1%}" for x in (accuracy, random))
@@ -76,7 +80,7 @@ def main() -> None:
     def against_random(name: str, channels: list[Channel]) -> None:
         generator = np.random.default_rng(0)
         right = scored.right(
-            [channels, *(random_like(channels, layers, generator) for _ in range(DRAWS))]
+            [channels, *(random_like(channels, layers, generator) for _ in range(CONTROL_DRAWS))]
         )
         row(name, len(channels), right[0].mean(), right[1:].mean())
 

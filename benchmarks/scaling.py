@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from common import DEMO, ROOT, hardware, model_path, peak_memory
-from weaklink.confusion.flips import Flips
-from weaklink.confusion.graphs import build_graphs
-from weaklink.record.schema import Layer
+from weaklink.audit.confusion.flips import Flips
+from weaklink.audit.confusion.graphs import build_graphs
+from weaklink.layers import Layer
 
 
 def audit(count: int, folder: Path) -> tuple[float, int]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from common import DEMO, hardware, images, model_path, peak_memory
+from weaklink.remote.inputs import as_inputs
 
 # How many images weaklink sweeps.
 COUNTS = {
@@ -29,23 +30,17 @@ PEERS = {"captum": "Captum", "whole_model": "Whole model", "suffix_loop": "Suffi
 def ours(name: str, x: np.ndarray) -> dict:
     """Through gRPC. Start-up is all that a first sweep of one image takes beyond a second."""
     import weaklink
-    from weaklink.model import as_inputs
-    from weaklink.transport.base import overlapped
+    from weaklink import remote
 
     inputs = as_inputs(x)
     marks = [time.perf_counter()]
     with weaklink.connect(device="cpu") as client:
         model = client.upload(model_path(name))
         for _ in range(2):
-            model.sweep_batch(inputs, [0])
+            remote.sweep_rows(model, inputs, [0])
             marks.append(time.perf_counter())
         # The same calls as `model.sweep` makes, which does not show the arithmetic done.
-        calls = overlapped(
-            model.transport,
-            lambda rows: model.sweep_batch(inputs, rows),
-            model.sweep_batches(inputs),
-        )
-        done = sum(swept.method.multiply_adds for swept in calls)
+        done = sum(batch.multiply_adds for batch in remote.sweep(model, inputs))
         seconds = time.perf_counter() - marks[-1]
     return {
         "seconds": seconds / len(x),

@@ -10,7 +10,7 @@ import pytest
 import weaklink
 from support import DEMO_DATA, DEMO_MODEL, by_row
 from weaklink.audit import analyses
-from weaklink.confusion import weakest
+from weaklink.audit.confusion import weakest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell that runs the tests in the background has them, and so their children, ignore Ctrl-C.

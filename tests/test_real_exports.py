@@ -10,7 +10,7 @@ from PIL import Image
 import weaklink
 from oracle import Oracle
 from support import DEMO_MODEL, ROOT, flip_set
-from weaklink.confusion.scoring import wilson
+from weaklink.statistics import wilson
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 IMAGENET = np.array([0.485, 0.456, 0.406], "f") * 255, np.array([0.229, 0.224, 0.225], "f") * 255

@@ -2,12 +2,13 @@
 
 from importlib.metadata import version
 
-from weaklink.api import Client, connect, load, load_concepts
-from weaklink.audit.result import Audit
+from weaklink.api.audit import Audit, load
+from weaklink.api.client import Client
+from weaklink.api.connection import connect
+from weaklink.concepts.result import Concepts, load_concepts
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
 from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
-from weaklink.study.result import Concepts
 
 __version__ = version("weaklink")
 __all__ = [

@@ -1,12 +1,20 @@
-"""Errors whose message names the cause and the next step."""
+"""Errors whose message names the cause and the next step.
 
-from collections.abc import Iterable
+Where one option is that step, the error has a type of its own. Python callers then get a note that
+names the keyword, and `cli.advice` names the flag.
+"""
 
 ONE_CLASS_EACH = "weaklink audits models that give each image one class."
 
 
 class WeaklinkError(Exception):
     exit_status = 3
+    python_advice = ""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        if self.python_advice:
+            self.add_note(self.python_advice)
 
 
 class InputError(WeaklinkError):
@@ -23,8 +31,62 @@ class WeaklinkWarning(UserWarning):
     """The work goes on, but its result may not be what was meant."""
 
 
-def listed(items: Iterable[object], most: int = 5, joiner: str = ", ") -> str:
-    """The first few offenders, and how many more there are."""
-    texts = [str(item) for item in items]
-    more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return joiner.join(texts[:most]) + more
+class NeedsShapeError(InputError):
+    """The model leaves its input's size free, and runs at none of the sizes that were tried."""
+
+    python_advice = "Pass size=(height, width) or, to `upload`, the shape of one input."
+
+
+class NeedsScoresError(InputError):
+    """It is not clear which tensor holds the class scores."""
+
+    python_advice = "Pass the name as scores=."
+
+    def __init__(self, message: str, suggestion: str = "") -> None:
+        super().__init__(message)
+        # A tensor that would do, if one is known.
+        self.suggestion = suggestion
+
+
+class NeedsLayersError(InputError):
+    """The model has no default layer."""
+
+    python_advice = "Pick some from `client.upload(path).all_layers`, and pass them as layers=."
+
+
+class UnknownLayerError(InputError):
+    """The model has no layer of that name."""
+
+    python_advice = "`client.upload(path).all_layers` lists them."
+
+
+class NotFiniteError(InputError):
+    """The model gave NaN or infinity."""
+
+    def __init__(self, what: str, row: int, suppressed: str, image: str | None = None) -> None:
+        super().__init__(what, row, suppressed, image)
+        self.what = what
+        # The service knows an image only by its row in one call.
+        self.row = row
+        self.image = image
+        self.suppressed = suppressed
+
+    def __str__(self) -> str:
+        while_off = f" with {self.suppressed} off" if self.suppressed else ""
+        return (
+            f"The model gave {self.what} that is not finite (NaN or infinity) for image "
+            f"{self.image or self.row}{while_off}. Check the inputs and the model's divisions and "
+            "logarithms."
+        )
+
+
+class ShortOfMemoryError(ServiceError):
+    """The device or the machine ran out of memory."""
+
+    python_advice = "An audit takes a lower memory=."
+
+
+class CudaUnusableError(ServiceError):
+    """CUDA cannot do the work, and the CPU could."""
+
+    python_advice = 'Pass device="cpu" to `connect`, to use the CPU.'

@@ -12,18 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from weaklink.errors import WeaklinkWarning
+from weaklink.wording import printable
 
 # Where there is no terminal, as in CI, a line is written this often.
 LINE_SECONDS = 20
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not drive the terminal."""
-    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def facts_table(facts: Iterable[tuple[str, str, str]]) -> Table:
@@ -87,17 +79,18 @@ class Reporter:
             if bar.disable and time.monotonic() - written > LINE_SECONDS:
                 written = time.monotonic()
                 task = bar.tasks[0]
-                left = (
-                    f", about {timedelta(seconds=task.time_remaining)} left"
-                    if task.time_remaining
-                    else ""
-                )
-                self.say(
-                    f"{name}: {task.percentage:.0f}%{left}" if total else f"{name}: still working"
-                )
+                self.say(f"{name}: {_status(task)}")
 
         with contextlib.nullcontext() if bar.disable else bar:
             yield advance
+
+
+def _status(task: bars.Task) -> str:
+    if not task.total:
+        return "still working"
+    if not task.time_remaining:
+        return f"{task.percentage:.0f}%"
+    return f"{task.percentage:.0f}%, about {timedelta(seconds=task.time_remaining)} left"
 
 
 class Stopwatch:
@@ -105,6 +98,9 @@ class Stopwatch:
         self._mark = time.monotonic()
         self.laps: dict[str, float] = {}
 
-    def lap(self, name: str) -> None:
-        self.laps[name] = time.monotonic() - self._mark
-        self._mark = time.monotonic()
+    def lap(self, name: str) -> float:
+        """The seconds since the last lap."""
+        now = time.monotonic()
+        self.laps[name] = now - self._mark
+        self._mark = now
+        return self.laps[name]

@@ -9,6 +9,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 PROTOCOL = 2
 MAX_MESSAGE_BYTES = 256 << 20
 MAIN_PART = ""
+ERROR_DOMAIN = "weaklink"
 SERVICE = pb.DESCRIPTOR.services_by_name["WeaklinkService"]
 # Both ends ping, so that a quiet stream survives and a vanished peer is noticed.
 CHANNEL_OPTIONS = (

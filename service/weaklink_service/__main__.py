@@ -57,7 +57,8 @@ def main(private: Path | None) -> int:
     except ServiceError as error:
         status = 2 if isinstance(error, InputError) else 3
         if private:
-            print(json.dumps({"status": status, "message": str(error)}), flush=True)
+            report = {"status": status, "message": str(error), "reason": error.reason}
+            print(json.dumps(report), flush=True)
         else:
             print(f"Error: {error}", file=sys.stderr)
         return status

@@ -1,1 +1,1 @@
-"""The steps of an audit, which join the data, the service and the record."""
+"""An audit: sweep a model, find the channels that its decisions hang on, and report them."""

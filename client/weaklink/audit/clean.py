@@ -6,10 +6,11 @@ import time
 import numpy as np
 import pyarrow as pa
 
+from weaklink import remote
+from weaklink.arrays import Array
 from weaklink.audit.outcomes import OUTCOME, outcomes
 from weaklink.audit.setup import Setup
 from weaklink.progress import Reporter
-from weaklink_proto.tensors import Array
 
 UNKNOWN = -1
 
@@ -27,12 +28,12 @@ class CleanPredictions:
         model = self._setup.model
         data = self._setup.data
         rows = rows[~self._known[rows]]
-        batches = model.predict_in_batches(data.inputs.subset(rows.tolist()))
+        batches = remote.predict(model, data.inputs.subset(rows.tolist()))
         with self._reporter.task("Predicting", len(rows)) as advance, contextlib.closing(batches):
             for scores in batches:
                 done = rows[: len(scores)]
                 rows = rows[len(scores) :]
-                self.add(outcomes(done, scores, data.labels, model.description.probabilities))
+                self.add(outcomes(done, scores, data.labels, model.info.probabilities))
                 advance(len(done))
                 if deadline is not None and time.monotonic() > deadline:
                     break
@@ -44,10 +45,11 @@ class CleanPredictions:
         self._outcomes[rows] = found
         self._known[rows] = True
         rows = rows[self._shipped[rows] == UNKNOWN]
-        if model.description.low_precision and len(rows):
-            self._shipped[rows] = model.classify_as_shipped(
-                self._setup.data.inputs.subset(rows.tolist())
+        if model.info.low_precision and len(rows):
+            batches = remote.predict(
+                model, self._setup.data.inputs.subset(rows.tolist()), as_shipped=True
             )
+            self._shipped[rows] = np.concatenate([scores.argmax(axis=1) for scores in batches])
 
     def of(self, rows: Array) -> Array:
         self.predict(rows)
@@ -72,6 +74,6 @@ class CleanPredictions:
             "split": pa.array(splits[rows], pa.string()),
             "hash": pa.array([data.hashes[row] for row in rows], pa.string()),
         }
-        if self._setup.model.description.low_precision:
+        if self._setup.model.info.low_precision:
             columns["shipped"] = self._shipped[rows]
         return pa.table(columns)

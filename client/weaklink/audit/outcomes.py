@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weaklink.model import log_probabilities
-from weaklink_proto.tensors import Array
+from weaklink.arrays import Array
+from weaklink.statistics import log_probabilities
 
 OUTCOME = np.dtype(
     [

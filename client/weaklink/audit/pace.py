@@ -3,14 +3,14 @@
 import math
 import time
 
-from weaklink.confusion.scoring import DRAWS
 from weaklink.model import Model
+from weaklink.statistics import CONTROL_DRAWS
 
 # Long enough to fill the server's batches; short enough to save often and to share a device.
 CALL_SECONDS = 12
 FIRST_CALL_IMAGES = 32
 # Whole-model passes per scored image: clean, then three graphs and their random controls.
-SCORING_PASSES = 1 + 3 * (1 + DRAWS)
+SCORING_PASSES = 1 + 3 * (1 + CONTROL_DRAWS)
 # Of a time budget, the most that scoring may take; and what the later analyses add to the sweep.
 SCORING_SHARE = 0.3
 ANALYSIS_SHARE = 0.25
@@ -31,7 +31,7 @@ class Pace:
         self._least_scored = max(least_scored, FEWEST_SCORED)
         self.layer_costs = {x.tensor: max(x.cost, LEAST_COST) for x in model.layers}
         self.image_cost = sum(x.channels * self.layer_costs[x.tensor] for x in model.layers)
-        self._scoring_cost = SCORING_PASSES * model.description.cost / self.image_cost
+        self._scoring_cost = SCORING_PASSES * model.info.cost / self.image_cost
         self._started = started
         self._budget = budget
         self._held_out = held_out

@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 
-from weaklink.confusion.flips import swept_images
+from weaklink.audit.confusion.flips import swept_images
+from weaklink.audit.record import AuditRecord
+from weaklink.audit.report.selection import GALLERY, Selection, flip_key, image_key, patch_key
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
-from weaklink.data.thumbnails import input_pictures, jpeg, patch, picture
 from weaklink.model import Model
+from weaklink.page.thumbnails import input_pictures, jpeg, patch, picture
 from weaklink.peaks import peaks, top_peaks
-from weaklink.record.folder import Record
-from weaklink.report.selection import GALLERY, Selection, flip_key, image_key, patch_key
 
 # The patches that excite a channel most are sought in at most this many swept images.
 SEARCHED_IMAGES = 1000
@@ -19,7 +19,7 @@ SEARCHED_IMAGES = 1000
 KEPT_MISTAKES = 300
 
 
-def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, bytes]:
+def audit_pictures(record: AuditRecord, model: Model, data: Prepared) -> dict[str, bytes]:
     rows = {digest: row for row, digest in enumerate(data.hashes)}
     selection = Selection(record)
     opened = functools.lru_cache(64)(functools.partial(picture, data))
@@ -46,7 +46,7 @@ def take_pictures(record: Record, model: Model, data: Prepared) -> dict[str, byt
     return pictures
 
 
-def _mistakes(record: Record) -> set[str]:
+def _mistakes(record: AuditRecord) -> set[str]:
     """Their hashes. Whatever a new model loses or gains is a mistake of one of the two."""
     table = record.predictions
     labels = table["label"].to_numpy()

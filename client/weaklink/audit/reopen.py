@@ -7,20 +7,21 @@ from typing import TypeVar
 
 import numpy as np
 
+from weaklink.arrays import Array
 from weaklink.audit.outcomes import OUTCOME
-from weaklink.audit.result import Audit
-from weaklink.data.dataset import Dataset, digest, joined, loaded
-from weaklink.data.input_size import matched
-from weaklink.data.inputs import ImageReader
+from weaklink.audit.record import AuditRecord
+from weaklink.data.images.input_size import matched
+from weaklink.data.images.reader import ImageReader
 from weaklink.data.prepare import Prepared
-from weaklink.data.sources import Data, open_data
-from weaklink.errors import InputError, listed
-from weaklink.model import Model
+from weaklink.data.sources.dataset import Dataset, digest, joined, loaded
+from weaklink.data.sources.opening import Data, open_data
+from weaklink.errors import InputError
+from weaklink.folder.places import paths_at
+from weaklink.model import Model, upload
 from weaklink.progress import Reporter
-from weaklink.record.places import paths_at
-from weaklink.transport.base import Transport
-from weaklink.transport.files import ModelFiles
-from weaklink_proto.tensors import Array
+from weaklink.remote.model_files import ModelFiles
+from weaklink.remote.transport import Transport
+from weaklink.wording import listed
 
 Found = TypeVar("Found")
 
@@ -36,12 +37,14 @@ class Reopened:
 
 def reopen(
     transport: Transport,
-    audit: Audit,
-    model_path: Path | None,
-    data: Data,
-    holdout: Data,
+    audit: AuditRecord,
+    folder: Path | None,
     reporter: Reporter,
+    model_path: Path | None = None,
+    data: Data = None,
+    holdout: Data = None,
 ) -> Reopened:
+    """The last three are needed only if they are not where the audit in `folder` found them."""
     summary = audit.summary
     settings = audit.summary.settings
 
@@ -52,9 +55,9 @@ def reopen(
             )
         return files
 
-    files = _find(audit, model_path, settings.model_path, "model", audited_files)
-    model = Model.describe(transport, files, summary.identity.output, settings.input_shape)
-    if (model.description.output, model.description.decision_rule) != (
+    files = _find(folder, model_path, settings.model_path, "model", audited_files)
+    model = upload(transport, files, summary.identity.output, settings.input_shape)
+    if (model.info.output, model.info.decision_rule) != (
         summary.identity.output,
         summary.identity.decision,
     ):
@@ -71,9 +74,9 @@ def reopen(
     def opener(images: Array) -> Callable[[Data], tuple[Dataset, list[int]]]:
         return lambda source: _audited_rows(model, open_data(source, reporter), audit, images)
 
-    dataset, rows[in_data] = _find(audit, data, settings.data_path, "data", opener(in_data))
+    dataset, rows[in_data] = _find(folder, data, settings.data_path, "data", opener(in_data))
     if not in_data.all():
-        other, other_rows = _find(audit, holdout, settings.holdout, "holdout", opener(~in_data))
+        other, other_rows = _find(folder, holdout, settings.holdout, "holdout", opener(~in_data))
         rows[~in_data] = np.add(other_rows, len(dataset))
         dataset = joined(dataset, other)
 
@@ -84,15 +87,17 @@ def reopen(
     hashes = np.full(len(dataset), "", object)
     labels[rows] = audit.images["label"].to_numpy()
     hashes[rows] = audit.images["hash"].to_numpy()
-    dataset, frame = matched(model, dataset)
-    frame = frame if frame.flat else replace(frame, shape=settings.input_shape)
-    reader = ImageReader(dataset, frame, hashes.tolist())
+    dataset, input_format = matched(model, dataset)
+    input_format = (
+        input_format if input_format.flat else replace(input_format, shape=settings.input_shape)
+    )
+    reader = ImageReader(dataset, input_format, hashes.tolist())
     prepared = Prepared(model, reader, summary.identity.preprocessing, labels, summary.classes)
     return Reopened(prepared, found[swept], found[swept if summary.in_sample else ~swept])
 
 
 def _find(
-    audit: Audit,
+    folder: Path | None,
     given: Data,
     place: float | str | None,
     option: str,
@@ -102,7 +107,7 @@ def _find(
     if given is not None:
         return check(given)
     failure = InputError(f"The audit's {option} is not where it was. Give it with --{option}.")
-    for path in paths_at(place, audit.folder) if audit.folder and isinstance(place, str) else ():
+    for path in paths_at(place, folder) if folder and isinstance(place, str) else ():
         try:
             return check(path)
         except InputError as error:
@@ -111,7 +116,7 @@ def _find(
 
 
 def _audited_rows(
-    model: Model, dataset: Dataset, audit: Audit, wanted: Array
+    model: Model, dataset: Dataset, audit: AuditRecord, wanted: Array
 ) -> tuple[Dataset, list[int]]:
     """The data's row for each of the wanted images of the audit."""
     images = audit.images.filter(wanted).to_pylist()

@@ -1,31 +1,29 @@
 """Protect what a folder already holds from a second run of the same audit."""
 
-from pathlib import Path
-
 import numpy as np
 
+from weaklink.arrays import Array
 from weaklink.audit.outcomes import outcomes
+from weaklink.audit.record import AuditFolder
+from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.setup import Setup
 from weaklink.errors import InputError
-from weaklink.record.folder import Record
-from weaklink.record.run import Run
-from weaklink_proto.tensors import Array
 
 # How far a saved probability may lie from a fresh one, allowing for another device.
 LARGEST_DRIFT = 1e-3
 
 
-class Finished:
+class FinishedAudit:
     """The audit that the folder holds, if any. A new one must cover all that it covers."""
 
-    def __init__(self, folder: Path, setup: Setup) -> None:
-        self._folder = folder
+    def __init__(self, folder: AuditFolder, setup: Setup) -> None:
+        self._folder = folder.path
         self._hashes = setup.data.hashes
         self._swept: set[str] = set()
         self.scored = 0
         self._predicted: set[str] = set()
         try:
-            record = Record.read(folder)
+            record = folder.read()
         except InputError:
             return  # It is unfinished or damaged, so there is nothing to lose.
         images = record.images.to_pylist()
@@ -46,20 +44,19 @@ class Finished:
             )
 
 
-def drop_stale_batches(run: Run, prefix: str, setup: Setup) -> None:
+def drop_stale_batches(progress: SavedProgress, prefix: str, setup: Setup) -> None:
     """A batch saved with no hashes may have been swept on images that were changing at the time.
 
     Its clean predictions show whether it was.
     """
     model = setup.model
     data = setup.data
-    for name, part in run.saved(prefix).items():
+    for name, part in progress.saved(prefix).items():
         if "hashes" in part:
             continue
         saved = part["images"]
         scores = model.predict(data.inputs.subset(saved["row"].tolist()))
-        fresh = outcomes(saved["row"], scores, data.labels, model.description.probabilities)
-        if np.abs(fresh["margin"] - saved["margin"]).max() > LARGEST_DRIFT or not np.array_equal(
-            fresh["prediction"], saved["prediction"]
-        ):
-            run.discard(name)
+        fresh = outcomes(saved["row"], scores, data.labels, model.info.probabilities)
+        has_drifted = np.abs(fresh["margin"] - saved["margin"]).max() > LARGEST_DRIFT
+        if has_drifted or not np.array_equal(fresh["prediction"], saved["prediction"]):
+            progress.discard(name)

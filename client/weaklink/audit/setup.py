@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from weaklink.audit.options import Request
-from weaklink.data.dataset import Dataset, fingerprint, joined
+from weaklink.arrays import Array
+from weaklink.audit.options import AuditOptions
+from weaklink.audit.schema import Identity
 from weaklink.data.prepare import Prepared, prepare
-from weaklink.data.sources import Data, open_data
+from weaklink.data.sources.dataset import Dataset, fingerprint, joined
+from weaklink.data.sources.opening import Data, open_data
 from weaklink.data.split import balanced_order, first_copies, held_out, strata
 from weaklink.errors import InputError
-from weaklink.model import Model
+from weaklink.model import Model, require_layers
 from weaklink.progress import Reporter
-from weaklink.record.schema import Identity
-from weaklink_proto.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -50,50 +50,45 @@ class Setup:
         return self.class_sizes(self.held_out if len(self.held_out) else self.sweepable)
 
 
-def open_sources(data: Data, request: Request, reporter: Reporter) -> Sources:
+def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
     dataset = open_data(data, reporter)
-    if (share := request.holdout_share) is not None:
-        return Sources(dataset, held_out(strata(dataset), share, request.seed))
-    other = open_data(request.holdout, reporter)
+    if (share := options.holdout_share) is not None:
+        return Sources(dataset, held_out(strata(dataset), share, options.seed))
+    other = open_data(options.holdout, reporter)
     both = joined(dataset, other)
     return Sources(both, np.arange(len(both)) >= len(dataset), other.path)
 
 
-def set_up(model: Model, sources: Sources, request: Request, reporter: Reporter) -> Setup:
-    if not model.description.classes:
-        raise InputError(model.description.refusal)
-    if model.fills and request.suppress == "mean":
+def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Reporter) -> Setup:
+    model.info.require_classifier()
+    if model.fills and options.suppress == "mean":
         raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
-    model = replace(model.using(request.layers), memory=request.memory or model.memory)
-    data = prepare(model, sources.dataset, request.data, reporter)
+    model = replace(model.using(options.layers), memory=options.memory or model.memory)
+    data = prepare(model, sources.dataset, options, reporter)
     model = data.model
-    if not model.chosen:
-        raise InputError(
-            "The model has no hidden layer that every path crosses. "
-            "Pick some from `weaklink layers MODEL --all` and pass them with --layer."
-        )
-    is_held, is_scored = _without_shared_copies(sources, data, request, reporter)
+    require_layers(model.layers)
+    is_held, is_scored = _without_shared_copies(sources, data, options, reporter)
     classes = strata(sources.dataset)
-    sweepable = balanced_order(classes, np.flatnonzero(~is_held), request.seed)
-    held = balanced_order(classes, np.flatnonzero(is_scored), request.seed)
+    sweepable = balanced_order(classes, np.flatnonzero(~is_held), options.seed)
+    held = balanced_order(classes, np.flatnonzero(is_scored), options.seed)
     fills = {tensor: values.tolist() for tensor, values in sorted(model.fills.items())}
     identity = Identity(
         model=model.files.id,
-        output=model.description.output,
+        output=model.info.output,
         images=fingerprint([list(data.dataset.full_ids or data.dataset.ids), data.hashes]),
         labels=fingerprint(data.labels.tolist()),
-        preprocessing=data.how,
+        preprocessing=data.preprocessing,
         layers=list(model.chosen),
-        suppression="fills" if fills else request.suppress,
+        suppression="fills" if fills else options.suppress,
         split=fingerprint(np.flatnonzero(is_held).tolist()),
-        decision=model.description.decision_rule,
+        decision=model.info.decision_rule,
         fills=fingerprint(fills) if fills else None,
     )
     return Setup(data, model, sweepable, held, identity, is_held)
 
 
 def _without_shared_copies(
-    sources: Sources, data: Prepared, request: Request, reporter: Reporter
+    sources: Sources, data: Prepared, options: AuditOptions, reporter: Reporter
 ) -> tuple[Array, Array]:
     """Per image, whether it is kept out of the sweep, and whether it is scored.
 
@@ -101,7 +96,7 @@ def _without_shared_copies(
     """
     first = first_copies(data.value_hashes)
     with_first = sources.held_out[first]
-    if request.holdout_share is None:
+    if options.holdout_share is None:
         # The swept data comes first, so a held-out image that repeats it is not scored.
         if repeats := int(np.sum(sources.held_out & ~with_first)):
             if not with_first.any():

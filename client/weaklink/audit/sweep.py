@@ -1,27 +1,26 @@
 """Sweep the images that are not done yet, saving each call's results as it ends."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.outcomes import outcomes
 from weaklink.audit.pace import Pace
 from weaklink.audit.rerun import drop_stale_batches
+from weaklink.audit.saved_progress import SavedProgress
+from weaklink.audit.schema import Effort
 from weaklink.audit.setup import Setup
-from weaklink.confusion.flips import Flips
-from weaklink.model import Model, Swept
-from weaklink.progress import Reporter
-from weaklink.record.run import Run
-from weaklink.record.schema import Effort
-from weaklink.transport.base import overlapped
-from weaklink_proto.tensors import Array
-from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink.model import Model
+from weaklink.progress import Reporter, Stopwatch
+from weaklink.remote.transport import overlapped
 
 PREFIX = "sweep"
-FLIP = np.dtype(
+SAVED_FLIP = np.dtype(
     [
         ("layer", np.int32),
         ("row", np.int32),
@@ -31,6 +30,8 @@ FLIP = np.dtype(
         ("value_ratio", np.float64),
     ]
 )
+# One call's results, as they are saved: "images", "flips", "hashes" and "effort".
+SavedBatch = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -42,93 +43,101 @@ class Sweep:
 
 
 def sweep(
-    setup: Setup, model: Model, wanted: Array, run: Run, pace: Pace, reporter: Reporter
+    setup: Setup,
+    model: Model,
+    wanted: Array,
+    progress: SavedProgress,
+    pace: Pace,
+    reporter: Reporter,
 ) -> Sweep:
-    drop_stale_batches(run, PREFIX, setup)
-    parts = list(run.saved(PREFIX).values())
-    done = np.concatenate([np.empty(0, int), *(part["images"]["row"] for part in parts)])
+    drop_stale_batches(progress, PREFIX, setup)
+    saved = list(progress.saved(PREFIX).values())
+    done = np.concatenate([np.empty(0, int), *(batch["images"]["row"] for batch in saved)])
     todo = wanted[~np.isin(wanted, done)]
     if len(todo) < len(wanted):
         reporter.say(
             f"Resuming: {len(wanted) - len(todo)} of {len(wanted)} images are already swept."
         )
     inputs = setup.data.inputs
-    usual = model.batch_size(inputs, pace.image_cost)
-    most = model.batch_size(inputs)
+    usual_size = remote.batch_size(model, inputs, pace.image_cost)
+    largest_size = remote.batch_size(model, inputs)
 
-    def batches() -> Iterator[Array]:
+    def batches() -> Iterator[list[int]]:
         start = 0
-        while start < len(todo) and (size := pace.next_size(usual, most)):
-            yield todo[start : start + size]
+        while start < len(todo) and (size := pace.next_size(usual_size, largest_size)):
+            yield todo[start : start + size].tolist()
             start += size
 
     channels = sum(layer.channels for layer in model.layers)
-    name = f"Sweeping {channels:,} channels on {len(todo):,} images"
-    with reporter.task(name, len(todo) * pace.image_cost) as advance:
+    title = f"Sweeping {channels:,} channels on {len(todo):,} images"
+    with reporter.task(title, len(todo) * pace.image_cost) as advance:
 
-        def work(rows: Array) -> tuple[Array, Swept]:
-            shown = 0
+        def call(rows: list[int]) -> remote.SweptBatch:
+            return remote.sweep_rows(model, inputs, rows, advance, pace.layer_costs)
 
-            def watch(flips: list[pb.Flips]) -> None:
-                nonlocal shown
-                cost = sum(found.settled * pace.layer_costs[found.layer] for found in flips)
-                advance(cost - shown)
-                shown = cost
-
-            return rows, model.sweep_batch(inputs, rows.tolist(), watch)
-
-        mark = time.monotonic()
-        with contextlib.closing(overlapped(model.transport, work, batches())) as results:
-            for rows, swept in results:
-                seconds = time.monotonic() - mark
-                mark = time.monotonic()
-                parts.append(_part(setup, rows, swept, seconds))
-                run.save(f"{PREFIX}-{rows[0]}", parts[-1])
-                pace.finished(len(rows))
-    return _assemble(parts, wanted, setup.data.labels)
+        clock = Stopwatch()
+        with contextlib.closing(overlapped(model.transport, call, batches())) as results:
+            for batch in results:
+                saved.append(_to_save(setup, batch, seconds=clock.lap("call")))
+                progress.save(f"{PREFIX}-{batch.rows[0]}", saved[-1])
+                pace.finished(len(batch.rows))
+    return _assembled(saved, wanted, setup.data.labels)
 
 
-def _part(setup: Setup, rows: Array, swept: Swept, seconds: float) -> dict[str, Array]:
-    model = setup.model
-    method = swept.method
+def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
+    rows = np.array(batch.rows)
     tables = []
-    for found in swept.flips:
-        table = np.empty(len(found.images), FLIP)
-        table["layer"] = model.chosen.index(found.layer)
-        table["row"] = rows[list(found.images)]
-        table["channel"] = found.channels
-        table["after"] = found.after
-        table["cosine"] = found.cosines
-        table["value_ratio"] = found.value_ratios
+    for tensor, flips in batch.flips:
+        table = np.empty(len(flips), SAVED_FLIP)
+        table["layer"] = setup.model.chosen.index(tensor)
+        table["row"] = rows[flips["image"]]
+        for column in ("channel", "after", "cosine", "value_ratio"):
+            table[column] = flips[column]
         tables.append(table)
     effort = Effort(
-        seconds=seconds, paths=[method.path], notes=list(method.notes), skipped=method.skipped,
-        near_ties=method.near_ties, multiply_adds=method.multiply_adds,
-    )  # fmt: skip
+        seconds=seconds,
+        paths=[batch.path],
+        notes=batch.notes,
+        skipped=batch.skipped,
+        near_ties=batch.near_ties,
+        multiply_adds=batch.multiply_adds,
+    )
     return {
-        "images": outcomes(rows, swept.scores, setup.data.labels, model.description.probabilities),
+        "images": outcomes(rows, batch.scores, setup.data.labels, setup.model.info.probabilities),
         "flips": np.concatenate(tables),
         "hashes": np.array([setup.data.hashes[row] for row in rows]),
         "effort": np.array(effort.model_dump_json()),
     }
 
 
-def _assemble(parts: list[dict[str, Array]], wanted: Array, labels: Array) -> Sweep:
+def _assembled(saved: list[SavedBatch], wanted: Array, labels: Array) -> Sweep:
     """Sorted, so that neither batching nor resuming shows in the record."""
-    images, found = (np.concatenate([part[key] for part in parts]) for key in ("images", "flips"))
+    images = np.concatenate([batch["images"] for batch in saved])
     images = np.sort(images[np.isin(images["row"], wanted)], order="row")
-    found = found[np.isin(found["row"], wanted)]
-    found = found[np.lexsort((found["row"], found["channel"], found["layer"]))]
-    image = np.searchsorted(images["row"], found["row"])
+    table = np.concatenate([batch["flips"] for batch in saved])
+    table = table[np.isin(table["row"], wanted)]
+    table = table[np.lexsort((table["row"], table["channel"], table["layer"]))]
+    places = np.searchsorted(images["row"], table["row"])
     flips = Flips(
-        found["layer"], image, found["channel"], labels[found["row"]], images["prediction"][image],
-        found["after"], found["cosine"], found["value_ratio"],
-    )  # fmt: skip
-    efforts = [Effort.model_validate_json(part["effort"].item()).model_dump() for part in parts]
-    totals = {
-        key: sorted({x for effort in efforts for x in effort[key]})
-        if isinstance(value, list)
-        else sum(effort[key] for effort in efforts)
-        for key, value in efforts[0].items()
-    }
-    return Sweep(images, flips, Effort.model_validate(totals))
+        layer=table["layer"],
+        image=places,
+        channel=table["channel"],
+        label=labels[table["row"]],
+        before=images["prediction"][places],
+        after=table["after"],
+        cosine=table["cosine"],
+        value_ratio=table["value_ratio"],
+    )
+    efforts = [Effort.model_validate_json(batch["effort"].item()) for batch in saved]
+    return Sweep(images, flips, _total(efforts))
+
+
+def _total(efforts: list[Effort]) -> Effort:
+    return Effort(
+        seconds=sum(effort.seconds for effort in efforts),
+        paths=sorted({path for effort in efforts for path in effort.paths}),
+        notes=sorted({note for effort in efforts for note in effort.notes}),
+        skipped=sum(effort.skipped for effort in efforts),
+        near_ties=sum(effort.near_ties for effort in efforts),
+        multiply_adds=sum(effort.multiply_adds for effort in efforts),
+    )

@@ -8,10 +8,22 @@ from typing import Annotated
 import typer
 
 import weaklink
-from weaklink.cli import audit, check, concepts, layers, report, serve, steer, visualize
+from weaklink.cli import (
+    audit,
+    check,
+    concepts,
+    layers,
+    report,
+    serve,
+    steer,
+    uncertainty,
+    visualize,
+)
+from weaklink.cli.advice import with_advice
+from weaklink.cli.flags import with_flags
 from weaklink.cli.streams import survive_closed_pipes
 from weaklink.errors import WeaklinkError
-from weaklink.progress import printable
+from weaklink.wording import printable
 
 app = typer.Typer(
     help="Find the channels that an ONNX CNN's decisions hang on.",
@@ -28,11 +40,11 @@ for command in (
     steer.steer,
     check.check,
     concepts.concepts,
-    concepts.uncertainty,
+    uncertainty.uncertainty,
     visualize.visualize,
     serve.serve,
 ):
-    app.command()(command)
+    app.command()(with_flags(command))
 
 
 def _version(wanted: bool) -> None:
@@ -55,7 +67,7 @@ def main() -> None:
     try:
         app(visualize.spread_channels(sys.argv[1:]), prog_name="weaklink")
     except WeaklinkError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(with_advice(error))}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)

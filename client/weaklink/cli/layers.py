@@ -5,46 +5,53 @@ from typing import Annotated
 
 from typer import Option
 
-from weaklink.cli import options as shared
-from weaklink.cli.output import say, table
-from weaklink.data.declared import declared_size
-from weaklink.data.input_size import frame_of, model_size
-from weaklink.data.pixels import by
-from weaklink.data.prepare import sizes_of
+from weaklink.cli.advice import with_advice
+from weaklink.cli.arguments import ModelPath, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_table, say
+from weaklink.data.images.declared import declared_size
+from weaklink.data.images.input_size import input_format_of, model_size
+from weaklink.data.images.pixels import by
+from weaklink.data.options import DataOptions, InputSize
+from weaklink.data.prepare import likely_size
+from weaklink.layers import sweep_cost
+from weaklink.model import at_shape
+from weaklink.options.base import Options, ScoresName
 
 # A round figure for two CPU cores; docs/performance.md has measured ones.
 MULTIPLY_ADDS_PER_SECOND = 2e11
 
 
+class LayersOptions(Options):
+    size: InputSize = None
+    scores: ScoresName = ""
+
+
 def layers(
-    model: shared.ModelPath,
+    model: ModelPath,
+    flags: Flags[LayersOptions],
+    service: Service,
     every: Annotated[
         bool, Option("--all", help="List every layer, not only the defaults.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
-    size: shared.Size = None,
-    scores: shared.Scores = "",
-    server: shared.Server = None,
-    device: shared.Device = shared.DeviceName.auto,
 ) -> None:
     """List the layers that an audit sweeps, and what each costs."""
-    wanted = shared.sizes(size)
-    with shared.connect(server, device) as client:
-        uploaded = client.upload_for(model, scores, sizes_of({"size": wanted}))
-        if frame_of(uploaded).size == (0, 0):
-            wanted = wanted or declared_size(uploaded)
-        if wanted:
-            uploaded = uploaded.at_shape(model_size(frame_of(uploaded), wanted).model_shape)
+    options = DataOptions.checked(flags.keywords())
+    with client_for(service) as client:
+        uploaded = client.upload(model, scores=options.scores, size_hint=likely_size(options))
+        input_format = input_format_of(uploaded)
+        size = options.size or (declared_size(uploaded) if input_format.size == (0, 0) else None)
+        if size:
+            uploaded = at_shape(uploaded, model_size(input_format, size).model_shape)
     shown = uploaded.all_layers if every else uploaded.layers
-    described = uploaded.description
     if as_json:
         print(json.dumps([layer.model_dump() for layer in shown], indent=1))
         return
-    assumed = (
-        " (assumed: set it with --size)" if 0 in described.declared_shape and not wanted else ""
-    )
-    classes = f"{described.classes:,} classes." if described.classes else described.refusal
-    say(f"Input {by(described.image_shape)} {described.input_dtype}{assumed}. {classes}")
+    info = uploaded.info
+    assumed = " (assumed: set it with --size)" if 0 in info.declared_shape and not size else ""
+    classes = f"{info.classes:,} classes." if info.classes else with_advice(info.refusal)
+    say(f"Input {by(info.image_shape)} {info.input_dtype}{assumed}. {classes}")
     say()
     rows = [
         [
@@ -53,15 +60,15 @@ def layers(
             by(x.shape),
             x.channels,
             _count(x.channels * x.cost),
-            "yes" * x.default,
+            "yes" if x.default else "",
         ]
         for x in shown
     ]
-    table(["Layer", "Operator", "Shape", ">Channels", ">Multiply-adds", "Default"], rows)
+    print_table(["Layer", "Operator", "Shape", ">Channels", ">Multiply-adds", "Default"], rows)
     if not every:
         say("--all lists the other layers, and --layer picks any of them.")
-    if described.classes:
-        cost = sum(layer.channels * layer.cost for layer in uploaded.layers)
+    if info.classes:
+        cost = sweep_cost(uploaded.layers)
         channels = sum(layer.channels for layer in uploaded.layers)
         say()
         say(

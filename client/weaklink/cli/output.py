@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from weaklink.progress import facts_table, printable
-from weaklink.record.schema import Reading
+from weaklink.data.schema import Reading
+from weaklink.progress import facts_table
+from weaklink.wording import printable
 
 
 def _console() -> Console:
@@ -21,7 +22,7 @@ def say(text: str = "", style: str | None = None) -> None:
     _console().print(printable(text), style=style)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A header that starts with `>` is for a column that aligns to the right."""
     columns = [
         Column(x.lstrip(">"), justify="right" if x.startswith(">") else "left", overflow="fold")
@@ -33,7 +34,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     _print(drawn)
 
 
-def reading(facts: Reading | None) -> None:
+def print_reading(facts: Reading | None) -> None:
     """How the model was read, unless this terminal showed that when the run began."""
     if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
         _print(facts_table(facts.rows()))

@@ -6,24 +6,28 @@ from typing import Annotated
 from typer import Argument
 
 import weaklink
-from weaklink.cli import options as shared
+from weaklink.cli.flags import Flags
 from weaklink.cli.output import say
-from weaklink.record.commit import finish_commit
-from weaklink.record.concepts import CONCEPTS
+from weaklink.concepts.options import ConceptNames
+from weaklink.concepts.record import ConceptsFolder
+from weaklink.options.base import Options
+
+
+class ReportOptions(Options):
+    names: ConceptNames = None
 
 
 def report(
     folder: Annotated[
         Path, Argument(metavar="DIR", help="The folder of an audit, or of concepts.")
     ],
-    names: shared.Names = None,
+    flags: Flags[ReportOptions],
 ) -> None:
     """Draw report.html and the exports again, from the saved record alone."""
-    finish_commit(folder)
-    if names:
+    if names := flags.keywords().get("names"):
         path = weaklink.load_concepts(folder).named(names).report()
+    elif ConceptsFolder(folder).holds_run:
+        path = weaklink.load_concepts(folder).report()
     else:
-        path = (weaklink.load_concepts if (folder / CONCEPTS).exists() else weaklink.load)(
-            folder
-        ).report()
+        path = weaklink.load(folder).report()
     say(f"Wrote {path}.")

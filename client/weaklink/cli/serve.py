@@ -4,36 +4,30 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from weaklink.api.connection import DeviceName
+from weaklink.cli.flags import Flags
+from weaklink.options.base import Flag, Options
+from weaklink.remote.private_server import SERVER_COMMAND
 
-from weaklink.cli.options import DeviceName
-from weaklink.transport.private import SERVER_COMMAND
 
+class ServeOptions(Options):
+    """The server's most usual settings. It has the defaults, and checks the values."""
 
-def serve(
     listen: Annotated[
         str | None,
-        Option(
-            metavar="HOST:PORT",
-            help="Any but loopback needs WEAKLINK_TOKEN.",
-            show_default="127.0.0.1:50051",
-        ),
-    ] = None,
-    device: Annotated[
-        DeviceName | None, Option(help="cuda never falls back.", show_default="auto")
-    ] = None,
-    tls_cert: Annotated[
-        Path | None, Option(metavar="FILE", help="A PEM certificate chain.")
-    ] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its PEM key.")] = None,
-    cache_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="Where uploaded models are kept.")
-    ] = None,
-    metrics_listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
-    ] = None,
-) -> None:
+        Flag("By default 127.0.0.1:50051. Any but loopback needs WEAKLINK_TOKEN.", "HOST:PORT"),
+    ] = None
+    device: Annotated[DeviceName, Flag("cuda never falls back.")] = "auto"
+    tls_cert: Annotated[Path | None, Flag("A PEM certificate chain.", "FILE")] = None
+    tls_key: Annotated[Path | None, Flag("Its PEM key.", "FILE")] = None
+    cache_dir: Annotated[Path | None, Flag("Where uploaded models are kept.", "DIR")] = None
+    metrics_listen: Annotated[str | None, Flag("Serve Prometheus metrics here.", "HOST:PORT")] = (
+        None
+    )
+
+
+def serve(flags: Flags[ServeOptions]) -> None:
     """Run the service for other clients. Every setting is also a WEAKLINK_* variable."""
-    given = {f"WEAKLINK_{name.upper()}": str(x) for name, x in locals().items() if x is not None}
+    given = {f"WEAKLINK_{name.upper()}": str(value) for name, value in flags.keywords().items()}
     # The server takes this process over, so that signals reach it directly.
     os.execve(SERVER_COMMAND[0], SERVER_COMMAND, os.environ | given)

@@ -1,52 +1,42 @@
 """`weaklink steer`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import weaklink
-from weaklink.audit.steer import Steering
-from weaklink.cli import options as shared
-from weaklink.cli.output import say, table
-from weaklink.progress import counted
-from weaklink.record.schema import Summary
-from weaklink.report.findings import share
+from weaklink.audit.schema import AuditSummary
+from weaklink.cli.arguments import SavedAudit, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_table, say
+from weaklink.steering.options import SteeringOptions
+from weaklink.steering.schema import Steering
+from weaklink.wording import counted, share
 
 SHOWN_CLASSES = 20
 VARIANTS = ("before", "steered", "biased")
-MOVED = "if it is not where the audit found it."
 
 
 def steer(
-    folder: shared.Saved,
+    folder: SavedAudit,
     source: Annotated[str, Option("--from", metavar="CLASS", help="A name or an index.")],
     target: Annotated[str, Option("--to", metavar="CLASS", help="A name or an index.")],
-    max_accuracy_loss: Annotated[float, Option(metavar="X", help="A fraction of 1.")] = 0.05,
-    export: Annotated[
-        Path | None, Option(metavar="MODEL", help="Write the steered model to a new file.")
-    ] = None,
-    model: Annotated[Path | None, Option(help=f"The audited model, {MOVED}")] = None,
-    data: Annotated[Path | None, Option(help=f"The audited data, {MOVED}")] = None,
-    holdout: Annotated[Path | None, Option(help=f"The separate held-out data, {MOVED}")] = None,
+    flags: Flags[SteeringOptions],
+    service: Service,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
-    server: shared.Server = None,
-    device: shared.Device = shared.DeviceName.auto,
 ) -> None:
     """Move predictions from one class to another by turning channels off."""
+    options = flags.keywords()
     audit = weaklink.load(folder)
-    with shared.connect(server, device) as client:
-        result = client.steer(
-            audit, source, target, max_accuracy_loss=max_accuracy_loss, export=export,
-            model=model, data=data, holdout=holdout,
-        )  # fmt: skip
+    with client_for(service) as client:
+        result = client.steer(audit, source, target, **options)
     if as_json:
         print(result.model_dump_json(indent=1))
     else:
         _print(result, audit.summary)
 
 
-def _print(result: Steering, summary: Summary) -> None:
+def _print(result: Steering, summary: AuditSummary) -> None:
     names = summary.classes
     tallies = (result.before, result.after, result.biased)
     if not result.channels:
@@ -82,7 +72,7 @@ def _print(result: Steering, summary: Summary) -> None:
         for i in shown[:SHOWN_CLASSES]
     ]
     rows.append(["All classes", "", "", "", *(share(tally.accuracy) for tally in tallies)])
-    table(
+    print_table(
         ["Class", *(f">{what}\n{when}" for what in ("Predicted", "Right") for when in VARIANTS)],
         rows,
     )
@@ -93,9 +83,8 @@ def _print(result: Steering, summary: Summary) -> None:
         bias = " and ".join(
             f"{value:+.2f} to {names[index]}" for index, value in result.bias.items()
         )
-        better = " It keeps more accuracy, so consider it first." * (
-            result.biased.accuracy > result.after.accuracy
-        )
+        is_better = result.biased.accuracy > result.after.accuracy
+        better = " It keeps more accuracy, so consider it first." if is_better else ""
         say(
             f'"Biased" turns nothing off, and moves {result.biased.moved} by adding {bias} in the logits.{better}'
         )

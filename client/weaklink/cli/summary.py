@@ -1,17 +1,16 @@
 """The closing summary of an audit."""
 
-from weaklink.audit.result import Audit
-from weaklink.cli.output import reading, say, table
-from weaklink.errors import listed
-from weaklink.progress import counted
-from weaklink.record.folder import REPORT
-from weaklink.report.findings import coverage, fragility, points, share, shipping
+from weaklink.api.audit import Audit
+from weaklink.audit.report.sentences import coverage, fragility, shipping
+from weaklink.cli.output import print_reading, print_table, say
+from weaklink.folder.run_folder import REPORT
+from weaklink.wording import counted, listed, points, share
 
 
 def print_summary(audit: Audit) -> None:
     summary = audit.summary
     counts = audit.summary.counts
-    reading(summary.reading)
+    print_reading(summary.reading)
     channels = sum(layer.channels for layer in audit.layers)
     device = "GPU" if summary.device == "cuda" else "CPU"
     verb = "Zeroed" if summary.identity.suppression == "zero" else "Replaced with its mean"
@@ -42,7 +41,7 @@ def print_summary(audit: Audit) -> None:
         [summary.channel_name(x.channel), points(x.zeroed), points(x.mean)]
         for x in summary.weakest.effects[:5]
     ]
-    table(["Channel", ">Points lost if zeroed", ">If replaced by its mean"], effects)
+    print_table(["Channel", ">Points lost if zeroed", ">If replaced by its mean"], effects)
     say()
     say("A graph links the channels, layer to layer, that cause the same confusions.")
     say(f"Accuracy on {scored}, with 95% intervals:")
@@ -51,8 +50,8 @@ def print_summary(audit: Audit) -> None:
         own = share(graph.accuracy, graph.interval)
         random = share(graph.random_accuracy, graph.random_interval)
         rows.append([f"{name.capitalize()} graph", len(graph.channels), own, random])
-    table(["Turned off", ">Channels", ">Accuracy", ">As many at random"], rows)
-    for name, graph in list(audit.graphs.by_name().items())[:2]:
+    print_table(["Turned off", ">Channels", ">Accuracy", ">As many at random"], rows)
+    for name, graph in audit.graphs.by_kind().items():
         if graph.reason:
             say(f"The {name} graph is empty. {graph.reason}")
         elif not graph.beats_random:
@@ -60,6 +59,6 @@ def print_summary(audit: Audit) -> None:
     if pairs := audit.dictionary.pairs(kind="violation")[:3]:
         say()
         say("The right answers that one channel most often turns wrong:")
-        table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
+        print_table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
     say()
     say(f"Open {audit.folder}/{REPORT} for the pictures, what this means, and what to try next.")

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
-from weaklink.cli import options as shared
-from weaklink.cli.output import say, table
+from weaklink.cli.arguments import ModelPath, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_table, say
 from weaklink.errors import InputError
-from weaklink.record.folder import REPORT
-from weaklink.study.visualize import RECIPE
+from weaklink.folder.run_folder import REPORT
+from weaklink.visualize.options import VisualizeOptions
 
 INDICES = re.compile(r"\d{1,6}(-\d{1,6})?(,\d{1,6}(-\d{1,6})?)*,?")
 
@@ -32,7 +33,7 @@ def _indices(texts: list[str]) -> list[int]:
 
 
 def visualize(
-    model: shared.ModelPath,
+    model: ModelPath,
     output: Annotated[
         Path,
         Option(
@@ -42,48 +43,26 @@ def visualize(
             help="A new folder; or that of an audit or concepts, to add to its report.",
         ),
     ],
+    *,
     layer: Annotated[
         list[str] | None, Option(metavar="NAME", help="The layer of the channels.")
     ] = None,
     channel: Annotated[
         list[str] | None, Option(metavar="N...", help="Indices, such as 3 7 or 0-15.")
     ] = None,
-    concept: Annotated[
-        list[str] | None, Option(metavar="ID", help="A concept of the folder. Repeat it.")
-    ] = None,
-    for_class: Annotated[
-        list[str] | None, Option("--class", metavar="CLASS", help="A name or an index. Repeat it.")
-    ] = None,
-    data: Annotated[
-        Path | None, Option(help="Images to show real patches from, beside the pictures.")
-    ] = None,
-    steps: Annotated[int, Option(metavar="N", help="Of the optimisation.")] = int(RECIPE["steps"]),
-    seed: shared.Seed = 0,
-    classes: shared.Classes = None,
-    scores: shared.Scores = "",
-    preprocess: shared.Preprocess = None,
-    size: shared.Size = None,
-    scale: shared.Scale = None,
-    mean: shared.Mean = None,
-    std: shared.Std = None,
-    channel_order: shared.ChannelOrder = None,
-    server: shared.Server = None,
-    cluster: shared.Cluster = None,
-    device: shared.Device = shared.DeviceName.auto,
+    flags: Flags[VisualizeOptions],
+    service: Service,
 ) -> None:
     """Draw what excites a channel, a concept or a class; by default, a folder's weakest channels or concepts."""
-    how_to_read = shared.data_options(locals())
+    options = flags.keywords()
     if len(layer or ()) != bool(channel):
         raise InputError("Give one --layer with --channel, such as --layer relu2 --channel 3 7.")
     channels = [(name, index) for name in layer or () for index in _indices(channel or [])]
-    with shared.connect(server, device, cluster) as client:
-        drawings = client.visualize(
-            model, output, channels=channels, concepts=concept or (), for_classes=for_class or (), data=data,
-            steps=steps, seed=seed, scores=scores, **how_to_read,
-        )  # fmt: skip
+    with client_for(service) as client:
+        drawings = client.visualize(model, output, channels=channels, **options)
     rows = [
         [x.name, f"{x.before:.3g}", f"{x.after:.3g}", x.file]
         for x in (drawing.entry for drawing in drawings)
     ]
-    table(["Target", ">Response to noise", ">To the picture", "Picture"], rows)
+    print_table(["Target", ">Response to noise", ">To the picture", "Picture"], rows)
     say(f"Open {output}/{REPORT} to see them.")

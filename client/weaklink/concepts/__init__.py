@@ -1,1 +1,1 @@
-"""The concept methods, as pure functions over summaries. docs/concepts.md gives the reasons."""
+"""The concepts that a network learned, and their trails. docs/concepts.md gives the reasons."""

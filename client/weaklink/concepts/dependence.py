@@ -1,12 +1,13 @@
 """How much a concept depends on one before it: sufficiency and necessity, by mutual information."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
 
-from weaklink.record.concepts import ConceptEdge, Link
-from weaklink_proto.tensors import Array
+from weaklink.arrays import Array
+from weaklink.concepts.schema import ConceptEdge, Link
 
 MOST_POINTS = 16_384
 NECESSARY = 0.5
@@ -50,16 +51,17 @@ def scores(counts: Array) -> tuple[Array, Array]:
     return np.maximum(kept - none, 0), 1 - dropped
 
 
-def edges_of(link: Link, threshold: float) -> list[ConceptEdge]:
-    return [
-        ConceptEdge(
-            source=source, target=target, weight=enough, kind="sufficient", necessity=needed
-        )
-        if enough > threshold
-        else ConceptEdge(
-            source=source, target=target, weight=JOINT_WEIGHT, kind="joint", necessity=needed
-        )
-        for source, *rows in zip(link.sources, link.sufficiency, link.necessity, strict=True)
-        for target, enough, needed in zip(link.targets, *rows, strict=True)
-        if enough > threshold or needed > NECESSARY
-    ]
+def edges_of(link: Link, threshold: float) -> Iterator[ConceptEdge]:
+    for source, target, sufficiency, necessity in link.cells():
+        if sufficiency > threshold:
+            yield ConceptEdge(
+                source=source,
+                target=target,
+                weight=sufficiency,
+                kind="sufficient",
+                necessity=necessity,
+            )
+        elif necessity > NECESSARY:
+            yield ConceptEdge(
+                source=source, target=target, weight=JOINT_WEIGHT, kind="joint", necessity=necessity
+            )

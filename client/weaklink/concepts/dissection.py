@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weaklink_proto.tensors import Array
+from weaklink.arrays import Array
 
 BINS = 4096
 FIXED_QUANTILE = 0.99
@@ -17,9 +17,8 @@ def thresholds(histograms: Array, areas: Array) -> tuple[Array, Array]:
     """
     from_top = histograms[:, ::-1].cumsum(axis=1)[:, ::-1]
     wanted = np.stack([areas, np.full(len(areas), (1 - FIXED_QUANTILE) * from_top[0, 0])])
-    lowest = np.stack([np.searchsorted(-x, -wanted, "right") - 1 for x in from_top], axis=-1).clip(
-        1
-    )
+    by_channel = [np.searchsorted(-counts, -wanted, "right") - 1 for counts in from_top]
+    lowest = np.stack(by_channel, axis=-1).clip(1)
     return lowest.astype(np.int32), from_top[np.arange(len(histograms)), lowest]
 
 

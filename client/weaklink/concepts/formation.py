@@ -1,92 +1,82 @@
-"""Group a layer's channels into concepts, by Ward linkage on their filters or their activations."""
-
-from dataclasses import dataclass
+"""Form each layer's concepts, from the filters in the user's own file or from activations."""
 
 import numpy as np
 
-from weaklink_proto.tensors import Array
+from weaklink.arrays import Array
+from weaklink.concepts import clustering
+from weaklink.concepts.schema import Concept, ConceptSettings, Formation
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.statistics import RandomStream
 
-MOST_CONCEPTS = 8
-RANDOM_GROUPS = 200
-
-
-@dataclass(frozen=True)
-class Clusters:
-    # Per row, numbered in order of first appearance.
-    labels: Array
-    silhouette: float | None
-
-
-def cosines(rows: Array) -> Array:
-    """Between the rows, as if each had unit length."""
-    products = (rows @ rows.T).astype(np.float64)
-    lengths = np.sqrt(np.maximum(products.diagonal(), 1e-60))
-    return np.asarray(products / lengths / lengths[:, None])
+# Each concept costs two passes an image.
+MOST_BY_DISTANCE = 64
 
 
-def correlations(samples: Array) -> Array:
-    """Between the columns of [points, channels]."""
-    return cosines((samples - samples.mean(axis=0)).T)
+def read_filters(model: Model) -> dict[str, Array | None]:
+    """No call returns weights, so they are read here. The service has already accepted the file."""
+    from weaklink_service.graph.filters import filters
+    from weaklink_service.graph.load import load
+    from weaklink_service.limits import UNLIMITED
+
+    graph = load(model.files.paths, UNLIMITED).graph
+    return {layer.tensor: filters(graph, layer.tensor, layer.channels) for layer in model.layers}
 
 
-def cluster(similarity: Array, distance: float | None = None) -> Clusters:
-    """From cosines. The number of clusters has the best silhouette, unless `distance` cuts the tree."""
-    from scipy.cluster import hierarchy
-    from scipy.spatial.distance import squareform
-    from sklearn.metrics import silhouette_score
-
-    count = len(similarity)
-    if count < 2 or (count == 2 and distance is None):
-        return Clusters(np.arange(count), None)
-    distances = np.sqrt(np.maximum(2 - (similarity + similarity.T), 0))
-    np.fill_diagonal(distances, 0)
-    tree = hierarchy.linkage(squareform(distances), "ward")
-
-    def scored(labels: Array) -> Clusters:
-        _, first, which = np.unique(labels, return_index=True, return_inverse=True)
-        score = (
-            silhouette_score(distances, labels, metric="precomputed")
-            if 1 < len(first) < count
-            else None
+def form_concepts(
+    model: Model,
+    ranges: dict[str, Array],
+    samples: dict[str, Array],
+    settings: ConceptSettings,
+    reporter: Reporter,
+) -> tuple[list[Formation], list[Concept]]:
+    filters = read_filters(model) if settings.cluster_by == "filters" else {}
+    formations = []
+    concepts = []
+    generator = RandomStream.COHERENCE.generator(settings.seed)
+    for layer in model.layers:
+        low, high = ranges[layer.tensor]
+        live = np.flatnonzero(high > low)
+        own_filters = filters.get(layer.tensor)
+        if not len(live):
+            raise InputError(
+                f"Every channel of {layer.name} is constant on these images. Use more images, or other layers."
+            )
+        if filters and own_filters is None:
+            reporter.note(
+                f"{layer.name} has no single set of filters, so its activations were clustered."
+            )
+        correlation = clustering.correlations(samples[layer.tensor][:, live])
+        clusters = clustering.cluster(
+            correlation if own_filters is None else clustering.cosines(own_filters[live]),
+            settings.distance,
         )
-        return Clusters(
-            np.argsort(np.argsort(first))[which], None if score is None else float(score)
+        if (count := clusters.labels.max() + 1) > MOST_BY_DISTANCE:
+            raise InputError(
+                f"--distance {settings.distance:g} splits {layer.name} into {count} concepts. Raise it."
+            )
+        within, between = clustering.within_and_between(correlation, clusters.labels)
+        formations.append(
+            Formation(
+                layer=layer.tensor,
+                by="activations" if own_filters is None else "filters",
+                silhouette=clusters.silhouette,
+                within=within,
+                between=between,
+                dead=np.flatnonzero(high <= low).tolist(),
+            )
         )
-
-    if distance is not None:
-        return scored(hierarchy.fcluster(tree, distance, "distance"))
-    options = [
-        scored(hierarchy.fcluster(tree, k, "maxclust"))
-        for k in range(2, min(MOST_CONCEPTS, count - 1) + 1)
-    ]
-    return max(options, key=lambda x: -1 if x.silhouette is None else x.silhouette)
-
-
-def within_and_between(correlation: Array, labels: Array) -> tuple[float | None, float | None]:
-    same = labels[:, None] == labels
-    within, between = (
-        correlation[mask] for mask in (same & ~np.eye(len(labels), dtype=bool), ~same)
-    )
-    return (
-        float(within.mean()) if within.size else None,
-        float(between.mean()) if between.size else None,
-    )
-
-
-def coherence(
-    correlation: Array, members: Array, generator: np.random.Generator
-) -> dict[str, float]:
-    """A concept's mean correlation, against random groups of its size. Empty if that means nothing."""
-    if not 1 < (size := int(members.sum())) < len(members):
-        return {}
-    groups = np.array(
-        [members, *(generator.permutation(members) for _ in range(RANDOM_GROUPS))], float
-    )
-    means = (((groups @ correlation) * groups).sum(axis=1) - groups @ correlation.diagonal()) / (
-        size * (size - 1)
-    )
-    return {
-        "coherence": float(means[0]),
-        "random_coherence": float(means[1:].mean()),
-        "p": float(np.mean(means >= means[0] - 1e-12)),
-    }
+        for number in range(count):
+            members = clusters.labels == number
+            fields = {
+                "id": f"{layer.name}/{number + 1}",
+                "layer": layer.tensor,
+                "channels": live[members].tolist(),
+            }
+            concepts.append(
+                Concept.model_validate(
+                    fields | clustering.coherence(correlation, members, generator)
+                )
+            )
+    return formations, concepts

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from weaklink.concepts.dependence import NECESSARY
-from weaklink.record.concepts import ClassEdge, Concept, ConceptEdge, Link, Trail
+from weaklink.concepts.schema import ClassEdge, Concept, ConceptEdge, Link, Trail
 
 PER_CLASS = 5
 # The sum of the logarithms of its weights; its total necessity, which breaks ties; its concepts.
-Path = tuple[float, float, tuple[str, ...]]
+PartialTrail = tuple[float, float, tuple[str, ...]]
 
 
 def best_trails(
@@ -27,9 +27,9 @@ def best_trails(
     incoming = defaultdict(list)
     for edge in edges:
         incoming[edge.target].append(edge)
-    paths: dict[str, list[Path]] = {}
+    paths: dict[str, list[PartialTrail]] = {}
     for concept in concepts:
-        by_length: dict[int, list[Path]] = defaultdict(list)
+        by_length: dict[int, list[PartialTrail]] = defaultdict(list)
         if concept.layer == concepts[0].layer:
             by_length[0].append((0, 0, (concept.id,)))
         for edge in incoming[concept.id]:
@@ -43,7 +43,7 @@ def best_trails(
         paths[concept.id] = [
             x for found in by_length.values() for x in heapq.nlargest(PER_CLASS, found)
         ]
-    ends: dict[int, list[Path]] = defaultdict(list)
+    ends: dict[int, list[PartialTrail]] = defaultdict(list)
     for last in (x for x in class_edges if x.weight > threshold):
         ends[last.class_index] += [
             (math.exp((total + math.log(last.weight)) / len(steps)), needed, steps)
@@ -62,10 +62,9 @@ def thresholds(
     """By class: the threshold below which it has a trail. That is its widest path's weakest edge."""
     widest = {x.id: math.inf if x.layer == concepts[0].layer else 0.0 for x in concepts}
     for link in links:  # In order of their sources.
-        for source, *rows in zip(link.sources, link.sufficiency, link.necessity, strict=True):
-            for target, enough, needed in zip(link.targets, *rows, strict=True):
-                width = math.inf if needed > NECESSARY else enough
-                widest[target] = max(widest[target], min(widest[source], width))
+        for source, target, sufficiency, necessity in link.cells():
+            width = math.inf if necessity > NECESSARY else sufficiency
+            widest[target] = max(widest[target], min(widest[source], width))
     found: dict[int, float] = defaultdict(float)
     for edge in class_edges:
         found[edge.class_index] = max(

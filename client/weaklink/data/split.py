@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weaklink.data.dataset import Dataset
+from weaklink.arrays import Array
+from weaklink.data.sources.dataset import Dataset
 from weaklink.data.text import folded
 from weaklink.errors import InputError
-from weaklink_proto.tensors import Array
+from weaklink.statistics import RandomStream
 
 
 def strata(dataset: Dataset) -> Array:
@@ -25,7 +26,7 @@ def first_copies(value_hashes: Sequence[str]) -> Array:
 
 def balanced_order(strata: Array, rows: Array, seed: int) -> Array:
     """The rows, shuffled so that every prefix is as even across the classes as it can be."""
-    rows = np.random.default_rng([seed, 0]).permutation(rows)
+    rows = RandomStream.IMAGE_ORDER.generator(seed).permutation(rows)
     by_class = np.argsort(strata[rows], kind="stable")
     grouped = strata[rows][by_class]
     rank = np.empty(len(rows), int)
@@ -36,7 +37,7 @@ def balanced_order(strata: Array, rows: Array, seed: int) -> Array:
 def held_out(strata: Array, fraction: float, seed: int) -> Array:
     """A mask that takes this share of each class, to within one image."""
     count = len(strata)
-    generator = np.random.default_rng([seed, 1])
+    generator = RandomStream.HOLDOUT.generator(seed)
     if fraction and count < 2:
         raise InputError("One image cannot be both swept and held out. Pass --holdout 0.")
     wanted = int(np.clip(round(count * fraction), 1, count - 1)) if fraction else 0

@@ -4,12 +4,17 @@ import csv
 import io
 import json
 import re
+import tomllib
 import unicodedata
 from pathlib import Path
+
+import yaml
 
 from weaklink.errors import InputError
 
 SEPARATORS = ",;\t|"
+YAML_SUFFIXES = (".yaml", ".yml")
+STRUCTURED_SUFFIXES = (".toml", *YAML_SUFFIXES)
 
 
 def read_text(path: Path) -> str:
@@ -32,6 +37,36 @@ def read_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     except csv.Error:
         return []
     return [(line, row) for line, row in rows if any(row) and not row[0].startswith(("# ", "```"))]
+
+
+def parse_structured(text: str, path: Path) -> object:
+    """TOML or YAML, by the file's suffix, or JSON. None for any other text.
+
+    YAML's values all stay text, so that a class called "no" or "007" keeps its name.
+    """
+    try:
+        if path.suffix.lower() in YAML_SUFFIXES:
+            return yaml.load(text, _TextLoader)
+        if path.suffix.lower() == ".toml":
+            return tomllib.loads(text)
+        return json.loads(text) if text.lstrip().startswith("{") else None
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(
+            f"{path} cannot be parsed: {' '.join(str(error).split())}. Mend it."
+        ) from None
+
+
+class _TextLoader(yaml.SafeLoader):
+    """It resolves no plain value but null."""
+
+
+_TextLoader.yaml_implicit_resolvers = {}
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("(null|~|)$"), None)
+
+
+def unquoted(text: str) -> str:
+    match = re.fullmatch(r"([\"'])([^\"]*)\1,?", text)
+    return match[2] if match else text
 
 
 def folded(name: str) -> str:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from weaklink.confusion.weights import effective_size
+from weaklink.arrays import Array
 from weaklink.gate.findings import Shortfall, Status
-from weaklink_proto.tensors import Array
+from weaklink.statistics import effective_size
 
 # The chance that a bound from a sample misses the whole data set's figure.
 RISK = 0.002

@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from weaklink.confusion.flips import pair_number, split_pair
+from weaklink.arrays import Array
+from weaklink.audit.confusion.flips import pair_number, split_pair
+from weaklink.audit.schema import AuditSummary
 from weaklink.data.text import folded
-from weaklink.errors import InputError, listed
+from weaklink.errors import InputError
 from weaklink.gate.evidence import Evidence, Images
 from weaklink.gate.pairing import Change, Pairing
-from weaklink.record.schema import Summary, changed_fields
-from weaklink_proto.tensors import Array
+from weaklink.schema import changed_fields
+from weaklink.wording import listed
 
 # Of the baseline's images: with this share in common, two audits are of the same data.
 SAME_DATA = 0.9
@@ -87,7 +89,12 @@ class Comparison:
         new = self.new.predicted.column(column if column in self.new.ways else "prediction")
         return self.renumbered[old], new
 
-    def clean(self, column: str) -> CleanChanges:
+    @cached_property
+    def clean(self) -> dict[str, CleanChanges]:
+        """For each of the new model's ways of running, by its column of predictions."""
+        return {column: self._clean_changes(column) for column in self.new.ways}
+
+    def _clean_changes(self, column: str) -> CleanChanges:
         (old, new) = self.decisions(column)
         pairing = self.predicted
         errors = pairing.change(
@@ -149,7 +156,9 @@ def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], li
 
 def _renumbering(old: list[str], new: list[str]) -> Array:
     """By name; or by index, if the names are the same or one audit has none."""
-    old, new, numbers = [*map(folded, old)], [*map(folded, new)], [str(i) for i in range(len(new))]
+    old = [folded(name) for name in old]
+    new = [folded(name) for name in new]
+    numbers = [str(index) for index in range(len(new))]
     if old == new or (len(old) == len(new) and numbers in (old, new)):
         return np.arange(len(new))
     if sorted(old) == sorted(new) and len(set(new)) == len(new):
@@ -157,7 +166,7 @@ def _renumbering(old: list[str], new: list[str]) -> Array:
     raise InputError("The two audits have different classes. Give both the same --classes.")
 
 
-def _require_same_sweep(old: Summary, new: Summary) -> None:
+def _require_same_sweep(old: AuditSummary, new: AuditSummary) -> None:
     if old.identity.suppression != new.identity.suppression:
         raise InputError(
             "The two audits suppress channels differently. Run both with the same --suppress."
@@ -176,7 +185,7 @@ def _require_same_sweep(old: Summary, new: Summary) -> None:
     )
 
 
-def _has_default_layers(summary: Summary, is_part: bool) -> bool:
+def _has_default_layers(summary: AuditSummary, is_part: bool) -> bool:
     """An older record does not list the defaults. It is doubted if one audit's layers lie within the other's."""
     if summary.default_layers is None:
         return all(layer.default for layer in summary.layers) and not is_part

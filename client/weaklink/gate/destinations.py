@@ -5,10 +5,10 @@ import re
 import sys
 from pathlib import Path
 
+from weaklink.audit.record import AuditFolder
 from weaklink.errors import InputError
-from weaklink.record.files import cannot_write
-from weaklink.record.folder import RUN
-from weaklink.record.run import RESERVED
+from weaklink.folder.files import cannot_write
+from weaklink.folder.run_folder import reserved_names
 
 END = "<!-- end of weaklink check -->"
 # One of our summaries: up to its end mark or, if it has none, to the end of its table.
@@ -20,7 +20,7 @@ OUR_SECTION = re.compile(
 
 def check_destination(path: Path) -> None:
     real = path.resolve()
-    if real.name in RESERVED and (real.parent / RUN).exists():
+    if real.name in reserved_names() and (real.parent / AuditFolder.marker).exists():
         raise InputError(f"{path} is part of an audit. Choose another name.")
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from weaklink.confusion.flips import Flips, swept_images
-from weaklink.confusion.tables import channel_table
-from weaklink.confusion.weights import all_sizes, sweepable_sizes, swept_weights
-from weaklink.data.evidence import near_chance
+from weaklink.arrays import Array
+from weaklink.audit.confusion.flips import Flips, swept_images
+from weaklink.audit.confusion.tables import channel_table
+from weaklink.audit.confusion.weights import all_sizes, sweepable_sizes, swept_weights
+from weaklink.audit.record import AuditRecord
+from weaklink.data.labels.agreement import near_chance
 from weaklink.gate.bounds import ENOUGH_IMAGES, Share
-from weaklink.record.folder import Record
-from weaklink_proto.tensors import Array
 
 AS_SHIPPED = "As it ships: "
 
@@ -48,7 +48,7 @@ class Images:
 
 
 class Evidence:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: AuditRecord) -> None:
         self.record = record
         self.summary = record.summary
         self._class_sizes = all_sizes(record)

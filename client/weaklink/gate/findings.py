@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from weaklink.progress import counted
+from weaklink.wording import counted
 
 Status = Literal["passed", "undecided", "failed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")

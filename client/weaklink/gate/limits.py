@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weaklink.confusion.dictionary import class_index
-from weaklink.confusion.scoring import wilson
+from weaklink.arrays import Array
+from weaklink.data.labels.lookup import class_index
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, Share, judge, judge_share
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Shortfall, Status, undecided, worst
 from weaklink.gate.rules import Protected
-from weaklink.progress import counted
-from weaklink_proto.tensors import Array
+from weaklink.statistics import wilson
+from weaklink.wording import counted
 
 # Only the channels with most violations can hold the largest bound.
 BOUNDED_CHANNELS = 24
@@ -43,40 +43,42 @@ def _of_class(share: Share, index: int) -> Share:
     return Share(*(values[[index, -1]] for values in (share.sizes, share.seen, share.events)))
 
 
+def _least_right(rule: str, title: str, errors: list[tuple[str, Share]], least: float) -> Finding:
+    """`errors` has each share of wrong answers, with its detail. The worst decides."""
+    ranked = sorted(errors, key=lambda pair: -pair[1].estimate)
+    return worst(
+        [
+            _finding(rule, title, detail, judge_share(share, 1 - least), "predicted")
+            for detail, share in ranked
+        ]
+    )
+
+
 def min_accuracy(audit: Evidence, least: float) -> Finding:
     images = audit.evaluated
-    findings = []
+    errors = []
     for column, opening in audit.ways.items():
-        errors = images.share(images.column(column) != images.labels)
-        detail = f"{opening}Accuracy is {1 - errors.estimate:.2%} {_on(errors)}; the least is {least:.2%}."
-        result = judge_share(errors, 1 - least)
-        findings.append(
-            (
-                errors.estimate,
-                _finding("min_accuracy", "Minimum accuracy", detail, result, "predicted"),
-            )
+        wrong = images.share(images.column(column) != images.labels)
+        detail = (
+            f"{opening}Accuracy is {1 - wrong.estimate:.2%} {_on(wrong)}; the least is {least:.2%}."
         )
-    return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
+        errors.append((detail, wrong))
+    return _least_right("min_accuracy", "Minimum accuracy", errors, least)
 
 
 def min_recall(audit: Evidence, least: float) -> Finding:
     images = audit.evaluated
-    names = audit.summary.classes
-    findings = []
+    errors = []
     for column, opening in audit.ways.items():
-        errors = images.share(images.column(column) != images.labels)
+        wrong = images.share(images.column(column) != images.labels)
         for index in np.flatnonzero(images.sizes[:-1]).tolist():
-            own = _of_class(errors, index)
+            own = _of_class(wrong, index)
             detail = (
-                f"{opening}The recall of {names[index]} is {1 - own.estimate:.1%} {_on(own)}; "
-                f"the least is {least:.1%}."
+                f"{opening}The recall of {audit.summary.classes[index]} is {1 - own.estimate:.1%} "
+                f"{_on(own)}; the least is {least:.1%}."
             )
-            result = judge_share(own, 1 - least)
-            finding = _finding(
-                "min_recall", "Minimum recall of each class", detail, result, "predicted"
-            )
-            findings.append((own.estimate, finding))
-    return worst([finding for _, finding in sorted(findings, key=lambda x: -x[0])])
+            errors.append((detail, own))
+    return _least_right("min_recall", "Minimum recall of each class", errors, least)
 
 
 def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:

@@ -6,8 +6,8 @@ import junitparser
 
 from weaklink.gate.findings import Verdict
 from weaklink.gate.review import Review, Section
-from weaklink.progress import printable
-from weaklink.report.pages import render
+from weaklink.page.render import render
+from weaklink.wording import printable
 
 RESULTS = {"passed": "Passed", "undecided": "**Undecided**", "failed": "**Failed**"}
 
@@ -29,7 +29,7 @@ def junit(verdict: Verdict) -> bytes:
 
 
 def html(review: Review) -> bytes:
-    return render("review.html", title=review.model, review=review).encode(
+    return render("gate/review.html", title=review.model, review=review).encode(
         errors="backslashreplace"
     )
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from weaklink.confusion.weights import effective_size, sample_weights
-from weaklink_proto.tensors import Array
+from weaklink.arrays import Array
+from weaklink.statistics import effective_size, sample_weights
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,16 @@ class Pairing:
                 places[label][side].append(place)
         return {
             label: Pairing(
-                self.old[old], self.new[new], sum(place < self.shared for place in new),
-                self.old_labels[old], self.new_labels[new], None,
+                self.old[old],
+                self.new[new],
+                sum(place < self.shared for place in new),
+                self.old_labels[old],
+                self.new_labels[new],
+                None,
             )
             for label, (old, new) in sorted(places.items())
             if old and new
-        }  # fmt: skip
+        }
 
     def change(self, name: str, was: Array, now: Array) -> Change:
         """`was` and `now` flag the faulty images among `old` and `new`."""

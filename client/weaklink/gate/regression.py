@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 
 from scipy import special
 
-from weaklink.errors import listed
 from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, undecided, worst
 from weaklink.gate.limits import without_footing
 from weaklink.gate.pairing import Change
 from weaklink.gate.rules import Rules
-from weaklink.progress import counted
+from weaklink.wording import counted, listed
 
 # The margins for all errors, and for one class or one confusion within it.
 ERROR_MARGIN = 0.05
@@ -150,7 +149,7 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
 def _clean(
     comparison: Comparison, column: str, opening: str, rules: Rules, alpha: float
 ) -> Iterator[Finding]:
-    changes = comparison.clean(column)
+    changes = comparison.clean[column]
     whole = comparison.has_same_data
     z = Z_WHOLE if whole else Z_SAMPLE
     standard = Standard(rules.tolerance, max(ERROR_MARGIN, rules.tolerance), alpha, z)
@@ -217,8 +216,12 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
     standard = Standard(tolerance, tolerance or ERROR_MARGIN, alpha, z, unused)
     pairs = list(changes.pairs.values())
     each = Standard(
-        PAIR_FACTOR * tolerance, PAIR_FACTOR * standard.margin, alpha / max(len(pairs), 1), 0 if is_whole else z, unused
-    )  # fmt: skip
+        PAIR_FACTOR * tolerance,
+        PAIR_FACTOR * standard.margin,
+        alpha / max(len(pairs), 1),
+        0 if is_whole else z,
+        unused,
+    )
     if not is_whole:
         pairs += changes.unseen_pairs.values()
 

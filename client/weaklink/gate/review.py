@@ -7,13 +7,13 @@ from pathlib import PurePath
 
 import numpy as np
 
+from weaklink.audit.report.selection import image_key
+from weaklink.audit.report.sentences import shipping
 from weaklink.gate.comparison import CleanChanges, Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import WORST_FIRST, Status, Verdict
 from weaklink.gate.pairing import Change
-from weaklink.progress import counted
-from weaklink.report.findings import shipping
-from weaklink.report.selection import image_key
+from weaklink.wording import counted
 
 SHOWN_CLASSES = 25
 SHOWN_CONFUSIONS = 8
@@ -69,9 +69,8 @@ def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdic
     sections = [_models(audits)]
     if comparison:
         # Of a model's two ways of running, the review follows the worse.
-        ways = {column: comparison.clean(column) for column in reversed(audit.ways)}
-        column = max(ways, key=lambda name: ways[name].errors.rise)
-        changes = ways[column]
+        column = max(reversed(audit.ways), key=lambda way: comparison.clean[way].errors.rise)
+        changes = comparison.clean[column]
         sections += [
             _predictions(comparison, changes, column),
             _classes(changes),
@@ -108,9 +107,11 @@ def _models(audits: list[Evidence]) -> Section:
         return f"{name}: {counted(audit.summary.counts.images, 'image')} of {classes:,} classes"
 
     def scaling(audit: Evidence) -> str:
-        how = audit.summary.identity.preprocessing
+        preprocessing = audit.summary.identity.preprocessing
         size = "x".join(map(str, audit.summary.settings.input_shape))
-        return f"{size}, {f'{how.name}, {how.channel_order.upper()}' if how else 'as stored'}"
+        if preprocessing is None:
+            return f"{size}, as stored"
+        return f"{size}, {preprocessing.name}, {preprocessing.channel_order.upper()}"
 
     rows = [
         row("Model", (f"{_file_name(x)} ({x.summary.identity.model[:8]})" for x in audits)),

@@ -1,6 +1,5 @@
 """The rules of a gate, from options or a TOML file."""
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, Validat
 
 from weaklink.data.text import folded, read_text
 from weaklink.errors import InputError
-from weaklink.record.schema import faults
+from weaklink.options.base import Flag, Options
+from weaklink.schema import faults
+from weaklink.wording import did_you_mean
 
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
 
@@ -24,30 +25,50 @@ class Protected(BaseModel):
     max_share: Fraction
 
 
-class Rules(BaseModel):
+def _pair(text: str) -> dict[str, Any]:
+    try:
+        source, target, share = text.split(":")
+        return {"from": source, "to": target, "max_share": float(share)}
+    except ValueError:
+        raise ValueError("Write it as cat:dog:0.1, with names or indices.") from None
+
+
+def _pairs_flag(text: str) -> Flag:
+    return Flag(text, "FROM:TO:X", parse=_pair, takes=list[str])
+
+
+class Rules(Options):
     """docs/gate.md describes each."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    min_accuracy: Fraction | None = None
-    min_recall: Fraction | None = None
-    max_confusion: list[Protected] = []
-    max_channel_drop: Fraction | None = None
-    min_collapse_channels: Annotated[int, Field(ge=1, strict=True)] | None = None
-    protect: list[Protected] = []
-    against: Path | None = None
-    # For `against`: the chance of any false alarm, and a worsening too small to matter.
+    min_accuracy: Annotated[Fraction | None, Flag("A fraction of 1.", "X")] = None
+    min_recall: Annotated[
+        Fraction | None, Flag("The least share of any class that is right.", "X")
+    ] = None
+    max_confusion: Annotated[
+        list[Protected], _pairs_flag("The largest share of FROM that may be taken for TO.")
+    ] = Field(default_factory=list)
+    max_channel_drop: Annotated[
+        Fraction | None, Flag("The most accuracy that one channel may cost.", "X")
+    ] = None
+    min_collapse_channels: Annotated[
+        StrictInt | None, Field(ge=1), Flag("Fewer channels must not collapse the model.", "N")
+    ] = None
+    protect: Annotated[
+        list[Protected], _pairs_flag("The largest share of FROM that one channel may turn to TO.")
+    ] = Field(default_factory=list)
+    against: Annotated[Path | None, Flag("An earlier audit not to regress from.", "DIR")] = None
+    # For `against`: the chance of any false alarm.
     false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.01
-    tolerance: Fraction = 0
-    fragility_tolerance: Fraction = 0.05
+    tolerance: Annotated[Fraction, Flag("A regression too small to matter.", "X")] = 0
+    fragility_tolerance: Annotated[
+        Fraction, Flag("The same, for the images that hang on one channel.", "X")
+    ] = 0.05
 
     def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
         """Pairs of classes add up; any other rule replaces the one before."""
         given = _keys(changes)
         for key in given.keys() - Rules.model_fields.keys():
-            hint = "".join(
-                f" Did you mean {x}?" for x in difflib.get_close_matches(key, Rules.model_fields, 1)
-            )
+            hint = did_you_mean(key, Rules.model_fields)
             raise InputError(
                 f"There is no rule {key!r} (in {source}).{hint} The rules: {', '.join(Rules.model_fields)}."
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from weaklink.audit.record import AuditFolder
 from weaklink.errors import InputError
 from weaklink.gate import limits
 from weaklink.gate.comparison import Comparison
@@ -9,12 +10,11 @@ from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
 from weaklink.gate.regression import regressions
 from weaklink.gate.rules import Rules
-from weaklink.record.folder import Record
 
 
 def compared(audit: Evidence, rules: Rules) -> Comparison | None:
     """Raises InputError if the baseline cannot be compared with the audit."""
-    return Comparison(Evidence(Record.read(rules.against)), audit) if rules.against else None
+    return Comparison(Evidence(AuditFolder(rules.against).read()), audit) if rules.against else None
 
 
 def check(audit: Evidence, rules: Rules, comparison: Comparison | None) -> Verdict:

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,52 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _ErrorReason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERROR_REASON_UNSPECIFIED: _ErrorReason.ValueType  # 0
+    ERROR_REASON_NEEDS_SHAPE: _ErrorReason.ValueType  # 1
+    """The model leaves its input's size free, and ran at none of the sizes that were tried."""
+    ERROR_REASON_NEEDS_SCORES: _ErrorReason.ValueType  # 2
+    """ModelRef.output must name the scores. `suggestion` is a tensor that would do, or is empty."""
+    ERROR_REASON_NEEDS_LAYERS: _ErrorReason.ValueType  # 3
+    """The model has no default layer, so the batch must name some."""
+    ERROR_REASON_UNKNOWN_LAYER: _ErrorReason.ValueType  # 4
+    """The model has no layer of a name that was given."""
+    ERROR_REASON_NOT_FINITE: _ErrorReason.ValueType  # 5
+    """The model gave NaN or infinity: in `what`, for the image in `row` of the batch, and with the
+    channels in `suppressed` off, if that is not empty.
+    """
+    ERROR_REASON_SHORT_OF_MEMORY: _ErrorReason.ValueType  # 6
+    """A lower Batch.memory_bytes may help."""
+    ERROR_REASON_CUDA_UNUSABLE: _ErrorReason.ValueType  # 7
+    """The CPU could do what CUDA cannot."""
+
+class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
+    """Why a call failed, where the status and the message do not say enough for a program."""
+
+ERROR_REASON_UNSPECIFIED: ErrorReason.ValueType  # 0
+ERROR_REASON_NEEDS_SHAPE: ErrorReason.ValueType  # 1
+"""The model leaves its input's size free, and ran at none of the sizes that were tried."""
+ERROR_REASON_NEEDS_SCORES: ErrorReason.ValueType  # 2
+"""ModelRef.output must name the scores. `suggestion` is a tensor that would do, or is empty."""
+ERROR_REASON_NEEDS_LAYERS: ErrorReason.ValueType  # 3
+"""The model has no default layer, so the batch must name some."""
+ERROR_REASON_UNKNOWN_LAYER: ErrorReason.ValueType  # 4
+"""The model has no layer of a name that was given."""
+ERROR_REASON_NOT_FINITE: ErrorReason.ValueType  # 5
+"""The model gave NaN or infinity: in `what`, for the image in `row` of the batch, and with the
+channels in `suppressed` off, if that is not empty.
+"""
+ERROR_REASON_SHORT_OF_MEMORY: ErrorReason.ValueType  # 6
+"""A lower Batch.memory_bytes may help."""
+ERROR_REASON_CUDA_UNUSABLE: ErrorReason.ValueType  # 7
+"""The CPU could do what CUDA cannot."""
+Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
 class Tensor(_message.Message):
@@ -239,12 +286,17 @@ class GetInfoResponse(_message.Message):
     VERSIONS_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
+    CALL_MULTIPLY_ADDS_FIELD_NUMBER: _builtins.int
+    CALL_TARGETS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """Rises when a client and a server of different numbers cannot work together."""
     device: _builtins.str
     """"cpu" or "cuda"."""
     slots: _builtins.int
     """How many calls run at once: one per GPU, or one on the CPU."""
+    call_multiply_adds: _builtins.int
+    """What one call should hold at most on this device: its work, and the targets of Visualize."""
+    call_targets: _builtins.int
     @_builtins.property
     def versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By package name."""
@@ -256,10 +308,12 @@ class GetInfoResponse(_message.Message):
         versions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         device: _builtins.str = ...,
         slots: _builtins.int = ...,
+        call_multiply_adds: _builtins.int = ...,
+        call_targets: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_multiply_adds", b"call_multiply_adds", "call_targets", b"call_targets", "device", b"device", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -378,21 +432,29 @@ class DescribeRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     IMAGE_SHAPE_FIELD_NUMBER: _builtins.int
+    SIZE_HINT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def model(self) -> Global___ModelRef: ...
     @_builtins.property
     def image_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape of one image. Empty takes the model's own, and guesses any free size."""
 
+    @_builtins.property
+    def size_hint(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The size or the shape of the caller's images. It is the last guess, for a model that runs at
+        none of the usual sizes. A photograph may be far too large to be the first.
+        """
+
     def __init__(
         self,
         *,
         model: Global___ModelRef | None = ...,
         image_shape: _abc.Iterable[_builtins.int] | None = ...,
+        size_hint: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["image_shape", b"image_shape", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image_shape", b"image_shape", "model", b"model", "size_hint", b"size_hint"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,6 +547,26 @@ class DescribeResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class RefusalFieldsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     DECLARED_SHAPE_FIELD_NUMBER: _builtins.int
     IMAGE_SHAPE_FIELD_NUMBER: _builtins.int
     INPUT_DTYPE_FIELD_NUMBER: _builtins.int
@@ -505,6 +587,8 @@ class DescribeResponse(_message.Message):
     STEM_FIELD_NUMBER: _builtins.int
     INPUT_DOC_FIELD_NUMBER: _builtins.int
     LOW_PRECISION_FIELD_NUMBER: _builtins.int
+    REFUSAL_REASON_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELDS_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -534,6 +618,8 @@ class DescribeResponse(_message.Message):
     """The doc string of the input."""
     low_precision: _builtins.str
     """"quantized" or "float16"; empty for a model of float32 or float64."""
+    refusal_reason: Global___ErrorReason.ValueType
+    """The refusal's reason and fields, as a failure would carry them."""
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -556,6 +642,8 @@ class DescribeResponse(_message.Message):
 
     @_builtins.property
     def stem(self) -> Global___Stem: ...
+    @_builtins.property
+    def refusal_fields(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
@@ -579,10 +667,12 @@ class DescribeResponse(_message.Message):
         stem: Global___Stem | None = ...,
         input_doc: _builtins.str = ...,
         low_precision: _builtins.str = ...,
+        refusal_reason: Global___ErrorReason.ValueType = ...,
+        refusal_fields: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

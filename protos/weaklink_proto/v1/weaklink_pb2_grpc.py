@@ -38,6 +38,10 @@ class WeaklinkServiceStub:
     RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
     seconds in the `retry-after` trailer
     UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     def __init__(self, channel):
@@ -151,6 +155,10 @@ class WeaklinkServiceServicer:
     RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
     seconds in the `retry-after` trailer
     UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     def GetInfo(self, request, context):
@@ -399,6 +407,10 @@ class WeaklinkService:
     RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
     seconds in the `retry-after` trailer
     UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     @staticmethod

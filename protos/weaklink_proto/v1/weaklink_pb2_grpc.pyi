@@ -39,6 +39,10 @@ class WeaklinkServiceStub:
       RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
                            seconds in the `retry-after` trailer
       UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     @_typing.overload
@@ -105,6 +109,10 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
       RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
                            seconds in the `retry-after` trailer
       UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -167,6 +175,10 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
       RESOURCE_EXHAUSTED   the server is busy or its disk is full: call again after the number of
                            seconds in the `retry-after` trailer
       UNAUTHENTICATED      send `authorization: Bearer TOKEN`
+
+    A failure that a client could act on also has a google.rpc.ErrorInfo in its standard details.
+    Its domain is "weaklink", its reason is the name of an ErrorReason, and its metadata holds that
+    reason's fields.
     """
 
     @_abc_1.abstractmethod

@@ -34,34 +34,38 @@ def joint_histograms(
     changes = _changes(layers, sets)
     branches = Branches(network, [tuple(x) for x in changes], [layer.tensor for layer in points])
 
-    def binned(row: int) -> list[list[Array]]:
-        """Per change, the untouched model first, and per layer: [points, channels]."""
-        clean = branches.prefix(images[row])
-        return [
-            [
-                (at_points(layer.planes(x), points[layer][row])[..., None] > edges[layer]).sum(
-                    axis=2, dtype=np.uint8
-                )
-                for layer, x in zip(points, branches.run(clean, change), strict=True)
-            ]
-            for change in [{}, *changes]
-        ]
+    def bins_of(layer: Layer, values: Array, row: int) -> Array:
+        """The bin of each channel at each of the image's points: [points, channels]."""
+        sampled = at_points(layer.planes(values), points[layer][row])
+        return np.asarray((sampled[..., None] > edges[layer]).sum(axis=2, dtype=np.uint8))
 
-    rows = list(across_lanes(network.device, binned, range(len(images))))
+    def run(row: int) -> list[dict[Layer, Array]]:
+        """For the untouched model, and then for each change."""
+        clean = branches.prefix(images[row])
+        outputs = (
+            zip(points, branches.run(clean, change), strict=True) for change in [{}, *changes]
+        )
+        return [{layer: bins_of(layer, values, row) for layer, values in own} for own in outputs]
+
+    by_image = list(across_lanes(network.device, run, range(len(images))))
     counts = {}
-    for index, layer in enumerate(points):
-        bins = edges[layer].shape[1] + 1
+    for layer in points:
         before, *afters = (
-            np.concatenate([row[i][index] for row in rows]) for i in range(len(changes) + 1)
+            np.concatenate([own[layer] for own in of_change])
+            for of_change in zip(*by_image, strict=True)
         )
-        cells = (np.arange(layer.channels) * bins + before) * bins
-        tables = [
-            np.bincount((cells + x).reshape(-1), minlength=layer.channels * bins**2) for x in afters
-        ]
-        counts[layer] = np.reshape(tables, (len(changes), layer.channels, bins, bins)).astype(
-            np.int32
-        )
+        counts[layer] = _joint_counts(before, afters, bins=edges[layer].shape[1] + 1)
     return counts
+
+
+def _joint_counts(before: Array, afters: Sequence[Array], bins: int) -> Array:
+    """From bins [points, channels]: [len(afters), channels, bin before, bin after]."""
+    channels = before.shape[1]
+    cells = (np.arange(channels) * bins + before) * bins
+    tables = [
+        np.bincount((cells + after).reshape(-1), minlength=channels * bins**2) for after in afters
+    ]
+    return np.reshape(tables, (len(afters), channels, bins, bins)).astype(np.int32)
 
 
 def scores(
@@ -71,16 +75,24 @@ def scores(
     changes = _changes(layers, sets)
     branches = Branches(network, [tuple(x) for x in changes], network.outputs[:1])
 
+    def by_pixel(output: Array, row: int) -> Array:
+        """Probabilities, [classes, pixels]."""
+        probabilities = network.probabilities(output, row)
+        return probabilities.reshape(len(probabilities), -1)
+
     def run(row: int) -> tuple[Array, Array]:
         clean = branches.prefix(images[row])
-        totals = []
-        first = network.probabilities(clean[network.outputs[0]], row).argmax(axis=0).reshape(-1)
+        first = by_pixel(clean[network.outputs[0]], row).argmax(axis=0)
         classes = np.unique(first)
+        totals = []
         for change in [{}, *changes]:
-            p = network.probabilities(branches.run(clean, change)[0], row)
-            p, now = p.reshape(len(p), -1), p.argmax(axis=0).reshape(-1)
-            sums = ((first, p[first, np.arange(len(first))]), (first, now == first), (now, None))
-            totals.append([np.bincount(by, weights, len(p))[classes] for by, weights in sums])
+            probabilities = by_pixel(branches.run(clean, change)[0], row)
+            count = len(probabilities)
+            now = probabilities.argmax(axis=0)
+            mass = np.bincount(first, probabilities[first, np.arange(len(first))], count)
+            kept = np.bincount(first, now == first, count)
+            area = np.bincount(now, minlength=count)
+            totals.append([mass[classes], kept[classes], area[classes]])
         return classes, np.array(totals, np.float64)
 
     return across_lanes(network.device, run, range(len(images)))
@@ -125,8 +137,10 @@ def perturb(
         mean = total / len(changes)
         variance = np.maximum(squares / len(changes) - mean**2, 0).sum(axis=0)
         return Spread(
-            variance.astype(np.float32), (first + mean).mean(axis=(1, 2)),
-            first.argmax(axis=0).astype(np.int32), first.max(axis=0).astype(np.float32),
-        )  # fmt: skip
+            variance=variance.astype(np.float32),
+            mean=(first + mean).mean(axis=(1, 2)),
+            prediction=first.argmax(axis=0).astype(np.int32),
+            confidence=first.max(axis=0).astype(np.float32),
+        )
 
     return across_lanes(network.device, run, range(len(images)))

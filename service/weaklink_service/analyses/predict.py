@@ -8,7 +8,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
 from weaklink_service.engine.device import across_lanes, in_shares
 from weaklink_service.engine.network import Network
-from weaklink_service.engine.whole import Fills
+from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.stem import first_batch_norm
@@ -17,7 +17,7 @@ from weaklink_service.graph.stem import first_batch_norm
 def predict(
     network: Network, layers: Sequence[Layer], images: Array, off: ChannelSet, fills: Fills
 ) -> Iterator[Array]:
-    whole = network.whole(layers)
+    whole = network.whole_model(layers)
     keep = {layer.tensor: t[0] for layer, t in keep_tables(layers, [off]).items() if not t.all()}
 
     def run(row: int) -> Array:
@@ -39,7 +39,7 @@ def predict_as_shipped(network: Network, images: Array) -> Iterator[Array]:
 
 
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
-    whole = network.whole((), [layer.tensor])
+    whole = network.whole_model((), [layer.tensor])
     return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)
 
 
@@ -47,7 +47,7 @@ def distance_from_training(network: Network, images: Array) -> float:
     """How unlike the training images these are, by the first BatchNorm's statistics."""
     if (norm := first_batch_norm(network.flow)) is None:
         raise InputError("The model keeps no statistics of its input.")
-    whole = network.whole((), [norm.tensor])
+    whole = network.whole_model((), [norm.tensor])
 
     def moments(image: Array) -> list[Array]:
         values = whole.run(image).outputs[2].astype(np.float64).reshape(len(norm.mean), -1)

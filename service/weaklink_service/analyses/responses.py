@@ -9,7 +9,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, layer_of
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
-from weaklink_service.errors import InputError
+from weaklink_service.errors import not_finite
 from weaklink_service.graph.layers import Layer
 
 # How many channels are enlarged at a time.
@@ -25,12 +25,12 @@ def _each(
     reduce: Callable[[int, dict[Layer, Array]], Result],
 ) -> Iterator[Result]:
     """`reduce` gets an image's row, and its layers as [channels, *size]."""
-    whole = network.whole((), [layer.tensor for layer in layers])
+    whole = network.whole_model((), [layer.tensor for layer in layers])
 
     def run(row: int) -> Result:
         values = whole.run(images[row]).outputs[2:]
         if not all(np.isfinite(x).all() for x in values):
-            raise InputError(f"A layer holds NaN or infinity for image #{row}. Check the inputs.")
+            raise not_finite("an activation", row)
         return reduce(
             row, {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
         )
@@ -43,10 +43,12 @@ def maps(
 ) -> Iterator[list[Array]]:
     """For each image, each group's mean of max(value, 0)."""
     members = [layer_of(group) for group in groups]
-    return _each(
-        network, layers, images,
-        lambda _, planes: [np.asarray(np.maximum(planes[x][some], 0).mean(axis=0)) for x, some in members],
-    )  # fmt: skip
+
+    def group_maps(_: int, planes: dict[Layer, Array]) -> list[Array]:
+        rectified = (np.maximum(planes[layer][channels], 0) for layer, channels in members)
+        return [np.asarray(values.mean(axis=0)) for values in rectified]
+
+    return _each(network, layers, images, group_maps)
 
 
 def summaries(network: Network, layers: Sequence[Layer], images: Array) -> dict[Layer, Array]:
@@ -84,6 +86,15 @@ def resized(planes: Array, size: Sequence[int]) -> Array:
     return planes
 
 
+def _binned(planes: Array, ranges: Array, bins: int) -> Array:
+    """[channels, *size], with each channel's range [2, channels] -> bins [channels, pixels]."""
+    low, high = ranges[..., None].astype(np.float32)
+    bins_per_unit = (bins - 1) / np.maximum(high - low, 1e-30)
+    # The slack keeps a minimum that rounding has moved in bin 0.
+    steps = (planes.reshape(len(planes), -1) - low) * bins_per_unit - np.float32(0.01)
+    return np.asarray(np.ceil(steps).clip(0, bins - 1).astype(np.int32))
+
+
 def dissect(
     network: Network,
     images: Array,
@@ -96,30 +107,22 @@ def dissect(
 
     def count(row: int, planes: dict[Layer, Array]) -> list[Array]:
         mask = masks[row]
+        labels = [label for label in np.unique(mask).tolist() if label]
+        pixels = {label - 1: np.flatnonzero(mask == label) for label in labels}
         results = []
-        pixels = {
-            label - 1: np.flatnonzero(mask == label) for label in np.unique(mask).tolist() if label
-        }
         for layer, values in planes.items():
-            found = np.zeros(
-                thresholds[layer].shape if thresholds else (layer.channels, bins), np.int64
-            )
+            shape = thresholds[layer].shape if thresholds else (layer.channels, bins)
+            counts = np.zeros(shape, np.int64)
             for start in range(0, layer.channels, BLOCK):
-                some = slice(start, start + BLOCK)
-                low, high = ranges[layer][:, some, None].astype(np.float32)
-                enlarged = resized(values[some], mask.shape).reshape(len(low), -1)
-                # The slack keeps a minimum that rounding has moved in bin 0.
-                steps = (enlarged - low) * (
-                    (bins - 1) / np.maximum(high - low, 1e-30)
-                ) - np.float32(0.01)
-                binned = np.ceil(steps).clip(0, bins - 1).astype(np.int32)
-                if not thresholds:
-                    found[some] = [np.bincount(x, minlength=bins) for x in binned]
-                for label, own in pixels.items() if thresholds else ():
-                    found[:, label, some] = (
-                        binned[:, own] >= thresholds[layer][:, label, some, None]
-                    ).sum(axis=2)
-            results.append(found)
+                block = slice(start, start + BLOCK)
+                binned = _binned(resized(values[block], mask.shape), ranges[layer][:, block], bins)
+                if thresholds:
+                    for label, own in pixels.items():
+                        is_on = binned[:, own] >= thresholds[layer][:, label, block, None]
+                        counts[:, label, block] = is_on.sum(axis=2)
+                else:
+                    counts[block] = [np.bincount(channel, minlength=bins) for channel in binned]
+            results.append(counts)
         return results
 
     totals: dict[Layer, Array] = {}

@@ -7,8 +7,8 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.whole import Fills
-from weaklink_service.engine.work import Sets
+from weaklink_service.engine.suppressions import ChannelSets
+from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 
@@ -46,19 +46,19 @@ def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills
     differs[:, -1] = True
     starts = differs.argmax(axis=1)
     zero = np.zeros(1, int)
-    base = Sets(
+    base = ChannelSets(
         {x: np.asarray(kept) for x, kept in shared.items() if not kept.all()}, zero, zero, fills
     )
     predictions = np.empty((len(sets), len(images)), np.int32)
     for group in plan.groups(images, Counter(), base):
-        works = []
+        wanted = []
         for start in np.unique(starts):
             members = np.flatnonzero(starts == start)
             first = plan.layers[start]
             needed = {x: t for x, t in tables.items() if x == first or not t[members].all()}
             rows = np.repeat(np.arange(len(group.rows)), len(members))
             which = np.tile(members, len(group.rows))
-            works.append(Sets(needed, rows, which, fills, first))
-        for work, settled in zip(works, group.settle(works), strict=True):
-            predictions[work.sets, group.rows.start + work.images] = settled
+            wanted.append(ChannelSets(needed, rows, which, fills, first))
+        for suppressions, settled in zip(wanted, group.settle(wanted), strict=True):
+            predictions[suppressions.sets, group.rows.start + suppressions.images] = settled
     return predictions

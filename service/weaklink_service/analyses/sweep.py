@@ -9,8 +9,8 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.device import in_shares
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.whole import Fills
-from weaklink_service.engine.work import Singles
+from weaklink_service.engine.suppressions import SingleChannels
+from weaklink_service.engine.whole_model import Fills
 from weaklink_service.graph.layers import Layer
 
 
@@ -34,38 +34,52 @@ class Flips:
 def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Iterator[Clean | Flips]:
     network = plan.network
     plan.tune()
-    whole = network.whole(plan.layers)
+    whole = network.whole_model(plan.layers)
     for group in plan.groups(images, tally):
         first = group.rows.start
-        passes = in_shares(network.device, whole.run, list(images[first : group.rows.stop]))
+        results = in_shares(network.device, whole.run, list(images[first : group.rows.stop]))
         scores = np.stack(
-            [network.class_scores(x.outputs[0], first + i) for i, x in enumerate(passes)]
+            [network.class_scores(x.outputs[0], first + i) for i, x in enumerate(results)]
         )
-        tally["multiply_adds"] += 2 * len(passes) * network.cost
+        tally["multiply_adds"] += 2 * len(results) * network.cost
         yield Clean(first, scores)
-        # Per layer: [3, images, channels], and what each channel becomes, about zero.
-        every = [
-            np.stack(x, axis=1).astype(np.float64)
-            for x in zip(*(x.statistics for x in passes), strict=True)
+        # Per layer: [3, images, channels].
+        statistics = [
+            np.stack(of_layer, axis=1).astype(np.float64)
+            for of_layer in zip(*(result.statistics for result in results), strict=True)
         ]
-        values = [fills.of(layer).astype(np.float64) - layer.zero for layer in plan.layers]
-        works = [
-            Singles(layer, rows, channels, fills)
-            for layer, (_, mass, _), value in zip(plan.layers, every, values, strict=True)
-            for rows, channels in [np.nonzero((mass != 0) | (value != 0))]
+        wanted = [
+            _effective(layer, own, fills)
+            for layer, own in zip(plan.layers, statistics, strict=True)
         ]
         before = scores.argmax(axis=1)
-        for work, statistics, value, after in zip(
-            works, every, values, group.settle(works), strict=True
-        ):
-            flipped = after != before[work.images]
-            pairs = statistics[0].size
-            at = work.images[flipped], work.channels[flipped]
+        for singles, own, after in zip(wanted, statistics, group.settle(wanted), strict=True):
+            layer = singles.layer
+            flipped = after != before[singles.images]
+            rows = singles.images[flipped]
+            channels = singles.channels[flipped]
+            pairs = len(results) * layer.channels
             tally["skipped"] += pairs - len(after)
             yield Flips(
-                work.layer, pairs, first + at[0], at[1], after[flipped],
-                cosine(statistics, value, work.layer.positions)[at], value_ratio(statistics)[at],
-            )  # fmt: skip
+                layer=layer,
+                settled=pairs,
+                images=first + rows,
+                channels=channels,
+                after=after[flipped],
+                cosines=cosine(own, _about_zero(layer, fills), layer.positions)[rows, channels],
+                value_ratios=value_ratio(own)[rows, channels],
+            )
+
+
+def _about_zero(layer: Layer, fills: Fills) -> Array:
+    """What each channel becomes, less the layer's zero point."""
+    return fills.of(layer).astype(np.float64) - layer.zero
+
+
+def _effective(layer: Layer, statistics: Array, fills: Fills) -> SingleChannels:
+    """The suppressions that change something: a channel that is zero cannot be zeroed."""
+    rows, channels = np.nonzero((statistics[1] != 0) | (_about_zero(layer, fills) != 0))
+    return SingleChannels(layer, rows, channels, fills)
 
 
 def cosine(statistics: Array, value: Array, positions: int) -> Array:

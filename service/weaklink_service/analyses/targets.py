@@ -46,7 +46,7 @@ def gradients(
     """For each image, the layers' values and the target's gradient at each; or with none, at the input."""
     tensors = [layer.tensor for layer in layers]
     passes = Gradients(network, list(seeds_of(network, target)), tensors or [network.source.input])
-    whole = network.whole((), tensors)
+    whole = network.whole_model((), tensors)
 
     def run(row: int) -> tuple[list[Array], list[Array]]:
         output, _, *values = whole.run(images[row]).outputs
@@ -66,15 +66,11 @@ def class_maps(
     members = [layer_of(group) for group in groups]
     layers = list(dict.fromkeys(layer for layer, _ in members))
     for values, grads in gradients(network, images, index, layers):
-        planes = {
-            layer: (layer.planes(x), layer.planes(g))
-            for layer, x, g in zip(layers, values, grads, strict=True)
-        }
-        yield [
-            np.tensordot(
-                planes[layer][1][chosen].reshape(chosen.sum(), -1).mean(axis=1),
-                planes[layer][0][chosen],
-                1,
-            )
-            for layer, chosen in members
-        ]
+        planes = {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
+        slopes = {layer: layer.planes(x) for layer, x in zip(layers, grads, strict=True)}
+        yield [_weighed(planes[layer][chosen], slopes[layer][chosen]) for layer, chosen in members]
+
+
+def _weighed(planes: Array, slopes: Array) -> Array:
+    """[channels, *size] each -> [*size]: the channels' sum, each times its mean gradient."""
+    return np.tensordot(slopes.reshape(len(slopes), -1).mean(axis=1), planes, 1)

@@ -29,9 +29,14 @@ def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
         return b("Conv", grad, mirrored, pads=margins.reshape(-1).tolist(), **common)
     unread = sizes + window.before + window.after - (outputs - 1) * window.strides - window.span
     return b(
-        "ConvTranspose", grad, weights, strides=window.strides.tolist(), pads=window.pads,
-        output_padding=unread.tolist(), **common,
-    )  # fmt: skip
+        "ConvTranspose",
+        grad,
+        weights,
+        strides=window.strides.tolist(),
+        pads=window.pads,
+        output_padding=unread.tolist(),
+        **common,
+    )
 
 
 def conv_transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
@@ -43,9 +48,14 @@ def conv_transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.T
         node, b.shape(node.outputs[0])[2:], b.shape(node.inputs[0])[2:], weights.shape[2:]
     )
     return b(
-        "Conv", grad, weights, strides=window.strides.tolist(), dilations=window.dilations.tolist(),
-        pads=window.pads, group=node.attrs.get("group", 1),
-    )  # fmt: skip
+        "Conv",
+        grad,
+        weights,
+        strides=window.strides.tolist(),
+        dilations=window.dilations.tolist(),
+        pads=window.pads,
+        group=node.attrs.get("group", 1),
+    )
 
 
 def gemm(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:

@@ -9,9 +9,6 @@ from weaklink_service.engine.runtime import Device
 from weaklink_service.graph.program import Spec
 
 MOST_ROWS = 1024
-DEFAULT_MEMORY = {"cpu": 1 << 30, "cuda": 8 << 30}
-# A CPU batch should stay in cache. A GPU batch should be large enough to hide kernel launches.
-BATCH_BYTES = {"cpu": 1 << 21, "cuda": 1 << 28}
 # How many tensors of the largest size a lane holds at its peak, the buffers between steps included.
 TENSORS_ALIVE = 8
 # Of the memory: for the lanes, and for the clean tensors. The rest is the allocator's slack.
@@ -36,7 +33,7 @@ class Batching:
     def rows(self, tensors: Iterable[Spec], weights: int = 0) -> int:
         """Enough rows that reading the weights costs no more than reading the activations."""
         largest = max(1, *(spec.row_bytes for spec in tensors))
-        wanted = max(BATCH_BYTES[self.device.kind], weights) / largest
+        wanted = max(self.device.profile.batch_bytes, weights) / largest
         affordable = self.memory * BATCH_SHARE / self.device.lanes / (TENSORS_ALIVE * largest)
         return power_of_two(min(wanted, affordable, self.most_rows))
 

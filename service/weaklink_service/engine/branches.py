@@ -30,7 +30,7 @@ class Branches:
             self._sessions[layers] = session, inputs
         needed = (name for _, inputs in self._sessions.values() for name in inputs)
         self._exposed = list(dict.fromkeys([*targets, *needed]))
-        self._whole = network.whole((), self._exposed)
+        self._whole = network.whole_model((), self._exposed)
 
     def prefix(self, image: Array) -> dict[str, Array]:
         """The untouched tensors, the targets among them."""

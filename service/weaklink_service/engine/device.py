@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 import onnx.parser
 
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.runtime import Device, Session, preload_cuda
 from weaklink_service.errors import DeviceError, ServiceError
 from weaklink_service.graph.program import Program
@@ -38,7 +39,7 @@ def choose(wanted: str, cores: int) -> Device:
     if not (obstacle := preload_cuda() or _try_convolution()):
         return GPU
     if wanted == "cuda":
-        raise DeviceError(f"CUDA cannot be used: {obstacle}.")
+        raise DeviceError(f"CUDA cannot be used: {obstacle}.", pb.ERROR_REASON_CUDA_UNUSABLE)
     return cpu(cores)
 
 
@@ -58,7 +59,7 @@ def _try_convolution() -> str:
     except ServiceError as error:
         return (
             f"a test convolution did not run ({error}). It needs an NVIDIA GPU, driver 580 or "
-            "later, and the [cuda] extra; or use --device cpu"
+            "later, and the [cuda] extra"
         )
     return "" if np.allclose(y, 36) else "a test convolution gave a wrong result"
 

@@ -8,8 +8,8 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
 from weaklink_service.engine.network import Network, relative_error
+from weaklink_service.engine.pipeline import Scratch
 from weaklink_service.engine.probe import noise
-from weaklink_service.engine.route import Scratch
 from weaklink_service.engine.runtime import RunError, Session, compile_on_cpu, on_host
 from weaklink_service.errors import InputError
 from weaklink_service.graph.program import Spec, export
@@ -44,13 +44,13 @@ class Gradients:
 
     def _agrees(self, network: Network, rows: int) -> bool:
         images = noise(network.source, (rows, *network.image_shape), seed=1)
-        whole = network.whole((), self._ends[:1])
+        whole = network.whole_model((), self._ends[:1])
         try:
             got = self._forward.run(images.astype(FLOAT))[0]
         except RunError:
             return False
         expected = np.stack([whole.run(image).outputs[2] for image in images])
-        return relative_error(got, expected) <= (5e-2 if network.half_precision else 1e-4)
+        return relative_error(got, expected) <= network.tolerances.gradient
 
     def run(self, images: Array, seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:
         """The objective [rows], and its gradient at each start."""

@@ -1,5 +1,6 @@
 """One uploaded model at one input shape: its structure, and its plain path."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.probe import Shape, probe
 from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
-from weaklink_service.engine.whole import Fills, Whole
-from weaklink_service.errors import InputError, ServiceError
+from weaklink_service.engine.whole_model import Fills, WholeModel
+from weaklink_service.errors import InputError, ServiceError, not_finite
 from weaklink_service.graph.axes import channel_axes
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.head import Head, find_head
@@ -19,6 +21,7 @@ from weaklink_service.graph.load import load
 from weaklink_service.graph.pixel_head import find_pixel_head
 from weaklink_service.graph.training_mode import require_evaluation_mode
 from weaklink_service.limits import Limits
+from weaklink_service.profiles import Tolerances, tolerances_for
 
 
 def relative_error(got: Array, expected: Array, floor: float = 1e-30) -> float:
@@ -40,22 +43,24 @@ class Network:
         limits: Limits,
         shape: Shape | None = None,
         output: str = "",
+        size_hint: Shape = (),
     ) -> None:
         self.device = device
         cores = device.lanes + device.threads - 1
-        self.source, probed = probe(load(parts, limits), shape, limits, cores)
+        self.source, probed = probe(load(parts, limits), shape, limits, cores, size_hint)
         self.flow = Flow(self.source.graph, probed)
         require_evaluation_mode(self.flow)
         self.axes = channel_axes(self.flow)
         self.cost = self.flow.cost(self.flow.nodes)
         self.head: Head | None = None
-        self.refusal = ""
+        # Why it has no head.
+        self.refusal = InputError()
         try:
             self.head = find_head(self.flow, probed, output, compile_on_cpu)
         except InputError as error:
             if output:
                 raise
-            self.refusal = str(error)
+            self.refusal = InputError(str(error), error.reason, **error.fields)
         self.layers = find_layers(self.flow, self.axes, self.head, self.source.top_level)
         unzipped = (self.flow.origin(name, {"ZipMap"}) for name in self.flow.outputs)
         tensors = [name for name in unzipped if name in probed]
@@ -66,7 +71,7 @@ class Network:
         self.outputs = [self.head.scores, self.head.logits] if self.head else [tensors[0]] * 2
         self._noise: Array = probed[self.source.input][0]
         self._expected = probed[self.outputs[1]]
-        self._wholes: dict[tuple[object, ...], Whole] = {}
+        self._whole_models: dict[tuple[object, ...], WholeModel] = {}
 
     @property
     def image_shape(self) -> Shape:
@@ -76,10 +81,14 @@ class Network:
     def half_precision(self) -> bool:
         return any(spec.dtype == np.float16 for spec in self.flow.specs.values())
 
+    @cached_property
+    def tolerances(self) -> Tolerances:
+        return tolerances_for(self.half_precision, self.flow.quantized)
+
     @property
     def classifier(self) -> Head:
         if self.head is None:
-            raise InputError(self.refusal)
+            raise copy.copy(self.refusal)
         return self.head
 
     @cached_property
@@ -93,32 +102,30 @@ class Network:
     def defaults(self) -> tuple[Layer, ...]:
         if not (layers := tuple(layer for layer in self.layers if layer.is_default)):
             raise InputError(
-                "The model has no hidden layer that every path crosses. "
-                "Pick some from `weaklink layers MODEL --all` and pass them with --layer."
+                "The model has no hidden layer that every path crosses. Name the layers to use.",
+                pb.ERROR_REASON_NEEDS_LAYERS,
             )
         return layers
 
-    def whole(self, layers: Sequence[Layer], exposed: Sequence[str] = ()) -> Whole:
+    def whole_model(self, layers: Sequence[Layer], exposed: Sequence[str] = ()) -> WholeModel:
         """Its outputs are the scores, the logits and the exposed tensors."""
         key = (*layers, None, *exposed)
-        if key not in self._wholes:
+        if key not in self._whole_models:
             # Each holds its own copy of the weights, so only the latest other one stays.
-            self._wholes = dict(list(self._wholes.items())[-1:])
+            self._whole_models = dict(list(self._whole_models.items())[-1:])
             # Optimising a quantized model changes its results.
             outputs = [*self.outputs, *exposed]
             optimise = not self.flow.quantized
-            whole = Whole(self.source, self.device, layers, outputs, optimise)
+            whole = WholeModel(self.source, self.device, layers, outputs, optimise)
             self._check(whole)
-            self._wholes[key] = whole
-        self._wholes[key] = self._wholes.pop(key)
-        return self._wholes[key]
+            self._whole_models[key] = whole
+        self._whole_models[key] = self._whole_models.pop(key)
+        return self._whole_models[key]
 
-    def _check(self, whole: Whole) -> None:
+    def _check(self, whole: WholeModel) -> None:
         got = whole.run(self._noise).outputs[1]
         expected = self._expected[0] if got.size < self._expected.size else self._expected
-        # On CUDA a quantized value can round to the next step.
-        limit = 0.1 if self.flow.quantized else 2e-2 if self.half_precision else 1e-3
-        if (error := relative_error(got, expected, floor=1)) > limit:
+        if (error := relative_error(got, expected, floor=1)) > self.tolerances.masks:
             raise ServiceError(
                 f"Adding masks changed the model's output by {error:.2g} of its size, so no result "
                 "could be trusted. Please report this model."
@@ -134,7 +141,7 @@ class Network:
             else self.class_scores(output, row)[:, None, None]
         )
         if not np.isfinite(scores).all():
-            raise InputError(f"The model gave a score that is not finite for image #{row}.")
+            raise not_finite("a score", row)
         if head.probabilities:
             return scores
         raised = np.exp(scores - scores.max(axis=0))
@@ -144,16 +151,13 @@ class Network:
         """[classes], refusing any that is not finite."""
         scores = self.classifier.class_scores(scores)
         if not np.isfinite(scores).all():
-            raise InputError(
-                f"The model gave a score that is not finite (NaN or infinity) for image #{row}"
-                f"{suppressed}. Check the inputs and the model's divisions and logarithms."
-            )
+            raise not_finite("a score", row, suppressed)
         return scores
 
     def decide(
-        self, whole: Whole, images: Array, row: int, keep: Mapping[str, Array], fills: Fills
+        self, whole: WholeModel, images: Array, row: int, keep: Mapping[str, Array], fills: Fills
     ) -> int:
         """The predicted class on the plain path: the first of the highest scores."""
         off = [f"{name}[{c}]" for name, kept in keep.items() for c in np.flatnonzero(kept == 0)]
         scores = whole.run(images[row], keep, fills).outputs[0]
-        return int(self.class_scores(scores, row, f" with {', '.join(off[:3])} off").argmax())
+        return int(self.class_scores(scores, row, ", ".join(off[:3])).argmax())

@@ -1,11 +1,13 @@
 """Run the untouched model once, to learn every tensor's shape and what rewrites must reproduce."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.runtime import Device, RunError, Session
 from weaklink_service.errors import InputError
 from weaklink_service.graph.batch_axis import baked_batches
@@ -26,10 +28,11 @@ def noise(source: Source, shape: Shape, seed: int = 0) -> Array:
 
 
 def probe(
-    source: Source, shape: Shape | None, limits: Limits, cores: int
+    source: Source, shape: Shape | None, limits: Limits, cores: int, size_hint: Shape = ()
 ) -> tuple[Source, dict[str, Array]]:
     """Every tensor for one image of noise, at this shape or the first usual one that runs.
 
+    The shapes that `size_hint` allows are tried after the usual ones.
     The source comes back with its batch fixed, if it declares a free one and runs at only one.
     """
     shapes = _guesses(source) if shape is None else [_checked(source, shape)]
@@ -50,7 +53,13 @@ def probe(
 
     failures = []
     baked = [] if source.declared_shape[0] else baked_batches(source.proto.graph)
-    for rows, candidate in itertools.product([source.batch, *baked], shapes):
+    hinted = _hinted(source, size_hint, limits) if shape is None else ()
+    declared = source
+    batches = [source.batch, *baked]
+    usual = itertools.product(batches, shapes)
+    last_guesses = ((rows, candidate) for candidate in hinted for rows in batches)
+    for rows, candidate in itertools.chain(usual, last_guesses):
+        source = declared
         if rows != source.batch:
             source = replace(source, declared_shape=(rows, *source.declared_shape[1:]))
             check_inferred_sizes(source, candidate, limits)
@@ -63,8 +72,22 @@ def probe(
             _require_same(probed, run(noise(source, candidate), rows))
         return source, probed
     size = "x".join(map(str, shapes[0]))
-    free = " Give its image size with --size." if 0 in source.declared_shape[1:] else ""
-    raise InputError(f"With an input of {size}: {failures[0]}{free}")
+    failure = f"With an input of {size}: {failures[0]}"
+    if 0 in source.declared_shape[1:]:
+        raise InputError(f"{failure} Give the size of its images.", pb.ERROR_REASON_NEEDS_SHAPE)
+    raise InputError(failure)
+
+
+def _hinted(source: Source, size: Shape, limits: Limits) -> Iterator[Shape]:
+    """The shapes of this size, with any usual channels, that the model and the limits allow."""
+    if not size or all(source.declared_shape[1:]):
+        return
+    for shape in (size, (3, *size), (*size, 3), (1, *size), (*size, 1)):
+        try:
+            check_inferred_sizes(source, _checked(source, shape), limits)
+        except InputError:
+            continue
+        yield shape
 
 
 def _checked(source: Source, shape: Shape) -> Shape:
@@ -77,6 +100,11 @@ def _checked(source: Source, shape: Shape) -> Shape:
             "Check their size, the order of their axes, and that the first axis counts images."
         )
     return shape
+
+
+def is_usual_shape(source: Source, shape: Shape) -> bool:
+    """Whether it is one that is tried with no hint."""
+    return shape in _guesses(source)
 
 
 def _guesses(source: Source) -> list[Shape]:

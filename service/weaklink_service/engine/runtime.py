@@ -15,8 +15,15 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.errors import CancelledError, DeviceError, InputError, OutOfMemoryError
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.errors import (
+    CancelledError,
+    DeviceError,
+    InputError,
+    out_of_memory,
+)
 from weaklink_service.graph.program import Program, Spec, export
+from weaklink_service.profiles import PROFILES, Profile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
 
@@ -33,7 +40,7 @@ OUT_OF_MEMORY = re.compile(
 # Set when the caller has gone: the next run raises CancelledError.
 cancelled = threading.Event()
 # Set whenever a session is built or a run starts, as a sign of life.
-stirred = threading.Event()
+heartbeat = threading.Event()
 
 
 class RunError(InputError):
@@ -49,6 +56,10 @@ class Device:
     threads: int = 1
     # Pad short batches, since cuDNN plans a convolution anew for each shape.
     fixed_shapes: bool = False
+
+    @property
+    def profile(self) -> Profile:
+        return PROFILES[self.kind]
 
 
 @dataclass(frozen=True)
@@ -115,7 +126,7 @@ def _translated() -> Iterator[None]:
         text = re.sub(r"\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text)
         text = " ".join(text.split())[:600]
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
-            raise OutOfMemoryError("The device ran out of memory. Lower --memory.") from error
+            raise out_of_memory("device") from error
         if re.search("CUDA failure|CUDNN|CUBLAS", text):
             raise DeviceError(f"CUDA failed: {text}") from error
         raise RunError(f"ONNX Runtime cannot run the model: {text}") from error
@@ -170,7 +181,8 @@ class Session:
         for part in self._session.get_provider_graph_assignment_info():
             if part.ep_name != CUDA and any(node.op_type == "Conv" for node in part.get_nodes()):
                 raise DeviceError(
-                    "ONNX Runtime placed a convolution of this model on the CPU. Use --device cpu."
+                    "ONNX Runtime placed a convolution of this model on the CPU. Run all of it there.",
+                    pb.ERROR_REASON_CUDA_UNUSABLE,
                 )
 
     def run(self, *inputs: Array, seconds: float | None = None) -> list[Any]:
@@ -214,6 +226,6 @@ def compile_on_cpu(graph: gs.Graph) -> Callable[[Array], Array]:
 
 
 def _checkpoint() -> None:
-    stirred.set()
+    heartbeat.set()
     if cancelled.is_set():
         raise CancelledError("The call was cancelled.")

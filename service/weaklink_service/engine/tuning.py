@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from weaklink_service.engine.batching import MOST_ROWS, weight_bytes
-from weaklink_service.engine.chain import Chain, Clean
+from weaklink_service.engine.chain import Chain, CleanTensors, Rewrites
 from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.network import relative_error
-from weaklink_service.engine.route import Step, Stop
+from weaklink_service.engine.pipeline import Stage, Step
 from weaklink_service.engine.runtime import RunError
-from weaklink_service.engine.trial import Trial
-from weaklink_service.engine.work import Singles
+from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.errors import OutOfMemoryError
 from weaklink_service.graph.cut import copy_for_any_batch, pick
 from weaklink_service.graph.layers import Layer
@@ -24,15 +24,10 @@ from weaklink_service.graph.rewrites.dense import copy_as_dense, dense
 from weaklink_service.graph.rewrites.fusion import fusion
 from weaklink_service.graph.rewrites.winograd import WORTHWHILE, winograd
 
-# The most that a rewritten segment's outputs may differ from the plain one's, relatively.
-LARGEST_ERROR = 3e-4
-# The rows of the matrix products that Winograd needs, to repay reading its larger weights.
-PRODUCT_ROWS = {"cpu": 256, "cuda": 4096}
-# Multiply-adds that are enough to time a plain segment by.
-TIMED_COST = {"cpu": 4e9, "cuda": 1e12}
 # Fusing holds a second copy of the weights, and gains little where they are large.
 FUSED_BYTES = 8 << 20
-# Two routes take turns, since a shared machine's speed drifts: for this long, within these counts.
+# Two pipelines are timed in turn, since a shared machine's speed drifts: for this long, and within
+# these counts.
 TIMING_SECONDS = 0.1
 FEWEST_TIMINGS = 2
 MOST_TIMINGS = 12
@@ -43,148 +38,159 @@ CLEAR_LEAD = 1.25
 class Candidate:
     name: str
     # The same work, as it runs now and as rewritten.
-    present: list[Stop]
-    rewritten: list[Stop]
-    adopt: Callable[[], None]
+    present: list[Stage]
+    rewritten: list[Stage]
+    # What the chain gains if it is kept.
+    rewrites: Rewrites
 
 
-def tune(chain: Chain, trial: Trial, eager: bool = False) -> list[str]:
-    """Returns a note on each rewrite kept, or dropped as wrong. `eager` disregards speed."""
-    clean = chain.prefix(trial.images)
-    notes = []
+def tune(chain: Chain, check: EquivalenceCheck, eager: bool = False) -> tuple[Chain, list[str]]:
+    """The chain with its rewrites, and a note on each that is kept, or dropped as wrong.
+
+    `eager` disregards speed.
+    """
+    clean = chain.prefix(check.images)
     # No suppression runs the first segment, which ends at the first layer.
     suffix = range(1, len(chain.segments))
-    makers = [partial(_dense, chain, clean, index) for index in suffix]
-    makers += [partial(_winograd, chain, clean, index, eager) for index in suffix]
-    makers += [partial(_fusion, chain, clean, layer) for layer in chain.starts]
-    makers += [partial(_correction, chain, clean, work) for work in trial.works]
+    makers: list[Callable[[Chain, CleanTensors], Candidate | None]] = [
+        *(partial(_dense, index=index) for index in suffix),
+        *(partial(_winograd, index=index, eager=eager) for index in suffix),
+        *(partial(_fusion, layer=layer) for layer in chain.starts),
+        *(partial(_correction, sample=sample) for sample in check.suppressions),
+    ]
+    notes = []
     for make in makers:
         try:
-            if (candidate := make()) is None:
+            if (candidate := make(chain, clean)) is None:
                 continue
-            present, rewritten = (
-                chain.route(stops).run(range(len(trial.images)))
-                for stops in (candidate.present, candidate.rewritten)
-            )
-            if max(map(relative_error, rewritten, present)) > LARGEST_ERROR:
+            if not _agrees(chain, candidate, len(check.images)):
                 notes.append(f"Dropped, as it disagreed: {candidate.name}.")
             elif eager or _is_faster(chain, candidate):
-                candidate.adopt()
+                chain = chain.with_rewrites(chain.rewrites | candidate.rewrites)
                 notes.append(f"In use: {candidate.name}.")
         except (RunError, OutOfMemoryError):
             notes.append("Dropped a rewrite that did not run on this device.")
-    return notes
+    return chain, notes
 
 
-def _dense(chain: Chain, clean: Clean, index: int) -> Candidate | None:
-    if (graph := dense(chain.segments[index])) is None:
-        return None
-    return _replacement(chain, clean, index, "dense", chain.step(chain.segments[index], graph))
-
-
-def _winograd(chain: Chain, clean: Clean, index: int, eager: bool) -> Candidate | None:
+def _dense(chain: Chain, clean: CleanTensors, index: int) -> Candidate | None:
     segment = chain.segments[index]
-    present = chain.fast[index]
-    copy = copy_for_any_batch if present is chain.plain[index] else copy_as_dense
+    if (graph := dense(segment)) is None:
+        return None
+    return _replacement(chain, clean, index, "dense", chain.builder.segment_step(segment, graph))
+
+
+def _winograd(chain: Chain, clean: CleanTensors, index: int, eager: bool) -> Candidate | None:
+    segment = chain.segments[index]
+    copy = copy_as_dense if index in chain.rewrites.replaced else copy_for_any_batch
     if (made := winograd(segment, copy, np.inf if eager else WORTHWHILE)) is None:
         return None
     # Transformed tiles are up to twice the size of what they are made from.
     largest = Spec((1, 2 * max(spec.row_bytes for spec in segment.tensors)), np.dtype(np.uint8))
-    wanted = 1.5 * PRODUCT_ROWS[chain.network.device.kind] / made.tiles
-    rows = chain.batching.rows([largest], int(wanted * largest.row_bytes))
-    step = Step(chain.session(made.graph), present.outputs, rows, made.cost)
+    wanted = 1.5 * chain.device.profile.winograd_rows / made.tiles
+    rows = chain.builder.batching.rows([largest], int(wanted * largest.row_bytes))
+    step = Step(chain.builder.session(made.graph), chain.plain[index].outputs, rows, made.cost)
     return _replacement(chain, clean, index, "Winograd", step)
 
 
-def _fusion(chain: Chain, clean: Clean, layer: Layer) -> Candidate | None:
+def _fusion(chain: Chain, clean: CleanTensors, layer: Layer) -> Candidate | None:
     """Across the cut at a layer, where no other rewrite has been kept."""
-    index = chain.starts[layer] - 1
-    pair = slice(index, index + 2)
-    if (
-        not (index and chain.consumers[layer])
-        or chain.fast[pair] != chain.plain[pair]
-        or index - 1 in chain.fused
-    ):
+    first = chain.starts[layer] - 1
+    second = first + 1
+    is_free = first - 1 not in chain.rewrites.fused and not {first, second} & {
+        *chain.rewrites.replaced
+    }
+    if not (first and chain.consumers[layer] and is_free):
         return None
-    segment = fusion(*chain.segments[pair])
-    if weight_bytes(graph := segment.graph()) > FUSED_BYTES:
+    segment = fusion(chain.segments[first], chain.segments[second])
+    graph = segment.graph()
+    if weight_bytes(graph) > FUSED_BYTES:
         return None
-    source = _source(chain, clean, index)
-    step = chain.step(segment, graph)
-    adopt = partial(chain.fused.__setitem__, index, step)
+    source = _source(chain, clean, first)
+    step = chain.builder.segment_step(segment, graph)
     return Candidate(
         f"fusion across {layer.name}",
-        [source, *map(Stop, chain.fast[pair])],
-        [source, Stop(step)],
-        adopt,
+        present=[source, Stage(chain.plain[first]), Stage(chain.plain[second])],
+        rewritten=[source, Stage(step)],
+        rewrites=Rewrites(fused={first: step}),
     )
 
 
-def _source(chain: Chain, clean: Clean, index: int) -> Stop:
-    """Any number of rows of a segment's inputs, from the trial's few images."""
+def _source(chain: Chain, clean: CleanTensors, index: int) -> Stage:
+    """Any number of rows of a segment's inputs, from the few images of the equivalence check."""
     segment = chain.segments[index]
-    given = clean[index - 1][0].spec.shape[0]
-    specs = chain.specs(segment.inputs)
-    picker = Step(chain.session(pick(segment)), specs, chain.batching.rows(specs))
-    return Stop(picker, clean[index - 1], lambda numbers: [numbers % given])
+    images = clean[index - 1][0].spec.shape[0]
+    specs = chain.builder.specs(segment.inputs)
+    picker = Step(chain.builder.session(pick(segment)), specs, chain.builder.batching.rows(specs))
+    return Stage(picker, clean[index - 1], lambda rows: [rows % images])
 
 
-def _replacement(chain: Chain, clean: Clean, index: int, rewrite: str, step: Step) -> Candidate:
+def _replacement(
+    chain: Chain, clean: CleanTensors, index: int, rewrite: str, step: Step
+) -> Candidate:
     source = _source(chain, clean, index)
     return Candidate(
         f"{rewrite} up to {chain.segments[index].outputs[-1]}",
-        [source, Stop(chain.fast[index])],
-        [source, Stop(step)],
-        partial(chain.fast.__setitem__, index, step),
+        present=[source, Stage(chain.fastest(index))],
+        rewritten=[source, Stage(step)],
+        rewrites=Rewrites(replaced={index: step}),
     )
 
 
-def _correction(chain: Chain, clean: Clean, sample: Singles) -> Candidate | None:
+def _correction(chain: Chain, clean: CleanTensors, sample: SingleChannels) -> Candidate | None:
     layer = sample.layer
-    consumers = chain.consumers[sample.layer]
+    consumers = chain.consumers[layer]
     segment = chain.segments[chain.starts[layer]]
     if not consumers or (graph := correction(segment, layer, consumers)) is None:
         return None
-    outputs = chain.specs(segment.outputs)
+    outputs = chain.builder.specs(segment.outputs)
     # Each row gathers its channel's weights, and nothing is shared between rows.
     gathered = max(x.node.inputs[1].values.nbytes for x in consumers) // layer.channels
-    rows = chain.batching.rows([*outputs, Spec((1, gathered), np.dtype(np.uint8))])
-    step = Step(
-        chain.session(graph), outputs, rows, segment.flow.cost(segment.nodes) // layer.channels
+    rows = chain.builder.batching.rows([*outputs, Spec((1, gathered), np.dtype(np.uint8))])
+    cost = segment.flow.cost(segment.nodes) // layer.channels
+    step = Step(chain.builder.session(graph), outputs, rows, cost)
+    repeated = replace(
+        sample,
+        images=np.resize(sample.images, 2 * MOST_ROWS),
+        channels=np.resize(sample.channels, 2 * MOST_ROWS),
     )
-    count = 2 * MOST_ROWS
-    work = Singles(
-        layer, np.resize(sample.images, count), np.resize(sample.channels, count), sample.fills
+    return Candidate(
+        f"correction after {layer.name}",
+        present=chain.masked_stages(clean, repeated),
+        rewritten=[chain.corrected_stage(clean, repeated, step)],
+        rewrites=Rewrites(corrections={layer: step}),
     )
-    adopt = partial(chain.corrections.__setitem__, layer, step)
-    name = f"correction after {layer.name}"
-    return Candidate(name, chain.gated(clean, work), [chain.corrected(clean, work, step)], adopt)
+
+
+def _agrees(chain: Chain, candidate: Candidate, rows: int) -> bool:
+    present = chain.pipeline(candidate.present).run(range(rows))
+    rewritten = chain.pipeline(candidate.rewritten).run(range(rows))
+    return max(map(relative_error, rewritten, present)) <= chain.builder.network.tolerances.rewrite
 
 
 def _is_faster(chain: Chain, candidate: Candidate) -> bool:
     """By each one's best time, so the first run, which also pays for its memory, does not count."""
     started = time.perf_counter()
-    times = list[list[float]]()
+    times: list[tuple[float, float]] = []
     while len(times) < MOST_TIMINGS:
-        times.append([_seconds(chain, stops) for stops in (candidate.present, candidate.rewritten)])
+        times.append((_seconds(chain, candidate.present), _seconds(chain, candidate.rewritten)))
         present, rewritten = np.min(times, axis=0)
-        # A close call gets more turns, even when they are long.
-        enough = FEWEST_TIMINGS * (
-            1 if max(present / rewritten, rewritten / present) > CLEAR_LEAD else 2
-        )
+        # A close call is timed more often, even when that takes long.
+        is_clear = max(present / rewritten, rewritten / present) > CLEAR_LEAD
+        enough = FEWEST_TIMINGS if is_clear else 2 * FEWEST_TIMINGS
         if len(times) >= enough and time.perf_counter() - started > TIMING_SECONDS:
             break
     return bool(rewritten < present)
 
 
-def _seconds(chain: Chain, stops: Sequence[Stop]) -> float:
+def _seconds(chain: Chain, stages: Sequence[Stage]) -> float:
     """For one row, with every lane busy, since lanes compete for memory."""
-    device = chain.network.device
-    route = chain.route(stops)
-    last = stops[-1].step
-    rows = max(stop.step.rows for stop in stops)
+    device = chain.device
+    pipeline = chain.pipeline(stages)
+    last = stages[-1].step
+    rows = max(stage.step.rows for stage in stages)
     if last in chain.plain and not device.fixed_shapes:
-        rows = min(rows, max(int(TIMED_COST[device.kind] / max(last.cost, 1)), 1))
+        rows = min(rows, max(int(device.profile.timed_multiply_adds / max(last.cost, 1)), 1))
     started = time.perf_counter()
-    list(across_lanes(device, route.run, [range(rows)] * device.lanes))
+    list(across_lanes(device, pipeline.run, [range(rows)] * device.lanes))
     return (time.perf_counter() - started) / rows

@@ -96,7 +96,7 @@ def _picked(emit: Emitter, segment: Segment) -> dict[str, gs.Tensor]:
     return {name: emit("Gather", emit.tensors[name], picked) for name in segment.inputs}
 
 
-def gate(segment: Segment, layer: Layer) -> gs.Graph:
+def pick_and_mask(segment: Segment, layer: Layer) -> gs.Graph:
     """Pick rows of a segment's inputs, and suppress channels of the layer among them.
 
     After the segment's inputs come `picked` [rows], then `keep` and `fill` [rows, channels].

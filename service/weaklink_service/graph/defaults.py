@@ -24,9 +24,11 @@ def default_layers(
     candidates = [
         name
         for name in crossings
-        if name in allowed and linear and linear[0] <= place[name] < linear[-1]
+        if name in allowed
+        and linear
+        and linear[0] <= place[name] < linear[-1]
         and _is_feature(flow, name)
-    ]  # fmt: skip
+    ]
     last: dict[object, str] = {}
     for name in candidates:
         size = _spatial_size(flow, name, axes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.errors import InputError
+from weaklink_service.errors import InputError, needs_scores
 from weaklink_service.graph import operators, tail
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.outputs import HeadOutputs, choose_outputs, in_same_order
@@ -92,11 +92,12 @@ def find_head(
     found_by = "the model's class scores"
     if named:
         ignored = "".join(f"; its own decision {name!r} is not used" for name in outputs.decisions)
-        found_by = f"named by --scores{ignored}"
+        found_by = f"named in your options{ignored}"
     elif scores not in {flow.origin(name, {"ZipMap"}) for name in flow.outputs}:
         found_by = "the scores of which the model outputs the best"
     if (softmax := tail.softmax_of_column(flow, scores)) and tail.width(flow, softmax) == 2:
-        scores, found_by = softmax, f"the softmax of which {scores!r} is one column"
+        found_by = f"the softmax of which {scores!r} is one column"
+        scores = softmax
     _refuse_sigmoids(flow, scores)
     if not named:
         _refuse_joined_heads(flow, scores)
@@ -157,27 +158,30 @@ def _unknown_decision(flow: Flow, outputs: HeadOutputs) -> InputError:
     if tail.width(flow, decision) == tail.width(flow, scores) > 1:
         return _multi_label(flow, f"{decision!r} switches each class on or off by itself", scores)
     if len(outputs.decisions) > 1:
-        return InputError(
+        return needs_scores(
             f"The model outputs decisions that differ: {', '.join(outputs.decisions)}. "
-            "Name the one to audit with --scores."
+            "Name the one to audit."
         )
-    return InputError(
+    return needs_scores(
         f"The model's own decision, {decision!r}, is neither its best score nor one threshold on a "
         "single score. It may reject unsure images, or grade them. To audit the highest score "
-        f"all the same, pass --scores {outputs.scores[0]}."
+        f"all the same, name {outputs.scores[0]!r} as the scores.",
+        suggestion=outputs.scores[0],
     )
 
 
 def _multi_label(flow: Flow, evidence: str, scores: str) -> InputError:
     logits = flow.origin(scores, tail.PLAIN | tail.SIGMOIDS)
-    other_way = (
-        f" If each image has just one class, pass --scores {logits} to audit the highest score."
-        if logits != scores and tail.is_row(flow, logits)
-        else ""
-    )
-    return InputError(
+    refusal = (
         f"The model is multi-label: {evidence}. weaklink audits models that give each image one "
-        f"class.{other_way}"
+        "class."
+    )
+    if logits == scores or not tail.is_row(flow, logits):
+        return InputError(refusal)
+    return needs_scores(
+        f"{refusal} If each image has just one class, name {logits!r} as the scores, to audit the "
+        "highest.",
+        suggestion=logits,
     )
 
 
@@ -211,9 +215,9 @@ def _refuse_joined_heads(flow: Flow, scores: str) -> None:
     parts = _joined_parts(flow, scores)
     if len(parts) > 1 and any(tail.width(flow, part) > 1 for part in parts):
         listing = ", ".join(f"{part} ({tail.width(flow, part)} values)" for part in parts)
-        raise InputError(
+        raise needs_scores(
             f"The output {scores!r} joins several heads, such as a box and class scores: "
-            f"{listing}. Name the class scores with --scores; if all of it is, name {scores}."
+            f"{listing}. Name the class scores; if all of it is, name {scores}."
         )
 
 
@@ -229,9 +233,9 @@ def _refuse_other_orders(flow: Flow, names: list[str]) -> None:
             for node in tail.tail_nodes(flow, name)
         )
         if adjusted:
-            raise InputError(
+            raise needs_scores(
                 f"Several outputs could be the class scores, and they weigh the classes "
-                f"differently: {', '.join(widest)}. Name one with --scores."
+                f"differently: {', '.join(widest)}. Name the one to use."
             )
 
 
@@ -261,10 +265,10 @@ def _single_score(flow: Flow, head: Head, compile_graph: tail.Compile) -> Head:
         return head
     if low >= 0 and high <= 1:
         return replace(head, probabilities=True, rule=Rule(threshold=0.5))
-    raise InputError(
+    raise needs_scores(
         f"The model's single score {head.scores!r} is neither a logit nor a probability (it ran "
         f"from {low:.3g} to {high:.3g}), so nothing says where its two classes part. Name a logit "
-        "inside the model with --scores, or export the model with its decision."
+        "inside the model as the scores, or export the model with its decision."
     )
 
 

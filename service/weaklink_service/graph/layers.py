@@ -9,6 +9,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
 from weaklink_service.graph import operators
 from weaklink_service.graph.defaults import block_layers, default_layers
@@ -80,11 +81,18 @@ def find_layers(
     costs = _suffix_costs(flow, nodes)
     return [
         Layer(
-            tensor, names[tensor], axes[tensor], flow.specs[tensor], flow.producers[tensor].op,
-            zero, tensor in defaults, costs[tensor], _feeds(flow, tensor, zeros),
+            tensor,
+            names[tensor],
+            axes[tensor],
+            flow.specs[tensor],
+            flow.producers[tensor].op,
+            zero,
+            tensor in defaults,
+            costs[tensor],
+            _feeds(flow, tensor, zeros),
         )
         for tensor, zero in zeros.items()
-    ]  # fmt: skip
+    ]
 
 
 def resolve(layers: Sequence[Layer], names: Iterable[str]) -> tuple[Layer, ...]:
@@ -96,7 +104,7 @@ def resolve(layers: Sequence[Layer], names: Iterable[str]) -> tuple[Layer, ...]:
             nearest = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
             raise InputError(
-                f"The model has no layer {name!r}.{hint} `weaklink layers MODEL --all` lists them."
+                f"The model has no layer {name!r}.{hint}", pb.ERROR_REASON_UNKNOWN_LAYER
             )
         chosen.add(known[name].tensor)
     return tuple(layer for layer in layers if layer.tensor in chosen)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from weaklink_service.errors import InputError
+from weaklink_service.errors import InputError, needs_scores
 from weaklink_service.graph import operators, tail
 from weaklink_service.graph.flow import Flow
 
@@ -42,8 +42,8 @@ def choose_outputs(flow: Flow, named: str) -> HeadOutputs:
     layers = {raw: tail.linear_layers(flow, raw) for raw in heads}
     last = [raw for raw in heads if not any(layers[raw] < other for other in layers.values())]
     if len(last) > 1:
-        raise InputError(
-            f"Several outputs could be the class scores: {listing}. Name one with --scores."
+        raise needs_scores(
+            f"Several outputs could be the class scores: {listing}. Name the one to use."
         )
     return heads[last[0]]
 

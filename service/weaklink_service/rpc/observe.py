@@ -33,7 +33,7 @@ class Metrics:
             registry=registry,
         )
         for name, meaning, read in (
-            ("waiting_calls", "Calls that wait for a device.", lambda: pool.turns.waiting),
+            ("waiting_calls", "Calls that wait for a device.", lambda: pool.fair_queue.waiting),
             ("workers", "Worker processes alive.", lambda: len(pool.workers)),
             ("workers_started", "Worker processes ever started.", lambda: pool.started),
             ("worker_memory_bytes", "Their memory.", lambda: sum(x.memory for x in pool.workers)),

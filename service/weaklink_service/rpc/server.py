@@ -78,7 +78,7 @@ class Server:
         except RuntimeError:
             raise ServiceError(
                 f"Cannot listen on {settings.listen}: it is in use, or is not an address of this "
-                "machine. Choose another with --listen."
+                "machine. Choose another address."
             ) from None
         host = settings.listen.rpartition(":")[0]
         return settings.listen if settings.listen.startswith("unix:") else f"{host}:{port}"

@@ -13,14 +13,13 @@ import grpc
 from weaklink_proto import PROTOCOL, SERVICE
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import BusyError, InputError, ServiceError
+from weaklink_service.profiles import PROFILES
 from weaklink_service.rpc.observe import Metrics, log
-from weaklink_service.rpc.statuses import status
+from weaklink_service.rpc.statuses import status_of
 from weaklink_service.settings import Settings
 from weaklink_service.workers.pool import Pool
 from weaklink_service.workers.process import Call
 from weaklink_service.workers.store import Store
-
-RETRY_AFTER = (("retry-after", "1"),)
 
 
 class Servicer:
@@ -29,7 +28,7 @@ class Servicer:
         self._pool = pool
         self._store = store
         self._metrics = metrics
-        self._places = threading.BoundedSemaphore(settings.max_calls)
+        self._admissions = threading.BoundedSemaphore(settings.max_calls)
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Responses are already bytes, so none needs a serializer."""
@@ -48,11 +47,14 @@ class Servicer:
 
     def _info(self, _: pb.GetInfoRequest, context: grpc.ServicerContext) -> bytes:
         versions = {name: version(name) for name in ("weaklink", "onnx")}
+        profile = PROFILES[self._pool.device]
         return pb.GetInfoResponse(
             protocol=PROTOCOL,
             versions=versions | {"onnxruntime": self._pool.runtime_version},
             device=self._pool.device,
             slots=self._pool.slots,
+            call_multiply_adds=profile.call_multiply_adds,
+            call_targets=profile.call_targets,
         ).SerializeToString()
 
     def _upload(self, requests: Iterator[pb.UploadRequest], context: grpc.ServicerContext) -> bytes:
@@ -83,7 +85,7 @@ class Servicer:
         started = time.monotonic()
         peer = context.peer()
         code = grpc.StatusCode.CANCELLED
-        admitted = self._places.acquire(blocking=False)
+        admitted = self._admissions.acquire(blocking=False)
         try:
             if not admitted:
                 raise BusyError("The server is busy.")
@@ -94,13 +96,14 @@ class Servicer:
         except Exception as error:
             if not isinstance(error, ServiceError):
                 log.exception("failure", extra={"method": method})
-            code, details["reason"] = status(error)
-            if isinstance(error, BusyError):
-                context.set_trailing_metadata(RETRY_AFTER)
-            context.abort(code, details["reason"])
+            status = status_of(error)
+            code = status.code
+            details["reason"] = status.message
+            context.set_trailing_metadata(status.trailers)
+            context.abort(status.code, status.message)
         finally:
             if admitted:
-                self._places.release()
+                self._admissions.release()
             self._metrics.finished(
                 method, code.name, time.monotonic() - started, peer=peer, **details
             )

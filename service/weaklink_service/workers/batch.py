@@ -7,10 +7,10 @@ import numpy as np
 from weaklink_proto.tensors import Array, decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.whole import Fills
+from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 
 def array(tensor: pb.Tensor) -> Array:
@@ -23,11 +23,13 @@ def array(tensor: pb.Tensor) -> Array:
 class Batch:
     """A decoded pb.Batch. Its layers include any that the sets name."""
 
-    def __init__(self, holder: Holder, batch: pb.Batch, sets: Sequence[pb.ChannelSet] = ()) -> None:
+    def __init__(
+        self, model_cache: ModelCache, batch: pb.Batch, sets: Sequence[pb.ChannelSet] = ()
+    ) -> None:
         images = array(batch.images)
         if images.ndim < 2 or not images.size:
             raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
-        self.network = holder.network(images.shape[1:], batch.model.output)
+        self.network = model_cache.network(images.shape[1:], batch.model.output)
         dtype = self.network.source.dtype
         self.images = images.astype(dtype, copy=False)
         if dtype.kind != "f" and not np.array_equal(self.images, images):
@@ -37,7 +39,7 @@ class Batch:
         self.sets = [[(named[x.layer], x.index) for x in channels.channels] for channels in sets]
         self.layers = self.network.choose([*batch.layers, *names])
         self.fills = Fills(dict(self._fill(name, x) for name, x in batch.fills.items()))
-        self._holder = holder
+        self._model_cache = model_cache
         self._memory = batch.memory_bytes
 
     def _fill(self, name: str, tensor: pb.Tensor) -> tuple[str, Array]:
@@ -72,4 +74,4 @@ class Batch:
     def plan(self) -> Plan:
         self.network.classifier  # noqa: B018 (it refuses anything else)
         layers = self.layers or self.network.defaults()
-        return self._holder.plan(self.network, layers, self._memory, self.images)
+        return self._model_cache.plan(self.network, layers, self._memory, self.images)

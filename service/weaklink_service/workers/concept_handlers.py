@@ -8,7 +8,7 @@ from weaklink_service.analyses import interventions, responses
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.workers.batch import Batch, array
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 MOST_JOINT_BINS = 64
 MOST_BINS = 1 << 14
@@ -18,14 +18,16 @@ def _encoded(arrays: Mapping[Layer, Array]) -> dict[str, pb.Tensor]:
     return {layer.tensor: encode(values) for layer, values in arrays.items()}
 
 
-def summarize(holder: Holder, request: pb.SummarizeRequest) -> Iterator[pb.SummarizeResponse]:
-    batch = Batch(holder, request.batch)
+def summarize(
+    model_cache: ModelCache, request: pb.SummarizeRequest
+) -> Iterator[pb.SummarizeResponse]:
+    batch = Batch(model_cache, request.batch)
     found = responses.summaries(batch.network, batch.layers, batch.images)
     yield pb.SummarizeResponse(summaries=_encoded(found))
 
 
-def get_maps(holder: Holder, request: pb.GetMapsRequest) -> Iterator[pb.GetMapsResponse]:
-    batch = Batch(holder, request.batch, request.groups)
+def get_maps(model_cache: ModelCache, request: pb.GetMapsRequest) -> Iterator[pb.GetMapsResponse]:
+    batch = Batch(model_cache, request.batch, request.groups)
     for maps in responses.maps(batch.network, batch.layers, batch.images, batch.sets):
         yield pb.GetMapsResponse(
             peaks=[float(x.max()) for x in maps],
@@ -34,14 +36,16 @@ def get_maps(holder: Holder, request: pb.GetMapsRequest) -> Iterator[pb.GetMapsR
         )
 
 
-def sample(holder: Holder, request: pb.SampleRequest) -> Iterator[pb.SampleResponse]:
-    batch = Batch(holder, request.batch)
+def sample(model_cache: ModelCache, request: pb.SampleRequest) -> Iterator[pb.SampleResponse]:
+    batch = Batch(model_cache, request.batch)
     values = responses.sample(batch.network, batch.images, batch.points(request.points))
     yield pb.SampleResponse(values=_encoded(values))
 
 
-def intervene(holder: Holder, request: pb.InterveneRequest) -> Iterator[pb.InterveneResponse]:
-    batch = Batch(holder, request.batch, request.sets)
+def intervene(
+    model_cache: ModelCache, request: pb.InterveneRequest
+) -> Iterator[pb.InterveneResponse]:
+    batch = Batch(model_cache, request.batch, request.sets)
     points = batch.points(request.points)
     edges = batch.by_layer(request.edges, "channels", "edges")
     if points.keys() != edges.keys() or any(x.shape[1] >= MOST_JOINT_BINS for x in edges.values()):
@@ -54,8 +58,8 @@ def intervene(holder: Holder, request: pb.InterveneRequest) -> Iterator[pb.Inter
     yield pb.InterveneResponse(counts=_encoded(counts))
 
 
-def dissect(holder: Holder, request: pb.DissectRequest) -> Iterator[pb.DissectResponse]:
-    batch = Batch(holder, request.batch)
+def dissect(model_cache: ModelCache, request: pb.DissectRequest) -> Iterator[pb.DissectResponse]:
+    batch = Batch(model_cache, request.batch)
     masks = array(request.masks)
     ranges = batch.by_layer(request.ranges, 2, "channels")
     thresholds = batch.by_layer(request.thresholds, "variants", "labels", "channels")
@@ -78,16 +82,16 @@ def dissect(holder: Holder, request: pb.DissectRequest) -> Iterator[pb.DissectRe
     yield pb.DissectResponse(counts=_encoded(counts))
 
 
-def score(holder: Holder, request: pb.ScoreRequest) -> Iterator[pb.ScoreResponse]:
-    batch = Batch(holder, request.batch, request.sets)
+def score(model_cache: ModelCache, request: pb.ScoreRequest) -> Iterator[pb.ScoreResponse]:
+    batch = Batch(model_cache, request.batch, request.sets)
     for classes, totals in interventions.scores(
         batch.network, batch.layers, batch.images, batch.sets
     ):
         yield pb.ScoreResponse(classes=classes.tolist(), totals=encode(totals))
 
 
-def perturb(holder: Holder, request: pb.PerturbRequest) -> Iterator[pb.PerturbResponse]:
-    batch = Batch(holder, request.batch)
+def perturb(model_cache: ModelCache, request: pb.PerturbRequest) -> Iterator[pb.PerturbResponse]:
+    batch = Batch(model_cache, request.batch)
     factors = batch.by_layer(request.factors, "passes", "channels")
     if len(passes := {len(x) for x in factors.values()}) != 1 or 0 in passes:
         raise InputError("Give factors for at least one layer, with the same passes for each.")

@@ -7,11 +7,12 @@ from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import compile_on_cpu
 from weaklink_service.graph import stem
 from weaklink_service.graph.layers import Layer
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 
-def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
-    network = holder.network(tuple(request.image_shape) or None, request.model.output)
+def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
+    shape = tuple(request.image_shape) or None
+    network = model_cache.network(shape, request.model.output, tuple(request.size_hint))
     source = network.source
     response = pb.DescribeResponse(
         declared_shape=source.declared_shape[1:],
@@ -19,7 +20,9 @@ def describe(holder: Holder, request: pb.DescribeRequest) -> Iterator[pb.Describ
         input_dtype=source.dtype.name,
         channel_axis=network.axes.get(source.input, 0),
         layers=map(_layer, network.layers),
-        refusal=network.refusal,
+        refusal=str(network.refusal),
+        refusal_reason=network.refusal.reason,
+        refusal_fields=network.refusal.fields,
         metadata=source.metadata,
         cost=network.cost,
         output=network.outputs[0],

@@ -37,10 +37,10 @@ def receive(pipe: IO[bytes]) -> tuple[bytes, bytes]:
 
 def encode_error(error: errors.ServiceError) -> bytes:
     public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-    return json.dumps([public.__name__, str(error)]).encode()
+    return json.dumps([public.__name__, str(error), error.reason, error.fields]).encode()
 
 
 def decode_error(payload: bytes) -> errors.ServiceError:
-    name, message = json.loads(payload)
-    error: errors.ServiceError = getattr(errors, name)(message)
+    name, message, reason, fields = json.loads(payload)
+    error: errors.ServiceError = getattr(errors, name)(message, reason, **fields)
     return error

@@ -9,13 +9,13 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import targets
 from weaklink_service.errors import InputError
 from weaklink_service.workers.batch import Batch
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 
 def _decoded(
-    holder: Holder, batch: pb.Batch, wanted: Sequence[pb.Target]
+    model_cache: ModelCache, batch: pb.Batch, wanted: Sequence[pb.Target]
 ) -> tuple[Batch, list[targets.Target]]:
-    decoded = Batch(holder, batch, [target.channels for target in wanted])
+    decoded = Batch(model_cache, batch, [target.channels for target in wanted])
     pairs = zip(wanted, decoded.sets, strict=True)
     return decoded, [
         x.class_index if x.HasField("class_index") else channels for x, channels in pairs
@@ -23,28 +23,30 @@ def _decoded(
 
 
 def get_gradients(
-    holder: Holder, request: pb.GetGradientsRequest
+    model_cache: ModelCache, request: pb.GetGradientsRequest
 ) -> Iterator[pb.GetGradientsResponse]:
-    batch, (target,) = _decoded(holder, request.batch, [request.target])
+    batch, (target,) = _decoded(model_cache, request.batch, [request.target])
     for _, (grad,) in targets.gradients(batch.network, batch.images, target, ()):
         yield pb.GetGradientsResponse(gradient=encode(grad))
 
 
 def get_class_maps(
-    holder: Holder, request: pb.GetClassMapsRequest
+    model_cache: ModelCache, request: pb.GetClassMapsRequest
 ) -> Iterator[pb.GetClassMapsResponse]:
-    batch = Batch(holder, request.batch, request.groups)
+    batch = Batch(model_cache, request.batch, request.groups)
     if not batch.sets:
         raise InputError("Give at least one group of channels.")
     for maps in targets.class_maps(batch.network, batch.images, request.class_index, batch.sets):
         yield pb.GetClassMapsResponse(maps=map(encode, maps))
 
 
-def run_visualize(holder: Holder, request: pb.VisualizeRequest) -> Iterator[pb.VisualizeResponse]:
+def run_visualize(
+    model_cache: ModelCache, request: pb.VisualizeRequest
+) -> Iterator[pb.VisualizeResponse]:
     # It loads SciPy, which no other call needs.
-    from weaklink_service.analyses import canvas, visualize
+    from weaklink_service.analyses import parameterization, visualize
 
-    batch, wanted = _decoded(holder, request.batch, request.targets)
+    batch, wanted = _decoded(model_cache, request.batch, request.targets)
     shape = (1, *visualize.picture_shape(batch.network))
     axis = request.channel_axis
     if not (
@@ -56,12 +58,21 @@ def run_visualize(holder: Holder, request: pb.VisualizeRequest) -> Iterator[pb.V
         raise InputError("The channel axis, the shift or the seed is out of range.")
     if not len(request.low) == len(request.high) == (shape[axis] if axis else 1):
         raise InputError("Give a low and a high value for each channel.")
-    limits = canvas.Range(np.array(request.low), np.array(request.high), request.standardise)
-    recipe = visualize.Recipe(
-        limits, axis, request.steps, request.rate, request.variation, request.l2, request.shift,
-        request.plain, request.seed,
-    )  # fmt: skip
-    for event in visualize.visualize(batch.network, wanted, recipe):
+    limits = parameterization.Range(
+        np.array(request.low), np.array(request.high), request.standardise
+    )
+    settings = visualize.AscentSettings(
+        range=limits,
+        channel_axis=axis,
+        steps=request.steps,
+        rate=request.rate,
+        variation=request.variation,
+        l2=request.l2,
+        shift=request.shift,
+        plain=request.plain,
+        seed=request.seed,
+    )
+    for event in visualize.visualize(batch.network, wanted, settings):
         if isinstance(event, int):
             yield pb.VisualizeResponse(steps_done=event)
         else:

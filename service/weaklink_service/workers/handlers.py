@@ -13,11 +13,13 @@ from weaklink_service.errors import InputError
 from weaklink_service.workers import concept_handlers, gradient_handlers
 from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.describe import describe
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 
-def run_predict(holder: Holder, request: pb.PredictRequest) -> Iterator[pb.PredictResponse]:
-    batch = Batch(holder, request.batch, [request.off])
+def run_predict(
+    model_cache: ModelCache, request: pb.PredictRequest
+) -> Iterator[pb.PredictResponse]:
+    batch = Batch(model_cache, request.batch, [request.off])
     if not request.as_shipped:
         rows = predict.predict(
             batch.network, batch.layers, batch.images, batch.sets[0], batch.fills
@@ -30,9 +32,9 @@ def run_predict(holder: Holder, request: pb.PredictRequest) -> Iterator[pb.Predi
 
 
 def get_activations(
-    holder: Holder, request: pb.GetActivationsRequest
+    model_cache: ModelCache, request: pb.GetActivationsRequest
 ) -> Iterator[pb.GetActivationsResponse]:
-    batch = Batch(holder, request.batch)
+    batch = Batch(model_cache, request.batch)
     if len(batch.layers) != 1:
         raise InputError(f"Name one layer, not {len(batch.layers)}.")
     rows = predict.activations(batch.network, batch.layers[0], batch.images)
@@ -40,15 +42,15 @@ def get_activations(
 
 
 def compare_statistics(
-    holder: Holder, request: pb.CompareStatisticsRequest
+    model_cache: ModelCache, request: pb.CompareStatisticsRequest
 ) -> Iterator[pb.CompareStatisticsResponse]:
-    batch = Batch(holder, request.batch)
+    batch = Batch(model_cache, request.batch)
     distance = predict.distance_from_training(batch.network, batch.images)
     yield pb.CompareStatisticsResponse(distance=distance)
 
 
-def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
-    batch = Batch(holder, request.batch)
+def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
+    batch = Batch(model_cache, request.batch)
     plan = batch.plan()
     tally = Counter[str]()
     for event in sweep.sweep(plan, batch.images, batch.fills, tally):
@@ -63,13 +65,15 @@ def run_sweep(holder: Holder, request: pb.SweepRequest) -> Iterator[pb.SweepResp
     yield pb.SweepResponse(method=pb.Method(path=plan.path, notes=plan.notes, **tally))
 
 
-def run_suppress(holder: Holder, request: pb.SuppressRequest) -> Iterator[pb.SuppressResponse]:
-    batch = Batch(holder, request.batch, request.sets)
+def run_suppress(
+    model_cache: ModelCache, request: pb.SuppressRequest
+) -> Iterator[pb.SuppressResponse]:
+    batch = Batch(model_cache, request.batch, request.sets)
     predictions = suppress.suppress(batch.plan(), batch.images, batch.sets, batch.fills)
     yield pb.SuppressResponse(predictions=encode(predictions))
 
 
-HANDLERS: dict[str, Callable[[Holder, Any], Iterator[Message]]] = {
+HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "Describe": describe,
     "Predict": run_predict,
     "GetActivations": get_activations,

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine import device, runtime
-from weaklink_service.errors import OutOfMemoryError, ServiceError
+from weaklink_service.errors import ServiceError, out_of_memory
 from weaklink_service.limits import Limits
 from weaklink_service.workers import frames
 from weaklink_service.workers.handlers import HANDLERS
-from weaklink_service.workers.holder import Holder
+from weaklink_service.workers.model_cache import ModelCache
 
 
 class Replies:
@@ -35,8 +35,8 @@ class Replies:
 
 
 def _beat(replies: Replies) -> None:
-    while runtime.stirred.wait():
-        runtime.stirred.clear()
+    while runtime.heartbeat.wait():
+        runtime.heartbeat.clear()
         replies.send(frames.BEAT)
         time.sleep(0.25)
 
@@ -55,17 +55,17 @@ def _listen(calls: queue.Queue[tuple[bytes, bytes]]) -> None:
         os._exit(0)
 
 
-def _serve(holder: Holder, call: bytes, request: bytes, replies: Replies) -> None:
+def _serve(model_cache: ModelCache, call: bytes, request: bytes, replies: Replies) -> None:
     method, parts = json.loads(call)
-    holder.parts = {name: Path(path) for name, path in parts.items()}
+    model_cache.parts = {name: Path(path) for name, path in parts.items()}
     try:
         decoded = getattr(pb, f"{method}Request").FromString(request)
-        for response in HANDLERS[method](holder, decoded):
+        for response in HANDLERS[method](model_cache, decoded):
             replies.send(frames.RESPONSE, response.SerializeToString())
     except ServiceError as error:
         failure = error
     except MemoryError:
-        failure = OutOfMemoryError("The worker ran out of memory. Lower --memory.")
+        failure = out_of_memory("worker")
     except Exception as error:
         logging.getLogger(__name__).exception("%s failed", method)
         failure = ServiceError(f"The service failed ({type(error).__name__}). Its log says more.")
@@ -80,15 +80,15 @@ def main() -> None:
     calls: queue.Queue[tuple[bytes, bytes]] = queue.Queue()
     threading.Thread(target=_listen, args=(calls,), daemon=True).start()
     try:
-        holder = Holder(device.choose(wanted, cores), Limits(**limits))
+        model_cache = ModelCache(device.choose(wanted, cores), Limits(**limits))
     except ServiceError as error:
         replies.send(frames.ERROR, frames.encode_error(error))
         os._exit(1)
-    gpus = device.gpu_count() if holder.device.kind == "cuda" else 0
+    gpus = device.gpu_count() if model_cache.device.kind == "cuda" else 0
     replies.send(frames.DONE, json.dumps([gpus, runtime.VERSION]).encode())
     threading.Thread(target=_beat, args=(replies,), daemon=True).start()
     while True:
-        _serve(holder, *calls.get(), replies)
+        _serve(model_cache, *calls.get(), replies)
 
 
 if __name__ == "__main__":

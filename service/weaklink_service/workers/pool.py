@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from weaklink_service.errors import BusyError, CancelledError, OutOfMemoryError
 from weaklink_service.limits import past_limit
 from weaklink_service.settings import Settings
+from weaklink_service.workers.fair_queue import FairQueue
 from weaklink_service.workers.process import Call, Worker
-from weaklink_service.workers.turns import Turns
 
 # A worker that has not been given a model yet.
 SPARE = ""
@@ -27,7 +27,7 @@ class Pool:
         self.runtime_version = first.runtime_version
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(first.gpus))))
         self._gpus: list[str | None] = [*visible.split(",")[: first.gpus]] or [None]
-        self.turns = Turns(self.slots)
+        self.fair_queue = FairQueue(self.slots)
         self._lock = threading.Lock()
         self._closed = False
         # By slot and model, the least recently used first.
@@ -62,7 +62,7 @@ class Pool:
 
         def pump() -> None:
             try:
-                with self.turns.take(
+                with self.fair_queue.take(
                     call.client, call.cancelled, lambda s: (s, call.model) in self._idle
                 ) as slot:
                     self._serve(slot, call, deliver)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 
 import psutil
 
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import CancelledError, InputError, WorkerDiedError
 from weaklink_service.limits import past_limit
 from weaklink_service.settings import Settings
@@ -60,7 +61,7 @@ class Worker:
         self._frames: queue.Queue[tuple[bytes, bytes]] = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
         try:
-            hello = self._converse(threading.Event(), lambda _: None, lambda: None)
+            hello = self._await_reply(threading.Event(), lambda _: None, lambda: None)
         except BaseException:
             self.kill()
             raise
@@ -91,7 +92,7 @@ class Worker:
         """Run a call to its end. `watch` is called often meanwhile, and may raise to end it."""
         self._send(frames.CALL, json.dumps([call.method, call.parts]).encode())
         self._send(frames.REQUEST, call.request)
-        self._converse(call.cancelled, deliver, watch)
+        self._await_reply(call.cancelled, deliver, watch)
 
     def _send(self, kind: bytes, payload: bytes = b"") -> None:
         assert self._process.stdin
@@ -105,14 +106,14 @@ class Worker:
                 self._frames.put(frames.receive(pipe))
         self._frames.put((GONE, b""))
 
-    def _converse(
+    def _await_reply(
         self,
         cancelled: threading.Event,
         deliver: Callable[[bytes], None],
         watch: Callable[[], None],
     ) -> bytes:
         try:
-            kind, payload = self._until_the_end(cancelled, deliver, watch)
+            kind, payload = self._follow_call(cancelled, deliver, watch)
         except BaseException:
             self.kill()
             raise
@@ -120,7 +121,7 @@ class Worker:
             raise frames.decode_error(payload)
         return payload
 
-    def _until_the_end(
+    def _follow_call(
         self,
         cancelled: threading.Event,
         deliver: Callable[[bytes], None],
@@ -164,5 +165,6 @@ class Worker:
             )
         return WorkerDiedError(
             "The worker process ended in the middle of a call. "
-            "If that keeps happening, the machine may be short of memory: lower --memory."
+            "If that keeps happening, the machine may be short of memory.",
+            pb.ERROR_REASON_SHORT_OF_MEMORY,
         )

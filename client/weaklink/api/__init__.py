@@ -1,0 +1,1 @@
+"""What `import weaklink` offers: the client, and a saved audit."""

@@ -1,0 +1,119 @@
+"""A finished audit, as Python sees it. It joins the record with its report and the gate."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from weaklink.audit.confusion import tables
+from weaklink.audit.confusion.dictionary import Dictionary
+from weaklink.audit.confusion.flips import Flips, swept_images
+from weaklink.audit.confusion.weights import swept_weights
+from weaklink.audit.record import AuditFolder, AuditRecord
+from weaklink.audit.report.view import write_audit_report
+from weaklink.audit.schema import Graphs, Weakest
+from weaklink.data.labels.lookup import Class, class_index
+from weaklink.errors import InputError
+from weaklink.folder.run_folder import REPORT
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.findings import Verdict
+from weaklink.gate.rules import Rules
+from weaklink.gate.verdict import check, compared
+from weaklink.layers import Layer
+
+
+class Audit:
+    def __init__(self, record: AuditRecord, folder: Path | None = None) -> None:
+        self.record = record
+        self.folder = folder
+        # Everything in audit.json.
+        self.summary = record.summary
+
+    @functools.cached_property
+    def dictionary(self) -> Dictionary:
+        return Dictionary(self.record)
+
+    @property
+    def accuracy(self) -> float:
+        return self.summary.accuracy
+
+    @property
+    def classes(self) -> list[str]:
+        return self.summary.classes
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.summary.layers
+
+    @property
+    def graphs(self) -> Graphs:
+        return self.summary.graphs
+
+    @property
+    def flips(self) -> pa.Table:
+        return self.record.flips
+
+    @property
+    def images(self) -> pa.Table:
+        return self.record.images
+
+    @property
+    def predictions(self) -> pa.Table:
+        """As `images`, with the images that were neither swept nor scored."""
+        return self.record.predictions
+
+    @property
+    def weakest(self) -> Weakest:
+        return self.summary.weakest
+
+    def channels(self) -> pa.Table:
+        """A row per channel, with its flips and its cost in accuracy, the worst first."""
+        return tables.channel_table(self._flips, self.layers, swept_weights(self.record))
+
+    def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
+        """For each of two classes, its images that flip to the other, and those that never do."""
+        one = class_index(self.classes, first)
+        other = class_index(self.classes, second)
+        swept = swept_images(self.record)
+        return (
+            tables.pair_side(self._flips, swept, one, other),
+            tables.pair_side(self._flips, swept, other, one),
+        )
+
+    def fragile_images(self) -> pa.Table:
+        """The images that are right, the narrowest margin first, with the sweep's evidence."""
+        return tables.fragile_images(tables.image_table(self.record, self._flips))
+
+    def suspect_labels(self) -> pa.Table:
+        """The images that are wrong, the least likely label first, with the sweep's evidence."""
+        return tables.suspect_labels(tables.image_table(self.record, self._flips))
+
+    def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """Draw report.html and the exports, by default in the audit's own folder."""
+        if (target := folder or self.folder) is None:
+            raise InputError("This audit was not saved. Give `report` a folder.")
+        with AuditFolder(target).saving() as commit:
+            write_audit_report(self.record, commit)
+        return Path(target, REPORT)
+
+    def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
+        """Apply the gate. Rules may also be given as keywords."""
+        rules = (rules or Rules()).updated(more)
+        evidence = Evidence(self.record)
+        return check(evidence, rules, compared(evidence, rules))
+
+    @functools.cached_property
+    def _flips(self) -> Flips:
+        return Flips.of(self.record)
+
+    def __repr__(self) -> str:
+        swept = self.summary.counts.swept
+        flips = len(self.flips)
+        return f"<Audit: {swept} images swept, {flips} flips, accuracy {self.accuracy:.3f}>"
+
+
+def load(folder: str | os.PathLike[str]) -> Audit:
+    """Open a saved audit. It needs neither the service, the model nor the images."""
+    return Audit(AuditFolder(folder).read(), Path(folder))

@@ -1,0 +1,161 @@
+"""The client: a method for each command."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from weaklink.api.audit import Audit, load
+from weaklink.audit.options import AuditOptions
+from weaklink.audit.record import AuditFolder
+from weaklink.audit.setup import open_sources
+from weaklink.audit.steps import run_audit
+from weaklink.concepts.options import ConceptOptions
+from weaklink.concepts.record import ConceptsFolder
+from weaklink.concepts.result import Concepts
+from weaklink.concepts.steps import run_concepts
+from weaklink.data.labels.lookup import Class
+from weaklink.data.options import DataOptions
+from weaklink.data.prepare import likely_size
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.opening import Data, open_data
+from weaklink.folder.run_folder import RunFolder
+from weaklink.model import Model, upload, upload_again
+from weaklink.progress import Reporter
+from weaklink.remote.model_files import ModelFiles
+from weaklink.remote.transport import Transport
+from weaklink.steering.options import SteeringOptions
+from weaklink.steering.schema import Steering
+from weaklink.steering.steps import run_steering
+from weaklink.uncertainty.options import UncertaintyOptions
+from weaklink.uncertainty.record import UncertaintyFolder
+from weaklink.uncertainty.steps import Uncertainty, run_uncertainty
+from weaklink.visualize.earlier_run import read_earlier_run
+from weaklink.visualize.options import VisualizeOptions
+from weaklink.visualize.record import Drawing, DrawingsFolder
+from weaklink.visualize.steps import run_visualize
+
+PathLike = str | os.PathLike[str]
+
+
+class Client:
+    """Made by `connect`. Close it, or use it in a `with` block.
+
+    A method's keywords are the fields of its command's options, such as `AuditOptions`.
+    """
+
+    def __init__(self, transport: Transport, progress: bool = False) -> None:
+        self._transport = transport
+        self._progress = progress
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @property
+    def device(self) -> str:
+        return self._transport.info.device
+
+    def upload(
+        self,
+        model: PathLike | Model,
+        *,
+        scores: str = "",
+        shape: Sequence[int] = (),
+        size_hint: Sequence[int] = (),
+    ) -> Model:
+        """Send a model, unless the service already holds it.
+
+        `scores` names the output with the class scores, and `shape` is that of one input.
+        `size_hint` is the size of your images, for a model that runs at none of the usual sizes.
+        """
+        if isinstance(model, Model):
+            shape = shape or model.info.image_shape
+            return upload_again(model, self._transport, scores or model.output, shape)
+        return upload(self._transport, ModelFiles.find(Path(model)), scores, shape, size_hint)
+
+    def audit(
+        self, model: PathLike | Model, data: Data, output: PathLike | None = None, **keywords: Any
+    ) -> Audit:
+        """Sweep a classifier and score its graphs.
+
+        With `output`, the audit is saved in that folder, and the same call resumes it.
+        """
+        started = time.monotonic()
+        options = AuditOptions.checked(keywords)
+        reporter = Reporter(self._progress)
+        sources = open_sources(data, options, reporter)
+        folder = _claimed(AuditFolder, output, sources.dataset.path, sources.holdout_path)
+        uploaded = self._upload_for(model, options, sources.dataset)
+        record = run_audit(uploaded, sources, folder, options, reporter, started)
+        return Audit(record, folder.path if folder else None)
+
+    def steer(
+        self, audit: Audit | PathLike, source: Class, target: Class, **keywords: Any
+    ) -> Steering:
+        """Move predictions from `source` to `target` by turning channels off."""
+        options = SteeringOptions.checked(keywords)
+        audit = audit if isinstance(audit, Audit) else load(audit)
+        reporter = Reporter(self._progress)
+        return run_steering(
+            self._transport, audit.record, audit.folder, source, target, options, reporter
+        )
+
+    def concepts(
+        self, model: PathLike | Model, data: Data, output: PathLike | None = None, **keywords: Any
+    ) -> Concepts:
+        """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
+        options = ConceptOptions.checked(keywords)
+        reporter = Reporter(self._progress)
+        dataset = open_data(data, reporter, need_labels=False)
+        folder = _claimed(ConceptsFolder, output, dataset.path)
+        uploaded = self._upload_for(model, options, dataset)
+        record = run_concepts(uploaded, dataset, folder, options, reporter)
+        return Concepts(record, folder.path if folder else None)
+
+    def uncertainty(
+        self, model: PathLike | Model, data: Data, output: PathLike | None = None, **keywords: Any
+    ) -> Uncertainty:
+        """Rank images, or map pixels, by the variance of their probabilities under dropout."""
+        options = UncertaintyOptions.checked(keywords)
+        reporter = Reporter(self._progress)
+        dataset = open_data(data, reporter, need_labels=False)
+        folder = _claimed(UncertaintyFolder, output, dataset.path)
+        uploaded = self._upload_for(model, options, dataset)
+        return run_uncertainty(uploaded, dataset, folder, options, reporter)
+
+    def visualize(
+        self, model: PathLike | Model, output: PathLike | None = None, **keywords: Any
+    ) -> list[Drawing]:
+        """Draw what excites channels, concepts or classes.
+
+        If `output` holds an audit or concepts, the pictures join its report, and the default
+        targets are its weakest channels or its concepts.
+        """
+        options = VisualizeOptions.checked(keywords)
+        folder = _claimed(DrawingsFolder, output)
+        earlier = read_earlier_run(folder.path) if folder else None
+        if earlier:
+            scores = options.scores or earlier.scores
+            uploaded = self.upload(model, scores=scores, size_hint=earlier.input_shape)
+        else:
+            uploaded = self._upload_for(model, options)
+        return run_visualize(uploaded, folder, earlier, options, Reporter(self._progress))
+
+    def _upload_for(
+        self, model: PathLike | Model, options: DataOptions, dataset: Dataset | None = None
+    ) -> Model:
+        return self.upload(model, scores=options.scores, size_hint=likely_size(options, dataset))
+
+
+Folder = TypeVar("Folder", bound=RunFolder)
+
+
+def _claimed(kind: type[Folder], output: PathLike | None, *data: Path | None) -> Folder | None:
+    return None if output is None else kind(output).claim(*data)

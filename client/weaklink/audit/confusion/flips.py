@@ -1,0 +1,93 @@
+"""The flips as columns of numbers, and the table that they are saved as."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from weaklink.arrays import Array
+from weaklink.audit.record import AuditRecord
+from weaklink.layers import Layer
+
+Kind = Literal["violation", "correction", "drift"]
+KINDS: tuple[Kind, ...] = ("violation", "correction", "drift")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flips:
+    # Positions in the lists of layers and of swept images.
+    layer: Array
+    image: Array
+    channel: Array
+    label: Array
+    before: Array
+    after: Array
+    cosine: Array
+    value_ratio: Array
+
+    def __len__(self) -> int:
+        return len(self.layer)
+
+    def __getitem__(self, rows: Array) -> "Flips":
+        return Flips(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
+
+    @property
+    def kind(self) -> Array:
+        """Positions in KINDS."""
+        return np.select([self.before == self.label, self.after == self.label], [0, 1], 2)
+
+    def of_kind(self, kind: Kind) -> "Flips":
+        return self[self.kind == KINDS.index(kind)]
+
+    @property
+    def pair(self) -> Array:
+        """One number for each ordered class pair; `split_pair` undoes it."""
+        return pair_number(self.before, self.after)
+
+    def to_table(self, layers: Sequence[Layer], images: Sequence[str]) -> pa.Table:
+        def text(names: Sequence[str], positions: Array) -> pa.Array:
+            return pa.array(names, pa.string()).take(pa.array(positions, pa.int64()))
+
+        numbers = {x: getattr(self, x).astype(np.int32) for x in ("label", "before", "after")}
+        return pa.table(
+            {
+                "layer": text([layer.tensor for layer in layers], self.layer),
+                "channel": self.channel.astype(np.int32),
+                "image": text(images, self.image),
+                **numbers,
+                "kind": text(KINDS, self.kind),
+                "cosine": pa.array(self.cosine, mask=np.isnan(self.cosine)),
+                "value_ratio": pa.array(self.value_ratio, mask=np.isnan(self.value_ratio)),
+            }
+        )
+
+    @classmethod
+    def of(cls, record: AuditRecord) -> "Flips":
+        table = record.flips
+        tensors = [layer.tensor for layer in record.summary.layers]
+        layer = pc.index_in(table["layer"], pa.array(tensors))
+        image = pc.index_in(table["image"], swept_images(record)["image"])
+        rest = (table[field.name] for field in dataclasses.fields(cls)[2:])
+        return cls(*(column.to_numpy() for column in (layer, image, *rest)))
+
+
+def swept_images(record: AuditRecord) -> pa.Table:
+    return record.images.filter(pc.equal(record.images["split"], "swept"))
+
+
+def pair_number(before: Array, after: Array) -> Array:
+    return np.asarray(before.astype(np.int64) << 32 | after)
+
+
+def split_pair(number: int) -> tuple[int, int]:
+    return divmod(int(number), 1 << 32)
+
+
+def distinct_images(keys: Array, images: Array) -> tuple[Array, Array, Array]:
+    """The distinct keys, and each one's number of flips and of distinct images."""
+    unique, which, flips = np.unique(keys, return_inverse=True, return_counts=True)
+    once = np.unique(which.astype(np.int64) << 32 | images) >> 32
+    return unique, flips, np.bincount(once, minlength=len(unique))

@@ -1,0 +1,179 @@
+"""What the flips say by channel, by layer, by class pair and by image. No model is run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from weaklink.arrays import Array
+from weaklink.audit.confusion.flips import (
+    KINDS,
+    Flips,
+    distinct_images,
+    pair_number,
+    split_pair,
+    swept_images,
+)
+from weaklink.audit.record import AuditRecord
+from weaklink.audit.schema import Confusion, Confusions, LayerFlips
+from weaklink.layers import Channel, Layer
+
+LISTED_PAIRS = 20
+
+
+def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
+    """A row per channel, the most harmful first. `weights` has one for each swept image.
+
+    `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
+    """
+    starts = np.cumsum([0, *(layer.channels for layer in layers)])
+    number = starts[flips.layer] + flips.channel
+    kind = flips.kind
+    counts = {
+        f"{x}s": np.bincount(number[kind == i], minlength=starts[-1]) for i, x in enumerate(KINDS)
+    }
+    harm = weights[flips.image] * np.array([1, -1, 0])[kind]
+    table = pa.table(
+        {
+            "layer": np.repeat([layer.tensor for layer in layers], np.diff(starts)),
+            "channel": np.concatenate([np.arange(layer.channels) for layer in layers]),
+            **counts,
+            "drop": np.bincount(number, harm, starts[-1]).round(9) / len(weights),
+        }
+    )
+    return table.sort_by([(name, "descending") for name in ("drop", "violations", "drifts")])
+
+
+def drops(table: pa.Table) -> dict[Channel, float]:
+    """From `channel_table`, in its order."""
+    layers, channels, values = (table[x].to_pylist() for x in ("layer", "channel", "drop"))
+    return dict(zip(zip(layers, channels, strict=True), values, strict=True))
+
+
+def layer_flips(flips: Flips, layers: Sequence[Layer]) -> list[LayerFlips]:
+    def mean(values: Array) -> float | None:
+        return float(np.nanmean(values)) if np.isfinite(values).any() else None
+
+    def of_layer(layer: Layer, own: Flips) -> LayerFlips:
+        return LayerFlips(
+            tensor=layer.tensor,
+            flips=len(own),
+            channels=len(np.unique(own.channel)),
+            cosine=mean(own.cosine),
+            value_ratio=mean(own.value_ratio),
+        )
+
+    return [of_layer(layer, flips[flips.layer == index]) for index, layer in enumerate(layers)]
+
+
+def confusions(
+    flips: Flips, labels: Array, predictions: Array, weights: Array | None = None
+) -> Confusions:
+    """`labels`, `predictions` and `weights` are those of the swept images."""
+    errors = Counter(pair_number(labels, predictions)[labels != predictions].tolist())
+    # Both kinds are turned to read (true class, other class), as an error does.
+    violations = flips.of_kind("violation")
+    corrections = flips.of_kind("correction")
+    violation_flips, violated = _by_pair(violations, violations.after)
+    correction_flips, corrected = _by_pair(corrections, corrections.before)
+    counts = violation_flips + correction_flips
+    ranked = sorted(
+        counts, key=lambda pair: (-violated[pair] - corrected[pair], -counts[pair], pair)
+    )
+    hidden = [pair for pair in ranked if pair not in errors]
+
+    def confusion(pair: int) -> Confusion:
+        label, other = split_pair(pair)
+        return Confusion(
+            label=label,
+            other=other,
+            errors=errors[pair],
+            violated=violated[pair],
+            corrected=corrected[pair],
+            flips=counts[pair],
+        )
+
+    def leading(pairs: list[int]) -> list[Confusion]:
+        return [confusion(pair) for pair in pairs[:LISTED_PAIRS]]
+
+    # A pair's images all have one label, and so one weight.
+    by_label = {} if weights is None else dict(zip(labels.tolist(), weights.tolist(), strict=True))
+    weighed = {pair: count * by_label.get(split_pair(pair)[0], 1) for pair, count in counts.items()}
+    share = sum(weighed[pair] for pair in hidden) / sum(weighed.values()) if counts else None
+    return Confusions(
+        image_level=leading(sorted(errors, key=lambda pair: (-errors[pair], pair))),
+        feature_level=leading(ranked),
+        hidden=leading(hidden),
+        hidden_pairs=len(hidden),
+        seen_share=None if share is None else 1 - share,
+        hidden_share=share,
+    )
+
+
+def _by_pair(flips: Flips, others: Array) -> tuple[Counter[int], Counter[int]]:
+    """By the pair of a flip's label and its other class: the flips, and the distinct images."""
+    pairs, counts, images = distinct_images(pair_number(flips.label, others), flips.image)
+    return (
+        Counter(dict(zip(pairs.tolist(), counts.tolist(), strict=True))),
+        Counter(dict(zip(pairs.tolist(), images.tolist(), strict=True))),
+    )
+
+
+@dataclass(frozen=True)
+class Side:
+    """The swept images that are predicted as one class of a pair."""
+
+    # Those that some channel turns to the other class, the most easily turned first.
+    flipping: list[str]
+    # Those labelled as either class that no channel turns to the other, the most confident first.
+    steady: list[str]
+
+
+def pair_side(flips: Flips, swept: pa.Table, own: int, other: int) -> Side:
+    """One half of the paper's Figures 4 and 5."""
+    turned = np.bincount(
+        flips.image[(flips.before == own) & (flips.after == other)], minlength=len(swept)
+    )
+    labels, predictions, margins = (swept[x].to_numpy() for x in ("label", "prediction", "margin"))
+    order = np.lexsort((-margins, -turned))
+    steady = (turned == 0) & (predictions == own) & np.isin(labels, (own, other))
+    return Side(
+        *(swept["image"].take(order[mask[order]]).to_pylist() for mask in (turned > 0, steady))
+    )
+
+
+def image_table(record: AuditRecord, flips: Flips) -> pa.Table:
+    """images.parquet, with the sweep's evidence beside it. That is null for held-out images."""
+    count = len(swept_images(record))
+    swept = record.images["split"].to_numpy() == "swept"
+    pairs, times = np.unique(pair_number(flips.image, flips.after), return_counts=True)
+    rival = np.full(count, -1)
+    # The last assignment stands: the most frequent class, and of those the first.
+    for pair in pairs[np.lexsort((-pairs, times))].tolist():
+        rival[split_pair(pair)[0]] = split_pair(pair)[1]
+    columns = {
+        "flipping_channels": np.bincount(flips.image, minlength=count),
+        "correcting_channels": np.bincount(flips.of_kind("correction").image, minlength=count),
+        "flips_to": rival,
+    }
+    table = record.images
+    for name, values in columns.items():
+        full = np.full(len(swept), -1)
+        full[swept] = values
+        table = table.append_column(name, pa.array(full, mask=full < 0))
+    return table
+
+
+def fragile_images(table: pa.Table) -> pa.Table:
+    """From `image_table`: the images that are right, the narrowest margin first."""
+    return table.filter(table["label"].to_numpy() == table["prediction"].to_numpy()).sort_by(
+        "margin"
+    )
+
+
+def suspect_labels(table: pa.Table) -> pa.Table:
+    """From `image_table`: the images that are wrong, the least likely label first."""
+    wrong = table.filter(table["label"].to_numpy() != table["prediction"].to_numpy())
+    return wrong.sort_by("label_probability")

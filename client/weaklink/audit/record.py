@@ -1,0 +1,87 @@
+"""An audit on disk: its folder, and the record of a finished one."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from weaklink.audit.saved_progress import SavedProgress
+from weaklink.audit.schema import AuditSummary, Identity
+from weaklink.errors import InputError
+from weaklink.folder.commit import Commit
+from weaklink.folder.files import write_text
+from weaklink.folder.run_folder import REPORT, RunFolder, read_json
+from weaklink.folder.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
+from weaklink.schema import FORMAT
+
+SUMMARY = "audit.json"
+FLIPS = "flips.parquet"
+IMAGES = "images.parquet"
+REST = "rest.parquet"
+EXPORTS = "exports"
+PROGRESS = "progress"
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    summary: AuditSummary
+    flips: pa.Table
+    images: pa.Table
+    # Small JPEG files, by a key that `report.selection` makes.
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    # As `images`, for those that were predicted, and neither swept nor scored.
+    rest: pa.Table | None = None
+
+    @property
+    def predictions(self) -> pa.Table:
+        """Every image that was predicted."""
+        return self.images if self.rest is None else pa.concat_tables([self.images, self.rest])
+
+    def write(self, commit: Commit) -> None:
+        """The summary goes last, so that its presence vouches for the rest."""
+        for name, table in ((FLIPS, self.flips), (IMAGES, self.images), (REST, self.rest)):
+            if table is not None:
+                with commit.file(name) as file:
+                    pq.write_table(table, file, compression="zstd")
+        write_thumbnails(commit, self.pictures)
+        commit.text(SUMMARY, self.summary.model_dump_json(indent=1))
+
+
+class AuditFolder(RunFolder):
+    marker = "run.json"
+    files = (SUMMARY, FLIPS, IMAGES, REST, PROGRESS, REPORT, THUMBNAILS, EXPORTS)
+    other_run = "a different audit"
+
+    def saved_settings(self) -> Identity:
+        return read_json(self.path / self.marker, Identity)
+
+    def begin(self, identity: Identity) -> SavedProgress:
+        """Mark the folder as this audit's, unless it is already. It must be locked."""
+        if not self.holds_run:
+            contents = {"format": FORMAT, **identity.model_dump(mode="json")}
+            write_text(self.path / self.marker, json.dumps(contents, indent=1))
+        return SavedProgress(self.path / PROGRESS)
+
+    def read(self) -> AuditRecord:
+        folder = self.path
+        was_begun = self.holds_run
+        again = "Run the same `weaklink audit` command again"
+        if not (folder / SUMMARY).is_file():
+            if was_begun:
+                raise InputError(f"The audit in {folder} is unfinished. {again} to finish it.")
+            what = "is a file" if folder.is_file() else "holds no audit"
+            raise InputError(f"{folder} {what}. Give an audit's folder.")
+        try:
+            summary = read_json(folder / SUMMARY, AuditSummary)
+            return AuditRecord(
+                summary,
+                flips=pq.ParquetFile(folder / FLIPS).read(),
+                images=pq.ParquetFile(folder / IMAGES).read(),
+                pictures=read_thumbnails(folder),
+                rest=pq.ParquetFile(folder / REST).read() if summary.clean else None,
+            )
+        except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
+            raise InputError(f"The audit in {folder} is damaged ({error}). {again}.") from None

@@ -1,0 +1,259 @@
+"""The contents of audit.json."""
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from weaklink.data.schema import Preprocessing, Reading
+from weaklink.layers import Channel, Layer, find_layer
+from weaklink.schema import FORMAT, Interval, OfClass, Schema
+
+if TYPE_CHECKING:
+    import networkx
+
+EdgeWeight = Literal["flips", "pairs"]
+Suppression = Literal["zero", "mean"]
+
+
+class Identity(Schema):
+    """What must be the same for saved progress to be used."""
+
+    model: str
+    output: str
+    images: str = Field(title="images or names")
+    labels: str
+    preprocessing: Preprocessing | None
+    layers: list[str]
+    # "fills" is to values of the caller's own.
+    suppression: Suppression | Literal["fills"]
+    split: str = Field(title="split, which --seed and --holdout set")
+    # Empty if the highest score wins, or a single one is cut at its middle.
+    decision: str = ""
+    # A hash of the caller's own fills.
+    fills: str | None = None
+
+
+class Edge(Schema):
+    source: Channel
+    target: Channel
+    weight: int
+
+
+class Curve(Schema):
+    """Accuracy as a growing share of a graph is turned off (the paper's Figure 3)."""
+
+    fractions: list[float]
+    accuracy: list[float]
+    random_accuracy: list[float]
+    # It is drawn from this many of the scored images.
+    images: int
+
+
+class Graph(Schema):
+    channels: list[Channel]
+    edges: list[Edge]
+    # Why the graph is empty, and what would help.
+    reason: str | None = None
+    # With the graph's channels off, on the scored images.
+    accuracy: float | None = None
+    interval: Interval | None = None
+    # With as many random channels off in each layer: the mean of the draws.
+    random_accuracy: float | None = None
+    random_interval: Interval | None = None
+    random_accuracies: list[float] = Field(default_factory=list)
+    beats_random: bool | None = None
+    # Per channel, the share of resamples of the swept images whose graph has it too.
+    stability: list[float] = Field(default_factory=list)
+    curve: Curve | None = None
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """Nodes are (tensor, index), and edges have a `weight`."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        for channel in self.channels:
+            graph.add_node(channel, layer=channel[0], channel=channel[1])
+        graph.add_weighted_edges_from((x.source, x.target, x.weight) for x in self.edges)
+        return graph
+
+
+class Graphs(Schema):
+    violation: Graph
+    correction: Graph
+    total: Graph
+
+    def by_name(self) -> dict[str, Graph]:
+        return dict(self)
+
+    def by_kind(self) -> dict[str, Graph]:
+        """The two that the total graph joins."""
+        return {"violation": self.violation, "correction": self.correction}
+
+
+class Effect(Schema):
+    """What one channel, off alone, costs in accuracy."""
+
+    channel: Channel
+    # From the sweep: the share of images violated, less that corrected, weighted as the data is.
+    drop: float
+    # On a sample of the scored images.
+    zeroed: float
+    mean: float
+
+
+class Weakest(Schema):
+    """The shortest ordered set that was found to collapse the model, or the most harmful one."""
+
+    channels: list[Channel]
+    # On the scored images, after the first, the first two, and so on.
+    accuracy: list[float]
+    # At or below this accuracy, the model has lost nine tenths of its lead over chance.
+    collapse_level: float
+    # How many of the channels that takes; null if all of them are not enough.
+    collapse: int | None
+    search_images: int
+    # The set's first channels, then the worst single ones; and the size of their sample.
+    effects: list[Effect]
+    effect_images: int
+    # The largest `drop` of any channel.
+    max_drop: float
+
+
+class LayerFlips(Schema):
+    """The flipping channels of a layer (the paper's Table 3). Means are over flips."""
+
+    tensor: str
+    flips: int
+    channels: int
+    cosine: float | None
+    value_ratio: float | None
+
+
+class Confusion(Schema):
+    """A true class and a class that it is taken for, in distinct swept images."""
+
+    label: int
+    other: int
+    # Images that the untouched model gets wrong so.
+    errors: int
+    # Images that one channel turns from `label` to `other`, and from `other` back to `label`.
+    violated: int
+    corrected: int
+    flips: int
+
+
+class Confusions(Schema):
+    """The leading pairs of the paper's Tables 4 and 5."""
+
+    image_level: list[Confusion]
+    feature_level: list[Confusion]
+    # Pairs that never occur as an error, so that only the sweep reveals them.
+    hidden: list[Confusion]
+    hidden_pairs: int
+    # Of violations and corrections, the shares whose pair does, and does not, occur as an error.
+    seen_share: float | None
+    hidden_share: float | None
+
+
+class Mistake(Schema):
+    other: int
+    images: int
+
+
+class PerClass(OfClass):
+    # In all the data; of those, not held out; and predicted, which only a time budget limits.
+    images: int
+    sweepable: int
+    predicted: int
+    recall: float | None
+    # For a quantized or float16 model, in a default ONNX Runtime session.
+    shipped_recall: float | None
+    # The classes that the untouched model most often takes it for.
+    confusions: list[Mistake]
+
+
+class Clean(Schema):
+    """The untouched model on all the images that were predicted."""
+
+    images: int
+    accuracy: float
+    # For a quantized or float16 model: in a default ONNX Runtime session, and how many decisions differ.
+    shipped_accuracy: float | None = None
+    shipped_differences: int | None = None
+
+
+class Counts(Schema):
+    images: int
+    swept: int
+    scored: int
+    # Images that could be swept and were not, under --sample or --time-budget.
+    unswept: int
+    suppressions: int
+    violations: int
+    corrections: int
+    drifts: int
+
+
+class Effort(Schema):
+    """How the sweep ran, summed over every run that worked on it."""
+
+    seconds: float = 0
+    paths: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    skipped: int = 0
+    near_ties: int = 0
+    multiply_adds: int = 0
+
+
+class AuditSettings(Schema):
+    seed: int
+    # A share, or the path of the held-out data.
+    holdout: float | str | None
+    sample: int | None
+    time_budget: float | None
+    images: bool
+    input_shape: tuple[int, ...]
+    input_range: Interval
+    # As `folder.places` writes them; null for data that came from Python.
+    model_path: str
+    data_path: str | None
+
+
+class AuditSummary(Schema):
+    format: int = FORMAT
+    identity: Identity
+    settings: AuditSettings
+    # Null in a record that is older than this key.
+    reading: Reading | None = None
+    # By part: "" is the ONNX file, and the others are its external data.
+    model_hashes: dict[str, str]
+    versions: dict[str, str]
+    device: str
+    classes: list[str]
+    # "quantized", "float16" or empty.
+    low_precision: str = ""
+    layers: list[Layer]
+    # The tensors that the model's default layers are. Null, like `clean`, in an older record.
+    default_layers: list[str] | None = None
+    clean: Clean | None = None
+    per_class: list[PerClass] = Field(default_factory=list)
+    # What suppressed channels became, by tensor, unless that was zero.
+    fills: dict[str, list[float]]
+    counts: Counts
+    # Whether the scored images are the swept ones.
+    in_sample: bool
+    accuracy: float
+    accuracy_interval: Interval
+    edge_weight: EdgeWeight
+    graphs: Graphs
+    weakest: Weakest
+    layer_flips: list[LayerFlips]
+    confusions: Confusions
+    sweep: Effort
+    # The time of the last run's other steps, by name.
+    seconds: dict[str, float]
+    notes: list[str]
+    warnings: list[str]
+
+    def channel_name(self, channel: Channel) -> str:
+        return f"{find_layer(self.layers, channel[0]).name}[{channel[1]}]"

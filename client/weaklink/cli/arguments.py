@@ -1,0 +1,31 @@
+"""The arguments that several commands share, and their way to the service."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import weaklink
+from weaklink.api.connection import ConnectOptions
+from weaklink.cli.flags import Flags
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An .onnx file.")]
+LabelledData = Annotated[
+    Path,
+    Argument(
+        metavar="DATA", help="A folder of class folders, a CSV of paths and labels, or an .npz."
+    ),
+]
+AnyData = Annotated[
+    Path,
+    Argument(
+        metavar="DATA", help="A folder of images, with or without class folders; a CSV; or an .npz."
+    ),
+]
+Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+SavedAudit = Annotated[Path, Argument(metavar="DIR", help="The folder of an audit.")]
+Service = Flags[ConnectOptions]
+
+
+def client_for(service: Service) -> weaklink.Client:
+    return weaklink.connect(**service.keywords(), progress=True)

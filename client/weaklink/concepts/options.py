@@ -1,0 +1,31 @@
+"""What a study of concepts can be asked for."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from weaklink.concepts.schema import ClusterBy
+from weaklink.data.options import DataOptions
+from weaklink.options.base import Flag, LayerNames, OptionalPath, WithPictures
+
+# A file, or a mapping from ids to names.
+ConceptNames = Annotated[
+    Any, Flag("Your names for concepts, a line each: relu2/1: stripes", "FILE", takes=Path)
+]
+
+
+class ConceptOptions(DataOptions):
+    masks: Annotated[OptionalPath, Flag("Label masks, named as the images are.", "DIR")] = None
+    binary_masks: Annotated[bool, Flag("Take any value but 0 as one label.")] = False
+    layers: LayerNames = ()
+    names: ConceptNames = None
+    cluster_by: Annotated[ClusterBy, Flag("What makes channels alike.")] = "filters"
+    distance: Annotated[
+        PositiveFloat | None, Flag("Cut the tree here, instead of by silhouette.", "X")
+    ] = None
+    threshold: Annotated[
+        float, Field(ge=0, lt=1), Flag("The score that an edge must pass.", "X")
+    ] = 0.1
+    sample: Annotated[PositiveInt | None, Flag("Use at most this many images.", "N")] = None
+    images: WithPictures = True

@@ -1,0 +1,1 @@
+"""Find the preprocessing that a model wants, from its file and from its predictions."""

@@ -1,0 +1,114 @@
+"""Choose which candidates to race, and on how many images."""
+
+from collections.abc import Callable
+
+from weaklink.arrays import Array
+from weaklink.data.calibration import race
+from weaklink.data.calibration.candidates import Candidate, Choice, Trust
+from weaklink.data.calibration.race import Race, Score
+from weaklink.data.calibration.survey import Survey
+from weaklink.data.labels import agreement
+
+FIRST_ROUND = race.BLOCK
+FEWEST_IMAGES = 64
+# Accuracy at which a declared preprocessing needs no rival.
+FLAWLESS = 0.97
+WITNESSES = 3
+
+
+class CandidateSearch:
+    def __init__(self, data: Survey, the_race: Race, trust_labels: bool) -> None:
+        self._data = data
+        self._race = the_race
+        self._trust = trust_labels
+
+    def run(self, advance: Callable[[float], None]) -> list[Score]:
+        """The candidates that stay in the race to its end.
+
+        Trying every combination would be slow. So every scaling is tried at the likeliest geometry,
+        and then whatever differs from a leader on one axis, until the leaders have no such neighbour left.
+        """
+        colours = list(self._data.colours)
+        geometry = self._data.geometries[0]
+        first = Candidate(*colours[0], geometry)
+        if self._needs_no_rival(first):
+            return self._rounds([first], len(self._race.rows))
+        colours += self._estimated_colours()
+        field = [Candidate(*pair, geometry) for pair in colours]
+        for images in (FIRST_ROUND, len(self._race.rows)):
+            while True:
+                results = self._rounds(field, images)
+                advance(1)
+                if not (
+                    untried := [x for x in self._neighbours(results, colours) if x not in field]
+                ):
+                    break
+                field += dict.fromkeys(untried)
+        return results
+
+    def _needs_no_rival(self, first: Candidate) -> bool:
+        if len(self._data.colours) == len(self._data.geometries) == 1:
+            return True
+        if first.preprocessing is None and self._trust:
+            return True
+        if not all(choice.source for choice in first.choices):
+            return False
+        (result,) = self._race.run([first], FEWEST_IMAGES)
+        return bool(result.right.mean() >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
+
+    def _estimated_colours(self) -> list[tuple[Choice, Choice]]:
+        # Fitting every geometry at once spares a large image from being decoded again.
+        candidates = [Candidate(*self._data.colours[-1], x) for x in self._data.geometries]
+        if not (preprocessings := [x.preprocessing for x in candidates if x.preprocessing]):
+            return []
+        rows = self._race.rows[:FEWEST_IMAGES].tolist()
+        return self._data.choices.estimated(
+            [self._data.reader.fitted(x, preprocessings)[0] for x in rows]
+        )
+
+    def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Score]:
+        """Double the images in each round, and drop the candidates that can no longer win."""
+        images = FIRST_ROUND
+        results = self._race.run(candidates, images)
+        while images < most_images:
+            best = race.favourite(results)
+            alive = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
+            images *= 2
+            results = self._race.run(alive, images)
+        return results
+
+    def _neighbours(
+        self, results: list[Score], colours: list[tuple[Choice, Choice]]
+    ) -> list[Candidate]:
+        best = race.favourite(results)
+        geometries = self._data.geometries
+        likeliest = min(results, key=lambda result: result.loss)
+        found = [
+            Candidate(x.candidate.scaling, x.candidate.order, geometry)
+            for x in (best, likeliest)
+            for geometry in geometries
+        ]
+        if likeliest.right.mean() < 2 / self._data.model.classes:
+            return found + [
+                Candidate(*pair, geometry) for pair in colours for geometry in geometries[:2]
+            ]
+        found += [Candidate(*pair, best.candidate.geometry) for pair in colours]
+        if (geometry := likeliest.candidate.geometry).trust < Trust.RARE:
+            hopeful = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
+            found += [Candidate(x.scaling, x.order, geometry) for x in hopeful]
+        return found
+
+    def witnesses(self, labels: Array) -> list[Array]:
+        """Predictions under the candidates that best tell the classes apart, by whatever names.
+
+        With wrong labels, the right preprocessing need not have won the race.
+        """
+        by_candidate = self._race.by_candidate
+        self._race.run(list(by_candidate), 2 * FIRST_ROUND)
+        labels = labels[self._race.rows[: 2 * FIRST_ROUND]]
+        ranked = sorted(
+            by_candidate,
+            key=lambda x: -agreement.grouping(labels, by_candidate[x].predictions[: len(labels)]),
+        )
+        self._race.run(ranked[:WITNESSES], len(self._race.rows))
+        return [by_candidate[x].predictions for x in ranked[:WITNESSES]]

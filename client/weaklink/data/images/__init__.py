@@ -1,0 +1,1 @@
+"""From an image's file to the values that a model takes."""

@@ -1,0 +1,129 @@
+"""What a model's file says about its input, and what its exporter's habits suggest."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.data.images.preprocessing import PRESETS, preset
+from weaklink.model import Model
+
+NOMINAL_RANGES = {
+    "nominalrange_0_255": "raw",
+    "normalized_0_1": "unit",
+    "normalized_1_1": "symmetric",
+}
+TENSORFLOW_EXPORTERS = re.compile("tf2onnx|keras|tflite|tensorflow", re.IGNORECASE)
+IMAGENET_CLASSES = (1000, 1001)
+OWN_SCALING = "the scaling inside the model"
+
+
+@dataclass(frozen=True)
+class Declared:
+    # Fields of `Preprocessing`, or `fit`.
+    fields: dict[str, Any]
+    source: str
+    # It is only what such models usually want.
+    is_habit: bool = False
+
+
+def _metadata(model: Model, key: str) -> str:
+    """ONNX's own keys and values are not case-sensitive."""
+    entries = {name.lower(): value for name, value in model.info.metadata.items()}
+    return entries.get(key.lower(), "").strip().lower()
+
+
+def _is_ultralytics(model: Model) -> bool:
+    return bool(_metadata(model, "imgsz")) and "ultralytics" in (
+        _metadata(model, "author") + _metadata(model, "description")
+    )
+
+
+def declared_size(model: Model) -> tuple[int, ...] | None:
+    sides = tuple(map(int, re.findall(r"[1-9]\d{0,4}", _metadata(model, "imgsz"))))
+    return {1: sides * 2, 2: sides}.get(len(sides))
+
+
+def declared_scaling(model: Model) -> Declared | None:
+    if own := _from_own_scaling(model):
+        return own
+    if name := NOMINAL_RANGES.get(_metadata(model, "Image.NominalPixelRange")):
+        return Declared(preset(name), "the model's metadata, Image.NominalPixelRange")
+    if _is_ultralytics(model):
+        return Declared(preset("unit"), "the model's metadata, which names Ultralytics")
+    info = model.info
+    from_tensorflow = TENSORFLOW_EXPORTERS.search(info.producer) or info.channel_axis > 1
+    if info.classes == 1000 and not from_tensorflow:
+        return Declared(preset("imagenet"), "the habit of PyTorch's ImageNet models", is_habit=True)
+    return None
+
+
+def declared_order(model: Model) -> Declared | None:
+    if (order := _metadata(model, "Image.BitmapPixelFormat")[:3]) in ("rgb", "bgr"):
+        return Declared({"channel_order": order}, "the model's metadata, Image.BitmapPixelFormat")
+    if _is_ultralytics(model):
+        return Declared({"channel_order": "rgb"}, "the model's metadata, which names Ultralytics")
+    if len(named := set(re.findall(r"\b(?:rgb|bgr)\b", model.info.input_doc.lower()))) == 1:
+        return Declared({"channel_order": named.pop()}, "the description of the model's input")
+    return None
+
+
+def declared_fit(model: Model) -> Declared | None:
+    if _metadata(model, "CustomVision.Preprocess.ResizeMethod") == "stretch":
+        return Declared({"fit": "squash"}, "the model's metadata, from Custom Vision")
+    if _is_ultralytics(model):
+        return Declared({"fit": "crop"}, "the model's metadata, which names Ultralytics")
+    if _metadata(model, "Image.BitmapPixelFormat"):
+        return Declared({"fit": "crop"}, "the habit of Windows ML", is_habit=True)
+    if model.info.classes in IMAGENET_CLASSES:
+        return Declared({"fit": "crop"}, "the habit of ImageNet models", is_habit=True)
+    if TENSORFLOW_EXPORTERS.search(model.info.producer):
+        return Declared({"fit": "squash"}, "the habit of Keras and TensorFlow", is_habit=True)
+    return None
+
+
+def own_resize(model: Model) -> dict[str, Any]:
+    """The fields that resize as the model itself would."""
+    stem = model.info.stem
+    interpolation = {"nearest": "nearest", "cubic": "bicubic"}.get(stem.resize_mode, "bilinear")
+    fields: dict[str, Any] = {"fit": "squash", "interpolation": interpolation}
+    if not stem.resize_antialias and interpolation != "bicubic":
+        known = stem.resize_coordinates in ("asymmetric", "align_corners")
+        fields["sampling"] = stem.resize_coordinates if known else "half_pixel"
+    return fields
+
+
+def _black_and_white(name: str) -> Array:
+    """The values that a preset gives to the darkest and the brightest pixel: [2, 3]."""
+    fields = {"scale": 1, "mean": 0, "std": 1} | PRESETS[name]
+    levels = np.array([[0.0] * 3, [255.0] * 3])
+    return np.asarray((levels * fields["scale"] - fields["mean"]) / fields["std"])
+
+
+def _from_own_scaling(model: Model) -> Declared | None:
+    """The input that the model's own scaling turns into values of a usual kind."""
+    gains = np.array(model.info.stem.gains)
+    offsets = np.array(model.info.stem.offsets)
+    if len(gains) not in (1, 3) or (np.allclose(gains, 1) and np.allclose(offsets, 0)):
+        return None
+    presets = [name for name in PRESETS if name != "zscore"]
+    for name in presets:
+        for given in (_black_and_white(name), _black_and_white(name)[:, ::-1]):
+            seen = given * gains + offsets
+            for usual in map(_black_and_white, presets):
+                slack = 0.005 * np.ptp(usual)
+                if min(np.abs(seen - usual).max(), np.abs(seen - usual[:, ::-1]).max()) < slack:
+                    return Declared(preset(name), OWN_SCALING)
+    for name in ("raw", "unit"):
+        black, white = _black_and_white(name) * gains + offsets
+        spans = white - black
+        centres = (white + black) / 2
+        is_centred = (np.abs(centres) < spans / 4).all()
+        if is_centred and ((spans.min() > 0.9 and spans.max() < 8) or np.allclose(spans, 255)):
+            return Declared(preset(name), OWN_SCALING)
+    undone = {"scale": 1 / 255, "mean": offsets.round(6).tolist(), "std": gains.round(6).tolist()}
+    if 0.05 < gains.min() <= gains.max() < 1 and 0 <= offsets.min() <= offsets.max() < 1:
+        return Declared({"name": "standardised", **undone}, OWN_SCALING, is_habit=True)
+    return None

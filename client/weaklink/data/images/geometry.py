@@ -1,0 +1,91 @@
+"""Bring pixels to the model's size: by a crop, by squashing, or by padding."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from weaklink.arrays import Array
+from weaklink.data.schema import Preprocessing
+
+Size = tuple[int, ...]
+
+
+def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
+    """Preprocessings that agree in this give the same pixels from `fit`."""
+    return (
+        preprocessing.resize,
+        preprocessing.pad,
+        preprocessing.interpolation,
+        preprocessing.sampling,
+    )
+
+
+def fit(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
+    """Resize [*size, channels], then crop or pad about the centre. Gives uint8 or float32."""
+    own = pixels.shape[:-1]
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype(np.float32)
+    if own == size and preprocessing.resize in (None, size):
+        return pixels
+    if len(size) != 2:
+        raise ValueError(f"its size is {list(own)}, and the model takes {list(size)}")
+    resized = _resized_size(own, size, preprocessing)
+    pixels = (
+        _sampled(pixels, resized, preprocessing)
+        if preprocessing.sampling
+        else _filtered(pixels, resized, preprocessing)
+    )
+    if preprocessing.pad:
+        gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
+        return np.pad(pixels, [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
+    top, left = (round((side - wanted) / 2) for side, wanted in zip(resized, size, strict=True))
+    return pixels[top : top + size[0], left : left + size[1]]
+
+
+def _resized_size(own: Size, size: Size, preprocessing: Preprocessing) -> Size:
+    if isinstance(preprocessing.resize, tuple):
+        return preprocessing.resize
+    scales = [wanted / side for wanted, side in zip(size, own, strict=True)]
+    scale = (
+        min(scales) if preprocessing.pad else max(*scales, (preprocessing.resize or 0) / min(own))
+    )
+    return tuple(max(math.floor(side * scale + 1e-6), 1) for side in own)
+
+
+def _filtered(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
+    """With antialiasing, as Pillow and torchvision resize."""
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
+    planes = [pixels] if whole else np.moveaxis(pixels, -1, 0)
+    return np.dstack(
+        [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), method)) for plane in planes]
+    )
+
+
+def _sampled(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
+    """With no antialiasing, as ONNX's Resize does it."""
+    values = pixels
+    for axis, wanted in enumerate(size):
+        side = values.shape[axis]
+        targets = np.arange(wanted)
+        if preprocessing.sampling == "align_corners":
+            places = targets * (side - 1) / max(wanted - 1, 1)
+        elif preprocessing.sampling == "asymmetric":
+            # In float32, as ONNX Runtime works, since a whole number can round either way.
+            places = targets.astype(np.float32) / (np.float32(wanted) / np.float32(side))
+        else:
+            places = np.clip((targets + 0.5) * side / wanted - 0.5, 0, side - 1)
+        if preprocessing.interpolation == "nearest":
+            nearest = (
+                np.floor(places)
+                if preprocessing.sampling == "asymmetric"
+                else np.ceil(places - 0.5)
+            )
+            values = values.take(nearest.astype(int), axis)
+        else:
+            before = np.floor(places).astype(int)
+            after = np.minimum(before + 1, side - 1)
+            share = (places - before).reshape(-1, *[1] * (2 - axis))
+            values = values.take(before, axis) * (1 - share) + values.take(after, axis) * share
+    return (np.round(values) if pixels.dtype == np.uint8 else values).astype(pixels.dtype)

@@ -1,0 +1,154 @@
+"""Decode an image file to the values that it stores."""
+
+import contextlib
+import io
+import re
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+
+from weaklink.arrays import Array
+
+# Five times a 200-megapixel phone's.
+MOST_PIXELS = 1_000_000_000
+# Images above this size are decoded one at a time, which bounds the memory.
+HUGE_PIXELS = 50_000_000
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# By how the file starts.
+OTHER_FORMATS = {
+    rb".{128}DICM": "it is DICOM: apply its window and convert it to PNG, as with dcm2pnm",
+    rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)": "it is HEIC: convert it to JPEG or PNG",
+    rb"....ftyp": "it is a video: save its frames as images",
+    rb".{344}n[+i]1\x00": "it is NIfTI: save the volumes in an .npz",
+    rb"\xff\x0a|....JXL ": "it is JPEG XL: convert it to PNG",
+    rb"\x93NUMPY": "it is a NumPy array: save all the arrays in one .npz",
+    rb"version https://git-lfs": "it is a Git LFS pointer: run `git lfs pull`",
+}
+
+
+class _PixelLimit:
+    """Pillow's own limit is global, so it is lifted only while weaklink is decoding."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._decoding = 0
+        self._original: int | None = None
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        with self._lock:
+            if not self._decoding:
+                self._original = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = None
+            self._decoding += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._decoding -= 1
+                if not self._decoding:
+                    Image.MAX_IMAGE_PIXELS = self._original
+
+
+_pixel_limit = _PixelLimit()
+_huge_image = threading.Lock()
+
+
+@contextlib.contextmanager
+def open_image(content: bytes) -> Iterator[Image.Image]:
+    """Raises ValueError or OSError, whose text says what is wrong with the file."""
+    with _pixel_limit.lifted():
+        try:
+            image = Image.open(io.BytesIO(content))
+        except UnidentifiedImageError:
+            named = (
+                text for start, text in OTHER_FORMATS.items() if re.match(start, content, re.S)
+            )
+            raise ValueError(next(named, "not an image in a known format")) from None
+        if (pixels := image.width * image.height) > MOST_PIXELS:
+            raise ValueError(
+                f"it has {pixels / 1e6:,.0f} megapixels, and the limit is "
+                f"{MOST_PIXELS / 1e6:,.0f}: shrink it, or cut it into tiles"
+            )
+        with image, _huge_image if pixels > HUGE_PIXELS else contextlib.nullcontext():
+            yield image
+
+
+def decode_file(content: bytes, channels: int, axes: int) -> Array:
+    """[*size, channels], for a model that takes this many channels and spatial axes."""
+    with open_image(content) as image:
+        if (pages := _page_count(image)) > 1:
+            return _stacked_pages(image, pages, channels, axes)
+        if not _has_16_bit_colour(image):
+            return upright_values(image, channels)
+        high = upright_values(image, len(image.getbands()))
+    return np.asarray(high.astype(np.uint16) << 8 | _low_bytes(content))
+
+
+def upright_values(image: Image.Image, channels: int) -> Array:
+    """Changes the image in place."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        return np.asarray(image)[..., None]
+    if image.mode.startswith("I"):
+        values = np.asarray(image)[..., None]
+        return values.astype(np.uint16) if 0 <= values.min() <= values.max() < 65536 else values
+    if channels not in MODES:
+        raise ValueError(f"the model takes {channels} channels; save such images in an .npz")
+    # Alpha is dropped, as PyTorch's and Keras's loaders drop it in training.
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    if image.mode != MODES[channels]:
+        image = image.convert(MODES[channels])
+    return np.atleast_3d(np.asarray(image))
+
+
+def _page_count(image: Image.Image) -> int:
+    """Of a TIFF. Smaller pages are previews, and an animation shows its first frame."""
+    if image.format != "TIFF":
+        return 1
+    size = image.size
+    count = sum(page.size == size for page in ImageSequence.Iterator(image))
+    image.seek(0)
+    return count
+
+
+def _stacked_pages(image: Image.Image, pages: int, channels: int, axes: int) -> Array:
+    is_grey = len(image.getbands()) == 1
+    size = image.size
+    if not (axes == 3 or (is_grey and pages == channels)):
+        raise ValueError(
+            f"it is a TIFF of {pages} pages, which are not the model's {channels} channels: save "
+            "each page as an image of its own"
+        )
+    each = channels if axes == 3 else 1
+    planes = [
+        upright_values(page.copy(), each)
+        for page in ImageSequence.Iterator(image)
+        if page.size == size
+    ]
+    return np.stack(planes) if axes == 3 else np.concatenate(planes, axis=-1)
+
+
+def _raw_mode(tile_arguments: object) -> str:
+    return str(tile_arguments[0] if isinstance(tile_arguments, tuple) else tile_arguments)
+
+
+def _has_16_bit_colour(image: Image.Image) -> bool:
+    tiles = getattr(image, "tile", ())
+    return any(re.fullmatch("RGB[AX]?;16[BLN]", _raw_mode(tile.args)) for tile in tiles)
+
+
+def _low_bytes(content: bytes) -> Array:
+    """Pillow keeps the high byte of 16-bit colour. With the byte order swapped, it keeps the low."""
+    native = "L" if np.little_endian else "B"
+    with open_image(content) as image:
+        tiles = getattr(image, "tile", [])
+        for index, tile in enumerate(tiles):
+            mode = _raw_mode(tile.args).replace("16N", f"16{native}")
+            swapped = mode[:-1] + ("B" if mode.endswith("L") else "L")
+            arguments = (swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped
+            tiles[index] = tile._replace(args=arguments)
+        return upright_values(image, len(image.getbands()))

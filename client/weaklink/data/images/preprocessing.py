@@ -1,0 +1,108 @@
+"""From pixels to the values that a model takes: presets, explicit options and config files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from weaklink.arrays import Array
+from weaklink.data.images.configs import read_config
+from weaklink.data.images.pixels import InputFormat
+from weaklink.data.schema import Preprocessing
+from weaklink.errors import InputError
+from weaklink.schema import faults
+from weaklink.wording import counted
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "raw": {},
+    "unit": {"scale": 1 / 255},
+    "symmetric": {"scale": 1 / 255, "mean": (0.5,), "std": (0.5,)},
+    "imagenet": {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+    "caffe": {"channel_order": "bgr", "mean": (103.939, 116.779, 123.68)},
+    "zscore": {"per_image": True},
+}
+VALUES = frozenset({"scale", "mean", "std"})
+
+
+def preset(name: str) -> dict[str, Any]:
+    return {"name": name, **PRESETS[name]}
+
+
+def requested(
+    preprocess: str | os.PathLike[str] | None, explicit: dict[str, Any]
+) -> dict[str, Any]:
+    """The fields of `Preprocessing` that the user settled, and `fit`, `bits` and `own_scale`.
+
+    With no `name`, the scaling is open.
+    """
+    explicit = {key: value for key, value in explicit.items() if value is not None}
+    if explicit.get("fit", "crop") != "crop" and "resize" in explicit:
+        raise InputError("--resize comes before a crop. Leave it out, or leave out --fit.")
+    if preprocess is None:
+        fields = _explicit_values(explicit) if VALUES & explicit.keys() else {}
+    elif (name := str(preprocess).strip().lower()) in PRESETS:
+        fields = preset(name)
+    elif Path(preprocess).is_file():
+        fields = {"name": Path(preprocess).name, **read_config(Path(preprocess))}
+    else:
+        raise InputError(
+            f"{str(preprocess)!r} is neither a preset ({', '.join(PRESETS)}) nor a config file."
+        )
+    if fields and preprocess is not None and (VALUES | {"channel_order"}) & explicit.keys():
+        fields["name"] += ", adjusted"
+    try:
+        Preprocessing.model_validate({"name": "", **fields, **explicit})
+    except ValidationError as error:
+        raise InputError(f"The preprocessing is not valid: {faults(error)}.") from None
+    return fields | explicit | ({"own_scale": True} if "scale" in explicit else {})
+
+
+def _explicit_values(explicit: dict[str, Any]) -> dict[str, Any]:
+    """With no scale, the mean and deviation show whether they are for 0 to 1 or 0 to 255."""
+    numbers = np.abs([*explicit.get("mean", ()), *explicit.get("std", ())])
+    return {"name": "explicit", "scale": 1.0 if numbers.max(initial=0) > 1 else 1 / 255}
+
+
+def fits(fields: dict[str, Any], input_format: InputFormat) -> bool:
+    lengths = {len(fields.get(key, [0])) for key in ("mean", "std")}
+    is_bgr = fields.get("channel_order") == "bgr"
+    return lengths <= {1, input_format.channels} and (input_format.channels == 3 or not is_bgr)
+
+
+def suited(given: dict[str, Any], input_format: InputFormat) -> dict[str, Any]:
+    """The user's scaling, checked against the model. One that takes integers scales them itself."""
+    if not fits(given, input_format):
+        raise InputError(
+            f"That preprocessing does not suit the model, which takes "
+            f"{counted(input_format.channels, 'channel')}. Choose another preset, or one --mean and one --std."
+        )
+    if input_format.takes_floats:
+        return {key: given[key] for key in ("name", "per_image", *VALUES) if key in given}
+    if given.get("name", "raw") not in ("raw", "raw, adjusted") or VALUES & given.keys():
+        raise InputError(
+            f"The model takes {input_format.dtype} pixels as they are. Use --preprocess raw."
+        )
+    return {"name": "raw", "mean": (128,) if input_format.dtype == "int8" else (0,)}
+
+
+def levels(pixels: Array, preprocessing: Preprocessing) -> Array:
+    """Stored values as float32 from 0 to 255."""
+    x = pixels.astype(np.float32)
+    return x if pixels.dtype == np.uint8 else x / np.float32((preprocessing.white or 65535) / 255)
+
+
+def normalise(pixels: Array, preprocessing: Preprocessing, input_format: InputFormat) -> Array:
+    """[*size, channels] as stored -> one model input."""
+    x = levels(pixels, preprocessing)
+    if preprocessing.channel_order == "bgr":
+        x = x[..., ::-1]
+    if preprocessing.per_image:
+        x = (x - x.mean()) / max(float(x.std()), 1e-6)
+    else:
+        # Dividing gives the very floats that `pixels / 255` gives.
+        x = x / np.float32(1 / preprocessing.scale) - np.array(preprocessing.mean, np.float32)
+        x /= np.array(preprocessing.std, np.float32)
+    x = input_format.arrange(x if input_format.takes_floats else x.round())
+    return x.astype(input_format.dtype).reshape(input_format.model_shape)

@@ -1,0 +1,1 @@
+"""Match the data's labels with the model's classes."""

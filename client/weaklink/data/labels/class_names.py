@@ -1,0 +1,210 @@
+"""Read a model's class names, in output order, from a file or from its metadata."""
+
+import ast
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from weaklink.data.text import (
+    SEPARATORS,
+    STRUCTURED_SUFFIXES,
+    folded,
+    parse_structured,
+    read_rows,
+    read_text,
+    unquoted,
+    whole_number,
+)
+from weaklink.errors import InputError
+
+WORDNET_ID = re.compile(r"n\d{8}")
+METADATA_KEYS = ("names", "classes", "labels", "class names", "class labels", "id2label", "zipmap")
+CONTAINER_KEYS = (*METADATA_KEYS, "label names", "categories", "label2id", "class to idx")
+HEADER = re.compile(r"((class|label|category|display)(es|s)? ?)?(names?|labels?|class(es)?)?:?")
+NUMBERED = re.compile(r"(\d+)(?:\s*[:.)=](?!\d)\s*|\s+-\s+|\s+)(\S.*)")
+BACKGROUND = ("background", "dummy", "???", "bg", "none")
+
+
+@dataclass(frozen=True)
+class ClassName:
+    shown: str
+    # Other spellings: a WordNet id, synonyms.
+    aliases: tuple[str, ...] = ()
+    # With the number before it, which may be part of the name after all.
+    whole_line: str = ""
+
+
+def _named(parts: Sequence[str]) -> ClassName:
+    """From one class's fields, such as `n01440764 tench, Tinca tinca`."""
+    words = [x for part in parts for x in re.split(r"^(n\d{8})\b[\s:,]*", part.strip()) if x]
+    names = [word for word in words if not WORDNET_ID.fullmatch(word)] or words or [""]
+    return ClassName(names[0], (*words, *(x.strip() for name in names for x in name.split(","))))
+
+
+@functools.cache
+def _imagenet() -> list[ClassName]:
+    lines = files("weaklink.data.labels").joinpath("imagenet.txt").read_text("utf-8").splitlines()
+    classes = [_named([line]) for line in lines]
+    return [ClassName(x.shown.partition(",")[0], x.aliases) for x in classes]
+
+
+def imagenet_names(count: int) -> list[ClassName]:
+    """Empty unless the model has 1,000 outputs, or 1,001 with a background class first."""
+    return [ClassName("background")] * (count - 1000) + _imagenet() if count in (1000, 1001) else []
+
+
+def from_metadata(metadata: Mapping[str, str], count: int) -> list[ClassName]:
+    """Empty if no entry lists exactly the model's classes."""
+    entries = {folded(key): value for key, value in metadata.items()}
+    for key in filter(entries.__contains__, METADATA_KEYS):
+        try:
+            names = _fitted(_parse(entries[key], count), count)
+        except ValueError:
+            continue
+        if [name.shown for name in names] != [str(index) for index in range(count)]:
+            return names
+    return []
+
+
+def from_user(classes: str | Path | Sequence[str], count: int) -> list[ClassName]:
+    try:
+        if isinstance(classes, str | Path):
+            return _fitted(_from_file(Path(classes), count), count)
+        return _fitted(_structured(classes if isinstance(classes, dict) else list(classes)), count)
+    except ValueError as error:
+        source = classes if isinstance(classes, str | Path) else "the list"
+        raise InputError(
+            f"Cannot use the class names in {source}: {error}. "
+            "List one name per line, in the order of the model's outputs."
+        ) from None
+
+
+def _fitted(names: list[ClassName], count: int) -> list[ClassName]:
+    if len(names) == count + 1 == 1001 and folded(names[0].shown) in BACKGROUND:
+        return names[1:]
+    if len(names) + 1 == count == 1001:
+        return [ClassName("background"), *names]
+    if len(names) != count:
+        start = f", starting with {names[0].shown!r}" if names else ""
+        raise ValueError(f"there are {len(names)}{start}, and the model has {count} classes")
+    return names
+
+
+def _from_file(path: Path, count: int) -> list[ClassName]:
+    text = read_text(path)
+    is_structured = path.suffix.lower() in STRUCTURED_SUFFIXES
+    contents = parse_structured(text, path) if is_structured else None
+    # Plain lines are valid YAML too, as one long text.
+    return _structured(contents) if isinstance(contents, dict | list) else _parse(text, count)
+
+
+def _parse(text: str, count: int) -> list[ClassName]:
+    text = re.sub(r"(?m)^```.*", "", text).strip()
+    if not text.startswith(("{", "[")):
+        return _lines(text, count)
+    try:
+        return _structured(json.loads(text))
+    except json.JSONDecodeError as error:
+        try:
+            # Ultralytics, among others, writes a Python literal.
+            return _structured(ast.literal_eval(text))
+        except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+            raise ValueError(f"it is not valid JSON ({error})") from None
+
+
+def _structured(value: Any) -> list[ClassName]:
+    if isinstance(value, dict):
+        inner = {folded(str(key)): item for key, item in value.items()}
+        for key in CONTAINER_KEYS:
+            if isinstance(inner.get(key), list | dict):
+                return _structured(inner[key])
+        indices = [whole_number(str(index)) for index in value.values()]
+        keys_are_numbers = all(whole_number(str(key)) is not None for key in value)
+        is_reversed = (
+            all(isinstance(index, int) for index in value.values()) or not keys_are_numbers
+        )
+        if value and is_reversed and None not in indices:
+            return _in_order(list(zip(indices, map(_entry, value), strict=True)))
+        return _in_order([(whole_number(str(key)), _entry(item)) for key, item in value.items()])
+    if not isinstance(value, list | tuple):
+        raise ValueError("it is neither a list nor a mapping")
+    if value and all(isinstance(item, dict) and {"id", "name"} <= item.keys() for item in value):
+        return _in_order([(whole_number(str(x["id"])), _entry(x["name"])) for x in value])
+    return [_entry(item) for item in value]
+
+
+def _entry(value: Any) -> ClassName:
+    if isinstance(value, dict):
+        raise ValueError("an entry is a mapping with no `id` and `name`")
+    parts = value if isinstance(value, list | tuple) else [value]
+    # NaN, which is how a data frame writes a gap, is not equal to itself.
+    if not (parts := [part for part in parts if part is not None and part == part]):
+        raise ValueError("an entry is null, where a name should be")
+    return _named([str(part) for part in parts])
+
+
+def _in_order(entries: Sequence[tuple[int | None, ClassName]]) -> list[ClassName]:
+    """Numbered from 0, or from 1."""
+    by_index = dict(entries)
+    for first in (0, 1):
+        wanted = range(first, first + len(entries))
+        if by_index.keys() == set(wanted):
+            return [by_index[index] for index in wanted]
+    raise ValueError(f"its {len(entries)} entries are not numbered 0, 1, 2 and so on, once each")
+
+
+def _lines(text: str, count: int) -> list[ClassName]:
+    """Numbered rows under any separator; else a name per line, or all on one line."""
+    tables = [[row for _, row in read_rows(text, separator)] for separator in SEPARATORS]
+    lines = [line.strip().strip(SEPARATORS + " ") for line in text.splitlines()]
+    lines = [unquoted(line) for line in lines if line and not line.startswith("# ")]
+    misnumbered = None
+    for rows in tables:
+        for column in (0, -1):
+            try:
+                if names := _numbered([list(filter(None, row)) for row in rows], column):
+                    return names
+            except ValueError as error:
+                misnumbered = error
+    if names := _numbered_lines(lines):
+        return names
+    if misnumbered:
+        raise misnumbered
+    if len(lines) == 1:
+        rows = max((*tables, [lines[0].split()]), key=lambda x: [len(row) for row in x] == [count])
+        return [_named([unquoted(cell)]) for row in rows for cell in row]
+    headers = [i for i, line in enumerate(lines[:5]) if HEADER.fullmatch(folded(line))]
+    start = next((i + 1 for i in headers if i == 0 or len(lines) - i - 1 == count), 0)
+    return [_named([line.removeprefix("- ")]) for line in lines[start:]]
+
+
+def _numbered_lines(lines: list[str]) -> list[ClassName]:
+    """Such as "0 cat" or "1. cat". Empty if the numbers belong to the names, as in "3 stars"."""
+    matches = [NUMBERED.fullmatch(line) for line in lines]
+    rows = [list(m.groups()) if m else [line] for m, line in zip(matches, lines, strict=True)]
+    try:
+        names = _numbered(rows, 0)
+    except ValueError:
+        return []  # Names such as "20 km/h" only look numbered.
+    distinct = {folded(name.shown).removesuffix("s") for name in names}
+    if len(distinct) <= 0.75 * len(names):
+        return []
+    whole = {int(match[1]): match[0] for match in matches if match}
+    return [
+        replace(name, whole_line=whole[n]) for name, n in zip(names, sorted(whole), strict=False)
+    ]
+
+
+def _numbered(rows: list[list[str]], column: int) -> list[ClassName]:
+    """Rows above the first numbered one are a title or a header."""
+    numbers = [whole_number(row[column]) if len(row) > 1 else None for row in rows]
+    start = next((i for i, number in enumerate(numbers) if number is not None), len(rows))
+    if len(rows) - start < max(2, start) or None in numbers[start:]:
+        return []
+    names = [_named([unquoted(x) for x in (row[1:] if column == 0 else row[:-1])]) for row in rows]
+    return _in_order(list(zip(numbers[start:], names[start:], strict=True)))

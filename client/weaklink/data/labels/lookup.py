@@ -1,0 +1,27 @@
+"""Find the class that a user names."""
+
+from collections.abc import Sequence
+
+from weaklink.data.text import folded
+from weaklink.errors import InputError
+from weaklink.wording import did_you_mean
+
+# A name, or an index.
+Class = str | int
+
+
+def class_index(classes: Sequence[str], wanted: Class) -> int:
+    if isinstance(wanted, str):
+        # The very name wins over one that differs in case or spacing.
+        for spelling in (str, folded):
+            matches = [i for i, name in enumerate(classes) if spelling(name) == spelling(wanted)]
+            if len(matches) > 1:
+                raise InputError(f"Classes {matches} are all named {wanted!r}. Give an index.")
+            if matches:
+                return matches[0]
+        if not wanted.strip().isdecimal():
+            hint = did_you_mean(wanted, classes)
+            raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
+    if not 0 <= int(wanted) < len(classes):
+        raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
+    return int(wanted)

@@ -1,0 +1,143 @@
+"""The ways in which a data set's labels could map to the model's outputs."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from weaklink.data.labels.class_names import WORDNET_ID, ClassName, imagenet_names
+from weaklink.data.text import folded, whole_number
+from weaklink.errors import InputError
+from weaklink.wording import listed
+
+
+@dataclass(frozen=True)
+class LabelMapping:
+    indices: dict[str, int]
+    # One per output.
+    names: list[str]
+    # Completes "Classes: ...".
+    description: str
+    guessed: bool
+
+
+def mappings(
+    labels: Sequence[str], count: int, given: list[ClassName], metadata: list[ClassName]
+) -> list[LabelMapping]:
+    """Every distinct reading that the names allow, the most usual first."""
+    imagenet = imagenet_names(count)
+    known = given or metadata
+    wordnet = all(WORDNET_ID.match(folded(label)) for label in labels)
+    sources = [(known, "matched by name in " + ("--classes" if given else "the model's metadata"))]
+    if wordnet or not known:
+        sources.append((imagenet, "matched in ImageNet's own order"))
+    for names, description in sources:
+        if names and len(found := _match(labels, names)) == len(labels):
+            shown = [name.shown for name in known or names]
+            for label, index in found.items():
+                if folded(label) == folded(names[index].whole_line):
+                    shown[index] = names[index].whole_line
+            return [LabelMapping(found, shown, description, names is imagenet and not wordnet)]
+
+    numbers = {label: n for label in labels if (n := whole_number(label)) is not None}
+    if len(numbers) == len(labels):
+        readings = _numeric(numbers, count)
+    elif given:
+        raise _unmatched(labels, given)
+    else:
+        readings = _folder_orders(labels, count)
+        # Names that the metadata does know must keep their places.
+        placed = _match(labels, metadata).items()
+        readings = {description: x for description, x in readings.items() if placed <= x.items()}
+        if metadata and not readings:
+            raise _unmatched(labels, metadata)
+    distinct = {
+        tuple(sorted(x.items())): description for description, x in reversed(readings.items())
+    }
+    results = []
+    for description in filter(set(distinct.values()).__contains__, readings):
+        by_index = {index: label for label, index in readings[description].items()}
+        names = known or (imagenet if len(labels) < count else [])
+        shown = [x.shown for x in names] or [by_index.get(i, f"class {i}") for i in range(count)]
+        results.append(LabelMapping(readings[description], shown, description, guessed=True))
+    if not results:
+        raise InputError(
+            f"The data has {len(labels)} classes ({listed(labels)}) and the model has {count} "
+            f"outputs, so nothing says which output is which. Pass --classes, a file that "
+            "lists the model's class names in order."
+        )
+    return results
+
+
+def _match(labels: Sequence[str], names: list[ClassName]) -> dict[str, int]:
+    """The closest kind of match wins: the very name, then without case, then an alias."""
+    exact, loose, aliased = (defaultdict[str, set[int]](set) for _ in range(3))
+    for index, name in enumerate(names):
+        exact[name.shown].add(index)
+        loose[folded(name.shown)].add(index)
+        for alias in filter(None, (*name.aliases, name.whole_line)):
+            aliased[folded(alias)].add(index)
+    found = {}
+    for label in labels:
+        key = folded(label)
+        wordnet = match[0] if (match := WORDNET_ID.match(key)) else key
+        indices = exact[label] or loose[key] or aliased[key] or aliased[wordnet]
+        if len(indices) > 1:
+            raise InputError(
+                f"The label {label!r} names more than one of the model's classes "
+                f"({listed(sorted(indices))}). Give them distinct names in a --classes file."
+            )
+        if indices:
+            found[label] = min(indices)
+    return found
+
+
+def _unmatched(labels: Sequence[str], names: list[ClassName]) -> InputError:
+    def described(label: str) -> str:
+        near = difflib.get_close_matches(label, [name.shown for name in names], n=1)
+        return repr(label) + (f" (did you mean {near[0]!r}?)" if near else "")
+
+    found = _match(labels, names)
+    return InputError(
+        f"These labels are not among the model's class names: "
+        f"{listed(described(label) for label in labels if label not in found)}. The names are "
+        f"{listed(repr(x.shown) for x in names)}. Rename the labels, or list them in --classes."
+    )
+
+
+def _numeric(numbers: dict[str, int], count: int) -> dict[str, dict[str, int]]:
+    readings = {}
+    if max(numbers.values()) < count:
+        readings["the labels are output indices"] = numbers
+    if len(numbers) == count:
+        readings["in numeric order (1, 2, 10)"] = _ranked(list(numbers), numbers.__getitem__)
+        readings["in text order (1, 10, 2)"] = _ranked(list(numbers), str)
+    elif max(numbers.values()) < count:
+        ranks = _ranked([str(index) for index in range(count)], str)
+        readings["in text order (1, 10, 2)"] = {x: ranks[str(n)] for x, n in numbers.items()}
+    if min(numbers.values()) > 0 and max(numbers.values()) <= count:
+        readings["the labels count from 1"] = {label: n - 1 for label, n in numbers.items()}
+    return readings
+
+
+def _folder_orders(labels: Sequence[str], count: int) -> dict[str, dict[str, int]]:
+    readings = {}
+    if len(labels) == count:
+        readings["in alphabetical order"] = _ranked(labels, str)
+    if len(set(map(folded, labels))) == count:
+        ranks = _ranked(list(set(map(folded, labels))), str)
+        readings["in alphabetical order, ignoring case"] = {x: ranks[folded(x)] for x in labels}
+    if len(labels) == count:
+        readings["in the order of the numbers in their names"] = _ranked(labels, _natural)
+        readings["in the data set's own order"] = {x: index for index, x in enumerate(labels)}
+    return readings
+
+
+def _natural(label: str) -> list[object]:
+    return [int(x) if x.isdecimal() else x for x in re.split(r"(\d+)", folded(label))]
+
+
+def _ranked(labels: Sequence[str], key: Callable[[str], Any]) -> dict[str, int]:
+    return {label: index for index, label in enumerate(sorted(labels, key=key))}

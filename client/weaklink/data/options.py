@@ -1,0 +1,100 @@
+"""How to read the data. docs/data.md and docs/preprocessing.md describe each option."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from weaklink.data.images.preprocessing import requested
+from weaklink.options import parsers
+from weaklink.options.base import Flag, Options, ScoresName, Seed
+
+PANEL = "Preprocessing"
+
+InputSize = Annotated[
+    tuple[int, ...] | None,
+    Flag(
+        "The input's size, if the model leaves it free.",
+        "HxW",
+        names=("--size", "--crop"),
+        parse=parsers.sides,
+        panel=PANEL,
+    ),
+]
+
+
+def _flag(text: str, metavar: str, parse: Callable[[str], object] | None = None) -> Flag:
+    return Flag(text, metavar, parse=parse, panel=PANEL)
+
+
+class PixelOptions(Options):
+    """The steps of the preprocessing, one by one."""
+
+    size: InputSize = None
+    resize: Annotated[
+        int | tuple[int, int] | None,
+        _flag(
+            "The short side, or the size, before the centre crop.", "N|HxW", parsers.side_or_sides
+        ),
+    ] = None
+    fit: Annotated[
+        Literal["crop", "squash", "pad"] | None,
+        _flag(
+            "How an image of other proportions is made to fit the input.",
+            "crop|squash|pad",
+            str.lower,
+        ),
+    ] = None
+    interpolation: Annotated[
+        str | None, _flag("bilinear (the default), bicubic, nearest or lanczos.", "NAME", str.lower)
+    ] = None
+    bits: Annotated[
+        int | None, Field(ge=8, le=16), _flag("How many bits of a 16-bit image are in use.", "N")
+    ] = None
+    scale: Annotated[
+        float | None,
+        _flag("Multiplies pixels from 0 to 255, such as 1/255.", "X", parsers.one_scale),
+    ] = None
+    mean: Annotated[
+        tuple[float, ...] | None, _flag("Subtracted after scaling.", "R,G,B", parsers.numbers)
+    ] = None
+    std: Annotated[
+        tuple[float, ...] | None, _flag("Divides after that.", "R,G,B", parsers.numbers)
+    ] = None
+    channel_order: Annotated[
+        Literal["rgb", "bgr"] | None,
+        _flag("The order that the model, mean and std use.", "rgb|bgr", str.lower),
+    ] = None
+
+
+class DataOptions(PixelOptions):
+    """The options of every command that runs a model on images."""
+
+    seed: Seed = 0
+    # A file, or the names themselves.
+    classes: Annotated[
+        Any, Flag("The model's class names, in output order.", "FILE", takes=Path)
+    ] = None
+    trust_labels: Annotated[bool, Flag("Go on even if the labels look wrong to the model.")] = False
+    scores: ScoresName = ""
+    preprocess: Annotated[
+        str | os.PathLike[str] | None,
+        _flag(
+            "raw, unit, symmetric, imagenet, caffe, zscore, or a Hugging Face or timm config file. "
+            "By default, it is read from the model, or found on a sample.",
+            "PRESET",
+        ),
+    ] = None
+
+    @model_validator(mode="after")
+    def _preprocessing_is_valid(self) -> Self:
+        self.given_preprocessing()
+        return self
+
+    def given_preprocessing(self) -> dict[str, Any]:
+        """What these options settle, as `preprocessing.requested` gives it."""
+        return requested(
+            self.preprocess, {name: getattr(self, name) for name in PixelOptions.model_fields}
+        )

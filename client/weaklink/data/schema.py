@@ -1,0 +1,61 @@
+"""How the data was read, as every record keeps it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, FiniteFloat, PositiveInt
+
+from weaklink.schema import Schema
+
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class Preprocessing(Schema):
+    """Resize, crop the centre to `size`, order the channels, then (x * scale - mean) / std."""
+
+    name: str
+    size: tuple[PositiveInt, ...] = ()
+    # The short side, or height and width. None resizes just enough to cover `size`.
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
+        "bilinear"
+    )
+    # Resize so that the whole image fits, and pad it with black.
+    pad: bool = False
+    # Resize with no antialiasing, with pixels placed as this mode of ONNX's Resize places them.
+    sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
+    # In images that are not 8-bit, the stored value that becomes 255. None is 65,535.
+    white: Positive | None = None
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    scale: Positive = 1
+    mean: tuple[FiniteFloat, ...] = (0,)
+    std: tuple[Positive, ...] = (1,)
+    # Each image's own mean and deviation instead.
+    per_image: bool = False
+
+    def comparable(self) -> Self:
+        """A preprocessing is the same under any name."""
+        return self.model_copy(update={"name": ""})
+
+
+class Fact(Schema):
+    value: str
+    # How it is known.
+    source: str
+
+
+class Reading(Schema):
+    """How the model and the data were read, in words."""
+
+    output: Fact
+    size: Fact
+    geometry: Fact
+    scaling: Fact
+    # Null unless three channels of pixels were read.
+    channel_order: Fact | None
+    classes: Fact
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """(title, value, source)"""
+        titles = ("Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
+        facts = zip(titles, dict(self).values(), strict=True)
+        return [(title, fact.value, fact.source) for title, fact in facts if fact]

@@ -1,0 +1,1 @@
+"""Find the images and their labels, wherever they are kept."""

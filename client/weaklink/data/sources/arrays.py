@@ -1,0 +1,166 @@
+"""Images in arrays: an .npz file, or arrays and indexable data sets from Python."""
+
+import mmap
+import os
+import shutil
+import tempfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from weaklink.arrays import Array
+from weaklink.data.sources.dataset import Dataset, Item
+from weaklink.errors import ONE_CLASS_EACH, InputError
+from weaklink.folder.files import temporary_space
+from weaklink.progress import Reporter
+
+# The names of the images and their labels, in order of preference. MedMNIST's are third.
+KEYS = (
+    ("x", "y"), ("images", "labels"), ("test_images", "test_labels"), ("x_test", "y_test"),
+    ("val_images", "val_labels"), ("x_val", "y_val"), ("arr_0", "arr_1"),
+)  # fmt: skip
+
+
+class SpooledArray:
+    """An .npy stream, unpacked to a nameless file so that only the rows in use take memory."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        formats = np.lib.format
+        old = formats.read_magic(stream) == (1, 0)
+        header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
+        shape, fortran, dtype = header(stream)
+        if dtype.hasobject or len(shape) < 2 or 0 in shape:
+            raise ValueError(f"the images are a {dtype} array of shape {list(shape)}")
+        with temporary_space("unpack the images"), tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(stream, file)
+            file.flush()
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        flat = np.frombuffer(self._map, dtype)
+        self._array = flat.reshape(shape, order="F" if fortran else "C")
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, row: int) -> Array:
+        values: Array = self._array[row].astype(self._array.dtype.newbyteorder("="), order="C")
+        self._map.madvise(mmap.MADV_DONTNEED)
+        return values
+
+
+def read_npz(path: Path, reporter: Reporter, need_labels: bool = True) -> Dataset:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+            pairs = [(x, y) for x, y in KEYS if x in members and (y in members or not need_labels)]
+            if not pairs:
+                raise InputError(
+                    f"{path} holds {', '.join(members) or 'nothing'}. "
+                    "Save the images as `x` and their class indices as `y`."
+                )
+            x, y = pairs[0]
+            if len(members) > 2 and x != "x":
+                reporter.note(f"Using {x} from {path.name}.")
+            with archive.open(members[x]) as stream:
+                images = SpooledArray(stream)
+            labels = np.lib.format.read_array(archive.open(members[y])) if y in members else None
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} cannot be read ({error}). Save it again with numpy.savez(path, x=x, y=y)."
+        ) from None
+    return from_arrays(images, labels, path)
+
+
+def from_arrays(images: Any, labels: Any, path: Path | None = None) -> Dataset:
+    if not len(images):
+        raise InputError("There are no images.")
+    ids = [str(row) for row in range(len(images))]
+    item = _one_at_a_time(lambda row: images[row])
+    if labels is None:
+        return Dataset(ids, item, None, path=path)
+    values = _labels(labels, len(ids))
+    return Dataset(ids, item, values, sorted(set(values)) if isinstance(values, list) else (), path)
+
+
+def from_indexable(source: Any) -> Dataset:
+    """Items are (image, label) pairs, or mappings with an image and a label."""
+    if not len(source):
+        raise InputError("There are no images.")
+    first = source[0]
+    keys: list[Any] = [0, 1]
+    if isinstance(first, Mapping):
+        choices = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
+        keys = [next((key for key in names if key in first), None) for names in choices]
+    elif not isinstance(first, tuple | list):
+        return from_arrays(source, None)
+    if None in keys or len(first) < 2:
+        raise InputError("Each item of a data set must hold an `image` and a `label`.")
+    labels = [np.asarray(source[row][keys[1]]).tolist() for row in range(len(source))]
+    if any(isinstance(x, list) and len(x) != np.size(labels[0]) for x in labels):
+        raise InputError(
+            f"The items have lists of labels, so the data is multi-label. {ONE_CLASS_EACH}"
+        )
+    values = _labels(labels, len(labels))
+    names = list(getattr(source, "classes", ()))
+    ids = [str(row) for row in range(len(source))]
+    item = _one_at_a_time(lambda row: source[row][keys[0]])
+    if isinstance(values, list):
+        return Dataset(ids, item, values, sorted(set(values)))
+    if len(names) > values.max():
+        # torchvision numbers its own list of classes, which need not be the model's.
+        return Dataset(ids, item, [str(names[i]) for i in values], [str(x) for x in names])
+    return Dataset(ids, item, values)
+
+
+def _one_at_a_time(get: Callable[[int], Any]) -> Callable[[int], Item]:
+    """A user's own data set need not be safe on threads."""
+    lock = threading.Lock()
+
+    def item(row: int) -> Item:
+        with lock:
+            value = get(row)
+            if isinstance(value, str | os.PathLike):
+                return Path(value)
+            return value.copy() if isinstance(value, Image.Image) else np.asarray(value)
+
+    return item
+
+
+def _labels(given: Any, count: int) -> Array | list[str]:
+    # In a list of names, NumPy would turn NaN into the name "nan".
+    has_names = isinstance(given, list | tuple) and any(isinstance(x, str) for x in given)
+    labels: Array = np.asarray(given, object if has_names else None)
+    if labels.shape[:1] != (count,):
+        raise InputError(
+            f"There are {count} images, but the labels have shape {list(labels.shape)}."
+        )
+    labels = labels.reshape(count, -1)
+    if labels.shape[1] > 1:
+        are_flags = np.isin(labels, (0, 1)).all()
+        if are_flags and (several := np.flatnonzero(labels.sum(axis=1) > 1)).size:
+            raise InputError(
+                f"The labels are multi-label, and not one-hot: row {several[0]} marks several "
+                f"classes. {ONE_CLASS_EACH}"
+            )
+        if not (are_flags and (labels.sum(axis=1) == 1).all()):
+            raise InputError(
+                f"The labels have shape {list(labels.shape)} and are not one-hot. "
+                "An audit needs one class index per image."
+            )
+        labels = labels.argmax(axis=1)
+    labels = labels.reshape(count)
+    if labels.dtype.kind == "O":
+        # NaN, which is how a data frame writes a gap, is not equal to itself.
+        if gaps := [row for row, label in enumerate(labels) if label is None or label != label]:
+            raise InputError(f"Row {gaps[0]} has no label. Give it one, or leave the image out.")
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind in "OSU":
+        return [str(label).strip() for label in labels.astype(str)]
+    if (odd := np.flatnonzero(~((labels >= 0) & (labels % 1 == 0)))).size:
+        raise InputError(f"The label of row {odd[0]} is {labels[odd[0]]}, not a class index.")
+    return labels.astype(np.int64)

@@ -1,0 +1,150 @@
+"""A folder of class folders."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from weaklink.data.images.image_files import open_image
+from weaklink.data.images.pixels import UNREADABLE
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.text import folded
+from weaklink.errors import InputError
+from weaklink.progress import Reporter
+from weaklink.wording import counted, listed
+
+SYSTEM_FOLDERS = re.compile(
+    r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|System Volume Information", re.I | re.S
+)
+# Any other file must decode, so that an image in a strange format is named and not dropped.
+CLUTTER = re.compile(
+    r"\..*|~\$.*|Icon\r|README|LICEN[CS]ES?|.*(~|:Zone\.Identifier)"
+    r"|.*\.(db|ini|txt|md|csv|tsv|xlsx?|json|jsonl|xml|ya?ml|toml|html?|pdf|log|lnk|url|xmp|aae"
+    r"|py|ipynb|sh|zip|tar|gz|cache|onnx)",
+    re.I | re.S,
+)
+SPLIT = re.compile(
+    r"(\w+ )?(train(ing)?|val(id(ation)?)?|test(ing)?|eval|dev)( ?(set|data|images|\d+))?"
+)
+MASK_WORD = r"(masks?|seg|segmentations?|labels?|gt|ground[_\- ]?truth|annotations?|trimaps?)"
+MASK_SUFFIX = re.compile(rf"[_\-. ]{MASK_WORD}$", re.I)
+MASK_NAME = re.compile(
+    rf"(?:{MASK_WORD}[_\-. ](?P<after>.+))|(?:(?P<before>.+?)[_\-. ]?{MASK_WORD}[_\-. ]?\d*)", re.I
+)
+MASK_FOLDER = re.compile(rf"(.*[_\- ])?{MASK_WORD}", re.I)
+IMAGE_FOLDER = re.compile(r"(.*[_\- ])?(images?|imgs?|jpegimages|frames|photos)", re.I)
+# A mask has at most this many different values, and a photograph more.
+MASK_VALUES = 8
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(
+            entry
+            for entry in folder.iterdir()
+            if not (SYSTEM_FOLDERS if entry.is_dir() else CLUTTER).fullmatch(entry.name)
+        )
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) not in above:  # A link can lead back up.
+        for entry in _entries(folder):
+            yield from files_below(entry, (*above, real)) if entry.is_dir() else [entry]
+
+
+def image_id(file: Path, root: Path) -> str:
+    """Bytes of a file name that are not UTF-8 are written as escapes."""
+    return os.fsencode(os.path.relpath(file, root)).decode(errors="backslashreplace")
+
+
+def read_folders(root: Path, reporter: Reporter, need_labels: bool = True) -> Dataset:
+    entries = _entries(root)
+    loose = [entry for entry in entries if not entry.is_dir()]
+    below = {x: list(files_below(x, (root.resolve(),))) for x in entries if x.is_dir()}
+    # An empty folder is a class with no images, unless it is named like a document.
+    classes = [folder for folder in below if below[folder] or not CLUTTER.fullmatch(folder.name)]
+    files = [file for folder in classes for file in below[folder]]
+    splits = _splits(classes)
+    if splits and (need_labels or any(x.parent not in classes for x in files)):
+        raise InputError(
+            f"The folders in {root} ({listed(x.name for x in splits)}) are splits, and not classes. "
+            f"Is the data one folder further down? Give one of them, such as {splits[-1]}."
+            + _tables_hint(root)
+        )
+    if (loose or splits) and not need_labels:
+        files = _without_masks(loose + files, root, reporter)
+        return Dataset([image_id(x, root) for x in files], files.__getitem__, None, path=root)
+    if not files:
+        found = "images, but none in a class folder" if loose else "no images"
+        raise InputError(
+            f"The folder {root} holds {found}. Put each class in a folder of its own, such as "
+            f"{root / 'cat' / '1.jpg'}, or give a CSV file of paths and labels.{_tables_hint(root)}"
+        )
+    if loose:
+        names = listed(image_id(file, root) for file in loose)
+        reporter.warn(f"These files are in no class folder, and are left out: {names}.")
+    files = _without_masks(files, root, reporter)
+    ids = [image_id(file, root) for file in files]
+    labels = [name.partition(os.sep)[0] for name in ids]
+    if len(set(labels)) == 1 and IMAGE_FOLDER.fullmatch(labels[0]):
+        if not need_labels:
+            return Dataset(ids, files.__getitem__, None, path=root)
+        raise InputError(
+            f"The only images in {root} are in {labels[0]}, which is not a class. Is the data one "
+            f"folder further down?{_tables_hint(root)}"
+        )
+    return Dataset(ids, files.__getitem__, labels, [image_id(x, root) for x in classes], root)
+
+
+def _splits(folders: list[Path]) -> list[Path]:
+    """One class may be called "train" or "test", so it takes two, or no other folder."""
+    splits = [folder for folder in folders if SPLIT.fullmatch(folded(folder.name))]
+    nested = [x for x in splits if any(entry.is_dir() for entry in _entries(x))]
+    are_all = len(splits) == len(folders) and (len(splits) > 1 or bool(nested))
+    return splits if are_all or len(nested) > 1 else []
+
+
+def _tables_hint(root: Path) -> str:
+    tables = sorted(root.glob("*.[ct]sv"))
+    return f" If {listed(tables, 3, ' or ')} lists the labels, give that." if tables else ""
+
+
+def _without_masks(files: list[Path], root: Path, reporter: Reporter) -> list[Path]:
+    """A mask has the name of an image that lies beside it, or in the folder beside its own."""
+    by_stem: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for file in files:
+        folder = file.parent.parent if IMAGE_FOLDER.fullmatch(file.parent.name) else file.parent
+        by_stem[folder, file.stem.casefold()].append(file)
+
+    def twins(file: Path, folder: Path, stem: str) -> list[Path]:
+        return [other for other in by_stem.get((folder, stem.casefold()), []) if other != file]
+
+    def is_mask(file: Path) -> bool:
+        named = MASK_NAME.fullmatch(file.stem)
+        bare = (named["before"] or named["after"]) if named else file.stem
+        if named and twins(file, file.parent, bare):
+            return True
+        if MASK_FOLDER.fullmatch(file.parent.name) and twins(file, file.parent.parent, bare):
+            return True
+        shorter = re.sub(r"[_\-. ][A-Za-z]+\d*$", "", file.stem)
+        others = twins(file, file.parent, file.stem) or twins(file, file.parent, shorter)
+        return bool(others) and _has_few_values(file) and not _has_few_values(others[0])
+
+    masks = {file for file in files if is_mask(file)}
+    if masks:
+        names = listed((image_id(file, root) for file in sorted(masks)), 3)
+        reporter.note(f"Left out {counted(len(masks), 'mask')} that lie among the images: {names}.")
+    return [file for file in files if file not in masks]
+
+
+def _has_few_values(file: Path) -> bool:
+    try:
+        with open_image(file.read_bytes()) as image:
+            return (
+                image.format != "JPEG" and image.convert("RGB").getcolors(MASK_VALUES) is not None
+            )
+    except UNREADABLE:
+        return False  # The scan names it.

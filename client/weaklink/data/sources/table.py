@@ -1,0 +1,239 @@
+"""A CSV file of images and labels, as spreadsheets, scripts, Kaggle and Roboflow save it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from weaklink.data.sources.arrays import from_arrays
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.folders import MASK_FOLDER, MASK_SUFFIX, MASK_WORD, image_id
+from weaklink.data.sources.listed_images import ImageFinder, has_image_suffix, shareable_ids
+from weaklink.data.text import SEPARATORS, folded, read_rows, read_text, whole_number
+from weaklink.errors import ONE_CLASS_EACH, InputError
+from weaklink.wording import listed
+
+# In order of preference.
+LABEL_HEADERS = (
+    "label", "labels", "class", "class name", "classname", "label name", "category", "target",
+    "class id", "classid", "label id", "class index", "y", "ground truth", "true label",
+)  # fmt: skip
+PIXEL_HEADER = re.compile(r"pixel ?\d+|\d+x\d+")
+FEWEST_PIXEL_COLUMNS = 16
+EXAMINED_ROWS = 50
+# A line number and its cells.
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    # Empty if there is none.
+    header: list[str]
+    body: list[Row]
+
+    def name(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) else ""
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for _, row in self.body]
+
+    @property
+    def filled_columns(self) -> list[int]:
+        """A data frame's row numbers, in a first column with no name, are left out."""
+        filled = sorted({i for _, row in self.body for i, cell in enumerate(row) if cell})
+        numbered = self.header[:1] == [""] and len(filled) > 2
+        return filled[1:] if numbered and filled[0] == 0 else filled
+
+
+def read_table(path: Path) -> Dataset:
+    text = read_text(path)
+    first_line = [folded(name.strip('"')) for name in text.partition("\n")[0].split(",")]
+    if sum(map(bool, map(PIXEL_HEADER.fullmatch, first_line))) >= FEWEST_PIXEL_COLUMNS:
+        return _pixel_table(path, text)
+    finder = ImageFinder(path)
+    table = _parse(path, text, finder)
+    path_columns = _path_columns(table, finder)
+    where = _image_column(table, path_columns, finder)
+    labels, label_names = _labels(table, [x for x in table.filled_columns if x not in path_columns])
+    cells = table.cells(where)
+    for (line, row), cell, label in zip(table.body, cells, labels, strict=True):
+        if not (cell and label):
+            raise InputError(
+                f"Line {line} of {path} lacks a path or a label. Fill it in or remove it."
+            )
+        if any(row[max(len(table.header), len(table.body[0][1])) :]):
+            raise InputError(
+                f"Line {line} of {path} has extra cells. Quote a label that holds a separator."
+            )
+    by_file = _by_file(table, finder.files(cells), cells, labels)
+    # Sorted, so that the order of the rows changes nothing.
+    files = sorted(by_file)
+    return Dataset(
+        ids=shareable_ids(files, path.parent, any(Path(cell).is_absolute() for cell in cells)),
+        item=files.__getitem__,
+        labels=[by_file[file] for file in files],
+        label_names=label_names,
+        path=path,
+        full_ids=[image_id(file, path.parent) for file in files],
+    )
+
+
+def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
+    def names_an_image(row: list[str]) -> bool:
+        """A cell that names an image counts even if the file is missing, so that it is reported."""
+        return any(map(has_image_suffix, row)) or (len(row) > 1 and any(map(finder.exists, row)))
+
+    def fit(rows: list[Row]) -> tuple[int, int]:
+        """The right separator leaves a path in a cell of its own, beside another."""
+        full = [row for _, row in rows[:EXAMINED_ROWS] if len(row) > 1]
+        return sum(any(map(finder.exists, row)) for row in full), sum(map(names_an_image, full))
+
+    readings = [read_rows(text, separator) for separator in f"{SEPARATORS} "]
+    finder.searching = not max(map(fit, readings))[0]
+    rows = max(readings, key=fit)
+    finder.searching &= fit(rows)[0] > 0
+    start = next((at for at, (_, row) in enumerate(rows) if names_an_image(row)), None)
+    if start is None:
+        raise InputError(
+            f"No row of {path} has the path of an image beside a label. Write rows such as "
+            "cats/1.jpg,cat with paths relative to the file's own folder."
+        )
+    # Rows whose images are missing may come first, and are no header.
+    while finder.searching and start and _is_like(rows[start - 1][1], rows[start][1]):
+        start -= 1
+    header = rows[start - 1][1] if start else []
+    return Table(path, header, [(line, row) for line, row in rows[start:] if row != header])
+
+
+def _is_like(row: list[str], other: list[str]) -> bool:
+    """Whether two rows have digits in the same cells."""
+    digits = [[any(map(str.isdigit, cell)) for cell in cells] for cells in (row, other)]
+    return any(digits[0]) and digits[0] == digits[1]
+
+
+def _path_columns(table: Table, finder: ImageFinder) -> list[int]:
+    counts = {}
+    for column in table.filled_columns:
+        cells = set(table.cells(column)[:EXAMINED_ROWS])
+        pictures = sum(map(has_image_suffix, cells))
+        is_label = finder.searching and folded(table.name(column)) in LABEL_HEADERS
+        counts[column] = max(pictures, 0 if is_label else sum(map(finder.exists, cells)))
+    return [column for column, count in counts.items() if 2 * count > max(counts.values())]
+
+
+def _image_column(table: Table, columns: list[int], finder: ImageFinder) -> int:
+    def sample(column: int) -> list[str]:
+        return table.cells(column)[:EXAMINED_ROWS]
+
+    def holds_masks(column: int) -> bool:
+        first = Path(sample(column)[0].replace("\\", "/"))
+        by_name = MASK_SUFFIX.search(first.stem) or MASK_FOLDER.fullmatch(first.parent.name)
+        return bool(by_name or re.search(rf"\b{MASK_WORD}\b", folded(table.name(column))))
+
+    if not columns:
+        raise InputError(f"No column of {table.path} names images. Name the one that does 'image'.")
+    columns = [x for x in columns if any(map(finder.exists, sample(x)))] or columns
+    columns = [x for x in columns if not holds_masks(x)] or columns
+    if len(columns) > 1 and len({tuple(finder.files(sample(x))) for x in columns}) > 1:
+        names = listed(repr(table.name(x) or sample(x)[0]) for x in columns)
+        raise InputError(
+            f"{table.path} has {len(columns)} columns of paths ({names}), and either could be the "
+            "model's images. Keep only the right one."
+        )
+    return columns[0]
+
+
+def _labels(table: Table, columns: list[int]) -> tuple[list[str], list[str]]:
+    """Each row's label, and every label that the table lists."""
+    names = [folded(table.name(column)) for column in columns]
+    if {"xmin", "ymin", "xmax", "ymax"} <= set(names):
+        raise InputError(f"{table.path} lists boxes, for a detector. {ONE_CLASS_EACH}")
+    named = [columns[names.index(x)] for x in LABEL_HEADERS if names.count(x) == 1]
+    flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
+    may_be_one_hot = len(flags) > 1 and (not named or (named[0] in flags and len(flags) > 2))
+    if may_be_one_hot and (one_hot := _one_hot(table, flags, may_be_other=bool(named))):
+        return one_hot
+    if not columns:
+        raise InputError(f"{table.path} has paths but no labels. Add a column named 'label'.")
+    if not named and len(columns) > 1:
+        first = "To choose," if table.header else "Give it a header row, and"
+        raise InputError(
+            f"{table.path} has {len(columns)} columns besides the paths, and any could be the "
+            f"labels. {first} name the right column 'label'."
+        )
+    cells = table.cells(named[0] if named else columns[0])
+    labels = [cell if (n := whole_number(cell)) is None else str(n) for cell in cells]
+    _refuse_tag_lists(table, labels)
+    return labels, sorted(set(labels))
+
+
+def _flag(cell: str) -> int | None:
+    return whole_number(cell or "0")
+
+
+def _one_hot(
+    table: Table, columns: list[int], may_be_other: bool
+) -> tuple[list[str], list[str]] | None:
+    """A column of 0 and 1 for each class. `may_be_other` says that one is named as the labels are."""
+    flags = np.array([[_flag(cell) for cell in table.cells(x)] for x in columns]).T
+    counts = flags.sum(axis=1)
+    if may_be_other and (counts != 1).any():
+        return None
+    if (several := np.flatnonzero(counts > 1)).size:
+        raise InputError(
+            f"{table.path} is multi-label: line {table.body[several[0]][0]} marks "
+            f"{counts[several[0]]} classes. {ONE_CLASS_EACH}"
+        )
+    names = [table.name(column) for column in columns]
+    labels = [names[row.argmax()] if row.any() else "" for row in flags]
+    # Roboflow adds this column, and it is no class of the model.
+    return labels, [name for name in names if name != "Unlabeled" or name in labels]
+
+
+def _refuse_tag_lists(table: Table, labels: list[str]) -> None:
+    known = set(labels)
+    for (line, _), label in zip(table.body, labels, strict=True):
+        # A space may be part of a name, as in "hot dog" beside "hot" and "dog".
+        tags = [tag.strip(" '\"") for tag in re.split(r"[|;,]", label.strip("[]"))]
+        if len(tags) > 1 and known.issuperset(tags):
+            raise InputError(
+                f"{table.path} is multi-label: line {line} lists {label!r}. {ONE_CLASS_EACH}"
+            )
+
+
+def _by_file(
+    table: Table, files: list[Path], cells: list[str], labels: list[str]
+) -> dict[Path, str]:
+    found: dict[Path, tuple[int, str]] = {}
+    for (line, _), file, cell, label in zip(table.body, files, cells, labels, strict=True):
+        first, other = found.setdefault(file, (line, label))
+        if first != line:
+            raise InputError(
+                f"Lines {first} and {line} of {table.path} both list {cell} (as {other} and as "
+                f"{label}). Keep one of them."
+            )
+    root = table.path.parent
+    if missing := [f"{image_id(x, root)} (line {found[x][0]})" for x in found if not x.is_file()]:
+        raise InputError(
+            f"{table.path} lists images that do not exist: {listed(missing)}. "
+            "Paths are relative to the file's own folder, and their letter case matters."
+        )
+    return {file: label for file, (_, label) in found.items()}
+
+
+def _pixel_table(path: Path, text: str) -> Dataset:
+    """A row for each image, with a column for each of its pixels."""
+    try:
+        table = pyarrow.csv.read_csv(pa.py_buffer(text.encode()))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{path} cannot be read: {str(error)[:200]}. Mend that row.") from None
+    names = {folded(name): name for name in table.column_names}
+    label = next((names[name] for name in LABEL_HEADERS if name in names), None)
+    if label is None:
+        raise InputError(f"{path} has pixels but no labels. Add a column named 'label'.")
+    pixels = np.stack([table[names[x]].to_numpy() for x in names if PIXEL_HEADER.fullmatch(x)], 1)
+    return from_arrays(pixels, table[label].to_numpy(), path)

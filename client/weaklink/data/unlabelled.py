@@ -1,0 +1,123 @@
+"""Open images whose labels are optional, and settle their preprocessing."""
+
+from pathlib import Path
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.data import prepare
+from weaklink.data.calibration.candidates import Candidate, Trust, as_options
+from weaklink.data.calibration.reading import describe_reading
+from weaklink.data.calibration.survey import Survey, survey
+from weaklink.data.images.declared import IMAGENET_CLASSES
+from weaklink.data.images.input_size import input_format_of
+from weaklink.data.images.masks import Masks, open_masks
+from weaklink.data.labels.checks import features_error
+from weaklink.data.options import DataOptions
+from weaklink.data.prepare import Prepared
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.split import balanced_order, strata
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.wording import listed
+
+NO_LABEL = -1
+TRIED_IMAGES = 8
+LEAST_DICE = 0.3
+
+
+def prepare_any(
+    model: Model,
+    dataset: Dataset,
+    options: DataOptions,
+    reporter: Reporter,
+    masks_folder: Path | None = None,
+    binary: bool = False,
+) -> tuple[Prepared, Masks | None]:
+    """For a classifier or a segmentation network. Labels are used if there are any."""
+    given = options.given_preprocessing()
+    count = model.info.any_classes
+    if model.fills:
+        raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
+    masks = (
+        open_masks(masks_folder, dataset, input_format_of(model), binary) if masks_folder else None
+    )
+    names = prepare.index_names(model, options)
+    if dataset.labels is not None and model.info.classes:
+        try:
+            prepare.class_orders(model, dataset, options)
+        except InputError as error:
+            if "name" not in given and not dataset.holds_floats:
+                raise
+            reporter.warn(f"The labels are not used. {error}")
+        else:
+            return prepare.prepare(model, dataset, options, reporter), masks
+
+    unnamed = names[:2] == ["0", "1"]
+    if model.info.resembles_features and unnamed and count not in IMAGENET_CLASSES:
+        raise features_error(model, "it ends as features do, and no labels show otherwise")
+    data = survey(model, dataset, given, reporter)
+    rows = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed)[
+        :TRIED_IMAGES
+    ].tolist()
+    candidate, source = _without_labels(data, masks, rows)
+    if model.info.pixel_classes == 2 and unnamed:
+        names = ["background", "foreground"]
+    elif unnamed:
+        names = [f"class {index}" for index in range(count)]
+    sources = [source, *(x.source or "assumed, as the most usual" for x in candidate.choices[1:])]
+    names_source = "by their indices" if unnamed else "named by --classes or by the model"
+    reading = describe_reading(data, candidate.preprocessing, sources, names, names_source)
+    reporter.show(reading.rows())
+    labels = np.full(len(dataset), NO_LABEL)
+    return Prepared(data.model, data.reader, candidate.preprocessing, labels, names, reading), masks
+
+
+def _without_labels(data: Survey, masks: Masks | None, rows: list[int]) -> tuple[Candidate, str]:
+    """The candidate that the options, the model's file or the masks settle, and how it is known."""
+    # Each scaling once, in its likeliest channel order.
+    orders = dict(reversed(data.colours))
+    scalings = dict.fromkeys(scaling for scaling, _ in data.colours)
+    candidates = [Candidate(x, orders[x], data.geometries[0]) for x in scalings]
+    candidates = [x for x in candidates if x.order.trust <= Trust.USUAL] or candidates
+    first = candidates[0].scaling
+    if len(candidates) == 1 or (first.trust <= Trust.DECLARED and not first.is_habit):
+        return candidates[0], first.source
+    if masks and data.model.info.is_segmentation:
+        return _best_against_masks(data, candidates, masks, rows)
+    fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
+    if len(fitting := data.fitting_statistics(fixed)) == 1:
+        return fitting[0], "the statistics of the model's first BatchNorm"
+    stored = f" Their values run up to {data.scan.high:.5g}." if data.scan.dtypes else ""
+    raise InputError(
+        f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
+        f"{listed((as_options(x, False) for x in candidates), 8, ', or ')}, or a config file."
+    )
+
+
+def _best_against_masks(
+    data: Survey, candidates: list[Candidate], masks: Masks, rows: list[int]
+) -> tuple[Candidate, str]:
+    """By Dice between what the network and the masks call foreground."""
+    model = data.model
+    reader = data.reader
+    untouched = {x.tensor: np.ones((1, x.channels)) for x in model.layers[-1:]}
+
+    def dice(candidate: Candidate) -> float:
+        inputs = reader.inputs(candidate.preprocessing).subset(rows)
+        found = np.stack([x.prediction for x in remote.perturb(model, inputs, untouched)]) > 0
+        wanted = masks.read(rows, reader.input_format, candidate.preprocessing, found.shape[1:]) > 0
+        return float(2 * np.sum(found & wanted) / max(found.sum() + wanted.sum(), 1))
+
+    scores = {candidate: dice(candidate) for candidate in candidates}
+    best, second, *_ = sorted(candidates, key=lambda candidate: -scores[candidate])
+    if scores[best] < LEAST_DICE:
+        raise InputError(
+            f"No preset makes the model agree with the masks (Dice {scores[best]:.2f} at best). "
+            "Give --preprocess."
+        )
+    return best, (
+        f"it fits {len(rows)} masks best, with a Dice of {scores[best]:.2f}; "
+        f"{second.scaling.label} has {scores[second]:.2f}"
+    )

@@ -1,0 +1,1 @@
+"""Write a command's results safely. docs/record.md describes what each leaves on disk."""

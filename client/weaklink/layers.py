@@ -1,0 +1,87 @@
+"""Layers and their channels, and finding them by name."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink.errors import InputError, UnknownLayerError
+from weaklink.schema import Schema
+from weaklink.wording import did_you_mean
+
+# A tensor name and an index.
+Channel = tuple[str, int]
+
+
+class Layer(Schema):
+    tensor: str
+    name: str
+    axis: int
+    channels: int
+    # For one image, without the batch axis.
+    shape: tuple[int, ...]
+    operator: str
+    default: bool
+    # Multiply-adds from here to the scores, for one image.
+    cost: int
+    dtype: str = "float32"
+    # The stored value that means zero: a quantized layer's zero point.
+    zero: float = 0
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The shape without its channels."""
+        return self.shape[: self.axis - 1] + self.shape[self.axis :]
+
+    @property
+    def has_positions(self) -> bool:
+        return math.prod(self.size) > 1
+
+
+# As callers may write a channel: the layer can also be given by its short name, or as itself.
+AnyChannel = tuple[str | Layer, int]
+
+
+def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
+    """By tensor name or short name."""
+    name = name.tensor if isinstance(name, Layer) else str(name)
+    known = {layer.name: layer for layer in layers} | {layer.tensor: layer for layer in layers}
+    if name not in known:
+        raise UnknownLayerError(f"There is no layer {name!r}.{did_you_mean(name, known)}")
+    return known[name]
+
+
+def find_channel(layers: Sequence[Layer], channel: AnyChannel | str) -> tuple[Layer, int]:
+    """From a pair, or from text such as "relu2[3]"."""
+    if isinstance(channel, str):
+        if not (match := re.fullmatch(r"(.+)\[(\d+)\]", channel)):
+            raise InputError(
+                f"{channel!r} is not a channel. Write (layer, index), or layer[index]."
+            )
+        channel = match[1], int(match[2])
+    layer = find_layer(layers, channel[0])
+    index = channel[1]
+    if not 0 <= index < layer.channels:
+        raise InputError(
+            f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."
+        )
+    return layer, index
+
+
+def sweep_cost(layers: Sequence[Layer]) -> int:
+    """The multiply-adds of suppressing every channel in turn, for one image."""
+    return sum(layer.channels * layer.cost for layer in layers)
+
+
+def random_like(
+    channels: Sequence[Channel], layers: Sequence[Layer], generator: np.random.Generator
+) -> list[Channel]:
+    """A control: as many random channels of each layer."""
+    counts = Counter(tensor for tensor, _ in channels)
+    return [
+        (layer.tensor, int(index))
+        for layer in layers
+        for index in generator.choice(layer.channels, counts[layer.tensor], replace=False)
+    ]

@@ -1,0 +1,63 @@
+"""The pictures that `weaklink visualize` has put in a folder, which any report there shows."""
+
+from pathlib import Path
+
+from PIL import Image
+from pydantic import Field
+
+from weaklink.errors import InputError
+from weaklink.folder.run_folder import read_json
+from weaklink.layers import Channel
+from weaklink.page.thumbnails import jpeg
+from weaklink.schema import FORMAT, Schema
+
+DRAWINGS = "visualize.json"
+SIDE = 224
+MOST_SHOWN = 64
+
+
+class DrawingEntry(Schema):
+    name: str
+    file: str
+    # Channels of a layer, or a class.
+    layer: str | None = None
+    channels: tuple[int, ...] = ()
+    class_index: int | None = None
+    # The target's value at the start and at the end, and whether that is a real rise.
+    before: float = 0
+    after: float = 0
+    rose: bool = False
+
+    @property
+    def members(self) -> list[Channel]:
+        """Empty for a class."""
+        return [(self.layer, index) for index in self.channels] if self.layer else []
+
+
+class DrawingList(Schema):
+    format: int = FORMAT
+    model: str
+    # Of every run so far. images.npz has those of the last, which come last here.
+    entries: list[DrawingEntry] = Field(default_factory=list)
+
+
+def saved_drawings(folder: Path) -> list[DrawingEntry]:
+    if not (folder / DRAWINGS).exists():
+        return []
+    try:
+        return read_json(folder / DRAWINGS, DrawingList).entries
+    except ValueError:
+        raise InputError(
+            f"{folder / DRAWINGS} is damaged. Remove it, and draw the pictures again."
+        ) from None
+
+
+def shown_drawings(folder: Path) -> dict[str, tuple[DrawingEntry, bytes]]:
+    """The latest, by name, each with its JPEG."""
+    shown = {}
+    for entry in saved_drawings(folder)[-MOST_SHOWN:]:
+        path = folder / Path(entry.file).name
+        if path.is_file():
+            with Image.open(path) as image:
+                shown[entry.name] = entry, jpeg(image.convert("RGB"), SIDE)
+    return shown

@@ -1,0 +1,46 @@
+"""Render templates. Everything is escaped, and a page may load nothing from anywhere."""
+
+import base64
+import functools
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from weaklink.wording import counted, points, printable, share
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("weaklink", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Control characters are not allowed in XML.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        "share": share,
+        "points": points,
+        "counted": counted,
+        "count": "{:,}".format,
+        "jpeg": _jpeg,
+    }
+    environment.tests["prefixed"] = str.startswith
+    script = files("weaklink.page").joinpath("templates/page.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": Markup(script), "script_hash": digest, "zip": zip}
+    return environment
+
+
+def _jpeg(data: bytes) -> str:
+    return Markup(f"data:image/jpeg;base64,{base64.b64encode(data).decode()}")
+
+
+def render(template: str, **values: Any) -> str:
+    """`template` is a path within the package, such as "audit/report/report.html"."""
+    return _environment().get_template(template).render(values)

@@ -1,0 +1,113 @@
+"""Small pictures of what the model saw."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from weaklink.arrays import Array
+from weaklink.data.images.geometry import fit
+from weaklink.data.images.preprocessing import levels
+from weaklink.data.prepare import Prepared
+from weaklink.data.split import balanced_order
+
+SIDE = 88
+MAP_SIDE = 132
+LEAST_PATCH = 9
+SIGNAL_HEIGHT = 32
+SHOWN_INPUTS = 6
+
+
+def picture(data: Prepared, row: int) -> Image.Image:
+    """In RGB, at the model's size. Model-ready values are stretched to fill the range."""
+    if data.preprocessing is None:
+        return stretched(
+            data.input_format.unarrange(data.inputs.read([row]).reshape(data.input_format.shape))
+        )
+    pixels = data.reader.fitted(row, [data.preprocessing])[0]
+    return as_image(pixels) if pixels.dtype == np.uint8 else stretched(pixels)
+
+
+def input_pictures(data: Prepared) -> dict[str, bytes]:
+    """A few images of different classes, as the model sees them and as they are stored."""
+    rows = balanced_order(data.labels, np.arange(len(data.dataset)), seed=0)[:SHOWN_INPUTS]
+    pictures = {}
+    for number, row in enumerate(rows.tolist()):
+        if (preprocessing := data.preprocessing) is None:
+            pictures[f"input-{number}"] = jpeg(picture(data, row))
+            continue
+        # The whole image, at about the size that it is shown.
+        pixels = data.reader.pixels(row)
+        step = max(min(pixels.shape[:2]) // (4 * SIDE), 1) if pixels.ndim == 3 else 1
+        whole = pixels[::step, ::step]
+        seen = fit(pixels, data.input_format.size, preprocessing)
+        for key, values in (("input", seen), ("stored", whole)):
+            if key == "input" or pixels.shape != seen.shape:
+                shown = levels(values, preprocessing).clip(0, 255).astype(np.uint8)
+                pictures[f"{key}-{number}"] = jpeg(as_image(shown))
+    return pictures
+
+
+def stretched(values: Array) -> Image.Image:
+    values = values.astype(np.float32)
+    return as_image(((values - values.min()) / max(np.ptp(values), 1e-12) * 255).astype(np.uint8))
+
+
+def as_image(pixels: Array) -> Image.Image:
+    """From uint8 [*size, channels]. A volume shows its middle slice, and a signal is a strip."""
+    while pixels.ndim > 3:
+        pixels = pixels[len(pixels) // 2]
+    if pixels.ndim == 2:
+        pixels = np.repeat(pixels[None], SIGNAL_HEIGHT, axis=0)
+    return Image.fromarray(pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]).convert(
+        "RGB"
+    )
+
+
+def jpeg(image: Image.Image, side: int = SIDE) -> bytes:
+    buffer = io.BytesIO()
+    enlarging = max(image.size) < side
+    method = Image.Resampling.BICUBIC if enlarging else Image.Resampling.LANCZOS
+    ImageOps.pad(image, (side, side), method).save(buffer, "JPEG", quality=80)
+    return buffer.getvalue()
+
+
+def patch(image: Image.Image, size: tuple[int, ...], position: int) -> Image.Image:
+    """The square around one position of a layer of this size. It spans about four of its cells."""
+    if len(size) != 2:
+        return image
+    (y, x) = divmod(position, size[1])
+    shorter = min(image.size)
+    side = min(max(4 * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
+    left, top = (
+        int(np.clip((cell + 0.5) * whole / cells - side / 2, 0, whole - side))
+        for cell, whole, cells in ((x, image.width, size[1]), (y, image.height, size[0]))
+    )
+    return image.crop((left, top, left + side, top + side))
+
+
+def _enlarged(image: Image.Image, values: Array, side: int = MAP_SIDE) -> tuple[Array, Array]:
+    """The image's pixels, and a map of any rank, at one size: [height, width, 3 and 1]."""
+    image = ImageOps.contain(image, (side, side), Image.Resampling.BICUBIC)
+    while values.ndim > 2:
+        values = values[len(values) // 2]
+    plane = Image.fromarray(np.atleast_2d(values).astype(np.float32))
+    plane = plane.resize(image.size, Image.Resampling.BILINEAR)
+    return np.asarray(image, np.float32), np.asarray(plane)[..., None]
+
+
+def heat(image: Image.Image, values: Array, side: int = MAP_SIDE) -> Image.Image:
+    """A map from 0 to 1, glowing on a dim grey copy of the image."""
+    pixels, strength = _enlarged(image, values.clip(0, 1) ** 0.7, side)
+    glow = np.clip(strength * [3, 2, 1.4] - [0, 0.5, 0.8], 0, 1) * 255
+    grey = pixels.mean(axis=2, keepdims=True) * 0.55
+    return Image.fromarray(np.maximum(glow, grey * (1 - strength)).astype(np.uint8))
+
+
+def region(image: Image.Image, values: Array, threshold: float) -> Image.Image:
+    """The image, dimmed wherever the map is not above the threshold."""
+    pixels, strength = _enlarged(image, values)
+    on = (strength >= threshold) & (strength > 0)
+    return Image.fromarray(
+        np.where(on, pixels * 0.85 + [38, 30, 0], pixels * 0.35).astype(np.uint8)
+    )

@@ -1,1 +1,0 @@
-"""What an audit leaves on disk. docs/record.md describes the format."""

@@ -1,0 +1,127 @@
+"""Send images to the service in batches, each with the model and its settings."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from google.protobuf.message import Message
+
+from weaklink.arrays import Array
+from weaklink.errors import NotFiniteError
+from weaklink.layers import AnyChannel, Layer
+from weaklink.remote.info import ModelInfo
+from weaklink.remote.inputs import Inputs
+from weaklink.remote.model_files import ModelFiles
+from weaklink.remote.transport import Response, Transport, Watcher, overlapped
+from weaklink_proto.tensors import encode
+from weaklink_proto.v1 import weaklink_pb2 as pb
+
+# Bounds on one call.
+BATCH_BYTES = 8 << 20
+BATCH_ROWS = 512
+
+# Makes a request from its batch, and from the rows of the images that it holds.
+MakeRequest = Callable[[pb.Batch, Sequence[int]], Message]
+
+
+@dataclass(frozen=True)
+class UploadedModel:
+    """What every call on images needs."""
+
+    transport: Transport = field(repr=False)
+    files: ModelFiles = field(repr=False)
+    info: ModelInfo = field(repr=False)
+    # The scores, if the caller named them.
+    output: str = ""
+    # The tensors of the layers that calls work on.
+    chosen: tuple[str, ...] = ()
+    # By tensor name, what suppressed channels become if that is not zero.
+    fills: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    # For the service's batches, in bytes. 0 leaves it to the service.
+    memory: int = 0
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that a sweep covers: the defaults, unless others were chosen."""
+        return [layer for layer in self.info.layers if layer.tensor in self.chosen]
+
+
+def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_bytes: int = 0) -> int:
+    """How many images go in one call, given each one's multiply-adds and reply."""
+    by_size = BATCH_BYTES / max(4 * math.prod(inputs.shape), reply_bytes / 4, 1)
+    by_work = model.transport.info.call_multiply_adds / max(cost, 1)
+    return max(1, int(min(by_size, by_work, BATCH_ROWS)))
+
+
+def split_rows(
+    model: UploadedModel, inputs: Inputs, cost: float, reply_bytes: int = 0
+) -> list[range]:
+    size = batch_size(model, inputs, cost, reply_bytes)
+    rows = range(inputs.count)
+    return [rows[start : start + size] for start in rows[::size]]
+
+
+def call_on_rows(
+    model: UploadedModel,
+    inputs: Inputs,
+    rows: Sequence[int],
+    make_request: MakeRequest,
+    response_type: type[Response],
+    watch: Watcher[Response] | None = None,
+) -> list[Response]:
+    batch = pb.Batch(
+        model=pb.ModelRef(id=model.files.id, output=model.output),
+        images=encode(inputs.read(rows)),
+        layers=model.chosen,
+        fills=encoded(model.fills),
+        memory_bytes=model.memory,
+    )
+    try:
+        return model.transport.call(make_request(batch, rows), response_type, model.files, watch)
+    except NotFiniteError as error:
+        row = rows[error.row]
+        raise NotFiniteError(error.what, row, error.suppressed, inputs.name(row)) from None
+
+
+def call_in_batches(
+    model: UploadedModel,
+    inputs: Inputs,
+    make_request: MakeRequest,
+    response_type: type[Response],
+    cost: float,
+    reply_bytes: int = 0,
+) -> Iterator[list[Response]]:
+    """Each batch's responses, in order. `cost` and `reply_bytes` are those of one image."""
+
+    def call(rows: range) -> list[Response]:
+        return call_on_rows(model, inputs, rows, make_request, response_type)
+
+    return overlapped(model.transport, call, split_rows(model, inputs, cost, reply_bytes))
+
+
+def progress_watcher(
+    measure: Callable[[list[Response]], float], advance: Callable[[float], None]
+) -> Watcher[Response]:
+    """Advances a bar to what `measure` makes of the responses so far. A retry takes it back."""
+    shown = 0.0
+
+    def watch(responses: list[Response]) -> None:
+        nonlocal shown
+        done = measure(responses)
+        advance(done - shown)
+        shown = done
+
+    return watch
+
+
+def encoded(arrays: Mapping[str, Array]) -> dict[str, pb.Tensor]:
+    return {name: encode(values) for name, values in arrays.items()}
+
+
+def channel_set(channels: Iterable[AnyChannel]) -> pb.ChannelSet:
+    return pb.ChannelSet(
+        channels=[
+            pb.Channel(layer=layer if isinstance(layer, str) else layer.tensor, index=index)
+            for layer, index in channels
+        ]
+    )

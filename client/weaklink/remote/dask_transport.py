@@ -1,0 +1,177 @@
+"""Spread calls over a Dask cluster. Each worker runs the service, and Dask schedules and retries."""
+
+import contextlib
+import copy
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+import distributed
+from google.protobuf.message import Message
+
+from weaklink.errors import InputError, ServiceError, WeaklinkError
+from weaklink.remote.grpc_transport import CONNECT_SECONDS, RESTART_SECONDS, GrpcTransport
+from weaklink.remote.info import ServiceInfo
+from weaklink.remote.model_files import ModelFiles
+from weaklink.remote.private_server import PrivateServer
+from weaklink.remote.transport import Response, Watcher, current_scope
+from weaklink_proto import PROTOCOL
+from weaklink_proto.v1 import weaklink_pb2 as pb
+
+RETRIES = 2
+_starting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class SerializedModel:
+    """A model as the messages of its upload, so that workers need no shared disk."""
+
+    messages: list[bytes]
+
+    def upload(self) -> Iterator[pb.UploadRequest]:
+        return map(pb.UploadRequest.FromString, self.messages)
+
+
+@functools.cache
+def _service(device: str, threads: int) -> GrpcTransport:
+    """It lasts as long as the Dask worker's process, and serves every client of the cluster."""
+    server = PrivateServer(device, threads)
+    return GrpcTransport(server.address, private=server)
+
+
+def _local_transport(device: str) -> GrpcTransport:
+    with _starting:
+        return _service(device, distributed.get_worker().state.nthreads)
+
+
+def _task(function: Callable[..., object], *arguments: object) -> object:
+    """An error that still points to the gRPC call behind it cannot be pickled. Its copy can."""
+    try:
+        return function(*arguments)
+    except WeaklinkError as error:
+        failure = copy.copy(error)
+    raise failure
+
+
+def _info_task(device: str) -> ServiceInfo:
+    return _local_transport(device).info
+
+
+def _call_task(
+    device: str, type_names: tuple[str, str], request: bytes, model: SerializedModel
+) -> list[bytes]:
+    """Messages travel as bytes, with the names of the request's type and of the response's."""
+    request_type, response_type = (getattr(pb, name) for name in type_names)
+    responses = _local_transport(device).call(
+        request_type.FromString(request), response_type, model
+    )
+    return [response.SerializeToString() for response in responses]
+
+
+class DaskTransport:
+    def __init__(self, cluster: Any, device: str) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._scattered: dict[str, distributed.Future] = {}
+        try:
+            self._dask = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"--cluster is {cluster!r}: {error}. Write tcp://HOST:8786.") from None
+        except OSError:
+            raise ServiceError(
+                f"Cannot reach a Dask scheduler at {cluster}. Check the address, and that it runs."
+            ) from None
+        try:
+            self.info = self._ask_for_info()
+        except BaseException:
+            self.close()
+            raise
+
+    def _ask_for_info(self) -> ServiceInfo:
+        self._wait_for_a_worker()
+        # A worker that dies now must not leave its task waiting for it.
+        futures = [
+            self._dask.submit(
+                _task, _info_task, self._device, workers=[x], allow_other_workers=True, pure=False
+            )
+            for x in self._dask.nthreads()
+        ]
+        infos: list[ServiceInfo] = [self._result(future) for future in futures]
+        if {info.protocol for info in infos} != {PROTOCOL}:
+            versions = ", ".join(sorted({info.versions["weaklink"] for info in infos}))
+            raise ServiceError(
+                f"The workers run weaklink {versions}. Install this client's version there."
+            )
+        # If any worker has only a CPU, calls are sized for that.
+        slowest = min(infos, key=lambda info: info.call_multiply_adds)
+        with_ours = slowest.versions | {"client": version("weaklink")}
+        return replace(slowest, versions=with_ours, slots=sum(info.slots for info in infos))
+
+    def _wait_for_a_worker(self) -> None:
+        deadline = time.monotonic() + RESTART_SECONDS
+        while not self._dask.nthreads():
+            if time.monotonic() > deadline:
+                raise ServiceError(
+                    "The Dask cluster has no workers. Start some, then run this again."
+                )
+            current_scope().pause(0.5)
+
+    def _result(self, future: distributed.Future) -> Any:
+        try:
+            with current_scope().cancelling(lambda: future.done() or future.cancel()):
+                while True:
+                    with contextlib.suppress(TimeoutError):
+                        return future.result(timeout=2)
+                    self._wait_for_a_worker()
+        except (WeaklinkError, CancelledError):
+            raise
+        except Exception as error:  # Dask raises whatever befell the task or the connection.
+            raise ServiceError(
+                f"The cluster failed ({type(error).__name__}: {error}). Check that every worker "
+                "has this version of weaklink, then run the same command again to resume."
+            ) from None
+
+    def _scatter(self, files: ModelFiles) -> distributed.Future:
+        """Dask copies it to workers as they need it, and drops it when this client goes."""
+        with self._lock:
+            if files.id not in self._scattered or self._scattered[files.id].status != "finished":
+                self._wait_for_a_worker()
+                serialized = SerializedModel(
+                    [message.SerializeToString() for message in files.upload()]
+                )
+                (self._scattered[files.id],) = self._dask.scatter(
+                    [serialized], broadcast=True, hash=False
+                )
+            return self._scattered[files.id]
+
+    def call(
+        self,
+        request: Message,
+        response_type: type[Response],
+        files: ModelFiles,
+        watch: Watcher[Response] | None = None,
+    ) -> list[Response]:
+        type_names = request.DESCRIPTOR.name, response_type.DESCRIPTOR.name
+        # A task is cancelled if every worker that held the model has died, or the scheduler has.
+        for _ in range(1 + RETRIES):
+            if self._dask.status != "running":
+                break
+            arguments = self._device, type_names, request.SerializeToString(), self._scatter(files)
+            with contextlib.suppress(CancelledError):
+                replies = self._result(
+                    self._dask.submit(_task, _call_task, *arguments, pure=False, retries=RETRIES)
+                )
+                responses = [response_type.FromString(x) for x in replies]
+                if watch:
+                    watch(responses)
+                return responses
+            current_scope().pause(1)
+        raise ServiceError("Lost the Dask cluster. Run the same command again to resume.")
+
+    def close(self) -> None:
+        self._dask.close()

@@ -1,0 +1,154 @@
+"""What the service says about itself and about a model. The .proto describes each field."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+from weaklink.errors import InputError, WeaklinkError
+from weaklink.layers import Layer
+from weaklink.remote.reasons import typed_error
+from weaklink_proto.v1 import weaklink_pb2 as pb
+
+
+@dataclass(frozen=True)
+class ServiceInfo:
+    protocol: int
+    # By package, with this client's own first.
+    versions: dict[str, str]
+    device: str
+    slots: int
+    call_multiply_adds: int
+    call_targets: int
+
+    @classmethod
+    def of(cls, message: pb.GetInfoResponse) -> "ServiceInfo":
+        return cls(
+            protocol=message.protocol,
+            versions={"client": version("weaklink"), **dict(sorted(message.versions.items()))},
+            device=message.device,
+            slots=message.slots,
+            call_multiply_adds=message.call_multiply_adds,
+            call_targets=message.call_targets,
+        )
+
+
+@dataclass(frozen=True)
+class Stem:
+    """What the model does to its input before the first convolution."""
+
+    unflattened_shape: tuple[int, ...]
+    unflattened_channel_axis: int
+    resize_to: tuple[int, ...]
+    resize_mode: str
+    resize_coordinates: str
+    resize_antialias: bool
+    gains: tuple[float, ...]
+    offsets: tuple[float, ...]
+    has_statistics: bool
+
+    @classmethod
+    def of(cls, message: pb.Stem) -> "Stem":
+        return cls(
+            unflattened_shape=tuple(message.unflattened_shape),
+            unflattened_channel_axis=message.unflattened_channel_axis,
+            resize_to=tuple(message.resize_to),
+            resize_mode=message.resize_mode,
+            resize_coordinates=message.resize_coordinates,
+            resize_antialias=message.resize_antialias,
+            gains=tuple(message.gains),
+            offsets=tuple(message.offsets),
+            has_statistics=message.has_statistics,
+        )
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Shapes leave out the batch axis."""
+
+    # The input. A declared size of 0 is free.
+    declared_shape: tuple[int, ...]
+    image_shape: tuple[int, ...]
+    input_dtype: str
+    channel_axis: int
+    input_doc: str
+    stem: Stem
+    # Every layer, in graph order; and by tensor name, those that read each one.
+    layers: tuple[Layer, ...]
+    feeds: Mapping[str, tuple[str, ...]]
+    # Multiply-adds for one image.
+    cost: int
+    # The output. `classes` is 0 unless it is a classifier's, and `refusal` then says why.
+    output: str
+    output_found_by: str
+    classes: int
+    refusal: WeaklinkError = field(compare=False)
+    pixel_classes: int
+    probabilities: bool
+    decision_rule: str
+    labels: tuple[str, ...]
+    resembles_features: bool
+    # The file.
+    metadata: Mapping[str, str]
+    producer: str
+    low_precision: str
+
+    @classmethod
+    def of(cls, message: pb.DescribeResponse) -> "ModelInfo":
+        return cls(
+            declared_shape=tuple(message.declared_shape),
+            image_shape=tuple(message.image_shape),
+            input_dtype=message.input_dtype,
+            channel_axis=message.channel_axis,
+            input_doc=message.input_doc,
+            stem=Stem.of(message.stem),
+            layers=tuple(map(_layer, message.layers)),
+            feeds={layer.tensor: tuple(layer.feeds) for layer in message.layers},
+            cost=message.cost,
+            output=message.output,
+            output_found_by=message.output_found_by,
+            classes=message.classes,
+            refusal=typed_error(
+                InputError, message.refusal, message.refusal_reason, message.refusal_fields
+            ),
+            pixel_classes=message.pixel_classes,
+            probabilities=message.probabilities,
+            decision_rule=message.decision_rule,
+            labels=tuple(message.labels),
+            resembles_features=message.resembles_features,
+            metadata=dict(message.metadata),
+            producer=message.producer,
+            low_precision=message.low_precision,
+        )
+
+    @property
+    def is_segmentation(self) -> bool:
+        return self.pixel_classes > 0
+
+    @property
+    def any_classes(self) -> int:
+        """Of a classifier or a 2-D segmentation network."""
+        if count := self.classes or self.pixel_classes:
+            return count
+        error = copy.copy(self.refusal)
+        error.args = (f"{self.refusal} Nor is it a 2-D segmentation network.",)
+        raise error
+
+    def require_classifier(self) -> None:
+        if not self.classes:
+            raise copy.copy(self.refusal)
+
+
+def _layer(message: pb.Layer) -> Layer:
+    return Layer(
+        tensor=message.tensor,
+        name=message.name,
+        axis=message.axis,
+        channels=message.channels,
+        shape=tuple(message.shape),
+        operator=message.operator,
+        default=message.is_default,
+        cost=message.cost,
+        dtype=message.dtype,
+        zero=message.zero,
+    )

@@ -1,0 +1,96 @@
+"""The sweep: suppress each channel in turn, and get the predictions that flip."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.errors import ServiceError
+from weaklink.layers import sweep_cost
+from weaklink.remote.batches import UploadedModel, call_on_rows, progress_watcher, split_rows
+from weaklink.remote.inputs import Inputs
+from weaklink.remote.transport import overlapped
+from weaklink_proto.tensors import decode
+from weaklink_proto.v1 import weaklink_pb2 as pb
+
+FLIP_COLUMNS = np.dtype(
+    [
+        # The image's place in the batch.
+        ("image", np.int32),
+        ("channel", np.int32),
+        ("after", np.int32),
+        ("cosine", np.float64),
+        ("value_ratio", np.float64),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class SweptBatch:
+    """One call's results."""
+
+    rows: Sequence[int]
+    # Of the untouched model: [images, classes].
+    scores: Array
+    # Pairs of a tensor name and some of its flips, as FLIP_COLUMNS.
+    flips: list[tuple[str, Array]]
+    # How the sweep ran, as the .proto describes it under Method.
+    path: str
+    notes: list[str]
+    skipped: int
+    near_ties: int
+    multiply_adds: int
+
+
+def sweep(model: UploadedModel, inputs: Inputs) -> Iterator[SweptBatch]:
+    batches = split_rows(model, inputs, sweep_cost(model.layers))
+    return overlapped(model.transport, functools.partial(sweep_rows, model, inputs), batches)
+
+
+def sweep_rows(
+    model: UploadedModel,
+    inputs: Inputs,
+    rows: Sequence[int],
+    advance: Callable[[float], None] = lambda _: None,
+    weights: Mapping[str, float] | None = None,
+) -> SweptBatch:
+    """One call. Each suppression that is settled advances by its layer's weight, or by 1."""
+
+    def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
+        return pb.SweepRequest(batch=batch)
+
+    def settled(responses: list[pb.SweepResponse]) -> float:
+        return sum(x.settled * (weights[x.layer] if weights else 1) for x in _flips(responses))
+
+    watch = progress_watcher(settled, advance)
+    responses = call_on_rows(model, inputs, rows, request, pb.SweepResponse, watch)
+    scores = [decode(x.clean.scores) for x in responses if x.HasField("clean")]
+    if sum(map(len, scores)) != len(rows) or not responses[-1].HasField("method"):
+        raise ServiceError("The server ended a sweep early. Run the same command again.")
+    method = responses[-1].method
+    return SweptBatch(
+        rows=rows,
+        scores=np.concatenate(scores),
+        flips=[(message.layer, _columns(message)) for message in _flips(responses)],
+        path=method.path,
+        notes=list(method.notes),
+        skipped=method.skipped,
+        near_ties=method.near_ties,
+        multiply_adds=method.multiply_adds,
+    )
+
+
+def _flips(responses: list[pb.SweepResponse]) -> list[pb.Flips]:
+    return [response.flips for response in responses if response.HasField("flips")]
+
+
+def _columns(message: pb.Flips) -> Array:
+    flips = np.empty(len(message.images), FLIP_COLUMNS)
+    flips["image"] = message.images
+    flips["channel"] = message.channels
+    flips["after"] = message.after
+    flips["cosine"] = message.cosines
+    flips["value_ratio"] = message.value_ratios
+    return flips

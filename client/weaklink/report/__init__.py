@@ -1,1 +1,0 @@
-"""Views of a saved record. They read it and nothing else."""

@@ -1,0 +1,41 @@
+"""What the JSON files of all commands share."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+FORMAT = 1
+Interval = tuple[float, float]
+
+
+class Schema(BaseModel):
+    """A saved file's contents, or a part of them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    def comparable(self) -> Self:
+        """Without whatever makes no difference to a result."""
+        return self
+
+
+class OfClass(Schema):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
+
+    class_index: int = Field(validation_alias="class", serialization_alias="class")
+
+
+def changed_fields(old: Schema, new: Schema) -> list[str]:
+    """Of two runs' settings: the fields of `new` that have another value in `old`."""
+
+    def comparable(value: object) -> object:
+        return value.comparable() if isinstance(value, Schema) else value
+
+    return [name for name, value in new if comparable(value) != comparable(getattr(old, name))]
+
+
+def faults(error: ValidationError) -> str:
+    """The first few, on one line."""
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc'][:2]))}: {fault['msg']}".lstrip(": ")
+        for fault in error.errors()[:3]
+    )

@@ -1,0 +1,74 @@
+"""The statistics that more than one feature uses, and the streams of random numbers."""
+
+from enum import IntEnum, unique
+
+import numpy as np
+from scipy import special
+
+from weaklink.arrays import Array
+from weaklink.schema import Interval
+
+Z_95 = 1.959964
+# How many random sets of channels a chosen set is compared with.
+CONTROL_DRAWS = 5
+
+
+@unique
+class RandomStream(IntEnum):
+    """Each use of a seed has its own, so that none disturbs another. Saved runs need the numbers."""
+
+    IMAGE_ORDER = 0
+    HOLDOUT = 1
+    GRAPH_CONTROLS = 2
+    STABILITY = 3
+    CURVES = 4
+    SAMPLED_POSITIONS = 5
+    COHERENCE = 6
+    TRAIL_CONTROLS = 7
+    DROPOUT = 8
+
+    def generator(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng([seed, self.value])
+
+
+def wilson(share: float, count: float) -> Interval:
+    """The 95% score interval. It takes a mean of shares too, which SciPy's does not."""
+    centre = share + Z_95**2 / (2 * count)
+    half = Z_95 * np.sqrt(share * (1 - share) / count + (Z_95 / count) ** 2 / 4)
+    low, high = np.clip(np.array([centre - half, centre + half]) / (1 + Z_95**2 / count), 0, 1)
+    return min(float(low), share), max(float(high), share)
+
+
+def p_better(first: Array, second: Array) -> float:
+    """McNemar's exact test, one-sided, on which images each of the two gets right."""
+    wins = int((first & ~second).sum())
+    losses = int((second & ~first).sum())
+    return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
+
+
+def sample_weights(labels: Array, class_sizes: Array | None) -> Array:
+    """How many images each one of a sample stands for, scaled to a mean of 1."""
+    if class_sizes is None or not len(labels):
+        return np.ones(len(labels))
+    weights = class_sizes[labels] / np.bincount(labels)[labels]
+    return np.asarray(weights / weights.mean())
+
+
+def effective_size(weights: Array) -> float:
+    """Kish's: the size of a plain random sample that would be as precise."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def auroc(is_positive: Array, scores: Array) -> float:
+    """The chance that a positive scores above a negative, where a tie counts as half."""
+    negatives = np.sort(scores[~is_positive])
+    below = np.searchsorted(negatives, scores[is_positive], "left")
+    not_above = np.searchsorted(negatives, scores[is_positive], "right")
+    return float(np.mean(below + not_above) / (2 * len(negatives)))
+
+
+def log_probabilities(scores: Array, are_probabilities: bool) -> Array:
+    """From a model's scores, [images, classes], applying a softmax only if it has none."""
+    scores = scores.astype(np.float64)
+    logs: Array = np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores
+    return np.asarray(special.log_softmax(logs, axis=1))

@@ -1,0 +1,31 @@
+"""The result of steering, which `--json` prints."""
+
+from pathlib import Path
+
+from weaklink.layers import Channel
+from weaklink.schema import Schema
+
+
+class Tally(Schema):
+    """The scored images under one variant of the model."""
+
+    accuracy: float
+    # Predictions that went from the source class to the target.
+    moved: int
+    # Per class: how often it is predicted, and the share of its own images that are right.
+    predictions: list[int]
+    class_accuracy: list[float | None]
+
+
+class Steering(Schema):
+    source: int
+    target: int
+    channels: list[Channel]
+    images: int
+    in_sample: bool
+    before: Tally
+    after: Tally
+    # With no channel off, and `bias` added to the log-probabilities instead.
+    biased: Tally
+    bias: dict[int, float]
+    exported: Path | None

@@ -1,1 +1,0 @@
-"""The steps of the concept methods, which join the data, the service and the record."""

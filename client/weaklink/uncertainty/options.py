@@ -1,0 +1,16 @@
+"""What a ranking by uncertainty can be asked for."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from weaklink.data.options import DataOptions
+from weaklink.options.base import Flag, LayerNames
+
+
+class UncertaintyOptions(DataOptions):
+    layers: LayerNames = ()
+    passes: Annotated[int, Field(ge=2), Flag("Runs of each image.", "N")] = 50
+    rate: Annotated[
+        float, Field(gt=0, lt=1), Flag("The share of channels dropped in each.", "X")
+    ] = 0.2

@@ -1,0 +1,175 @@
+"""`weaklink uncertainty` from start to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.data.prepare import Prepared
+from weaklink.data.schema import Reading
+from weaklink.data.sources.dataset import Dataset, fingerprint
+from weaklink.data.unlabelled import NO_LABEL, prepare_any
+from weaklink.folder.commit import Commit
+from weaklink.layers import Layer
+from weaklink.model import Model, require_layers
+from weaklink.page.spreadsheet import as_csv
+from weaklink.page.thumbnails import heat, picture
+from weaklink.progress import Reporter
+from weaklink.statistics import RandomStream, auroc
+from weaklink.uncertainty.options import UncertaintyOptions
+from weaklink.uncertainty.record import (
+    MAPS,
+    RANKING,
+    UNCERTAINTY,
+    UncertaintyFolder,
+    UncertaintySettings,
+    UncertaintySummary,
+)
+
+# The variance that a map shows at full brightness.
+FULL_SCALE = 0.25
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    # A row per image, the most uncertain first.
+    images: pa.Table
+    layers: list[Layer]
+    passes: int
+    # False if the model has no Dropout, and the result is only its sensitivity to dropout.
+    own_dropout: bool
+    # How well it ranks the errors, and how well 1 - the top probability does. Null without both
+    # right and wrong images.
+    auroc: float | None
+    baseline_auroc: float | None
+    # For a segmentation network that is given no folder, by image: [height, width].
+    maps: dict[str, Array] = field(repr=False)
+    reading: Reading | None = field(repr=False)
+
+
+def run_uncertainty(
+    model: Model,
+    dataset: Dataset,
+    folder: UncertaintyFolder | None,
+    options: UncertaintyOptions,
+    reporter: Reporter,
+) -> Uncertainty:
+    model = model.using(options.layers)
+    layers = model.layers if model.has_own_layers else _dropout_layers(model) or model.layers[-1:]
+    require_layers(layers)
+    data, _ = prepare_any(model, dataset, options, reporter)
+    if folder is None:
+        return _measure(data, layers, options, None, reporter)
+
+    settings = _settings(data, layers, options)
+    with folder.saving(settings) as commit:
+        result = _measure(data, layers, options, commit, reporter)
+        summary = UncertaintySummary(
+            **dict(settings),
+            own_dropout=result.own_dropout,
+            auroc=result.auroc,
+            baseline_auroc=result.baseline_auroc,
+            classes=data.names,
+            reading=data.reading,
+        )
+        commit.text(RANKING, as_csv(result.images.to_pylist(), result.images.column_names))
+        commit.text(UNCERTAINTY, summary.model_dump_json(indent=1))
+    return result
+
+
+def dropout_factors(
+    layers: Sequence[Layer], passes: int, rate: float, seed: int
+) -> dict[str, Array]:
+    """[passes, channels]. Every image gets the same, so that batching changes nothing."""
+    generator = RandomStream.DROPOUT.generator(seed)
+    factors = {}
+    for layer in layers:
+        is_kept = generator.random((passes, layer.channels)) >= rate
+        factors[layer.tensor] = (is_kept / (1 - rate)).astype(np.float32)
+    return factors
+
+
+def _dropout_layers(model: Model) -> list[Layer]:
+    return [layer for layer in model.all_layers if layer.operator == "Dropout"]
+
+
+def _settings(
+    data: Prepared, layers: list[Layer], options: UncertaintyOptions
+) -> UncertaintySettings:
+    preprocessing = data.preprocessing
+    return UncertaintySettings(
+        model=data.model.files.id,
+        output=data.model.info.output,
+        images=fingerprint([list(data.dataset.ids), data.hashes, data.labels.tolist()]),
+        preprocessing=preprocessing.model_dump(mode="json", exclude={"name"})
+        if preprocessing
+        else None,
+        layers=[layer.tensor for layer in layers],
+        passes=options.passes,
+        rate=options.rate,
+        seed=options.seed,
+    )
+
+
+def _measure(
+    data: Prepared,
+    layers: list[Layer],
+    options: UncertaintyOptions,
+    commit: Commit | None,
+    reporter: Reporter,
+) -> Uncertainty:
+    """With a commit, a segmentation network's maps are written there, and are not kept."""
+    factors = dropout_factors(layers, options.passes, options.rate, options.seed)
+    rows = []
+    maps = {}
+    with reporter.task(f"{options.passes} passes with dropout", len(data.dataset)) as advance:
+        for row, perturbed in enumerate(remote.perturb(data.model, data.inputs, factors)):
+            name = data.dataset.ids[row]
+            cells: dict[str, object] = {
+                "image": name,
+                "uncertainty": float(perturbed.variance.mean()),
+                "baseline": float(1 - perturbed.confidence.mean()),
+            }
+            if not data.model.info.is_segmentation:
+                cells["prediction"] = perturbed.prediction.item()
+                cells["label"] = None if data.labels[row] == NO_LABEL else int(data.labels[row])
+            elif commit:
+                cells["map"] = _write_map(commit, data, row, perturbed.variance)
+            else:
+                maps[name] = perturbed.variance
+            rows.append(cells)
+            advance(1)
+    table = pa.Table.from_pylist(rows).sort_by([("uncertainty", "descending")])
+    own = _dropout_layers(data.model)
+    return Uncertainty(
+        images=table,
+        layers=layers,
+        passes=options.passes,
+        own_dropout=[x.tensor for x in layers] == [x.tensor for x in own],
+        auroc=_ranks_errors(table, "uncertainty"),
+        baseline_auroc=_ranks_errors(table, "baseline"),
+        maps=maps,
+        reading=data.reading,
+    )
+
+
+def _write_map(commit: Commit, data: Prepared, row: int, variance: Array) -> str:
+    """As numbers and as a picture. Returns the picture's name."""
+    with commit.file(f"{MAPS}/{row}.npy") as file:
+        np.save(file, variance)
+    name = f"{MAPS}/{row}.png"
+    with commit.file(name) as file:
+        heat(picture(data, row), variance / FULL_SCALE, max(variance.shape)).save(file, "PNG")
+    return name
+
+
+def _ranks_errors(table: pa.Table, column: str) -> float | None:
+    if "label" not in table.column_names or table["label"].null_count:
+        return None
+    is_wrong = table["label"].to_numpy() != table["prediction"].to_numpy()
+    if is_wrong.all() or not is_wrong.any():
+        return None
+    return auroc(is_wrong, table[column].to_numpy())

@@ -1,0 +1,1 @@
+"""Pictures of what excites a channel, a concept or a class."""

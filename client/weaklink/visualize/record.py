@@ -1,0 +1,89 @@
+"""The pictures on disk. They may share their folder with an audit or with concepts."""
+
+import os
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from weaklink.arrays import Array
+from weaklink.audit.record import AuditFolder
+from weaklink.concepts.record import ConceptsFolder
+from weaklink.errors import InputError
+from weaklink.folder.run_folder import REPORT, RunFolder, read_json
+from weaklink.page.drawings import DRAWINGS, DrawingEntry, DrawingList, saved_drawings
+from weaklink.schema import Schema
+from weaklink.wording import listed
+
+# The pictures of the last run, as the model takes them.
+READY = "images.npz"
+
+
+@dataclass(frozen=True)
+class Drawing:
+    entry: DrawingEntry
+    image: Image.Image
+    # As the model takes it.
+    x: Array = field(repr=False)
+
+
+class DrawingSettings(Schema):
+    model: str
+
+
+class DrawingsFolder(RunFolder):
+    marker = DRAWINGS
+    files = (READY, REPORT)
+    other_run = "pictures of another model"
+
+    def saved_settings(self) -> DrawingList:
+        return read_json(self.path / DRAWINGS, DrawingList)
+
+    def claim(self, *data: Path | None) -> Self:
+        if AuditFolder(self.path).holds_run or ConceptsFolder(self.path).holds_run:
+            return self
+        return super().claim(*data)
+
+    def require_free(self, entries: Sequence[DrawingEntry]) -> None:
+        """Only what an earlier run of `visualize` wrote is ever replaced."""
+        saved = saved_drawings(self.path)
+        ours = {entry.file for entry in saved}
+        names = [entry.file for entry in entries if entry.file not in ours]
+        if not _holds_only(self.path / READY, saved):
+            names.append(READY)
+        if taken := [name for name in names if os.path.lexists(self.path / name)]:
+            raise InputError(
+                f"{self.path} holds {listed(taken)}, which weaklink did not write and would replace. "
+                "Move that away, or choose another folder."
+            )
+
+    def add(self, drawings: Sequence[Drawing], model: str) -> None:
+        """The folder must be locked."""
+        new = {drawing.entry.name: drawing for drawing in drawings}
+        entries = [entry for entry in saved_drawings(self.path) if entry.name not in new]
+        entries += [drawing.entry for drawing in new.values()]
+        with self.committing() as commit:
+            for drawing in new.values():
+                with commit.file(drawing.entry.file) as file:
+                    drawing.image.save(file, "PNG")
+            with commit.file(READY) as file:
+                np.savez_compressed(
+                    file,
+                    x=np.stack([drawing.x for drawing in drawings]),
+                    names=[drawing.entry.name for drawing in drawings],
+                )
+            commit.text(
+                DRAWINGS, DrawingList(model=model, entries=entries).model_dump_json(indent=1)
+            )
+
+
+def _holds_only(path: Path, entries: Sequence[DrawingEntry]) -> bool:
+    try:
+        with np.load(path) as arrays:
+            return set(arrays["names"].tolist()) <= {entry.name for entry in entries}
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        return False

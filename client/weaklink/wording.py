@@ -1,0 +1,39 @@
+"""Put numbers and lists into words, for messages, summaries and pages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def listed(items: Iterable[object], most: int = 5, joiner: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return joiner.join(texts[:most]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def share(value: float | None, interval: tuple[float, float] | None = None) -> str:
+    if value is None:
+        return "-"
+    if interval is None:
+        return f"{value:.1%}"
+    return f"{value:.1%} ({interval[0]:.0%} to {interval[1]:.0%})"
+
+
+def points(drop: float) -> str:
+    """A fraction as percentage points. Adding zero turns -0.0 into 0.0."""
+    return f"{100 * drop + 0.0:.1f}"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that names the nearest known word. It may be empty."""
+    nearest = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not drive the terminal."""
+    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)

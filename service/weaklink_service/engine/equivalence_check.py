@@ -1,0 +1,62 @@
+"""Hold a chain to the whole model: a few distinct images, with a channel of each layer off."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.chain import Chain
+from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.network import Network, relative_error
+from weaklink_service.engine.suppressions import SingleChannels
+from weaklink_service.engine.whole_model import Fills
+from weaklink_service.graph.layers import Layer
+
+
+def distinct_images(images: Array) -> Array:
+    """Two of the caller's own, which are realistic, and noise, in case theirs are all alike."""
+    generator = np.random.default_rng(0)
+    first = np.nan_to_num(images[0].astype(np.float32), posinf=0, neginf=0)
+    low = first.min()
+    high = max(first.max(), first.min() + 1)
+    noise = generator.uniform(low, high, first.shape).astype(images.dtype)
+    second = images[-1] if len(images) > 1 else np.flip(images[0])
+    return np.stack([images[0], second, noise])
+
+
+class EquivalenceCheck:
+    def __init__(self, network: Network, layers: Sequence[Layer], images: Array) -> None:
+        self.images = distinct_images(images)
+        whole = network.whole_model(layers)
+        results = list(across_lanes(network.device, whole.run, self.images))
+        # For each layer, one channel for each image.
+        self.suppressions: list[SingleChannels] = []
+        for index, layer in enumerate(layers):
+            # The heaviest channels have the most to get wrong. Odd ones take a value, not zero.
+            channels = np.array([result.statistics[index][1].argmax() for result in results])
+            values = layer.zero + 0.25 * (np.arange(layer.channels) % 2)
+            fills = Fills({layer.tensor: values})
+            self.suppressions.append(
+                SingleChannels(layer, np.arange(len(results)), channels, fills)
+            )
+
+        def logits(singles: SingleChannels) -> list[Array]:
+            keep = singles.keep(singles.layer, singles.images)
+            return [
+                whole.run(image, {singles.layer.tensor: kept}, singles.fills).outputs[1]
+                for image, kept in zip(self.images, keep, strict=True)
+            ]
+
+        self._expected = list(across_lanes(network.device, logits, self.suppressions))
+
+    def error(self, chain: Chain) -> float:
+        """The worst relative error, with the images in one batch and with one of them alone."""
+        clean = chain.prefix(self.images)
+
+        def layer_error(index: int) -> float:
+            pipeline = chain.pipeline(chain.stages(clean, self.suppressions[index]))
+            got = [*pipeline.run(range(len(self.images)))[0], *pipeline.run(range(1))[0]]
+            expected = [*self._expected[index], self._expected[index][0]]
+            return max(relative_error(*pair, floor=1) for pair in zip(got, expected, strict=True))
+
+        return max(across_lanes(chain.device, layer_error, range(len(self.suppressions))))

@@ -1,0 +1,62 @@
+"""What is to be run: each row is an image with some channels suppressed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink_proto.tensors import Array
+from weaklink_service.engine.whole_model import Fills
+from weaklink_service.graph.layers import Layer
+
+
+@dataclass(frozen=True)
+class SingleChannels:
+    """One channel of one layer in each row."""
+
+    layer: Layer
+    images: Array
+    channels: Array
+    fills: Fills
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return (self.layer,)
+
+    @property
+    def ahead(self) -> tuple[Layer, ...]:
+        """The layers that the pipeline must suppress."""
+        return self.layers
+
+    def keep(self, layer: Layer, rows: Array) -> Array:
+        """[rows, channels], 0 where suppressed."""
+        kept: Array = np.arange(layer.channels) != self.channels[rows, None]
+        return kept
+
+
+@dataclass(frozen=True)
+class ChannelSets:
+    """A set of channels, from any layers, in each row."""
+
+    # In graph order: [sets, channels], 0 where suppressed.
+    tables: Mapping[Layer, Array]
+    images: Array
+    sets: Array
+    fills: Fills
+    # The layers before this one are already suppressed in the prefix.
+    first: Layer | None = None
+
+    @property
+    def ahead(self) -> tuple[Layer, ...]:
+        return self.layers[self.layers.index(self.first) if self.first else 0 :]
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(self.tables)
+
+    def keep(self, layer: Layer, rows: Array) -> Array:
+        kept: Array = self.tables[layer][self.sets[rows]]
+        return kept
+
+
+Suppressions = SingleChannels | ChannelSets

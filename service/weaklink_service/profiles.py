@@ -1,0 +1,71 @@
+"""Every number that depends on the device, and how closely two ways to run a model must agree."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """Each is a largest difference, as a share of the largest value that is expected."""
+
+    # The whole model with its masks all open, against the untouched file.
+    masks: float
+    # A chain against the whole model.
+    chain: float
+    # A rewritten segment against the plain one.
+    rewrite: float
+    # The forward half of a gradient against the whole model.
+    gradient: float
+    # Two scores that are this close are a near tie, which the whole model settles.
+    near_tie: float
+
+
+FLOAT32 = Tolerances(masks=1e-3, chain=1e-4, rewrite=3e-4, gradient=1e-4, near_tie=1e-4)
+FLOAT16 = Tolerances(masks=2e-2, chain=1e-2, rewrite=3e-4, gradient=5e-2, near_tie=4e-3)
+# On CUDA, a quantized value can round to the next step.
+QUANTIZED_MASKS = 0.1
+
+
+def tolerances_for(is_float16: bool, is_quantized: bool) -> Tolerances:
+    tolerances = FLOAT16 if is_float16 else FLOAT32
+    return replace(tolerances, masks=QUANTIZED_MASKS) if is_quantized else tolerances
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How to use one kind of device well."""
+
+    # The memory for batches, unless the caller or the server's settings give another.
+    default_memory: int
+    # The largest tensor of one batch. A CPU's should stay in cache, and a GPU's should be large
+    # enough to hide the launches of its kernels.
+    batch_bytes: int
+    # The forward values that one batch of a gradient may hold.
+    gradient_batch_bytes: int
+    # The rows that Winograd's matrix products need, to repay reading its larger weights.
+    winograd_rows: int
+    # Enough multiply-adds to time a plain segment by.
+    timed_multiply_adds: float
+    # What clients are told to put in one call, so that none holds the device for long.
+    call_multiply_adds: int
+    call_targets: int
+
+
+CPU = Profile(
+    default_memory=1 << 30,
+    batch_bytes=2 << 20,
+    gradient_batch_bytes=8 << 20,
+    winograd_rows=256,
+    timed_multiply_adds=4e9,
+    call_multiply_adds=4 * 10**12,
+    call_targets=8,
+)
+CUDA = Profile(
+    default_memory=8 << 30,
+    batch_bytes=256 << 20,
+    gradient_batch_bytes=1 << 30,
+    winograd_rows=4096,
+    timed_multiply_adds=1e12,
+    call_multiply_adds=10**14,
+    call_targets=64,
+)
+PROFILES = {"cpu": CPU, "cuda": CUDA}

@@ -1,0 +1,118 @@
+"""Steering keeps its budget, and its export is an ordinary model."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from PIL import Image
+
+import weaklink
+from support import DEMO_DATA, DEMO_MODEL, run
+from test_real_exports import VALUES
+from weaklink.steering.search import Goal, plain_bias
+
+
+def plain_predictions(path, x):
+    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return np.array([session.run(None, {name: image[None]})[0].argmax() for image in x])
+
+
+def held_out(audit):
+    return [image for image in audit.images.to_pylist() if image["split"] == "held_out"]
+
+
+def assert_halved(result, predictions, labels):
+    source = result["source"]
+    assert np.bincount(predictions, minlength=10).tolist() == result["after"]["predictions"]
+    assert np.mean(predictions == labels) == result["after"]["accuracy"]
+    assert result["after"]["predictions"][source] <= result["before"]["predictions"][source] / 2
+    assert result["before"]["accuracy"] - result["after"]["accuracy"] <= 0.05 + 1e-9
+    assert result["biased"]["moved"] >= result["after"]["moved"] > 0
+
+
+def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
+    audit = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path / "out", preprocess="unit")
+    done = run(
+        "steer",
+        "out",
+        "--from",
+        "shirt",
+        "--to",
+        "t-shirt",
+        "--export",
+        "s.onnx",
+        "--json",
+        cwd=tmp_path,
+    )
+    rows = [int(image["image"]) for image in held_out(audit)]
+    assert_halved(
+        json.loads(done.stdout),
+        plain_predictions(tmp_path / "s.onnx", ready[0][rows]),
+        ready[1][rows],
+    )
+    original = onnx.load(DEMO_MODEL)
+    steered = onnx.load(tmp_path / "s.onnx")
+    onnx.checker.check_model(steered, full_check=True)
+    assert (steered.graph.input, steered.graph.output) == (
+        original.graph.input,
+        original.graph.output,
+    )
+    assert (steered.metadata_props, steered.opset_import) == (
+        original.metadata_props,
+        original.opset_import,
+    )
+
+
+def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
+    model = real_data / "exports/pytorch17_cifar10_winml.onnx"
+    data = real_data / "cifar10"
+    audit = client.audit(model, data, tmp_path / "out", preprocess="symmetric")
+    result = client.steer(tmp_path / "out", "cat", "dog", export=tmp_path / "s.onnx")
+    pixels = np.stack([Image.open(data / image["image"]) for image in held_out(audit)]).astype("f")
+    predictions = plain_predictions(
+        tmp_path / "s.onnx", VALUES["symmetric"](pixels).transpose(0, 3, 1, 2)
+    )
+    assert_halved(result.model_dump(), predictions, np.array([x["label"] for x in held_out(audit)]))
+
+
+def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion, tmp_path):
+    model = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx")
+    data = tmp_path / "d.npz"
+    x = fashion[0][:150]
+    y = fashion[1][:150]
+    np.savez(data, x=x, y=y)
+    audit = client.audit(model, data, tmp_path / "out", holdout=0, suppress="mean")
+    pair = audit.dictionary.pairs()[0].names
+    (tmp_path / "link.onnx").symlink_to(model)
+    for target, cause in (
+        (model, "never changed"),
+        (tmp_path / "link.onnx", "never changed"),
+        (data, "not an earlier"),
+    ):
+        with pytest.raises(weaklink.InputError, match=cause):
+            client.steer(audit, *pair, export=target)
+    assert model.read_bytes() == DEMO_MODEL.read_bytes()
+
+    moved = model.rename(tmp_path / "moved.onnx")
+    with pytest.raises(weaklink.InputError, match="--model"):
+        client.steer(audit, *pair)
+    result = client.steer(audit, *pair, model=moved, export=tmp_path / "s.onnx")
+    predictions = plain_predictions(tmp_path / "s.onnx", x[:, None].astype("f") / 255)
+    assert (result.in_sample, np.bincount(predictions).tolist()) == (True, result.after.predictions)
+    with pytest.raises(weaklink.InputError, match="not the one that was audited"):
+        client.steer(audit, *pair, model=tmp_path / "s.onnx")
+    with pytest.raises(weaklink.InputError, match="changed since the audit"):
+        client.steer(audit, *pair, model=moved, data=(x[::-1], y))
+    with pytest.raises(weaklink.InputError, match="No channel turned"):
+        client.steer(audit, "trouser", "sandal")
+
+
+def test_the_plain_bias_moves_just_as_many():
+    logs = np.log([[0.5, 0.4, 0.1], [0.6, 0.3, 0.1], [0.9, 0.05, 0.05], [0.1, 0.2, 0.7]])
+    bias = plain_bias(logs, np.array([0, 0, 0, 2]), Goal(0, 1), 2)
+    assert (logs + bias).argmax(axis=1).tolist() == [1, 1, 0, 2]
+    assert bias[1] - bias[0] == pytest.approx(np.log(2))

@@ -1,0 +1,255 @@
+"""The shared service: who may call it, how it is shared, and what it survives."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import onnx
+import pytest
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+import weaklink
+from serving import Served, free_port, messages
+from support import DEMO_DATA, DEMO_MODEL, Family, wait_for, write_model
+from weaklink.remote import grpc_transport
+from weaklink_proto import SERVICE
+from weaklink_proto.tensors import encode
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.health import is_serving
+from weaklink_service.workers.fair_queue import FairQueue
+
+UPLOADS = int(os.environ.get("WEAKLINK_TEST_UPLOADS", 12))
+
+
+def variant(path, seed):
+    model = onnx.load(DEMO_MODEL)
+    rng = np.random.default_rng(seed)
+    for tensor in model.graph.initializer:
+        values = onnx.numpy_helper.to_array(tensor)
+        tensor.raw_data = (values * rng.uniform(0.8, 1.2, values.shape)).astype("f").tobytes()
+    onnx.save(model, path)
+    return path
+
+
+def stuck_call(server, tmp_path):
+    """A call that loads at once, and then never ends on an image with large values."""
+    text = """g (float[1, 4] x) => (float[1, 4] y) {
+        top = ReduceMax<keepdims = 0>(x)\n n = Cast<to = 7>(top)\n yes = Constant<value = bool {1}>()
+        y = Loop(n, yes, x) <body = b (int64 i, bool c, float[1, 4] v) => (bool d, float[1, 4] w) {
+            d = Identity(c)\n w = Neg(v) }> }"""
+    identifier = server.upload(write_model(tmp_path / "stuck.onnx", text).read_bytes())
+    server.describe(identifier)
+    batch = pb.Batch(model=pb.ModelRef(id=identifier), images=encode(np.full((1, 4), 1e15, "f")))
+    (worker,) = server.family.members("workers.main")
+    idle = worker.cpu_times().user
+    call = server.stub.Predict(pb.PredictRequest(batch=batch))
+    wait_for(lambda: worker.cpu_times().user > idle + 0.3)
+    return call, worker
+
+
+def test_every_call_but_the_health_check_needs_the_token(tmp_path):
+    with Served(tmp_path, token="secret") as server:
+        paths = [f"/{SERVICE.full_name}/{method.name}" for method in SERVICE.methods]
+        for path in [*paths, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]:
+            for metadata in (
+                (),
+                [("authorization", "Bearer secre")],
+                [("authorization", "secret")],
+            ):
+                with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                    list(server.channel.stream_stream(path)(iter([b""]), metadata=metadata))
+        assert is_serving(server.address)
+        with pytest.raises(weaklink.ServiceError, match="WEAKLINK_TOKEN"):
+            server.connect(token="wrong")
+        with server.connect(token="secret\n") as client:
+            assert client.upload(DEMO_MODEL).classes == 10
+        request = reflection_pb2.ServerReflectionRequest(file_containing_symbol=SERVICE.full_name)
+        reflection = reflection_pb2_grpc.ServerReflectionStub(server.channel)
+        (reply,) = reflection.ServerReflectionInfo(
+            iter([request]), metadata=[("authorization", "Bearer secret")]
+        )
+        assert reply.file_descriptor_response.file_descriptor_proto
+        assert "secret" not in (tmp_path / "log").read_text()
+        assert not any(
+            "WEAKLINK_TOKEN" in x.environ() for x in server.family.members("workers.main")
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"WEAKLINK_LISTEN": "0.0.0.0:0"}, "needs a token"),
+        ({"WEAKLINK_LISTEN": "50051"}, "HOST:PORT"),
+        ({"WEAKLINK_MAX_MEMORY": "lots"}, "WEAKLINK_MAX_MEMORY"),
+        ({"WEAKLINK_TLS_CERT": __file__}, "needs both"),
+    ],
+)
+def test_unsafe_or_wrong_settings_stop_the_server(settings, cause):
+    result = Family(**settings).run("serve")
+    (message,) = result.stderr.splitlines()
+    assert (result.returncode, cause in message) == (2, True)
+
+
+def test_no_token_goes_to_another_host_in_the_clear(monkeypatch):
+    monkeypatch.setattr(grpc, "insecure_channel", lambda *_: pytest.fail("a channel was opened"))
+    with pytest.raises(weaklink.InputError, match="in the clear"):
+        weaklink.connect("gpu-box.invalid:50051", token="secret")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_tls(tmp_path):
+    cert = tmp_path / "cert.pem"
+    key = tmp_path / "key.pem"
+    probe = tmp_path / "h"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    with Served(tmp_path, tls_cert=cert, tls_key=key, health_socket=probe) as server:
+        with weaklink.connect(f"tls://{server.address}", tls_ca=cert) as client:
+            assert client.upload(DEMO_MODEL).classes == 10
+        for address, cause in (
+            (server.address, "needs tls://"),
+            (f"tls://{server.address}", "WEAKLINK_TLS_CA"),
+        ):
+            with pytest.raises(weaklink.ServiceError, match=cause):
+                weaklink.connect(address)
+        assert is_serving(f"unix:{probe}")
+
+
+def test_mismatches_of_version_device_and_port_are_explained(tmp_path, monkeypatch):
+    with Served(tmp_path) as server:
+        second = server.family.run("serve", "--listen", server.address)
+        assert (second.returncode, "in use" in second.stderr) == (3, True)
+        with pytest.raises(weaklink.ServiceError, match="the server runs on cpu"):
+            server.connect(device="cuda")
+        monkeypatch.setattr(grpc_transport, "PROTOCOL", 99)
+        with pytest.raises(weaklink.ServiceError, match=r"protocol 99.*protocol 2.*Upgrade"):
+            server.connect()
+
+
+def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, ready, tmp_path):
+    x = ready[0][:600]
+    models = [variant(tmp_path / f"{seed}.onnx", seed) for seed in range(8)]
+    port = free_port()
+    # Fewer places than clients, so that some are refused and try again.
+    with Served(tmp_path, max_calls=6, metrics_listen=f"127.0.0.1:{port}") as server:
+
+        def sweep(model):
+            with server.connect() as own:
+                return list(own.upload(model).sweep(x))
+
+        with ThreadPoolExecutor(8) as threads:
+            futures = [threads.submit(sweep, model) for model in models]
+            checks = []
+            wait_for(
+                lambda: checks.append(is_serving(server.address)) or all(f.done() for f in futures),
+                300,
+            )
+        assert len(checks) > 5
+        assert all(checks)
+        metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+        assert 'weaklink_calls_total{method="Sweep",status="OK"} 16.0' in metrics
+        assert "RESOURCE_EXHAUSTED" in {event.get("status") for event in server.events()}
+    for model, future in zip(models, futures, strict=True):
+        assert future.result() == list(client.upload(model).sweep(x))
+
+
+def test_a_client_with_many_calls_gets_no_more_turns_than_one_with_few():
+    fair_queue = FairQueue(1)
+    served = []
+    never = threading.Event()
+
+    def call(client):
+        with fair_queue.take(client, never, bool):
+            served.append(client)
+
+    with ThreadPoolExecutor(8) as threads, fair_queue.take("a", never, bool):
+        for count, client in enumerate("aaaabbc", 1):
+            threads.submit(call, client)
+            wait_for(lambda count=count: fair_queue.waiting == count)
+    assert "".join(served) == "bcabaaa"
+
+
+def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):
+    with (
+        Served(tmp_path, resident_models=3, cache_bytes="900kB") as server,
+        server.connect() as client,
+    ):
+        first = client.upload(DEMO_MODEL)
+        memory = []
+        expected = first.predict(ready[0][:2])
+        for seed in range(UPLOADS):
+            client.upload(variant(tmp_path / "m.onnx", seed)).predict(ready[0][:2])
+            memory.append(server.memory())
+        print(f"Memory after 5 and {UPLOADS} uploads: {memory[4] >> 20} and {memory[-1] >> 20} MiB")
+        assert memory[-1] < 1.1 * memory[4]
+        stored = [x for x in (tmp_path / "cache").rglob("*") if x.is_file()]
+        assert sum(x.stat().st_size for x in stored) < 900_100
+        assert {x.name for x in stored} == {"0", "names.json"}
+        # The server has forgotten the first model by now.
+        assert np.array_equal(first.predict(ready[0][:2]), expected)
+
+
+def test_cancelling_frees_the_device_and_overload_says_when_to_retry(tmp_path):
+    with Served(tmp_path, max_calls=1) as server:
+        call, worker = stuck_call(server, tmp_path)
+        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED") as busy:
+            server.stub.Upload(iter(messages({"": b""})))
+        assert "retry-after" in dict(busy.value.trailing_metadata())
+        call.cancel()
+        with server.connect() as client:
+            assert client.upload(DEMO_MODEL).classes == 10
+        assert not worker.is_running()
+
+
+def test_a_call_that_stalls_is_ended(tmp_path):
+    with (
+        Served(tmp_path, max_stall_seconds=6) as server,
+        pytest.raises(grpc.RpcError, match="MAX_STALL_SECONDS"),
+    ):
+        list(stuck_call(server, tmp_path)[0])
+
+
+def test_sigterm_lets_a_running_call_finish(ready, tmp_path):
+    with Served(tmp_path) as server:
+        batch = pb.Batch(
+            model=pb.ModelRef(id=server.upload(DEMO_MODEL.read_bytes())),
+            images=encode(ready[0][:1200]),
+        )
+        stream = server.stub.Sweep(pb.SweepRequest(batch=batch))
+        next(stream)
+        server.process.terminate()
+        assert list(stream)[-1].HasField("method")
+        assert server.process.wait() == 0
+        assert [x["event"] for x in server.events() if x["event"] != "call"] == [
+            "listening",
+            "draining",
+            "stopped",
+        ]
+        assert server.family.members() == []
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_an_audit_goes_on_through_a_restart(client, tmp_path, how):
+    with Served(tmp_path) as server:
+        arguments = (DEMO_MODEL, DEMO_DATA, "-o", tmp_path / "out", "--preprocess", "unit")
+        audit = Family().start("audit", *arguments, "--server", server.address)
+        wait_for(lambda: list(tmp_path.glob("out/progress/sweep*")))
+        server.process.send_signal(how)
+        server.process.communicate()
+        server.start()
+        assert audit.communicate()[0]
+        # The cache survived.
+        assert [event.get("method") for event in server.events()].count("Upload") == 1
+    expected = client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+    got = weaklink.load(tmp_path / "out")
+    assert (got.flips, got.graphs, got.weakest) == (
+        expected.flips,
+        expected.graphs,
+        expected.weakest,
+    )
