@@ -9,7 +9,9 @@ protoc = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 demo: .venv/installed
 	$(BIN)/weaklink demo
 
+# The tests start hundreds of processes, which must not each compile the source.
 test: lint
+	$(BIN)/python -m compileall -q client service protos
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed-dev

@@ -105,6 +105,15 @@ def quantized(path, calibration, source=DEMO_MODEL, form="QDQ", **options):
     return path
 
 
+def self_labelled(client, model, x, folder):
+    """An audit of the images, labelled by the model but for a few, which can then be corrected."""
+    order = np.argsort(-client.upload(model, shape=x.shape[1:]).predict(x), axis=1, kind="stable")
+    np.savez(
+        folder / "x.npz", x=x, y=np.where(np.arange(len(x)) % 5 == 4, order[:, 1], order[:, 0])
+    )
+    return client.audit(model, folder / "x.npz", folder / "out", holdout=0)
+
+
 def by_row(audit):
     """The flips of images whose names end in their row of the demo's data."""
     return {(int(Path(image).stem[-4:]), *rest) for image, *rest in flip_set(audit)}

@@ -9,7 +9,7 @@ from PIL import Image
 
 import weaklink
 from oracle import Oracle
-from support import DEMO_MODEL, ROOT, flip_set
+from support import DEMO_MODEL, ROOT, flip_set, self_labelled
 from weaklink.statistics import wilson
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -30,15 +30,6 @@ def pictures(folder, count, size, preset, channels_last=False):
     pixels = np.stack([Image.open(file).convert("RGB").resize(size[::-1]) for file in files])
     x = VALUES[preset](pixels.astype("f"))
     return x if channels_last else x.transpose(0, 3, 1, 2)
-
-
-def self_labelled(client, model, x, folder):
-    """An audit of the images, labelled by the model but for a few, which can then be corrected."""
-    order = np.argsort(-client.upload(model, shape=x.shape[1:]).predict(x), axis=1, kind="stable")
-    np.savez(
-        folder / "x.npz", x=x, y=np.where(np.arange(len(x)) % 5 == 4, order[:, 1], order[:, 0])
-    )
-    return client.audit(model, folder / "x.npz", folder / "out", holdout=0)
 
 
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
@@ -74,8 +65,6 @@ def test_small_models_agree_with_the_reference(client, real_data, reference, rea
     audit = self_labelled(client, model, x.astype("f"), tmp_path)
     flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out")
     assert (flips >= 20, disagreements, audit.summary.sweep.paths) == (True, [], ["cut"])
-    if name in ("torchscript", "dynamo"):
-        assert [layer.channels for layer in audit.layers] == [8, 12, 16]
 
 
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")

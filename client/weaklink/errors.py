@@ -4,6 +4,8 @@ Where one option is that step, the error has a type of its own. Python callers t
 names the keyword, and `cli.advice` names the flag.
 """
 
+from typing import Self
+
 ONE_CLASS_EACH = "weaklink audits models that give each image one class."
 
 
@@ -15,6 +17,12 @@ class WeaklinkError(Exception):
         super().__init__(*arguments)
         if self.python_advice:
             self.add_note(self.python_advice)
+
+    def detached(self) -> Self:
+        """A copy with no traceback and no cause, to be raised elsewhere."""
+        error = type(self)(*self.args)
+        vars(error).update(vars(self))
+        return error
 
 
 class InputError(WeaklinkError):

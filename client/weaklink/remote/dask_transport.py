@@ -1,7 +1,6 @@
 """Spread calls over a Dask cluster. Each worker runs the service, and Dask schedules and retries."""
 
 import contextlib
-import copy
 import functools
 import threading
 import time
@@ -50,11 +49,11 @@ def _local_transport(device: str) -> GrpcTransport:
 
 
 def _task(function: Callable[..., object], *arguments: object) -> object:
-    """An error that still points to the gRPC call behind it cannot be pickled. Its copy can."""
+    """An error that still points to the gRPC call behind it cannot be pickled."""
     try:
         return function(*arguments)
     except WeaklinkError as error:
-        failure = copy.copy(error)
+        failure = error.detached()
     raise failure
 
 

@@ -1,6 +1,5 @@
 """What the service says about itself and about a model. The .proto describes each field."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -130,13 +129,13 @@ class ModelInfo:
         """Of a classifier or a 2-D segmentation network."""
         if count := self.classes or self.pixel_classes:
             return count
-        error = copy.copy(self.refusal)
+        error = self.refusal.detached()
         error.args = (f"{self.refusal} Nor is it a 2-D segmentation network.",)
         raise error
 
     def require_classifier(self) -> None:
         if not self.classes:
-            raise copy.copy(self.refusal)
+            raise self.refusal.detached()
 
 
 def _layer(message: pb.Layer) -> Layer:

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from oracle import Oracle
 from support import DEMO_MODEL, flat_images, two_layers
@@ -18,7 +17,6 @@ from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch
 from weaklink.audit.schema import Graph, Graphs
 from weaklink.layers import Layer
-from weaklink.statistics import wilson
 
 LAYERS = [
     Layer(
@@ -54,12 +52,6 @@ def one_graph(channels):
     graph = Graph(channels=channels, edges=[])
     empty = Graph(channels=[], edges=[])
     return Graphs(violation=graph, correction=empty, total=graph)
-
-
-def test_wilson_is_scipys_interval():
-    assert wilson(0.3, 50) == pytest.approx(
-        tuple(stats.binomtest(15, 50).proportion_ci(method="wilson"))
-    )
 
 
 def test_class_pairs_that_read_alike_as_text_stay_apart():

@@ -7,7 +7,7 @@ import pytest
 
 import weaklink
 from oracle import Oracle
-from support import DEMO_MODEL, flat_images, flip_set, two_layers, write_model
+from support import DEMO_MODEL, ROOT, flat_images, flip_set, self_labelled, two_layers, write_model
 
 EYE = np.eye(3)
 RED = (1, 0.5, 0)
@@ -144,6 +144,17 @@ def test_the_demo_model_matches_the_oracle(client, ready, suppress):
     if suppress == "mean":
         values = client.upload(DEMO_MODEL).activations(x, audit.layers[1])
         assert fills[audit.layers[1].tensor] == pytest.approx(values.mean((0, 2, 3)), abs=1e-5)
+
+
+@pytest.mark.usefixtures("quick_analyses")
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_both_of_pytorchs_exporters_match_the_oracle(client, tmp_path, exporter):
+    model = ROOT / f"tests/fixtures/{exporter}.onnx"
+    x = np.random.default_rng(0).normal(size=(20, 3, 16, 16)).astype("f")
+    audit = self_labelled(client, model, x, tmp_path)
+    assert [layer.channels for layer in audit.layers] == [8, 12, 16]
+    assert (len(audit.flips) >= 20, audit.summary.sweep.paths) == (True, ["cut"])
+    assert Oracle(model, audit.layers).disagreements(x, flip_set(audit)) == []
 
 
 def test_the_record_keeps_its_contract_and_loads_back(client, ready, tmp_path):

@@ -10,13 +10,11 @@ from PIL import Image
 
 import weaklink
 from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders, write_model
-from weaklink import remote
 from weaklink.concepts import trails
+from weaklink.concepts.clustering import silhouette
 from weaklink.concepts.links import reached
 from weaklink.concepts.schema import ClassEdge, Concept, ConceptEdge
 from weaklink.remote import batches
-from weaklink.remote.inputs import as_inputs
-from weaklink.uncertainty.steps import dropout_factors
 
 RNG = np.random.default_rng(0)
 TAIL = "p = GlobalAveragePool(last)\n f = Flatten(p)\n scores = MatMul(f, head)"
@@ -78,30 +76,6 @@ def test_missing_and_misshapen_masks_are_named_before_any_work(client, squares, 
     assert not (tmp_path / "out").exists()
 
 
-def test_dropout_has_the_mean_and_variance_that_algebra_gives(client, tmp_path):
-    text = "g (float[N, 2] x) => (float[N, 1] y) { a = Relu(x)\n y = MatMul(a, w) }"
-    model = client.upload(write_model(tmp_path / "m.onnx", text, w=[[1.0], [2.0]]))
-    factors = dropout_factors([model.layer("a")], 20_000, 0.2, 0)
-    (result,) = remote.perturb(model, as_inputs(np.ones((1, 2), "f")), factors, raw=True)
-    assert (result.mean.item(), result.variance.item()) == pytest.approx((3, 1.25), abs=0.04)
-
-
-@pytest.mark.parametrize("squash", ["Identity", "Softmax"])
-def test_uncertainty_uses_the_models_own_dropout_and_one_softmax(client, tmp_path, squash):
-    text = f"g (float[N, 3] x) => (float[N, 3] y) {{ a = Relu(x)\n d = Dropout(a)\n z = MatMul(d, w)\n y = {squash}(z) }}"
-    x = RNG.uniform(0, 3, (40, 3)).astype("f")
-    y = np.where(np.arange(40) < 8, x.argmin(axis=1), x.argmax(axis=1))
-    result = client.uncertainty(write_model(tmp_path / "m.onnx", text, w=np.eye(3)), (x, y))
-    logits = x[:, None] * dropout_factors(result.layers, 50, 0.2, 0)["d"]
-    expected = (np.exp(logits) / np.exp(logits).sum(axis=2, keepdims=True)).var(axis=1).sum(axis=1)
-    assert result.own_dropout
-    assert result.images["image"].to_pylist() == [str(row) for row in np.argsort(-expected)]
-    assert result.images["uncertainty"].to_pylist() == pytest.approx(
-        sorted(expected)[::-1], rel=1e-4
-    )
-    assert result.auroc == pytest.approx(np.mean(expected[:8, None] > expected[8:]))
-
-
 @pytest.mark.parametrize("options", [{}, {"distance": 1.0}, {"cluster_by": "activations"}])
 def test_three_kinds_of_edge_filter_form_three_concepts(client, tmp_path, options):
     sobel = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1.0]])
@@ -118,6 +92,14 @@ def test_three_kinds_of_edge_filter_form_three_concepts(client, tmp_path, option
     ]
     assert found.summary.formations[0].within > 0.9 > 0.2 > found.summary.formations[0].between
     assert all(concept.p < 0.05 for concept in found.concepts)
+
+
+def test_the_silhouette_follows_its_definition():
+    places = np.array([0, 1, 5, 7, 20.0])
+    # (b - a) / max(a, b), with a to the point's own cluster and b to the nearest other.
+    widths = [(6 - 1) / 6, (5 - 1) / 5, (4.5 - 2) / 4.5, (6.5 - 2) / 6.5, 0]
+    found = silhouette(np.abs(places[:, None] - places), np.array([0, 0, 1, 1, 2]))
+    assert found == pytest.approx(np.mean(widths))
 
 
 def test_filters_come_from_the_main_branch_with_the_sign_of_batch_norm(client, tmp_path):

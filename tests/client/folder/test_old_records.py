@@ -3,10 +3,13 @@
 import shutil
 import zipfile
 
+import numpy as np
+import pyarrow.csv
 import pytest
 
 import weaklink
 from support import DEMO_MODEL, ROOT
+from weaklink.uncertainty.record import UncertaintyFolder
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
@@ -40,6 +43,35 @@ def test_an_audit_resumes_from_its_saved_batches(client, old, finished):
     assert [(x, x.stat().st_mtime_ns) for x in (old / "audit").glob("progress/*")] == [
         (batch, written)
     ]
+
+
+def test_an_audit_that_was_stopped_in_mid_sweep_goes_on_from_there(client, old):
+    with pytest.raises(weaklink.InputError, match="unfinished"):
+        weaklink.load(old / "unfinished")
+    (batch,) = (old / "unfinished").glob("progress/*")
+    saved = batch.read_bytes()
+    resumed = client.audit(old / "model.onnx", old / "data.npz", old / "unfinished", sample=30)
+    columns = ["layer", "channel", "image", "before", "after"]
+    assert resumed.flips.select(columns) == weaklink.load(old / "audit").flips.select(columns)
+    swept = [len(np.load(path)["images"]) for path in (old / "unfinished").glob("progress/*")]
+    assert (batch.read_bytes(), len(np.load(batch)["images"]), sum(swept)) == (saved, 10, 30)
+    assert (old / "unfinished/report.html").exists()
+
+
+def test_a_ranking_by_uncertainty_opens_and_is_what_a_new_run_gives(client, old):
+    summary = UncertaintyFolder(old / "uncertainty").saved_settings()
+    saved = pyarrow.csv.read_csv(old / "uncertainty/uncertainty.csv")
+    again = client.uncertainty(old / "model.onnx", old / "data.npz", old / "again")
+    assert (summary.auroc, summary.baseline_auroc) == pytest.approx(
+        (again.auroc, again.baseline_auroc)
+    )
+    assert [str(name) for name in saved["image"].to_pylist()] == again.images["image"].to_pylist()
+    assert saved["uncertainty"].to_pylist() == pytest.approx(
+        again.images["uncertainty"].to_pylist(), abs=1e-5
+    )
+    # It does not say which images it saw, so no run may replace it.
+    with pytest.raises(weaklink.InputError, match="another ranking"):
+        client.uncertainty(old / "model.onnx", old / "data.npz", old / "uncertainty")
 
 
 def test_an_audit_serves_as_a_baseline_and_its_sample_shows_no_more_than_it_can(client, old):

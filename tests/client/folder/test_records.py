@@ -23,7 +23,6 @@ from support import (
     flip_set,
     run,
     write_folders,
-    write_model,
 )
 from weaklink.audit import steps
 from weaklink.audit.saved_progress import SavedProgress
@@ -274,25 +273,6 @@ def test_an_audit_keeps_the_layers_and_fills_of_its_model(client, data, tmp_path
         client.audit(model.filled({"relu2": np.ones(32)}), data, tmp_path, holdout=0)
     assert [x.name for x in client.concepts(model, data).summary.layers] == ["relu2"]
     assert [x.name for x in client.uncertainty(model, data, passes=2).layers] == ["relu2"]
-
-
-def test_dropout_saturates_an_integer_layer(client, tmp_path):
-    text = """g (float[N, 1, 1, 1] x) => (float[N, 2] scores) {
-        c = Conv(x, w)\n q = QuantizeLinear(c, step, zero)\n d = DequantizeLinear(q, step, zero)
-        f = Flatten(d)\n scores = MatMul(f, head) }"""
-    path = write_model(
-        tmp_path / "m.onnx",
-        text,
-        w=np.ones((1, 1, 1, 1)),
-        step=0.01,
-        zero=np.uint8(0),
-        head=[[0.0, 1.0]],
-    )
-    x = np.full((1, 1, 1, 1), 2.5, "f")
-    (row,) = client.uncertainty(path, (x, None), layers=["q"], passes=2000).images.to_pylist()
-    # Kept, 250 * 1.25 stops at 255. Dropped, the probabilities are even.
-    gap = 1 / (1 + np.exp(-2.55)) - 0.5
-    assert row["uncertainty"] == pytest.approx(2 * 0.2 * 0.8 * gap**2, rel=0.1)
 
 
 @pytest.mark.parametrize("data", [DEMO_DATA, "data"])

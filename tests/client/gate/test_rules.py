@@ -84,7 +84,7 @@ def test_the_command_exits_by_the_contract_and_writes_junit_and_markdown(audits,
     [
         ("", "no rule to check"),
         ("tolerance = 0.1", "no rule to check"),
-        ("min_acuracy = 0.5", "Did you mean min_accuracy"),
+        ("min_acuracy = 0.5", "Did you mean 'min_accuracy'"),
         ("min_accuracy = 90", "fractions of 1"),
         ("min_accuracy = nan", "fractions of 1"),
         ("min_accuracy = false", "valid number"),

@@ -106,7 +106,7 @@ def network_of(path, body, opset=17):
 def mismatch(network, end, step=2e-3):
     """Along random directions, against the plain model: the median error, which no kink can move."""
     rng = np.random.default_rng(1)
-    whole = network.whole((), [end])
+    whole = network.whole_model((), [end])
     x = rng.normal(size=(1, *network.image_shape)).astype("f")
     seed = rng.normal(size=(1, *network.flow.specs[end].shape[1:])).astype("f")
     value, (grad,) = Gradients(network, [end], ["x"]).run(x, {end: seed})

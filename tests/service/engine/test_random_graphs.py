@@ -1,15 +1,13 @@
 """Random small graphs against a plain masked run. The engine is driven directly, for speed."""
 
 import os
-from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 
+from engine_driver import described, flips_of
 from oracle import Oracle
 from random_graphs import RandomGraph
 from weaklink_service.analyses.suppress import suppress
-from weaklink_service.analyses.sweep import Clean, sweep
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.runtime import Device
@@ -17,24 +15,6 @@ from weaklink_service.engine.whole_model import Fills
 from weaklink_service.limits import Limits
 
 SEEDS = range(int(os.environ.get("WEAKLINK_TEST_SEEDS", 60)))
-
-
-def described(layer):
-    return SimpleNamespace(
-        tensor=layer.tensor, axis=layer.axis, channels=layer.channels, shape=layer.spec.shape[1:]
-    )
-
-
-def flips_of(plan, x, fills=None):
-    flips = []
-    before = []
-    for event in sweep(plan, x, fills or Fills(), Counter()):
-        if isinstance(event, Clean):
-            before += event.scores.argmax(axis=1).tolist()
-        else:
-            rows = zip(event.images, event.channels, event.after, strict=True)
-            flips += [(i, event.layer.tensor, c, before[i], after) for i, c, after in rows]
-    return flips
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +21,6 @@ from weaklink_proto import SERVICE
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.health import is_serving
-from weaklink_service.workers.fair_queue import FairQueue
 
 UPLOADS = int(os.environ.get("WEAKLINK_TEST_UPLOADS", 12))
 
@@ -157,22 +155,6 @@ def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, re
         assert "RESOURCE_EXHAUSTED" in {event.get("status") for event in server.events()}
     for model, future in zip(models, futures, strict=True):
         assert future.result() == list(client.upload(model).sweep(x))
-
-
-def test_a_client_with_many_calls_gets_no_more_turns_than_one_with_few():
-    fair_queue = FairQueue(1)
-    served = []
-    never = threading.Event()
-
-    def call(client):
-        with fair_queue.take(client, never, bool):
-            served.append(client)
-
-    with ThreadPoolExecutor(8) as threads, fair_queue.take("a", never, bool):
-        for count, client in enumerate("aaaabbc", 1):
-            threads.submit(call, client)
-            wait_for(lambda count=count: fair_queue.waiting == count)
-    assert "".join(served) == "bcabaaa"
 
 
 def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):

@@ -249,9 +249,9 @@ def test_a_free_size_comes_from_imgsz_and_not_from_the_last_caller(client, data,
         size=np.array([1, 1, 28, 28]),
         metadata={"imgsz": "[56, 56]"},
     )
-    first = list(client.upload(path).description.image_shape)
+    first = list(client.upload(path).info.image_shape)
     assert client.audit(path, data, sample=2).summary.settings.input_shape == (1, 56, 56)
-    assert list(client.upload(path).description.image_shape) == first == [1, 224, 224]
+    assert list(client.upload(path).info.image_shape) == first == [1, 224, 224]
 
 
 def test_padding_keeps_the_whole_image():

@@ -3,7 +3,6 @@
 import pytest
 
 from weaklink import InputError
-from weaklink.concepts.names import read_names
 from weaklink.data.labels.class_names import from_metadata, from_user
 from weaklink.data.labels.mappings import mappings
 from weaklink.data.sources.table import read_table
@@ -168,17 +167,18 @@ def test_wrong_class_names_are_explained(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("name", "text"),
     [
-        "relu1/1: stripes, thin\nrelu2/3 = edges\n",
-        "Names\r\nname;id\r\nstripes, thin;RELU1/1\r\n;\r\nedges;relu2/3",
-        'id,name,checked\nrelu1/1,"stripes, thin",yes\nrelu2/3,edges,no\n',
-        '{\n  "relu1/1": "stripes, thin",\n  "relu2/3": "edges"\n}',
+        ("data.yaml", "path: ../sets  # root\nnames:\n  0: no\n  1: '007'  # agent\n  2: a, b\n"),
+        ("data.yml", "nc: 3\nnames: [no, 007, 'a, b']"),
+        ("data.yaml", "007: 1\nno: 0\n'a, b': 2"),
+        ("data.toml", 'names = ["no", "007", "a, b"]  # in order'),
+        ("data.toml", '[classes]\n0 = "no"\n1 = "007"\n2 = "a, b"'),
     ],
 )
-def test_concept_names_read_the_same_however_they_were_written(tmp_path, text):
-    (tmp_path / "names").write_bytes(text.encode())
-    assert read_names(tmp_path / "names") == {"relu1/1": "stripes, thin", "relu2/3": "edges"}
+def test_class_names_in_yaml_and_toml(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert [x.shown for x in from_user(tmp_path / name, 3)] == ["no", "007", "a, b"]
 
 
 @pytest.mark.parametrize("number", ["12", "12.0", "1.200000000000000000e+01"])

@@ -5,10 +5,11 @@ import sys
 import numpy as np
 import pytest
 
+from engine_driver import described, flips_of
 from oracle import Oracle
 from support import DEMO_MODEL, ROOT, run, write_model
-from test_random_graphs import described, flips_of
 from weaklink_service.engine import runtime, tuning
+from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.runtime import Device, Session
@@ -115,6 +116,14 @@ def test_a_wrong_rewrite_is_dropped_and_the_record_says_so(demo, monkeypatch):
     plan.tune(eager=True)
     assert "Dropped, as it disagreed: correction after relu1." in plan.notes
     assert oracle.disagreements(x, flips_of(plan, x)) == []
+
+
+def test_tuning_gives_a_new_chain_and_leaves_the_plain_one(demo):
+    plan, x, _ = demo
+    plain = plan.chain
+    tuned, notes = tuning.tune(plain, EquivalenceCheck(plan.network, plan.layers, x), eager=True)
+    assert len(tuned.rewrites.steps) == len(notes) > 0
+    assert plain.rewrites.steps == []
 
 
 def test_running_out_of_memory_halves_the_batches_and_goes_on(demo, monkeypatch):
