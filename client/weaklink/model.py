@@ -31,7 +31,7 @@ class Flip:
 
 @dataclass(frozen=True)
 class Model(remote.UploadedModel):
-    """Made by `Client.upload`. Images are model-ready arrays, one per row."""
+    """Made by `Client.upload`. Images are model-ready: an array with one per row, or `Inputs`."""
 
     # Whether `using` chose the layers. If not, they are the defaults at the input's size.
     has_own_layers: bool = False
@@ -145,7 +145,7 @@ def at_shape(model: Model, shape: Sequence[int]) -> Model:
     """The model as measured for inputs of this shape."""
     if tuple(shape) == model.info.image_shape:
         return model
-    return upload_again(model, model.transport, model.output, shape)
+    return upload_again(model, model.transport, model.named_scores, shape)
 
 
 def require_layers(layers: Sequence[Layer]) -> None:

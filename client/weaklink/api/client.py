@@ -77,7 +77,7 @@ class Client:
         """
         if isinstance(model, Model):
             shape = shape or model.info.image_shape
-            return upload_again(model, self._transport, scores or model.output, shape)
+            return upload_again(model, self._transport, scores or model.named_scores, shape)
         return upload(self._transport, ModelFiles.find(Path(model)), scores, shape, size_hint)
 
     def audit(

@@ -16,8 +16,8 @@ from weaklink.data.labels import class_names
 from weaklink.data.labels.checks import ClassOrder, features_error
 from weaklink.data.labels.mappings import mappings
 from weaklink.data.options import DataOptions
-from weaklink.data.schema import Preprocessing, Reading
-from weaklink.data.sources.dataset import Dataset, loaded
+from weaklink.data.schema import Preprocessing, Reading, RunIdentity
+from weaklink.data.sources.dataset import Dataset, fingerprint, loaded
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -52,6 +52,15 @@ class Prepared:
     @property
     def inputs(self) -> Inputs:
         return self.reader.inputs(self.preprocessing)
+
+    @property
+    def identity(self) -> RunIdentity:
+        return RunIdentity(
+            model=self.model.files.id,
+            output=self.model.info.output,
+            images=fingerprint([list(self.dataset.ids), self.hashes, self.labels.tolist()]),
+            preprocessing=self.preprocessing,
+        )
 
     @property
     def input_range(self) -> tuple[float, float]:

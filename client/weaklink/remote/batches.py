@@ -31,8 +31,8 @@ class UploadedModel:
     transport: Transport = field(repr=False)
     files: ModelFiles = field(repr=False)
     info: ModelInfo = field(repr=False)
-    # The scores, if the caller named them.
-    output: str = ""
+    # The tensor with the scores, if the caller named it. `info.output` is the one in use.
+    named_scores: str = ""
     # The tensors of the layers that calls work on.
     chosen: tuple[str, ...] = ()
     # By tensor name, what suppressed channels become if that is not zero.
@@ -70,7 +70,7 @@ def call_on_rows(
     watch: Watcher[Response] | None = None,
 ) -> list[Response]:
     batch = pb.Batch(
-        model=pb.ModelRef(id=model.files.id, output=model.output),
+        model=pb.ModelRef(id=model.files.id, output=model.named_scores),
         images=encode(inputs.read(rows)),
         layers=model.chosen,
         fills=encoded(model.fills),

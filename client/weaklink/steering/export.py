@@ -54,7 +54,7 @@ def export_steered(model: Model, channels: Sequence[Channel], path: Path, inputs
     with temporary_space("try the export"), tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "steered.onnx")
         draft.write_bytes(content)
-        steered = upload(model.transport, ModelFiles.find(draft), model.output, inputs.shape)
+        steered = upload(model.transport, ModelFiles.find(draft), model.named_scores, inputs.shape)
         got = steered.predict(sample)
     if np.abs(got - expected).max() > 0.02 * np.abs(expected).max():
         raise ServiceError(

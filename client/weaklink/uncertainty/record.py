@@ -1,26 +1,22 @@
 """A ranking by uncertainty on disk: its folder, and the contents of uncertainty.json."""
 
-from typing import Any
-
-from weaklink.data.schema import Reading
+from weaklink.data.schema import Preprocessing, Reading, RunIdentity
 from weaklink.folder.run_folder import RunFolder, read_json
-from weaklink.schema import FORMAT, Schema
+from weaklink.schema import FORMAT
 
 UNCERTAINTY = "uncertainty.json"
 RANKING = "uncertainty.csv"
 MAPS = "maps"
 
 
-class UncertaintySettings(Schema):
+class UncertaintySettings(RunIdentity):
     """A folder is written again only by a run in which all of these are the same."""
 
     format: int = FORMAT
-    model: str
-    # These three are null in an older record, which so equals no new run.
-    output: str | None = None
-    images: str | None = None
-    # The fields of `Preprocessing`, without its name.
-    preprocessing: dict[str, Any] | None = None
+    # An older record lacks these three, and so equals no new run.
+    output: str = ""
+    images: str = ""
+    preprocessing: Preprocessing | None = None
     layers: list[str]
     passes: int
     rate: float

@@ -10,7 +10,7 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.data.prepare import Prepared
 from weaklink.data.schema import Reading
-from weaklink.data.sources.dataset import Dataset, fingerprint
+from weaklink.data.sources.dataset import Dataset
 from weaklink.data.unlabelled import NO_LABEL, prepare_any
 from weaklink.folder.commit import Commit
 from weaklink.layers import Layer
@@ -99,14 +99,8 @@ def _dropout_layers(model: Model) -> list[Layer]:
 def _settings(
     data: Prepared, layers: list[Layer], options: UncertaintyOptions
 ) -> UncertaintySettings:
-    preprocessing = data.preprocessing
     return UncertaintySettings(
-        model=data.model.files.id,
-        output=data.model.info.output,
-        images=fingerprint([list(data.dataset.ids), data.hashes, data.labels.tolist()]),
-        preprocessing=preprocessing.model_dump(mode="json", exclude={"name"})
-        if preprocessing
-        else None,
+        **dict(data.identity),
         layers=[layer.tensor for layer in layers],
         passes=options.passes,
         rate=options.rate,
