@@ -22,6 +22,7 @@ COUNTS = {
     "resnet50": 4,
     "inception_v3": 3,
     "mobilenetv3_small_100": 200,
+    "efficientnet_b0": 30,
     DEMO: 8000,
 }
 PEERS = {"captum": "Captum", "whole_model": "Whole model", "suffix_loop": "Suffix loop"}

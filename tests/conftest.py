@@ -53,6 +53,12 @@ def plain_flips(client, ready):
 
 
 @pytest.fixture(scope="session")
+def undisturbed(client):
+    """The demo's audit, as it must also come out of a run that is killed, restarted or spread."""
+    return client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("WEAKLINK_TEST_DATA")):
         pytest.skip("WEAKLINK_TEST_DATA is not set")

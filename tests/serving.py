@@ -21,9 +21,10 @@ def free_port():
 
 
 class Served(contextlib.AbstractContextManager):
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, environment=(), **settings):
         settings = {"cache_dir": folder / "cache", "device": "cpu", **settings}
-        self.family = Family(**{f"WEAKLINK_{k.upper()}": str(v) for k, v in settings.items()})
+        variables = {f"WEAKLINK_{k.upper()}": str(v) for k, v in settings.items()}
+        self.family = Family(**variables, **dict(environment))
         self.folder = folder
         self.address = "127.0.0.1:0"
         self.start()

@@ -98,6 +98,17 @@ class Model(remote.UploadedModel):
         for batch in remote.sweep(self.using(layers), as_inputs(x)):
             yield from sorted(_flips_in(batch), key=lambda flip: flip.image)
 
+    def shifts(self, x: ModelReady, channels: Iterable[AnyChannel] = ()) -> dict[str, Array]:
+        """How far each suppression moves the decision: [images, channels] by tensor name.
+
+        That is the change in the logarithm of the clean prediction's probability. If some channels
+        are given, the others are not run, and get 0.
+        """
+        only = [(self.layer(layer), index) for layer, index in channels]
+        model = self.using(layer for layer, _ in only)
+        batches = [batch.shifts for batch in remote.sweep(model, as_inputs(x), only)]
+        return {tensor: np.vstack([own[tensor] for own in batches]) for tensor in model.chosen}
+
     def gradient(self, x: ModelReady, target: Target) -> Array:
         """The gradient at each image of a class's logit, or of channels' mean pre-activation."""
         return np.stack(list(remote.get_gradients(self, as_inputs(x), target)))

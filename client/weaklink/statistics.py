@@ -39,6 +39,21 @@ def wilson(share: float, count: float) -> Interval:
     return min(float(low), share), max(float(high), share)
 
 
+def difference_interval(first: float, second: float, count: float) -> Interval:
+    """95%, for the first share less the second, where no image is in both (Newcombe's method)."""
+    first_low, first_high = wilson(first, count)
+    second_low, second_high = wilson(second, count)
+    spread = np.sqrt(first * (1 - first) * second * (1 - second))
+    correlation = -first * second / spread if spread > 0 else 0.0
+
+    def joined(one: float, other: float) -> float:
+        return float(np.sqrt(one**2 + other**2 - 2 * correlation * one * other))
+
+    below = joined(first - first_low, second_high - second)
+    above = joined(first_high - first, second - second_low)
+    return max(first - second - below, -1.0), min(first - second + above, 1.0)
+
+
 def p_better(first: Array, second: Array) -> float:
     """McNemar's exact test, one-sided, on which images each of the two gets right."""
     wins = int((first & ~second).sum())

@@ -28,6 +28,12 @@ def points(drop: float) -> str:
     return f"{100 * drop + 0.0:.1f}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a space before it, that names the nearest known word. It may be empty."""
     nearest = difflib.get_close_matches(word, list(known), 1)

@@ -57,7 +57,7 @@ class Settings(BaseSettings):
 
     cache_dir: Path = Field(default_factory=lambda: Path.home() / ".cache/weaklink/models")
     cache_bytes: Size = ByteSize(20 << 30)
-    resident_models: PositiveInt = 8
+    resident_models: PositiveInt | None = None
     max_calls: PositiveInt = 32
 
     max_model_bytes: Size = ByteSize(4 << 30)

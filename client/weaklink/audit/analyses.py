@@ -6,24 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion import tables
-from weaklink.audit.confusion.curves import with_curves
+from weaklink.audit.confusion.curves import least_curve_passes, with_curves
 from weaklink.audit.confusion.evaluator import ChannelSets, Evaluator
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch, level
+from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Effect, Graphs, Weakest
 from weaklink.audit.setup import Setup
-from weaklink.audit.sweep import Sweep
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.layers import Channel, sweep_cost
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.statistics import sample_weights
 
 # Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
-BUDGET_SHARE = 0.13
+BUDGET_SHARE = 0.08
 # Multiply-adds that take a second or two.
 LEAST_BUDGET = 1e11
 # The most runs of the whole model that are worth making, and how the analyses divide them.
@@ -31,6 +29,9 @@ MOST_PASSES = 2e5
 CURVE_SHARE = 0.3
 SEARCH_SHARE = 0.5
 EFFECT_SHARE = 0.2
+# Of the time that a budget leaves for the analyses, for the steps of the weakest set.
+STEPS_SHARE = 0.4
+FEWEST_STEPS = 3
 # How many channels have their effect measured alone, and on how many images.
 EFFECTS_OF_THE_SET = 8
 EFFECTS_OF_THE_WORST = 5
@@ -59,45 +60,57 @@ def evaluator_for(
 
 
 def analyse(
-    model: Model,
     setup: Setup,
-    swept: Sweep,
-    scored: Array,
+    measured: Measurements,
     graphs: Graphs,
     options: AuditOptions,
     reporter: Reporter,
 ) -> tuple[Graphs, Weakest]:
     """The graphs with their curves and stability, and the weakest channels."""
     data = setup.data
+    model = measured.model
+    swept = measured.swept
+    ranking = measured.ranking
     layers = model.layers
     seed = options.seed
     budget = max(BUDGET_SHARE * len(swept.images) * sweep_cost(layers), LEAST_BUDGET)
     passes = min(budget / max(model.info.cost, 1), MOST_PASSES)
-    weights = sample_weights(data.labels[swept.images["row"]], setup.sweepable_sizes)
-    drops = tables.drops(tables.channel_table(swept.flips, layers, weights))
+    # Under a time budget, scoring each step of the weakest set shares what is left with the rest.
+    affordable = measured.pace.passes_left()
+    passes = min(passes, (1 - STEPS_SHARE) * affordable)
+    most_steps = max(STEPS_SHARE * affordable / len(measured.scored), FEWEST_STEPS)
 
     with reporter.task("Finding the weakest channels", None) as advance:
 
         def on_scored_with(variant: Model) -> Evaluator:
-            return evaluator_for(variant, data, scored, seed, advance, setup.scored_sizes)
+            return evaluator_for(variant, data, measured.scored, seed, advance, setup.scored_sizes)
 
-        on_swept = evaluator_for(model, data, swept.images, seed, advance, setup.sweepable_sizes)
+        on_ranked = evaluator_for(
+            model, data, ranking.outcomes, seed, advance, setup.sweepable_sizes
+        )
         on_scored = on_scored_with(model)
-        search = WeakestSearch(on_swept, list(drops), layers, model.classes, SEARCH_SHARE * passes)
+        search = WeakestSearch(
+            on_ranked, ranking.order, layers, model.classes, SEARCH_SHARE * passes
+        )
         channels = search.run()
+        channels = channels[: int(min(most_steps, len(channels)))]
         prefixes = [channels[:count] for count in range(1, len(channels) + 1)]
         accuracies = on_scored.accuracy(on_scored.right(prefixes))
 
-        leading = channels[:EFFECTS_OF_THE_SET] + list(drops)[:EFFECTS_OF_THE_WORST]
+        leading = channels[:EFFECTS_OF_THE_SET] + ranking.order[:EFFECTS_OF_THE_WORST]
         shown = list(dict.fromkeys(leading))
         images = on_scored.first(max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES))
         at_means = (
-            model if options.suppress == "mean" else _at_means(model, data, swept, len(images))
+            model
+            if options.suppress == "mean"
+            else _at_means(model, data, ranking.outcomes, len(images))
         )
         zeroed = _losses(on_scored_with(replace(model, fills={})), shown, images)
         flattened = _losses(on_scored_with(at_means), shown, images)
 
-        graphs = with_curves(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
+        if measured.pace.passes_left() >= least_curve_passes(graphs):
+            curve_passes = min(CURVE_SHARE * passes, measured.pace.passes_left())
+            graphs = with_curves(graphs, layers, on_scored, curve_passes, seed)
         graphs = with_stability(
             graphs, swept.flips, layers, len(swept.images), options.edge_weight, seed
         )
@@ -111,16 +124,19 @@ def analyse(
         collapse=int(collapsed[0]) + 1 if len(collapsed) else None,
         search_images=len(search.images),
         effects=[
-            Effect(channel=channel, drop=drops[channel], zeroed=at_zero, mean=at_mean)
-            for channel, at_zero, at_mean in zip(shown, zeroed, flattened, strict=True)
+            Effect(
+                channel=own.channel, drop=own.drop, images=own.images, zeroed=at_zero, mean=at_mean
+            )
+            for own, at_zero, at_mean in zip(map(ranking.of, shown), zeroed, flattened, strict=True)
         ],
         effect_images=len(images),
-        max_drop=max(drops.values()),
+        ranking=ranking.leaders,
+        max_drop=ranking.leaders[0].drop,
     )
 
 
-def _at_means(model: Model, data: Prepared, swept: Sweep, images: int) -> Model:
-    rows = balanced_order(data.labels, swept.images["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
+def _at_means(model: Model, data: Prepared, outcomes: Array, images: int) -> Model:
+    rows = balanced_order(data.labels, outcomes["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
     return model.filled(model.means(data.inputs.subset(rows.tolist())))
 
 

@@ -1,40 +1,21 @@
 """From an audit's sweep and predictions to its record."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
-from weaklink.arrays import Array
 from weaklink.audit.analyses import analyse, evaluator_for
-from weaklink.audit.clean import CleanPredictions
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.per_class import clean_summary, per_class
 from weaklink.audit.confusion.scoring import score_graphs
+from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSettings, AuditSummary, Counts
 from weaklink.audit.setup import Setup
-from weaklink.audit.sweep import Sweep
-from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
+from weaklink.schema import FORMAT, NEWEST_FORMAT
 from weaklink.statistics import effective_size, sample_weights, wilson
-
-
-@dataclass(frozen=True)
-class Measurements:
-    # With the fills that the sweep used.
-    model: Model
-    swept: Sweep
-    # An OUTCOME for each held-out image that there was time to score.
-    held_out: Array
-    clean: CleanPredictions
-
-    @property
-    def scored(self) -> Array:
-        """With nothing held out, the swept images are scored."""
-        return self.held_out if len(self.held_out) else self.swept.images
 
 
 def conclude(
@@ -57,7 +38,7 @@ def conclude(
         evaluator = evaluator_for(model, data, scored, options.seed, advance, setup.scored_sizes)
         graphs = score_graphs(graphs, model.layers, evaluator, options.seed)
     clock.lap("scoring")
-    graphs, weakest = analyse(model, setup, swept, scored, graphs, options, reporter)
+    graphs, weakest = analyse(setup, measured, graphs, options, reporter)
     clock.lap("analyses")
 
     scored_labels = data.labels[scored["row"]]
@@ -66,12 +47,13 @@ def conclude(
     images, rest = measured.clean.tables(swept.images["row"], measured.held_out["row"])
     predicted = pa.concat_tables([images, rest])
     summary = AuditSummary(
+        format=NEWEST_FORMAT if any(x.blocks for x in graphs.by_name().values()) else FORMAT,
         identity=setup.identity,
         settings=settings,
         reading=data.reading,
         model_hashes=model.files.hashes,
         versions=model.transport.info.versions,
-        device=model.transport.info.device,
+        device=model.info.device,
         classes=data.names,
         low_precision=model.info.low_precision,
         layers=model.layers,

@@ -1,81 +1,198 @@
-"""Size the sweep's calls from its measured speed, and stop it in time for a budget."""
+"""Size an audit's calls from its measured speed, and share a time budget among its steps."""
 
 import math
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.audit import halving
+from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.statistics import CONTROL_DRAWS
 
 # Long enough to fill the server's batches; short enough to save often and to share a device.
 CALL_SECONDS = 12
 FIRST_CALL_IMAGES = 32
-# Whole-model passes per scored image: clean, then three graphs and their random controls.
-SCORING_PASSES = 1 + 3 * (1 + CONTROL_DRAWS)
-# Of a time budget, the most that scoring may take; and what the later analyses add to the sweep.
-SCORING_SHARE = 0.3
-ANALYSIS_SHARE = 0.25
-FEWEST_SCORED = 10
 # A suppression costs at least this many multiply-adds' worth of time, however little follows it.
 LEAST_COST = 20_000
+# A sweep within both of these is over in minutes on any path, and is not worth timing first.
+SHORT_MULTIPLY_ADDS = 3e12
+SHORT_SUPPRESSIONS = 5e5
+
+# Runs of the whole model for each scored image: three graphs with their random controls, and the
+# steps of a usual weakest set.
+SCORING_PASSES = 3 * (1 + CONTROL_DRAWS) + 4
+# What the analyses take at the least, in such runs, and what they add to a longer sweep.
+ANALYSIS_PASSES = 600
+ANALYSIS_SHARE = 0.1
+# To write the report and the record, and to stop the service.
+FINISHING_SECONDS = 2
+# Of a time budget, the most for scoring; and of what the sweep could have, the most for the ranking.
+SCORING_SHARE = 0.15
+RANKING_SHARE = 0.5
+FEWEST_SCORED = 10
+
+
+@dataclass(frozen=True)
+class TimeBudget:
+    # On the monotonic clock.
+    started: float
+    # Infinite if there is none.
+    seconds: float
+
+    @property
+    def is_limited(self) -> bool:
+        return math.isfinite(self.seconds)
+
+    def left(self) -> float:
+        return self.started + self.seconds - time.monotonic()
 
 
 class Pace:
     def __init__(
         self,
+        setup: Setup,
         model: Model,
-        started: float,
-        budget: float | None,
-        held_out: int,
-        least_scored: int = 0,
+        budget: TimeBudget,
+        wanted: int,
+        todo: int,
+        least_scored: int,
     ) -> None:
-        self._least_scored = max(least_scored, FEWEST_SCORED)
+        """Of the `wanted` images, `todo` are still to be swept."""
         self.layer_costs = {x.tensor: max(x.cost, LEAST_COST) for x in model.layers}
         self.image_cost = sum(x.channels * self.layer_costs[x.tensor] for x in model.layers)
-        self._scoring_cost = SCORING_PASSES * model.info.cost / self.image_cost
-        self._started = started
+        self._setup = setup
+        self._model = model
         self._budget = budget
-        self._held_out = held_out
+        self._todo = todo
+        self._resumed = wanted - todo
         self._slots = model.transport.info.slots
-        # When each call ended, and how many images were done by then.
-        self._marks = [(time.monotonic(), 0)]
+        self._estimate = self._estimated_speed()
+        # When each call of the sweep ended, and how many images were done by then.
+        self._marks: list[tuple[float, int]] = []
         self._issued = 0
+        # The most that the ranking may take out of the sweep's time.
+        self._ranking_limit = 0.0
+        # For a multiply-add of the ranking, once that has been measured.
+        self._ranking_rate: float | None = None
+        # How many of the held-out images there is time to score.
+        self.scored = len(setup.held_out)
+        if budget.is_limited:
+            affordable = SCORING_SHARE * budget.seconds / self._seconds_of(SCORING_PASSES)
+            is_short = self._whole_seconds() > budget.left()
+            most = max(int(affordable), least_scored, FEWEST_SCORED)
+            self.scored = min(self.scored, most) if is_short else self.scored
+
+    def _estimated_speed(self) -> remote.Speed | None:
+        suppressions = self._todo * sum(layer.channels for layer in self._model.layers)
+        is_short = (
+            self._todo * self.image_cost < SHORT_MULTIPLY_ADDS and suppressions < SHORT_SUPPRESSIONS
+        )
+        if is_short and not self._budget.is_limited:
+            return None
+        return remote.estimate_sweep(self._model, self._setup.data.inputs)
+
+    @property
+    def expected_seconds(self) -> float:
+        """For the rest of the audit. It is 0 for one that is short, or that a budget bounds."""
+        return self._whole_seconds() if self._estimate and not self._budget.is_limited else 0
+
+    def _whole_seconds(self) -> float:
+        predicting = self._seconds_of(len(self._setup.data.dataset))
+        swept = self._resumed + self._todo
+        sweeping = self._todo * self._image_seconds
+        return predicting + sweeping + self._ranking_seconds(swept) + self._closing_seconds(swept)
+
+    def _seconds_of(self, passes: float) -> float:
+        assert self._estimate
+        return passes * self._estimate.plain_pass
+
+    @property
+    def _image_seconds(self) -> float:
+        """Of the sweep. The first calls include start-up, so they are not measured."""
+        if len(self._marks) > self._slots + 1 or not self._estimate:
+            first = self._marks[self._slots if len(self._marks) > self._slots + 1 else 0]
+            last = self._marks[-1]
+            return max(last[0] - first[0], 1e-6) / (last[1] - first[1])
+        return self._estimate.sweep
+
+    def _ranking_seconds(self, swept: int) -> float:
+        cost = halving.expected_cost(self._model.layers, swept, len(self._setup.sweepable))
+        return cost / self.image_cost * self._image_seconds
+
+    def _closing_seconds(self, swept: int) -> float:
+        """For all that follows the ranking. With nothing held out, the swept images are scored."""
+        scoring = self._seconds_of((self.scored or swept) * SCORING_PASSES)
+        analyses = max(
+            self._seconds_of(ANALYSIS_PASSES), ANALYSIS_SHARE * swept * self._image_seconds
+        )
+        return scoring + analyses + self._finishing_seconds(swept)
+
+    def _finishing_seconds(self, swept: int) -> float:
+        """The pictures take a run for each swept image."""
+        return FINISHING_SECONDS + self._seconds_of(min(swept, halving.MOST_IMAGES))
+
+    def start_sweep(self) -> None:
+        self._marks = [(time.monotonic(), 0)]
+        if self._budget.is_limited:
+            free = self._budget.left() - self._closing_seconds(self._resumed)
+            self._ranking_limit = RANKING_SHARE * max(free, 0)
 
     def finished(self, images: int) -> None:
         self._marks.append((time.monotonic(), self._marks[-1][1] + images))
 
-    @property
-    def _image_seconds(self) -> float | None:
-        """The first calls include start-up, so they count only until there are others."""
-        if len(self._marks) == 1:
-            return None
-        first = self._marks[self._slots if len(self._marks) > 2 * self._slots else 0]
-        last = self._marks[-1]
-        return max(last[0] - first[0], 1e-6) / (last[1] - first[1])
-
-    @property
-    def scored(self) -> int:
-        """How many of the held-out images there is time to score."""
-        if self._budget is None or (seconds := self._image_seconds) is None:
-            return self._held_out
-        affordable = SCORING_SHARE * self._budget / (self._scoring_cost * seconds)
-        return min(self._held_out, max(math.floor(affordable), self._least_scored))
-
     def next_size(self, usual: int, most: int) -> int:
-        """0 once the budget is spent. `usual` is a size chosen without any measurement."""
-        if (seconds := self._image_seconds) is None:
-            size = min(max(usual // (2 if self._budget is None else 16), 1), FIRST_CALL_IMAGES)
+        """Of the sweep's next call: 0 once the budget is spent. `usual` needs no measurement."""
+        if len(self._marks) == 1:
+            size = min(max(usual // (16 if self._budget.is_limited else 2), 1), FIRST_CALL_IMAGES)
         else:
-            size = min(max(int(CALL_SECONDS / (seconds * self._slots)), 1), most)
-            if self._budget is not None:
-                size = min(size, self._affordable(seconds))
-        self._issued += max(size, 0)
-        return max(size, 0)
+            size = min(max(int(CALL_SECONDS / (self._image_seconds * self._slots)), 1), most)
+        size = min(size, self._todo - self._issued)
+        if self._budget.is_limited and not self._has_time_for(self._todo - self._issued):
+            # Smaller calls towards the end keep the measured speed fresh.
+            while size and not self._has_time_for(2 * size - 1):
+                size //= 2
+        # At least one image is swept.
+        size = size if self._resumed + self._issued else max(size, 1)
+        self._issued += size
+        return size
 
-    def _affordable(self, seconds: float) -> int:
-        assert self._budget is not None
-        left = (self._started + self._budget - time.monotonic()) / seconds
-        done = self._marks[-1][1]
-        # With nothing held out, every swept image is scored too.
-        per_image = ANALYSIS_SHARE + (0 if self._held_out else self._scoring_cost)
-        owed = self.scored * self._scoring_cost + self._issued * per_image + self._issued - done
-        return math.floor((left - owed) / (1 + per_image))
+    def _has_time_for(self, more: int) -> bool:
+        """To sweep this many more images, and for all that follows."""
+        last_end, done = self._marks[-1]
+        running = (self._issued - done) * self._image_seconds
+        running = max(running - (time.monotonic() - last_end), 0)
+        swept = self._resumed + self._issued + more
+        ranking = min(self._ranking_seconds(swept), self._ranking_limit)
+        needed = running + more * self._image_seconds + ranking + self._closing_seconds(swept)
+        return needed <= self._budget.left()
+
+    def ranking_batches(self, rows: Array, size: int, cost: float) -> Iterator[Array]:
+        """As many of the rows as there is time for, at this cost for each."""
+        if not self._budget.is_limited:
+            yield from (rows[start : start + size] for start in range(0, len(rows), size))
+            return
+        end = self._budget.started + self._budget.seconds
+        deadline = end - self._closing_seconds(self._resumed + self._issued)
+        started = time.monotonic()
+        for start in range(0, len(rows), size):
+            rate = self._ranking_rate or self._image_seconds / self.image_cost
+            seconds = rate * (cost + 2 * self._model.info.cost)
+            if (affordable := int((deadline - started) / seconds) - start) <= 0:
+                return
+            yield rows[start : start + min(size, affordable)]
+            if affordable <= size:
+                return
+
+    def ranked(self, images: int, cost: float, seconds: float) -> None:
+        """So far in this round."""
+        self._ranking_rate = seconds / (images * (cost + 2 * self._model.info.cost))
+
+    def passes_left(self) -> float:
+        """The runs of the whole model that there is still time for."""
+        if not self._budget.is_limited:
+            return math.inf
+        left = self._budget.left() - self._finishing_seconds(self._resumed + self._issued)
+        return max(left / self._seconds_of(1), 0)

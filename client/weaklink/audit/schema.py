@@ -1,8 +1,9 @@
 """The contents of audit.json."""
 
+import itertools
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from weaklink.data.schema import Preprocessing, Reading
 from weaklink.layers import Channel, Layer, find_layer
@@ -39,6 +40,19 @@ class Edge(Schema):
     weight: int
 
 
+class EdgeBlock(Schema):
+    """A large tie: each source has an edge of this weight to each target."""
+
+    sources: list[Channel]
+    targets: list[Channel]
+    weight: int
+
+    @property
+    def edges(self) -> list[Edge]:
+        pairs = itertools.product(self.sources, self.targets)
+        return [Edge(source=source, target=target, weight=self.weight) for source, target in pairs]
+
+
 class Curve(Schema):
     """Accuracy as a growing share of a graph is turned off (the paper's Figure 3)."""
 
@@ -50,8 +64,12 @@ class Curve(Schema):
 
 
 class Graph(Schema):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
+
     channels: list[Channel]
-    edges: list[Edge]
+    # The edges that are in no block.
+    single_edges: list[Edge] = Field(validation_alias="edges", serialization_alias="edges")
+    blocks: list[EdgeBlock] = Field(default_factory=list)
     # Why the graph is empty, and what would help.
     reason: str | None = None
     # With the graph's channels off, on the scored images.
@@ -65,6 +83,11 @@ class Graph(Schema):
     # Per channel, the share of resamples of the swept images whose graph has it too.
     stability: list[float] = Field(default_factory=list)
     curve: Curve | None = None
+
+    @property
+    def edges(self) -> list[Edge]:
+        """All of them, with each block spelled out."""
+        return self.single_edges + [edge for block in self.blocks for edge in block.edges]
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (tensor, index), and edges have a `weight`."""
@@ -85,6 +108,10 @@ class Graphs(Schema):
     def by_name(self) -> dict[str, Graph]:
         return dict(self)
 
+    def distinct(self) -> list[tuple[Channel, ...]]:
+        """The channels of those that have any. The total graph is often one of the other two."""
+        return list(dict.fromkeys(tuple(x.channels) for x in self.by_name().values() if x.channels))
+
     def by_kind(self) -> dict[str, Graph]:
         """The two that the total graph joins."""
         return {"violation": self.violation, "correction": self.correction}
@@ -94,11 +121,24 @@ class Effect(Schema):
     """What one channel, off alone, costs in accuracy."""
 
     channel: Channel
-    # From the sweep: the share of images violated, less that corrected, weighted as the data is.
+    # The share of images violated, less that corrected, weighted as the data is; and how many
+    # swept or raced images that is from. An older record does not say: it is the swept ones.
     drop: float
+    images: int | None = None
     # On a sample of the scored images.
     zeroed: float
     mean: float
+
+
+class RankedChannel(Schema):
+    """One of the channels that cost most accuracy alone."""
+
+    channel: Channel
+    # As in Effect.
+    drop: float
+    images: int
+    # 95%, for images like these.
+    interval: Interval
 
 
 class Weakest(Schema):
@@ -115,7 +155,9 @@ class Weakest(Schema):
     # The set's first channels, then the worst single ones; and the size of their sample.
     effects: list[Effect]
     effect_images: int
-    # The largest `drop` of any channel.
+    # The worst single channels, the worst first, all on the same images. Empty in an older record.
+    ranking: list[RankedChannel] = Field(default_factory=list)
+    # The `drop` of the worst.
     max_drop: float
 
 

@@ -1,6 +1,7 @@
 """An audit from start to end."""
 
 import contextlib
+import math
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,26 +12,33 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.clean import CleanPredictions
-from weaklink.audit.conclusion import Measurements, conclude
+from weaklink.audit.conclusion import conclude
+from weaklink.audit.halving import MOST_IMAGES
+from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
-from weaklink.audit.pace import Pace
+from weaklink.audit.pace import Pace, TimeBudget
 from weaklink.audit.pictures import audit_pictures
+from weaklink.audit.ranking import rank_channels
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.rerun import FinishedAudit
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSettings
 from weaklink.audit.setup import Setup, Sources, set_up
-from weaklink.audit.sweep import sweep
+from weaklink.audit.sweep import saved_batches, sweep, unswept
 from weaklink.data.split import balanced_order
 from weaklink.folder.files import temporary_space
 from weaklink.folder.places import place_of
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.wording import duration
 
 MEAN_IMAGES = 512
 # Of a time budget, the most that the clean predictions may take.
-PREDICTION_SHARE = 0.2
+PREDICTION_SHARE = 0.15
+# An audit that will take longer than this says so, and suggests this sample.
+LONG_SECONDS = 600
+QUICK_SAMPLE = 4
 
 
 def run_audit(
@@ -80,12 +88,18 @@ def _measure(
     if options.suppress == "mean":
         model = model.filled(_channel_means(setup, progress))
 
+    budget = TimeBudget(started, options.time_budget or math.inf)
     clean = CleanPredictions(setup, reporter)
+    saved = saved_batches(progress, setup)
+    todo = unswept(wanted, saved)
+    pace = Pace(setup, model, budget, len(wanted), len(todo), finished.scored)
+    _say_if_long(pace, reporter)
     _predict_unswept(clean, setup, wanted, finished, options.time_budget)
-    pace = Pace(model, started, options.time_budget, len(setup.held_out), finished.scored)
-    swept = sweep(setup, model, wanted, progress, pace, reporter)
+    swept = sweep(setup, model, wanted, saved, progress, pace, reporter)
     finished.require_covered(swept.images["row"])
     clean.add(swept.images)
+    ranking = rank_channels(setup, model, swept, progress, pace, reporter)
+    clean.add(ranking.outcomes)
     held_out = clean.of(np.sort(setup.held_out[: pace.scored]))
 
     if len(swept.images) < len(wanted) or len(held_out) < len(setup.held_out):
@@ -95,12 +109,22 @@ def _measure(
             "Run the command again without --time-budget to go on from here."
         )
     slow_paths = [path for path in swept.effort.paths if path != "cut"]
-    if slow_paths and model.info.low_precision != "quantized":
+    if slow_paths:
         reporter.note(
             f"This model ran on a slower path ({slow_paths[0]}), since its rows cannot be batched. "
             "The results are just as exact."
         )
-    return Measurements(model, swept, held_out, clean)
+    return Measurements(model, swept, ranking, held_out, clean, pace)
+
+
+def _say_if_long(pace: Pace, reporter: Reporter) -> None:
+    if pace.expected_seconds > LONG_SECONDS:
+        reporter.say(
+            f"This audit will take about {duration(pace.expected_seconds)}. For the worst channels "
+            f"much sooner, stop it and add --sample {QUICK_SAMPLE} or --time-budget 5m: a few images "
+            "are swept, and only the leading channels are measured on the rest. A later run in the "
+            "same folder goes on from there."
+        )
 
 
 def _channel_means(setup: Setup, progress: SavedProgress) -> dict[str, Array]:
@@ -118,10 +142,10 @@ def _predict_unswept(
     finished: FinishedAudit,
     budget: float | None,
 ) -> None:
-    """The sweep predicts its own images. Under a time budget, it may not reach them."""
+    """The sweep and the ranking predict their own images. Under a time budget, they may not reach them."""
     rows = balanced_order(setup.data.labels, np.arange(len(setup.data.dataset)), seed=0)
     if budget is None:
-        clean.predict(rows[~np.isin(rows, wanted)])
+        clean.predict(rows[~np.isin(rows, setup.sweepable[: max(len(wanted), MOST_IMAGES)])])
     else:
         clean.predict(finished.predicted_rows)
         clean.predict(rows, deadline=time.monotonic() + PREDICTION_SHARE * budget)

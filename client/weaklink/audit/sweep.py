@@ -30,7 +30,7 @@ SAVED_FLIP = np.dtype(
         ("value_ratio", np.float64),
     ]
 )
-# One call's results, as they are saved: "images", "flips", "hashes" and "effort".
+# One call's results, as they are saved: "images", "flips", "shifts", "hashes" and "effort".
 SavedBatch = dict[str, Array]
 
 
@@ -39,25 +39,37 @@ class Sweep:
     # An OUTCOME per swept image, by row.
     images: Array
     flips: Flips
+    # For every channel, layer after layer: how far it moved the decisions, summed over the images.
+    shifts: Array
     effort: Effort
+
+
+def saved_batches(progress: SavedProgress, setup: Setup) -> list[SavedBatch]:
+    drop_stale_batches(progress, PREFIX, setup)
+    return list(progress.saved(PREFIX).values())
+
+
+def unswept(wanted: Array, saved: list[SavedBatch]) -> Array:
+    done = np.concatenate([np.empty(0, int), *(batch["images"]["row"] for batch in saved)])
+    return np.asarray(wanted[~np.isin(wanted, done)])
 
 
 def sweep(
     setup: Setup,
     model: Model,
     wanted: Array,
+    saved: list[SavedBatch],
     progress: SavedProgress,
     pace: Pace,
     reporter: Reporter,
 ) -> Sweep:
-    drop_stale_batches(progress, PREFIX, setup)
-    saved = list(progress.saved(PREFIX).values())
-    done = np.concatenate([np.empty(0, int), *(batch["images"]["row"] for batch in saved)])
-    todo = wanted[~np.isin(wanted, done)]
+    """Each new batch is added to `saved`, and to `progress`."""
+    todo = unswept(wanted, saved)
     if len(todo) < len(wanted):
         reporter.say(
             f"Resuming: {len(wanted) - len(todo)} of {len(wanted)} images are already swept."
         )
+    pace.start_sweep()
     inputs = setup.data.inputs
     usual_size = remote.batch_size(model, inputs, pace.image_cost)
     largest_size = remote.batch_size(model, inputs)
@@ -81,7 +93,7 @@ def sweep(
                 saved.append(_to_save(setup, batch, seconds=clock.lap("call")))
                 progress.save(f"{PREFIX}-{batch.rows[0]}", saved[-1])
                 pace.finished(len(batch.rows))
-    return _assembled(saved, wanted, setup.data.labels)
+    return _assembled(saved, wanted, setup)
 
 
 def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
@@ -105,12 +117,17 @@ def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBat
     return {
         "images": outcomes(rows, batch.scores, setup.data.labels, setup.model.info.probabilities),
         "flips": np.concatenate(tables),
+        "shifts": total_shifts(batch),
         "hashes": np.array([setup.data.hashes[row] for row in rows]),
         "effort": np.array(effort.model_dump_json()),
     }
 
 
-def _assembled(saved: list[SavedBatch], wanted: Array, labels: Array) -> Sweep:
+def total_shifts(batch: remote.SweptBatch) -> Array:
+    return np.asarray(np.abs(np.hstack(list(batch.shifts.values()))).sum(axis=0, dtype=np.float64))
+
+
+def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:
     """Sorted, so that neither batching nor resuming shows in the record."""
     images = np.concatenate([batch["images"] for batch in saved])
     images = np.sort(images[np.isin(images["row"], wanted)], order="row")
@@ -122,14 +139,18 @@ def _assembled(saved: list[SavedBatch], wanted: Array, labels: Array) -> Sweep:
         layer=table["layer"],
         image=places,
         channel=table["channel"],
-        label=labels[table["row"]],
+        label=setup.data.labels[table["row"]],
         before=images["prediction"][places],
         after=table["after"],
         cosine=table["cosine"],
         value_ratio=table["value_ratio"],
     )
+    shifts = np.zeros(sum(layer.channels for layer in setup.model.layers))
+    for batch in saved:
+        if np.isin(batch["images"]["row"], wanted).any():
+            shifts += batch.get("shifts", 0)  # An older release saved none.
     efforts = [Effort.model_validate_json(batch["effort"].item()) for batch in saved]
-    return Sweep(images, flips, _total(efforts))
+    return Sweep(images, flips, shifts, _total(efforts))
 
 
 def _total(efforts: list[Effort]) -> Effort:

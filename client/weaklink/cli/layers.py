@@ -3,8 +3,10 @@
 import json
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
+from weaklink import remote
 from weaklink.cli.advice import with_advice
 from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
@@ -15,11 +17,13 @@ from weaklink.data.images.pixels import by
 from weaklink.data.options import DataOptions, InputSize
 from weaklink.data.prepare import likely_size
 from weaklink.layers import sweep_cost
-from weaklink.model import at_shape
+from weaklink.model import Model, at_shape
 from weaklink.options.base import Options, ScoresName
+from weaklink.remote.inputs import as_inputs
+from weaklink.wording import duration
 
-# A round figure for two CPU cores; docs/performance.md has measured ones.
-MULTIPLY_ADDS_PER_SECOND = 2e11
+# The sweep's time is given for this many images.
+IMAGES = 1000
 
 
 class LayersOptions(Options):
@@ -44,6 +48,8 @@ def layers(
         size = options.size or (declared_size(uploaded) if input_format.size == (0, 0) else None)
         if size:
             uploaded = at_shape(uploaded, model_size(input_format, size).model_shape)
+        is_timed = uploaded.info.classes and uploaded.layers and not as_json
+        seconds = _sweep_seconds(uploaded) if is_timed else None
     shown = uploaded.all_layers if every else uploaded.layers
     if as_json:
         print(json.dumps([layer.model_dump() for layer in shown], indent=1))
@@ -67,14 +73,26 @@ def layers(
     print_table(["Layer", "Operator", "Shape", ">Channels", ">Multiply-adds", "Default"], rows)
     if not every:
         say("--all lists the other layers, and --layer picks any of them.")
-    if info.classes:
+    if seconds is not None:
         cost = sweep_cost(uploaded.layers)
         channels = sum(layer.channels for layer in uploaded.layers)
         say()
         say(
             f"Sweeping the {channels:,} default channels takes up to {_count(cost)} multiply-adds an "
-            f"image: roughly {_duration(1000 * cost / MULTIPLY_ADDS_PER_SECOND)} for 1,000 images on 2 CPU cores."
+            f"image: roughly {duration(seconds)} for {IMAGES:,} images, as timed on the service's "
+            f"{'GPU' if info.device == 'cuda' else 'CPU'}."
         )
+    if info.device_note:
+        say(info.device_note)
+
+
+def _sweep_seconds(model: Model) -> float:
+    """Timed on noise, which keeps about as many channels alive as an image does."""
+    info = model.info
+    noise = np.random.default_rng(0).random((1, *info.image_shape))
+    if np.dtype(info.input_dtype).kind != "f":
+        noise *= 255
+    return IMAGES * remote.estimate_sweep(model, as_inputs(noise.astype(info.input_dtype))).sweep
 
 
 def _count(number: float) -> str:
@@ -82,9 +100,3 @@ def _count(number: float) -> str:
         if number >= size:
             return f"{number / size:.1f} {unit}"
     return f"{number:.0f}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

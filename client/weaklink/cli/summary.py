@@ -1,10 +1,13 @@
 """The closing summary of an audit."""
 
 from weaklink.api.audit import Audit
-from weaklink.audit.report.sentences import coverage, fragility, shipping
+from weaklink.audit.report.sentences import coverage, fragility, ranking, shipping
+from weaklink.audit.schema import AuditSummary
 from weaklink.cli.output import print_reading, print_table, say
 from weaklink.folder.run_folder import REPORT
 from weaklink.wording import counted, listed, points, share
+
+RANKED_ROWS = 8
 
 
 def print_summary(audit: Audit) -> None:
@@ -31,6 +34,8 @@ def print_summary(audit: Audit) -> None:
     )
     for text in filter(None, (coverage(summary), shipping(summary))):
         say(text)
+    if counts.unswept and summary.weakest.ranking:
+        _print_ranking(summary)
     say()
     say(fragility(summary), "bold")
     steps = list(zip(summary.weakest.channels, summary.weakest.accuracy, strict=True))
@@ -62,3 +67,14 @@ def print_summary(audit: Audit) -> None:
         print_table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
     say()
     say(f"Open {audit.folder}/{REPORT} for the pictures, what this means, and what to try next.")
+
+
+def _print_ranking(summary: AuditSummary) -> None:
+    say()
+    say("The worst single channels:", "bold")
+    rows = [
+        [summary.channel_name(x.channel), points(x.drop), " to ".join(map(points, x.interval))]
+        for x in summary.weakest.ranking[:RANKED_ROWS]
+    ]
+    print_table(["Channel", ">Points of accuracy lost", ">95% interval"], rows)
+    say(ranking(summary))

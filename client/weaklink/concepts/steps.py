@@ -154,7 +154,7 @@ def _study(
         model_path=place_of(model.files.path, folder),
         input_range=data.input_range,
         versions=model.transport.info.versions,
-        device=model.transport.info.device,
+        device=model.info.device,
         segmentation=model.info.is_segmentation,
         classes=data.names,
         layers=model.layers,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from weaklink.arrays import Array
 from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.settle import Calibration
 from weaklink.data.calibration.survey import survey
-from weaklink.data.images.pixels import UNREADABLE, InputFormat, decode
+from weaklink.data.images.image_files import upright_size
+from weaklink.data.images.pixels import UNREADABLE, InputFormat
 from weaklink.data.images.reader import ImageReader
 from weaklink.data.labels import class_names
 from weaklink.data.labels.checks import ClassOrder, features_error
 from weaklink.data.labels.mappings import mappings
 from weaklink.data.options import DataOptions
 from weaklink.data.schema import Preprocessing, Reading, RunIdentity
-from weaklink.data.sources.dataset import Dataset, fingerprint, loaded
+from weaklink.data.sources.dataset import Dataset, fingerprint
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -80,7 +82,7 @@ def likely_size(options: DataOptions, dataset: Dataset | None = None) -> tuple[i
     if isinstance(first, np.ndarray):
         return first.shape
     try:
-        return decode(loaded(first), InputFormat((3, 0, 0), 0, "")).shape[:-1]
+        return upright_size(first.read_bytes() if isinstance(first, Path) else first)
     except UNREADABLE:
         return ()  # The scan names it.
 
@@ -134,7 +136,8 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, reporter: Repo
     """For a classifier and labelled images."""
     orders = class_orders(model, dataset, options)
     data = survey(model, dataset, options.given_preprocessing(), reporter)
-    settled = Calibration(data, orders, options.trust_labels, reporter).run()
+    with data.undecided():
+        settled = Calibration(data, orders, options.trust_labels, reporter).run()
     preprocessing = settled.candidate.preprocessing
     order = settled.order
     classes_source = f"{order.description}; {settled.support}"

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from weaklink.errors import InputError
 from weaklink.folder.commit import Commit, committing, finish_commit, remove_leftovers
 from weaklink.folder.files import cannot_write
-from weaklink.schema import FORMAT, Schema, changed_fields, faults
+from weaklink.schema import NEWEST_FORMAT, Schema, changed_fields, faults
 from weaklink.wording import listed
 
 REPORT = "report.html"
@@ -126,10 +126,10 @@ def read_json(path: Path, schema: type[Contents]) -> Contents:
     contents = json.loads(path.read_bytes())
     if not isinstance(contents, dict) or not isinstance(contents.get("format"), int):
         raise ValueError("it names no format")
-    if contents["format"] > FORMAT:
+    if contents["format"] > NEWEST_FORMAT:
         raise InputError(
             f"{path.parent} is in format {contents['format']}, and this weaklink reads up to "
-            f"{FORMAT}. Upgrade it."
+            f"{NEWEST_FORMAT}. Upgrade it."
         )
     try:
         return schema.model_validate(contents)

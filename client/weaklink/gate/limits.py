@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.data.labels.lookup import class_index
 from weaklink.errors import InputError
-from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, Share, judge, judge_share
+from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, Share, judge, judge_share
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Shortfall, Status, undecided, worst
 from weaklink.gate.rules import Protected
-from weaklink.statistics import wilson
+from weaklink.statistics import Z_95, wilson
 from weaklink.wording import counted
 
 # Only the channels with most violations can hold the largest bound.
@@ -144,9 +145,34 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
         f"{_on(shares[0][0])}; the most is {100 * most:g}."
     )
     result = judge(first["drop"], bounds, shares[0][0], int(swept.sizes.sum()), most)
-    return _finding(
+    finding = _finding(
         "max_channel_drop", "Limit on what one dead channel costs", detail, result, "swept"
     )
+    return _with_ranking(audit, finding, most)
+
+
+def _with_ranking(audit: Evidence, finding: Finding, most: float) -> Finding:
+    """The ranking can show that one channel is past the limit. It clears none of those that it left."""
+    summary = audit.summary
+    counts = summary.counts
+    ranked = next(iter(summary.weakest.ranking), None)
+    if not ranked or ranked.images == counts.swept or ranked.drop <= most + SLACK:
+        return finding
+    sweepable = counts.swept + counts.unswept
+    detail = (
+        f"The channel {summary.channel_name(ranked.channel)} costs {100 * ranked.drop:.1f} points of "
+        f"accuracy on {ranked.images:,} of {sweepable:,} images; the most is {100 * most:g}."
+    )
+    # Any channel could lead by luck, so the interval is widened to cover them all.
+    widening = -special.ndtri(RISK / len(audit.channels)) / Z_95
+    least = ranked.drop - widening * (ranked.drop - ranked.interval[0])
+    has_every_class = ranked.images >= np.count_nonzero(audit.swept.sizes)
+    if ranked.images == sweepable or (has_every_class and least > most):
+        return Finding(finding.rule, False, detail, title=finding.title)
+    if not finding.passed:
+        return finding
+    lack = Shortfall(counts.unswept, in_the_data=True)
+    return undecided(finding.rule, finding.title, detail, lack, "swept")
 
 
 def protect(audit: Evidence, pair: Protected) -> Finding:

@@ -6,16 +6,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from weaklink.arrays import Array
-from weaklink.data.images.geometry import fit
 from weaklink.data.images.preprocessing import levels
 from weaklink.data.prepare import Prepared
-from weaklink.data.split import balanced_order
 
 SIDE = 88
 MAP_SIDE = 132
 LEAST_PATCH = 9
 SIGNAL_HEIGHT = 32
-SHOWN_INPUTS = 6
 
 
 def picture(data: Prepared, row: int) -> Image.Image:
@@ -24,25 +21,21 @@ def picture(data: Prepared, row: int) -> Image.Image:
         return stretched(
             data.input_format.unarrange(data.inputs.read([row]).reshape(data.input_format.shape))
         )
-    pixels = data.reader.fitted(row, [data.preprocessing])[0]
+    pixels = data.reader.fitted(row, data.preprocessing)
     return as_image(pixels) if pixels.dtype == np.uint8 else stretched(pixels)
 
 
 def input_pictures(data: Prepared) -> dict[str, bytes]:
     """A few images of different classes, as the model sees them and as they are stored."""
-    rows = balanced_order(data.labels, np.arange(len(data.dataset)), seed=0)[:SHOWN_INPUTS]
     pictures = {}
-    for number, row in enumerate(rows.tolist()):
+    for number, row in enumerate(data.reader.preview_rows):
         if (preprocessing := data.preprocessing) is None:
             pictures[f"input-{number}"] = jpeg(picture(data, row))
             continue
-        # The whole image, at about the size that it is shown.
-        pixels = data.reader.pixels(row)
-        step = max(min(pixels.shape[:2]) // (4 * SIDE), 1) if pixels.ndim == 3 else 1
-        whole = pixels[::step, ::step]
-        seen = fit(pixels, data.input_format.size, preprocessing)
+        seen = data.reader.fitted(row, preprocessing)
+        whole = data.reader.preview(row)
         for key, values in (("input", seen), ("stored", whole)):
-            if key == "input" or pixels.shape != seen.shape:
+            if key == "input" or whole.shape != seen.shape:
                 shown = levels(values, preprocessing).clip(0, 255).astype(np.uint8)
                 pictures[f"{key}-{number}"] = jpeg(as_image(shown))
     return pictures

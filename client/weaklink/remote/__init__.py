@@ -18,15 +18,17 @@ from weaklink.remote.model_calls import (
     summarize,
     suppress,
 )
-from weaklink.remote.sweep_calls import SweptBatch, sweep, sweep_rows
+from weaklink.remote.sweep_calls import Speed, SweptBatch, estimate_sweep, sweep, sweep_rows
 
 __all__ = [
+    "Speed",
     "SweptBatch",
     "UploadedModel",
     "batch_size",
     "compare_statistics",
     "describe",
     "dissect",
+    "estimate_sweep",
     "get_activations",
     "get_class_maps",
     "get_gradients",

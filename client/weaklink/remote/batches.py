@@ -16,8 +16,7 @@ from weaklink.remote.transport import Response, Transport, Watcher, overlapped
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-# Bounds on one call.
-BATCH_BYTES = 8 << 20
+# The most images in one call.
 BATCH_ROWS = 512
 
 # Makes a request from its batch, and from the rows of the images that it holds.
@@ -48,8 +47,9 @@ class UploadedModel:
 
 def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_bytes: int = 0) -> int:
     """How many images go in one call, given each one's multiply-adds and reply."""
-    by_size = BATCH_BYTES / max(4 * math.prod(inputs.shape), reply_bytes / 4, 1)
-    by_work = model.transport.info.call_multiply_adds / max(cost, 1)
+    service = model.transport.info
+    by_size = service.call_bytes / max(4 * math.prod(inputs.shape), reply_bytes / 4, 1)
+    by_work = service.call_multiply_adds / max(cost, 1)
     return max(1, int(min(by_size, by_work, BATCH_ROWS)))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -77,6 +78,9 @@ class DaskTransport:
         self._device = device
         self._lock = threading.Lock()
         self._scattered: dict[str, distributed.Future] = {}
+        # By worker: this client's calls that it is running, and when it was last given one.
+        self._running = Counter[str]()
+        self._last_given: dict[str, float] = {}
         try:
             self._dask = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
         except (ValueError, TypeError) as error:
@@ -143,10 +147,23 @@ class DaskTransport:
                 serialized = SerializedModel(
                     [message.SerializeToString() for message in files.upload()]
                 )
-                (self._scattered[files.id],) = self._dask.scatter(
-                    [serialized], broadcast=True, hash=False
-                )
+                (self._scattered[files.id],) = self._dask.scatter([serialized], hash=False)
             return self._scattered[files.id]
+
+    @contextlib.contextmanager
+    def _least_busy_worker(self) -> Iterator[list[str]]:
+        """Left to itself, Dask counts a worker's threads as places, and favours whichever holds the model."""
+        workers = list(self._dask.nthreads())
+        with self._lock:
+            workers.sort(key=lambda x: (self._running[x], self._last_given.get(x, 0)))
+            chosen = workers[:1]
+            self._running.update(chosen)
+            self._last_given.update(dict.fromkeys(chosen, time.monotonic()))
+        try:
+            yield chosen
+        finally:
+            with self._lock:
+                self._running.subtract(chosen)
 
     def call(
         self,
@@ -161,10 +178,12 @@ class DaskTransport:
             if self._dask.status != "running":
                 break
             arguments = self._device, type_names, request.SerializeToString(), self._scatter(files)
-            with contextlib.suppress(CancelledError):
-                replies = self._result(
-                    self._dask.submit(_task, _call_task, *arguments, pure=False, retries=RETRIES)
+            with contextlib.suppress(CancelledError), self._least_busy_worker() as workers:
+                placing = {"workers": workers or None, "allow_other_workers": bool(workers)}
+                future = self._dask.submit(
+                    _task, _call_task, *arguments, pure=False, retries=RETRIES, **placing
                 )
+                replies = self._result(future)
                 responses = [response_type.FromString(x) for x in replies]
                 if watch:
                     watch(responses)

@@ -19,6 +19,7 @@ class ServiceInfo:
     slots: int
     call_multiply_adds: int
     call_targets: int
+    call_bytes: int
 
     @classmethod
     def of(cls, message: pb.GetInfoResponse) -> "ServiceInfo":
@@ -29,6 +30,7 @@ class ServiceInfo:
             slots=message.slots,
             call_multiply_adds=message.call_multiply_adds,
             call_targets=message.call_targets,
+            call_bytes=message.call_bytes,
         )
 
 
@@ -91,6 +93,9 @@ class ModelInfo:
     metadata: Mapping[str, str]
     producer: str
     low_precision: str
+    # Where it runs. The note is empty unless some of it cannot use the service's GPU.
+    device: str
+    device_note: str
 
     @classmethod
     def of(cls, message: pb.DescribeResponse) -> "ModelInfo":
@@ -118,6 +123,8 @@ class ModelInfo:
             metadata=dict(message.metadata),
             producer=message.producer,
             low_precision=message.low_precision,
+            device=message.device,
+            device_note=message.device_note,
         )
 
     @property

@@ -1,15 +1,21 @@
 """The sweep: suppress each channel in turn, and get the predictions that flip."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.errors import ServiceError
-from weaklink.layers import sweep_cost
-from weaklink.remote.batches import UploadedModel, call_on_rows, progress_watcher, split_rows
+from weaklink.layers import AnyChannel, sweep_cost
+from weaklink.remote.batches import (
+    UploadedModel,
+    call_on_rows,
+    channel_set,
+    progress_watcher,
+    split_rows,
+)
 from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import overlapped
 from weaklink_proto.tensors import decode
@@ -36,6 +42,8 @@ class SweptBatch:
     scores: Array
     # Pairs of a tensor name and some of its flips, as FLIP_COLUMNS.
     flips: list[tuple[str, Array]]
+    # By tensor name, [images, channels]: the change in the clean prediction's log-probability.
+    shifts: dict[str, Array]
     # How the sweep ran, as the .proto describes it under Method.
     path: str
     notes: list[str]
@@ -44,9 +52,32 @@ class SweptBatch:
     multiply_adds: int
 
 
-def sweep(model: UploadedModel, inputs: Inputs) -> Iterator[SweptBatch]:
+@dataclass(frozen=True)
+class Speed:
+    """Seconds for one image, with all the service's devices busy."""
+
+    sweep: float
+    # For one run of the whole model.
+    plain_pass: float
+
+
+def estimate_sweep(model: UploadedModel, inputs: Inputs) -> Speed:
+    """By timing a few suppressions of the first image."""
+
+    def request(batch: pb.Batch, _: Sequence[int]) -> pb.EstimateSweepRequest:
+        return pb.EstimateSweepRequest(batch=batch)
+
+    (response,) = call_on_rows(model, inputs, [0], request, pb.EstimateSweepResponse)
+    slots = model.transport.info.slots
+    return Speed(response.sweep_seconds / slots, response.pass_seconds / slots)
+
+
+def sweep(
+    model: UploadedModel, inputs: Inputs, only: Sequence[AnyChannel] = ()
+) -> Iterator[SweptBatch]:
     batches = split_rows(model, inputs, sweep_cost(model.layers))
-    return overlapped(model.transport, functools.partial(sweep_rows, model, inputs), batches)
+    call = functools.partial(sweep_rows, model, inputs, only=only)
+    return overlapped(model.transport, call, batches)
 
 
 def sweep_rows(
@@ -55,11 +86,16 @@ def sweep_rows(
     rows: Sequence[int],
     advance: Callable[[float], None] = lambda _: None,
     weights: Mapping[str, float] | None = None,
+    only: Iterable[AnyChannel] = (),
 ) -> SweptBatch:
-    """One call. Each suppression that is settled advances by its layer's weight, or by 1."""
+    """One call, on every channel or on `only` these.
+
+    Each suppression that is settled advances by its layer's weight, or by 1.
+    """
+    channels = channel_set(only)
 
     def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
-        return pb.SweepRequest(batch=batch)
+        return pb.SweepRequest(batch=batch, only=channels)
 
     def settled(responses: list[pb.SweepResponse]) -> float:
         return sum(x.settled * (weights[x.layer] if weights else 1) for x in _flips(responses))
@@ -74,6 +110,7 @@ def sweep_rows(
         rows=rows,
         scores=np.concatenate(scores),
         flips=[(message.layer, _columns(message)) for message in _flips(responses)],
+        shifts={tensor: _shifts(responses, tensor) for tensor in model.chosen},
         path=method.path,
         notes=list(method.notes),
         skipped=method.skipped,
@@ -84,6 +121,10 @@ def sweep_rows(
 
 def _flips(responses: list[pb.SweepResponse]) -> list[pb.Flips]:
     return [response.flips for response in responses if response.HasField("flips")]
+
+
+def _shifts(responses: list[pb.SweepResponse], tensor: str) -> Array:
+    return np.concatenate([decode(x.shifts) for x in _flips(responses) if x.layer == tensor])
 
 
 def _columns(message: pb.Flips) -> Array:

@@ -288,6 +288,7 @@ class GetInfoResponse(_message.Message):
     SLOTS_FIELD_NUMBER: _builtins.int
     CALL_MULTIPLY_ADDS_FIELD_NUMBER: _builtins.int
     CALL_TARGETS_FIELD_NUMBER: _builtins.int
+    CALL_BYTES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """Rises when a client and a server of different numbers cannot work together."""
     device: _builtins.str
@@ -295,8 +296,11 @@ class GetInfoResponse(_message.Message):
     slots: _builtins.int
     """How many calls run at once: one per GPU, or one on the CPU."""
     call_multiply_adds: _builtins.int
-    """What one call should hold at most on this device: its work, and the targets of Visualize."""
+    """What one call should hold at most on this device: its work, the targets of Visualize, and the
+    bytes of its images.
+    """
     call_targets: _builtins.int
+    call_bytes: _builtins.int
     @_builtins.property
     def versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By package name."""
@@ -310,10 +314,11 @@ class GetInfoResponse(_message.Message):
         slots: _builtins.int = ...,
         call_multiply_adds: _builtins.int = ...,
         call_targets: _builtins.int = ...,
+        call_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_multiply_adds", b"call_multiply_adds", "call_targets", b"call_targets", "device", b"device", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_bytes", b"call_bytes", "call_multiply_adds", b"call_multiply_adds", "call_targets", b"call_targets", "device", b"device", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -589,6 +594,8 @@ class DescribeResponse(_message.Message):
     LOW_PRECISION_FIELD_NUMBER: _builtins.int
     REFUSAL_REASON_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELDS_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    DEVICE_NOTE_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -620,6 +627,11 @@ class DescribeResponse(_message.Message):
     """"quantized" or "float16"; empty for a model of float32 or float64."""
     refusal_reason: Global___ErrorReason.ValueType
     """The refusal's reason and fields, as a failure would carry them."""
+    device: _builtins.str
+    """Where this model runs: "cpu" or "cuda". If all or a part of it cannot use the server's GPU, the
+    note says so.
+    """
+    device_note: _builtins.str
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -669,10 +681,12 @@ class DescribeResponse(_message.Message):
         low_precision: _builtins.str = ...,
         refusal_reason: Global___ErrorReason.ValueType = ...,
         refusal_fields: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        device: _builtins.str = ...,
+        device_note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -954,16 +968,22 @@ class SweepRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BATCH_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def only(self) -> Global___ChannelSet:
+        """If not empty, only these channels are suppressed, each alone."""
+
     def __init__(
         self,
         *,
         batch: Global___Batch | None = ...,
+        only: Global___ChannelSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1010,6 +1030,7 @@ class Flips(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     COSINES_FIELD_NUMBER: _builtins.int
     VALUE_RATIOS_FIELD_NUMBER: _builtins.int
+    SHIFTS_FIELD_NUMBER: _builtins.int
     layer: _builtins.str
     """A tensor name."""
     settled: _builtins.int
@@ -1032,6 +1053,13 @@ class Flips(_message.Message):
     def value_ratios(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The channel's share of the layer's absolute sum; NaN if that sum is zero."""
 
+    @_builtins.property
+    def shifts(self) -> Global___Tensor:
+        """How far every suppression moves the decision, flipped or not: the change in the logarithm of
+        the clean prediction's probability. It is float32 [images, channels], for the images of the
+        last Clean, and 0 where a channel was not suppressed.
+        """
+
     def __init__(
         self,
         *,
@@ -1042,10 +1070,11 @@ class Flips(_message.Message):
         after: _abc.Iterable[_builtins.int] | None = ...,
         cosines: _abc.Iterable[_builtins.float] | None = ...,
         value_ratios: _abc.Iterable[_builtins.float] | None = ...,
+        shifts: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["shifts", b"shifts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "channels", b"channels", "cosines", b"cosines", "images", b"images", "layer", b"layer", "settled", b"settled", "value_ratios", b"value_ratios"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "channels", b"channels", "cosines", b"cosines", "images", b"images", "layer", b"layer", "settled", b"settled", "shifts", b"shifts", "value_ratios", b"value_ratios"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1067,7 +1096,7 @@ class Method(_message.Message):
     skipped: _builtins.int
     """Pairs that needed no run, because the channel was zero already."""
     near_ties: _builtins.int
-    """Pairs settled on the whole model, because two scores were close."""
+    """Pairs settled on the uncut model, because two scores were close."""
     multiply_adds: _builtins.int
     """Multiply-adds that the sweep performed."""
     @_builtins.property
@@ -1122,6 +1151,53 @@ class SweepResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
 
 Global___SweepResponse: _TypeAlias = SweepResponse  # noqa: Y015
+
+@_typing.final
+class EstimateSweepRequest(_message.Message):
+    """Asks how long a sweep of the batch's layers takes. Only the first image is used."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimateSweepRequest: _TypeAlias = EstimateSweepRequest  # noqa: Y015
+
+@_typing.final
+class EstimateSweepResponse(_message.Message):
+    """Seconds for one image, with the device busy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SWEEP_SECONDS_FIELD_NUMBER: _builtins.int
+    PASS_SECONDS_FIELD_NUMBER: _builtins.int
+    sweep_seconds: _builtins.float
+    pass_seconds: _builtins.float
+    """For one run of the whole model."""
+    def __init__(
+        self,
+        *,
+        sweep_seconds: _builtins.float = ...,
+        pass_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pass_seconds", b"pass_seconds", "sweep_seconds", b"sweep_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimateSweepResponse: _TypeAlias = EstimateSweepResponse  # noqa: Y015
 
 @_typing.final
 class SuppressRequest(_message.Message):

@@ -90,6 +90,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SweepRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SweepResponse.FromString,
                 _registered_method=True)
+        self.EstimateSweep = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/EstimateSweep',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.FromString,
+                _registered_method=True)
         self.Suppress = channel.unary_unary(
                 '/weaklink_proto.v1.WeaklinkService/Suppress',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
@@ -218,6 +223,13 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EstimateSweep(self, request, context):
+        """Times a few suppressions of each layer, to say how long a sweep would take.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Suppress(self, request, context):
         """The predicted classes under many sets of channels, each set suppressed jointly.
         """
@@ -335,6 +347,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.Sweep,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SweepRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SweepResponse.SerializeToString,
+            ),
+            'EstimateSweep': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimateSweep,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.SerializeToString,
             ),
             'Suppress': grpc.unary_unary_rpc_method_handler(
                     servicer.Suppress,
@@ -619,6 +636,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/Sweep',
             weaklink__proto_dot_v1_dot_weaklink__pb2.SweepRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.SweepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateSweep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/EstimateSweep',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.FromString,
             options,
             channel_credentials,
             insecure,

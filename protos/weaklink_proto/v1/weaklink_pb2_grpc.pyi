@@ -67,6 +67,8 @@ class WeaklinkServiceStub:
     """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]
     """Suppresses each channel in turn and streams the predictions that flip."""
+    EstimateSweep: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]
+    """Times a few suppressions of each layer, to say how long a sweep would take."""
     Suppress: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]
     """The predicted classes under many sets of channels, each set suppressed jointly."""
     GetMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]
@@ -134,6 +136,8 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _aio.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]  # type: ignore[assignment]
     """Suppresses each channel in turn and streams the predictions that flip."""
+    EstimateSweep: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]  # type: ignore[assignment]
+    """Times a few suppressions of each layer, to say how long a sweep would take."""
     Suppress: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]  # type: ignore[assignment]
     """The predicted classes under many sets of channels, each set suppressed jointly."""
     GetMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]  # type: ignore[assignment]
@@ -246,6 +250,14 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.SweepResponse], _abc.AsyncIterator[_weaklink_pb2.SweepResponse]]:
         """Suppresses each channel in turn and streams the predictions that flip."""
+
+    @_abc_1.abstractmethod
+    def EstimateSweep(
+        self,
+        request: _weaklink_pb2.EstimateSweepRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.EstimateSweepResponse, _abc.Awaitable[_weaklink_pb2.EstimateSweepResponse]]:
+        """Times a few suppressions of each layer, to say how long a sweep would take."""
 
     @_abc_1.abstractmethod
     def Suppress(

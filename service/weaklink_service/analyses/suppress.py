@@ -1,18 +1,19 @@
 """Predict with whole sets of channels off, sharing each image's prefix among the sets."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.suppressions import ChannelSets
+from weaklink_service.engine.suppressions import ChannelSets, SingleChannels, Suppressions
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 
 ChannelSet = Sequence[tuple[Layer, int]]
+FEWEST_IN_A_FAMILY = 8
 
 
 def keep_tables(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> dict[Layer, Array]:
@@ -40,25 +41,61 @@ def layer_of(channels: ChannelSet) -> tuple[Layer, Array]:
 def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills) -> Array:
     """The predicted classes: [sets, images]."""
     tables = keep_tables(plan.layers, sets)
-    # What every set suppresses is applied once, in the prefix. A set starts where it differs.
-    shared = {layer: table.any(axis=0, keepdims=True) for layer, table in tables.items()}
-    differs = np.stack([(tables[x] != shared[x]).any(axis=1) for x in tables], axis=1)
-    differs[:, -1] = True
-    starts = differs.argmax(axis=1)
-    zero = np.zeros(1, int)
-    base = ChannelSets(
-        {x: np.asarray(kept) for x, kept in shared.items() if not kept.all()}, zero, zero, fills
-    )
+    plan.tune_if_repaid(len(sets) * len(images) * plan.network.cost / 2)
     predictions = np.empty((len(sets), len(images)), np.int32)
-    for group in plan.groups(images, Counter(), base):
-        wanted = []
-        for start in np.unique(starts):
-            members = np.flatnonzero(starts == start)
-            first = plan.layers[start]
-            needed = {x: t for x, t in tables.items() if x == first or not t[members].all()}
-            rows = np.repeat(np.arange(len(group.rows)), len(members))
-            which = np.tile(members, len(group.rows))
-            wanted.append(ChannelSets(needed, rows, which, fills, first))
-        for suppressions, settled in zip(wanted, group.settle(wanted), strict=True):
-            predictions[suppressions.sets, group.rows.start + suppressions.images] = settled
+    for family in _families(tables):
+        own_tables = {layer: table[family] for layer, table in tables.items()}
+        predictions[family] = _with_shared_prefix(plan, images, own_tables, fills)
+    return predictions
+
+
+def _families(tables: Mapping[Layer, Array]) -> list[Array]:
+    """The sets that hold all that most sets do, and the others, if that repays a second prefix."""
+    is_kept = np.hstack(list(tables.values()))
+    is_typical = ~is_kept[:, is_kept.mean(axis=0) < 0.5].any(axis=1)
+    if is_typical.all() or is_typical.sum() < FEWEST_IN_A_FAMILY:
+        return [np.arange(len(is_kept))]
+    return [np.flatnonzero(is_typical), np.flatnonzero(~is_typical)]
+
+
+def _with_shared_prefix(
+    plan: Plan, images: Array, tables: Mapping[Layer, Array], fills: Fills
+) -> Array:
+    """What every set suppresses is applied once, in the prefix. A set starts where it differs."""
+    shared = {layer: np.asarray(table.any(axis=0)) for layer, table in tables.items()}
+    # [sets, layers]: how many more channels are off.
+    extra = np.stack(
+        [(table != shared[layer]).sum(axis=1) for layer, table in tables.items()], axis=1
+    )
+    starts = np.where(extra.any(axis=1), (extra > 0).argmax(axis=1), len(tables) - 1)
+    is_single = extra.sum(axis=1) == 1
+    kinds = [
+        members
+        for start in np.unique(starts)
+        for single in (True, False)
+        if len(members := np.flatnonzero((starts == start) & (is_single == single)))
+    ]
+
+    def suppressions(members: Array, count: int) -> Suppressions:
+        """A row for each of `count` images with each of these sets."""
+        first = plan.layers[starts[members[0]]]
+        rows = np.repeat(np.arange(count), len(members))
+        needed = [x for x, table in tables.items() if x == first or not table[members].all()]
+        if is_single[members[0]]:
+            channels = (tables[first][members] != shared[first]).argmax(axis=1)
+            base = {layer: shared[layer] for layer in needed}
+            return SingleChannels(first, rows, np.tile(channels, count), fills, base)
+        return ChannelSets(
+            {x: tables[x] for x in needed}, rows, np.tile(members, count), fills, first
+        )
+
+    only_set = np.zeros(1, int)
+    off_in_prefix = {layer: kept[None] for layer, kept in shared.items() if not kept.all()}
+    predictions = np.empty((len(extra), len(images)), np.int32)
+    base = ChannelSets(off_in_prefix, only_set, only_set, fills)
+    for group in plan.groups(images, Counter(), base, last=plan.layers[starts.max()]):
+        wanted = [suppressions(members, len(group.rows)) for members in kinds]
+        for members, settled in zip(kinds, group.settle(wanted), strict=True):
+            columns = slice(group.rows.start, group.rows.stop)
+            predictions[members, columns] = settled.winners.reshape(-1, len(members)).T
     return predictions

@@ -1,5 +1,6 @@
 """Suppress each channel in turn, and find the predictions that flip."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_service.analyses.suppress import ChannelSet, keep_tables
 from weaklink_service.engine.device import in_shares
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.suppressions import SingleChannels
@@ -29,45 +31,68 @@ class Flips:
     after: Array
     cosines: Array
     value_ratios: Array
+    # For all the pairs, [images, channels]: the change in the clean class's log-probability.
+    shifts: Array
 
 
-def sweep(plan: Plan, images: Array, fills: Fills, tally: Counter[str]) -> Iterator[Clean | Flips]:
+def sweep(
+    plan: Plan, images: Array, fills: Fills, tally: Counter[str], only: ChannelSet = ()
+) -> Iterator[Clean | Flips]:
+    """Of every channel of the plan's layers, or of `only` these."""
     network = plan.network
     plan.tune()
     whole = network.whole_model(plan.layers)
-    for group in plan.groups(images, tally):
+    # Per layer: [channels].
+    is_swept = {
+        layer: ~kept[0] if only else kept[0]
+        for layer, kept in keep_tables(plan.layers, [only]).items()
+    }
+    last = [layer for layer in plan.layers if is_swept[layer].any()][-1]
+    for group in plan.groups(images, tally, last=last):
         first = group.rows.start
-        results = in_shares(network.device, whole.run, list(images[first : group.rows.stop]))
+        own_images = list(images[first : group.rows.stop])
+        results = plan.within_memory(
+            functools.partial(in_shares, network.device, whole.run, own_images)
+        )
         scores = np.stack(
-            [network.class_scores(x.outputs[0], first + i) for i, x in enumerate(results)]
+            [network.class_scores(x.outputs[0], first + row) for row, x in enumerate(results)]
         )
         tally["multiply_adds"] += 2 * len(results) * network.cost
         yield Clean(first, scores)
+
+        before = scores.argmax(axis=1)
+        clean_logs = network.log_probabilities([result.outputs[1] for result in results], before)
         # Per layer: [3, images, channels].
         statistics = [
             np.stack(of_layer, axis=1).astype(np.float64)
             for of_layer in zip(*(result.statistics for result in results), strict=True)
         ]
         wanted = [
-            _effective(layer, own, fills)
+            _effective(layer, own, fills, is_swept[layer])
             for layer, own in zip(plan.layers, statistics, strict=True)
         ]
-        before = scores.argmax(axis=1)
-        for singles, own, after in zip(wanted, statistics, group.settle(wanted), strict=True):
+        for singles, own, settled in zip(
+            wanted, statistics, group.settle(wanted, before), strict=True
+        ):
             layer = singles.layer
-            flipped = after != before[singles.images]
+            flipped = settled.winners != before[singles.images]
             rows = singles.images[flipped]
             channels = singles.channels[flipped]
-            pairs = len(results) * layer.channels
-            tally["skipped"] += pairs - len(after)
+            pairs = len(results) * int(is_swept[layer].sum())
+            tally["skipped"] += pairs - len(flipped)
+            shifts = np.zeros((len(results), layer.channels), np.float32)
+            shifts[singles.images, singles.channels] = (
+                settled.log_probabilities - clean_logs[singles.images]
+            )
             yield Flips(
                 layer=layer,
                 settled=pairs,
                 images=first + rows,
                 channels=channels,
-                after=after[flipped],
+                after=settled.winners[flipped],
                 cosines=cosine(own, _about_zero(layer, fills), layer.positions)[rows, channels],
                 value_ratios=value_ratio(own)[rows, channels],
+                shifts=shifts,
             )
 
 
@@ -76,9 +101,10 @@ def _about_zero(layer: Layer, fills: Fills) -> Array:
     return fills.of(layer).astype(np.float64) - layer.zero
 
 
-def _effective(layer: Layer, statistics: Array, fills: Fills) -> SingleChannels:
+def _effective(layer: Layer, statistics: Array, fills: Fills, is_swept: Array) -> SingleChannels:
     """The suppressions that change something: a channel that is zero cannot be zeroed."""
-    rows, channels = np.nonzero((statistics[1] != 0) | (_about_zero(layer, fills) != 0))
+    changes = (statistics[1] != 0) | (_about_zero(layer, fills) != 0)
+    rows, channels = np.nonzero(changes & is_swept)
     return SingleChannels(layer, rows, channels, fills)
 
 

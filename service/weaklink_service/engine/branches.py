@@ -9,7 +9,6 @@ from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import Session
 from weaklink_service.graph.branch import branch
 from weaklink_service.graph.layers import Layer
-from weaklink_service.graph.program import export
 
 # A factor for each channel, by layer in graph order.
 Change = Mapping[Layer, Array]
@@ -26,7 +25,7 @@ class Branches:
         self._sessions: dict[tuple[Layer, ...], tuple[Session, list[str]]] = {}
         for layers in dict.fromkeys(filter(None, groups)):
             graph, inputs = branch(network.flow, layers, targets)
-            session = Session(export(graph), network.device, optimise=not network.flow.quantized)
+            session = network.session(graph)
             self._sessions[layers] = session, inputs
         needed = (name for _, inputs in self._sessions.values() for name in inputs)
         self._exposed = list(dict.fromkeys([*targets, *needed]))

@@ -1,6 +1,7 @@
 """The fast path: the model cut at each layer, so that a suppression runs only what follows it."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,14 +15,18 @@ from weaklink_service.engine.network import Network
 from weaklink_service.engine.pipeline import Pipeline, Scratch, Stage, Step
 from weaklink_service.engine.runtime import Device, Session, View, on_host
 from weaklink_service.engine.suppressions import ChannelSets, SingleChannels, Suppressions
-from weaklink_service.graph.cut import Segment, cut, pick_and_mask
+from weaklink_service.graph.cut import Segment, copy_for_any_batch, cut, pick_and_mask
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec, export
 from weaklink_service.graph.rewrites.correction import Consumer, first_consumers
+from weaklink_service.graph.rewrites.row_by_row import copy_row_by_row
 from weaklink_service.graph.winner import find_winner
 
 # For a group of images: the outputs of each segment in turn.
 CleanTensors = list[list[View]]
+# With more layers than this, cuts cost enough that a correction must save this share to get one.
+MANY_LAYERS = 12
+LEAST_CORRECTED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class StepBuilder:
     batching: Batching
 
     def session(self, graph: gs.Graph) -> Session:
-        return Session(export(graph), self.network.device, optimise=not self.network.flow.quantized)
+        return self.network.session(graph)
 
     def specs(self, tensors: Sequence[str]) -> tuple[Spec, ...]:
         return tuple(self.network.flow.specs[name] for name in tensors)
@@ -42,6 +47,11 @@ class StepBuilder:
         cost = segment.flow.cost(segment.nodes)
         return Step(self.session(graph), self.specs(segment.outputs), rows, cost)
 
+    def plain_step(self, segment: Segment) -> Step:
+        is_batched = self.batching.most_rows > 1
+        copy = copy_row_by_row if self.network.flow.quantized and is_batched else copy_for_any_batch
+        return self.segment_step(segment, segment.graph(copy))
+
     def mask_step(self, segment: Segment, layer: Layer) -> Step:
         specs = self.specs(segment.inputs)
         return Step(self.session(pick_and_mask(segment, layer)), specs, self.batching.rows(specs))
@@ -50,7 +60,7 @@ class StepBuilder:
         head = self.network.classifier
         logits = self.network.flow.specs[head.logits]
         session = Session(export(find_winner(logits, head)), self.network.device)
-        outputs = (Spec((1,), np.dtype(np.int64)), Spec((1,), np.dtype(np.float32)))
+        outputs = tuple(Spec((1,), np.dtype(dtype)) for dtype in (np.int64, np.float32, np.float32))
         return Step(session, outputs, self.batching.rows([logits]))
 
 
@@ -60,8 +70,8 @@ class Rewrites:
 
     # In the place of one segment, by its index.
     replaced: Mapping[int, Step] = field(default_factory=dict)
-    # In the place of two segments, by the index of the first.
-    fused: Mapping[int, Step] = field(default_factory=dict)
+    # In the place of several consecutive segments, by their indices.
+    fused: Mapping[range, Step] = field(default_factory=dict)
     # In the place of a layer's mask and the segment after it.
     corrections: Mapping[Layer, Step] = field(default_factory=dict)
 
@@ -108,7 +118,7 @@ class Chain:
     def build(cls, network: Network, layers: Sequence[Layer], batching: Batching) -> "Chain":
         builder = StepBuilder(network, batching)
         logits = network.classifier.logits
-        consumers = {x: first_consumers(network.flow, x, layers, logits) for x in layers}
+        consumers = {layer: _consumers_to_correct(network, layer, layers) for layer in layers}
         cuts = []
         starts = {}
         for layer in layers:
@@ -119,7 +129,7 @@ class Chain:
         segments = cut(network.flow, logits, cuts)
         if not segments[-1].nodes:
             segments.pop()
-        plain = [builder.segment_step(segment, segment.graph()) for segment in segments]
+        plain = [builder.plain_step(segment) for segment in segments]
         if network.source.unbatched:
             # Its first nodes take one image. No suppression runs them.
             plain[0] = replace(plain[0], rows=1)
@@ -156,43 +166,54 @@ class Chain:
         return max(self.group_size, *(step.rows for step in self.steps)) > 1
 
     def halved(self) -> "Chain":
-        """With every batch half as large, and with new buffers."""
+        """With every batch half as large."""
         return replace(
             self,
             plain=[step.halved() for step in self.plain],
             masks={layer: step.halved() for layer, step in self.masks.items()},
             winner=self.winner.halved(),
             group_size=max(self.group_size // 2, 1),
-            scratch=Scratch(self.device),
-            kept=Scratch(self.device),
             rewrites=self.rewrites.halved(),
         )
 
-    def prefix(self, images: Array, base: ChannelSets | None = None) -> CleanTensors:
+    def with_new_buffers(self) -> "Chain":
+        """Buffers only ever grow, so this is how to let go of large ones."""
+        return replace(self, scratch=Scratch(self.device), kept=Scratch(self.device))
+
+    def prefix(
+        self, images: Array, base: ChannelSets | None = None, last: Layer | None = None
+    ) -> CleanTensors:
         """Run each image once, with only `base`'s one set off. The result lasts until the next call.
 
-        What is kept at a layer has the earlier layers' channels off, and not its own.
+        What is kept at a layer has the earlier layers' channels off, and not its own. With `last`,
+        it stops once it has all that a suppression at that layer starts from.
         """
         masked_at = {self.starts[layer]: layer for layer in base.layers} if base else {}
         count = len(images)
-        clean = [self.kept.take(slot, step.outputs, count) for slot, step in enumerate(self.plain)]
-        size = min(step.rows for step in self.plain)
+        needed = self.plain[: self.starts[last] + 1] if last else self.plain
+        clean = [self.kept.take(slot, step.outputs, count) for slot, step in enumerate(needed)]
+        tensors = [[on_host(images)], *clean]
 
-        def run(start: int) -> None:
-            inputs = [on_host(images[start : start + size])]
-            rows = np.arange(min(size, count - start))
-            for index, (step, stored) in enumerate(zip(self.plain, clean, strict=True)):
-                if base and (layer := masked_at.get(index)):
-                    keep, fill = base.fills.masks(layer, base.keep(layer, np.zeros_like(rows)))
-                    masked = self.scratch.take(0, self.masks[layer].outputs, len(rows))
-                    feeds = [on_host(rows), on_host(keep), on_host(fill)]
-                    self.masks[layer].session.run_into([*inputs, *feeds], masked)
-                    inputs = masked
-                outputs = [view.rows(start, len(rows)) for view in stored]
-                step.session.run_into(inputs, outputs)
-                inputs = outputs
+        def run_batch(index: int, start: int, rows: int) -> None:
+            inputs = [view.rows(start, rows) for view in tensors[index]]
+            if base and (layer := masked_at.get(index)):
+                keep, fill = base.fills.masks(layer, base.keep(layer, np.zeros(rows, int)))
+                masked = self.scratch.take(0, self.masks[layer].outputs, rows)
+                feeds = [on_host(np.arange(rows)), on_host(keep), on_host(fill)]
+                self.masks[layer].session.run_into([*inputs, *feeds], masked)
+                inputs = masked
+            outputs = [view.rows(start, rows) for view in clean[index]]
+            self.fastest(index).session.run_into(inputs, outputs)
 
-        list(across_lanes(self.device, run, range(0, count, size)))
+        def run_share(share: range) -> None:
+            for index in range(len(needed)):
+                size = self.fastest(index).rows
+                for start in share[::size]:
+                    run_batch(index, start, min(size, share.stop - start))
+
+        each = math.ceil(count / self.device.lanes)
+        shares = [range(start, min(start + each, count)) for start in range(0, count, each)]
+        list(across_lanes(self.device, run_share, shares))
         return clean
 
     def stages(self, clean: CleanTensors, suppressions: Suppressions) -> list[Stage]:
@@ -203,15 +224,23 @@ class Chain:
             stages = [self.corrected_stage(clean, suppressions, correction)]
         else:
             stages = self.masked_stages(clean, suppressions)
-        masked_at = {self.starts[layer]: layer for layer in later}
         index = self.starts[first] + 1
-        while index < len(self.segments):
-            if layer := masked_at.get(index):
-                feed = functools.partial(_mask_feeds, suppressions, layer, _in_their_order)
-                stages.append(Stage(self.masks[layer], feed=feed))
-            fused = None if index + 1 in masked_at else self.rewrites.fused.get(index)
-            stages.append(Stage(fused or self.fastest(index)))
-            index += 2 if fused else 1
+        for layer in later:
+            feed = functools.partial(_mask_feeds, suppressions, layer, _in_their_order)
+            stages += self.unmasked_stages(range(index, self.starts[layer]))
+            stages.append(Stage(self.masks[layer], feed=feed))
+            index = self.starts[layer]
+        return stages + self.unmasked_stages(range(index, len(self.segments)))
+
+    def unmasked_stages(self, indices: range) -> list[Stage]:
+        """For consecutive segments, with as many of them fused as can be."""
+        stages = []
+        index = indices.start
+        while index < indices.stop:
+            spans = [x for x in self.rewrites.fused if x.start == index and x.stop <= indices.stop]
+            span = max(spans, key=len, default=None)
+            stages.append(Stage(self.rewrites.fused[span] if span else self.fastest(index)))
+            index += len(span) if span else 1
         return stages
 
     def masked_stages(self, clean: CleanTensors, suppressions: Suppressions) -> list[Stage]:
@@ -235,12 +264,34 @@ class Chain:
         return Pipeline(stages, self.device, self.scratch)
 
     def deciding(
-        self, clean: CleanTensors, suppressions: Suppressions, near_tie: float
+        self,
+        clean: CleanTensors,
+        suppressions: Suppressions,
+        near_tie: float,
+        classes: Array | None = None,
     ) -> Pipeline:
-        """A pipeline whose outputs are each row's winner, and how many classes are close to it."""
-        tolerance = [np.array([near_tie], np.float32)]
-        last = Stage(self.winner, feed=lambda _: tolerance)
-        return self.pipeline([*self.stages(clean, suppressions), last])
+        """A pipeline that ends in `find_winner`. `classes` has a class for each image."""
+        row_classes = None if classes is None else classes[suppressions.images]
+        return self.pipeline(
+            [*self.stages(clean, suppressions), self.winner_stage(near_tie, row_classes)]
+        )
+
+    def winner_stage(self, near_tie: float, row_classes: Array | None = None) -> Stage:
+        tolerance = np.array([near_tie], np.float32)
+
+        def feed(rows: Array) -> list[Array]:
+            return [tolerance, np.zeros_like(rows) if row_classes is None else row_classes[rows]]
+
+        return Stage(self.winner, feed=feed)
+
+
+def _consumers_to_correct(
+    network: Network, layer: Layer, layers: Sequence[Layer]
+) -> list[Consumer]:
+    consumers = first_consumers(network.flow, layer, layers, network.classifier.logits)
+    saved = network.flow.cost([consumer.node for consumer in consumers])
+    is_worth_a_cut = len(layers) <= MANY_LAYERS or saved >= LEAST_CORRECTED_SHARE * layer.cost
+    return consumers if is_worth_a_cut else []
 
 
 def _in_their_order(rows: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -10,14 +11,15 @@ from typing import TypeVar
 import numpy as np
 import onnx.parser
 
+from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.runtime import Device, Session, preload_cuda
 from weaklink_service.errors import DeviceError, ServiceError
 from weaklink_service.graph.program import Program
 
 MOST_LANES = 16
-# On CUDA, one lane copies and launches while the other's batch computes.
-GPU = Device("cuda", lanes=2, fixed_shapes=True)
+# Of the GPU's memory that is free, the most that batches take unless they are given more.
+FREE_SHARE = 0.6
 PROBE = """
 <ir_version: 7, opset_import: ["" : 13]>
 probe (float[1, 4, 8, 8] x, float[4, 4, 3, 3] w) => (float[1, 4, 6, 6] y) { y = Conv(x, w) }
@@ -30,14 +32,19 @@ Result = TypeVar("Result")
 def cpu(cores: int) -> Device:
     """A batch per core beats splitting each operator: small operators do not split well."""
     lanes = min(cores, MOST_LANES)
-    return Device("cpu", lanes, threads=cores - lanes + 1)
+    return Device("cpu", lanes, threads=cores - lanes + 1, cores=cores)
+
+
+def gpu(cores: int) -> Device:
+    """One lane copies and launches while the other's batch computes."""
+    return Device("cuda", lanes=2, fixed_shapes=True, cores=cores)
 
 
 def choose(wanted: str, cores: int) -> Device:
     if wanted == "cpu":
         return cpu(cores)
     if not (obstacle := preload_cuda() or _try_convolution()):
-        return GPU
+        return gpu(cores)
     if wanted == "cuda":
         raise DeviceError(f"CUDA cannot be used: {obstacle}.", pb.ERROR_REASON_CUDA_UNUSABLE)
     return cpu(cores)
@@ -50,15 +57,39 @@ def gpu_count() -> int:
     return count.value
 
 
+def default_memory(device: Device) -> int:
+    """For the batches."""
+    if device.kind == "cpu":
+        return device.profile.default_memory
+    free = ctypes.c_size_t()
+    total = ctypes.c_size_t()
+    if ctypes.CDLL("libcudart.so.13").cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total)):
+        return device.profile.default_memory
+    return min(device.profile.default_memory, int(FREE_SHARE * free.value))
+
+
+def release_memory(device: Device) -> None:
+    """Give back what a GPU's allocator holds and nothing uses."""
+    if device.kind == "cuda":
+        gc.collect()  # A failed run's buffers are held by its traceback.
+        _probe_session().run_and_shrink(*_probe_inputs())
+
+
+@functools.cache
+def _probe_session() -> Session:
+    return Session(Program(onnx.parser.parse_model(PROBE).SerializeToString(), {}), gpu(1))
+
+
+def _probe_inputs() -> tuple[Array, Array]:
+    return np.ones((1, 4, 8, 8), np.float32), np.ones((4, 4, 3, 3), np.float32)
+
+
 def _try_convolution() -> str:
-    program = Program(onnx.parser.parse_model(PROBE).SerializeToString(), {})
-    x = np.ones((1, 4, 8, 8), np.float32)
-    w = np.ones((4, 4, 3, 3), np.float32)
     try:
-        (y,) = Session(program, GPU).run(x, w)
+        (y,) = _probe_session().run(*_probe_inputs())
     except ServiceError as error:
         return (
-            f"a test convolution did not run ({error}). It needs an NVIDIA GPU, driver 580 or "
+            f"a test convolution did not run ({error}). It needs an NVIDIA GPU from Turing on, driver 580 or "
             "later, and the [cuda] extra"
         )
     return "" if np.allclose(y, 36) else "a test convolution gave a wrong result"

@@ -1,6 +1,6 @@
 """Hold a chain to the whole model: a few distinct images, with a channel of each layer off."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -48,6 +48,14 @@ class EquivalenceCheck:
             ]
 
         self._expected = list(across_lanes(network.device, logits, self.suppressions))
+
+    def error_of(self, logits: Callable[[SingleChannels], Array]) -> float:
+        """The worst relative error of another way to get the logits, [images, ...]."""
+        return max(
+            relative_error(got, expected, floor=1)
+            for singles, of_layer in zip(self.suppressions, self._expected, strict=True)
+            for got, expected in zip(logits(singles), of_layer, strict=True)
+        )
 
     def error(self, chain: Chain) -> float:
         """The worst relative error, with the images in one batch and with one of them alone."""

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.engine.device import cpu
 from weaklink_service.engine.probe import Shape, probe
 from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
 from weaklink_service.engine.whole_model import Fills, WholeModel
@@ -19,7 +21,9 @@ from weaklink_service.graph.head import Head, find_head
 from weaklink_service.graph.layers import Layer, find_layers, resolve
 from weaklink_service.graph.load import load
 from weaklink_service.graph.pixel_head import find_pixel_head
+from weaklink_service.graph.program import Spec, export
 from weaklink_service.graph.training_mode import require_evaluation_mode
+from weaklink_service.graph.winner import find_winner
 from weaklink_service.limits import Limits
 from weaklink_service.profiles import Tolerances, tolerances_for
 
@@ -45,10 +49,11 @@ class Network:
         output: str = "",
         size_hint: Shape = (),
     ) -> None:
-        self.device = device
-        cores = device.lanes + device.threads - 1
-        self.source, probed = probe(load(parts, limits), shape, limits, cores, size_hint)
+        self.source, probed = probe(load(parts, limits), shape, limits, device.cores, size_hint)
         self.flow = Flow(self.source.graph, probed)
+        # CUDA has no kernels for most integer operators, and would round the others otherwise.
+        self._left_the_gpu = device.kind == "cuda" and self.flow.quantized
+        self.device = cpu(device.cores) if self._left_the_gpu else device
         require_evaluation_mode(self.flow)
         self.axes = channel_axes(self.flow)
         self.cost = self.flow.cost(self.flow.nodes)
@@ -96,6 +101,35 @@ class Network:
         """The file as a default session runs it, with every optimisation and no mask."""
         return Session(self.source.exposing([self.classifier.scores]), Device("cpu", lanes=1))
 
+    @cached_property
+    def device_note(self) -> str:
+        """Empty unless all or a part of the model cannot use the GPU that it was given."""
+        if self._left_the_gpu:
+            return (
+                "This model is quantized, so it runs on the CPU: CUDA lacks its integer operators."
+            )
+        if self.device.kind == "cpu" or not (operators := self.whole_model(()).cpu_operators):
+            return ""
+        return (
+            f"ONNX Runtime has no CUDA kernel for this model's {', '.join(operators)}, so that runs "
+            "on the CPU, and slows the rest."
+        )
+
+    def session(self, graph: gs.Graph) -> Session:
+        """For a part of the model. Optimising a quantized one would change its results."""
+        return Session(export(graph), self.device, optimise=not self.flow.quantized)
+
+    @cached_property
+    def _winner(self) -> Session:
+        head = self.classifier
+        logits = Spec((1, head.width), self.flow.specs[head.logits].dtype)
+        return Session(export(find_winner(logits, head)), Device("cpu", 1))
+
+    def log_probabilities(self, logits: Sequence[Array], classes: Array) -> Array:
+        """Of one class for each image, from its logits, just as the chain works it out."""
+        rows = np.stack([own.ravel()[: self.classifier.width] for own in logits])
+        return np.asarray(self._winner.run(rows, np.zeros(1, np.float32), classes)[2])
+
     def choose(self, names: Iterable[str]) -> tuple[Layer, ...]:
         return resolve(self.layers, names)
 
@@ -124,7 +158,12 @@ class Network:
 
     def _check(self, whole: WholeModel) -> None:
         got = whole.run(self._noise).outputs[1]
-        expected = self._expected[0] if got.size < self._expected.size else self._expected
+        reference = self._expected
+        if self.device.kind == "cuda" and self.half_precision:
+            # The CPU works in float32 between float16 tensors, so it is no standard for a GPU.
+            untouched = Session(self.source.exposing(self.outputs[1:]), self.device)
+            (reference,) = untouched.run(np.repeat(self._noise[None], self.source.batch, axis=0))
+        expected = reference[0] if got.size < reference.size else reference
         if (error := relative_error(got, expected, floor=1)) > self.tolerances.masks:
             raise ServiceError(
                 f"Adding masks changed the model's output by {error:.2g} of its size, so no result "
@@ -156,8 +195,8 @@ class Network:
 
     def decide(
         self, whole: WholeModel, images: Array, row: int, keep: Mapping[str, Array], fills: Fills
-    ) -> int:
-        """The predicted class on the plain path: the first of the highest scores."""
+    ) -> tuple[int, Array]:
+        """The predicted class on the plain path, which is the first of the highest scores; and the logits."""
         off = [f"{name}[{c}]" for name, kept in keep.items() for c in np.flatnonzero(kept == 0)]
-        scores = whole.run(images[row], keep, fills).outputs[0]
-        return int(self.class_scores(scores, row, ", ".join(off[:3])).argmax())
+        scores, logits, *_ = whole.run(images[row], keep, fills).outputs
+        return int(self.class_scores(scores, row, ", ".join(off[:3])).argmax()), logits

@@ -87,8 +87,13 @@ class Pipeline:
         return [result[: len(rows)] for result in results]
 
     def _room(self, index: int, count: int) -> int:
-        span = self._spans[index]
-        return math.ceil(count / span) * span if self._device.fixed_shapes else count
+        """The rows that this many need, when the last batch of each step is padded."""
+        whole_spans, rest = divmod(count, self._spans[index])
+        return whole_spans * self._spans[index] + self._padded(rest)
+
+    def _padded(self, rows: int) -> int:
+        """To a power of two, where each new shape costs a new plan."""
+        return 1 << (rows - 1).bit_length() if rows and self._device.fixed_shapes else rows
 
     def _fill(self, index: int, rows: range, targets: list[View]) -> None:
         stage = self._stages[index]
@@ -103,9 +108,7 @@ class Pipeline:
                 sources = self._scratch.take(slot, specs, self._room(index, len(pulled)))
                 self._fill(index - 1, pulled, sources)
             for at in range(0, len(pulled), stage.step.rows):
-                count = stage.step.rows
-                if not self._device.fixed_shapes:
-                    count = min(count, len(pulled) - at)
+                count = min(stage.step.rows, self._padded(len(pulled) - at))
                 numbers = np.minimum(pulled[at] + np.arange(count), pulled[-1])
                 inputs = [view.rows(at, count) for view in sources]
                 inputs += [*stage.stored, *map(on_host, stage.feed(numbers))]

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.batching import MOST_ROWS, Batching
 from weaklink_service.engine.chain import Chain, CleanTensors, Rewrites
-from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.device import across_lanes, release_memory
 from weaklink_service.engine.equivalence_check import EquivalenceCheck
+from weaklink_service.engine.near_ties import BatchedWholeModel
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.pipeline import Pipeline
 from weaklink_service.engine.runtime import RunError
@@ -23,9 +25,16 @@ from weaklink_service.engine.whole_model import WholeModel
 from weaklink_service.errors import OutOfMemoryError
 from weaklink_service.graph.cut import UncuttableError
 from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.rewrites.row_by_row import can_batch_exactly
+from weaklink_service.profiles import SAFETY
 
-# Scores within this many times the chain's measured error are a near tie too.
-SAFETY = 16
+# The paths, from the fastest to the plainest.
+CUT = "cut"
+ROW_AT_A_TIME = "cut, one row at a time"
+WHOLE_MODEL = "whole model"
+# Tuning takes about as long as this many runs of the model, and this many multiply-adds besides.
+TUNING_PASSES = 600
+TUNING_MULTIPLY_ADDS = 1e10
 
 Result = TypeVar("Result")
 
@@ -35,16 +44,17 @@ class Plan:
         self.network = network
         self.layers = tuple(layers)
         self.memory = memory
-        self.path = "whole model"
+        self.path = WHOLE_MODEL
         self.notes: list[str] = []
         # None if only the whole model can be trusted.
         self._chain: Chain | None = None
         self._check = EquivalenceCheck(network, layers, images)
         self._error = 0.0
         self._is_tuned = False
-        # Batching changes the order of sums, and quantization magnifies that into whole steps.
-        paths = {} if network.flow.quantized else {"cut": MOST_ROWS}
-        for path, rows in (paths | {"cut, one row at a time": 1}).items():
+        self._untuned_work = 0.0
+        self.batched_whole_model = BatchedWholeModel(network, layers, self._check)
+        paths = {CUT: MOST_ROWS} if can_batch_exactly(network.flow) else {}
+        for path, rows in (paths | {ROW_AT_A_TIME: 1}).items():
             try:
                 self._chain = Chain.build(network, layers, Batching(network.device, memory, rows))
             except (UncuttableError, RunError):
@@ -72,9 +82,20 @@ class Plan:
         self._error = error
         return True
 
+    @property
+    def will_tune(self) -> bool:
+        """Rewrites change the order of sums, which quantization would magnify into whole steps."""
+        return self.path == CUT and not (self._is_tuned or self.network.flow.quantized)
+
+    def tune_if_repaid(self, multiply_adds: float) -> None:
+        """Once the work so far, with this much more, has cost as much as tuning does."""
+        self._untuned_work += multiply_adds
+        if self._untuned_work > TUNING_PASSES * self.network.cost + TUNING_MULTIPLY_ADDS:
+            self.tune()
+
     def tune(self, eager: bool = False) -> None:
         """Once, before the first sweep. The rewrites must also agree when all are in use."""
-        if self._is_tuned or self.path != "cut":
+        if not self.will_tune:
             return
         self._chain, notes = self.within_memory(lambda: tune(self.chain, self._check, eager))
         agrees = False
@@ -85,6 +106,7 @@ class Plan:
                 self._chain = self.chain.with_rewrites(Rewrites())
         self.notes += notes if agrees else ["Dropped the rewrites, as together they disagreed."]
         self._is_tuned = True
+        self._release_buffers()
 
     def within_memory(self, attempt: Callable[[], Result]) -> Result:
         """When the device runs out of memory, halve the batches and try again."""
@@ -94,12 +116,25 @@ class Plan:
             except OutOfMemoryError:
                 if not (self._chain and self._chain.can_halve):
                     raise
-                self._chain = self._chain.halved()
+            self._chain = self.chain.halved()
+            self._release_buffers()
+
+    def _release_buffers(self) -> None:
+        """The chain's own, and what the device's allocator has kept for later."""
+        self._chain = self.chain.with_new_buffers()
+        release_memory(self.network.device)
 
     def groups(
-        self, images: Array, tally: Counter[str], base: ChannelSets | None = None
+        self,
+        images: Array,
+        tally: Counter[str],
+        base: ChannelSets | None = None,
+        last: Layer | None = None,
     ) -> Iterator["Group"]:
-        """The images, as many at a time as there is room for. One group is usable at once."""
+        """The images, as many at a time as there is room for. One group is usable at once.
+
+        `last` is the last layer that any suppression will start at.
+        """
         start = 0
 
         def next_group() -> Group:
@@ -108,7 +143,7 @@ class Plan:
             # Even sizes, so that the last group fills its batches as well as the others.
             remaining = len(images) - start
             size = math.ceil(remaining / math.ceil(remaining / self._chain.group_size))
-            clean = self._chain.prefix(images[start : start + size], base)
+            clean = self._chain.prefix(images[start : start + size], base, last)
             return Group(self, images, range(start, start + size), clean, tally)
 
         while start < len(images):
@@ -116,10 +151,22 @@ class Plan:
             yield group
             start = group.rows.stop
 
-    def pipeline(self, clean: CleanTensors, suppressions: Suppressions) -> Pipeline | None:
+    def pipeline(
+        self, clean: CleanTensors, suppressions: Suppressions, classes: Array
+    ) -> Pipeline | None:
         """None if only the whole model can be trusted."""
         near_tie = max(self.network.tolerances.near_tie, SAFETY * self._error)
-        return self._chain.deciding(clean, suppressions, near_tie) if self._chain else None
+        return self._chain.deciding(clean, suppressions, near_tie, classes) if self._chain else None
+
+
+@dataclass(frozen=True)
+class Settled:
+    """For some rows."""
+
+    winners: Array
+    # Of the class that was asked about, for each row's image.
+    log_probabilities: Array
+    near_ties: int
 
 
 class Group:
@@ -134,42 +181,48 @@ class Group:
         self._clean = clean
         self._tally = tally
 
-    def settle(self, wanted: Sequence[Suppressions]) -> Iterator[Array]:
-        """For each in turn, each row's class. They number the images from the group's first."""
+    def settle(
+        self, wanted: Sequence[Suppressions], classes: Array | None = None
+    ) -> Iterator[Settled]:
+        """Each in turn. They, and `classes`, number the images from the group's first."""
+        asked = np.zeros(len(self.rows), int) if classes is None else classes
         pending = deque(wanted)
-        running = self._run(list(pending))
+        running = self._run(list(pending), asked)
 
-        def next_winners() -> Array:
+        def next_settled() -> Settled:
             nonlocal running
             try:
                 return next(running)
             except OutOfMemoryError:
                 # It starts only when it is next asked, and so with the smaller batches.
-                running = self._run(list(pending))
+                running = self._run(list(pending), asked)
                 raise
 
         try:
             while pending:
-                yield self._plan.within_memory(next_winners)
+                yield self._plan.within_memory(next_settled)
                 pending.popleft()
         finally:
             running.close()
 
-    def _run(self, wanted: Sequence[Suppressions]) -> Generator[Array, None, None]:
+    def _run(
+        self, wanted: Sequence[Suppressions], classes: Array
+    ) -> Generator[Settled, None, None]:
         """All the jobs are queued at once, so that no lane waits at the end of a layer."""
         network = self._plan.network
         whole = network.whole_model(self._plan.layers)
 
-        def run(job: tuple[Suppressions, Pipeline | None, range]) -> tuple[Array, int]:
-            """The winners, and how many of them the whole model had to settle."""
+        def run(job: tuple[Suppressions, Pipeline | None, range]) -> Settled:
             suppressions, pipeline, rows = job
-            winners, contenders = pipeline.run(rows) if pipeline else np.zeros((2, len(rows)), int)
-            doubtful = np.flatnonzero(contenders != 1)
-            for place in doubtful:
-                winners[place] = self._on_whole_model(whole, suppressions, rows[place])
-            return winners, len(doubtful)
+            if pipeline:
+                return self._on_chain(whole, suppressions, pipeline, rows)
+            winner, logits = self._on_whole_model(whole, suppressions, rows[0])
+            asked = classes[suppressions.images[rows]]
+            return Settled(np.array([winner]), network.log_probabilities([logits], asked), 1)
 
-        pipelines = [self._plan.pipeline(self._clean, suppressions) for suppressions in wanted]
+        pipelines = [
+            self._plan.pipeline(self._clean, x, classes) if len(x.images) else None for x in wanted
+        ]
         jobs = [
             [(suppressions, pipeline, rows) for rows in _shares(pipeline, len(suppressions.images))]
             for suppressions, pipeline in zip(wanted, pipelines, strict=True)
@@ -178,15 +231,30 @@ class Group:
             across_lanes(network.device, run, itertools.chain(*jobs))
         ) as results:
             for own_jobs, pipeline in zip(jobs, pipelines, strict=True):
-                done = [next(results) for _ in own_jobs]
-                winners = np.concatenate([np.empty(0, int), *(found for found, _ in done)])
-                near_ties = sum(count for _, count in done)
-                row_cost = pipeline.cost if pipeline else 0
-                self._tally["near_ties"] += near_ties
-                self._tally["multiply_adds"] += near_ties * network.cost + len(winners) * row_cost
-                yield winners
+                settled = _joined([next(results) for _ in own_jobs])
+                on_chain = len(settled.winners) * (pipeline.cost if pipeline else 0)
+                self._tally["near_ties"] += settled.near_ties
+                self._tally["multiply_adds"] += on_chain + settled.near_ties * network.cost
+                yield settled
 
-    def _on_whole_model(self, whole: WholeModel, suppressions: Suppressions, row: int) -> int:
+    def _on_chain(
+        self, whole: WholeModel, suppressions: Suppressions, pipeline: Pipeline, rows: range
+    ) -> Settled:
+        winners, contenders, log_probabilities = pipeline.run(rows)
+        doubtful = rows.start + np.flatnonzero(contenders != 1)
+        own_images = self._images[self.rows.start : self.rows.stop]
+        batched, their_winners = self._plan.batched_whole_model.settle(
+            self._plan.chain, own_images, suppressions, doubtful
+        )
+        winners[batched - rows.start] = their_winners
+        for row in np.setdiff1d(doubtful, batched):
+            winners[row - rows.start], _ = self._on_whole_model(whole, suppressions, row)
+        return Settled(winners, log_probabilities, len(doubtful))
+
+    def _on_whole_model(
+        self, whole: WholeModel, suppressions: Suppressions, row: int
+    ) -> tuple[int, Array]:
+        """The winner, and the logits."""
         keep = {
             layer.tensor: suppressions.keep(layer, np.array([row]))[0]
             for layer in suppressions.layers
@@ -199,3 +267,11 @@ def _shares(pipeline: Pipeline | None, count: int) -> list[range]:
     if pipeline and count:
         return pipeline.shares(count)
     return [range(row, row + 1) for row in range(count)]
+
+
+def _joined(parts: Sequence[Settled]) -> Settled:
+    return Settled(
+        np.concatenate([np.empty(0, int), *(part.winners for part in parts)]),
+        np.concatenate([np.empty(0, np.float32), *(part.log_probabilities for part in parts)]),
+        sum(part.near_ties for part in parts),
+    )

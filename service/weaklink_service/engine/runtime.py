@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import logging
 import math
 import os
 import re
@@ -22,10 +23,14 @@ from weaklink_service.errors import (
     InputError,
     out_of_memory,
 )
+from weaklink_service.graph.cuda_kernels import for_cuda
 from weaklink_service.graph.program import Program, Spec, export
 from weaklink_service.profiles import PROFILES, Profile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
+# TF32's errors are large enough to invent flips, and ONNX Runtime turns it on again when it finds no
+# other engine. NVIDIA's libraries obey this variable over their caller.
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 import onnxruntime as ort
 
@@ -35,8 +40,17 @@ ort.disable_telemetry_events()
 VERSION: str = ort.__version__
 CUDA = "CUDAExecutionProvider"
 OUT_OF_MEMORY = re.compile(
-    "Failed to allocate|out of memory|bad_alloc|ALLOC_FAILED|Available memory of", re.IGNORECASE
+    "Failed to allocate|out of memory|bad_alloc|ALLOC(ATION)?_FAILED|Available memory of|cudaErrorMemoryAllocation",
+    re.IGNORECASE,
 )
+DEVICE_FAULT = re.compile("CUDA (failure|error)|cudaError|CUDNN|CUBLAS|CUFFT|CURAND")
+# ONNX Runtime leaves these on the CPU where they only work on shapes, which costs nothing.
+SHAPE_ARITHMETIC = frozenset(
+    {
+        "Shape", "Size", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast", "Add",
+        "Sub", "Mul", "Div", "Mod", "Floor", "Ceil", "Equal", "Where", "Split", "Transpose", "Identity",
+    }
+)  # fmt: skip
 # Set when the caller has gone: the next run raises CancelledError.
 cancelled = threading.Event()
 # Set whenever a session is built or a run starts, as a sign of life.
@@ -56,6 +70,8 @@ class Device:
     threads: int = 1
     # Pad short batches, since cuDNN plans a convolution anew for each shape.
     fixed_shapes: bool = False
+    # The CPU's, for whatever cannot use a GPU.
+    cores: int = 1
 
     @property
     def profile(self) -> Profile:
@@ -116,19 +132,31 @@ def _share_one_arena() -> None:
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
 
 
+@functools.cache
+def _share_one_cuda_arena() -> None:
+    """It grows by what is asked of it and no more, so that `run_and_shrink` can shrink it again."""
+    memory = ort.OrtMemoryInfo(
+        "Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator_v2(CUDA, memory, {}, ort.OrtArenaCfg(0, 1, -1, -1))
+
+
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+            raise out_of_memory("device") from error
         text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
         # Its messages quote its own source files and C++ signatures.
         text = re.sub(r"\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text)
         text = " ".join(text.split())[:600]
-        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
-            raise out_of_memory("device") from error
-        if re.search("CUDA failure|CUDNN|CUBLAS", text):
-            raise DeviceError(f"CUDA failed: {text}") from error
+        if DEVICE_FAULT.search(str(error)):
+            raise DeviceError(
+                f"CUDA failed: {text} Run it again, and check the GPU and its driver if that fails too.",
+                pb.ERROR_REASON_CUDA_UNUSABLE,
+            ) from error
         raise RunError(f"ONNX Runtime cannot run the model: {text}") from error
 
 
@@ -149,11 +177,19 @@ class Session:
             options.add_session_config_entry("session.use_env_allocators", "1")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Packed weights are summed in another order than those that a node computes.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         providers: list[Any] = ["CPUExecutionProvider"]
+        model = program.model
         if device.kind == "cuda":
-            # TF32's errors are large enough to invent flips.
+            model = for_cuda(model)
+            with _translated():
+                _share_one_cuda_arena()
+            # Weights must not pin the arena's blocks.
+            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
             cuda = {
-                "use_tf32": "0",
+                # 0 would also keep float16 off the tensor cores. NVIDIA_TF32_OVERRIDE still holds.
+                "use_tf32": str(int(program.is_float16)),
                 "cudnn_conv_algo_search": "HEURISTIC",
                 "arena_extend_strategy": "kSameAsRequested",
             }
@@ -167,23 +203,28 @@ class Session:
                 # The rewrites' stacks of matrices are read as they are, so they need no copy.
                 if device.kind == "cpu" and array.ndim == 3:
                     options.add_initializer(name, value)
-            self._session = ort.InferenceSession(
-                program.model, options, providers, enable_fallback=0
-            )
-        if device.kind == "cuda":
-            self._require_cuda()
+            self._session = ort.InferenceSession(model, options, providers, enable_fallback=0)
+        # Those that run on the CPU though the device is a GPU.
+        self.cpu_operators = self._left_on_the_cpu() if device.kind == "cuda" else []
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
 
-    def _require_cuda(self) -> None:
+    def _left_on_the_cpu(self) -> list[str]:
         if CUDA not in self._session.get_providers():
             raise DeviceError("ONNX Runtime could not start CUDA")
-        for part in self._session.get_provider_graph_assignment_info():
-            if part.ep_name != CUDA and any(node.op_type == "Conv" for node in part.get_nodes()):
-                raise DeviceError(
-                    "ONNX Runtime placed a convolution of this model on the CPU. Run all of it there.",
-                    pb.ERROR_REASON_CUDA_UNUSABLE,
-                )
+        parts = self._session.get_provider_graph_assignment_info()
+        operators = {
+            node.op_type for part in parts if part.ep_name != CUDA for node in part.get_nodes()
+        }
+        if "Conv" in operators:
+            raise DeviceError(
+                "ONNX Runtime placed a convolution of this model on the CPU. Run all of it there.",
+                pb.ERROR_REASON_CUDA_UNUSABLE,
+            )
+        left = sorted(operators - SHAPE_ARITHMETIC)
+        for operator in left:
+            _log_once(f"{operator} has no CUDA kernel, and runs on the CPU.")
+        return left
 
     def run(self, *inputs: Array, seconds: float | None = None) -> list[Any]:
         """Host arrays in and out. Raises TimeoutError if it takes longer than `seconds`."""
@@ -205,6 +246,13 @@ class Session:
         finally:
             timer.cancel()
 
+    def run_and_shrink(self, *inputs: Array) -> None:
+        """Afterwards, give the GPU's unused memory back."""
+        options = ort.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
+        with _translated():
+            self._session.run(None, dict(zip(self._inputs, inputs, strict=True)), options)
+
     def run_into(self, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         """Bind afresh on every run: CUDA copies a host input when it is bound."""
         _checkpoint()
@@ -223,6 +271,11 @@ def compile_on_cpu(graph: gs.Graph) -> Callable[[Array], Array]:
     """For small parts of a model, which are run only to learn what they do."""
     session = Session(export(graph), Device("cpu", 1), optimise=False)
     return lambda x: np.asarray(session.run(x)[0])
+
+
+@functools.cache
+def _log_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
 
 
 def _checkpoint() -> None:

@@ -1,7 +1,7 @@
 """What is to be run: each row is an image with some channels suppressed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,25 +12,30 @@ from weaklink_service.graph.layers import Layer
 
 @dataclass(frozen=True)
 class SingleChannels:
-    """One channel of one layer in each row."""
+    """One channel of one layer in each row, on top of any that are off in the prefix."""
 
     layer: Layer
     images: Array
     channels: Array
     fills: Fills
+    # What the prefix has off, in graph order: [channels], False where suppressed. If it is not
+    # empty, it lists `layer` too.
+    base: Mapping[Layer, Array] = field(default_factory=dict)
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return (self.layer,)
+        return tuple(self.base) or (self.layer,)
 
     @property
     def ahead(self) -> tuple[Layer, ...]:
         """The layers that the pipeline must suppress."""
-        return self.layers
+        return self.layers[self.layers.index(self.layer) :]
 
     def keep(self, layer: Layer, rows: Array) -> Array:
         """[rows, channels], 0 where suppressed."""
-        kept: Array = np.arange(layer.channels) != self.channels[rows, None]
+        kept = np.ones((len(rows), layer.channels), bool) & self.base.get(layer, True)
+        if layer == self.layer:
+            kept[np.arange(len(rows)), self.channels[rows]] = False
         return kept
 
 

@@ -17,7 +17,6 @@ from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.errors import OutOfMemoryError
 from weaklink_service.graph.cut import copy_for_any_batch, pick
-from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.rewrites.correction import correction
 from weaklink_service.graph.rewrites.dense import copy_as_dense, dense
@@ -32,6 +31,11 @@ TIMING_SECONDS = 0.1
 FEWEST_TIMINGS = 2
 MOST_TIMINGS = 12
 CLEAR_LEAD = 1.25
+# Timings are noisy, and a rewrite is seldom really slower. It is dropped only if it takes this much longer.
+SLOWER = 1.02
+# A long chain is also fused in aligned runs of these lengths, so that any suffix takes few steps.
+LONG_CHAIN = 24
+FUSED_LENGTHS = (4, 16, 64)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def tune(chain: Chain, check: EquivalenceCheck, eager: bool = False) -> tuple[Ch
     makers: list[Callable[[Chain, CleanTensors], Candidate | None]] = [
         *(partial(_dense, index=index) for index in suffix),
         *(partial(_winograd, index=index, eager=eager) for index in suffix),
-        *(partial(_fusion, layer=layer) for layer in chain.starts),
+        *(partial(_fusion, span=span) for span in _spans_to_fuse(chain)),
         *(partial(_correction, sample=sample) for sample in check.suppressions),
     ]
     notes = []
@@ -93,26 +97,38 @@ def _winograd(chain: Chain, clean: CleanTensors, index: int, eager: bool) -> Can
     return _replacement(chain, clean, index, "Winograd", step)
 
 
-def _fusion(chain: Chain, clean: CleanTensors, layer: Layer) -> Candidate | None:
-    """Across the cut at a layer, where no other rewrite has been kept."""
-    first = chain.starts[layer] - 1
-    second = first + 1
-    is_free = first - 1 not in chain.rewrites.fused and not {first, second} & {
-        *chain.rewrites.replaced
-    }
-    if not (first and chain.consumers[layer] and is_free):
+def _spans_to_fuse(chain: Chain) -> list[range]:
+    """Across the cut at each layer that has another just after it, and in a long chain's runs."""
+    spans = [
+        range(start - 1, start + 1)
+        for layer, start in chain.starts.items()
+        if chain.consumers[layer]
+    ]
+    count = len(chain.segments)
+    if count > LONG_CHAIN:
+        # Counted from the end, which every suffix reaches.
+        spans += [range(end - n, end) for n in FUSED_LENGTHS for end in range(count, n, -n)]
+    return [span for span in spans if span.start > 0]
+
+
+def _fusion(chain: Chain, clean: CleanTensors, span: range) -> Candidate | None:
+    """Only where no other rewrite has been kept."""
+    overlaps_a_pair = (
+        len(span) == 2 and range(span.start - 1, span.start + 1) in chain.rewrites.fused
+    )
+    if overlaps_a_pair or any(index in chain.rewrites.replaced for index in span):
         return None
-    segment = fusion(chain.segments[first], chain.segments[second])
+    segment = fusion([chain.segments[index] for index in span])
     graph = segment.graph()
     if weight_bytes(graph) > FUSED_BYTES:
         return None
-    source = _source(chain, clean, first)
+    source = _source(chain, clean, span.start)
     step = chain.builder.segment_step(segment, graph)
     return Candidate(
-        f"fusion across {layer.name}",
-        present=[source, Stage(chain.plain[first]), Stage(chain.plain[second])],
+        f"fusion of {len(span)} segments up to {segment.outputs[-1]}",
+        present=[source, *chain.unmasked_stages(span)],
         rewritten=[source, Stage(step)],
-        rewrites=Rewrites(fused={first: step}),
+        rewrites=Rewrites(fused={span: step}),
     )
 
 
@@ -177,10 +193,11 @@ def _is_faster(chain: Chain, candidate: Candidate) -> bool:
         present, rewritten = np.min(times, axis=0)
         # A close call is timed more often, even when that takes long.
         is_clear = max(present / rewritten, rewritten / present) > CLEAR_LEAD
-        enough = FEWEST_TIMINGS if is_clear else 2 * FEWEST_TIMINGS
-        if len(times) >= enough and time.perf_counter() - started > TIMING_SECONDS:
+        if is_clear and len(times) >= FEWEST_TIMINGS:
             break
-    return bool(rewritten < present)
+        if len(times) >= 2 * FEWEST_TIMINGS and time.perf_counter() - started > TIMING_SECONDS:
+            break
+    return bool(rewritten < SLOWER * present)
 
 
 def _seconds(chain: Chain, stages: Sequence[Stage]) -> float:

@@ -57,6 +57,7 @@ class WholeModel:
         tensors = [emit.tensors[name] for name in outputs]
         tensors += [statistics(emit, emit.tensors[layer.tensor], layer) for layer in layers]
         self._session = Session(export(emit.finish(tensors)), device, optimise=optimise)
+        self.cpu_operators = self._session.cpu_operators
         self._open = [Fills().masks(layer, np.ones((1, layer.channels))) for layer in layers]
 
     def run(

@@ -32,6 +32,11 @@ class Program:
     model: bytes
     weights: dict[str, Array]
 
+    @property
+    def is_float16(self) -> bool:
+        """Whether it has large weights, and all are float16."""
+        return {values.dtype.name for values in self.weights.values()} == {"float16"}
+
 
 def is_large(values: Array) -> bool:
     return values.nbytes > LARGE_BYTES and values.dtype.name in DTYPES

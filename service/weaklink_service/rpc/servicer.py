@@ -55,6 +55,7 @@ class Servicer:
             slots=self._pool.slots,
             call_multiply_adds=profile.call_multiply_adds,
             call_targets=profile.call_targets,
+            call_bytes=profile.call_bytes,
         ).SerializeToString()
 
     def _upload(self, requests: Iterator[pb.UploadRequest], context: grpc.ServicerContext) -> bytes:

@@ -30,6 +30,8 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         producer=_text(source.proto.producer_name),
         input_doc=_text(source.proto.graph.input[0].doc_string),
         stem=_stem(network),
+        device=network.device.kind,
+        device_note=network.device_note,
         low_precision="quantized" if network.flow.quantized else "float16" * network.half_precision,
     )
     if head := network.head:

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
-from weaklink_service.analyses import predict, suppress, sweep
+from weaklink_service.analyses import estimate, predict, suppress, sweep
 from weaklink_service.errors import InputError
 from weaklink_service.workers import concept_handlers, gradient_handlers
 from weaklink_service.workers.batch import Batch
@@ -50,19 +50,32 @@ def compare_statistics(
 
 
 def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.SweepResponse]:
-    batch = Batch(model_cache, request.batch)
+    batch = Batch(model_cache, request.batch, [request.only])
     plan = batch.plan()
     tally = Counter[str]()
-    for event in sweep.sweep(plan, batch.images, batch.fills, tally):
+    for event in sweep.sweep(plan, batch.images, batch.fills, tally, batch.sets[0]):
         if isinstance(event, sweep.Clean):
             clean = pb.Clean(first_image=event.first_image, scores=encode(event.scores))
             yield pb.SweepResponse(clean=clean)
         else:
             names = ("images", "channels", "after", "cosines", "value_ratios")
             columns = {name: getattr(event, name).tolist() for name in names}
-            flips = pb.Flips(layer=event.layer.tensor, settled=event.settled, **columns)
+            flips = pb.Flips(
+                layer=event.layer.tensor,
+                settled=event.settled,
+                shifts=encode(event.shifts),
+                **columns,
+            )
             yield pb.SweepResponse(flips=flips)
     yield pb.SweepResponse(method=pb.Method(path=plan.path, notes=plan.notes, **tally))
+
+
+def estimate_sweep(
+    model_cache: ModelCache, request: pb.EstimateSweepRequest
+) -> Iterator[pb.EstimateSweepResponse]:
+    batch = Batch(model_cache, request.batch)
+    seconds = estimate.estimate(batch.plan(), batch.images)
+    yield pb.EstimateSweepResponse(sweep_seconds=seconds.sweep, pass_seconds=seconds.plain_pass)
 
 
 def run_suppress(
@@ -80,6 +93,7 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "Summarize": concept_handlers.summarize,
     "CompareStatistics": compare_statistics,
     "Sweep": run_sweep,
+    "EstimateSweep": estimate_sweep,
     "Suppress": run_suppress,
     "GetMaps": concept_handlers.get_maps,
     "Sample": concept_handlers.sample,

@@ -1,10 +1,12 @@
 """What a worker keeps between calls, so that it need not build it again."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from weaklink_proto.tensors import Array
+from weaklink_service.engine.device import default_memory, release_memory
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.probe import Shape, is_usual_shape
@@ -30,6 +32,8 @@ class ModelCache:
         self._network: Network | None = None
         self._output = ""
         self._plan: Plan | None = None
+        # Asked once, before the model's own batches have taken any.
+        self._default_memory = functools.cache(default_memory)
         # The shape that the model gets when a caller gives none.
         self._usual_shape: Shape | None = None
 
@@ -63,10 +67,11 @@ class ModelCache:
 
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
         if memory <= 0:
-            memory = self.limits.batch_memory or self.device.profile.default_memory
-        if self.device.kind == "cpu":
+            memory = self.limits.batch_memory or self._default_memory(network.device)
+        if network.device.kind == "cpu":
             memory = min(memory, self.limits.max_memory // 2)
         if self._plan is None or (self._plan.layers, self._plan.memory) != (layers, memory):
             self._plan = None
+            release_memory(network.device)
             self._plan = Plan(network, layers, memory, images)
         return self._plan

@@ -5,17 +5,27 @@ A model that crashes, hangs or eats memory therefore takes nobody else's loaded 
 
 import os
 import queue
+import random
 import threading
+import time
 from collections.abc import Callable, Iterator
 
-from weaklink_service.errors import BusyError, CancelledError, OutOfMemoryError
+from weaklink_service.errors import BusyError, CancelledError, DeviceError, OutOfMemoryError
 from weaklink_service.limits import past_limit
+from weaklink_service.profiles import PROFILES
 from weaklink_service.settings import Settings
 from weaklink_service.workers.fair_queue import FairQueue
 from weaklink_service.workers.process import Call, Worker
 
 # A worker that has not been given a model yet.
 SPARE = ""
+# These many models stay loaded however long they are idle. More stay while they are in use, and
+# take at most a share of the memory.
+ALWAYS_RESIDENT = 8
+IN_USE_SECONDS = 60
+EXTRA_MEMORY_SHARE = 0.25
+# A slot and a model.
+Key = tuple[int, str]
 
 
 class Pool:
@@ -31,7 +41,7 @@ class Pool:
         self._lock = threading.Lock()
         self._closed = False
         # By slot and model, the least recently used first.
-        self._idle: dict[tuple[int, str], Worker] = {(0, SPARE): first}
+        self._idle: dict[Key, Worker] = {(0, SPARE): first}
         self._busy: set[Worker] = set()
         self.started = 1
 
@@ -91,16 +101,39 @@ class Pool:
                     "Other models held the device's memory, and are now unloaded."
                 ) from None
             raise
+        except DeviceError:
+            # After a fault, CUDA fails every call until the process ends.
+            keep = False
+            raise
         finally:
             with self._lock:
                 self._busy.remove(worker)
+                worker.last_used = time.monotonic()
                 # A model that has never worked does not displace one that has.
                 if keep := keep and worker.alive and not self._closed:
                     self._idle[slot, call.model] = worker
             if not keep:
                 worker.kill()
-            most = self._settings.resident_models
-            self._evict(lambda idle: [key for key in idle if key[0] == slot][:-most])
+            self._evict(lambda idle: self._surplus([key for key in idle if key[0] == slot]))
+
+    def _surplus(self, keys: list[Key]) -> list[Key]:
+        """Which of one device's idle workers to stop. They come the least recently used first."""
+        limit = self._settings.resident_models
+        most = limit or PROFILES[self.device].resident_models
+        since = time.monotonic() - IN_USE_SECONDS
+        stale = [key for key in keys if self._idle[key].last_used < since]
+        always = limit or ALWAYS_RESIDENT
+        surplus = stale[: max(len(keys) - always, 0)]
+        kept = [key for key in keys if key not in surplus]
+
+        def is_too_many() -> bool:
+            extra_memory = sum(self._idle[key].memory for key in kept[:-always])
+            return len(kept) > most or extra_memory > EXTRA_MEMORY_SHARE * self._settings.max_memory
+
+        while is_too_many():
+            # Models that take turns would lose every time under "least recently used".
+            surplus.append(kept.pop(random.randrange(len(kept) - 1)))
+        return surplus
 
     def _check_out(self, slot: int, model: str) -> tuple[Worker, bool]:
         """A worker, and whether it has served this model before."""
@@ -123,7 +156,7 @@ class Pool:
         if sum(other.memory for other in self.workers) > limit:
             self._evict(lambda idle: idle[:1])
 
-    def _evict(self, pick: Callable[[list[tuple[int, str]]], list[tuple[int, str]]]) -> bool:
+    def _evict(self, pick: Callable[[list[Key]], list[Key]]) -> bool:
         with self._lock:
             victims = [self._idle.pop(key) for key in pick(list(self._idle))]
         for victim in victims:

@@ -42,6 +42,7 @@ class Call:
 class Worker:
     def __init__(self, settings: Settings, device: str, gpu: str | None = None) -> None:
         self._settings = settings
+        self.last_used = time.monotonic()
         environment = {
             k: v for k, v in os.environ.items() if not k.startswith(("WEAKLINK_", "MALLOC_"))
         }

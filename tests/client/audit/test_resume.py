@@ -11,11 +11,6 @@ from support import DEMO_DATA, DEMO_MODEL, Family, wait_for
 from weaklink.audit.record import AuditFolder
 
 
-@pytest.fixture(scope="module")
-def undisturbed(client):
-    return client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
-
-
 @pytest.mark.parametrize("victim", ["client", "interrupt", "weaklink_service", "workers.main"])
 def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, victim):
     family = Family()

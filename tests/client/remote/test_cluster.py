@@ -1,6 +1,8 @@
 """Real Dask processes on loopback."""
 
+import contextlib
 import sys
+from collections import Counter
 
 import distributed
 
@@ -11,26 +13,54 @@ from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
 DASK = [sys.executable, "-m", "dask"]
 
 
-def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
+@contextlib.contextmanager
+def cluster(folder, workers, threads):
+    """Gives its address, its family, and its workers' processes."""
     family = Family()
     port = free_port()
     address = f"tcp://127.0.0.1:{port}"
     local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-    with (tmp_path / "log").open("w") as log:
-        quiet = {"command": DASK, "stdout": log, "stderr": log, "cwd": tmp_path}
-        processes = [family.start("scheduler", "--port", port, *local, **quiet)]
-        processes += [
-            family.start("worker", address, "--nthreads", 1, "--no-nanny", *local, **quiet)
-            for _ in "ab"
+    with (folder / "log").open("w") as log:
+        quiet = {"command": DASK, "stdout": log, "stderr": log, "cwd": folder}
+        scheduler = family.start("scheduler", "--port", port, *local, **quiet)
+        processes = [
+            family.start("worker", address, "--nthreads", threads, "--no-nanny", *local, **quiet)
+            for _ in range(workers)
         ]
     try:
         with distributed.Client(address, timeout=60) as dask:
-            dask.wait_for_workers(2)
+            dask.wait_for_workers(workers)
+        yield address, family, processes
+    finally:
+        family.kill_all()
+        for process in [scheduler, *processes]:
+            process.wait()
+
+
+def test_calls_are_spread_though_only_one_worker_holds_the_model(ready, tmp_path):
+    with (
+        cluster(tmp_path, workers=3, threads=8) as (address, _, _),
+        distributed.Client(address) as dask,
+        weaklink.connect(cluster=address, device="cpu") as client,
+    ):
+        model = client.upload(DEMO_MODEL)
+        # What Dask's memory manager does after a few idle seconds.
+        dask.amm.run_once()
+        with distributed.get_task_stream(dask) as stream:
+            for row in range(12):
+                model.predict(ready[0][row : row + 1])
+        calls = Counter(task["worker"] for task in stream.data)
+    assert len(calls) == 3
+    assert max(calls.values()) <= 6
+
+
+def test_killing_one_of_two_workers_changes_nothing(undisturbed, tmp_path):
+    with cluster(tmp_path, workers=2, threads=1) as (address, family, processes):
         arguments = (DEMO_MODEL, DEMO_DATA, "-o", tmp_path / "out", "--preprocess", "unit")
         audit = Family().start("audit", *arguments, "--cluster", address)
         wait_for(lambda: list(tmp_path.glob("out/progress/sweep*")) or audit.poll() is not None)
         assert len(family.members("weaklink_service")) == 2
-        processes[1].kill()
+        processes[0].kill()
         out, err = audit.communicate()
         # Dask says that it reschedules, if the worker died while it held a finished batch.
         ours = [line for line in said(err) if " - distributed." not in line]
@@ -38,14 +68,6 @@ def test_killing_one_of_two_workers_changes_nothing(client, tmp_path):
         wait_for(lambda: len(family.members("weaklink_service")) == 1)
         wrong = run("audit", *arguments, "--cluster", address, "--scores", "nothing")
         assert (wrong.returncode, "no scores named" in wrong.stderr) == (2, True)
-    finally:
-        family.kill_all()
-        for process in processes:
-            process.wait()
-    expected = client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs, got.weakest) == (
-        expected.flips,
-        expected.graphs,
-        expected.weakest,
-    )
+    assert (got.flips, got.graphs) == (undisturbed.flips, undisturbed.graphs)
+    assert got.weakest == undisturbed.weakest

@@ -177,6 +177,16 @@ def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):
         assert np.array_equal(first.predict(ready[0][:2]), expected)
 
 
+def test_more_than_eight_models_take_turns_with_no_restart(ready, tmp_path):
+    with Served(tmp_path) as server, server.connect() as client:
+        models = [client.upload(variant(tmp_path / f"{n}.onnx", n)) for n in range(10)]
+        workers = server.family.members("workers.main")
+        for model in models * 2:
+            model.predict(ready[0][:2])
+        assert len(workers) == 10
+        assert server.family.members("workers.main") == workers
+
+
 def test_cancelling_frees_the_device_and_overload_says_when_to_retry(tmp_path):
     with Served(tmp_path, max_calls=1) as server:
         call, worker = stuck_call(server, tmp_path)
@@ -217,7 +227,7 @@ def test_sigterm_lets_a_running_call_finish(ready, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_an_audit_goes_on_through_a_restart(client, tmp_path, how):
+def test_an_audit_goes_on_through_a_restart(undisturbed, tmp_path, how):
     with Served(tmp_path) as server:
         arguments = (DEMO_MODEL, DEMO_DATA, "-o", tmp_path / "out", "--preprocess", "unit")
         audit = Family().start("audit", *arguments, "--server", server.address)
@@ -228,10 +238,6 @@ def test_an_audit_goes_on_through_a_restart(client, tmp_path, how):
         assert audit.communicate()[0]
         # The cache survived.
         assert [event.get("method") for event in server.events()].count("Upload") == 1
-    expected = client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs, got.weakest) == (
-        expected.flips,
-        expected.graphs,
-        expected.weakest,
-    )
+    assert (got.flips, got.graphs) == (undisturbed.flips, undisturbed.graphs)
+    assert got.weakest == undisturbed.weakest

@@ -10,10 +10,16 @@ from weaklink.layers import Channel, Layer, random_like
 from weaklink.statistics import RandomStream
 
 FRACTIONS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+# For one graph: each fraction but the first, of the graph and of its random partner.
+SETS_PER_DRAW = 2 * (len(FRACTIONS) - 1)
 FEWEST_IMAGES = 8
 MOST_IMAGES = 500
 FEWEST_DRAWS = 2
 MOST_DRAWS = 5
+
+
+def least_curve_passes(graphs: Graphs) -> int:
+    return SETS_PER_DRAW * len(graphs.distinct()) * FEWEST_DRAWS * FEWEST_IMAGES
 
 
 def with_curves(
@@ -21,12 +27,9 @@ def with_curves(
 ) -> Graphs:
     """`passes` is how many whole-model runs to spend."""
     generator = RandomStream.CURVES.generator(seed)
-    distinct = list(
-        dict.fromkeys(tuple(x.channels) for x in graphs.by_name().values() if x.channels)
-    )
-    if not distinct:
+    if not (distinct := graphs.distinct()):
         return graphs
-    per_draw = 2 * (len(FRACTIONS) - 1) * len(distinct)
+    per_draw = SETS_PER_DRAW * len(distinct)
     images = scored.first(np.clip(passes / per_draw / FEWEST_DRAWS, FEWEST_IMAGES, MOST_IMAGES))
     draws = int(np.clip(passes / per_draw / len(images), FEWEST_DRAWS, MOST_DRAWS))
     sets: list[list[Channel]] = []

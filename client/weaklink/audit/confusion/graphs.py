@@ -1,16 +1,19 @@
 """From flips to graphs: common pairs, neighbour matrices, and their largest cells."""
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.flips import Flips, Kind
-from weaklink.audit.schema import Edge, EdgeWeight, Graph, Graphs
+from weaklink.audit.confusion.flips import KINDS, Flips, Kind
+from weaklink.audit.confusion.ties import Tie, added, largest_cells
+from weaklink.audit.schema import EdgeBlock, EdgeWeight, Graph, Graphs
 from weaklink.layers import Channel, Layer
+
+# A tie of more edges than this is kept as a block.
+MOST_LISTED_EDGES = 1024
 
 
 class Causes:
@@ -33,22 +36,15 @@ class Causes:
             matrices.append(matrix)
         return matrices
 
-    def strongest(
-        self, edge_weight: EdgeWeight, weights: Array | None = None
-    ) -> list[tuple[Array, Array, int]]:
-        """For each two consecutive layers, the channels and weight of the largest cells."""
+    def strongest(self, edge_weight: EdgeWeight, weights: Array | None = None) -> list[list[Tie]]:
+        """For each two consecutive layers, the largest cells."""
         matrices = self.matrices(weights)
         if not (common := np.flatnonzero(_common(matrices)[-1])).size:
             return []
         matrices = [
             x[:, common].sign() if edge_weight == "pairs" else x[:, common] for x in matrices
         ]
-        cells = []
-        for upper, lower in itertools.pairwise(matrices):
-            neighbours = (upper @ lower.T).tocoo()
-            top = neighbours.data == neighbours.data.max()
-            cells.append((neighbours.row[top], neighbours.col[top], int(neighbours.data.max())))
-        return cells
+        return [largest_cells(upper, lower) for upper, lower in itertools.pairwise(matrices)]
 
     def why_empty(self, kind: Kind, misclassified: bool) -> str:
         if len(self._layers) < 2:
@@ -74,28 +70,47 @@ def _common(matrices: Sequence[sparse.csr_array]) -> Array:
 def build_graphs(
     flips: Flips, layers: Sequence[Layer], edge_weight: EdgeWeight, misclassified: bool = True
 ) -> Graphs:
-    place = {layer.tensor: index for index, layer in enumerate(layers)}
+    causes = {kind: Causes(flips.of_kind(kind), layers) for kind in KINDS[:2]}
+    ties = {kind: own.strongest(edge_weight) for kind, own in causes.items()}
 
-    def graph(weights: Counter[tuple[Channel, Channel]], reason: str | None) -> Graph:
-        def position(channel: Channel) -> tuple[int, int]:
-            return place[channel[0]], channel[1]
+    def of_kind(kind: Kind) -> Graph:
+        reason = None if ties[kind] else causes[kind].why_empty(kind, misclassified)
+        return _graph(ties[kind], layers, reason)
 
-        ends = sorted(weights, key=lambda ends: (position(ends[0]), position(ends[1])))
-        return Graph(
-            channels=sorted({channel for pair in ends for channel in pair}, key=position),
-            edges=[Edge(source=a, target=b, weight=weights[a, b]) for a, b in ends],
-            reason=None if ends else reason,
-        )
+    both = itertools.zip_longest(*ties.values(), fillvalue=list[Tie]())
+    total = [added(violations, corrections) for violations, corrections in both]
+    return Graphs(
+        violation=of_kind("violation"),
+        correction=of_kind("correction"),
+        total=_graph(total, layers, None if total else "Both of the other graphs are empty."),
+    )
 
-    def of_kind(kind: Kind) -> tuple[Counter[tuple[Channel, Channel]], str | None]:
-        causes = Causes(flips.of_kind(kind), layers)
-        weights = Counter[tuple[Channel, Channel]]()
-        for index, (sources, targets, weight) in enumerate(causes.strongest(edge_weight)):
-            for a, b in zip(sources.tolist(), targets.tolist(), strict=True):
-                weights[(layers[index].tensor, a), (layers[index + 1].tensor, b)] = weight
-        return weights, None if weights else causes.why_empty(kind, misclassified)
 
-    violation = of_kind("violation")
-    correction = of_kind("correction")
-    total = graph(violation[0] + correction[0], "Both of the other graphs are empty.")
-    return Graphs(violation=graph(*violation), correction=graph(*correction), total=total)
+def tied_channels(ties: list[list[Tie]], layers: Sequence[Layer]) -> list[Channel]:
+    """In graph order. `ties` has a list for each two consecutive layers."""
+    found = set[tuple[int, int]]()
+    for upper, own in enumerate(ties):
+        for tie in own:
+            found.update((upper, index) for index in tie.sources)
+            found.update((upper + 1, index) for index in tie.targets)
+    return [(layers[layer].tensor, index) for layer, index in sorted(found)]
+
+
+def _graph(ties: list[list[Tie]], layers: Sequence[Layer], reason: str | None) -> Graph:
+    edges = []
+    blocks = []
+    for own, (upper, lower) in zip(ties, itertools.pairwise(layers), strict=False):
+        small = []
+        for tie in own:
+            block = EdgeBlock(
+                sources=[(upper.tensor, index) for index in tie.sources],
+                targets=[(lower.tensor, index) for index in tie.targets],
+                weight=tie.weight,
+            )
+            if len(tie.sources) * len(tie.targets) > MOST_LISTED_EDGES:
+                blocks.append(block)
+            else:
+                small += block.edges
+        edges += sorted(small, key=lambda edge: (edge.source, edge.target))
+    channels = tied_channels(ties, layers)
+    return Graph(channels=channels, single_edges=edges, blocks=blocks, reason=reason)

@@ -15,8 +15,7 @@ from weaklink.statistics import CONTROL_DRAWS, RandomStream, effective_size, wil
 def score_graphs(graphs: Graphs, layers: Sequence[Layer], images: Evaluator, seed: int) -> Graphs:
     generator = RandomStream.GRAPH_CONTROLS.generator(seed)
     scored = {name: graph for name, graph in graphs.by_name().items() if graph.channels}
-    # The total graph is often one of the other two.
-    distinct = list(dict.fromkeys(tuple(graph.channels) for graph in scored.values()))
+    distinct = graphs.distinct()
     sets = [
         channels
         for own in distinct

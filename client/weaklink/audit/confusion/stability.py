@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.audit.confusion.flips import KINDS, Flips
-from weaklink.audit.confusion.graphs import Causes
+from weaklink.audit.confusion.graphs import Causes, tied_channels
 from weaklink.audit.schema import EdgeWeight, Graphs
 from weaklink.layers import Channel, Layer
 from weaklink.statistics import RandomStream
@@ -38,12 +38,7 @@ def with_stability(
         weights = np.bincount(generator.integers(images, size=images), minlength=images)
         total: set[Channel] = set()
         for kind, known in causes.items():
-            found = {
-                (layers[index + side].tensor, channel)
-                for index, cells in enumerate(known.strongest(edge_weight, weights))
-                for side, channels in enumerate(cells[:2])
-                for channel in np.unique(channels).tolist()
-            }
+            found = set(tied_channels(known.strongest(edge_weight, weights), layers))
             stays[kind].update(found)
             total |= found
         stays["total"].update(total)

@@ -1,6 +1,6 @@
 """Search for the shortest ordered set of channels that collapses the model.
 
-The sweep gives the first channel. Each later one is chosen by real joint passes, since the
+The ranking gives the first channel. Each later one is chosen by real joint passes, since the
 effects of channels do not add up.
 """
 
@@ -34,20 +34,20 @@ def level(accuracy: float, classes: int, kept: float = COLLAPSED) -> float:
 class WeakestSearch:
     def __init__(
         self,
-        swept: Evaluator,
+        evaluator: Evaluator,
         ranking: Sequence[Channel],
         layers: Sequence[Layer],
         classes: int,
         passes: float,
     ) -> None:
         """`ranking` lists every channel, the worst alone first. `passes` is the work to spend."""
-        self.images = swept.first(np.clip(passes / 16, FEWEST_IMAGES, MOST_IMAGES))
-        self._swept = swept
+        self.images = evaluator.first(np.clip(passes / 16, FEWEST_IMAGES, MOST_IMAGES))
+        self._evaluator = evaluator
         self._ranking = list(ranking)
         self._layers = layers
         self._passes = passes
         self._spent = 0.0
-        clean = swept.clean_accuracy(self.images)
+        clean = evaluator.clean_accuracy(self.images)
         self._aim = level(clean, classes, AIM)
         self._collapsed = level(clean, classes)
         whole = max(max(layer.cost for layer in layers), 1)
@@ -76,26 +76,26 @@ class WeakestSearch:
         self._spent += (len(sets) + 1) * len(self.images)
         return [
             float(x)
-            for x in self._swept.accuracy(self._swept.right(sets, self.images), self.images)
+            for x in self._evaluator.accuracy(self._evaluator.right(sets, self.images), self.images)
         ]
 
     def _greedy(self) -> tuple[list[Channel], list[float]]:
         chosen = self._ranking[:1]
         rest = self._ranking[1:]
-        right = self._swept.right([chosen], self.images)[0]
-        accuracies = [float(self._swept.accuracy(right, self.images))]
+        right = self._evaluator.right([chosen], self.images)[0]
+        accuracies = [float(self._evaluator.accuracy(right, self.images))]
         while accuracies[-1] > self._aim and rest and len(chosen) < MOST_CHANNELS:
             if self._spent > self._passes:
                 # Go on down the last ranking, which costs one pass an image for each channel.
                 return self._shortened([*chosen, *rest][:MOST_CHANNELS])
             rest = self._reranked(chosen, rest, self.images[right])
             # Those that are wrong may turn right again, so the best few are run on every image.
-            finalists = self._swept.right([[*chosen, x] for x in rest[:3]], self.images)
+            finalists = self._evaluator.right([[*chosen, x] for x in rest[:3]], self.images)
             self._spent += (len(finalists) + 1) * len(self.images)
-            best = int(self._swept.accuracy(finalists, self.images).round(9).argmin())
+            best = int(self._evaluator.accuracy(finalists, self.images).round(9).argmin())
             right = finalists[best]
             chosen.append(rest.pop(best))
-            accuracies.append(float(self._swept.accuracy(right, self.images)))
+            accuracies.append(float(self._evaluator.accuracy(right, self.images)))
         return chosen, accuracies
 
     def _reranked(
@@ -109,7 +109,7 @@ class WeakestSearch:
         )
         count = min(max(int(np.searchsorted(costs, allowance)), FEWEST_CANDIDATES), len(costs))
         self._spent += costs[count - 1] + len(images)
-        survivors = self._swept.right([[*chosen, x] for x in rest[:count]], images).sum(axis=1)
+        survivors = self._evaluator.right([[*chosen, x] for x in rest[:count]], images).sum(axis=1)
         return [rest[i] for i in np.argsort(survivors, kind="stable")] + rest[count:]
 
     def _shortened(self, channels: list[Channel]) -> tuple[list[Channel], list[float]]:

@@ -79,7 +79,13 @@ class Selection:
             channel: rank for rank, channel in enumerate(tables.drops(self.channel_table))
         }
         self.graph_channels = self._drawn(summary.graphs.total.channels)
-        listed = [*summary.weakest.channels, *(x.channel for x in summary.weakest.effects)]
+        weakest = summary.weakest
+        raced = weakest.ranking[:RANKED] if summary.counts.unswept else []
+        listed = [
+            *weakest.channels,
+            *(x.channel for x in weakest.effects),
+            *(x.channel for x in raced),
+        ]
         self.channels = [self._channel(x) for x in dict.fromkeys([*listed, *self.graph_channels])]
         pairs = summary.confusions.feature_level[:PAIRS] + summary.confusions.hidden[:HIDDEN_PAIRS]
         self.pairs = [self._pair(confusion) for confusion in dict.fromkeys(pairs)]

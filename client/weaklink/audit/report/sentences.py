@@ -56,6 +56,23 @@ def coverage(summary: AuditSummary) -> str:
     )
 
 
+def ranked_images(summary: AuditSummary) -> int:
+    """How many images the worst single channels were measured on."""
+    leaders = summary.weakest.ranking
+    return leaders[0].images if leaders else summary.counts.swept
+
+
+def ranking(summary: AuditSummary) -> str:
+    """What the ranking of a sample rests on."""
+    swept = counted(summary.counts.swept, "swept image")
+    if ranked_images(summary) == summary.counts.swept:
+        return f"Measured on the {swept}."
+    return (
+        f"These led on the {swept}, and were then measured on {ranked_images(summary):,} in all. "
+        "A channel that fell behind on the way is not shown to be safe."
+    )
+
+
 def trust(name: str, graph: Graph) -> str:
     if graph.reason:
         return f"The {name} graph is empty. {graph.reason}"
@@ -75,12 +92,14 @@ def findings(summary: AuditSummary) -> list[str]:
     weakest = summary.weakest
     confusions = summary.confusions
     names = summary.classes
-    worst = max(weakest.effects, key=lambda effect: effect.drop)
+    images = ranked_images(summary)
+    ranked = [effect for effect in weakest.effects if effect.images in (None, images)]
+    worst = max(ranked, key=lambda effect: effect.drop)
     found = []
     if worst.drop > 0:
         found.append(
             f"The worst single channel, {summary.channel_name(worst.channel)}, costs {points(worst.drop)} "
-            f"points of accuracy in the sweep. On {weakest.effect_images:,} scored images it costs "
+            f"points of accuracy on {counted(images, 'image')}. On {weakest.effect_images:,} scored images it costs "
             f"{points(worst.zeroed)} when zeroed and {points(worst.mean)} when replaced by its mean."
         )
         if worst.zeroed >= SERIOUS and worst.mean < worst.zeroed / 3:
@@ -88,7 +107,7 @@ def findings(summary: AuditSummary) -> list[str]:
                 " So later layers mostly need its usual level, and not what it says about each image."
             )
     else:
-        found.append("No single channel lowers accuracy on the swept images.")
+        found.append("No single channel was found to lower accuracy.")
     if weakest.collapse is None:
         found.append(
             f"The search found no set of up to {len(weakest.channels)} channels that collapses the model."

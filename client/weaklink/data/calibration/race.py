@@ -14,8 +14,6 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.data.calibration.candidates import Candidate, Choice, Trust
-from weaklink.data.images.geometry import geometry_of
-from weaklink.data.images.preprocessing import normalise
 from weaklink.data.images.reader import ImageReader
 from weaklink.errors import NotFiniteError
 from weaklink.model import Model
@@ -79,20 +77,13 @@ class Race:
 
     def _predict(self, behind: list[Predictions], places: range) -> None:
         rows = self.rows[places].tolist()
-        # Candidates that share a geometry share their resized pixels.
-        preprocessings = [x.candidate.preprocessing for x in behind if x.candidate.preprocessing]
-        by_geometry = {geometry_of(x): x for x in preprocessings}
-        fitted = [
-            self._reader.fitted(row, list(by_geometry.values())) for row in rows if by_geometry
-        ]
+        if wanted := next(filter(None, (x.candidate.preprocessing for x in behind)), None):
+            # Decode each image now, or two of the calls would both do it.
+            for row in rows:
+                self._reader.fitted(row, wanted)
 
         def predict(candidate: Candidate) -> Array:
-            if (preprocessing := candidate.preprocessing) is None:
-                batch = self._reader.inputs(None).read(rows)
-            else:
-                place = list(by_geometry).index(geometry_of(preprocessing))
-                input_format = self._reader.input_format
-                batch = np.stack([normalise(x[place], preprocessing, input_format) for x in fitted])
+            batch = self._reader.inputs(candidate.preprocessing).read(rows)
             return self._log_probabilities(batch, rows, may_overflow=len(self.by_candidate) > 1)
 
         results = overlapped(self._model.transport, predict, [x.candidate for x in behind])

@@ -57,13 +57,12 @@ class CandidateSearch:
         return bool(result.right.mean() >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
 
     def _estimated_colours(self) -> list[tuple[Choice, Choice]]:
-        # Fitting every geometry at once spares a large image from being decoded again.
-        candidates = [Candidate(*self._data.colours[-1], x) for x in self._data.geometries]
-        if not (preprocessings := [x.preprocessing for x in candidates if x.preprocessing]):
+        candidate = Candidate(*self._data.colours[-1], self._data.geometries[0])
+        if not (preprocessing := candidate.preprocessing):
             return []
         rows = self._race.rows[:FEWEST_IMAGES].tolist()
         return self._data.choices.estimated(
-            [self._data.reader.fitted(x, preprocessings)[0] for x in rows]
+            [self._data.reader.fitted(x, preprocessing) for x in rows]
         )
 
     def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Score]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,13 @@ class Survey:
     colours: list[tuple[Choice, Choice]]
     geometries: list[Choice]
     scaling_is_given: bool
+
+    def undecided(self) -> AbstractContextManager[None]:
+        """Within it, an image is fitted in every geometry at once, so that it is decoded only once."""
+        candidates = (Candidate(*self.colours[-1], geometry) for geometry in self.geometries)
+        return self.reader.undecided_between(
+            [x.preprocessing for x in candidates if x.preprocessing]
+        )
 
     def fitting_statistics(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that the model's first BatchNorm does not rule out. Empty if it cannot say."""
@@ -80,6 +88,8 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
         wanted = tuple(given["size"]) if given.get("size") else None
         input_format, size_source = settle_size(model, input_format, wanted, sizes)
     model = at_shape(model, input_format.model_shape)
+    if model.info.device_note:
+        reporter.note(model.info.device_note)
     choices = Choices(model, input_format, found, given)
     return Survey(
         model=model,

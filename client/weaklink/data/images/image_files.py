@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from weaklink.arrays import Array
 
@@ -85,6 +85,18 @@ def decode_file(content: bytes, channels: int, axes: int) -> Array:
             return upright_values(image, channels)
         high = upright_values(image, len(image.getbands()))
     return np.asarray(high.astype(np.uint16) << 8 | _low_bytes(content))
+
+
+def upright_size(stored: bytes | Image.Image) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    with (
+        open_image(stored) if isinstance(stored, bytes) else contextlib.nullcontext(stored) as image
+    ):
+        # A PNG's own method would decode it, in search of a tag after its pixels.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        # Pillow gives a TIFF's size upright already.
+        is_on_its_side = orientation in (5, 6, 7, 8) and image.format != "TIFF"
+        return image.size if is_on_its_side else (image.height, image.width)
 
 
 def upright_values(image: Image.Image, channels: int) -> Array:

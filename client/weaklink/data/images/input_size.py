@@ -9,13 +9,14 @@ import numpy as np
 from weaklink.data.images.declared import declared_size
 from weaklink.data.images.flat import unflatten
 from weaklink.data.images.pixels import InputFormat, by
-from weaklink.data.images.reader import LARGE_PIXELS
 from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError
 from weaklink.model import Model, at_shape
 from weaklink.wording import listed
 
 Size = tuple[int, ...]
+# Images above this size are not sent whole to a model that would shrink them anyway.
+LARGE_PIXELS = 4_000_000
 OWN_RESIZE = "the Resize inside the model"
 
 

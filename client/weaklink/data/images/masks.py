@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from weaklink.arrays import Array
 from weaklink.data.images.geometry import fit
-from weaklink.data.images.image_files import open_image
+from weaklink.data.images.image_files import open_image, upright_size
 from weaklink.data.images.pixels import UNREADABLE, InputFormat, by, decode
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset, Loaded, digest, loaded
@@ -74,7 +74,9 @@ def _values(content: bytes, binary: bool) -> Array:
 
 
 def _size(item: Loaded, input_format: InputFormat) -> tuple[int, ...]:
-    if isinstance(item, np.ndarray) and item.dtype.kind == "f":
+    if not isinstance(item, np.ndarray):
+        return upright_size(item)
+    if item.dtype.kind == "f":
         return item.shape if item.ndim == 2 else input_format.unarrange(item).shape[:-1]
     return decode(item, input_format).shape[:-1]
 

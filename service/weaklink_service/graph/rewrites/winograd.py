@@ -41,11 +41,7 @@ class Winograd:
 def winograd(segment: Segment, copy: Copier, worthwhile: float = WORTHWHILE) -> Winograd | None:
     """`copy` handles the nodes that this rewrite leaves alone."""
     flow = segment.flow
-    tilings = {
-        id(node): tiling
-        for node in segment.nodes
-        if (tiling := best_tiling(flow, node)) and tiling.time < worthwhile * flow.cost([node])
-    }
+    tilings = _worthwhile_tilings(segment, worthwhile)
     if not tilings or flow.quantized:
         return None
     emit = segment.emitter()
@@ -81,6 +77,23 @@ def winograd(segment: Segment, copy: Copier, worthwhile: float = WORTHWHILE) -> 
     restore(list(segment.outputs))
     graph = emit.finish(emit.tensors[name] for name in segment.outputs)
     return Winograd(graph, cost, min(tiling.tiles for tiling in tilings.values()))
+
+
+def time_saved(segment: Segment) -> float:
+    """What the rewrite is expected to save on one row, in multiply-adds of a plain convolution."""
+    tilings = _worthwhile_tilings(segment, WORTHWHILE)
+    rewritten = [node for node in segment.nodes if id(node) in tilings]
+    return segment.flow.cost(rewritten) - sum(tiling.time for tiling in tilings.values())
+
+
+def _worthwhile_tilings(segment: Segment, worthwhile: float) -> dict[int, Tiling]:
+    """By the id of each convolution."""
+    flow = segment.flow
+    return {
+        id(node): tiling
+        for node in segment.nodes
+        if (tiling := best_tiling(flow, node)) and tiling.time < worthwhile * flow.cost([node])
+    }
 
 
 def _convolve(emit: Emitter, node: gs.Node, x: PixelMajor, tiling: Tiling) -> PixelMajor:

@@ -1,0 +1,80 @@
+"""The largest cells of a neighbour matrix, as blocks.
+
+Channels that cause the same confusions equally often have the same row, and thousands can. Their
+edges would grow with the square of the channels, so equal rows are multiplied and kept as one.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from weaklink.arrays import Array
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Each of these channels of one layer has an edge to each of these of the next."""
+
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    weight: int
+
+
+def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]:
+    """Of `upper @ lower.T`, from two matrices of [channels, pairs]. No source is in two ties."""
+    upper_firsts, upper_groups = _equal_rows(upper)
+    lower_firsts, lower_groups = _equal_rows(lower)
+    neighbours = (upper[upper_firsts] @ lower[lower_firsts].T).tocoo()
+    weight = int(neighbours.data.max())
+    top = neighbours.data == weight
+    targets_of = defaultdict(list)
+    for source, target in zip(
+        neighbours.row[top].tolist(), neighbours.col[top].tolist(), strict=True
+    ):
+        targets_of[source].append(target)
+    sources_of = defaultdict(list)
+    for source, targets in targets_of.items():
+        sources_of[frozenset(targets)].append(source)
+    ties = [
+        Tie(_members(upper_groups, sources), _members(lower_groups, list(targets)), weight)
+        for targets, sources in sources_of.items()
+    ]
+    return sorted(ties, key=lambda tie: tie.sources)
+
+
+def _equal_rows(matrix: sparse.csr_array) -> tuple[Array, Array]:
+    """The first row of each group, and each row's group. Rows are compared by a 64-bit hash."""
+    factors = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
+    hashes = matrix.astype(np.uint64) @ factors
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts, groups
+
+
+def _members(groups: Array, wanted: Sequence[int]) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(np.isin(groups, wanted)).tolist())
+
+
+def added(first: Sequence[Tie], second: Sequence[Tie]) -> list[Tie]:
+    """The ties of two graphs between the same layers, with the weights of shared edges summed."""
+    both = [*first, *second]
+    places_of = defaultdict(list)
+    for place, tie in enumerate(both):
+        for source in tie.sources:
+            places_of[source].append(place)
+    sources_of = defaultdict(list)
+    for source, places in sorted(places_of.items()):
+        sources_of[tuple(places)].append(source)
+
+    ties = []
+    for shared, sources in sources_of.items():
+        weights = defaultdict[int, int](int)
+        for place in shared:
+            for target in both[place].targets:
+                weights[target] += both[place].weight
+        for weight in sorted(set(weights.values())):
+            targets = sorted(target for target, own in weights.items() if own == weight)
+            ties.append(Tie(tuple(sources), tuple(targets), weight))
+    return ties

@@ -1,0 +1,210 @@
+"""Rank the worst single channels, by racing the leading ones over the images that were not swept.
+
+Every measurement is an exact suppression. A channel that leaves the field is only not ranked:
+nothing is shown about it. Channels are numbered here layer after layer.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.audit.confusion import tables
+from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
+from weaklink.audit.outcomes import outcomes
+from weaklink.audit.pace import Pace
+from weaklink.audit.saved_progress import SavedProgress
+from weaklink.audit.schema import RankedChannel
+from weaklink.audit.setup import Setup
+from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
+from weaklink.layers import Channel
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.remote.transport import overlapped
+from weaklink.statistics import difference_interval, effective_size, sample_weights
+
+PREFIX = "ranking"
+LISTED = 2 * FINALISTS
+# A flip that changes whether an image is right: 1 for a violation, and -1 for a correction.
+HARM = np.dtype([("row", np.int32), ("channel", np.int32), ("harm", np.int8)])
+
+
+@dataclass(frozen=True)
+class Ranking:
+    # Every channel: those that stayed in the field by their drops, then the last to leave it.
+    order: list[Channel]
+    # How many stayed.
+    finalists: int
+    # An OUTCOME for each image that the finalists were measured on, by row.
+    outcomes: Array
+    tally: "Tally"
+
+    def of(self, channel: Channel) -> RankedChannel:
+        """On as many images as the channel was measured on."""
+        return self.tally.ranked(channel)
+
+    @property
+    def leaders(self) -> list[RankedChannel]:
+        return [self.of(channel) for channel in self.order[: min(self.finalists, LISTED)]]
+
+
+class Tally:
+    """What each channel did alone, on as many of the images as it stayed in the field for."""
+
+    def __init__(self, setup: Setup, swept: Sweep) -> None:
+        self._setup = setup
+        layers = setup.model.layers
+        self.channels = [(x.tensor, index) for x in layers for index in range(x.channels)]
+        self.numbers = {channel: number for number, channel in enumerate(self.channels)}
+        self.outcomes = swept.images
+        self.shifts = swept.shifts.copy()
+        self._images = np.full(len(self.channels), len(swept.images))
+        flips = swept.flips
+        starts = np.cumsum([0, *(layer.channels for layer in layers)])
+        rows = swept.images["row"][flips.image]
+        numbers = starts[flips.layer] + flips.channel
+        self._harms = _harms(rows, numbers, flips.label, flips.before, flips.after)
+
+    def add(self, batch: SavedBatch, field: Array) -> None:
+        self.outcomes = np.concatenate([self.outcomes, batch["images"]])
+        self._images[field] = len(self.outcomes)
+        self.shifts[field] += batch["shifts"][np.searchsorted(batch["field"], field)]
+        harms = batch["harms"]
+        self._harms = np.concatenate([self._harms, harms[np.isin(harms["channel"], field)]])
+
+    def _weights(self, images: int) -> tuple[Array, Array]:
+        """Of the first images, and the same by row of the data."""
+        labels = self._setup.data.labels
+        rows = self.outcomes["row"][:images]
+        by_row = np.zeros(len(labels))
+        by_row[rows] = sample_weights(labels[rows], self._setup.sweepable_sizes)
+        return by_row[rows], by_row
+
+    def drops(self, field: Array) -> Array:
+        """Of channels that were measured on every image so far."""
+        weights, by_row = self._weights(len(self.outcomes))
+        harm = by_row[self._harms["row"]] * self._harms["harm"]
+        totals = np.bincount(self._harms["channel"], harm, len(self.channels))
+        return np.asarray(totals[field].round(9) / len(weights))
+
+    def ranked(self, channel: Channel) -> RankedChannel:
+        number = self.numbers[channel]
+        weights, by_row = self._weights(self._images[number])
+        own = self._harms[self._harms["channel"] == number]
+        lost, gained = (by_row[own["row"][own["harm"] == harm]].sum() for harm in (1, -1))
+        count = len(weights)
+        shares = min(lost / count, 1), min(gained / count, 1)
+        return RankedChannel(
+            channel=channel,
+            drop=round(lost - gained, 9) / count,
+            images=count,
+            interval=difference_interval(*shares, effective_size(weights)),
+        )
+
+
+def rank_channels(
+    setup: Setup,
+    model: Model,
+    swept: Sweep,
+    progress: SavedProgress,
+    pace: Pace,
+    reporter: Reporter,
+) -> Ranking:
+    tally = Tally(setup, swept)
+    rows = setup.sweepable[~np.isin(setup.sweepable, swept.images["row"])]
+    rows = rows[: max(MOST_IMAGES - len(swept.images), 0)]
+    weights = sample_weights(setup.data.labels[swept.images["row"]], setup.sweepable_sizes)
+    by_sweep = tables.drops(tables.channel_table(swept.flips, model.layers, weights))
+    field = np.array([tally.numbers[channel] for channel in by_sweep])
+    costs = np.array([pace.layer_costs[tensor] for tensor, _ in tally.channels])
+    left_behind: list[int] = []
+
+    with reporter.task("Ranking the leading channels on the other images", len(rows)) as advance:
+        rounds = Rounds(setup, model, tally.channels, progress, pace)
+        while len(rows):
+            images = len(tally.outcomes)
+            ordered = field[by_promise(tally.shifts[field], tally.drops(field), images)]
+            size = field_size(costs[ordered], images, min(images, len(rows)))
+            for batch in rounds.run(ordered[:size], rows[:images], costs[ordered[:size]].sum()):
+                tally.add(batch, ordered[:size])
+                advance(len(batch["images"]))
+            if len(tally.outcomes) == images:
+                break  # The time budget is spent.
+            field = ordered[:size]
+            left_behind[:0] = ordered[size:].tolist()
+            rows = rows[~np.isin(rows, tally.outcomes["row"])]
+
+    finalists = field[np.argsort(-tally.drops(field), kind="stable")].tolist()
+    order = [tally.channels[number] for number in finalists + left_behind]
+    return Ranking(order, len(finalists), np.sort(tally.outcomes, order="row"), tally)
+
+
+class Rounds:
+    """Measures a field of channels on some images, going on from what is saved."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        model: Model,
+        channels: list[Channel],
+        progress: SavedProgress,
+        pace: Pace,
+    ) -> None:
+        self._setup = setup
+        self._model = model
+        self._channels = channels
+        self._progress = progress
+        self._pace = pace
+        self._saved = progress.saved(PREFIX)
+
+    def run(self, field: Array, rows: Array, cost: float) -> Iterator[SavedBatch]:
+        """`cost` is that of one image. Under a time budget, it may stop short."""
+        field = np.sort(field)
+        for batch in self._saved.values():
+            own_rows = batch["images"]["row"]
+            if np.isin(own_rows, rows).all() and np.isin(field, batch["field"]).all():
+                rows = rows[~np.isin(rows, own_rows)]
+                yield batch
+
+        size = remote.batch_size(self._model, self._setup.data.inputs, cost)
+        batches = self._pace.ranking_batches(rows, size, cost)
+        started = time.monotonic()
+        done = 0
+        calls = overlapped(self._model.transport, lambda x: self._call(field, x), batches)
+        with contextlib.closing(calls):
+            for batch in calls:
+                self._progress.save(f"{PREFIX}-{batch['images']['row'][0]}", batch)
+                done += len(batch["images"])
+                self._pace.ranked(done, cost, time.monotonic() - started)
+                yield batch
+
+    def _call(self, field: Array, rows: Array) -> SavedBatch:
+        data = self._setup.data
+        only = [self._channels[number] for number in field]
+        batch = remote.sweep_rows(self._model, data.inputs, rows.tolist(), only=only)
+        found = outcomes(rows, batch.scores, data.labels, self._model.info.probabilities)
+        harms = []
+        for tensor, flips in batch.flips:
+            own = found[flips["image"]]
+            numbers = self._channels.index((tensor, 0)) + flips["channel"]
+            labels = data.labels[own["row"]]
+            harms.append(_harms(own["row"], numbers, labels, own["prediction"], flips["after"]))
+        return {
+            "images": found,
+            "field": field,
+            "harms": np.concatenate(harms),
+            "shifts": total_shifts(batch)[field],
+        }
+
+
+def _harms(rows: Array, channels: Array, labels: Array, before: Array, after: Array) -> Array:
+    """The HARMs among some flips."""
+    harms = np.empty(len(rows), HARM)
+    harms["row"] = rows
+    harms["channel"] = channels
+    harms["harm"] = (before == labels).astype(int) - (after == labels)
+    return np.asarray(harms[harms["harm"] != 0])

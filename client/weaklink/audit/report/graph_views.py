@@ -1,0 +1,106 @@
+"""A graph as a drawing, and as GraphML. In both, the edges of a tie meet in one point."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import IO, Any
+
+from weaklink.audit.report import sentences
+from weaklink.audit.schema import AuditSummary, Graph
+from weaklink.layers import Channel
+from weaklink.page.layout import layered
+from weaklink.wording import printable
+
+# A tie with at least this many channels on each side is drawn as a bundle.
+FEWEST_BUNDLED = 3
+Ends = tuple[Channel, Channel]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Each source has an edge to each target."""
+
+    sources: list[Channel]
+    targets: tuple[Channel, ...]
+    kind: str
+    # Where its lines meet.
+    middle: tuple[float, float]
+
+
+def drawing_of(summary: AuditSummary, graph: Graph, shown: Sequence[Channel]) -> dict[str, Any]:
+    """What graph.svg needs, to draw those of the graph's channels that are `shown`."""
+    drawn = set(shown).intersection(graph.channels)
+    columns = [
+        [x for x in graph.channels if x[0] == layer.tensor and x in drawn]
+        for layer in summary.layers
+    ]
+    edges = list(_edges_among(graph, drawn))
+    kinds: dict[Channel | Ends, str] = {}
+    for kind, own in summary.graphs.by_kind().items():
+        if graph is summary.graphs.total or graph is own:
+            parts: list[Channel | Ends] = [*own.channels, *_edges_among(own, drawn)]
+            for part in parts:
+                kinds[part] = "both" if part in kinds else kind
+    layout = layered(columns, edges, (160, 50))
+
+    bundles = []
+    for (kind, targets), sources in _ties(edges, kinds).items():
+        if min(len(sources), len(targets)) >= FEWEST_BUNDLED:
+            x = (layout.places[sources[0]][0] + layout.places[targets[0]][0]) / 2
+            y = fmean(layout.places[channel][1] for channel in (*sources, *targets))
+            bundles.append(Bundle(sources, targets, kind, (x, y)))
+    bundled = {ends for x in bundles for ends in itertools.product(x.sources, x.targets)}
+    return {
+        "summary": summary,
+        "layout": layout,
+        "edges": [ends for ends in edges if ends not in bundled],
+        "bundles": bundles,
+        "kinds": kinds,
+        "stability": dict(zip(graph.channels, graph.stability, strict=True)),
+        "stable_share": sentences.STABLE,
+        "left_out": len(graph.channels) - len(drawn),
+    }
+
+
+def _edges_among(graph: Graph, channels: set[Channel]) -> Iterator[Ends]:
+    for edge in graph.single_edges:
+        if edge.source in channels and edge.target in channels:
+            yield edge.source, edge.target
+    for block in graph.blocks:
+        sources = [channel for channel in block.sources if channel in channels]
+        targets = [channel for channel in block.targets if channel in channels]
+        yield from itertools.product(sources, targets)
+
+
+def _ties(
+    edges: list[Ends], kinds: dict[Channel | Ends, str]
+) -> dict[tuple[str, tuple[Channel, ...]], list[Channel]]:
+    """By a kind of edge and some targets: the sources that have those very edges."""
+    targets_of = defaultdict(list)
+    for source, target in edges:
+        targets_of[source, kinds[source, target]].append(target)
+    sources_of = defaultdict(list)
+    for (source, kind), targets in targets_of.items():
+        sources_of[kind, tuple(sorted(targets))].append(source)
+    return sources_of
+
+
+def write_graphml(summary: AuditSummary, graph: Graph, file: IO[bytes]) -> None:
+    """A block is a node of its own, with an edge from each source and to each target."""
+    import networkx
+
+    names = {channel: summary.channel_name(channel) for channel in graph.channels}
+    written = networkx.DiGraph()
+    for channel, stays in zip(graph.channels, graph.stability, strict=True):
+        layer = printable(channel[0])
+        written.add_node(names[channel], layer=layer, channel=channel[1], stability=stays)
+    for edge in graph.single_edges:
+        written.add_edge(names[edge.source], names[edge.target], weight=edge.weight)
+    for number, block in enumerate(graph.blocks, 1):
+        tie = f"tie {number}"
+        written.add_node(tie, tie=True)
+        written.add_edges_from(((names[x], tie) for x in block.sources), weight=block.weight)
+        written.add_edges_from(((tie, names[x]) for x in block.targets), weight=block.weight)
+    networkx.write_graphml(written, file)

@@ -1,0 +1,71 @@
+"""Time budgets and the notice of a long audit, on a clock that only the service's work moves."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from support import DEMO_MODEL
+from weaklink import remote
+from weaklink.audit import analyses, clean, pace, ranking, steps, sweep
+from weaklink.layers import sweep_cost
+from weaklink.progress import Reporter
+from weaklink.remote import batches
+
+# Seconds for one run of the whole model, about as for ResNet-18.
+PASS = 0.01
+
+
+@pytest.fixture
+def clock(client, monkeypatch):
+    """A suppression takes its share of a run's time, and the estimate is a third too hopeful."""
+    model = client.upload(DEMO_MODEL)
+    shares = {x.tensor: max(x.cost, pace.LEAST_COST) / model.info.cost for x in model.layers}
+    whole_sweep = sum(x.channels * shares[x.tensor] for x in model.layers)
+    clock = SimpleNamespace(spent=0.0)
+    clock.monotonic = lambda start=time.monotonic(): start + clock.spent  # noqa: B008
+    call = model.transport.call
+
+    def timed_call(request, *rest):
+        passes = 1 + len(getattr(request, "sets", ()))
+        if only := getattr(request, "only", None):
+            passes += sum(shares[x.layer] for x in only.channels) or whole_sweep
+        if hasattr(request, "batch"):
+            clock.spent += PASS * passes * request.batch.images.shape[0]
+        return call(request, *rest)
+
+    def in_turn(_, work, items):
+        yield from map(work, items)
+
+    speed = remote.Speed(PASS * sweep_cost(model.layers) / model.info.cost * 2 / 3, PASS)
+    monkeypatch.setattr(remote, "estimate_sweep", lambda *_: speed)
+    monkeypatch.setattr(model.transport, "call", timed_call)
+    monkeypatch.setattr("weaklink.api.client.time", clock)
+    monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
+    for module in (pace, ranking, steps, clean):
+        monkeypatch.setattr(module, "time", clock)
+    for module in (sweep, ranking, batches):
+        monkeypatch.setattr(module, "overlapped", in_turn)
+    return clock
+
+
+@pytest.mark.parametrize(("budget", "holdout"), [(60, 0.2), (300, 0.2), (200, 0)])
+def test_a_budget_is_used_and_kept(client, ready, clock, budget, holdout):
+    audit = client.audit(DEMO_MODEL, ready, time_budget=budget, holdout=holdout)
+    assert 0.8 * budget < clock.spent < 1.05 * budget
+    assert audit.weakest.ranking[0].images > 2 * audit.summary.counts.swept
+
+
+def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock, monkeypatch):
+    said = []
+    monkeypatch.setattr(Reporter, "say", lambda _, message: said.append(message))
+    monkeypatch.setattr(pace, "SHORT_SUPPRESSIONS", 0)
+    client.audit(DEMO_MODEL, (ready[0][:50], ready[1][:50]))
+    assert said == []
+
+    monkeypatch.setattr(remote, "estimate_sweep", lambda *_: remote.Speed(3, PASS))
+    monkeypatch.setattr(remote, "sweep_rows", None)
+    with pytest.raises(TypeError):
+        client.audit(DEMO_MODEL, (ready[0][:500], ready[1][:500]))
+    assert "will take about 23 min" in said[0]
+    assert "--sample 4" in said[0]

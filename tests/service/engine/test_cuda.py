@@ -1,0 +1,144 @@
+"""The CUDA path, through ONNX Runtime's real provider on the card of tests/fake_gpu."""
+
+import contextlib
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import fake_gpu
+import weaklink
+from serving import Served
+from support import DEMO_MODEL, Family, flip_set, quantized, write_model
+from weaklink_service.engine import runtime
+from weaklink_service.errors import DeviceError, OutOfMemoryError
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    if not os.environ.get(fake_gpu.HEADERS):
+        pytest.skip(f"{fake_gpu.HEADERS} is not set")
+    return fake_gpu.build(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def gpu(libraries, tmp_path):
+    """Gives a card of so many bytes, a server on it, and a client."""
+    with contextlib.ExitStack() as stack:
+
+        def start(capacity=8 << 30):
+            card, environment = fake_gpu.insert_card(libraries, tmp_path / "card", capacity)
+            server = stack.enter_context(Served(tmp_path, environment, device="cuda"))
+            return card, server, stack.enter_context(server.connect())
+
+        yield start
+
+
+def flips(model, x):
+    return {(x.image, x.layer, x.channel, x.before, x.after) for x in model.sweep(x)}
+
+
+def test_the_audit_command_gives_the_cpus_record(client, libraries, ready, tmp_path):
+    card, environment = fake_gpu.insert_card(libraries, tmp_path / "card", 8 << 30)
+    np.savez(tmp_path / "x.npz", x=ready[0][:60], y=ready[1][:60])
+    arguments = (DEMO_MODEL, tmp_path / "x.npz", "-o", tmp_path / "out", "--sample", 30)
+    result = Family(**environment).run("audit", *arguments, "--device", "cuda")
+    assert "on the GPU" in result.stdout, result.stderr
+    got = weaklink.load(tmp_path / "out")
+    expected = client.audit(DEMO_MODEL, tmp_path / "x.npz", sample=30)
+    assert flip_set(got) == flip_set(expected)
+    assert (got.graphs, got.weakest) == (expected.graphs, expected.weakest)
+    assert any(note.startswith("In use: correction") for note in got.summary.sweep.notes)
+    assert card.launches > 1000
+    assert card.bad_launches == 0
+
+
+def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, ready, tmp_path):
+    card, _, on_gpu = gpu()
+    x = ready[0][:12]
+    got, expected = (own.concepts(DEMO_MODEL, x, images=False) for own in (on_gpu, client))
+    assert [x.channels for x in got.concepts] == [x.channels for x in expected.concepts]
+    assert got.summary.device == "cuda"
+
+    # Each of these operators, or its gradient, has no CUDA kernel as it is written.
+    text = """g (float[N, 1, 28, 28] x) => (float[N, 3] y) {
+        c = Conv<strides = [2, 2], pads = [0, 0, 1, 1]>(x, w)
+        n = InstanceNormalization(c, scale, shift)
+        e = Elu(n)
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(e)
+        s = Selu(p)
+        m = GlobalAveragePool(s)
+        f = Flatten(m)
+        y = Gemm(f, head)
+    }"""
+    weights = {"w": (4, 1, 3, 3), "scale": (4,), "shift": (4,), "head": (4, 3)}
+    weights = {name: RNG.normal(size=shape) for name, shape in weights.items()}
+    path = write_model(tmp_path / "m.onnx", text, opset=22, **weights)
+    got, expected = (own.upload(path).gradient(x[:2], 1) for own in (on_gpu, client))
+    assert got == pytest.approx(expected, abs=1e-5)
+    assert on_gpu.upload(path).info.device_note == ""
+    assert "no CUDA kernel" not in (tmp_path / "log").read_text()
+    assert card.bad_launches == 0
+
+
+@pytest.mark.parametrize(("capacity", "memory"), [(8 << 30, 64 << 20), (96 << 20, 4 << 30)])
+def test_memory_stays_within_what_is_allowed_and_what_there_is(
+    client, gpu, ready, capacity, memory
+):
+    """In the second case the card is too small, and only halving can make room."""
+    card, _, on_gpu = gpu(capacity)
+    x = ready[0][:40]
+    model = replace(on_gpu.upload(DEMO_MODEL), memory=memory)
+    assert flips(model, x) == flips(client.upload(DEMO_MODEL), x)
+    assert min(capacity, memory) / 4 < card.peak < memory + 20 * DEMO_MODEL.stat().st_size
+
+
+def test_a_fault_is_the_devices_and_the_next_call_gets_a_new_worker(gpu, ready):
+    card, server, on_gpu = gpu()
+    model = on_gpu.upload(DEMO_MODEL)
+    expected = model.predict(ready[0][:2])
+    card.next_fault = fake_gpu.LAUNCH_FAILURE
+    with pytest.raises(weaklink.ServiceError, match=r"CUDA failed.*GPU and its driver"):
+        model.predict(ready[0][:2])
+    assert np.array_equal(model.predict(ready[0][:2]), expected)
+    assert "INVALID_ARGUMENT" not in json.dumps(server.events())
+
+
+@pytest.mark.usefixtures("quick_analyses")
+def test_what_cannot_use_the_card_says_so(client, gpu, ready, tmp_path):
+    _, _, on_gpu = gpu()
+    data = ready[0][:20], ready[1][:20]
+    path = quantized(tmp_path / "q.onnx", ready[0][100:200], form="QOperator")
+    audit = on_gpu.audit(path, data)
+    assert flip_set(audit) == flip_set(client.audit(path, data))
+    assert audit.summary.device == "cpu"
+    assert "quantized, so it runs on the CPU" in audit.summary.notes[0]
+
+    model = onnx.load(DEMO_MODEL)
+    pool = next(node for node in model.graph.node if node.op_type == "MaxPool")
+    pool.op_type = "LpPool"
+    kept = [x for x in pool.attribute if x.name in ("kernel_shape", "strides")]
+    del pool.attribute[:]
+    pool.attribute.extend(kept)
+    onnx.save(model, tmp_path / "lp.onnx")
+    assert "LpPool" in on_gpu.upload(tmp_path / "lp.onnx").info.device_note
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("x" * 900 + " CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", OutOfMemoryError),
+        ("CUDA error cudaErrorMemoryAllocation", OutOfMemoryError),
+        ("x" * 900 + " CUDA error cudaErrorMisalignedAddress", DeviceError),
+        ("Got invalid dimensions for input", runtime.RunError),
+    ],
+    ids=["cuDNN's memory", "memory", "fault", "input"],
+)
+def test_each_failure_is_blamed_on_its_cause(text, kind):
+    with pytest.raises(kind), runtime._translated():
+        raise RuntimeError(text)
