@@ -17,7 +17,7 @@ RUN if ! python3 -c 'import ensurepip' 2>/dev/null; then \
 FROM python AS build
 ARG DEVICE=cpu
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml constraints.txt constraints-cuda.txt README.md LICENSE ./
 COPY protos protos
 COPY service service
 COPY client client
@@ -28,7 +28,8 @@ RUN case "${DEVICE}" in \
         *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
     esac && \
     python3 -m venv /opt/weaklink && \
-    /opt/weaklink/bin/pip install --no-cache-dir --constraint constraints.txt ".[${extras}]"
+    /opt/weaklink/bin/pip install --no-cache-dir \
+        --constraint constraints.txt --constraint constraints-cuda.txt ".[${extras}]"
 
 FROM python
 ARG DEVICE=cpu

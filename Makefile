@@ -30,6 +30,10 @@ stubs: .venv/installed-dev
 
 lock: .venv/installed-dev
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	{ echo "# What the [cuda] extra adds, and the headers for tests/fake_gpu."; \
+		$(BIN)/pip install --dry-run -c constraints.txt '.[cuda]' 'nvidia-cuda-crt==13.*' | \
+		grep '^Would install' | tr ' ' '\n' | sed -nE 's/^(nvidia.*)-([0-9.]+)$$/\1==\2/p'; \
+	} > constraints-cuda.txt
 
 # IMAGES is a folder of photographs, and ARGS goes to the script.
 bench: .venv-bench/installed

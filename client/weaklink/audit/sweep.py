@@ -39,7 +39,7 @@ class Sweep:
     # An OUTCOME per swept image, by row.
     images: Array
     flips: Flips
-    # For every channel, layer after layer: how far it moved the decisions, summed over the images.
+    # For every channel, layer after layer: how far it moved the decisions, by `total_shifts`.
     shifts: Array
     effort: Effort
 
@@ -124,7 +124,9 @@ def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBat
 
 
 def total_shifts(batch: remote.SweptBatch) -> Array:
-    return np.asarray(np.abs(np.hstack(list(batch.shifts.values()))).sum(axis=0, dtype=np.float64))
+    """Their square roots are summed, so that one unsure image does not outweigh all the others."""
+    roots = np.sqrt(np.abs(np.hstack(list(batch.shifts.values()))))
+    return np.asarray(roots.sum(axis=0, dtype=np.float64))
 
 
 def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:

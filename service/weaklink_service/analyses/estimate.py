@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.engine.batching import MOST_ROWS
 from weaklink_service.engine.chain import Chain
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.plan import WHOLE_MODEL, Plan
@@ -21,6 +20,8 @@ from weaklink_service.graph.rewrites.winograd import time_saved
 # The timed rows of one layer take about this share of what the profile times a segment by.
 TIMED_SHARE = 0.5
 TIMINGS = 3
+MOST_TIMED_LAYERS = 6
+MOST_TIMED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,19 @@ def estimate(plan: Plan, images: Array) -> Estimate:
     image = images[:1]
     plain_pass = _seconds(network.device, lambda: whole.run(image[0]))
     statistics = whole.run(image[0]).statistics
-    # The clean scores, and the prefix.
-    total = 2 * plain_pass
-    for layer, (_, mass, _) in zip(plan.layers, statistics, strict=True):
-        if plan.path == WHOLE_MODEL:
-            per_row = plain_pass
-        else:
-            per_row = plan.within_memory(functools.partial(_row_seconds, plan, image, layer))
-        total += np.count_nonzero(mass) * per_row
-    return Estimate(total, plain_pass)
+    live = [np.count_nonzero(mass) for _, mass, _ in statistics]
+    per_row = plain_pass if plan.path == WHOLE_MODEL else _seconds_by_layer(plan, image)
+    # Besides the suppressions, there are the clean scores and the prefix.
+    return Estimate(float(np.sum(np.multiply(live, per_row))) + 2 * plain_pass, plain_pass)
+
+
+def _seconds_by_layer(plan: Plan, image: Array) -> Array:
+    """For one row. Of many layers, a few are timed, and the others lie between them by their costs."""
+    by_cost = sorted(plan.layers, key=lambda layer: layer.cost)
+    places = np.unique(np.linspace(0, len(by_cost) - 1, MOST_TIMED_LAYERS).round().astype(int))
+    timed = [by_cost[place] for place in places]
+    seconds = [plan.within_memory(functools.partial(_row_seconds, plan, image, x)) for x in timed]
+    return np.asarray(np.interp([x.cost for x in plan.layers], [x.cost for x in timed], seconds))
 
 
 def _row_seconds(plan: Plan, image: Array, layer: Layer) -> float:
@@ -54,7 +59,7 @@ def _row_seconds(plan: Plan, image: Array, layer: Layer) -> float:
     affordable = TIMED_SHARE * chain.device.profile.timed_multiply_adds / max(layer.cost, 1)
     # Two steps' batches, so that a model that runs one row at a time is not timed on hundreds.
     most = 16 * max(step.rows for step in chain.plain)
-    rows = int(np.clip(affordable, 1, min(most, MOST_ROWS)))
+    rows = int(np.clip(affordable, 1, min(most, MOST_TIMED_ROWS)))
     singles = SingleChannels(layer, np.zeros(rows, int), np.arange(rows) % layer.channels, Fills())
     pipeline = chain.deciding(chain.prefix(image), singles, near_tie=0)
     seconds = _seconds(chain.device, lambda: pipeline.run(range(rows))) / rows

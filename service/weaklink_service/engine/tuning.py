@@ -46,6 +46,8 @@ class Candidate:
     rewritten: list[Stage]
     # What the chain gains if it is kept.
     rewrites: Rewrites
+    # It saves so many calls that it needs no timing.
+    is_surely_faster: bool = False
 
 
 def tune(chain: Chain, check: EquivalenceCheck, eager: bool = False) -> tuple[Chain, list[str]]:
@@ -69,7 +71,7 @@ def tune(chain: Chain, check: EquivalenceCheck, eager: bool = False) -> tuple[Ch
                 continue
             if not _agrees(chain, candidate, len(check.images)):
                 notes.append(f"Dropped, as it disagreed: {candidate.name}.")
-            elif eager or _is_faster(chain, candidate):
+            elif eager or candidate.is_surely_faster or _is_faster(chain, candidate):
                 chain = chain.with_rewrites(chain.rewrites | candidate.rewrites)
                 notes.append(f"In use: {candidate.name}.")
         except (RunError, OutOfMemoryError):
@@ -129,6 +131,7 @@ def _fusion(chain: Chain, clean: CleanTensors, span: range) -> Candidate | None:
         present=[source, *chain.unmasked_stages(span)],
         rewritten=[source, Stage(step)],
         rewrites=Rewrites(fused={span: step}),
+        is_surely_faster=len(span) >= min(FUSED_LENGTHS),
     )
 
 
