@@ -62,8 +62,10 @@ def test_a_full_sweeps_ranking_is_its_table_of_channels(full):
 
 
 def test_a_few_swept_images_find_the_worst_channels_with_their_exact_drops(
-    client, data, full, tmp_path, open_page
+    client, data, full, tmp_path, open_page, monkeypatch
 ):
+    # Its worst channel harms only a few classes, which four images can miss.
+    monkeypatch.setattr(halving, "ROUND_SUPPRESSIONS", 1536)
     audit = client.audit(DEMO_MODEL, data, tmp_path, sample=4)
     leaders = audit.weakest.ranking
     exact = drops_of(full)

@@ -24,7 +24,7 @@ def test_ties_are_the_largest_cells_of_the_plain_product(seed):
     generator = np.random.default_rng(seed)
     graphs = []
     for _ in range(2):
-        upper, lower = generator.integers(1 + seed % 2 + 1, size=(2, 30, 1 + seed % 4))
+        upper, lower = generator.integers(1 + seed % 2 + 1, size=(2, 30 + 5 * seed, 1 + seed % 4))
         product = upper @ lower.T
         graphs.append(largest_cells(sparse.csr_array(upper), sparse.csr_array(lower)))
         top = {

@@ -40,7 +40,8 @@ def test_an_audit_resumes_from_its_saved_batches(client, old, finished):
     again = client.audit(old / "model.onnx", old / "data.npz", old / "audit", sample=30)
     columns = ["layer", "channel", "image", "before", "after"]
     assert again.flips.select(columns) == flips.select(columns)
-    assert [(x, x.stat().st_mtime_ns) for x in (old / "audit").glob("progress/*")] == [
+    assert again.weakest.ranking[0].images == 48
+    assert [(x, x.stat().st_mtime_ns) for x in (old / "audit").glob("progress/sweep*")] == [
         (batch, written)
     ]
 
@@ -53,7 +54,7 @@ def test_an_audit_that_was_stopped_in_mid_sweep_goes_on_from_there(client, old):
     resumed = client.audit(old / "model.onnx", old / "data.npz", old / "unfinished", sample=30)
     columns = ["layer", "channel", "image", "before", "after"]
     assert resumed.flips.select(columns) == weaklink.load(old / "audit").flips.select(columns)
-    swept = [len(np.load(path)["images"]) for path in (old / "unfinished").glob("progress/*")]
+    swept = [len(np.load(path)["images"]) for path in (old / "unfinished").glob("progress/sweep*")]
     assert (batch.read_bytes(), len(np.load(batch)["images"]), sum(swept)) == (saved, 10, 30)
     assert (old / "unfinished/report.html").exists()
 

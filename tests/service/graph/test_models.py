@@ -117,7 +117,7 @@ def test_quantized_models_suppress_to_the_zero_point(client, ready, tmp_path, fo
         )  # fmt: skip
     audit = checked_audit(client, path, x)
     assert [layer.channels for layer in audit.layers] == [16, 32, 48, 48]
-    assert audit.summary.sweep.paths == ["cut"]
+    assert audit.summary.sweep.paths == ["cut, one row at a time" if form == "dynamic" else "cut"]
 
 
 def test_external_data_is_uploaded_only_from_the_models_own_folder(client, ready, tmp_path):

@@ -13,6 +13,9 @@ from scipy import sparse
 
 from weaklink.arrays import Array
 
+# Fewer rows than this are multiplied sooner than they are compared.
+FEWEST_TO_GROUP = 100
+
 
 @dataclass(frozen=True)
 class Tie:
@@ -25,9 +28,9 @@ class Tie:
 
 def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]:
     """Of `upper @ lower.T`, from two matrices of [channels, pairs]. No source is in two ties."""
-    upper_firsts, upper_groups = _equal_rows(upper)
-    lower_firsts, lower_groups = _equal_rows(lower)
-    neighbours = (upper[upper_firsts] @ lower[lower_firsts].T).tocoo()
+    upper, upper_groups = _distinct_rows(upper)
+    lower, lower_groups = _distinct_rows(lower)
+    neighbours = (upper @ lower.T).tocoo()
     weight = int(neighbours.data.max())
     top = neighbours.data == weight
     targets_of = defaultdict(list)
@@ -45,16 +48,20 @@ def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]
     return sorted(ties, key=lambda tie: tie.sources)
 
 
-def _equal_rows(matrix: sparse.csr_array) -> tuple[Array, Array]:
-    """The first row of each group, and each row's group. Rows are compared by a 64-bit hash."""
+def _distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
+    """A row for each group of equal ones, and each row's group. They are compared by a 64-bit hash."""
+    if matrix.shape[0] < FEWEST_TO_GROUP:
+        return matrix, np.arange(matrix.shape[0])
     factors = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
     hashes = matrix.astype(np.uint64) @ factors
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return firsts, groups
+    return matrix[firsts], groups
 
 
-def _members(groups: Array, wanted: Sequence[int]) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(np.isin(groups, wanted)).tolist())
+def _members(groups: Array, wanted: list[int]) -> tuple[int, ...]:
+    is_wanted = np.zeros(len(groups), bool)
+    is_wanted[wanted] = True
+    return tuple(np.flatnonzero(is_wanted[groups]).tolist())
 
 
 def added(first: Sequence[Tie], second: Sequence[Tie]) -> list[Tie]:
