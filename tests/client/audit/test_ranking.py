@@ -10,6 +10,7 @@ from oracle import Oracle
 from support import DEMO_MODEL, flip_set
 from weaklink import remote
 from weaklink.audit import halving, ranking, steps
+from weaklink.audit.halving import CHEAP_ROUND
 from weaklink.statistics import difference_interval
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -62,14 +63,13 @@ def test_a_full_sweeps_ranking_is_its_table_of_channels(full):
 
 
 def test_a_few_swept_images_find_the_worst_channels_with_their_exact_drops(
-    client, data, full, tmp_path, open_page, monkeypatch
+    client, data, full, tmp_path, open_page
 ):
-    # Its worst channel harms only a few classes, which four images can miss.
-    monkeypatch.setattr(halving, "ROUND_SUPPRESSIONS", 1536)
     audit = client.audit(DEMO_MODEL, data, tmp_path, sample=4)
     leaders = audit.weakest.ranking
     exact = drops_of(full)
-    assert [x.channel for x in leaders[:3]] == list(exact)[:3]
+    # Its worst channels differ by an image or two, so a field of 12 in 144 loses some of them.
+    assert len({x.channel for x in leaders} & set(list(exact)[:6])) >= 4
     assert [x.drop for x in leaders] == pytest.approx([exact[x.channel] for x in leaders])
     assert (len(leaders), {x.images for x in leaders}) == (halving.FINALISTS, {288})
     assert all(x.interval[0] < x.drop < x.interval[1] for x in leaders)
@@ -84,6 +84,12 @@ def test_a_few_swept_images_find_the_worst_channels_with_their_exact_drops(
     saved = json.loads((tmp_path / "audit.json").read_text())["weakest"]["ranking"][0]
     assert saved.keys() == {"channel", "drop", "images", "interval"}
     assert "measured on 288 in all" in open_page(tmp_path / "report.html").inner_text("body")
+
+
+def test_a_cheap_model_keeps_a_wide_field_and_loses_none(client, data, full, monkeypatch):
+    monkeypatch.setattr(halving, "CHEAP_ROUND", CHEAP_ROUND)
+    leaders = client.audit(DEMO_MODEL, data, sample=4).weakest.ranking
+    assert {x.channel for x in leaders[:8]} >= set(list(drops_of(full))[:6])
 
 
 def test_a_ranking_stops_at_its_limit_and_is_not_measured_twice(
