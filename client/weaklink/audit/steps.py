@@ -109,7 +109,7 @@ def _measure(
             "Run the command again without --time-budget to go on from here."
         )
     slow_paths = [path for path in swept.effort.paths if path != "cut"]
-    if slow_paths:
+    if slow_paths and model.info.low_precision != "quantized":
         reporter.note(
             f"This model ran on a slower path ({slow_paths[0]}), since its rows cannot be batched. "
             "The results are just as exact."

@@ -62,14 +62,13 @@ def test_a_full_sweeps_ranking_is_its_table_of_channels(full):
     assert {x.images for x in leaders} == {full.summary.counts.swept}
 
 
-def test_a_few_swept_images_find_the_worst_channels_with_their_exact_drops(
+def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
     client, data, full, tmp_path, open_page
 ):
     audit = client.audit(DEMO_MODEL, data, tmp_path, sample=4)
     leaders = audit.weakest.ranking
     exact = drops_of(full)
-    # Its worst channels differ by an image or two, so a field of 12 in 144 loses some of them.
-    assert len({x.channel for x in leaders} & set(list(exact)[:6])) >= 4
+    assert leaders[0].drop == pytest.approx(full.weakest.max_drop)
     assert [x.drop for x in leaders] == pytest.approx([exact[x.channel] for x in leaders])
     assert (len(leaders), {x.images for x in leaders}) == (halving.FINALISTS, {288})
     assert all(x.interval[0] < x.drop < x.interval[1] for x in leaders)

@@ -24,6 +24,8 @@ MOST_CANDIDATES = 128
 # what it finds holds on other images too.
 COLLAPSED = 0.1
 AIM = 0.03
+# Once it has spent its passes this many times over, the search does not look for a shorter set.
+OVERSPENT = 3
 
 
 def level(accuracy: float, classes: int, kept: float = COLLAPSED) -> float:
@@ -58,6 +60,8 @@ class WeakestSearch:
         # Greed can stall where only many channels of one layer, together, do harm.
         for layer in sorted(self._layers, key=lambda layer: layer.channels):
             reached = accuracies[-1] <= self._aim
+            if reached and self._spent > OVERSPENT * self._passes:
+                break
             longest = len(chosen) - 1 if reached else MOST_CHANNELS
             own = [x for x in self._ranking if x[0] == layer.tensor][:longest]
             if len(own) > 2 and self._accuracies([own])[0] <= self._aim:

@@ -82,6 +82,10 @@ class CandidateSearch:
         best = race.favourite(results)
         geometries = self._data.geometries
         likeliest = min(results, key=lambda result: result.loss)
+        is_declared = all(choice.source for choice in best.candidate.choices)
+        if is_declared and best.loss - likeliest.loss < race.CLEAR_LEAD:
+            # A rival that only leads by chance is not worth trying in every geometry.
+            likeliest = best
         found = [
             Candidate(x.candidate.scaling, x.candidate.order, geometry)
             for x in (best, likeliest)
