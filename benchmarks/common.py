@@ -11,6 +11,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import onnx
 import psutil
 from PIL import Image, ImageOps
 
@@ -28,7 +29,9 @@ TIMM = {
 
 
 def model_path(name: str) -> Path:
-    """Pretrained weights are downloaded and exported the first time."""
+    """Pretrained weights are downloaded and exported the first time. A path stands for itself."""
+    if name.endswith(".onnx"):
+        return Path(name)
     if name == DEMO:
         return ROOT / "models/fashion.onnx"
     if not (path := CACHE / f"{name}.onnx").exists():
@@ -50,6 +53,12 @@ def images(name: str, folder: Path | None, count: int) -> np.ndarray:
         sources = [Image.open(file) for file in files[:: max(len(files) // count, 1)][:count]]
     else:
         sources = [Image.fromarray(x) for x in pixels[:count]]
+    if name.endswith(".onnx"):
+        # As YOLO takes them: padded to the input's size, from 0 to 1.
+        sides = onnx.load(name).graph.input[0].type.tensor_type.shape.dim
+        size = sides[3].dim_value, sides[2].dim_value
+        padded = [ImageOps.pad(image.convert("RGB"), size, color=(114,) * 3) for image in sources]
+        return (np.stack(padded) / 255).transpose(0, 3, 1, 2).astype(np.float32, order="C")
     side = 299 if name == "inception_v3" else 224
     x = np.stack([ImageOps.fit(image.convert("RGB"), (side, side)) for image in sources]) / 255
     x = x * 2 - 1 if name == "inception_v3" else (x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]

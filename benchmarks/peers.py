@@ -45,9 +45,10 @@ def whole_model(name: str, layers: list[dict], x: np.ndarray) -> float:
         feed = {whole.get_inputs()[0].name: np.resize(x, (rows, *x.shape[1:]))}
         return timed(lambda: whole.run(None, feed)) / rows
 
-    return min(map(per_row, (32, 256) if name == DEMO else (1, 8))) * sum(
-        y["channels"] for y in layers
-    )
+    batches = (32, 256) if name == DEMO else (1, 8)
+    if isinstance(fixed := whole.get_inputs()[0].shape[0], int):
+        batches = (fixed,)
+    return min(map(per_row, batches)) * sum(y["channels"] for y in layers)
 
 
 def suffix_loop(name: str, layers: list[dict], x: np.ndarray) -> float:

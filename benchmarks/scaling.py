@@ -49,9 +49,8 @@ def graph_seconds(count: int = 1_000_000) -> dict[str, float]:
     layer, image, before = (generator.integers(n, size=count) for n in (len(widths), 2500, 25))
     after = (before + generator.integers(1, 25, count)) % 25
     label = np.where(generator.random(count) < 0.7, before, after)
-    flips = Flips(
-        layer, image, generator.integers(widths[layer]), label, before, after, *np.zeros((2, count))
-    )
+    channel = generator.integers(widths[layer])
+    flips = Flips(layer, image, channel, label, before, after, *np.zeros((4, count)))
     seconds = {}
     for weight in ("flips", "pairs"):
         started = time.perf_counter()

@@ -52,7 +52,7 @@ def ours(name: str, x: np.ndarray) -> dict:
 
 
 def measure(name: str, method: str, folder: Path | None, layers: list[dict]) -> dict:
-    x = images(name, folder, COUNTS[name])
+    x = images(name, folder, COUNTS.get(name, 6))
     with peak_memory() as peak:
         if method == "weaklink":
             result = ours(name, x)
@@ -65,7 +65,9 @@ def measure(name: str, method: str, folder: Path | None, layers: list[dict]) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(COUNTS), metavar="MODEL")
+    parser.add_argument(
+        "models", nargs="*", default=list(COUNTS), metavar="MODEL", help="a name, or an ONNX file"
+    )
     parser.add_argument("--images", type=Path, help="a folder of photographs")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--rounds", type=int, default=1, help="report the median of this many")

@@ -1,6 +1,6 @@
 """Sweep with the engine itself, with no server between."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 from weaklink_service.analyses.sweep import Clean, sweep
@@ -13,13 +13,24 @@ def described(layer):
     )
 
 
+def decision_flips_of(plan, x, fills=None):
+    """For any task: {(image, tensor, channel): sorted (decision, before, after)}."""
+    flips = defaultdict(list)
+    for event in sweep(plan, x, fills or Fills(), Counter()):
+        if not isinstance(event, Clean):
+            changes = event.flips[["decision", "before", "after"]].tolist()
+            for image, channel, change in zip(event.images, event.channels, changes, strict=True):
+                flips[int(image), event.layer.tensor, int(channel)].append(change)
+    return {key: sorted(changes) for key, changes in flips.items()}
+
+
 def flips_of(plan, x, fills=None):
     flips = []
     before = []
     for event in sweep(plan, x, fills or Fills(), Counter()):
         if isinstance(event, Clean):
-            before += event.scores.argmax(axis=1).tolist()
+            before += [int(decided.classes[0]) for decided in event.decisions]
         else:
-            rows = zip(event.images, event.channels, event.after, strict=True)
+            rows = zip(event.images, event.channels, event.flips["after"], strict=True)
             flips += [(i, event.layer.tensor, c, before[i], after) for i, c, after in rows]
     return flips

@@ -12,11 +12,11 @@ from onnx import helper
 ort.set_default_logger_severity(4)
 
 
-class Oracle:
-    def __init__(self, path, layers, scores=None):
+class MaskedModel:
+    def __init__(self, path, layers, outputs=()):
         model = onnx.inliner.inline_local_functions(onnx.load(path))
         graph = model.graph
-        self.scores_name = scores or graph.output[0].name
+        outputs = outputs or [x.name for x in graph.output]
         weights = {x.name: x for x in graph.initializer}
         self.input = next(x for x in graph.input if x.name not in weights)
         self.dtype = helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type)
@@ -33,7 +33,7 @@ class Oracle:
             self.zeros[name] = onnx.numpy_helper.to_array(weights[point]) if quantized else 0
             self._mask(graph, index, node, name, weights[point].data_type if quantized else None)
         del graph.output[:], graph.value_info[:]
-        graph.output.append(onnx.ValueInfoProto(name=self.scores_name))
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
@@ -54,7 +54,7 @@ class Oracle:
         for mask in ("keep", "fill"):
             graph.input.append(helper.make_tensor_value_info(f"{name}/{mask}", 1, None))
 
-    def scores(self, image, off=(), fills=None):
+    def outputs(self, image, off=(), fills=None):
         feeds = {self.input.name: np.repeat(image[None], self.batch, 0).astype(self.dtype)}
         for layer in self.layers:
             keep = np.ones(layer.channels, "f")
@@ -65,7 +65,17 @@ class Oracle:
             shape = [-1 if axis == layer.axis else 1 for axis in range(len(layer.shape) + 1)]
             feeds[f"{layer.tensor}/keep"] = keep.reshape(shape)
             feeds[f"{layer.tensor}/fill"] = fill.reshape(shape)
-        row = self.session.run(None, feeds)[0].reshape(self.batch, -1)[0].astype(float)
+        return self.session.run(None, feeds)
+
+
+class Oracle(MaskedModel):
+    """For a classifier."""
+
+    def __init__(self, path, layers, scores=None):
+        super().__init__(path, layers, [scores or onnx.load(path).graph.output[0].name])
+
+    def scores(self, image, off=(), fills=None):
+        row = self.outputs(image, off, fills)[0].reshape(self.batch, -1)[0].astype(float)
         return np.array([1 - row[0] if self.squashed else 0, row[0]]) if row.size == 1 else row
 
     def winners(self, image, off=(), fills=None):

@@ -6,16 +6,22 @@ from onnx import helper, numpy_helper
 
 
 class RandomGraph:
+    OPSETS = (7, 9, 11, 13, 18)
+    RANKS = (1, 2, 2, 2, 3)
+    BATCHES = (None, None, 1, 2)
+    SIZE = 8
+
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
         self.nodes = []
         self.weights = []
         self.functions = []
         self.features = set()
-        self.opset = int(rng.choice([7, 9, 11, 13, 18]))
-        self.rank = int(rng.choice([1, 2, 2, 2, 3]))
-        self.batch = [None, None, 1, 2][rng.integers(4)]
-        self.size = 8 if self.rank < 3 else 4
+        self.output_types = {}
+        self.opset = int(rng.choice(self.OPSETS))
+        self.rank = int(rng.choice(self.RANKS))
+        self.batch = self.BATCHES[rng.integers(len(self.BATCHES))]
+        self.size = self.SIZE if self.rank < 3 else 4
         self.channels = 3
         self.float = np.float16 if self.maybe("float16", 0.12) else np.float32
         self.shape = (3, *[self.size] * self.rank)
@@ -193,7 +199,8 @@ class RandomGraph:
                 helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in self.weights
             ]
         outputs = [
-            helper.make_tensor_value_info(x, self.kind(self.float), None) for x in self.outputs
+            helper.make_tensor_value_info(x, self.kind(self.output_types.get(x, self.float)), None)
+            for x in self.outputs
         ]
         imports = [helper.make_opsetid("", self.opset)]
         imports += [helper.make_opsetid("local", 1)] * bool(self.functions)

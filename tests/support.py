@@ -15,6 +15,9 @@ import onnx.parser
 import psutil
 from PIL import Image
 
+from weaklink.audit.confusion.flips import Flips
+from weaklink.audit.judges import class_harms
+
 ROOT = Path(__file__).parents[1]
 DEMO_MODEL = ROOT / "models/fashion.onnx"
 DEMO_DATA = ROOT / "models/fashion.npz"
@@ -138,6 +141,15 @@ def write_folders(root, pixels, labels, names):
 def flip_set(audit):
     columns = (audit.flips[x].to_pylist() for x in ("image", "layer", "channel", "before", "after"))
     return set(zip(*columns, strict=True))
+
+
+def class_flips(layer, image, channel, label, before, after):
+    """A classifier's, from a column of each."""
+    zeros = np.zeros(len(layer), int)
+    harms = class_harms(label, before, after)
+    return Flips(
+        layer, image, channel, label, before, after, zeros + 1.0, zeros * 1.0, zeros, harms
+    )
 
 
 def wait_for(condition, seconds=300, unless_ended=None):

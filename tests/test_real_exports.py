@@ -93,11 +93,9 @@ def test_the_other_exports_agree_with_our_own_oracle(client, real_data, ready, t
     assert Oracle(model, audit.layers, scores).disagreements(x, flip_set(audit), sample=120) == []
 
 
-def test_an_export_that_cannot_run_and_a_segmenter_are_refused(client, real_data):
+def test_an_export_that_cannot_run_is_refused(client, real_data):
     with pytest.raises(weaklink.InputError, match="opset 1"):
         client.audit(real_data / "exports/cntk_mnist_opset1.onnx", real_data / "cifar10")
-    with pytest.raises(weaklink.InputError, match="not an image classifier"):
-        client.audit(real_data / "nuclei/unet.onnx", real_data / "cifar10")
 
 
 def test_the_same_network_in_two_layouts_gives_the_same_dictionary(client, real_data):

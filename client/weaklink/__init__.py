@@ -6,6 +6,7 @@ from weaklink.api.audit import Audit, load
 from weaklink.api.client import Client
 from weaklink.api.connection import connect
 from weaklink.concepts.result import Concepts, load_concepts
+from weaklink.decisions import Decisions
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
 from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
@@ -15,6 +16,7 @@ __all__ = [
     "Audit",
     "Client",
     "Concepts",
+    "Decisions",
     "Flip",
     "InputError",
     "Model",

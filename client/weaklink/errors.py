@@ -6,8 +6,6 @@ names the keyword, and `cli.advice` names the flag.
 
 from typing import Self
 
-ONE_CLASS_EACH = "weaklink audits models that give each image one class."
-
 
 class WeaklinkError(Exception):
     exit_status = 3
@@ -54,6 +52,23 @@ class NeedsScoresError(InputError):
         super().__init__(message)
         # A tensor that would do, if one is known.
         self.suggestion = suggestion
+
+
+class NeedsTaskError(InputError):
+    """The model's file does not show what its outputs are for."""
+
+    python_advice = "Pass the task as task=."
+
+    def __init__(self, message: str, suggestion: str = "") -> None:
+        super().__init__(message)
+        # The likeliest.
+        self.suggestion = suggestion
+
+
+class NeedsObjectnessError(InputError):
+    """The first probability beside a detector's box could be an objectness, or a class."""
+
+    python_advice = "Pass objectness=True or objectness=False."
 
 
 class NeedsLayersError(InputError):

@@ -29,11 +29,17 @@ class Layer(Schema):
     dtype: str = "float32"
     # The stored value that means zero: a quantized layer's zero point.
     zero: float = 0
+    # If its positions are a transformer's tokens: the height and width at which they lie on the image.
+    grid: tuple[int, ...] | None = None
 
     @property
     def size(self) -> tuple[int, ...]:
-        """The shape without its channels."""
-        return self.shape[: self.axis - 1] + self.shape[self.axis :]
+        """Of one channel's map."""
+        return self.grid or self.shape[: self.axis - 1] + self.shape[self.axis :]
+
+    @property
+    def has_class_token(self) -> bool:
+        return math.prod(self.shape) > self.channels * math.prod(self.size)
 
     @property
     def has_positions(self) -> bool:

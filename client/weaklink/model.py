@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.decisions import AS_FOUND, Decisions, TaskChoice, TaskName
 from weaklink.errors import NeedsLayersError
 from weaklink.layers import AnyChannel, Layer, find_layer
 from weaklink.remote.gradient_calls import Target
@@ -18,7 +19,7 @@ from weaklink.remote.transport import Transport
 
 @dataclass(frozen=True)
 class Flip:
-    """Suppressing one channel changed one image's prediction."""
+    """Suppressing one channel changed one decision about an image. A class of -1 is nothing."""
 
     image: int
     layer: str
@@ -27,6 +28,7 @@ class Flip:
     after: int
     cosine: float
     value_ratio: float
+    decision: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,13 @@ class Model(remote.UploadedModel):
 
     @property
     def classes(self) -> int:
-        """Raises InputError, with the reason, if the model is not a classifier."""
-        self.info.require_classifier()
-        return self.info.classes
+        """Raises InputError, with the reason, if the model's task is not known."""
+        return self.info.classes if self.info.known_task else 0
+
+    @property
+    def task(self) -> TaskName:
+        """Raises InputError, with the reason, if it is not known."""
+        return self.info.known_task
 
     @property
     def all_layers(self) -> list[Layer]:
@@ -67,6 +73,10 @@ class Model(remote.UploadedModel):
         """The model's own scores, [images, classes], with some channels suppressed."""
         return np.concatenate(list(remote.predict(self, as_inputs(x), off)))
 
+    def decide(self, x: ModelReady, off: Iterable[AnyChannel] = ()) -> list[Decisions]:
+        """Each image's decisions, with some channels suppressed. Boxes are in fractions of the input."""
+        return [own for batch in remote.decide(self, as_inputs(x), off) for own in batch]
+
     def activations(self, x: ModelReady, layer: str | Layer) -> Array:
         """The layer's values, [images, ...], laid out as in the model."""
         return np.stack(list(remote.get_activations(self, as_inputs(x), self.layer(layer))))
@@ -86,7 +96,7 @@ class Model(remote.UploadedModel):
         sets: Sequence[Iterable[AnyChannel]],
         advance: Callable[[int], None] = lambda images: None,
     ) -> Array:
-        """The predicted classes, [sets, images], with each set of channels suppressed jointly."""
+        """A classifier's predictions, [sets, images], with each set of channels suppressed jointly."""
         batches = []
         for predictions in remote.suppress(self, as_inputs(x), sets):
             batches.append(predictions)
@@ -101,7 +111,7 @@ class Model(remote.UploadedModel):
     def shifts(self, x: ModelReady, channels: Iterable[AnyChannel] = ()) -> dict[str, Array]:
         """How far each suppression moves the decision: [images, channels] by tensor name.
 
-        That is the change in the logarithm of the clean prediction's probability. If some channels
+        That is the change in the logarithm of the clean decisions' probability. If some channels
         are given, the others are not run, and get 0.
         """
         only = [(self.layer(layer), index) for layer, index in channels]
@@ -126,6 +136,8 @@ class Model(remote.UploadedModel):
     def grad_cam(self, x: ModelReady, class_index: int, layer: str | Layer | None = None) -> Array:
         """Where a whole layer, by default the last that has positions, speaks for a class."""
         spatial = [own for own in self.layers if own.has_positions] or self.layers
+        # After a transformer's last block, only the class token is read.
+        spatial = spatial[:-1] if len(spatial) > 1 and spatial[-1].has_class_token else spatial
         chosen = self.layer(layer or spatial[-1])
         channels = [(chosen, index) for index in range(chosen.channels)]
         (maps,) = self.class_maps(x, class_index, [channels])
@@ -138,16 +150,19 @@ def upload(
     output: str = "",
     shape: Sequence[int] = (),
     size_hint: Sequence[int] = (),
+    choice: TaskChoice = AS_FOUND,
 ) -> Model:
     """With its default layers chosen. `size_hint` is the size of the caller's images."""
-    info = remote.describe(transport, files, output, shape, size_hint)
+    info = remote.describe(transport, files, output, shape, size_hint, choice)
     defaults = tuple(layer.tensor for layer in info.layers if layer.default)
-    return Model(transport, files, info, output, defaults)
+    return Model(transport, files, info, output, defaults, choice=choice)
 
 
-def upload_again(model: Model, transport: Transport, output: str, shape: Sequence[int]) -> Model:
+def upload_again(
+    model: Model, transport: Transport, output: str, shape: Sequence[int], choice: TaskChoice
+) -> Model:
     """It keeps the layers and the fills that were chosen for it."""
-    fresh = upload(transport, model.files, output, shape)
+    fresh = upload(transport, model.files, output, shape, choice=choice)
     fresh = fresh.using(model.chosen if model.has_own_layers else ()).filled(model.fills)
     return replace(fresh, memory=model.memory)
 
@@ -156,7 +171,7 @@ def at_shape(model: Model, shape: Sequence[int]) -> Model:
     """The model as measured for inputs of this shape."""
     if tuple(shape) == model.info.image_shape:
         return model
-    return upload_again(model, model.transport, model.named_scores, shape)
+    return upload_again(model, model.transport, model.named_scores, shape, model.choice)
 
 
 def require_layers(layers: Sequence[Layer]) -> None:
@@ -167,9 +182,7 @@ def require_layers(layers: Sequence[Layer]) -> None:
 
 
 def _flips_in(batch: remote.SweptBatch) -> Iterator[Flip]:
-    predictions = batch.scores.argmax(axis=1).tolist()
+    names = ["image", "channel", "before", "after", "cosine", "value_ratio", "decision"]
     for tensor, flips in batch.flips:
-        for image, channel, after, cosine, value_ratio in flips.tolist():
-            yield Flip(
-                batch.rows[image], tensor, channel, predictions[image], after, cosine, value_ratio
-            )
+        for image, *rest in zip(*(flips[name].tolist() for name in names), strict=True):
+            yield Flip(batch.rows[image], tensor, *rest)

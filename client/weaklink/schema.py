@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-# A file is written in the oldest format that holds it. The second adds an audit's blocks of edges.
+# A file is written in the oldest format that holds it. The second adds an audit's blocks of edges,
+# its other tasks, and its data with no labels.
 FORMAT = 1
 NEWEST_FORMAT = 2
 Interval = tuple[float, float]

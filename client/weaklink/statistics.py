@@ -54,6 +54,13 @@ def difference_interval(first: float, second: float, count: float) -> Interval:
     return max(first - second - below, -1.0), min(first - second + above, 1.0)
 
 
+def mean_interval(values: Array, step: float) -> Interval:
+    """95%, for the mean of the images' shares. Two more, a `step` to each side, keep it from being certain."""
+    spread = np.append(values, [step, -step]).std(ddof=1) / np.sqrt(len(values))
+    half = special.stdtrit(len(values) + 1, 0.975) * spread
+    return max(float(values.mean() - half), -1.0), min(float(values.mean() + half), 1.0)
+
+
 def p_better(first: Array, second: Array) -> float:
     """McNemar's exact test, one-sided, on which images each of the two gets right."""
     wins = int((first & ~second).sum())
@@ -67,6 +74,24 @@ def sample_weights(labels: Array, class_sizes: Array | None) -> Array:
         return np.ones(len(labels))
     weights = class_sizes[labels] / np.bincount(labels)[labels]
     return np.asarray(weights / weights.mean())
+
+
+def image_weights(strata: Array, class_sizes: Array | None, weights: Array) -> Array:
+    """`sample_weights` times each image's own weight. If none has any, all count alike."""
+    return np.asarray(
+        sample_weights(strata, class_sizes) * (weights / weights.mean() if weights.any() else 1)
+    )
+
+
+def harm_weights(strata: Array, class_sizes: Array | None, weights: Array) -> Array:
+    """For each image, what turns its harms into a share of accuracy, once the images are averaged."""
+    return np.asarray(
+        sample_weights(strata, class_sizes) / (weights.mean() if weights.any() else 1)
+    )
+
+
+def weighted_mean(values: Array, weights: Array) -> float:
+    return float(np.average(values, weights=weights if weights.any() else None))
 
 
 def effective_size(weights: Array) -> float:

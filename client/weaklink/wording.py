@@ -25,7 +25,7 @@ def share(value: float | None, interval: tuple[float, float] | None = None) -> s
 
 def points(drop: float) -> str:
     """A fraction as percentage points. Adding zero turns -0.0 into 0.0."""
-    return f"{100 * drop + 0.0:.1f}"
+    return f"{round(100 * drop, 1) + 0.0:.1f}"
 
 
 def duration(seconds: float) -> str:

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dictionary import Dictionary
-from weaklink.audit.confusion.flips import Flips, swept_images
+from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.weights import swept_weights
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.schema import Graphs, Weakest
-from weaklink.data.labels.lookup import Class, class_index
+from weaklink.data.labels.lookup import Class
+from weaklink.decisions import TaskName
 from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT
 from weaklink.gate.evidence import Evidence
@@ -38,6 +39,10 @@ class Audit:
     @property
     def accuracy(self) -> float:
         return self.summary.accuracy
+
+    @property
+    def task(self) -> TaskName:
+        return self.summary.task
 
     @property
     def classes(self) -> list[str]:
@@ -65,6 +70,11 @@ class Audit:
         return self.record.predictions
 
     @property
+    def decisions(self) -> pa.Table:
+        """A row for each clean decision, and for each label that was missed. A classifier's are `predictions`."""
+        return self.record.cases
+
+    @property
     def weakest(self) -> Weakest:
         return self.summary.weakest
 
@@ -74,21 +84,20 @@ class Audit:
 
     def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
         """For each of two classes, its images that flip to the other, and those that never do."""
-        one = class_index(self.classes, first)
-        other = class_index(self.classes, second)
-        swept = swept_images(self.record)
+        one = self.summary.class_number(first)
+        other = self.summary.class_number(second)
         return (
-            tables.pair_side(self._flips, swept, one, other),
-            tables.pair_side(self._flips, swept, other, one),
+            tables.pair_side(self._flips, self.record, one, other),
+            tables.pair_side(self._flips, self.record, other, one),
         )
 
     def fragile_images(self) -> pa.Table:
-        """The images that are right, the narrowest margin first, with the sweep's evidence."""
-        return tables.fragile_images(tables.image_table(self.record, self._flips))
+        """The decisions that are right, the narrowest margin first, with the sweep's evidence."""
+        return tables.fragile_images(tables.case_table(self.record, self._flips))
 
     def suspect_labels(self) -> pa.Table:
-        """The images that are wrong, the least likely label first, with the sweep's evidence."""
-        return tables.suspect_labels(tables.image_table(self.record, self._flips))
+        """The decisions that are wrong, the least likely label first, with the sweep's evidence."""
+        return tables.suspect_labels(tables.case_table(self.record, self._flips))
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """Draw report.html and the exports, by default in the audit's own folder."""
@@ -111,7 +120,7 @@ class Audit:
     def __repr__(self) -> str:
         swept = self.summary.counts.swept
         flips = len(self.flips)
-        return f"<Audit: {swept} images swept, {flips} flips, accuracy {self.accuracy:.3f}>"
+        return f"<Audit: {swept} images swept, {flips} flips, {self.summary.words.measure} {self.accuracy:.3f}>"
 
 
 def load(folder: str | os.PathLike[str]) -> Audit:

@@ -16,10 +16,12 @@ from weaklink.concepts.record import ConceptsFolder
 from weaklink.concepts.result import Concepts
 from weaklink.concepts.steps import run_concepts
 from weaklink.data.labels.lookup import Class
-from weaklink.data.options import DataOptions
+from weaklink.data.options import DataOptions, TaskOptions
 from weaklink.data.prepare import likely_size
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.opening import Data, open_data
+from weaklink.data.unlabelled import require_class_scores
+from weaklink.decisions import AS_FOUND, TaskChoice
 from weaklink.folder.run_folder import RunFolder
 from weaklink.model import Model, upload, upload_again
 from weaklink.progress import Reporter
@@ -69,21 +71,27 @@ class Client:
         scores: str = "",
         shape: Sequence[int] = (),
         size_hint: Sequence[int] = (),
+        **task: Any,
     ) -> Model:
         """Send a model, unless the service already holds it.
 
         `scores` names the output with the class scores, and `shape` is that of one input.
         `size_hint` is the size of your images, for a model that runs at none of the usual sizes.
+        The other keywords are the fields of `TaskOptions`.
         """
+        choice = TaskChoice(**TaskOptions.checked(task).task_keywords())
         if isinstance(model, Model):
             shape = shape or model.info.image_shape
-            return upload_again(model, self._transport, scores or model.named_scores, shape)
-        return upload(self._transport, ModelFiles.find(Path(model)), scores, shape, size_hint)
+            choice = model.choice if choice == AS_FOUND else choice
+            return upload_again(model, self._transport, scores or model.named_scores, shape, choice)
+        return upload(
+            self._transport, ModelFiles.find(Path(model)), scores, shape, size_hint, choice
+        )
 
     def audit(
         self, model: PathLike | Model, data: Data, output: PathLike | None = None, **keywords: Any
     ) -> Audit:
-        """Sweep a classifier and score its graphs.
+        """Sweep a model and score its graphs.
 
         With `output`, the audit is saved in that folder, and the same call resumes it.
         """
@@ -113,9 +121,10 @@ class Client:
         """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
         options = ConceptOptions.checked(keywords)
         reporter = Reporter(self._progress)
-        dataset = open_data(data, reporter, need_labels=False)
+        dataset = open_data(data, reporter, prefer_labels=False)
         folder = _claimed(ConceptsFolder, output, dataset.path)
         uploaded = self._upload_for(model, options, dataset)
+        require_class_scores(uploaded, "concepts")
         record = run_concepts(uploaded, dataset, folder, options, reporter)
         return Concepts(record, folder.path if folder else None)
 
@@ -125,9 +134,10 @@ class Client:
         """Rank images, or map pixels, by the variance of their probabilities under dropout."""
         options = UncertaintyOptions.checked(keywords)
         reporter = Reporter(self._progress)
-        dataset = open_data(data, reporter, need_labels=False)
+        dataset = open_data(data, reporter, prefer_labels=False)
         folder = _claimed(UncertaintyFolder, output, dataset.path)
         uploaded = self._upload_for(model, options, dataset)
+        require_class_scores(uploaded, "uncertainty")
         return run_uncertainty(uploaded, dataset, folder, options, reporter)
 
     def visualize(
@@ -151,7 +161,10 @@ class Client:
     def _upload_for(
         self, model: PathLike | Model, options: DataOptions, dataset: Dataset | None = None
     ) -> Model:
-        return self.upload(model, scores=options.scores, size_hint=likely_size(options, dataset))
+        task = options.task_keywords() if isinstance(options, TaskOptions) else {}
+        return self.upload(
+            model, scores=options.scores, size_hint=likely_size(options, dataset), **task
+        )
 
 
 Folder = TypeVar("Folder", bound=RunFolder)

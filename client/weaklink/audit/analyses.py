@@ -10,6 +10,7 @@ from weaklink.audit.confusion.curves import least_curve_passes, with_curves
 from weaklink.audit.confusion.evaluator import ChannelSets, Evaluator
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch, level
+from weaklink.audit.judges import judge_for
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Effect, Graphs, Weakest
@@ -47,16 +48,18 @@ def evaluator_for(
     advance: Callable[[int], None] = lambda _: None,
     class_sizes: Array | None = None,
 ) -> Evaluator:
-    """`outcomes` has each image's row and clean prediction."""
-    labels = data.labels[outcomes["row"]]
-    order = balanced_order(labels, np.arange(len(labels)), seed)
-    rows = outcomes["row"][order]
-    inputs = data.inputs
+    """`outcomes` are the images' clean OUTCOMEs. Those that have no weight are left out."""
+    if outcomes["weight"].any():
+        outcomes = outcomes[outcomes["weight"] > 0]
+    strata = data.strata[outcomes["row"]]
+    order = balanced_order(strata, np.arange(len(strata)), seed)
+    ordered = outcomes[order]
+    judge = judge_for(data)
 
-    def classify(sets: ChannelSets, images: Array) -> Array:
-        return model.classify(inputs.subset(rows[images].tolist()), sets, advance)
+    def measure(sets: ChannelSets, images: Array) -> Array:
+        return judge.credits(model, ordered[images], sets, advance)
 
-    return Evaluator(labels[order], outcomes["prediction"][order], classify, class_sizes)
+    return Evaluator(ordered, strata[order], measure, class_sizes)
 
 
 def analyse(
@@ -89,9 +92,7 @@ def analyse(
             model, data, ranking.outcomes, seed, advance, setup.sweepable_sizes
         )
         on_scored = on_scored_with(model)
-        search = WeakestSearch(
-            on_ranked, ranking.order, layers, model.classes, SEARCH_SHARE * passes
-        )
+        search = WeakestSearch(on_ranked, ranking.order, layers, SEARCH_SHARE * passes)
         channels = search.run()
         channels = channels[: int(min(most_steps, len(channels)))]
         prefixes = [channels[:count] for count in range(1, len(channels) + 1)]
@@ -115,7 +116,7 @@ def analyse(
             graphs, swept.flips, layers, len(swept.images), options.edge_weight, seed
         )
 
-    collapse_level = level(on_scored.clean_accuracy(), model.classes)
+    collapse_level = level(on_scored.clean_accuracy(), on_scored.chance)
     collapsed = np.flatnonzero(accuracies <= collapse_level)
     return graphs, Weakest(
         channels=channels,
@@ -136,7 +137,7 @@ def analyse(
 
 
 def _at_means(model: Model, data: Prepared, outcomes: Array, images: int) -> Model:
-    rows = balanced_order(data.labels, outcomes["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
+    rows = balanced_order(data.strata, outcomes["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
     return model.filled(model.means(data.inputs.subset(rows.tolist())))
 
 

@@ -1,21 +1,35 @@
 """From an audit's sweep and predictions to its record."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 
+from weaklink import remote
 from weaklink.audit.analyses import analyse, evaluator_for
+from weaklink.audit.clean_decisions import CleanDecisions
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.graphs import build_graphs
-from weaklink.audit.confusion.per_class import clean_summary, per_class
 from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import AuditSettings, AuditSummary, Counts
+from weaklink.audit.schema import (
+    AuditSettings,
+    AuditSummary,
+    Confusions,
+    Counts,
+    MetricChange,
+    Weakest,
+)
 from weaklink.audit.setup import Setup
+from weaklink.audit.stored_decisions import box_columns
 from weaklink.progress import Reporter, Stopwatch
 from weaklink.schema import FORMAT, NEWEST_FORMAT
-from weaklink.statistics import effective_size, sample_weights, wilson
+from weaklink.statistics import effective_size, image_weights, sample_weights, wilson
+
+# The most scored images on which the usual figure is measured with the weakest set off.
+METRIC_IMAGES = 500
 
 
 def conclude(
@@ -29,25 +43,31 @@ def conclude(
     model = measured.model
     swept = measured.swept
     scored = measured.scored
-    swept_labels = data.labels[swept.images["row"]]
 
     clock = Stopwatch()
-    misclassified = bool((swept.images["prediction"] != swept_labels).any())
-    graphs = build_graphs(swept.flips, model.layers, options.edge_weight, misclassified)
+    misclassified = bool((swept.images["credit"] < 1).any() or (swept.flips.kind > 0).any())
+    graphs = build_graphs(
+        swept.flips, model.layers, options.edge_weight, misclassified, data.is_labelled
+    )
     with reporter.task("Scoring the graphs", len(scored)) as advance:
         evaluator = evaluator_for(model, data, scored, options.seed, advance, setup.scored_sizes)
         graphs = score_graphs(graphs, model.layers, evaluator, options.seed)
     clock.lap("scoring")
     graphs, weakest = analyse(setup, measured, graphs, options, reporter)
+    weakest = weakest.model_copy(update={"metric": _metric_change(setup, measured, weakest)})
     clock.lap("analyses")
 
-    scored_labels = data.labels[scored["row"]]
-    scored_weights = sample_weights(scored_labels, setup.scored_sizes)
-    accuracy = float(np.average(scored["prediction"] == scored_labels, weights=scored_weights))
-    images, rest = measured.clean.tables(swept.images["row"], measured.held_out["row"])
-    predicted = pa.concat_tables([images, rest])
+    scored_weights = image_weights(data.strata[scored["row"]], setup.scored_sizes, scored["weight"])
+    accuracy = float(np.average(scored["credit"], weights=scored_weights))
+    clean = measured.clean.tables(swept.images["row"], measured.held_out["row"])
+    is_plain = model.task == "classify" and data.is_labelled
+    has_blocks = any(graph.blocks for graph in graphs.by_name().values())
     summary = AuditSummary(
-        format=NEWEST_FORMAT if any(x.blocks for x in graphs.by_name().values()) else FORMAT,
+        format=FORMAT if is_plain and not has_blocks else NEWEST_FORMAT,
+        task=model.task,
+        labelled=data.is_labelled,
+        threshold=model.info.threshold,
+        candidate_threshold=model.info.candidate_threshold,
         identity=setup.identity,
         settings=settings,
         reading=data.reading,
@@ -58,8 +78,8 @@ def conclude(
         low_precision=model.info.low_precision,
         layers=model.layers,
         default_layers=[layer.tensor for layer in model.all_layers if layer.default],
-        clean=clean_summary(predicted, setup.class_sizes()),
-        per_class=per_class(predicted, setup.class_sizes(), setup.sweepable_sizes),
+        clean=clean.summary,
+        per_class=clean.per_class,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
         counts=_counts(setup, measured),
         in_sample=not len(measured.held_out),
@@ -69,19 +89,49 @@ def conclude(
         graphs=graphs,
         weakest=weakest,
         layer_flips=tables.layer_flips(swept.flips, model.layers),
-        confusions=tables.confusions(
-            swept.flips,
-            swept_labels,
-            swept.images["prediction"],
-            sample_weights(swept_labels, setup.sweepable_sizes),
-        ),
+        confusions=_confusions(setup, measured),
         sweep=swept.effort,
         seconds=clock.laps,
         notes=reporter.notes,
         warnings=reporter.warnings,
     )
     swept_ids = [data.dataset.ids[row] for row in swept.images["row"]]
-    return AuditRecord(summary, swept.flips.to_table(model.layers, swept_ids), images, rest=rest)
+    flips = swept.flips.to_table(model.layers, swept_ids)
+    for name, values in box_columns(swept.boxes).items() if model.task == "detect" else ():
+        flips = flips.append_column(name, pa.array(values))
+    return AuditRecord(summary, flips, clean.images, rest=clean.rest, decisions=clean.decisions)
+
+
+def _confusions(setup: Setup, measured: Measurements) -> Confusions:
+    swept = measured.swept
+    if not isinstance(measured.clean, CleanDecisions):
+        weights = sample_weights(setup.data.strata[swept.images["row"]], setup.sweepable_sizes)
+        return tables.confusions(
+            swept.flips, swept.images["label"], swept.images["prediction"], weights
+        )
+    graded = measured.clean.graded(swept.images["row"].tolist())
+    pairs = np.concatenate([np.unique(image.cases[["label", "prediction"]]) for image in graded])
+    return tables.confusions(swept.flips, pairs["label"], pairs["prediction"])
+
+
+def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> MetricChange | None:
+    grading = setup.data.grading
+    if not (grading and grading.answers and isinstance(measured.clean, CleanDecisions)):
+        return None
+    rows = measured.scored["row"][:METRIC_IMAGES].tolist()
+    inputs = setup.data.inputs.subset(rows)
+    batches = remote.decide(measured.model, inputs, weakest.worst_channels, with_weak=True)
+    graded = [
+        grading.grade(row, found, grading.labels(row, found))
+        for row, found in zip(rows, itertools.chain.from_iterable(batches), strict=True)
+    ]
+    before = grading.grader.metric(measured.clean.graded(rows))
+    after = grading.grader.metric(graded)
+    return (
+        None
+        if before is None or after is None
+        else MetricChange(images=len(rows), before=before, after=after)
+    )
 
 
 def _counts(setup: Setup, measured: Measurements) -> Counts:

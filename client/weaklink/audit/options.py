@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
 from weaklink.audit.schema import EdgeWeight, Suppression
-from weaklink.data.options import DataOptions
+from weaklink.data.options import DataOptions, TaskOptions
 from weaklink.options import parsers
-from weaklink.options.base import Flag, LayerNames, WithPictures
+from weaklink.options.base import Flag, LayerNames, OptionalPath, WithPictures
 
 
 def _share_or_data(holdout: Any) -> Any:
@@ -19,7 +19,18 @@ def _share_or_data(holdout: Any) -> Any:
     return float(holdout)
 
 
-class AuditOptions(DataOptions):
+class AuditOptions(TaskOptions, DataOptions):
+    labels: Annotated[
+        OptionalPath,
+        Flag(
+            "Labels kept apart from the images: YOLO's folder or data.yaml, COCO JSON, or a CSV.",
+            "PATH",
+        ),
+    ] = None
+    masks: Annotated[
+        OptionalPath, Flag("A segmenter's label masks, named as the images are.", "DIR")
+    ] = None
+    binary_masks: Annotated[bool, Flag("Take any value but 0 as the foreground.")] = False
     layers: LayerNames = ()
     holdout: Annotated[
         Any,

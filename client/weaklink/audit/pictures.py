@@ -7,10 +7,11 @@ import numpy as np
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.selection import GALLERY, Selection, flip_key, image_key, patch_key
+from weaklink.audit.task_pictures import TaskPictures
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.model import Model
-from weaklink.page.thumbnails import input_pictures, jpeg, patch, picture
+from weaklink.page.thumbnails import input_pictures, jpeg, patch, picture, plain_jpeg
 from weaklink.peaks import peaks, top_peaks
 
 # The patches that excite a channel most are sought in at most this many swept images.
@@ -24,12 +25,17 @@ def audit_pictures(record: AuditRecord, model: Model, data: Prepared) -> dict[st
     selection = Selection(record)
     opened = functools.lru_cache(64)(functools.partial(picture, data))
     wanted = sorted({image["hash"] for image in selection.images()} | _mistakes(record))
-    pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
+    if data.grading:
+        drawer = TaskPictures(model, data, data.grading)
+        pictures = {image_key(digest): plain_jpeg(drawer.whole(rows[digest])) for digest in wanted}
+        pictures |= drawer.changes(record, selection)
+    else:
+        pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
     pictures |= input_pictures(data)
     sizes = {layer.tensor: layer.size for layer in model.layers}
 
     swept = np.array([rows[digest] for digest in swept_images(record)["hash"].to_pylist()])
-    searched = balanced_order(data.labels, swept, 0)[:SEARCHED_IMAGES].tolist()
+    searched = balanced_order(data.strata, swept, 0)[:SEARCHED_IMAGES].tolist()
     channels = [panel.channel for panel in selection.channels]
     best = top_peaks(model, data.inputs.subset(searched), [[x] for x in channels], GALLERY)
     for channel, found in zip(channels, best, strict=True):
@@ -48,12 +54,15 @@ def audit_pictures(record: AuditRecord, model: Model, data: Prepared) -> dict[st
 
 def _mistakes(record: AuditRecord) -> set[str]:
     """Their hashes. Whatever a new model loses or gains is a mistake of one of the two."""
-    table = record.predictions
+    table = record.predictions if record.decisions is None else record.decisions
     labels = table["label"].to_numpy()
     hashes = table["hash"].to_numpy()
     kept = set[str]()
     for column in {"prediction", "shipped"}.intersection(table.column_names):
         wrong = np.flatnonzero(table[column].to_numpy() != labels)
         # By hash, so that the commonest confusions keep their share.
-        kept.update(sorted(hashes[wrong])[:KEPT_MISTAKES])
+        kept.update(sorted(set(hashes[wrong]))[:KEPT_MISTAKES])
+    if not record.summary.labelled:
+        # Any of them could change.
+        kept.update(sorted(set(record.predictions["hash"].to_pylist()))[:KEPT_MISTAKES])
     return kept

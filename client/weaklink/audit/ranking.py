@@ -6,7 +6,7 @@ nothing is shown about it. Channels are numbered here layer after layer.
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,22 +15,28 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion import tables
 from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
-from weaklink.audit.outcomes import outcomes
+from weaklink.audit.judges import judge_for
 from weaklink.audit.pace import Pace
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import RankedChannel
 from weaklink.audit.setup import Setup
 from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
-from weaklink.layers import Channel
+from weaklink.layers import Channel, Layer
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.transport import overlapped
-from weaklink.statistics import difference_interval, effective_size, sample_weights
+from weaklink.statistics import (
+    difference_interval,
+    effective_size,
+    harm_weights,
+    image_weights,
+    mean_interval,
+)
 
 PREFIX = "ranking"
 LISTED = 2 * FINALISTS
-# A flip that changes whether an image is right: 1 for a violation, and -1 for a correction.
-HARM = np.dtype([("row", np.int32), ("channel", np.int32), ("harm", np.int8)])
+# What one channel's flips cost one image. For a classifier, 1 is a violation, and -1 a correction.
+HARM = np.dtype([("row", np.int32), ("channel", np.int32), ("harm", np.float64)])
 
 
 @dataclass(frozen=True)
@@ -64,10 +70,9 @@ class Tally:
         self.shifts = swept.shifts.copy()
         self._images = np.full(len(self.channels), len(swept.images))
         flips = swept.flips
-        starts = np.cumsum([0, *(layer.channels for layer in layers)])
-        rows = swept.images["row"][flips.image]
-        numbers = starts[flips.layer] + flips.channel
-        self._harms = _harms(rows, numbers, flips.label, flips.before, flips.after)
+        self._harms = _harms(
+            layers, swept.images["row"][flips.image], flips.layer, flips.channel, flips.harm
+        )
 
     def add(self, batch: SavedBatch, field: Array) -> None:
         self.outcomes = np.concatenate([self.outcomes, batch["images"]])
@@ -77,12 +82,13 @@ class Tally:
         self._harms = np.concatenate([self._harms, harms[np.isin(harms["channel"], field)]])
 
     def _weights(self, images: int) -> tuple[Array, Array]:
-        """Of the first images, and the same by row of the data."""
-        labels = self._setup.data.labels
-        rows = self.outcomes["row"][:images]
-        by_row = np.zeros(len(labels))
-        by_row[rows] = sample_weights(labels[rows], self._setup.sweepable_sizes)
-        return by_row[rows], by_row
+        """Of the first images in an accuracy; and by row of the data, of their harms."""
+        strata = self._setup.data.strata
+        own = self.outcomes[:images]
+        sample = strata[own["row"]], self._setup.sweepable_sizes, own["weight"]
+        by_row = np.zeros(len(strata))
+        by_row[own["row"]] = harm_weights(*sample)
+        return image_weights(*sample), by_row
 
     def drops(self, field: Array) -> Array:
         """Of channels that were measured on every image so far."""
@@ -95,15 +101,18 @@ class Tally:
         number = self.numbers[channel]
         weights, by_row = self._weights(self._images[number])
         own = self._harms[self._harms["channel"] == number]
-        lost, gained = (by_row[own["row"][own["harm"] == harm]].sum() for harm in (1, -1))
+        harms = by_row[own["row"]] * own["harm"]
+        lost = harms[harms > 0].sum()
+        gained = -harms[harms < 0].sum()
         count = len(weights)
         shares = min(lost / count, 1), min(gained / count, 1)
-        return RankedChannel(
-            channel=channel,
-            drop=round(lost - gained, 9) / count,
-            images=count,
-            interval=difference_interval(*shares, effective_size(weights)),
-        )
+        drop = round(lost - gained, 9) / count
+        interval = difference_interval(*shares, effective_size(weights))
+        if self._setup.data.grading:
+            # An image loses a part of its weight, and not all or none. This is a ratio's interval.
+            each = np.bincount(own["row"], harms, len(by_row))[self.outcomes["row"][:count]]
+            interval = mean_interval(each - drop * (weights - 1), step=by_row.max())
+        return RankedChannel(channel=channel, drop=drop, images=count, interval=interval)
 
 
 def rank_channels(
@@ -117,7 +126,9 @@ def rank_channels(
     tally = Tally(setup, swept)
     rows = setup.sweepable[~np.isin(setup.sweepable, swept.images["row"])]
     rows = rows[: max(MOST_IMAGES - len(swept.images), 0)]
-    weights = sample_weights(setup.data.labels[swept.images["row"]], setup.sweepable_sizes)
+    weights = harm_weights(
+        setup.data.strata[swept.images["row"]], setup.sweepable_sizes, swept.images["weight"]
+    )
     by_sweep = tables.drops(tables.channel_table(swept.flips, model.layers, weights))
     field = np.array([tally.numbers[channel] for channel in by_sweep])
     costs = np.array([pace.layer_costs[tensor] for tensor, _ in tally.channels])
@@ -138,7 +149,9 @@ def rank_channels(
             left_behind[:0] = ordered[size:].tolist()
             rows = rows[~np.isin(rows, tally.outcomes["row"])]
 
-    finalists = field[np.argsort(-tally.drops(field), kind="stable")].tolist()
+    drops = tally.drops(field)
+    # Among those that cost nothing, the ones that came nearest to a flip go first.
+    finalists = field[np.lexsort((-tally.shifts[field] * (drops == 0), -drops))].tolist()
     order = [tally.channels[number] for number in finalists + left_behind]
     return Ranking(order, len(finalists), np.sort(tally.outcomes, order="row"), tally)
 
@@ -155,6 +168,7 @@ class Rounds:
         pace: Pace,
     ) -> None:
         self._setup = setup
+        self._judge = judge_for(setup.data)
         self._model = model
         self._channels = channels
         self._progress = progress
@@ -183,28 +197,27 @@ class Rounds:
                 yield batch
 
     def _call(self, field: Array, rows: Array) -> SavedBatch:
-        data = self._setup.data
         only = [self._channels[number] for number in field]
-        batch = remote.sweep_rows(self._model, data.inputs, rows.tolist(), only=only)
-        found = outcomes(rows, batch.scores, data.labels, self._model.info.probabilities)
-        harms = []
-        for tensor, flips in batch.flips:
-            own = found[flips["image"]]
-            numbers = self._channels.index((tensor, 0)) + flips["channel"]
-            labels = data.labels[own["row"]]
-            harms.append(_harms(own["row"], numbers, labels, own["prediction"], flips["after"]))
+        batch = self._judge.sweep(self._model, rows.tolist(), only=only)
+        images, flips = self._judge.judged(batch)
+        layers = self._model.layers
         return {
-            "images": found,
+            "images": images,
             "field": field,
-            "harms": np.concatenate(harms),
+            "harms": _harms(layers, flips["row"], flips["layer"], flips["channel"], flips["harm"]),
             "shifts": total_shifts(batch)[field],
         }
 
 
-def _harms(rows: Array, channels: Array, labels: Array, before: Array, after: Array) -> Array:
-    """The HARMs among some flips."""
-    harms = np.empty(len(rows), HARM)
-    harms["row"] = rows
-    harms["channel"] = channels
-    harms["harm"] = (before == labels).astype(int) - (after == labels)
-    return np.asarray(harms[harms["harm"] != 0])
+def _harms(
+    layers: Sequence[Layer], rows: Array, places: Array, channels: Array, harms: Array
+) -> Array:
+    """The HARMs of some flips, each given by its row, its layer's place, its channel and its own harm."""
+    starts = np.cumsum([0, *(layer.channels for layer in layers)])
+    pairs, which = np.unique(
+        rows.astype(np.int64) << 32 | starts[places] + channels, return_inverse=True
+    )
+    summed = np.empty(len(pairs), HARM)
+    summed["row"], summed["channel"] = np.divmod(pairs, 1 << 32)
+    summed["harm"] = np.bincount(which, harms, len(pairs))
+    return np.asarray(summed[summed["harm"] != 0])

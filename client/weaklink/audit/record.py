@@ -5,9 +5,12 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from weaklink.audit.judges import class_harms
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSummary, Identity
 from weaklink.errors import InputError
@@ -21,6 +24,7 @@ SUMMARY = "audit.json"
 FLIPS = "flips.parquet"
 IMAGES = "images.parquet"
 REST = "rest.parquet"
+DECISIONS = "decisions.parquet"
 EXPORTS = "exports"
 PROGRESS = "progress"
 
@@ -34,15 +38,32 @@ class AuditRecord:
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     # As `images`, for those that were predicted, and neither swept nor scored.
     rest: pa.Table | None = None
+    # For any task but a classifier's: a row for each decision, and for each target that was missed.
+    decisions: pa.Table | None = None
 
     @property
     def predictions(self) -> pa.Table:
         """Every image that was predicted."""
         return self.images if self.rest is None else pa.concat_tables([self.images, self.rest])
 
+    @property
+    def cases(self) -> pa.Table:
+        """Every label with its prediction, as the model was audited. A classifier has one for each image."""
+        if self.decisions is None:
+            return self.predictions
+        return self.decisions.filter(pc.invert(self.decisions["as_shipped"])).drop_columns(
+            "as_shipped"
+        )
+
     def write(self, commit: Commit) -> None:
         """The summary goes last, so that its presence vouches for the rest."""
-        for name, table in ((FLIPS, self.flips), (IMAGES, self.images), (REST, self.rest)):
+        tables = {
+            FLIPS: self.flips,
+            IMAGES: self.images,
+            REST: self.rest,
+            DECISIONS: self.decisions,
+        }
+        for name, table in tables.items():
             if table is not None:
                 with commit.file(name) as file:
                     pq.write_table(table, file, compression="zstd")
@@ -52,7 +73,7 @@ class AuditRecord:
 
 class AuditFolder(RunFolder):
     marker = "run.json"
-    files = (SUMMARY, FLIPS, IMAGES, REST, PROGRESS, REPORT, THUMBNAILS, EXPORTS)
+    files = (SUMMARY, FLIPS, IMAGES, REST, DECISIONS, PROGRESS, REPORT, THUMBNAILS, EXPORTS)
     other_run = "a different audit"
 
     def saved_settings(self) -> Identity:
@@ -78,10 +99,24 @@ class AuditFolder(RunFolder):
             summary = read_json(folder / SUMMARY, AuditSummary)
             return AuditRecord(
                 summary,
-                flips=pq.ParquetFile(folder / FLIPS).read(),
+                flips=_with_every_column(pq.ParquetFile(folder / FLIPS).read()),
                 images=pq.ParquetFile(folder / IMAGES).read(),
                 pictures=read_thumbnails(folder),
                 rest=pq.ParquetFile(folder / REST).read() if summary.clean else None,
+                decisions=None
+                if summary.task == "classify"
+                else pq.ParquetFile(folder / DECISIONS).read(),
             )
         except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise InputError(f"The audit in {folder} is damaged ({error}). {again}.") from None
+
+
+def _with_every_column(flips: pa.Table) -> pa.Table:
+    """An older record is a classifier's, whose decisions and harms follow from the rest."""
+    if "harm" in flips.column_names:
+        return flips
+    harms = class_harms(*(flips[name].to_numpy() for name in ("label", "before", "after")))
+    decisions = pa.array(np.zeros(len(flips), np.int32))
+    return flips.add_column(flips.column_names.index("label"), "decision", decisions).append_column(
+        "harm", pa.array(harms)
+    )

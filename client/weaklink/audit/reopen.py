@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.outcomes import OUTCOME
+from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
 from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
@@ -80,13 +80,11 @@ def reopen(
         rows[~in_data] = np.add(other_rows, len(dataset))
         dataset = joined(dataset, other)
 
-    found = np.zeros(len(rows), OUTCOME)
-    found["row"] = rows
-    found["prediction"] = audit.images["prediction"].to_numpy()
     labels = np.zeros(len(dataset), int)
     hashes = np.full(len(dataset), "", object)
     labels[rows] = audit.images["label"].to_numpy()
     hashes[rows] = audit.images["hash"].to_numpy()
+    found = of_predictions(rows, audit.images["prediction"].to_numpy(), labels, model.classes)
     dataset, input_format = matched(model, dataset)
     input_format = (
         input_format if input_format.flat else replace(input_format, shape=settings.input_shape)

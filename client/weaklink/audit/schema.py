@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import ConfigDict, Field
 
+from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
+from weaklink.decisions import NOTHING, NOTHING_NAME, TaskName
 from weaklink.layers import Channel, Layer, find_layer
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
+from weaklink.tasks.words import Words, words_for
 
 if TYPE_CHECKING:
     import networkx
@@ -141,6 +144,14 @@ class RankedChannel(Schema):
     interval: Interval
 
 
+class MetricChange(Schema):
+    """On some of the scored images."""
+
+    images: int
+    before: float
+    after: float
+
+
 class Weakest(Schema):
     """The shortest ordered set that was found to collapse the model, or the most harmful one."""
 
@@ -159,6 +170,13 @@ class Weakest(Schema):
     ranking: list[RankedChannel] = Field(default_factory=list)
     # The `drop` of the worst.
     max_drop: float
+    # For any task but a classifier's, with labels: its usual figure with `worst_channels` off.
+    metric: MetricChange | None = None
+
+    @property
+    def worst_channels(self) -> list[Channel]:
+        """As many of the first as collapse the model, or else as do most harm."""
+        return self.channels[: self.collapse or self.accuracy.index(min(self.accuracy)) + 1]
 
 
 class LayerFlips(Schema):
@@ -212,6 +230,19 @@ class PerClass(OfClass):
     shipped_recall: float | None
     # The classes that the untouched model most often takes it for.
     confusions: list[Mistake]
+    # For any task but a classifier's, the images are the predicted ones that hold the class. Then:
+    # its objects, labels or regions; the decisions for it where there is none; and a segmenter's IoU.
+    targets: int | None = None
+    false: int | None = None
+    iou: float | None = None
+
+
+class Metric(Schema):
+    """A task's usual figure: mAP at 0.5, mean IoU or mean F1."""
+
+    name: str
+    value: float
+    shipped: float | None
 
 
 class Clean(Schema):
@@ -222,6 +253,15 @@ class Clean(Schema):
     # For a quantized or float16 model: in a default ONNX Runtime session, and how many decisions differ.
     shipped_accuracy: float | None = None
     shipped_differences: int | None = None
+    # The rest is for any task but a classifier's. This is the accuracy of a model that ignores the image.
+    chance: float | None = None
+    # The confident objects, the labels that are on, or the predicted regions; those that the labels
+    # hold, and how many of them are found; and the decisions that have no label.
+    decisions: int | None = None
+    targets: int | None = None
+    found: int | None = None
+    false: int | None = None
+    metric: Metric | None = None
 
 
 class Counts(Schema):
@@ -263,6 +303,12 @@ class AuditSettings(Schema):
 
 class AuditSummary(Schema):
     format: int = FORMAT
+    task: TaskName = "classify"
+    # With no labels the clean decisions stand in for them, and every accuracy is agreement with those.
+    labelled: bool = True
+    # The least score of a decision, and of a detector's candidate. They are 0 where there is none.
+    threshold: float = 0
+    candidate_threshold: float = 0
     identity: Identity
     settings: AuditSettings
     # Null in a record that is older than this key.
@@ -296,6 +342,38 @@ class AuditSummary(Schema):
     seconds: dict[str, float]
     notes: list[str]
     warnings: list[str]
+
+    @property
+    def is_stratified(self) -> bool:
+        """Whether its samples are balanced by class."""
+        return self.task == "classify" and self.labelled
+
+    @property
+    def words(self) -> Words:
+        return words_for(self.task, self.labelled)
+
+    @property
+    def telling_graphs(self) -> dict[str, Graph]:
+        """With no labels there are no corrections, so the total graph is the violation graph again."""
+        return self.graphs.by_name() if self.labelled else {"violation": self.graphs.violation}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the classes, and last, so that -1 finds it, of nothing."""
+        return [*self.classes, NOTHING_NAME]
+
+    def class_number(self, wanted: Class) -> int:
+        has_nothing = self.task in ("detect", "multi-label")
+        return (class_or_nothing if has_nothing else class_index)(self.classes, wanted)
+
+    def confusion_name(self, label: int, other: int) -> str:
+        if label == NOTHING:
+            return f"a false {self.names[other]}"
+        return (
+            f"a missed {self.names[label]}"
+            if other == NOTHING
+            else f"{self.names[label]} taken for {self.names[other]}"
+        )
 
     def channel_name(self, channel: Channel) -> str:
         return f"{find_layer(self.layers, channel[0]).name}[{channel[1]}]"

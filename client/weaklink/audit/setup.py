@@ -8,9 +8,10 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Identity
-from weaklink.data.prepare import Prepared, prepare
+from weaklink.data.any_task import prepare_for_task
+from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import Dataset, fingerprint, joined
-from weaklink.data.sources.opening import Data, open_data
+from weaklink.data.sources.opening import Data, open_data, open_with_labels
 from weaklink.data.split import balanced_order, first_copies, held_out, strata
 from weaklink.errors import InputError
 from weaklink.model import Model, require_layers
@@ -37,8 +38,9 @@ class Setup:
     is_held_out: Array
 
     def class_sizes(self, rows: Array | None = None) -> Array:
-        labels = self.data.labels if rows is None else self.data.labels[rows]
-        return np.bincount(labels, minlength=self.model.classes)
+        """Only a classifier's labelled images have classes. Any others all count as the first."""
+        own = self.data.strata if rows is None else self.data.strata[rows]
+        return np.bincount(own, minlength=self.model.classes)
 
     @property
     def sweepable_sizes(self) -> Array:
@@ -51,32 +53,41 @@ class Setup:
 
 
 def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
-    dataset = open_data(data, reporter)
+    def opened(source: Data) -> Dataset:
+        if options.labels:
+            return open_with_labels(source, options.labels, reporter)
+        return open_data(source, reporter, prefer_labels=options.masks is None)
+
+    if options.labels and options.masks:
+        raise InputError("Give --labels or --masks, and not both.")
+    dataset = opened(data)
     if (share := options.holdout_share) is not None:
         return Sources(dataset, held_out(strata(dataset), share, options.seed))
-    other = open_data(options.holdout, reporter)
+    other = opened(options.holdout)
     both = joined(dataset, other)
     return Sources(both, np.arange(len(both)) >= len(dataset), other.path)
 
 
 def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Reporter) -> Setup:
-    model.info.require_classifier()
     if model.fills and options.suppress == "mean":
         raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
     model = replace(model.using(options.layers), memory=options.memory or model.memory)
-    data = prepare(model, sources.dataset, options, reporter)
+    data = prepare_for_task(
+        model, sources.dataset, options, reporter, options.masks, options.binary_masks
+    )
     model = data.model
     require_layers(model.layers)
     is_held, is_scored = _without_shared_copies(sources, data, options, reporter)
-    classes = strata(sources.dataset)
+    classes = data.strata if data.grading else strata(sources.dataset)
     sweepable = balanced_order(classes, np.flatnonzero(~is_held), options.seed)
     held = balanced_order(classes, np.flatnonzero(is_scored), options.seed)
     fills = {tensor: values.tolist() for tensor, values in sorted(model.fills.items())}
+    answers = data.grading and data.grading.answers
     identity = Identity(
         model=model.files.id,
         output=model.info.output,
         images=fingerprint([list(data.dataset.full_ids or data.dataset.ids), data.hashes]),
-        labels=fingerprint(data.labels.tolist()),
+        labels=fingerprint(answers.identity() if answers else data.labels.tolist()),
         preprocessing=data.preprocessing,
         layers=list(model.chosen),
         suppression="fills" if fills else options.suppress,

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.clean import CleanPredictions
+from weaklink.audit.clean import CleanClasses, CleanPredictions
+from weaklink.audit.clean_decisions import CleanDecisions
 from weaklink.audit.conclusion import conclude
 from weaklink.audit.halving import MOST_IMAGES
 from weaklink.audit.measurements import Measurements
@@ -89,7 +90,12 @@ def _measure(
         model = model.filled(_channel_means(setup, progress))
 
     budget = TimeBudget(started, options.time_budget or math.inf)
-    clean = CleanPredictions(setup, reporter)
+    grading = setup.data.grading
+    clean = (
+        CleanDecisions(setup, grading, options.images, reporter)
+        if grading
+        else CleanClasses(setup, reporter)
+    )
     saved = saved_batches(progress, setup)
     todo = unswept(wanted, saved)
     pace = Pace(setup, model, budget, len(wanted), len(todo), finished.scored)
@@ -103,10 +109,16 @@ def _measure(
     held_out = clean.of(np.sort(setup.held_out[: pace.scored]))
 
     if len(swept.images) < len(wanted) or len(held_out) < len(setup.held_out):
+        balance = ", balanced by class" if setup.data.is_labelled and not grading else ""
         reporter.note(
             f"The time budget covered {len(swept.images):,} of {len(wanted):,} images to sweep, "
-            f"and {len(held_out):,} of {len(setup.held_out):,} to score, balanced by class. "
+            f"and {len(held_out):,} of {len(setup.held_out):,} to score{balance}. "
             "Run the command again without --time-budget to go on from here."
+        )
+    if not (swept.images["weight"].any() or held_out["weight"].any()):
+        reporter.warn(
+            "The swept and the scored images hold no object, so nothing could be lost. Check the "
+            "preprocessing, or lower --threshold."
         )
     slow_paths = [path for path in swept.effort.paths if path != "cut"]
     if slow_paths and model.info.low_precision != "quantized":
@@ -129,7 +141,7 @@ def _say_if_long(pace: Pace, reporter: Reporter) -> None:
 
 def _channel_means(setup: Setup, progress: SavedProgress) -> dict[str, Array]:
     """Over images that depend on the run's identity alone, and not on --sample or --seed."""
-    rows = balanced_order(setup.data.labels, np.sort(setup.sweepable), seed=0)[:MEAN_IMAGES]
+    rows = balanced_order(setup.data.strata, np.sort(setup.sweepable), seed=0)[:MEAN_IMAGES]
     inputs = setup.data.inputs.subset(rows.tolist())
     means = progress.once("means", lambda: list(setup.model.means(inputs).values()))
     return dict(zip(setup.model.chosen, means, strict=True))
@@ -143,7 +155,7 @@ def _predict_unswept(
     budget: float | None,
 ) -> None:
     """The sweep and the ranking predict their own images. Under a time budget, they may not reach them."""
-    rows = balanced_order(setup.data.labels, np.arange(len(setup.data.dataset)), seed=0)
+    rows = balanced_order(setup.data.strata, np.arange(len(setup.data.dataset)), seed=0)
     if budget is None:
         clean.predict(rows[~np.isin(rows, setup.sweepable[: max(len(wanted), MOST_IMAGES)])])
     else:

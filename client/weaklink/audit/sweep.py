@@ -9,7 +9,8 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import Flips
-from weaklink.audit.outcomes import outcomes
+from weaklink.audit.judges import JUDGED_FLIP, Judge, class_harms, judge_for
+from weaklink.audit.outcomes import OUTCOME, of_predictions
 from weaklink.audit.pace import Pace
 from weaklink.audit.rerun import drop_stale_batches
 from weaklink.audit.saved_progress import SavedProgress
@@ -20,16 +21,6 @@ from weaklink.progress import Reporter, Stopwatch
 from weaklink.remote.transport import overlapped
 
 PREFIX = "sweep"
-SAVED_FLIP = np.dtype(
-    [
-        ("layer", np.int32),
-        ("row", np.int32),
-        ("channel", np.int32),
-        ("after", np.int32),
-        ("cosine", np.float64),
-        ("value_ratio", np.float64),
-    ]
-)
 # One call's results, as they are saved: "images", "flips", "shifts", "hashes" and "effort".
 SavedBatch = dict[str, Array]
 
@@ -39,6 +30,8 @@ class Sweep:
     # An OUTCOME per swept image, by row.
     images: Array
     flips: Flips
+    # A detector's, for each flip.
+    boxes: Array
     # For every channel, layer after layer: how far it moved the decisions, by `total_shifts`.
     shifts: Array
     effort: Effort
@@ -46,7 +39,26 @@ class Sweep:
 
 def saved_batches(progress: SavedProgress, setup: Setup) -> list[SavedBatch]:
     drop_stale_batches(progress, PREFIX, setup)
-    return list(progress.saved(PREFIX).values())
+    return [_with_every_field(batch, setup) for batch in progress.saved(PREFIX).values()]
+
+
+def _with_every_field(batch: SavedBatch, setup: Setup) -> SavedBatch:
+    """An older release saved only what a classifier's predictions could not tell again."""
+    old_images = batch["images"]
+    old_flips = batch["flips"]
+    if old_images.dtype == OUTCOME:
+        return batch
+    rows = old_images["row"]
+    images = of_predictions(rows, old_images["prediction"], setup.data.labels, setup.model.classes)
+    flips = np.zeros(len(old_flips), JUDGED_FLIP)
+    for new, old in ((images, old_images), (flips, old_flips)):
+        for name in old.dtype.names or ():
+            new[name] = old[name]
+    own = images[np.argsort(rows)][np.searchsorted(np.sort(rows), flips["row"])]
+    flips["label"] = own["label"]
+    flips["before"] = own["prediction"]
+    flips["harm"] = class_harms(flips["label"], flips["before"], flips["after"])
+    return batch | {"images": images, "flips": flips}
 
 
 def unswept(wanted: Array, saved: list[SavedBatch]) -> Array:
@@ -71,6 +83,7 @@ def sweep(
         )
     pace.start_sweep()
     inputs = setup.data.inputs
+    judge = judge_for(setup.data)
     usual_size = remote.batch_size(model, inputs, pace.image_cost)
     largest_size = remote.batch_size(model, inputs)
 
@@ -85,27 +98,19 @@ def sweep(
     with reporter.task(title, len(todo) * pace.image_cost) as advance:
 
         def call(rows: list[int]) -> remote.SweptBatch:
-            return remote.sweep_rows(model, inputs, rows, advance, pace.layer_costs)
+            return judge.sweep(model, rows, advance, pace.layer_costs)
 
         clock = Stopwatch()
         with contextlib.closing(overlapped(model.transport, call, batches())) as results:
             for batch in results:
-                saved.append(_to_save(setup, batch, seconds=clock.lap("call")))
+                saved.append(_to_save(setup, judge, batch, seconds=clock.lap("call")))
                 progress.save(f"{PREFIX}-{batch.rows[0]}", saved[-1])
                 pace.finished(len(batch.rows))
     return _assembled(saved, wanted, setup)
 
 
-def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
-    rows = np.array(batch.rows)
-    tables = []
-    for tensor, flips in batch.flips:
-        table = np.empty(len(flips), SAVED_FLIP)
-        table["layer"] = setup.model.chosen.index(tensor)
-        table["row"] = rows[flips["image"]]
-        for column in ("channel", "after", "cosine", "value_ratio"):
-            table[column] = flips[column]
-        tables.append(table)
+def _to_save(setup: Setup, judge: Judge, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
+    images, flips = judge.judged(batch)
     effort = Effort(
         seconds=seconds,
         paths=[batch.path],
@@ -115,10 +120,10 @@ def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBat
         multiply_adds=batch.multiply_adds,
     )
     return {
-        "images": outcomes(rows, batch.scores, setup.data.labels, setup.model.info.probabilities),
-        "flips": np.concatenate(tables),
+        "images": images,
+        "flips": flips,
         "shifts": total_shifts(batch),
-        "hashes": np.array([setup.data.hashes[row] for row in rows]),
+        "hashes": np.array([setup.data.hashes[row] for row in batch.rows]),
         "effort": np.array(effort.model_dump_json()),
     }
 
@@ -135,24 +140,28 @@ def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:
     images = np.sort(images[np.isin(images["row"], wanted)], order="row")
     table = np.concatenate([batch["flips"] for batch in saved])
     table = table[np.isin(table["row"], wanted)]
-    table = table[np.lexsort((table["row"], table["channel"], table["layer"]))]
+    table = table[
+        np.lexsort([table[name] for name in ("after", "decision", "row", "channel", "layer")])
+    ]
     places = np.searchsorted(images["row"], table["row"])
     flips = Flips(
         layer=table["layer"],
         image=places,
         channel=table["channel"],
-        label=setup.data.labels[table["row"]],
-        before=images["prediction"][places],
+        label=table["label"],
+        before=table["before"],
         after=table["after"],
         cosine=table["cosine"],
         value_ratio=table["value_ratio"],
+        decision=table["decision"],
+        harm=table["harm"],
     )
     shifts = np.zeros(sum(layer.channels for layer in setup.model.layers))
     for batch in saved:
         if np.isin(batch["images"]["row"], wanted).any():
             shifts += batch.get("shifts", 0)  # An older release saved none.
     efforts = [Effort.model_validate_json(batch["effort"].item()) for batch in saved]
-    return Sweep(images, flips, shifts, _total(efforts))
+    return Sweep(images, flips, table["box"], shifts, _total(efforts))
 
 
 def _total(efforts: list[Effort]) -> Effort:

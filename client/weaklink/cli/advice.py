@@ -3,8 +3,10 @@
 from weaklink.errors import (
     CudaUnusableError,
     NeedsLayersError,
+    NeedsObjectnessError,
     NeedsScoresError,
     NeedsShapeError,
+    NeedsTaskError,
     ShortOfMemoryError,
     UnknownLayerError,
     WeaklinkError,
@@ -21,6 +23,10 @@ def _advice(error: WeaklinkError) -> str:
             return "Pass it with --size, such as --size 224x224."
         case NeedsScoresError():
             return f"Pass --scores {error.suggestion or 'NAME'}."
+        case NeedsTaskError():
+            return f"Pass --task {error.suggestion or 'NAME'}."
+        case NeedsObjectnessError():
+            return "Pass --objectness yes, or --objectness no."
         case NeedsLayersError():
             return "Pick some from `weaklink layers MODEL --all`, and pass them with --layer."
         case UnknownLayerError():

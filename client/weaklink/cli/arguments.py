@@ -10,10 +10,11 @@ from weaklink.api.connection import ConnectOptions
 from weaklink.cli.flags import Flags
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An .onnx file.")]
-LabelledData = Annotated[
+AuditData = Annotated[
     Path,
     Argument(
-        metavar="DATA", help="A folder of class folders, a CSV of paths and labels, or an .npz."
+        metavar="DATA",
+        help="A folder of images, with or without labels; a CSV; an .npz; a YOLO data.yaml; or COCO JSON.",
     ),
 ]
 AnyData = Annotated[

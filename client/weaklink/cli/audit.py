@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from weaklink.audit.options import AuditOptions
-from weaklink.cli.arguments import LabelledData, ModelPath, Output, Service, client_for
+from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client_for
 from weaklink.cli.concepts import print_concepts
 from weaklink.cli.flags import Flags
 from weaklink.cli.summary import print_summary
@@ -15,12 +15,12 @@ from weaklink.cli.summary import print_summary
 
 def audit(
     model: ModelPath,
-    data: LabelledData,
+    data: AuditData,
     output: Output,
     flags: Flags[AuditOptions],
     service: Service,
 ) -> None:
-    """Suppress each channel in turn, and find those that predictions hang on."""
+    """Suppress each channel in turn, and find those that decisions hang on."""
     options = flags.keywords()
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, **options)

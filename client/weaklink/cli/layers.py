@@ -14,19 +14,20 @@ from weaklink.cli.output import print_table, say
 from weaklink.data.images.declared import declared_size
 from weaklink.data.images.input_size import input_format_of, model_size
 from weaklink.data.images.pixels import by
-from weaklink.data.options import DataOptions, InputSize
+from weaklink.data.options import DataOptions, InputSize, TaskOptions
 from weaklink.data.prepare import likely_size
 from weaklink.layers import sweep_cost
 from weaklink.model import Model, at_shape
-from weaklink.options.base import Options, ScoresName
+from weaklink.options.base import ScoresName
 from weaklink.remote.inputs import as_inputs
+from weaklink.tasks.words import WORDS
 from weaklink.wording import duration
 
 # The sweep's time is given for this many images.
 IMAGES = 1000
 
 
-class LayersOptions(Options):
+class LayersOptions(TaskOptions):
     size: InputSize = None
     scores: ScoresName = ""
 
@@ -41,14 +42,17 @@ def layers(
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the layers that an audit sweeps, and what each costs."""
-    options = DataOptions.checked(flags.keywords())
+    options = LayersOptions.checked(flags.keywords())
+    size_hint = likely_size(DataOptions(size=options.size))
     with client_for(service) as client:
-        uploaded = client.upload(model, scores=options.scores, size_hint=likely_size(options))
+        uploaded = client.upload(
+            model, scores=options.scores, size_hint=size_hint, **options.task_keywords()
+        )
         input_format = input_format_of(uploaded)
         size = options.size or (declared_size(uploaded) if input_format.size == (0, 0) else None)
         if size:
             uploaded = at_shape(uploaded, model_size(input_format, size).model_shape)
-        is_timed = uploaded.info.classes and uploaded.layers and not as_json
+        is_timed = uploaded.info.task and uploaded.layers and not as_json
         seconds = _sweep_seconds(uploaded) if is_timed else None
     shown = uploaded.all_layers if every else uploaded.layers
     if as_json:
@@ -56,8 +60,10 @@ def layers(
         return
     info = uploaded.info
     assumed = " (assumed: set it with --size)" if 0 in info.declared_shape and not size else ""
-    classes = f"{info.classes:,} classes." if info.classes else with_advice(info.refusal)
-    say(f"Input {by(info.image_shape)} {info.input_dtype}{assumed}. {classes}")
+    task = with_advice(info.refusal)
+    if info.task:
+        task = f"A {WORDS[info.task].model}, of {info.classes:,} class{'es' * (info.classes > 1)}."
+    say(f"Input {by(info.image_shape)} {info.input_dtype}{assumed}. {task}")
     say()
     rows = [
         [

@@ -11,6 +11,7 @@ from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_table, say
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering
+from weaklink.steering.steps import require_steerable
 from weaklink.wording import counted, share
 
 SHOWN_CLASSES = 20
@@ -28,6 +29,7 @@ def steer(
     """Move predictions from one class to another by turning channels off."""
     options = flags.keywords()
     audit = weaklink.load(folder)
+    require_steerable(audit.summary)
     with client_for(service) as client:
         result = client.steer(audit, source, target, **options)
     if as_json:

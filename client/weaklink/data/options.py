@@ -8,10 +8,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from weaklink.data.images.preprocessing import requested
+from weaklink.decisions import TaskName
 from weaklink.options import parsers
 from weaklink.options.base import Flag, Options, ScoresName, Seed
 
 PANEL = "Preprocessing"
+TASK_PANEL = "Task"
+Probability = Annotated[float, Field(gt=0, lt=1)]
 
 InputSize = Annotated[
     tuple[int, ...] | None,
@@ -40,10 +43,10 @@ class PixelOptions(Options):
         ),
     ] = None
     fit: Annotated[
-        Literal["crop", "squash", "pad"] | None,
+        Literal["crop", "squash", "pad", "letterbox"] | None,
         _flag(
             "How an image of other proportions is made to fit the input.",
-            "crop|squash|pad",
+            "crop|squash|pad|letterbox",
             str.lower,
         ),
     ] = None
@@ -67,6 +70,48 @@ class PixelOptions(Options):
         Literal["rgb", "bgr"] | None,
         _flag("The order that the model, mean and std use.", "rgb|bgr", str.lower),
     ] = None
+
+
+class TaskOptions(Options):
+    """What the model's outputs are for, where its file does not show that."""
+
+    task: Annotated[
+        TaskName | None,
+        Flag(
+            "By default, it is found from the model.",
+            "classify|multi-label|detect|segment",
+            parse=str.lower,
+            panel=TASK_PANEL,
+        ),
+    ] = None
+    threshold: Annotated[
+        Probability | None,
+        Flag(
+            "The score from which an object, a label or a pixel counts. 0.5 by default.",
+            "X",
+            panel=TASK_PANEL,
+        ),
+    ] = None
+    candidate_threshold: Annotated[
+        Probability | None,
+        Flag(
+            "The score down to which an object still holds. Half the threshold by default.",
+            "X",
+            panel=TASK_PANEL,
+        ),
+    ] = None
+    objectness: Annotated[
+        bool | None,
+        Flag(
+            "Whether a box's first probability is no class, as in YOLOv5.",
+            "yes|no",
+            parse=str.lower,
+            panel=TASK_PANEL,
+        ),
+    ] = None
+
+    def task_keywords(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TaskOptions.model_fields}
 
 
 class DataOptions(PixelOptions):

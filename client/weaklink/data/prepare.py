@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.data.calibration.class_race import ClassCalibration
 from weaklink.data.calibration.reading import describe_reading
-from weaklink.data.calibration.settle import Calibration
 from weaklink.data.calibration.survey import survey
+from weaklink.data.grading import Grading
 from weaklink.data.images.image_files import upright_size
 from weaklink.data.images.pixels import UNREADABLE, InputFormat
 from weaklink.data.images.reader import ImageReader
@@ -20,12 +22,13 @@ from weaklink.data.labels.mappings import mappings
 from weaklink.data.options import DataOptions
 from weaklink.data.schema import Preprocessing, Reading, RunIdentity
 from weaklink.data.sources.dataset import Dataset, fingerprint
-from weaklink.errors import InputError
+from weaklink.errors import InputError, NeedsTaskError
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.inputs import Inputs
 
 RANGE_IMAGES = 16
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,23 @@ class Prepared:
     model: Model
     reader: ImageReader
     preprocessing: Preprocessing | None
+    # A classifier's, for each image. All are NO_LABEL for other tasks, and for data that has none.
     labels: Array
     names: list[str]
     reading: Reading | None = None
     # Copies of one image share theirs.
     value_hashes: Sequence[str] = ()
+    # For an audit of any other task.
+    grading: Grading | None = None
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.grading.answers is not None if self.grading else self.labels[0] != NO_LABEL
+
+    @cached_property
+    def strata(self) -> Array:
+        """For each image, the group that samples are balanced by: its class, or else 0."""
+        return np.maximum(self.labels, 0)
 
     @property
     def dataset(self) -> Dataset:
@@ -90,7 +105,12 @@ def likely_size(options: DataOptions, dataset: Dataset | None = None) -> tuple[i
 def known_names(model: Model, options: DataOptions) -> list[list[class_names.ClassName]]:
     """The class names that the user gave, and those in the model's metadata."""
     classes = options.classes
-    given = [] if classes is None else class_names.from_user(classes, model.info.any_classes)
+    is_detector = model.info.task == "detect"
+    given = (
+        []
+        if classes is None
+        else class_names.from_user(classes, model.info.any_classes, is_detector)
+    )
     own = class_names.from_metadata(model.info.metadata, model.info.any_classes)
     return [given, own or [class_names.ClassName(label) for label in model.info.labels]]
 
@@ -100,6 +120,31 @@ def index_names(model: Model, options: DataOptions) -> list[str]:
     return [name.shown for name in given or metadata] or [
         str(i) for i in range(model.info.any_classes)
     ]
+
+
+def shown_names(model: Model, options: DataOptions) -> list[str]:
+    """As `index_names`, with words in the place of bare numbers."""
+    names = index_names(model, options)
+    if names[:2] != ["0", "1"][: len(names)]:
+        return names
+    if model.info.pixel_classes == 2:
+        return ["background", "foreground"]
+    return ["object"] if len(names) == 1 else [f"class {name}" for name in names]
+
+
+def require_one_class_each(dataset: Dataset) -> None:
+    """For a classifier. Text files that are no boxes are only ignored."""
+    labels = dataset.annotations
+    if labels and labels.kind == "tags":
+        advice = (
+            "The model is read as a classifier. If it decides each label by itself, name that task."
+        )
+        raise NeedsTaskError(f"{labels.objection} {advice}", "multi-label")
+    if labels and not labels.fault:
+        raise InputError(
+            f"The labels are {labels.kind}, and the model is a classifier. Give a class for each "
+            "image, or only the images."
+        )
 
 
 def class_orders(model: Model, dataset: Dataset, options: DataOptions) -> list[ClassOrder]:
@@ -137,9 +182,9 @@ def prepare(model: Model, dataset: Dataset, options: DataOptions, reporter: Repo
     orders = class_orders(model, dataset, options)
     data = survey(model, dataset, options.given_preprocessing(), reporter)
     with data.undecided():
-        settled = Calibration(data, orders, options.trust_labels, reporter).run()
+        settled = ClassCalibration(data, orders, options.trust_labels, reporter).run()
     preprocessing = settled.candidate.preprocessing
-    order = settled.order
+    order = settled.labels
     classes_source = f"{order.description}; {settled.support}"
     reading = describe_reading(data, preprocessing, settled.sources, order.names, classes_source)
     reporter.show(reading.rows())

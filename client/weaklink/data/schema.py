@@ -19,8 +19,11 @@ class Preprocessing(Schema):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
         "bilinear"
     )
-    # Resize so that the whole image fits, and pad it with black.
+    # Resize so that the whole image fits, and pad it: with this grey, from 0 to 255; and on all
+    # sides, or only to its right and below it.
     pad: bool = False
+    pad_value: int = 0
+    pad_in_corner: bool = False
     # Resize with no antialiasing, with pixels placed as this mode of ONNX's Resize places them.
     sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
     # In images that are not 8-bit, the stored value that becomes 255. None is 65,535.
@@ -46,6 +49,8 @@ class Fact(Schema):
 class Reading(Schema):
     """How the model and the data were read, in words."""
 
+    # Null in a record that is older than this key.
+    task: Fact | None = None
     output: Fact
     size: Fact
     geometry: Fact
@@ -56,7 +61,7 @@ class Reading(Schema):
 
     def rows(self) -> list[tuple[str, str, str]]:
         """(title, value, source)"""
-        titles = ("Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
+        titles = ("Task", "Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
         facts = zip(titles, dict(self).values(), strict=True)
         return [(title, fact.value, fact.source) for title, fact in facts if fact]
 

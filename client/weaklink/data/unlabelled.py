@@ -7,6 +7,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.data import prepare
 from weaklink.data.calibration.candidates import Candidate, Trust, as_options
+from weaklink.data.calibration.mirror import best_by_mirror
 from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.survey import Survey, survey
 from weaklink.data.images.declared import IMAGENET_CLASSES
@@ -17,13 +18,14 @@ from weaklink.data.options import DataOptions
 from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order, strata
-from weaklink.errors import InputError
+from weaklink.errors import InputError, NeedsScoresError
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.tasks.words import WORDS
 from weaklink.wording import listed
 
-NO_LABEL = -1
 TRIED_IMAGES = 8
+MIRRORED_IMAGES = 24
 LEAST_DICE = 0.3
 
 
@@ -35,17 +37,19 @@ def prepare_any(
     masks_folder: Path | None = None,
     binary: bool = False,
 ) -> tuple[Prepared, Masks | None]:
-    """For a classifier or a segmentation network. Labels are used if there are any."""
+    """For the commands that need no labels. A classifier's are used, if there are any."""
     given = options.given_preprocessing()
-    count = model.info.any_classes
     if model.fills:
         raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
+    prepare.index_names(model, options)  # A wrong file of names costs no work.
     masks = (
         open_masks(masks_folder, dataset, input_format_of(model), binary) if masks_folder else None
     )
-    names = prepare.index_names(model, options)
-    if dataset.labels is not None and model.info.classes:
+    objection = dataset.annotations.objection if dataset.annotations else ""
+    if model.info.task == "classify" and (dataset.labels is not None or objection):
         try:
+            if objection:
+                raise InputError(objection)
             prepare.class_orders(model, dataset, options)
         except InputError as error:
             if "name" not in given and not dataset.holds_floats:
@@ -53,25 +57,41 @@ def prepare_any(
             reporter.warn(f"The labels are not used. {error}")
         else:
             return prepare.prepare(model, dataset, options, reporter), masks
+    return prepare_unlabelled(
+        survey(model, dataset, given, reporter), options, reporter, masks
+    ), masks
 
-    unnamed = names[:2] == ["0", "1"]
-    if model.info.resembles_features and unnamed and count not in IMAGENET_CLASSES:
+
+def require_class_scores(model: Model, command: str) -> None:
+    """For the commands that follow a class's probability, of an image or of a pixel."""
+    task = model.info.task
+    refusal = f"`{command}` works on classifiers and segmenters, and this model is a {task and WORDS[task].model}."
+    if task == "multi-label":
+        raise NeedsScoresError(
+            f"{refusal} If each image has just one class, name its logits as the scores."
+        )
+    if task == "detect":
+        raise InputError(f"{refusal} `audit` finds its weak channels, and `visualize` draws them.")
+
+
+def prepare_unlabelled(
+    data: Survey, options: DataOptions, reporter: Reporter, masks: Masks | None = None
+) -> Prepared:
+    model = data.model
+    dataset = data.reader.dataset
+    names = prepare.shown_names(model, options)
+    is_named = names == prepare.index_names(model, options)
+    if model.info.resembles_features and not is_named and len(names) not in IMAGENET_CLASSES:
         raise features_error(model, "it ends as features do, and no labels show otherwise")
-    data = survey(model, dataset, given, reporter)
-    rows = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed)[
-        :TRIED_IMAGES
-    ].tolist()
+    rows = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed).tolist()
     candidate, source = _without_labels(data, masks, rows)
-    if model.info.pixel_classes == 2 and unnamed:
-        names = ["background", "foreground"]
-    elif unnamed:
-        names = [f"class {index}" for index in range(count)]
     sources = [source, *(x.source or "assumed, as the most usual" for x in candidate.choices[1:])]
-    names_source = "by their indices" if unnamed else "named by --classes or by the model"
+    names_source = "named by --classes or by the model" if is_named else "by their indices"
     reading = describe_reading(data, candidate.preprocessing, sources, names, names_source)
     reporter.show(reading.rows())
-    labels = np.full(len(dataset), NO_LABEL)
-    return Prepared(data.model, data.reader, candidate.preprocessing, labels, names, reading), masks
+    labels = np.full(len(dataset), prepare.NO_LABEL)
+    hashes = data.scan.value_hashes
+    return Prepared(model, data.reader, candidate.preprocessing, labels, names, reading, hashes)
 
 
 def _without_labels(data: Survey, masks: Masks | None, rows: list[int]) -> tuple[Candidate, str]:
@@ -85,7 +105,11 @@ def _without_labels(data: Survey, masks: Masks | None, rows: list[int]) -> tuple
     if len(candidates) == 1 or (first.trust <= Trust.DECLARED and not first.is_habit):
         return candidates[0], first.source
     if masks and data.model.info.is_segmentation:
-        return _best_against_masks(data, candidates, masks, rows)
+        return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
+    if data.model.info.task == "detect" and (
+        best := best_by_mirror(data, candidates, rows[:MIRRORED_IMAGES])
+    ):
+        return best
     fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
     if len(fitting := data.fitting_statistics(fixed)) == 1:
         return fitting[0], "the statistics of the model's first BatchNorm"

@@ -1,17 +1,20 @@
 """Line two audits up, or refuse them. Retraining renumbers channels, so only images are compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import pair_number, split_pair
+from weaklink.audit.confusion.weights import weights_of
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.text import folded
+from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.evidence import Evidence, Images
 from weaklink.gate.pairing import Change, Pairing
+from weaklink.gate.targets import labelled_by
 from weaklink.schema import changed_fields
 from weaklink.wording import listed
 
@@ -25,6 +28,10 @@ class CleanChanges:
     # Rises in the share of a class's images that are wrong, by class; and in each confusion.
     classes: dict[int, Change]
     confusions: dict[tuple[int, int], Change]
+    # For any task but a classifier's: in the decisions that have no label, for each one that has.
+    false: Change | None = None
+    # For a segmenter, by class: in what each region's IoU falls short of 1.
+    ious: dict[int, Change] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,35 +47,60 @@ class Comparison:
     def __init__(self, old: Evidence, new: Evidence) -> None:
         self.old = old
         self.new = new
-        self.names = new.summary.classes
-        # From the old audit's classes to the new one's.
-        self.renumbered = _renumbering(old.summary.classes, self.names)
+        self.names = new.summary.names
+        _require_same_task(old.summary, new.summary)
+        # From the old audit's classes to the new one's. Nothing, which is -1, stays.
+        self.renumbered = np.append(_renumbering(old.summary.classes, new.summary.classes), NOTHING)
         _require_same_sweep(old.summary, new.summary)
         if old.is_at_chance:
             raise InputError(
                 "The baseline's accuracy is about what chance gives, so any model would pass. "
                 "Audit it again, with the right labels and preprocessing."
             )
-        self.predicted = self._pairing(old.predicted, new.predicted)
-        self.swept = self._pairing(old.swept, new.swept)
+        self.images = self._image_pairing(old.images, new.images)
+        # The two audits, as their clean decisions are compared.
+        self.graded = (old, new) if new.summary.labelled else self._graded_by_the_baseline()
+        old_targets, new_targets = (audit.predicted for audit in self.graded)
+        self.predicted = Pairing.of(
+            (old_targets.keys, new_targets.keys),
+            (self.renumbered[old_targets.labels], new_targets.labels),
+            new_targets.sizes[:-1],
+            new_targets.column("hash"),
+        )
+        self.swept = self._image_pairing(old.swept, new.swept)
         if not self.swept.by_class():
             raise InputError("The two audits swept no class in common, so they cannot be compared.")
-        both = len(set(old.predicted.column("hash")) & set(new.predicted.column("hash")))
+        shared_images = set(old_targets.column("hash")) & set(new_targets.column("hash"))
+        both = max(
+            len(set(own.keys[np.isin(own.column("hash"), list(shared_images))]))
+            for own in (old_targets, new_targets)
+        )
         if self.predicted.shared < SAME_DATA * both:
             raise InputError(
                 f"The two audits give different labels to {both - self.predicted.shared:,} of the "
-                f"{both:,} images that they share. Audit both models on the same labels."
+                f"{both:,} {new_targets.noun}s that they share. Audit both models on the same labels."
             )
 
-    def _pairing(self, old: Images, new: Images) -> Pairing:
-        hashes = old.column("hash"), new.column("hash")
-        return Pairing.of(hashes, (self.renumbered[old.labels], new.labels), new.sizes[:-1])
+    def _image_pairing(self, old: Images, new: Images) -> Pairing:
+        old_labels = self.renumbered[old.labels] if self.new.summary.is_stratified else old.labels
+        return Pairing.of((old.keys, new.keys), (old_labels, new.labels), new.sizes[:-1])
+
+    def _graded_by_the_baseline(self) -> tuple[Evidence, Evidence]:
+        if self.images.shared < SAME_DATA * len(self.images.old):
+            raise InputError(
+                "With no labels, a model is compared with the baseline's own decisions, and this audit "
+                f"has only {self.images.shared:,} of its {len(self.images.old):,} images. Audit both "
+                "models on the same images."
+            )
+        baseline = self.old.record
+        old = labelled_by(baseline, baseline, np.arange(len(self.names) - 1))
+        return Evidence(old), Evidence(labelled_by(self.new.record, baseline, self.renumbered))
 
     @property
     def has_same_data(self) -> bool:
         """Whether both models predicted (nearly) every image of the baseline's data."""
-        covered = self.predicted.shared >= SAME_DATA * len(self.predicted.old)
-        return covered and self.old.predicted.is_complete and self.new.predicted.is_complete
+        covered = self.images.shared >= SAME_DATA * len(self.images.old)
+        return covered and self.old.images.is_complete and self.new.images.is_complete
 
     @property
     def is_same_model(self) -> bool:
@@ -85,9 +117,11 @@ class Comparison:
 
     def decisions(self, column: str) -> tuple[Array, Array]:
         """Of the old and the new model. A float model ships as it is audited."""
-        old = self.old.predicted.column(column if column in self.old.ways else "prediction")
-        new = self.new.predicted.column(column if column in self.new.ways else "prediction")
+        old, new = (x.predicted.column(self._way(x, column)) for x in self.graded)
         return self.renumbered[old], new
+
+    def _way(self, audit: Evidence, column: str) -> str:
+        return column if column in audit.ways else "prediction"
 
     @cached_property
     def clean(self) -> dict[str, CleanChanges]:
@@ -106,10 +140,34 @@ class Comparison:
             was = old[own.old]
             now = new[own.new]
             classes[label] = own.change(self.names[label], was != label, now != label)
-            for other in sorted({*was.tolist(), *now.tolist()} - {label}):
+            # A target that is lost to nothing is no confusion.
+            for other in sorted({*was.tolist(), *now.tolist()} - {label, NOTHING}):
                 name = f"{self.names[label]} taken for {self.names[other]}"
                 confusions[label, other] = own.change(name, was == other, now == other)
-        return CleanChanges(errors, classes, confusions)
+        if self.new.summary.task == "classify":
+            return CleanChanges(errors, classes, confusions)
+        if self.new.summary.task == "segment":
+            return CleanChanges(
+                errors, classes, confusions, self._false_change(column), self._iou_changes(column)
+            )
+        return CleanChanges(errors, classes, confusions, self._false_change(column))
+
+    def _false_change(self, column: str) -> Change:
+        old, new = self.graded
+        pairing = self._image_pairing(old.images, new.images)
+        per_image = max(len(new.predicted) / len(new.images), 1)
+        was, now = (audit.false_counts(column) / per_image for audit in self.graded)
+        return pairing.change(f"false {new.predicted.noun}s", was[pairing.old], now[pairing.new])
+
+    def _iou_changes(self, column: str) -> dict[int, Change]:
+        was, now = (
+            1 - x.predicted.column("shipped_iou" if self._way(x, column) == "shipped" else "iou")
+            for x in self.graded
+        )
+        return {
+            label: own.change(self.names[label], was[own.old], now[own.new])
+            for label, own in self.predicted.by_class().items()
+        }
 
     @cached_property
     def sweep(self) -> SweepChanges:
@@ -119,17 +177,21 @@ class Comparison:
             return pairing.change(name, flipped[0][pairing.old], flipped[1][pairing.new])
 
         audits = self.old, self.new
-        worst = [x.flips_of(x.worst_channel) for x in audits]
-        by_worst = [x.flipped(y.of_kind("violation")) for x, y in zip(audits, worst, strict=True)]
+        by_worst = [
+            np.maximum(x.harms_of(x.worst_channel), 0) / max(weights_of(x.swept.table).mean(), 1)
+            for x in audits
+        ]
         by_any = [x.flipped(x.flips.of_kind("violation")) for x in audits]
         old = _images_by_pair(self.old, self.renumbered)
-        new = _images_by_pair(self.new, np.arange(len(self.names)))
-        classes = pairing.by_class()
+        new = _images_by_pair(self.new, np.append(np.arange(len(self.names) - 1), NOTHING))
+        (old_places, old_labels), (new_places, new_labels) = (x.exposure for x in audits)
+        hashes = self.old.swept.keys[old_places], self.new.swept.keys[new_places]
+        classes = Pairing.of(hashes, (self.renumbered[old_labels], new_labels), None).by_class()
         pairs = {}
         for label, other in sorted(old.keys() | new.keys()):
             if own := classes.get(label):
-                was = np.isin(own.old, old.get((label, other), []))
-                now = np.isin(own.new, new.get((label, other), []))
+                was = np.isin(old_places[own.old], old.get((label, other), []))
+                now = np.isin(new_places[own.new], new.get((label, other), []))
                 pairs[label, other] = own.change(
                     f"{self.names[label]} to {self.names[other]}", was, now
                 )
@@ -159,11 +221,24 @@ def _renumbering(old: list[str], new: list[str]) -> Array:
     old = [folded(name) for name in old]
     new = [folded(name) for name in new]
     numbers = [str(index) for index in range(len(new))]
-    if old == new or (len(old) == len(new) and numbers in (old, new)):
+    unnamed = (numbers, [f"class {number}" for number in numbers])
+    if old == new or (len(old) == len(new) and (old in unnamed or new in unnamed)):
         return np.arange(len(new))
     if sorted(old) == sorted(new) and len(set(new)) == len(new):
         return np.array([new.index(name) for name in old])
     raise InputError("The two audits have different classes. Give both the same --classes.")
+
+
+def _require_same_task(old: AuditSummary, new: AuditSummary) -> None:
+    if old.task != new.task:
+        raise InputError(
+            f"The baseline is of a {old.words.model}, and this audit of a {new.words.model}. Give a "
+            "baseline of the same task."
+        )
+    if old.labelled != new.labelled:
+        raise InputError(
+            "Only one of the two audits has labels. Audit both models on the same data."
+        )
 
 
 def _require_same_sweep(old: AuditSummary, new: AuditSummary) -> None:

@@ -1,5 +1,6 @@
 """An audit's record, in the form that the rules read."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,29 +10,40 @@ import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import Flips, swept_images
-from weaklink.audit.confusion.tables import channel_table
-from weaklink.audit.confusion.weights import all_sizes, sweepable_sizes, swept_weights
+from weaklink.audit.confusion.tables import channel_table, swept_cases
+from weaklink.audit.confusion.weights import (
+    all_sizes,
+    strata_of,
+    sweepable_sizes,
+    swept_weights,
+    weights_of,
+)
 from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.agreement import near_chance
+from weaklink.decisions import NOTHING
 from weaklink.gate.bounds import ENOUGH_IMAGES, Share
+from weaklink.gate.targets import target_table
+from weaklink.statistics import effective_size
 
 AS_SHIPPED = "As it ships: "
+HELD_OUT = ("held_out", "unscored")
+# The share of its lead over chance below which a model that is no classifier has none.
+LEAST_LEAD = 0.05
 
 
 @dataclass(frozen=True)
 class Images:
-    """Some images of a larger set."""
+    """Some images of a larger set, or some of their targets."""
 
     table: pa.Table
-    # The larger set's images by class and, last, those whose class is not recorded.
+    # The class that each row was sampled in.
+    labels: Array
+    # The larger set's rows by class and, last, those whose class is not recorded.
     sizes: Array
+    noun: str = "image"
 
     def __len__(self) -> int:
         return len(self.table)
-
-    @cached_property
-    def labels(self) -> Array:
-        return self.column("label")
 
     @property
     def is_complete(self) -> bool:
@@ -40,11 +52,30 @@ class Images:
     def column(self, name: str) -> Array:
         return np.asarray(self.table[name].to_numpy())
 
+    @property
+    def keys(self) -> Array:
+        """What a row is known by in another audit of the same data."""
+        return self.column("key" if "key" in self.table.column_names else "hash")
+
     def share(self, events: Array) -> Share:
-        """`events` has a flag for each image."""
+        """`events` has a flag, or a share, for each row."""
         count = len(self.sizes)
         seen = np.bincount(self.labels, minlength=count)
         return Share(self.sizes, seen, np.bincount(self.labels, events, count))
+
+    def weighted_share(self, amounts: Array) -> Share:
+        """Of the images' weights together. Unequal weights make a sample worth fewer images."""
+        weights = weights_of(self.table)
+        if (weights == 1).all():
+            return self.share(amounts)
+        seen = (
+            len(self)
+            if self.is_complete or not weights.any()
+            else max(int(effective_size(weights)), 1)
+        )
+        size = math.ceil(seen * self.sizes.sum() / len(self))
+        rate = min(amounts.sum() / max(weights.sum(), 1), 1)
+        return Share(np.array([size]), np.array([seen]), np.array([rate * seen]))
 
 
 class Evidence:
@@ -55,12 +86,14 @@ class Evidence:
 
     def _images(self, table: pa.Table, total: int, sizes: Array | None) -> Images:
         """An older record does not say of which classes its other images are."""
+        labels = strata_of(self.record, table)
         if sizes is None:
-            sizes = np.bincount(table["label"].to_numpy(), minlength=len(self.summary.classes))
-        return Images(table, np.append(sizes, max(total - sizes.sum(), 0)))
+            sizes = np.bincount(labels, minlength=len(self.summary.classes))
+        return Images(table, labels, np.append(sizes, max(total - sizes.sum(), 0)))
 
     @cached_property
-    def predicted(self) -> Images:
+    def images(self) -> Images:
+        """All that were predicted."""
         return self._images(self.record.predictions, self.summary.counts.images, self._class_sizes)
 
     @cached_property
@@ -69,23 +102,93 @@ class Evidence:
         return self._images(swept_images(self.record), total, sweepable_sizes(self.record))
 
     @cached_property
-    def evaluated(self) -> Images:
+    def evaluated_images(self) -> Images:
         """What accuracy is judged on: all the data, unless held-out data of its own was given."""
         if isinstance(self.summary.settings.holdout, float):
-            return self.predicted
-        table = self.predicted.table
-        held = table.filter(np.isin(self.predicted.column("split"), ("held_out", "unscored")))
+            return self.images
+        held = self.images.table.filter(np.isin(self.images.column("split"), HELD_OUT))
         sizes = None if self._class_sizes is None else self._class_sizes - self.swept.sizes[:-1]
         return self._images(held, self.summary.counts.images - self.swept.sizes.sum(), sizes)
+
+    @cached_property
+    def predicted(self) -> Images:
+        """A row for each target, with its `label` and its `prediction`. A classifier's is its image."""
+        return self._targets_of(self.images)
+
+    @cached_property
+    def evaluated(self) -> Images:
+        return self._targets_of(self.evaluated_images)
+
+    def _targets_of(self, images: Images) -> Images:
+        if self.summary.is_stratified:
+            return images
+        table = target_table(self.record)
+        table = table.filter(np.isin(table["split"].to_numpy(), images.column("split")))
+        labels = table["label"].to_numpy()
+        sizes = np.bincount(labels, minlength=len(self.summary.classes))
+        # The images that were not predicted hold targets too.
+        unknown = math.ceil(
+            (images.sizes.sum() - len(images)) * max(len(table) / max(len(images), 1), 1)
+        )
+        return Images(table, labels, np.append(sizes, unknown), self.summary.words.target)
+
+    def credits(self, images: Images, way: str) -> Array:
+        """Of each image, in one of the model's `ways` of running."""
+        if self.summary.task == "classify":
+            return np.asarray(images.column(way) == images.column("label"), float)
+        return images.column("credit" if way == "prediction" else "shipped_credit")
+
+    def false_counts(self, way: str) -> Array:
+        """For each of `images`, its decisions about things that are not there."""
+        decisions = self.record.decisions
+        assert decisions is not None
+        is_own_way = decisions["as_shipped"].to_numpy() == (way == "shipped" and way in self.ways)
+        is_false = (decisions["label"].to_numpy() == NOTHING) & is_own_way
+        # Copies of an image have the same.
+        names = (
+            decisions.filter(is_false)
+            .group_by(["hash", "image", "split"])
+            .aggregate([([], "count_all")])
+        )
+        counts = dict(zip(names["hash"].to_pylist(), names["count_all"].to_pylist(), strict=True))
+        return np.array([counts.get(digest, 0) for digest in self.images.column("hash")], float)
+
+    def predicts(self, images: Images, index: int) -> Array:
+        """For each image, whether it has a decision for this class. Any could have one for nothing."""
+        if self.summary.task == "classify":
+            return np.asarray(images.column("prediction") == index)
+        cases = self.record.cases
+        column = "decision" if self.summary.task == "segment" else "prediction"
+        hashes = cases["hash"].to_numpy()[cases[column].to_numpy() == index]
+        return np.isin(images.column("hash"), hashes) | (index == NOTHING)
+
+    @cached_property
+    def exposure(self) -> tuple[Array, Array]:
+        """Pairs of a swept image's place and a label that it has, nothing included."""
+        cases, places = swept_cases(self.record)
+        labels = cases["label"].to_numpy()
+        if self.summary.task == "classify":
+            return places, labels
+        pairs = {*zip(places.tolist(), labels.tolist(), strict=True)}
+        if self.summary.task != "segment":
+            pairs |= {(place, NOTHING) for place in range(len(self.swept))}
+        own_places, own_labels = np.reshape(sorted(pairs), (-1, 2)).T
+        return own_places, own_labels
 
     @property
     def ways(self) -> dict[str, str]:
         """The columns of clean predictions, each with the words that open a finding about it."""
-        images = self.predicted
-        differs = "shipped" in images.table.column_names and not np.array_equal(
+        return {"prediction": ""} | ({"shipped": AS_SHIPPED} if self._ships_otherwise() else {})
+
+    def _ships_otherwise(self) -> bool:
+        clean = self.summary.clean
+        if clean and self.summary.task != "classify":
+            same_accuracy = clean.shipped_accuracy in (None, clean.accuracy)
+            return bool(clean.shipped_differences) or not same_accuracy
+        images = self.images
+        return "shipped" in images.table.column_names and not np.array_equal(
             images.column("shipped"), images.column("prediction")
         )
-        return {"prediction": ""} | ({"shipped": AS_SHIPPED} if differs else {})
 
     @cached_property
     def flips(self) -> Flips:
@@ -104,15 +207,23 @@ class Evidence:
         """For each swept image, whether it is among these flips."""
         return np.bincount(flips.image, minlength=len(self.swept)) > 0
 
-    def flips_of(self, channel: dict[str, Any]) -> Flips:
-        """`channel` is a row of `channels`."""
+    def harms_of(self, channel: dict[str, Any]) -> Array:
+        """What a channel, which is a row of `channels`, costs each swept image."""
         layer = [x.tensor for x in self.summary.layers].index(channel["layer"])
-        return self.flips[(self.flips.layer == layer) & (self.flips.channel == channel["channel"])]
+        flips = self.flips[(self.flips.layer == layer) & (self.flips.channel == channel["channel"])]
+        return np.bincount(flips.image, flips.harm, len(self.swept))
 
     @cached_property
     def is_at_chance(self) -> bool:
-        images = self.predicted
-        return near_chance(images.labels, images.column("prediction"), len(self.summary.classes))
+        clean = self.summary.clean
+        if clean and clean.chance is not None:
+            return not clean.decisions or clean.accuracy - clean.chance <= LEAST_LEAD * (
+                1 - clean.chance
+            )
+        images = self.images
+        return near_chance(
+            images.column("label"), images.column("prediction"), len(self.summary.classes)
+        )
 
     @property
     def was_cut_short(self) -> bool:

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import special
 
 from weaklink.arrays import Array
-from weaklink.data.labels.lookup import class_index
+from weaklink.audit.confusion.weights import weights_of
+from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, Share, judge, judge_share
-from weaklink.gate.evidence import Evidence
+from weaklink.gate.evidence import Evidence, Images
 from weaklink.gate.findings import Finding, Shortfall, Status, undecided, worst
 from weaklink.gate.rules import Protected
 from weaklink.statistics import Z_95, wilson
@@ -29,14 +30,25 @@ def _finding(
     return Finding(rule, status == "passed", detail, title=title)
 
 
-def _on(share: Share) -> str:
+def _on(share: Share, noun: str = "image") -> str:
     seen = int(share.seen.sum())
     total = int(share.sizes.sum())
     return (
-        f"on {counted(total, 'image')}"
+        f"on {counted(total, noun)}"
         if share.is_complete
-        else f"estimated from {seen:,} of {total:,} images"
+        else f"estimated from {seen:,} of {total:,} {noun}s"
     )
+
+
+def _on_all(images: Images) -> str:
+    return _on(images.share(np.zeros(len(images))))
+
+
+def _require_labels(audit: Evidence, rule: str) -> None:
+    if not audit.summary.labelled:
+        raise InputError(
+            f"The rule {rule} needs labels, and this audit has none. Audit labelled images."
+        )
 
 
 def _of_class(share: Share, index: int) -> Share:
@@ -56,18 +68,22 @@ def _least_right(rule: str, title: str, errors: list[tuple[str, Share]], least: 
 
 
 def min_accuracy(audit: Evidence, least: float) -> Finding:
-    images = audit.evaluated
+    _require_labels(audit, "min_accuracy")
+    images = audit.evaluated_images
+    measure = audit.summary.words.measure
     errors = []
-    for column, opening in audit.ways.items():
-        wrong = images.share(images.column(column) != images.labels)
+    for way, opening in audit.ways.items():
+        wrong = images.weighted_share((1 - audit.credits(images, way)) * weights_of(images.table))
         detail = (
-            f"{opening}Accuracy is {1 - wrong.estimate:.2%} {_on(wrong)}; the least is {least:.2%}."
+            f"{opening}{measure.capitalize()} is {1 - wrong.estimate:.2%} {_on_all(images)}; the least "
+            f"is {least:.2%}."
         )
         errors.append((detail, wrong))
-    return _least_right("min_accuracy", "Minimum accuracy", errors, least)
+    return _least_right("min_accuracy", f"Minimum {measure}", errors, least)
 
 
 def min_recall(audit: Evidence, least: float) -> Finding:
+    _require_labels(audit, "min_recall")
     images = audit.evaluated
     errors = []
     for column, opening in audit.ways.items():
@@ -76,24 +92,29 @@ def min_recall(audit: Evidence, least: float) -> Finding:
             own = _of_class(wrong, index)
             detail = (
                 f"{opening}The recall of {audit.summary.classes[index]} is {1 - own.estimate:.1%} "
-                f"{_on(own)}; the least is {least:.1%}."
+                f"{_on(own, images.noun)}; the least is {least:.1%}."
             )
             errors.append((detail, own))
     return _least_right("min_recall", "Minimum recall of each class", errors, least)
 
 
 def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
-    names = audit.summary.classes
-    source = class_index(names, pair.source)
-    target = class_index(names, pair.target)
+    names = audit.summary.names
+    source = audit.summary.class_number(pair.source)
+    target = audit.summary.class_number(pair.target)
     if source == target:
         raise InputError(f"A protected pair has {names[source]!r} at both ends. Give two classes.")
     return source, target
 
 
 def max_confusion(audit: Evidence, pair: Protected) -> Finding:
-    (source, target) = _ends(audit, pair)
-    names = audit.summary.classes
+    _require_labels(audit, "max_confusion")
+    source, target = _ends(audit, pair)
+    if source == NOTHING:
+        raise InputError(
+            "max_confusion is a share of one class's labels, and nothing has none. Start from a class."
+        )
+    names = audit.summary.names
     images = audit.evaluated
     rule = f"max_confusion {names[source]} to {names[target]}"
     title = f"Limit on {names[source]} taken for {names[target]}"
@@ -106,7 +127,7 @@ def max_confusion(audit: Evidence, pair: Protected) -> Finding:
     for column, opening in audit.ways.items():
         own = _of_class(images.share(images.column(column) == target), source)
         detail = (
-            f"{opening}{own.estimate:.1%} of {names[source]} is taken for {names[target]}, {_on(own)}; "
+            f"{opening}{own.estimate:.1%} of {names[source]} is taken for {names[target]}, {_on(own, images.noun)}; "
             f"the most is {pair.max_share:.1%}."
         )
         findings.append(
@@ -129,8 +150,8 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
         *table.sort_by([("violations", "descending")]).slice(0, BOUNDED_CHANNELS).to_pylist(),
     ]
     shares = [
-        [swept.share(audit.flipped(flips.of_kind(kind))) for kind in ("violation", "correction")]
-        for flips in map(audit.flips_of, {(x["layer"], x["channel"]): x for x in leading}.values())
+        [swept.weighted_share(np.maximum(sign * harms, 0)) for sign in (1, -1)]
+        for harms in map(audit.harms_of, {(x["layer"], x["channel"]): x for x in leading}.values())
     ]
 
     def bounds(grow: Callable[[Share], Share]) -> tuple[float, float]:
@@ -141,8 +162,8 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
 
     name = audit.summary.channel_name((first["layer"], first["channel"]))
     detail = (
-        f"The worst channel, {name}, costs {100 * first['drop']:.1f} points of accuracy, "
-        f"{_on(shares[0][0])}; the most is {100 * most:g}."
+        f"The worst channel, {name}, costs {100 * first['drop']:.1f} points of {audit.summary.words.measure}, "
+        f"{_on_all(swept)}; the most is {100 * most:g}."
     )
     result = judge(first["drop"], bounds, shares[0][0], int(swept.sizes.sum()), most)
     finding = _finding(
@@ -161,7 +182,7 @@ def _with_ranking(audit: Evidence, finding: Finding, most: float) -> Finding:
     sweepable = counts.swept + counts.unswept
     detail = (
         f"The channel {summary.channel_name(ranked.channel)} costs {100 * ranked.drop:.1f} points of "
-        f"accuracy on {ranked.images:,} of {sweepable:,} images; the most is {100 * most:g}."
+        f"{summary.words.measure} on {ranked.images:,} of {sweepable:,} images; the most is {100 * most:g}."
     )
     # Any channel could lead by luck, so the interval is widened to cover them all.
     widening = -special.ndtri(RISK / len(audit.channels)) / Z_95
@@ -176,12 +197,12 @@ def _with_ranking(audit: Evidence, finding: Finding, most: float) -> Finding:
 
 
 def protect(audit: Evidence, pair: Protected) -> Finding:
-    (source, target) = _ends(audit, pair)
-    names = audit.summary.classes
+    source, target = _ends(audit, pair)
+    names = audit.summary.names
     swept = audit.swept
     rule = f"protect {names[source]} to {names[target]}"
     title = f"Limit on one dead channel turning {names[source]} into {names[target]}"
-    exposed = swept.column("prediction") == source
+    exposed = audit.predicts(swept, source)
     turned = audit.flipped(
         audit.flips[(audit.flips.before == source) & (audit.flips.after == target)]
     )
@@ -208,9 +229,9 @@ def protect(audit: Evidence, pair: Protected) -> Finding:
 
 def _exposed_sizes(audit: Evidence, source: int) -> Array:
     """By label, the images that could be swept and are predicted as the class, or are not predicted."""
-    predicted = audit.predicted
+    predicted = audit.images
     sweepable = np.isin(predicted.column("split"), ("swept", "unswept"))
-    others = predicted.share(sweepable & (predicted.column("prediction") != source)).events
+    others = predicted.share(sweepable & ~audit.predicts(predicted, source)).events
     return np.asarray(audit.swept.sizes - others.astype(int))
 
 
@@ -221,7 +242,7 @@ def min_collapse_channels(audit: Evidence, least: int) -> Finding:
     title = "Minimum of dead channels to break the model"
     if weakest.collapse is not None:
         detail = (
-            f"Losing {counted(weakest.collapse, 'channel')} takes accuracy to "
+            f"Losing {counted(weakest.collapse, 'channel')} takes {summary.words.measure} to "
             f"{weakest.accuracy[weakest.collapse - 1]:.1%}; it should need at least {least}."
         )
         if weakest.collapse < least:

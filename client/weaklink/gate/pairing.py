@@ -10,6 +10,9 @@ from scipy import special
 from weaklink.arrays import Array
 from weaklink.statistics import effective_size, sample_weights
 
+# An image whose share changes by less than this, as an IoU does by rounding, is no better and no worse.
+NOTICEABLE = 0.01
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -70,12 +73,21 @@ class Pairing:
     old_labels: Array
     new_labels: Array
     class_sizes: Array | None
+    # For each shared row, the number of its image. The targets of one image are not independent.
+    images: Array
 
     @classmethod
     def of(
-        cls, hashes: tuple[Array, Array], labels: tuple[Array, Array], class_sizes: Array
+        cls,
+        hashes: tuple[Array, Array],
+        labels: tuple[Array, Array],
+        class_sizes: Array | None,
+        new_images: Array | None = None,
     ) -> "Pairing":
-        """An image counts once, however many copies it has. One that was relabelled is not paired."""
+        """An image counts once, however many copies it has. One that was relabelled is not paired.
+
+        If rows are targets, `new_images` names the image of each of the new audit's.
+        """
         old, new = (
             {key: row for row, key in enumerate(zip(own.tolist(), classes.tolist(), strict=True))}
             for own, classes in zip(hashes, labels, strict=True)
@@ -88,8 +100,19 @@ class Pairing:
             )
             for own, other in ((old, new), (new, old))
         )
+        images = (
+            np.arange(len(both))
+            if new_images is None
+            else np.unique(new_images[new_rows[: len(both)]], return_inverse=True)[1]
+        )
         return cls(
-            old_rows, new_rows, len(both), labels[0][old_rows], labels[1][new_rows], class_sizes
+            old_rows,
+            new_rows,
+            len(both),
+            labels[0][old_rows],
+            labels[1][new_rows],
+            class_sizes,
+            images,
         )
 
     @property
@@ -111,19 +134,26 @@ class Pairing:
                 self.old_labels[old],
                 self.new_labels[new],
                 None,
+                self.images[[place for place in new if place < self.shared]],
             )
             for label, (old, new) in sorted(places.items())
             if old and new
         }
 
     def change(self, name: str, was: Array, now: Array) -> Change:
-        """`was` and `now` flag the faulty images among `old` and `new`."""
+        """`was` and `now` flag the faulty rows among `old` and `new`, or say how faulty each is."""
         shared = self.shared
+        _, first_rows, images = np.unique(self.images, return_index=True, return_inverse=True)
+        rises = np.bincount(images, now[:shared].astype(float) - was[:shared])
+
+        def faults(unshared: Array) -> tuple[int, int]:
+            return round(float(np.minimum(unshared, 1).sum())), len(unshared)
+
         counts = Counts(
-            worsened=int(np.sum(now[:shared] & ~was[:shared])),
-            improved=int(np.sum(was[:shared] & ~now[:shared])),
-            old_only=(int(was[shared:].sum()), len(was) - shared),
-            new_only=(int(now[shared:].sum()), len(now) - shared),
+            worsened=int(np.sum(rises > NOTICEABLE)),
+            improved=int(np.sum(rises < -NOTICEABLE)),
+            old_only=faults(was[shared:]),
+            new_only=faults(now[shared:]),
         )
         end = shared if self.is_paired else None
         was = was[:end]
@@ -136,12 +166,13 @@ class Pairing:
         # As Agresti does, one image of each kind is added, so that no change is not taken as certain.
         if self.is_paired:
             size = effective_size(new_weights)
-            differing = (np.average(was != now, weights=new_weights) * size + 2) / (size + 2)
+            squares = np.sum(new_weights[first_rows] * rises**2) / new_weights.sum()
+            differing = (squares * size + 2) / (size + 2)
             variance = max(differing - (after - before) ** 2, 1 / (size + 2)) / (size + 2)
         else:
             variance = _variance(before, old_weights) + _variance(after, new_weights)
-        images = min(len(was), len(now))
-        return Change(name, float(before), float(after), float(np.sqrt(variance)), images, counts)
+        rows = min(len(was), len(now))
+        return Change(name, float(before), float(after), float(np.sqrt(variance)), rows, counts)
 
     def _weights(self, labels: Array) -> Array:
         sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
@@ -150,5 +181,5 @@ class Pairing:
 
 def _variance(share: float, weights: Array) -> float:
     size = effective_size(weights)
-    adjusted = (share * size + 1) / (size + 2)
+    adjusted = (min(share, 1) * size + 1) / (size + 2)
     return adjusted * (1 - adjusted) / (size + 2)

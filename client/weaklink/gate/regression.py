@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from scipy import special
 
+from weaklink.audit.schema import AuditSummary
 from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, undecided, worst
@@ -29,7 +30,7 @@ SMALLEST_PART = 0.4
 Z_WHOLE = 1.645
 Z_SAMPLE = 2.75
 # The rate of false alarms is shared equally between these findings.
-FINDINGS = 6
+FINDINGS = {"classify": 6, "multi-label": 7, "detect": 7, "segment": 8}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Standard:
     z: float
     # If the audits are samples: how many more images of the data there are.
     unused_images: int = 0
+    # The rows are objects, labels or regions, of which even a good model may find few.
+    of_targets: bool = False
 
 
 def status_of(change: Change, standard: Standard) -> Status:
@@ -54,6 +57,10 @@ def status_of(change: Change, standard: Standard) -> Status:
         return "failed"
     # One image is never evidence against a class, unless it is half of the class.
     is_one_image = not standard.z and change.rise * change.images < 1.5 and change.rise < 0.5
+    if standard.of_targets:
+        is_one_image &= change.counts.worsened <= 1
+        if change.rise > max((1 - change.before) / 2, standard.tolerance) and not is_one_image:
+            return "undecided"  # It lost most of what it found, however little that was.
     is_within = _credited_rise(change) + doubt <= standard.margin + SLACK
     return "passed" if is_within or is_one_image else "undecided"
 
@@ -87,12 +94,15 @@ class Family:
     within_class: bool = False
     # The shares are told as their complements: as accuracy, and not as errors.
     as_right: bool = False
+    # What comes before the count of rows, and what they are.
+    counted_as: tuple[str, str] = ("of", "image")
 
     def describe(self, change: Change) -> str:
         before, after = (1 - x if self.as_right else x for x in (change.before, change.after))
+        rows = f"{self.counted_as[0]} {counted(change.images, self.counted_as[1])}"
         if self.within_class:
-            return f"{change.name} went from {before:.0%} to {after:.0%} of {counted(change.images, 'image')}"
-        return f"From {before:.1%} to {after:.1%} of {counted(change.images, 'image')}"
+            return f"{change.name} went from {before:.0%} to {after:.0%} {rows}"
+        return f"From {before:.1%} to {after:.1%} {rows}"
 
     def finding(self, opening: str = "") -> Finding:
         if not self.changes:
@@ -134,7 +144,7 @@ class Family:
 
 
 def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
-    alpha = rules.false_alarm_rate / FINDINGS
+    alpha = rules.false_alarm_rate / FINDINGS[comparison.new.summary.task]
     ways = comparison.new.ways
     each_way = [
         list(_clean(comparison, x, ways[x], rules, alpha / len(ways))) for x in reversed(ways)
@@ -146,23 +156,74 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
         yield without_footing(comparison.old, finding) if finding.passed else finding
 
 
+def found_measure(summary: AuditSummary) -> str:
+    """What to call the share of the targets that are found."""
+    if not summary.labelled:
+        return "agreement with the baseline"
+    return "recall" if summary.task == "multi-label" else summary.words.measure
+
+
 def _clean(
     comparison: Comparison, column: str, opening: str, rules: Rules, alpha: float
 ) -> Iterator[Finding]:
     changes = comparison.clean[column]
     whole = comparison.has_same_data
     z = Z_WHOLE if whole else Z_SAMPLE
-    standard = Standard(rules.tolerance, max(ERROR_MARGIN, rules.tolerance), alpha, z)
-    title = "Change in accuracy"
-    yield Family(
-        "against: errors", title, [changes.errors], standard, "predicted", as_right=True
-    ).finding(opening)
+    summary = comparison.new.summary
+    noun = summary.words.target
 
-    def within_class(rule: str, title: str, own: Iterable[Change], as_right: bool) -> Finding:
+    def standard(margin: float, count: int, z: float, of_targets: bool = False) -> Standard:
+        margin = max(margin, rules.tolerance)
+        # With no labels, a change may be for the better. So it fails only once it is past the margin.
+        tolerance = rules.tolerance if summary.labelled else margin
+        return Standard(tolerance, margin, alpha / max(count, 1), z, of_targets=of_targets)
+
+    def overall(
+        rule: str, title: str, change: Change, as_right: bool, counted_as: tuple[str, str]
+    ) -> Finding:
+        family = Family(
+            rule,
+            title,
+            [change],
+            standard(ERROR_MARGIN, 1, z),
+            "predicted",
+            False,
+            as_right,
+            counted_as,
+        )
+        return family.finding(opening)
+
+    def within_class(
+        rule: str,
+        title: str,
+        own: Iterable[Change],
+        as_right: bool,
+        margin: float = CLASS_MARGIN,
+        before_count: str = "of",
+    ) -> Finding:
         own = list(own)
-        margin = max(CLASS_MARGIN, rules.tolerance) - 1e-9
-        each = Standard(rules.tolerance, margin, alpha / max(len(own), 1), 0 if whole else z)
-        return Family(rule, title, own, each, "predicted", True, as_right).finding(opening)
+        each = standard(
+            margin, len(own), 0 if whole else z, as_right and summary.task != "classify"
+        )
+        each = replace(each, margin=each.margin - 1e-9)
+        return Family(
+            rule, title, own, each, "predicted", True, as_right, (before_count, noun)
+        ).finding(opening)
+
+    yield overall(
+        "against: errors", f"Change in {found_measure(summary)}", changes.errors, True, ("of", noun)
+    )
+    if changes.false:
+        title = (
+            f"False {noun}s, as a share of the true ones"
+            if summary.labelled
+            else f"New {noun}s, as a share of the baseline's"
+        )
+        yield overall(f"against: false {noun}s", title, changes.false, False, ("on", "image"))
+    if summary.task == "segment":
+        title = "Change in the IoU of each class's regions"
+        margin = ERROR_MARGIN if summary.labelled else CLASS_MARGIN
+        yield within_class("against: IoU", title, changes.ious.values(), True, margin, "on")
 
     title = "Change in how often each class is recognised"
     recall = within_class("against: recall", title, changes.classes.values(), True)
@@ -195,7 +256,7 @@ def _unless_same_model(comparison: Comparison, finding: Finding) -> Finding:
 
 def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
     """The images that a time budget left out could show a small loss clearly."""
-    predicted = comparison.new.predicted
+    predicted = comparison.new.images
     if finding.status == "failed" or predicted.is_complete:
         return finding
     lack = Shortfall(int(predicted.sizes.sum()) - len(predicted), in_the_data=True)
@@ -229,11 +290,21 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
         allowed = min(tolerance, max(change.before, SMALLEST_PART * tolerance, rules.tolerance))
         return replace(standard, tolerance=allowed, margin=allowed or standard.margin)
 
+    summary = comparison.new.summary
+    targets = f"{summary.words.target.capitalize()}s"
+    harmed = "turned wrong" if summary.labelled else "changed"
     families = [
-        Family(f"against: {change.name}", title, [change], at_most_doubled(change), "swept")
+        Family(
+            f"against: {change.name}",
+            title,
+            [change],
+            at_most_doubled(change),
+            "swept",
+            counted_as=("of" if summary.task == "classify" else "on", "image"),
+        )
         for change, title in (
-            (changes.worst_channel, "Images turned wrong by losing the worst channel"),
-            (changes.any_channel, "Images turned wrong by losing any one channel"),
+            (changes.worst_channel, f"{targets} {harmed} by losing the worst channel"),
+            (changes.any_channel, f"Images {harmed} by losing any one channel"),
         )
     ]
     families.append(

@@ -9,10 +9,13 @@ import numpy as np
 
 from weaklink.audit.report.selection import image_key
 from weaklink.audit.report.sentences import shipping
+from weaklink.audit.schema import AuditSummary
+from weaklink.audit.stored_decisions import BOX_COLUMNS
 from weaklink.gate.comparison import CleanChanges, Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import WORST_FIRST, Status, Verdict
 from weaklink.gate.pairing import Change
+from weaklink.gate.regression import found_measure
 from weaklink.wording import counted
 
 SHOWN_CLASSES = 25
@@ -25,6 +28,8 @@ class Picture:
     jpeg: bytes | None
     name: str
     caption: str
+    # A detector's: its left, top, right and bottom.
+    box: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,13 +78,16 @@ def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdic
         changes = comparison.clean[column]
         sections += [
             _predictions(comparison, changes, column),
-            _classes(changes),
-            _confusions(changes),
+            _classes(changes, audit.summary),
+            _confusions(changes, audit.summary.words.target),
             _fragility(audits, comparison),
             *_changed_images(comparison, changes, column),
         ]
     else:
-        sections += [_own_classes(audit), _fragility(audits, None)]
+        sections += [
+            *([_own_classes(audit)] if audit.summary.labelled else []),
+            _fragility(audits, None),
+        ]
     if tests := [[x.title, x.statistics] for x in verdict.findings if x.statistics]:
         note = "Each test is exact and one-sided, and is shown for the change that came out worst."
         sections.append(Section("Statistics", [note], ["Check", "Test"], tests, folded=True))
@@ -103,6 +111,8 @@ def _models(audits: list[Evidence]) -> Section:
 
     def data(audit: Evidence) -> str:
         name = PurePath(audit.summary.settings.data_path or "from Python").name
+        if not audit.summary.labelled:
+            return f"{name}: {counted(audit.summary.counts.images, 'image')}, with no labels"
         classes = len(set(audit.predicted.labels.tolist()))
         return f"{name}: {counted(audit.summary.counts.images, 'image')} of {classes:,} classes"
 
@@ -119,6 +129,9 @@ def _models(audits: list[Evidence]) -> Section:
         row("Data", map(data, audits)),
         row("Input", map(scaling, audits)),
     ]
+    if (clean := audits[-1].summary.clean) and clean.metric:
+        metrics = (x.summary.clean and x.summary.clean.metric for x in audits)
+        rows.append(row(clean.metric.name, (f"{x.value:.1%}" if x else "" for x in metrics)))
     notes = [text for text in [shipping(audits[-1].summary)] if text]
     return Section("Models and data", notes, _sides(audits, ""), rows)
 
@@ -132,14 +145,24 @@ def _predictions(comparison: Comparison, changes: CleanChanges, column: str) -> 
     errors = changes.errors
     old, new = comparison.decisions(column)
     shared = pairing.shared
-    paragraphs = [f"Accuracy went from {1 - errors.before:.1%} to {1 - errors.after:.1%}."]
-    if shared:
-        changed = int(np.sum(old[pairing.old[:shared]] != new[pairing.new[:shared]]))
-        lost = errors.counts.worsened
-        gained = errors.counts.improved
+    summary = comparison.new.summary
+    paragraphs = [
+        f"{found_measure(summary).capitalize()} went from {1 - errors.before:.1%} to {1 - errors.after:.1%}."
+    ]
+    was = old[pairing.old[:shared]]
+    now = new[pairing.new[:shared]]
+    labels = pairing.new_labels[:shared]
+    changed = int(np.sum(was != now))
+    both = f" Of the {counted(shared, summary.words.target)} that both models saw, {changed:,} got another answer"
+    if not summary.labelled:
         paragraphs[0] += (
-            f" Of the {counted(shared, 'image')} that both models saw, {changed:,} got another answer: "
-            f"{lost:,} went from right to wrong, {gained:,} from wrong to right, and "
+            f"{both}. There are no labels, so the baseline's answers stand in for them."
+        )
+    elif shared:
+        lost = int(np.sum((was == labels) & (now != labels)))
+        gained = int(np.sum((was != labels) & (now == labels)))
+        paragraphs[0] += (
+            f"{both}: {lost:,} went from right to wrong, {gained:,} from wrong to right, and "
             f"{changed - lost - gained:,} from one wrong answer to another."
         )
     else:
@@ -153,51 +176,61 @@ def _is_notable(change: Change) -> bool:
     return change.rise >= 0.1 and change.rise * change.images > 1.5
 
 
-def _classes(changes: CleanChanges) -> Section:
+def _classes(changes: CleanChanges, summary: AuditSummary) -> Section:
+    noun = summary.words.target
     ranked = sorted(changes.classes.values(), key=lambda change: -change.rise)
     shown = ranked[:SHOWN_CLASSES]
     rows = [
         [x.name, f"{x.images:,}", f"{1 - x.before:.1%}", f"{1 - x.after:.1%}", _points(-x.rise)]
         for x in shown
     ]
-    note = (
-        "The share of each class's images that is recognised (its recall), the largest loss first."
-    )
+    what = "is recognised (its recall)" if summary.labelled else "keeps the baseline's answer"
+    note = f"The share of each class's {noun}s that {what}, the largest loss first."
     if len(ranked) > len(shown):
         note += f" The other {len(ranked) - len(shown):,} classes did no worse than these."
-    headers = ["Class", ">Images", ">Before", ">After", ">Change, in points"]
+    headers = ["Class", f">{noun.capitalize()}s", ">Before", ">After", ">Change, in points"]
     return Section(
         "Each class", [note], headers, rows, {i for i, x in enumerate(shown) if _is_notable(x)}
     )
 
 
-def _confusions(changes: CleanChanges) -> Section:
+def _confusions(changes: CleanChanges, noun: str) -> Section:
     grown = [change for change in changes.confusions.values() if change.rise > 0]
     shown = sorted(grown, key=lambda change: -change.rise * change.images)[:SHOWN_CONFUSIONS]
     rows = [
         [x.name, f"{x.before * x.images:,.0f}", f"{x.after * x.images:,.0f}", f"{x.images:,}"]
         for x in shown
     ]
-    headers = ["Mistake", ">Images before", ">Images after", ">Out of"]
+    headers = [
+        "Mistake",
+        f">{noun.capitalize()}s before",
+        f">{noun.capitalize()}s after",
+        ">Out of",
+    ]
     marked = {place for place, change in enumerate(shown) if _is_notable(change)}
     return Section("Confusions that grew", [] if rows else ["None."], headers, rows, marked)
 
 
 def _own_classes(audit: Evidence) -> Section:
-    names = audit.summary.classes
+    names = audit.summary.names
     found = sorted(
         (x for x in audit.summary.per_class if x.recall is not None), key=lambda x: x.recall or 0
     )
     rows = [
         [
             names[x.class_index],
-            f"{x.images:,}",
+            f"{x.targets or x.images:,}",
             f"{x.recall:.1%}",
             ", ".join(f"{names[y.other]} ({y.images:,})" for y in x.confusions[:3]),
         ]
         for x in found[:SHOWN_CLASSES]
     ]
-    headers = ["Class, the weakest first", ">Images", ">Recognised", "Most often taken for"]
+    headers = [
+        "Class, the weakest first",
+        f">{audit.summary.words.target.capitalize()}s",
+        ">Recognised",
+        "Most often taken for",
+    ]
     return Section("Each class", [], headers, rows)
 
 
@@ -215,9 +248,16 @@ def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section
         fragile = [comparison.sweep.any_channel.before, comparison.sweep.any_channel.after]
     else:
         fragile = [x.swept.share(x.flipped(x.flips.of_kind("violation"))).estimate for x in audits]
+    summary = audits[-1].summary
     rows = [
-        ["Accuracy lost with the worst channel dead", *map(worst_channel, audits)],
-        ["Images that one dead channel can turn wrong", *(f"{share:.1%}" for share in fragile)],
+        [
+            f"{summary.words.measure.capitalize()} lost with the worst channel dead",
+            *map(worst_channel, audits),
+        ],
+        [
+            f"Images that one dead channel can {'turn wrong' if summary.labelled else 'change'}",
+            *(f"{share:.1%}" for share in fragile),
+        ],
         ["Dead channels that make the model useless", *map(collapse, audits)],
         ["Images tried", *(f"{len(x.swept):,} of {x.swept.sizes.sum():,}" for x in audits)],
     ]
@@ -237,12 +277,16 @@ def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) 
     was = old[old_rows]
     now = new[new_rows]
     labels = pairing.new_labels[: pairing.shared]
-    ids, hashes = (comparison.new.predicted.column(name)[new_rows] for name in ("image", "hash"))
+    targets = comparison.graded[1].predicted
+    ids, hashes = (targets.column(name)[new_rows] for name in ("image", "hash"))
+    boxes = targets.table.select([x for x in BOX_COLUMNS if x in targets.table.column_names])
     jpegs = {**comparison.old.record.pictures, **comparison.new.record.pictures}
 
     def section(heading: str, places: list[int], caption: str, wrong: np.ndarray) -> Section:
         def rank(place: int) -> tuple[bool, float]:
-            change = changes.confusions[labels[place], wrong[place]]
+            change = changes.confusions.get(
+                (labels[place], wrong[place]), changes.classes[labels[place]]
+            )
             return image_key(hashes[place]) not in jpegs, -abs(change.rise) * change.images
 
         pictures = [
@@ -250,6 +294,7 @@ def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) 
                 jpegs.get(image_key(hashes[at])),
                 ids[at],
                 f"{names[labels[at]]}, {caption} {names[wrong[at]]}",
+                boxes.slice(new_rows[at], 1).to_pylist()[0] if boxes.num_columns else None,
             )
             for at in sorted(places, key=rank)[:SHOWN_IMAGES]
         ]
@@ -260,7 +305,14 @@ def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) 
 
     lost = np.flatnonzero((was == labels) & (now != labels)).tolist()
     gained = np.flatnonzero((was != labels) & (now == labels)).tolist()
+    summary = comparison.new.summary
+    things = f"{summary.words.target.capitalize()}s"
     return [
-        section("Images that are now wrong", lost, "now taken for", now),
-        section("Images that are now right", gained, "was taken for", was),
+        section(
+            f"{things} that {'are now wrong' if summary.labelled else 'changed'}",
+            lost,
+            "now taken for",
+            now,
+        ),
+        section(f"{things} that are now right", gained, "was taken for", was),
     ]

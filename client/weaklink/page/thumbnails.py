@@ -58,10 +58,15 @@ def as_image(pixels: Array) -> Image.Image:
 
 
 def jpeg(image: Image.Image, side: int = SIDE) -> bytes:
-    buffer = io.BytesIO()
     enlarging = max(image.size) < side
     method = Image.Resampling.BICUBIC if enlarging else Image.Resampling.LANCZOS
-    ImageOps.pad(image, (side, side), method).save(buffer, "JPEG", quality=80)
+    return plain_jpeg(ImageOps.pad(image, (side, side), method))
+
+
+def plain_jpeg(image: Image.Image) -> bytes:
+    """At the picture's own size."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
     return buffer.getvalue()
 
 

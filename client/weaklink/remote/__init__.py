@@ -9,6 +9,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads it on import.
 
 from weaklink.remote.batches import UploadedModel, batch_size
 from weaklink.remote.concept_calls import dissect, get_maps, intervene, perturb, sample, score
+from weaklink.remote.decision_calls import decide, get_flips
 from weaklink.remote.gradient_calls import get_class_maps, get_gradients, visualize
 from weaklink.remote.model_calls import (
     compare_statistics,
@@ -26,11 +27,13 @@ __all__ = [
     "UploadedModel",
     "batch_size",
     "compare_statistics",
+    "decide",
     "describe",
     "dissect",
     "estimate_sweep",
     "get_activations",
     "get_class_maps",
+    "get_flips",
     "get_gradients",
     "get_maps",
     "intervene",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from google.protobuf.message import Message
 
 from weaklink.arrays import Array
+from weaklink.decisions import TaskChoice
 from weaklink.errors import NotFiniteError
 from weaklink.layers import AnyChannel, Layer
 from weaklink.remote.info import ModelInfo
@@ -38,11 +39,23 @@ class UploadedModel:
     fills: Mapping[str, Array] = field(default_factory=dict, repr=False)
     # For the service's batches, in bytes. 0 leaves it to the service.
     memory: int = 0
+    choice: TaskChoice = field(default_factory=TaskChoice)
 
     @property
     def layers(self) -> list[Layer]:
         """The layers that a sweep covers: the defaults, unless others were chosen."""
         return [layer for layer in self.info.layers if layer.tensor in self.chosen]
+
+
+def model_ref(files: ModelFiles, output: str, choice: TaskChoice) -> pb.ModelRef:
+    return pb.ModelRef(
+        id=files.id,
+        output=output,
+        task=choice.task or "",
+        threshold=choice.threshold or 0,
+        candidate_threshold=choice.candidate_threshold or 0,
+        objectness=choice.objectness,
+    )
 
 
 def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_bytes: int = 0) -> int:
@@ -70,7 +83,7 @@ def call_on_rows(
     watch: Watcher[Response] | None = None,
 ) -> list[Response]:
     batch = pb.Batch(
-        model=pb.ModelRef(id=model.files.id, output=model.named_scores),
+        model=model_ref(model.files, model.named_scores, model.choice),
         images=encode(inputs.read(rows)),
         layers=model.chosen,
         fills=encoded(model.fills),

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from typing import cast
 
+from weaklink.decisions import TaskName
 from weaklink.errors import InputError, WeaklinkError
 from weaklink.layers import Layer
 from weaklink.remote.reasons import typed_error
@@ -79,7 +81,12 @@ class ModelInfo:
     feeds: Mapping[str, tuple[str, ...]]
     # Multiply-adds for one image.
     cost: int
-    # The output. `classes` is 0 unless it is a classifier's, and `refusal` then says why.
+    # The output. If the task is None, `classes` is 0 and `refusal` says why.
+    task: TaskName | None
+    threshold: float
+    candidate_threshold: float
+    detector_family: str
+    map_size: tuple[int, ...]
     output: str
     output_found_by: str
     classes: int
@@ -109,9 +116,14 @@ class ModelInfo:
             layers=tuple(map(_layer, message.layers)),
             feeds={layer.tensor: tuple(layer.feeds) for layer in message.layers},
             cost=message.cost,
+            task=cast(TaskName, message.task) or None,
+            threshold=message.threshold,
+            candidate_threshold=message.candidate_threshold,
+            detector_family=message.detector_family,
+            map_size=tuple(message.map_size),
             output=message.output,
             output_found_by=message.output_found_by,
-            classes=message.classes,
+            classes=message.task_classes,
             refusal=typed_error(
                 InputError, message.refusal, message.refusal_reason, message.refusal_fields
             ),
@@ -132,17 +144,18 @@ class ModelInfo:
         return self.pixel_classes > 0
 
     @property
+    def known_task(self) -> TaskName:
+        """Raises InputError, with what was seen, if the model has none."""
+        if self.task is None:
+            raise self.refusal.detached()
+        return self.task
+
+    @property
     def any_classes(self) -> int:
-        """Of a classifier or a 2-D segmentation network."""
+        """The concept calls also take a map of classes that an audit would be unsure of."""
         if count := self.classes or self.pixel_classes:
             return count
-        error = self.refusal.detached()
-        error.args = (f"{self.refusal} Nor is it a 2-D segmentation network.",)
-        raise error
-
-    def require_classifier(self) -> None:
-        if not self.classes:
-            raise self.refusal.detached()
+        raise self.refusal.detached()
 
 
 def _layer(message: pb.Layer) -> Layer:
@@ -157,4 +170,5 @@ def _layer(message: pb.Layer) -> Layer:
         cost=message.cost,
         dtype=message.dtype,
         zero=message.zero,
+        grid=tuple(message.grid) or None,
     )

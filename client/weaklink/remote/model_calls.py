@@ -8,8 +8,9 @@ from itertools import chain
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.decisions import TaskChoice
 from weaklink.layers import AnyChannel, Layer
-from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set
+from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set, model_ref
 from weaklink.remote.info import ModelInfo
 from weaklink.remote.inputs import Inputs
 from weaklink.remote.model_files import ModelFiles
@@ -24,8 +25,9 @@ def describe(
     output: str,
     shape: Sequence[int],
     size_hint: Sequence[int],
+    choice: TaskChoice,
 ) -> ModelInfo:
-    model = pb.ModelRef(id=files.id, output=output)
+    model = model_ref(files, output, choice)
     request = pb.DescribeRequest(model=model, image_shape=shape, size_hint=size_hint)
     (response,) = transport.call(request, pb.DescribeResponse, files)
     return ModelInfo.of(response)

@@ -9,8 +9,10 @@ from grpc_status import rpc_status
 from weaklink.errors import (
     CudaUnusableError,
     NeedsLayersError,
+    NeedsObjectnessError,
     NeedsScoresError,
     NeedsShapeError,
+    NeedsTaskError,
     NotFiniteError,
     ShortOfMemoryError,
     UnknownLayerError,
@@ -29,6 +31,10 @@ def typed_error(
             return NeedsShapeError(message)
         case pb.ERROR_REASON_NEEDS_SCORES:
             return NeedsScoresError(message, fields["suggestion"])
+        case pb.ERROR_REASON_NEEDS_TASK:
+            return NeedsTaskError(message, fields["suggestion"])
+        case pb.ERROR_REASON_NEEDS_OBJECTNESS:
+            return NeedsObjectnessError(message)
         case pb.ERROR_REASON_NEEDS_LAYERS:
             return NeedsLayersError(message)
         case pb.ERROR_REASON_UNKNOWN_LAYER:

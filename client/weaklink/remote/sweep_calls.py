@@ -1,4 +1,4 @@
-"""The sweep: suppress each channel in turn, and get the predictions that flip."""
+"""The sweep: suppress each channel in turn, and get the decisions that flip."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.decisions import Decisions
 from weaklink.errors import ServiceError
 from weaklink.layers import AnyChannel, sweep_cost
 from weaklink.remote.batches import (
@@ -16,20 +17,20 @@ from weaklink.remote.batches import (
     progress_watcher,
     split_rows,
 )
+from weaklink.remote.decision_calls import (
+    CHANGE_FIELDS,
+    decisions_of,
+    encoded_regions,
+    fill_changes,
+)
 from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import overlapped
 from weaklink_proto.tensors import decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
+# `image` is a place in the batch.
 FLIP_COLUMNS = np.dtype(
-    [
-        # The image's place in the batch.
-        ("image", np.int32),
-        ("channel", np.int32),
-        ("after", np.int32),
-        ("cosine", np.float64),
-        ("value_ratio", np.float64),
-    ]
+    [("image", "i4"), ("channel", "i4"), ("cosine", "f8"), ("value_ratio", "f8"), *CHANGE_FIELDS]
 )
 
 
@@ -38,11 +39,12 @@ class SweptBatch:
     """One call's results."""
 
     rows: Sequence[int]
-    # Of the untouched model: [images, classes].
+    # Of the untouched model: a classifier's scores, [images, classes], or any other's decisions.
     scores: Array
+    decisions: list[Decisions]
     # Pairs of a tensor name and some of its flips, as FLIP_COLUMNS.
     flips: list[tuple[str, Array]]
-    # By tensor name, [images, channels]: the change in the clean prediction's log-probability.
+    # By tensor name, [images, channels]: how far the decisions moved.
     shifts: dict[str, Array]
     # How the sweep ran, as the .proto describes it under Method.
     path: str
@@ -87,6 +89,7 @@ def sweep_rows(
     advance: Callable[[float], None] = lambda _: None,
     weights: Mapping[str, float] | None = None,
     only: Iterable[AnyChannel] = (),
+    regions: Array | None = None,
 ) -> SweptBatch:
     """One call, on every channel or on `only` these.
 
@@ -95,21 +98,26 @@ def sweep_rows(
     channels = channel_set(only)
 
     def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
-        return pb.SweepRequest(batch=batch, only=channels)
+        return pb.SweepRequest(batch=batch, only=channels, regions=encoded_regions(regions))
 
     def settled(responses: list[pb.SweepResponse]) -> float:
         return sum(x.settled * (weights[x.layer] if weights else 1) for x in _flips(responses))
 
     watch = progress_watcher(settled, advance)
     responses = call_on_rows(model, inputs, rows, request, pb.SweepResponse, watch)
-    scores = [decode(x.clean.scores) for x in responses if x.HasField("clean")]
-    if sum(map(len, scores)) != len(rows) or not responses[-1].HasField("method"):
+    clean = [response.clean for response in responses if response.HasField("clean")]
+    scored = [decode(own.scores) for own in clean if own.HasField("scores")]
+    scores = np.concatenate(scored or [np.empty((0, 1))])
+    decisions = [decisions_of(message) for own in clean for message in own.decisions]
+    if len(scores) + len(decisions) != len(rows) or not responses[-1].HasField("method"):
         raise ServiceError("The server ended a sweep early. Run the same command again.")
     method = responses[-1].method
+    predictions = scores.argmax(axis=1)
     return SweptBatch(
         rows=rows,
-        scores=np.concatenate(scores),
-        flips=[(message.layer, _columns(message)) for message in _flips(responses)],
+        scores=scores,
+        decisions=decisions,
+        flips=[(message.layer, _columns(message, predictions)) for message in _flips(responses)],
         shifts={tensor: _shifts(responses, tensor) for tensor in model.chosen},
         path=method.path,
         notes=list(method.notes),
@@ -127,11 +135,16 @@ def _shifts(responses: list[pb.SweepResponse], tensor: str) -> Array:
     return np.concatenate([decode(x.shifts) for x in _flips(responses) if x.layer == tensor])
 
 
-def _columns(message: pb.Flips) -> Array:
-    flips = np.empty(len(message.images), FLIP_COLUMNS)
+def _columns(message: pb.Flips, predictions: Array) -> Array:
+    """`predictions` are a classifier's clean ones."""
+    flips = np.zeros(len(message.images), FLIP_COLUMNS)
     flips["image"] = message.images
     flips["channel"] = message.channels
-    flips["after"] = message.after
+    if len(predictions):
+        flips["before"] = predictions[flips["image"]]
+        flips["after"] = message.after
+    else:
+        fill_changes(flips, message.changes)
     flips["cosine"] = message.cosines
     flips["value_ratio"] = message.value_ratios
     return flips

@@ -1,12 +1,12 @@
 """Move predictions from one class to another by turning channels off, within an accuracy budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.evaluator import ChannelSets
 from weaklink.layers import Channel
 
 MOST_STEPS = 40
@@ -16,6 +16,20 @@ FEWEST_IMAGES = 48
 # How many moved predictions one more error is worth, in each run of the search. A low price runs
 # at the budget, and a high one spares the other classes.
 PRICES = (0.8, 0.4, 1.2)
+
+
+@dataclass(frozen=True)
+class SweptImages:
+    """In an order whose every prefix is balanced by class."""
+
+    labels: Array
+    # With nothing off.
+    clean: Array
+    # (sets, places of images) -> predicted classes [sets, images].
+    classify: Callable[[ChannelSets, Array], Array]
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,7 @@ class Attempt:
 
 
 def search(
-    swept: Evaluator, goal: Goal, candidates: Sequence[Channel], loss: float, passes: float
+    swept: SweptImages, goal: Goal, candidates: Sequence[Channel], loss: float, passes: float
 ) -> list[Attempt]:
     """Every set met that keeps within the loss, the one that moves most first.
 
@@ -68,7 +82,7 @@ def search(
             sets = [tuple(sorted({*current.channels} ^ {channel})) for channel in candidates]
             order = np.argsort(-worth(*outcomes(sets, sample, weights)), kind="stable")
             sets = [sets[i] for i in order[:FINALISTS]]
-            moved, lost = outcomes(sets, swept.first(len(swept)), np.ones(len(swept), int))
+            moved, lost = outcomes(sets, np.arange(len(swept)), np.ones(len(swept), int))
             known |= {
                 x: Attempt(x, int(m), int(n)) for x, m, n in zip(sets, moved, lost, strict=True)
             }
@@ -79,7 +93,7 @@ def search(
     return sorted(within, key=lambda x: (-x.moved, x.lost, len(x.channels)))
 
 
-def _screening_sample(swept: Evaluator, goal: Goal, size: int) -> tuple[Array, Array]:
+def _screening_sample(swept: SweptImages, goal: Goal, size: int) -> tuple[Array, Array]:
     """Images, of which up to half may move, and how many each one stands for."""
     sources = np.flatnonzero(swept.clean == goal.source)
     others = np.flatnonzero(swept.clean != goal.source)

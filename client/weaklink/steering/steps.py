@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.analyses import evaluator_for
 from weaklink.audit.confusion.dictionary import Dictionary
+from weaklink.audit.confusion.evaluator import ChannelSets
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.reopen import Reopened, reopen
+from weaklink.audit.schema import AuditSummary
 from weaklink.data.labels.lookup import Class, class_index
 from weaklink.data.split import balanced_order
 from weaklink.errors import InputError
@@ -23,7 +24,7 @@ from weaklink.statistics import log_probabilities
 from weaklink.steering.export import check_destination, export_steered
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering, Tally
-from weaklink.steering.search import Attempt, Goal, plain_bias, search
+from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
 
 # Multiply-adds for one step of the search, and the most passes worth making in one.
 STEP_BUDGET = 1.5e12
@@ -50,6 +51,7 @@ def run_steering(
     options: SteeringOptions,
     reporter: Reporter,
 ) -> Steering:
+    require_steerable(record.summary)
     dictionary = Dictionary(record)
     goal = _goal(dictionary, record.summary.classes, source, target)
     reopened = reopen(
@@ -91,6 +93,18 @@ def run_steering(
     )
 
 
+def require_steerable(summary: AuditSummary) -> None:
+    if summary.task != "classify":
+        raise InputError(
+            f"`steer` moves a classifier's predictions, and this audit is of a {summary.words.model}. "
+            "Its report shows which channels flip which classes."
+        )
+    if not summary.labelled:
+        raise InputError(
+            "`steer` keeps within a loss of accuracy, which takes labels. Audit labelled images."
+        )
+
+
 def _goal(dictionary: Dictionary, names: list[str], source: Class, target: Class) -> Goal:
     goal = Goal(class_index(names, source), class_index(names, target))
     if goal.source == goal.target:
@@ -119,8 +133,14 @@ def _search_swept(
     causes = dictionary.channels(before=goal.source, after=goal.target)
     candidates = list(dict.fromkeys(causes + dictionary.channels()))
     passes = min(STEP_BUDGET / max(data.model.info.cost, 1), MOST_PASSES)
-    evaluator = evaluator_for(data.model, data, swept, seed=0, advance=advance)
-    return search(evaluator, goal, candidates, loss, passes)
+    swept = swept[balanced_order(swept["label"], np.arange(len(swept)), seed=0)]
+
+    def classify(sets: ChannelSets, images: Array) -> Array:
+        return data.model.classify(data.inputs.subset(swept["row"][images].tolist()), sets, advance)
+
+    return search(
+        SweptImages(swept["label"], swept["prediction"], classify), goal, candidates, loss, passes
+    )
 
 
 def _best_within_budget(

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.data.prepare import Prepared
+from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.schema import Reading
 from weaklink.data.sources.dataset import Dataset
-from weaklink.data.unlabelled import NO_LABEL, prepare_any
+from weaklink.data.unlabelled import prepare_any
 from weaklink.folder.commit import Commit
 from weaklink.layers import Layer
 from weaklink.model import Model, require_layers

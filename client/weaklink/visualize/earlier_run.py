@@ -19,7 +19,7 @@ from weaklink.schema import Interval
 @dataclass(frozen=True)
 class EarlierRun:
     model: str
-    # The output that was taken for a classifier's scores. Empty for a segmentation network.
+    # The output that was taken for a classifier's scores. Empty for any other model.
     scores: str
     preprocessing: Preprocessing | None
     input_shape: tuple[int, ...]
@@ -57,7 +57,7 @@ def _of_audit(record: AuditRecord) -> EarlierRun:
     summary = record.summary
     return EarlierRun(
         model=summary.identity.model,
-        scores=summary.identity.output,
+        scores=summary.identity.output if summary.task == "classify" else "",
         preprocessing=summary.identity.preprocessing,
         input_shape=summary.settings.input_shape,
         input_range=summary.settings.input_range,

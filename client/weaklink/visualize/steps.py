@@ -38,7 +38,7 @@ def run_visualize(
         _require_same_model(folder, earlier, settings)
     data = None
     if options.data is not None and not earlier:
-        dataset = open_data(options.data, reporter, need_labels=False)
+        dataset = open_data(options.data, reporter, prefer_labels=False)
         data, _ = prepare_any(model, dataset, options, reporter)
     space = input_space(model, earlier, data, options, reporter)
     model = at_shape(model, space.input_format.model_shape)

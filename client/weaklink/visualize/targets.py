@@ -7,6 +7,7 @@ from typing import Any
 from weaklink.concepts.schema import Concept
 from weaklink.data.labels.lookup import class_index
 from weaklink.data.prepare import Prepared, index_names
+from weaklink.data.unlabelled import require_class_scores
 from weaklink.errors import InputError
 from weaklink.layers import Layer, find_channel
 from weaklink.model import Model
@@ -39,6 +40,7 @@ def entries_for(
     entries = [_of_channel(*find_channel(model.all_layers, channel)) for channel in channels]
     entries += [_of_concept(known[name]) for name in concept_ids]
     if options.for_classes:
+        require_class_scores(model, "visualize --class")
         names = _class_names(model, earlier, data, options)
         entries += [_of_class(class_index(names, wanted), names) for wanted in options.for_classes]
     return entries

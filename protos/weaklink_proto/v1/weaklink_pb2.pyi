@@ -42,6 +42,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """A lower Batch.memory_bytes may help."""
     ERROR_REASON_CUDA_UNUSABLE: _ErrorReason.ValueType  # 7
     """The CPU could do what CUDA cannot."""
+    ERROR_REASON_NEEDS_TASK: _ErrorReason.ValueType  # 8
+    """ModelRef.task must name the task. `suggestion` is the likeliest."""
+    ERROR_REASON_NEEDS_OBJECTNESS: _ErrorReason.ValueType  # 9
+    """ModelRef.objectness must be set."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, where the status and the message do not say enough for a program."""
@@ -63,6 +67,10 @@ ERROR_REASON_SHORT_OF_MEMORY: ErrorReason.ValueType  # 6
 """A lower Batch.memory_bytes may help."""
 ERROR_REASON_CUDA_UNUSABLE: ErrorReason.ValueType  # 7
 """The CPU could do what CUDA cannot."""
+ERROR_REASON_NEEDS_TASK: ErrorReason.ValueType  # 8
+"""ModelRef.task must name the task. `suggestion` is the likeliest."""
+ERROR_REASON_NEEDS_OBJECTNESS: ErrorReason.ValueType  # 9
+"""ModelRef.objectness must be set."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -103,25 +111,138 @@ class ModelRef(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    CANDIDATE_THRESHOLD_FIELD_NUMBER: _builtins.int
+    OBJECTNESS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """From UploadResponse."""
     output: _builtins.str
     """The output, or the tensor inside the model, that holds the class scores; or an output that is
     the decision. Empty lets the server find it.
     """
+    task: _builtins.str
+    """"classify", "multi-label", "detect" or "segment". Empty lets the server find it."""
+    threshold: _builtins.float
+    """The score from which an object is a decision, and the probability above which a label, or a
+    binary segmenter's pixel, is on. 0 takes the model's own, or else 0.5.
+    """
+    candidate_threshold: _builtins.float
+    """The score from which a detector's box is a candidate. 0 takes half the threshold."""
+    objectness: _builtins.bool
+    """Whether the first probability beside a detector's box is an objectness, and not a class."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         output: _builtins.str = ...,
+        task: _builtins.str = ...,
+        threshold: _builtins.float = ...,
+        candidate_threshold: _builtins.float = ...,
+        objectness: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_objectness", b"_objectness", "objectness", b"objectness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "output", b"output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_objectness", b"_objectness", "candidate_threshold", b"candidate_threshold", "id", b"id", "objectness", b"objectness", "output", b"output", "task", b"task", "threshold", b"threshold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__objectness: _TypeAlias = _typing.Literal["objectness"]  # noqa: Y015
+    _WhichOneofArgType__objectness: _TypeAlias = _typing.Literal["_objectness", b"_objectness"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__objectness) -> _WhichOneofReturnType__objectness | None: ...
+
+Global___ModelRef: _TypeAlias = ModelRef  # noqa: Y015
+
+@_typing.final
+class Decisions(_message.Message):
+    """What the model makes of one image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    BOXES_FIELD_NUMBER: _builtins.int
+    PIXELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """By task:
+          classify     the top class; and every class's score
+          multi-label  the labels that are on; and every label's probability, shifted so that its
+                       threshold is 0.5
+          detect       each object's class and score, the highest first. Those that reach the threshold
+                       are the decisions, and are numbered in this order
+          segment      the classes that have pixels; and each one's share of them
+        """
+
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Four for each object: its left, top, right and bottom, in fractions of the input."""
+
+    @_builtins.property
+    def pixels(self) -> Global___Tensor:
+        """A segmenter's class at each pixel of its output: [height, width]."""
+
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.int] | None = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        boxes: _abc.Iterable[_builtins.float] | None = ...,
+        pixels: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "classes", b"classes", "pixels", b"pixels", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ModelRef: _TypeAlias = ModelRef  # noqa: Y015
+Global___Decisions: _TypeAlias = Decisions  # noqa: Y015
+
+@_typing.final
+class Changes(_message.Message):
+    """What some flips changed. The lists are columns of one table, and -1 is the class of nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    WITHIN_FIELD_NUMBER: _builtins.int
+    BOXES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A classifier has one decision, 0. That of a label, or of a segmenter's class, is its index. A
+        detector's new object is numbered by its class, on from the clean decisions.
+        """
+
+    @_builtins.property
+    def before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def within(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a segmenter: the caller's region in which most of the moved pixels lie, or -1 with none."""
+
+    @_builtins.property
+    def boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For a detector: four numbers for the clean object, or for the new one."""
+
+    def __init__(
+        self,
+        *,
+        decisions: _abc.Iterable[_builtins.int] | None = ...,
+        before: _abc.Iterable[_builtins.int] | None = ...,
+        after: _abc.Iterable[_builtins.int] | None = ...,
+        within: _abc.Iterable[_builtins.int] | None = ...,
+        boxes: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "boxes", b"boxes", "decisions", b"decisions", "within", b"within"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Changes: _TypeAlias = Changes  # noqa: Y015
 
 @_typing.final
 class Channel(_message.Message):
@@ -482,6 +603,7 @@ class Layer(_message.Message):
     DTYPE_FIELD_NUMBER: _builtins.int
     ZERO_FIELD_NUMBER: _builtins.int
     FEEDS_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
     tensor: _builtins.str
     name: _builtins.str
     """Short, readable and unique."""
@@ -503,6 +625,12 @@ class Layer(_message.Message):
     def feeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The layers that read it with no other layer between, by tensor name."""
 
+    @_builtins.property
+    def grid(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If its positions are a transformer's tokens: the height and width at which those of the image lie.
+        Calls that give or take positions leave out the others, such as a class token.
+        """
+
     def __init__(
         self,
         *,
@@ -517,10 +645,11 @@ class Layer(_message.Message):
         dtype: _builtins.str = ...,
         zero: _builtins.float = ...,
         feeds: _abc.Iterable[_builtins.str] | None = ...,
+        grid: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "dtype", b"dtype", "feeds", b"feeds", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor", "zero", b"zero"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["axis", b"axis", "channels", b"channels", "cost", b"cost", "dtype", b"dtype", "feeds", b"feeds", "grid", b"grid", "is_default", b"is_default", "name", b"name", "operator", b"operator", "shape", b"shape", "tensor", b"tensor", "zero", b"zero"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -596,13 +725,19 @@ class DescribeResponse(_message.Message):
     REFUSAL_FIELDS_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     DEVICE_NOTE_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    CANDIDATE_THRESHOLD_FIELD_NUMBER: _builtins.int
+    TASK_CLASSES_FIELD_NUMBER: _builtins.int
+    DETECTOR_FAMILY_FIELD_NUMBER: _builtins.int
+    MAP_SIZE_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
     classes: _builtins.int
     """The number of classes, or 0 if the model is not a classifier."""
     refusal: _builtins.str
-    """Why the model is not a classifier."""
+    """Why the model has no task."""
     probabilities: _builtins.bool
     """Whether the scores are probabilities rather than logits."""
     cost: _builtins.int
@@ -615,7 +750,7 @@ class DescribeResponse(_message.Message):
     """How the scores were found, in words."""
     decision_rule: _builtins.str
     """In words; empty if the highest score wins, or a single one is cut at its middle. Every call
-    gives scores of which the first highest is the decision under this rule.
+    gives a classifier's scores so that the first highest is the decision under this rule.
     """
     resembles_features: _builtins.bool
     """The scores could as well be an embedding."""
@@ -632,6 +767,13 @@ class DescribeResponse(_message.Message):
     note says so.
     """
     device_note: _builtins.str
+    task: _builtins.str
+    """As ModelRef has them, once they are settled; and the task's number of classes."""
+    threshold: _builtins.float
+    candidate_threshold: _builtins.float
+    task_classes: _builtins.int
+    detector_family: _builtins.str
+    """The kind of a detector's head: "yolo", "yolox" or "other"."""
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -656,6 +798,10 @@ class DescribeResponse(_message.Message):
     def stem(self) -> Global___Stem: ...
     @_builtins.property
     def refusal_fields(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def map_size(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The height and width of a segmenter's output."""
+
     def __init__(
         self,
         *,
@@ -683,10 +829,16 @@ class DescribeResponse(_message.Message):
         refusal_fields: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         device: _builtins.str = ...,
         device_note: _builtins.str = ...,
+        task: _builtins.str = ...,
+        threshold: _builtins.float = ...,
+        candidate_threshold: _builtins.float = ...,
+        task_classes: _builtins.int = ...,
+        detector_family: _builtins.str = ...,
+        map_size: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_threshold", b"candidate_threshold", "channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "detector_family", b"detector_family", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "map_size", b"map_size", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem", "task", b"task", "task_classes", b"task_classes", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -851,6 +1003,62 @@ class PredictResponse(_message.Message):
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
 
 @_typing.final
+class DecideRequest(_message.Message):
+    """Asks for decisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    OFF_FIELD_NUMBER: _builtins.int
+    AS_SHIPPED_FIELD_NUMBER: _builtins.int
+    WITH_WEAK_FIELD_NUMBER: _builtins.int
+    as_shipped: _builtins.bool
+    """As in PredictRequest."""
+    with_weak: _builtins.bool
+    """A detector also lists objects that score too low to be candidates, for measures such as mAP."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def off(self) -> Global___ChannelSet: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        off: Global___ChannelSet | None = ...,
+        as_shipped: _builtins.bool = ...,
+        with_weak: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "off", b"off"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_shipped", b"as_shipped", "batch", b"batch", "off", b"off", "with_weak", b"with_weak"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecideRequest: _TypeAlias = DecideRequest  # noqa: Y015
+
+@_typing.final
+class DecideResponse(_message.Message):
+    """One image's decisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def decisions(self) -> Global___Decisions: ...
+    def __init__(
+        self,
+        *,
+        decisions: Global___Decisions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecideResponse: _TypeAlias = DecideResponse  # noqa: Y015
+
+@_typing.final
 class GetActivationsRequest(_message.Message):
     """Asks for the values of the batch's one layer."""
 
@@ -969,21 +1177,27 @@ class SweepRequest(_message.Message):
 
     BATCH_FIELD_NUMBER: _builtins.int
     ONLY_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
     def only(self) -> Global___ChannelSet:
         """If not empty, only these channels are suppressed, each alone."""
 
+    @_builtins.property
+    def regions(self) -> Global___Tensor:
+        """Optional, for a segmenter: integers [images, height, width] at its output's size, such as masks."""
+
     def __init__(
         self,
         *,
         batch: Global___Batch | None = ...,
         only: Global___ChannelSet | None = ...,
+        regions: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -991,27 +1205,33 @@ Global___SweepRequest: _TypeAlias = SweepRequest  # noqa: Y015
 
 @_typing.final
 class Clean(_message.Message):
-    """The untouched model's scores for consecutive images."""
+    """The untouched model's decisions for consecutive images."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FIRST_IMAGE_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
     first_image: _builtins.int
     """The row of the first of them."""
     @_builtins.property
     def scores(self) -> Global___Tensor:
-        """[images, classes]. The clean prediction is the first highest score."""
+        """Of a classifier: [images, classes]. The clean prediction is the first highest score."""
+
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decisions]:
+        """Of any other model."""
 
     def __init__(
         self,
         *,
         first_image: _builtins.int = ...,
         scores: Global___Tensor | None = ...,
+        decisions: _abc.Iterable[Global___Decisions] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scores", b"scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_image", b"first_image", "scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "first_image", b"first_image", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1031,6 +1251,7 @@ class Flips(_message.Message):
     COSINES_FIELD_NUMBER: _builtins.int
     VALUE_RATIOS_FIELD_NUMBER: _builtins.int
     SHIFTS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     layer: _builtins.str
     """A tensor name."""
     settled: _builtins.int
@@ -1055,10 +1276,14 @@ class Flips(_message.Message):
 
     @_builtins.property
     def shifts(self) -> Global___Tensor:
-        """How far every suppression moves the decision, flipped or not: the change in the logarithm of
-        the clean prediction's probability. It is float32 [images, channels], for the images of the
-        last Clean, and 0 where a channel was not suppressed.
+        """How far every suppression moves the decisions, flipped or not: the change in the logarithm of
+        their probabilities or, for a segmenter, of the share of each class's pixels that stay. It is
+        float32 [images, channels], for the images of the last Clean, and 0 where a channel was not suppressed.
         """
+
+    @_builtins.property
+    def changes(self) -> Global___Changes:
+        """More columns of the same table, for a model that is not a classifier."""
 
     def __init__(
         self,
@@ -1071,10 +1296,11 @@ class Flips(_message.Message):
         cosines: _abc.Iterable[_builtins.float] | None = ...,
         value_ratios: _abc.Iterable[_builtins.float] | None = ...,
         shifts: Global___Tensor | None = ...,
+        changes: Global___Changes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["shifts", b"shifts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "shifts", b"shifts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "channels", b"channels", "cosines", b"cosines", "images", b"images", "layer", b"layer", "settled", b"settled", "shifts", b"shifts", "value_ratios", b"value_ratios"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "changes", b"changes", "channels", b"channels", "cosines", b"cosines", "images", b"images", "layer", b"layer", "settled", b"settled", "shifts", b"shifts", "value_ratios", b"value_ratios"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1248,6 +1474,96 @@ class SuppressResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SuppressResponse: _TypeAlias = SuppressResponse  # noqa: Y015
+
+@_typing.final
+class GetFlipsRequest(_message.Message):
+    """Asks for the flips under each set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelSet]: ...
+    @_builtins.property
+    def regions(self) -> Global___Tensor:
+        """As in SweepRequest."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        sets: _abc.Iterable[Global___ChannelSet] | None = ...,
+        regions: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "regions", b"regions"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "regions", b"regions", "sets", b"sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetFlipsRequest: _TypeAlias = GetFlipsRequest  # noqa: Y015
+
+@_typing.final
+class JointFlips(_message.Message):
+    """The flips under some of the sets. The lists are columns of one table."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SETS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places in the request, and rows of the batch."""
+
+    @_builtins.property
+    def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def changes(self) -> Global___Changes: ...
+    def __init__(
+        self,
+        *,
+        sets: _abc.Iterable[_builtins.int] | None = ...,
+        images: _abc.Iterable[_builtins.int] | None = ...,
+        changes: Global___Changes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "images", b"images", "sets", b"sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JointFlips: _TypeAlias = JointFlips  # noqa: Y015
+
+@_typing.final
+class GetFlipsResponse(_message.Message):
+    """The clean decisions of each image, and all the flips."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLEAN_FIELD_NUMBER: _builtins.int
+    FLIPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def clean(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decisions]: ...
+    @_builtins.property
+    def flips(self) -> _containers.RepeatedCompositeFieldContainer[Global___JointFlips]: ...
+    def __init__(
+        self,
+        *,
+        clean: _abc.Iterable[Global___Decisions] | None = ...,
+        flips: _abc.Iterable[Global___JointFlips] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean", "flips", b"flips"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetFlipsResponse: _TypeAlias = GetFlipsResponse  # noqa: Y015
 
 @_typing.final
 class GetMapsRequest(_message.Message):

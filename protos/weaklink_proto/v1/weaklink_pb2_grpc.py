@@ -70,6 +70,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PredictRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PredictResponse.FromString,
                 _registered_method=True)
+        self.Decide = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Decide',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideResponse.FromString,
+                _registered_method=True)
         self.GetActivations = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/GetActivations',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsRequest.SerializeToString,
@@ -99,6 +104,11 @@ class WeaklinkServiceStub:
                 '/weaklink_proto.v1.WeaklinkService/Suppress',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.FromString,
+                _registered_method=True)
+        self.GetFlips = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/GetFlips',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.FromString,
                 _registered_method=True)
         self.GetMaps = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/GetMaps',
@@ -195,6 +205,13 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Decide(self, request, context):
+        """The same, with the outputs turned into decisions by the model's task.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetActivations(self, request, context):
         """One layer's values. One response per image, in order.
         """
@@ -217,7 +234,7 @@ class WeaklinkServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Sweep(self, request, context):
-        """Suppresses each channel in turn and streams the predictions that flip.
+        """Suppresses each channel in turn and streams the decisions that flip.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -231,7 +248,14 @@ class WeaklinkServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Suppress(self, request, context):
-        """The predicted classes under many sets of channels, each set suppressed jointly.
+        """A classifier's predicted classes under many sets of channels, each set suppressed jointly.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFlips(self, request, context):
+        """For any task, the decisions that flip under each such set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -328,6 +352,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PredictRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PredictResponse.SerializeToString,
             ),
+            'Decide': grpc.unary_stream_rpc_method_handler(
+                    servicer.Decide,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideResponse.SerializeToString,
+            ),
             'GetActivations': grpc.unary_stream_rpc_method_handler(
                     servicer.GetActivations,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetActivationsRequest.FromString,
@@ -357,6 +386,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.Suppress,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.SerializeToString,
+            ),
+            'GetFlips': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFlips,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.SerializeToString,
             ),
             'GetMaps': grpc.unary_stream_rpc_method_handler(
                     servicer.GetMaps,
@@ -539,6 +573,33 @@ class WeaklinkService:
             _registered_method=True)
 
     @staticmethod
+    def Decide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Decide',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DecideRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DecideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetActivations(request,
             target,
             options=(),
@@ -690,6 +751,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/Suppress',
             weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFlips(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetFlips',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.FromString,
             options,
             channel_credentials,
             insecure,

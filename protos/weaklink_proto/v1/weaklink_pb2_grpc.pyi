@@ -59,6 +59,8 @@ class WeaklinkServiceStub:
     """Loads a model and lists its input, scores and layers."""
     Predict: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.PredictRequest, _weaklink_pb2.PredictResponse]
     """Runs the whole model with one set of channels off. One response per image, in order."""
+    Decide: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.DecideRequest, _weaklink_pb2.DecideResponse]
+    """The same, with the outputs turned into decisions by the model's task."""
     GetActivations: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetActivationsRequest, _weaklink_pb2.GetActivationsResponse]
     """One layer's values. One response per image, in order."""
     Summarize: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]
@@ -66,11 +68,13 @@ class WeaklinkServiceStub:
     CompareStatistics: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.CompareStatisticsRequest, _weaklink_pb2.CompareStatisticsResponse]
     """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]
-    """Suppresses each channel in turn and streams the predictions that flip."""
+    """Suppresses each channel in turn and streams the decisions that flip."""
     EstimateSweep: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]
     """Times a few suppressions of each layer, to say how long a sweep would take."""
     Suppress: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]
-    """The predicted classes under many sets of channels, each set suppressed jointly."""
+    """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
+    GetFlips: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]
+    """For any task, the decisions that flip under each such set."""
     GetMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]
     """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
     values relative to the zero point, and number a layer's positions in row-major order.
@@ -128,6 +132,8 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """Loads a model and lists its input, scores and layers."""
     Predict: _aio.UnaryStreamMultiCallable[_weaklink_pb2.PredictRequest, _weaklink_pb2.PredictResponse]  # type: ignore[assignment]
     """Runs the whole model with one set of channels off. One response per image, in order."""
+    Decide: _aio.UnaryStreamMultiCallable[_weaklink_pb2.DecideRequest, _weaklink_pb2.DecideResponse]  # type: ignore[assignment]
+    """The same, with the outputs turned into decisions by the model's task."""
     GetActivations: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetActivationsRequest, _weaklink_pb2.GetActivationsResponse]  # type: ignore[assignment]
     """One layer's values. One response per image, in order."""
     Summarize: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SummarizeRequest, _weaklink_pb2.SummarizeResponse]  # type: ignore[assignment]
@@ -135,11 +141,13 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     CompareStatistics: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.CompareStatisticsRequest, _weaklink_pb2.CompareStatisticsResponse]  # type: ignore[assignment]
     """How unlike the training images some inputs are. It needs Stem.has_statistics."""
     Sweep: _aio.UnaryStreamMultiCallable[_weaklink_pb2.SweepRequest, _weaklink_pb2.SweepResponse]  # type: ignore[assignment]
-    """Suppresses each channel in turn and streams the predictions that flip."""
+    """Suppresses each channel in turn and streams the decisions that flip."""
     EstimateSweep: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]  # type: ignore[assignment]
     """Times a few suppressions of each layer, to say how long a sweep would take."""
     Suppress: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]  # type: ignore[assignment]
-    """The predicted classes under many sets of channels, each set suppressed jointly."""
+    """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
+    GetFlips: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]  # type: ignore[assignment]
+    """For any task, the decisions that flip under each such set."""
     GetMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]  # type: ignore[assignment]
     """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
     values relative to the zero point, and number a layer's positions in row-major order.
@@ -220,6 +228,14 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         """Runs the whole model with one set of channels off. One response per image, in order."""
 
     @_abc_1.abstractmethod
+    def Decide(
+        self,
+        request: _weaklink_pb2.DecideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.DecideResponse], _abc.AsyncIterator[_weaklink_pb2.DecideResponse]]:
+        """The same, with the outputs turned into decisions by the model's task."""
+
+    @_abc_1.abstractmethod
     def GetActivations(
         self,
         request: _weaklink_pb2.GetActivationsRequest,
@@ -249,7 +265,7 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _weaklink_pb2.SweepRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.SweepResponse], _abc.AsyncIterator[_weaklink_pb2.SweepResponse]]:
-        """Suppresses each channel in turn and streams the predictions that flip."""
+        """Suppresses each channel in turn and streams the decisions that flip."""
 
     @_abc_1.abstractmethod
     def EstimateSweep(
@@ -265,7 +281,15 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _weaklink_pb2.SuppressRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_weaklink_pb2.SuppressResponse, _abc.Awaitable[_weaklink_pb2.SuppressResponse]]:
-        """The predicted classes under many sets of channels, each set suppressed jointly."""
+        """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
+
+    @_abc_1.abstractmethod
+    def GetFlips(
+        self,
+        request: _weaklink_pb2.GetFlipsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.GetFlipsResponse, _abc.Awaitable[_weaklink_pb2.GetFlipsResponse]]:
+        """For any task, the decisions that flip under each such set."""
 
     @_abc_1.abstractmethod
     def GetMaps(

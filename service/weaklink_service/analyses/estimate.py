@@ -61,7 +61,9 @@ def _row_seconds(plan: Plan, image: Array, layer: Layer) -> float:
     most = 16 * max(step.rows for step in chain.plain)
     rows = int(np.clip(affordable, 1, min(most, MOST_TIMED_ROWS)))
     singles = SingleChannels(layer, np.zeros(rows, int), np.arange(rows) % layer.channels, Fills())
-    pipeline = chain.deciding(chain.prefix(image), singles, near_tie=0)
+    network = plan.network
+    comparison = network.task.against([network.decide(plan.clean_runs(image)[0], row=0)])
+    pipeline = chain.deciding(chain.prefix(image), singles, comparison, near_tie=0)
     seconds = _seconds(chain.device, lambda: pipeline.run(range(rows))) / rows
     return seconds * (_share_after_tuning(chain, layer) if plan.will_tune else 1)
 

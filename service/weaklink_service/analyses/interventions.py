@@ -73,7 +73,7 @@ def scores(
 ) -> Iterator[tuple[Array, Array]]:
     """For each image, the classes first predicted, and totals [1 + sets, 3, classes] as in the proto."""
     changes = _changes(layers, sets)
-    branches = Branches(network, [tuple(x) for x in changes], network.outputs[:1])
+    branches = Branches(network, [tuple(x) for x in changes], [network.scores])
 
     def by_pixel(output: Array, row: int) -> Array:
         """Probabilities, [classes, pixels]."""
@@ -82,7 +82,7 @@ def scores(
 
     def run(row: int) -> tuple[Array, Array]:
         clean = branches.prefix(images[row])
-        first = by_pixel(clean[network.outputs[0]], row).argmax(axis=0)
+        first = by_pixel(clean[network.scores], row).argmax(axis=0)
         classes = np.unique(first)
         totals = []
         for change in [{}, *changes]:
@@ -109,7 +109,7 @@ class Spread:
 def perturb(
     network: Network, images: Array, factors: Mapping[Layer, Array], raw: bool
 ) -> Iterator[Spread]:
-    branches = Branches(network, [tuple(factors)], network.outputs[:1])
+    branches = Branches(network, [tuple(factors)], [network.scores])
     changes = [
         dict(zip(factors, rows, strict=True)) for rows in zip(*factors.values(), strict=True)
     ]
@@ -126,7 +126,7 @@ def perturb(
             return scores.astype(np.float64)
 
         clean = branches.prefix(images[row])
-        first = read(clean[network.outputs[0]])
+        first = read(clean[network.scores])
         # About the untouched output, so that a small variance is not lost to rounding.
         total = np.zeros_like(first)
         squares = np.zeros_like(first)

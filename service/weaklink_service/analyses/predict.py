@@ -1,4 +1,4 @@
-"""Scores, activations and channel means, from the whole model."""
+"""Scores, decisions, activations and channel means, from the whole model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,35 +12,55 @@ from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.stem import first_batch_norm
+from weaklink_service.tasks.task import Decisions
 
 
 def predict(
     network: Network, layers: Sequence[Layer], images: Array, off: ChannelSet, fills: Fills
 ) -> Iterator[Array]:
     whole = network.whole_model(layers)
-    keep = {layer.tensor: t[0] for layer, t in keep_tables(layers, [off]).items() if not t.all()}
+    keep = _kept(layers, off)
 
     def run(row: int) -> Array:
-        scores = whole.run(images[row], keep, fills).outputs[0]
+        scores = whole.run(images[row], keep, fills).scores
         return network.class_scores(scores, row) if network.head else scores
 
     return iter(in_shares(network.device, run, range(len(images))))
 
 
-def predict_as_shipped(network: Network, images: Array) -> Iterator[Array]:
-    session = network.shipped
-    batch = network.source.batch
+def decide(
+    network: Network,
+    layers: Sequence[Layer],
+    images: Array,
+    off: ChannelSet,
+    fills: Fills,
+    with_weak: bool,
+) -> Iterator[Decisions]:
+    whole = network.whole_model(layers)
+    keep = _kept(layers, off)
 
-    def run(row: int) -> Array:
-        (scores,) = session.run(np.repeat(images[row][None], batch, axis=0))
-        return network.class_scores(scores.reshape(batch, -1)[0], row)
+    def run(row: int) -> Decisions:
+        return network.decide(whole.run(images[row], keep, fills), row, with_weak)
 
     return iter(in_shares(network.device, run, range(len(images))))
 
 
+def decide_as_shipped(network: Network, images: Array, with_weak: bool) -> Iterator[Decisions]:
+    def run(row: int) -> Decisions:
+        return network.decide(network.as_shipped(images[row]), row, with_weak)
+
+    # The first builds the session, which the lanes then share.
+    return iter([run(0), *in_shares(network.device, run, range(1, len(images)))])
+
+
+def _kept(layers: Sequence[Layer], off: ChannelSet) -> dict[str, Array]:
+    tables = keep_tables(layers, [off])
+    return {layer.tensor: table[0] for layer, table in tables.items() if not table.all()}
+
+
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:
     whole = network.whole_model((), [layer.tensor])
-    return across_lanes(network.device, lambda image: whole.run(image).outputs[2], images)
+    return across_lanes(network.device, lambda image: whole.run(image).exposed[0], images)
 
 
 def distance_from_training(network: Network, images: Array) -> float:
@@ -50,7 +70,7 @@ def distance_from_training(network: Network, images: Array) -> float:
     whole = network.whole_model((), [norm.tensor])
 
     def moments(image: Array) -> list[Array]:
-        values = whole.run(image).outputs[2].astype(np.float64).reshape(len(norm.mean), -1)
+        values = whole.run(image).exposed[0].astype(np.float64).reshape(len(norm.mean), -1)
         return [values.mean(axis=1), (values**2).mean(axis=1)]
 
     mean, square = np.mean(in_shares(network.device, moments, list(images)), axis=0)

@@ -23,16 +23,17 @@ def _each(
     layers: Sequence[Layer],
     images: Array,
     reduce: Callable[[int, dict[Layer, Array]], Result],
+    arrange: Callable[[Layer, Array], Array] = Layer.planes,
 ) -> Iterator[Result]:
     """`reduce` gets an image's row, and its layers as [channels, *size]."""
     whole = network.whole_model((), [layer.tensor for layer in layers])
 
     def run(row: int) -> Result:
-        values = whole.run(images[row]).outputs[2:]
+        values = whole.run(images[row]).exposed
         if not all(np.isfinite(x).all() for x in values):
             raise not_finite("an activation", row)
         return reduce(
-            row, {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
+            row, {layer: arrange(layer, x) for layer, x in zip(layers, values, strict=True)}
         )
 
     return across_lanes(network.device, run, range(len(images)))
@@ -58,7 +59,7 @@ def summaries(network: Network, layers: Sequence[Layer], images: Array) -> dict[
         flat = (x.reshape(len(x), -1) for x in planes.values())
         return [np.stack([x.mean(axis=1), x.min(axis=1), x.max(axis=1)]) for x in flat]
 
-    columns = zip(*_each(network, layers, images, summarise), strict=True)
+    columns = zip(*_each(network, layers, images, summarise, Layer.about_zero), strict=True)
     return {x: np.stack(rows) + np.float32(x.zero) for x, rows in zip(layers, columns, strict=True)}
 
 

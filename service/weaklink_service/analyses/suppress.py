@@ -1,7 +1,8 @@
 """Predict with whole sets of channels off, sharing each image's prefix among the sets."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from weaklink_service.engine.suppressions import ChannelSets, SingleChannels, Su
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
+from weaklink_service.tasks.task import Comparison, Decisions
 
 ChannelSet = Sequence[tuple[Layer, int]]
+# For some rows of a call's images.
+MakeComparison = Callable[[range], Comparison]
 FEWEST_IN_A_FAMILY = 8
 
 
@@ -38,15 +42,56 @@ def layer_of(channels: ChannelSet) -> tuple[Layer, Array]:
     return layer, ~keep[0]
 
 
+@dataclass(frozen=True)
+class JointFlips:
+    """FLIPs, and beside each its set and its image."""
+
+    flips: Array
+    sets: Array
+    images: Array
+
+
 def suppress(plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills) -> Array:
-    """The predicted classes: [sets, images]."""
+    """A classifier's predicted classes: [sets, images]."""
+    task = plan.network.classifier
+    predictions = np.empty((len(sets), len(images)), np.int32)
+    for found in _joint_flips(plan, images, sets, fills, lambda x: task.against_nothing(len(x))):
+        predictions[found.sets, found.images] = found.flips["after"]
+    return predictions
+
+
+def joint_flips(
+    plan: Plan,
+    images: Array,
+    sets: Sequence[ChannelSet],
+    fills: Fills,
+    regions: Array | None = None,
+) -> tuple[list[Decisions], list[JointFlips]]:
+    """For any task: each image's clean decisions, and those that each set flips."""
+    network = plan.network
+    clean = []
+    # A few at a time, since the ends can be large.
+    step = 4 * network.device.lanes
+    for start in range(0, len(images), step):
+        results = plan.clean_runs(images[start : start + step])
+        clean += [network.decide(result, row) for row, result in enumerate(results, start)]
+
+    def comparison(rows: range) -> Comparison:
+        own = slice(rows.start, rows.stop)
+        return network.task.against(clean[own], None if regions is None else regions[own])
+
+    return clean, list(_joint_flips(plan, images, sets, fills, comparison))
+
+
+def _joint_flips(
+    plan: Plan, images: Array, sets: Sequence[ChannelSet], fills: Fills, comparison: MakeComparison
+) -> Iterator[JointFlips]:
     tables = keep_tables(plan.layers, sets)
     plan.tune_if_repaid(len(sets) * len(images) * plan.network.cost / 2)
-    predictions = np.empty((len(sets), len(images)), np.int32)
     for family in _families(tables):
         own_tables = {layer: table[family] for layer, table in tables.items()}
-        predictions[family] = _with_shared_prefix(plan, images, own_tables, fills)
-    return predictions
+        for found in _with_shared_prefix(plan, images, own_tables, fills, comparison):
+            yield replace(found, sets=family[found.sets])
 
 
 def _families(tables: Mapping[Layer, Array]) -> list[Array]:
@@ -59,8 +104,12 @@ def _families(tables: Mapping[Layer, Array]) -> list[Array]:
 
 
 def _with_shared_prefix(
-    plan: Plan, images: Array, tables: Mapping[Layer, Array], fills: Fills
-) -> Array:
+    plan: Plan,
+    images: Array,
+    tables: Mapping[Layer, Array],
+    fills: Fills,
+    comparison: MakeComparison,
+) -> Iterator[JointFlips]:
     """What every set suppresses is applied once, in the prefix. A set starts where it differs."""
     shared = {layer: np.asarray(table.any(axis=0)) for layer, table in tables.items()}
     # [sets, layers]: how many more channels are off.
@@ -91,11 +140,11 @@ def _with_shared_prefix(
 
     only_set = np.zeros(1, int)
     off_in_prefix = {layer: kept[None] for layer, kept in shared.items() if not kept.all()}
-    predictions = np.empty((len(extra), len(images)), np.int32)
     base = ChannelSets(off_in_prefix, only_set, only_set, fills)
     for group in plan.groups(images, Counter(), base, last=plan.layers[starts.max()]):
         wanted = [suppressions(members, len(group.rows)) for members in kinds]
-        for members, settled in zip(kinds, group.settle(wanted), strict=True):
-            columns = slice(group.rows.start, group.rows.stop)
-            predictions[members, columns] = settled.winners.reshape(-1, len(members)).T
-    return predictions
+        for members, settled in zip(
+            kinds, group.settle(wanted, comparison(group.rows)), strict=True
+        ):
+            rows, places = np.divmod(settled.flips["row"], len(members))
+            yield JointFlips(settled.flips, members[places], group.rows.start + rows)

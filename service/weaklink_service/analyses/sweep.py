@@ -1,6 +1,5 @@
-"""Suppress each channel in turn, and find the predictions that flip."""
+"""Suppress each channel in turn, and find the decisions that flip."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,39 +8,44 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
-from weaklink_service.engine.device import in_shares
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.graph.layers import Layer
+from weaklink_service.tasks.task import Decisions
 
 
 @dataclass(frozen=True)
 class Clean:
     first_image: int
-    scores: Array
+    decisions: list[Decisions]
 
 
 @dataclass(frozen=True)
 class Flips:
     layer: Layer
     settled: int
+    # FLIPs, and beside each its image, its channel, and that one's part in the layer.
+    flips: Array
     images: Array
     channels: Array
-    after: Array
     cosines: Array
     value_ratios: Array
-    # For all the pairs, [images, channels]: the change in the clean class's log-probability.
+    # For all the pairs, [images, channels]: how far the decisions moved.
     shifts: Array
 
 
 def sweep(
-    plan: Plan, images: Array, fills: Fills, tally: Counter[str], only: ChannelSet = ()
+    plan: Plan,
+    images: Array,
+    fills: Fills,
+    tally: Counter[str],
+    only: ChannelSet = (),
+    regions: Array | None = None,
 ) -> Iterator[Clean | Flips]:
     """Of every channel of the plan's layers, or of `only` these."""
     network = plan.network
     plan.tune()
-    whole = network.whole_model(plan.layers)
     # Per layer: [channels].
     is_swept = {
         layer: ~kept[0] if only else kept[0]
@@ -50,18 +54,13 @@ def sweep(
     last = [layer for layer in plan.layers if is_swept[layer].any()][-1]
     for group in plan.groups(images, tally, last=last):
         first = group.rows.start
-        own_images = list(images[first : group.rows.stop])
-        results = plan.within_memory(
-            functools.partial(in_shares, network.device, whole.run, own_images)
-        )
-        scores = np.stack(
-            [network.class_scores(x.outputs[0], first + row) for row, x in enumerate(results)]
-        )
+        own_rows = slice(first, group.rows.stop)
+        results = plan.clean_runs(images[own_rows])
+        clean = [network.decide(result, first + row) for row, result in enumerate(results)]
         tally["multiply_adds"] += 2 * len(results) * network.cost
-        yield Clean(first, scores)
+        yield Clean(first, clean)
 
-        before = scores.argmax(axis=1)
-        clean_logs = network.log_probabilities([result.outputs[1] for result in results], before)
+        comparison = network.task.against(clean, None if regions is None else regions[own_rows])
         # Per layer: [3, images, channels].
         statistics = [
             np.stack(of_layer, axis=1).astype(np.float64)
@@ -72,24 +71,22 @@ def sweep(
             for layer, own in zip(plan.layers, statistics, strict=True)
         ]
         for singles, own, settled in zip(
-            wanted, statistics, group.settle(wanted, before), strict=True
+            wanted, statistics, group.settle(wanted, comparison), strict=True
         ):
             layer = singles.layer
-            flipped = settled.winners != before[singles.images]
+            flipped = settled.flips["row"]
             rows = singles.images[flipped]
             channels = singles.channels[flipped]
             pairs = len(results) * int(is_swept[layer].sum())
-            tally["skipped"] += pairs - len(flipped)
+            tally["skipped"] += pairs - len(singles.images)
             shifts = np.zeros((len(results), layer.channels), np.float32)
-            shifts[singles.images, singles.channels] = (
-                settled.log_probabilities - clean_logs[singles.images]
-            )
+            shifts[singles.images, singles.channels] = settled.shifts
             yield Flips(
                 layer=layer,
                 settled=pairs,
+                flips=settled.flips,
                 images=first + rows,
                 channels=channels,
-                after=settled.winners[flipped],
                 cosines=cosine(own, _about_zero(layer, fills), layer.positions)[rows, channels],
                 value_ratios=value_ratio(own)[rows, channels],
                 shifts=shifts,

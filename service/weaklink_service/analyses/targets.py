@@ -23,12 +23,13 @@ def seeds_of(network: Network, target: Target, region: Array | None = None) -> S
     if not isinstance(target, int):
         layer, chosen = layer_of(target)
         return pre_activation(flow, layer.tensor, layer.axis, chosen / chosen.sum())
-    head = network.pixels or network.classifier
+    head = network.pixels or network.classifier.head
     if not 0 <= target < head.classes:
         raise InputError(f"There is no class {target}: they run from 0 to {head.classes - 1}.")
     shape = flow.specs[head.logits].shape[1:]
     if (pixels := network.pixels) is None:
-        weights = class_weights(network.classifier.width, target) * network.classifier.rule.sign
+        scores = network.classifier.head
+        weights = class_weights(scores.width, target) * scores.rule.sign
         return {head.logits: weights.reshape(shape).astype(np.float32)}
     size = [side for axis, side in enumerate(shape) if axis != pixels.axis]
     area = region if region is not None and region.any() else np.ones(size)
@@ -49,12 +50,14 @@ def gradients(
     whole = network.whole_model((), tensors)
 
     def run(row: int) -> tuple[list[Array], list[Array]]:
-        output, _, *values = whole.run(images[row]).outputs
+        result = whole.run(images[row])
         # The region is fixed by the untouched prediction.
         fixed = network.pixels and isinstance(target, int)
-        region = network.probabilities(output, row).argmax(axis=0) == target if fixed else None
+        region = (
+            network.probabilities(result.scores, row).argmax(axis=0) == target if fixed else None
+        )
         _, grads = passes.run(images[row][None], stacked([seeds_of(network, target, region)]))
-        return values, [grad[0] for grad in grads]
+        return result.exposed, [grad[0] for grad in grads]
 
     return across_lanes(network.device, run, range(len(images)))
 
@@ -67,10 +70,10 @@ def class_maps(
     layers = list(dict.fromkeys(layer for layer, _ in members))
     for values, grads in gradients(network, images, index, layers):
         planes = {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
-        slopes = {layer: layer.planes(x) for layer, x in zip(layers, grads, strict=True)}
+        slopes = {layer: layer.about_zero(x) for layer, x in zip(layers, grads, strict=True)}
         yield [_weighed(planes[layer][chosen], slopes[layer][chosen]) for layer, chosen in members]
 
 
 def _weighed(planes: Array, slopes: Array) -> Array:
-    """[channels, *size] each -> [*size]: the channels' sum, each times its mean gradient."""
+    """[channels, *size] -> [*size]: the channels' sum, each times its mean gradient."""
     return np.tensordot(slopes.reshape(len(slopes), -1).mean(axis=1), planes, 1)

@@ -32,6 +32,8 @@ class Builder(Emitter):
         self.evaluate = evaluate
         # The forward tensors that the graph takes, by name.
         self.saved: dict[str, gs.Variable] = {}
+        # Whether the graph is right for any number of rows, and not only for one.
+        self.batches = True
 
     def __call__(self, op: str, *operands: Operand, **attrs: Any) -> gs.Variable:
         """Numbers and arrays of floats become float32."""
@@ -45,8 +47,18 @@ class Builder(Emitter):
         if (values := constant(tensor)) is not None:
             return values
         if tensor.name not in self.saved:
-            self.saved[tensor.name] = self.input(np.float32, ["rows", *self.shape(tensor)[1:]])
+            row = saved_row(self.flow, tensor.name)
+            given = self.input(np.float32, ["rows", *row])
+            self.saved[tensor.name] = (
+                given if row == self.shape(tensor)[1:] else self.like(given, tensor)
+            )
         return self.saved[tensor.name]
+
+    def uses_first_axis(self) -> None:
+        """As attention does, once it has moved the batch. The gradient then holds for one image."""
+        if self.flow.batch > 1:
+            raise NoRuleError("it works across the batch")
+        self.batches = False
 
     def fixed(self, node: gs.Node, index: int, attribute: str = "", default: Any = None) -> Any:
         """A setting that is a constant input or, in older opsets, an attribute."""
@@ -66,7 +78,9 @@ class Builder(Emitter):
     def along(self, grad: gs.Tensor, shape: Sequence[int], axis: int, matrix: Array) -> gs.Tensor:
         """For y = M x along an axis, dx = M' dy. `shape` is that of dy."""
         if axis == 0:
-            raise NoRuleError("it works across the batch")
+            self.uses_first_axis()
+            moved = self("MatMul", matrix.T, self.reshape(grad, shape[0], -1))
+            return self.reshape(moved, -1, *shape[1:])
         after = math.prod(shape[axis + 1 :])
         if after == 1:
             moved = self("MatMul", self.reshape(grad, -1, shape[axis]), matrix)
@@ -95,6 +109,12 @@ class Builder(Emitter):
         pads = np.zeros((2, len(shape)), np.int64)
         pads[:, axis] = picks[real[0]], size - 1 - picks[real[-1]]
         return self("Pad", grad, pads.reshape(-1)) if pads.any() else grad
+
+
+def saved_row(flow: Flow, tensor: str) -> tuple[int, ...]:
+    """How one image's share of a forward tensor is kept. It is flat if the first axis is not the batch."""
+    shape = flow.specs[tensor].shape
+    return shape[1:] if shape[:1] == (flow.batch,) else (math.prod(shape) // flow.batch,)
 
 
 def single_precision(operand: Operand) -> Operand:

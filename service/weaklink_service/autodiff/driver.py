@@ -10,7 +10,13 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from weaklink_service.autodiff.builder import Builder, Evaluate, NoRuleError, single_precision
+from weaklink_service.autodiff.builder import (
+    Builder,
+    Evaluate,
+    NoRuleError,
+    saved_row,
+    single_precision,
+)
 from weaklink_service.autodiff.rules import BROADCASTING, RULES
 from weaklink_service.errors import InputError
 from weaklink_service.graph.cut import copy_for_any_batch
@@ -29,6 +35,8 @@ class Gradient:
     saved: list[str]
     # the seeds, then the saved tensors -> the objective, then its gradient at each start.
     backward: gs.Graph
+    # Whether `backward` is right for several rows at once.
+    batches: bool
 
 
 def differentiate(
@@ -52,6 +60,8 @@ def differentiate(
     missing = set()
     for node in reversed(flow.leading_to(*ends)):
         inputs = [(i, x) for i, x in enumerate(node.inputs) if x.name in varying]
+        if node.op == "Where":
+            inputs = [(i, x) for i, x in inputs if i]  # A condition has no gradient.
         outputs = [(i, x) for i, x in enumerate(node.outputs) if shares[x.name]]
         if not (outputs and varying.intersection(flow.data_inputs(node))):
             continue
@@ -69,16 +79,19 @@ def differentiate(
             for name in flow.data_inputs(node):
                 shares[name].append(seeds[0])
     if missing:
+        export = (
+            "Use a float export of the model" if flow.quantized else "Export the model without them"
+        )
         raise InputError(
-            f"{NO_GRADIENT} these operators: {', '.join(sorted(missing))}. Use a float export of the "
-            "model, or a layer before them. Everything that needs no gradient still works."
+            f"{NO_GRADIENT} these operators: {', '.join(sorted(missing))}. {export}, or choose a "
+            "layer before them. Everything that needs no gradient still works."
         )
     if unreached := [name for name in starts if not shares[name]]:
         raise InputError(
             f"The target does not depend on {', '.join(unreached)}. Choose an earlier layer."
         )
     backward = b.finish([b("Sum", *terms), *map(gathered, starts)])
-    return Gradient(_forward(flow, list(b.saved)), list(b.saved), backward)
+    return Gradient(_forward(flow, list(b.saved)), list(b.saved), backward, b.batches)
 
 
 def _summed_down(b: Builder, grad: gs.Tensor, output: gs.Tensor, tensor: gs.Tensor) -> gs.Tensor:
@@ -105,4 +118,13 @@ def _forward(flow: Flow, outputs: Sequence[str]) -> gs.Graph:
             onnx.TensorProto.DOUBLE,
         ):
             node.attrs["to"] = onnx.TensorProto.FLOAT
-    return emit.finish(emit.tensors[name] for name in outputs)
+
+    def saved(name: str) -> gs.Tensor:
+        spec = flow.specs[name]
+        tensor = emit.tensors[name]
+        if spec.dtype.kind != "f" and name != flow.input:
+            tensor = emit.cast(tensor, np.float32)
+        row = saved_row(flow, name)
+        return tensor if row == spec.shape[1:] else emit.reshape(tensor, -1, *row)
+
+    return emit.finish([saved(name) for name in outputs])

@@ -66,6 +66,43 @@ def gemm(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     return b("Gemm", grad, _weights(b, node, wrt), transB=turned, alpha=alpha)
 
 
+def einsum(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """For y = einsum("a,b->c"): da = einsum("c,b->a"), if no letter of a is summed by itself."""
+    given, arrow, result = node.attrs["equation"].replace(" ", "").partition("->")
+    operands = given.split(",")
+    own = operands.pop(wrt)
+    letters = own.replace("...", ".")
+    is_plain = len(set(letters)) == len(letters) and set(letters) <= set(result).union(*operands)
+    if not (arrow and is_plain):
+        raise NoRuleError("it leaves out its result, or sums one operand by itself")
+    others = [b.value(x) for place, x in enumerate(node.inputs) if place != wrt]
+    return b("Einsum", grad, *others, equation=f"{','.join([result, *operands])}->{own}")
+
+
+def attention(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """For y = p v with p = softmax(s) and s = c q k' + mask: dv = p' dy, dq = c ds k, dk = c ds' q."""
+    shapes = [b.shape(x) for x in node.inputs[:3]]
+    has_extras = node.attrs.get("is_causal") or node.attrs.get("softcap") or len(node.inputs) > 4
+    if has_extras or wrt > 2 or len(shapes[0]) != 4 or shapes[0][1] != shapes[1][1]:
+        raise NoRuleError("it is causal, capped or cached, or its heads are packed or shared")
+
+    def turned(x: gs.Tensor) -> gs.Tensor:
+        return b("Transpose", x, perm=[0, 1, 3, 2])
+
+    queries, keys, values = (b.value(x) for x in node.inputs[:3])
+    scale = node.attrs.get("scale", shapes[0][3] ** -0.5)
+    scores = b("Mul", b("MatMul", queries, turned(keys)), scale)
+    if (mask := b.fixed(node, 3)) is not None:
+        scores = b("Add", scores, np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask)
+    weights = b("Softmax", scores, axis=3)
+    if wrt == 2:
+        return b("MatMul", turned(weights), grad)
+    through = b("MatMul", grad, turned(values))
+    mean = b.reduce("ReduceSum", b("Mul", weights, through), [3], keep=True)
+    slopes = b("Mul", b("Mul", weights, b("Sub", through, mean)), scale)
+    return b("MatMul", turned(slopes), queries) if wrt else b("MatMul", slopes, keys)
+
+
 def matmul(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """For y = a b: da = dy b', and db = a' dy."""
     rank = len(b.shape(node.inputs[1 - wrt]))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.autodiff.builder import Builder, NoRuleError
+from weaklink_service.autodiff.builder import Builder
 from weaklink_service.graph.edit import ints
 
 
@@ -26,15 +26,14 @@ def reshape(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
 
 def transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     order = node.attrs.get("perm", range(len(b.shape(node.inputs[0])))[::-1])
-    # In a model that takes one image, the first nodes have no batch axis to move.
-    if order[0] != 0 and b.shape(node.inputs[0])[0] == b.flow.batch:
-        raise NoRuleError("it moves the batch")
+    if order[0] != 0:
+        b.uses_first_axis()
     return b("Transpose", grad, perm=np.argsort(order).tolist())
 
 
 def concat(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     if (axis := node.attrs["axis"] % len(b.shape(node.outputs[0]))) == 0:
-        raise NoRuleError("it works across the batch")
+        b.uses_first_axis()
     ends = np.cumsum([0, *(b.shape(x)[axis] for x in node.inputs)])
     return b("Slice", grad, ints(ends[wrt]), ints(ends[wrt + 1]), ints(axis))
 
@@ -68,6 +67,11 @@ def gather(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     shape = b.shape(node.inputs[0])
     axis = node.attrs.get("axis", 0)
     return _picked(b, node, grad, {axis % len(shape): b.fixed(node, 1).reshape(-1) % shape[axis]})
+
+
+def tile(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    pairs = enumerate(zip(b.shape(node.inputs[0]), b.fixed(node, 1), strict=True))
+    return _picked(b, node, grad, {axis: np.tile(np.arange(size), n) for axis, (size, n) in pairs})
 
 
 def pad(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:

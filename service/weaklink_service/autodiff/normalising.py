@@ -63,6 +63,19 @@ def layer_normalization(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) ->
     )
 
 
+def rms_normalization(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """For z = x / s with s^2 = mean(x^2): dx = (dz - z mean(z dz)) / s."""
+    rank = len(b.shape(node.inputs[0]))
+    axes = range(node.attrs.get("axis", -1) % rank, rank)
+    x = b.value(node.inputs[0])
+    square = b.reduce("ReduceMean", b("Mul", x, x), axes, keep=True)
+    spread = b("Sqrt", b("Add", square, node.attrs.get("epsilon", 1e-5)))
+    z = b("Div", x, spread)
+    scaled = b("Mul", grad, b.fixed(node, 1))
+    along = b.reduce("ReduceMean", b("Mul", z, scaled), axes, keep=True)
+    return b("Div", b("Sub", scaled, b("Mul", z, along)), spread)
+
+
 def local_response(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """y = x s^-beta with s = bias + M x^2, so dx = dy s^-beta - 2 beta x M' (dy y / s)."""
     shape = b.shape(node.inputs[0])

@@ -182,3 +182,15 @@ def extreme(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """Max and Min. The inputs that equal the result share its gradient."""
     wins = [b.cast(b("Equal", b.value(x), _y(b, node)), np.float32) for x in node.inputs]
     return b("Div", b("Mul", grad, wins[wrt]), b("Sum", *wins))
+
+
+def where(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    is_first = b.cast(b.value(node.inputs[0]), np.float32)
+    return b("Mul", grad, is_first if wrt == 1 else b("Sub", 1.0, is_first))
+
+
+def swish(b: Builder, node: gs.Node) -> Operand:
+    """y = x s(a x), so the slope is s + a y (1 - s)."""
+    alpha = node.attrs.get("alpha", 1.0)
+    gate = b("Sigmoid", b("Mul", _x(b, node), alpha))
+    return b("Add", gate, b("Mul", b("Mul", _y(b, node), alpha), b("Sub", 1.0, gate)))

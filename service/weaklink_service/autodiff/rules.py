@@ -7,6 +7,7 @@ from weaklink_service.autodiff.pointwise import by_slope
 RULES: dict[str, Rule] = {
     "Abs": by_slope(pointwise.absolute),
     "Add": pointwise.passed,
+    "Attention": linear.attention,
     "AveragePool": spatial.average_pool,
     "BatchNormalization": by_slope(pointwise.batch_normalization),
     "Cast": pointwise.cast,
@@ -16,6 +17,7 @@ RULES: dict[str, Rule] = {
     "ConvTranspose": linear.conv_transpose,
     "Div": pointwise.divide,
     "Dropout": pointwise.passed,
+    "Einsum": linear.einsum,
     "Elu": by_slope(pointwise.elu),
     "Erf": by_slope(pointwise.erf),
     "Exp": by_slope(pointwise.exp),
@@ -46,7 +48,9 @@ RULES: dict[str, Rule] = {
     "PRelu": by_slope(pointwise.leaky_relu),
     "Pad": moving.pad,
     "Pow": by_slope(pointwise.power),
+    "RMSNormalization": normalising.rms_normalization,
     "Reciprocal": by_slope(pointwise.reciprocal),
+    "ReduceL2": spatial.length,
     "ReduceMax": spatial.largest,
     "ReduceMean": spatial.mean,
     "ReduceSum": spatial.total,
@@ -63,10 +67,13 @@ RULES: dict[str, Rule] = {
     "Squeeze": moving.reshape,
     "Sub": pointwise.subtract,
     "Sum": pointwise.passed,
+    "Swish": by_slope(pointwise.swish),
     "Tanh": by_slope(pointwise.tanh),
+    "Tile": moving.tile,
     "Transpose": moving.transpose,
     "Unsqueeze": moving.reshape,
     "Upsample": spatial.resize,
+    "Where": pointwise.where,
 }
 # Their rules give a gradient of the output's shape, which the driver sums down to the input's.
-BROADCASTING = frozenset({"Add", "Div", "Expand", "Max", "Min", "Mul", "Sub", "Sum"})
+BROADCASTING = frozenset({"Add", "Div", "Expand", "Max", "Min", "Mul", "Sub", "Sum", "Where"})

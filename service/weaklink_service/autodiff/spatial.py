@@ -127,3 +127,10 @@ def largest(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     return b(
         "Mul", wins, b("Div", b.reshape(grad, *kept), b.reduce("ReduceSum", wins, axes, keep=True))
     )
+
+
+def length(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
+    """For y = |x|: dx = dy x / y, and 0 where x is all zero."""
+    _, kept = _reduced(b, node)
+    share = b("Div", grad, b("Max", b.value(node.outputs[0]), 1e-30))
+    return b("Mul", b.value(node.inputs[0]), b.reshape(share, *kept))

@@ -33,7 +33,7 @@ class Branches:
 
     def prefix(self, image: Array) -> dict[str, Array]:
         """The untouched tensors, the targets among them."""
-        return dict(zip(self._exposed, self._whole.run(image).outputs[2:], strict=True))
+        return dict(zip(self._exposed, self._whole.run(image).exposed, strict=True))
 
     def run(self, clean: Mapping[str, Array], change: Change) -> list[Array]:
         """The targets. A factor of 0 zeroes a channel."""

@@ -20,7 +20,7 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec, export
 from weaklink_service.graph.rewrites.correction import Consumer, first_consumers
 from weaklink_service.graph.rewrites.row_by_row import copy_row_by_row
-from weaklink_service.graph.winner import find_winner
+from weaklink_service.tasks.task import Comparison
 
 # For a group of images: the outputs of each segment in turn.
 CleanTensors = list[list[View]]
@@ -56,12 +56,11 @@ class StepBuilder:
         specs = self.specs(segment.inputs)
         return Step(self.session(pick_and_mask(segment, layer)), specs, self.batching.rows(specs))
 
-    def winner_step(self) -> Step:
-        head = self.network.classifier
-        logits = self.network.flow.specs[head.logits]
-        session = Session(export(find_winner(logits, head)), self.network.device)
-        outputs = tuple(Spec((1,), np.dtype(dtype)) for dtype in (np.int64, np.float32, np.float32))
-        return Step(session, outputs, self.batching.rows([logits]))
+    def reduction_step(self) -> Step:
+        """Its outputs are left open, since they can depend on the clean decisions."""
+        task = self.network.task
+        session = Session(export(task.reduction()), self.network.device)
+        return Step(session, (), self.batching.rows(self.specs(task.ends)))
 
 
 @dataclass(frozen=True)
@@ -103,10 +102,10 @@ class Chain:
     # For each layer: the index of the segment that starts at it, and its first linear consumers.
     starts: Mapping[Layer, int]
     consumers: Mapping[Layer, Sequence[Consumer]]
-    # A step for each segment, one that masks each layer, and one that reduces the logits.
+    # A step for each segment, one that masks each layer, and one that reduces the ends.
     plain: Sequence[Step]
     masks: Mapping[Layer, Step]
-    winner: Step
+    reduction: Step
     # How many images' clean tensors are kept at once.
     group_size: int
     # Memory for what passes between steps, and for the clean tensors.
@@ -117,7 +116,7 @@ class Chain:
     @classmethod
     def build(cls, network: Network, layers: Sequence[Layer], batching: Batching) -> "Chain":
         builder = StepBuilder(network, batching)
-        logits = network.classifier.logits
+        task = network.task
         consumers = {layer: _consumers_to_correct(network, layer, layers) for layer in layers}
         cuts = []
         starts = {}
@@ -126,8 +125,8 @@ class Chain:
             starts[layer] = len(cuts)
             if consumers[layer]:
                 cuts.append([consumer.node.outputs[0].name for consumer in consumers[layer]])
-        segments = cut(network.flow, logits, cuts)
-        if not segments[-1].nodes:
+        segments = cut(network.flow, task.ends, cuts, task.branches)
+        if segments[-1].inputs == segments[-1].outputs:
             segments.pop()
         plain = [builder.plain_step(segment) for segment in segments]
         if network.source.unbatched:
@@ -140,7 +139,7 @@ class Chain:
             consumers=consumers,
             plain=plain,
             masks={layer: builder.mask_step(segments[starts[layer]], layer) for layer in layers},
-            winner=builder.winner_step(),
+            reduction=builder.reduction_step(),
             group_size=batching.images(spec for step in plain for spec in step.outputs),
             scratch=Scratch(network.device),
             kept=Scratch(network.device),
@@ -152,7 +151,7 @@ class Chain:
 
     @property
     def steps(self) -> list[Step]:
-        return [*self.plain, *self.masks.values(), self.winner, *self.rewrites.steps]
+        return [*self.plain, *self.masks.values(), self.reduction, *self.rewrites.steps]
 
     def fastest(self, index: int) -> Step:
         """The step to run for one segment."""
@@ -171,7 +170,7 @@ class Chain:
             self,
             plain=[step.halved() for step in self.plain],
             masks={layer: step.halved() for layer, step in self.masks.items()},
-            winner=self.winner.halved(),
+            reduction=self.reduction.halved(),
             group_size=max(self.group_size // 2, 1),
             rewrites=self.rewrites.halved(),
         )
@@ -217,7 +216,7 @@ class Chain:
         return clean
 
     def stages(self, clean: CleanTensors, suppressions: Suppressions) -> list[Stage]:
-        """From the first suppressed layer to the logits."""
+        """From the first suppressed layer to the ends."""
         first, *later = suppressions.ahead
         correction = self.rewrites.corrections.get(first)
         if correction and isinstance(suppressions, SingleChannels):
@@ -267,28 +266,23 @@ class Chain:
         self,
         clean: CleanTensors,
         suppressions: Suppressions,
+        comparison: Comparison,
         near_tie: float,
-        classes: Array | None = None,
     ) -> Pipeline:
-        """A pipeline that ends in `find_winner`. `classes` has a class for each image."""
-        row_classes = None if classes is None else classes[suppressions.images]
-        return self.pipeline(
-            [*self.stages(clean, suppressions), self.winner_stage(near_tie, row_classes)]
-        )
+        """A pipeline that ends in the task's reduction."""
+        last = self.reduction_stage(comparison, suppressions.images, near_tie)
+        return self.pipeline([*self.stages(clean, suppressions), last])
 
-    def winner_stage(self, near_tie: float, row_classes: Array | None = None) -> Stage:
-        tolerance = np.array([near_tie], np.float32)
-
-        def feed(rows: Array) -> list[Array]:
-            return [tolerance, np.zeros_like(rows) if row_classes is None else row_classes[rows]]
-
-        return Stage(self.winner, feed=feed)
+    def reduction_stage(self, comparison: Comparison, images: Array, near_tie: float) -> Stage:
+        """`images` has the image of each row."""
+        step = replace(self.reduction, outputs=comparison.reduced)
+        return Stage(step, feed=lambda rows: comparison.feeds(images[rows], near_tie))
 
 
 def _consumers_to_correct(
     network: Network, layer: Layer, layers: Sequence[Layer]
 ) -> list[Consumer]:
-    consumers = first_consumers(network.flow, layer, layers, network.classifier.logits)
+    consumers = first_consumers(network.flow, layer, layers, network.task.ends)
     saved = network.flow.cost([consumer.node for consumer in consumers])
     is_worth_a_cut = len(layers) <= MANY_LAYERS or saved >= LEAST_CORRECTED_SHARE * layer.cost
     return consumers if is_worth_a_cut else []

@@ -7,7 +7,7 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.chain import Chain
 from weaklink_service.engine.device import across_lanes
-from weaklink_service.engine.network import Network, relative_error
+from weaklink_service.engine.network import Network
 from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.graph.layers import Layer
@@ -40,21 +40,29 @@ class EquivalenceCheck:
                 SingleChannels(layer, np.arange(len(results)), channels, fills)
             )
 
-        def logits(singles: SingleChannels) -> list[Array]:
+        def ends(singles: SingleChannels) -> list[Sequence[Array]]:
             keep = singles.keep(singles.layer, singles.images)
             return [
-                whole.run(image, {singles.layer.tensor: kept}, singles.fills).outputs[1]
+                whole.run(image, {singles.layer.tensor: kept}, singles.fills).ends
                 for image, kept in zip(self.images, keep, strict=True)
             ]
 
-        self._expected = list(across_lanes(network.device, logits, self.suppressions))
+        self._network = network
+        # By layer, and then by image.
+        self._expected = list(across_lanes(network.device, ends, self.suppressions))
 
-    def error_of(self, logits: Callable[[SingleChannels], Array]) -> float:
-        """The worst relative error of another way to get the logits, [images, ...]."""
+    def _layer_error(self, index: int, ends: Sequence[Array]) -> float:
+        """`ends` have a row for each of the first images."""
         return max(
-            relative_error(got, expected, floor=1)
-            for singles, of_layer in zip(self.suppressions, self._expected, strict=True)
-            for got, expected in zip(logits(singles), of_layer, strict=True)
+            self._network.error_between([end[row : row + 1] for end in ends], expected)
+            for row, expected in enumerate(self._expected[index][: len(ends[0])])
+        )
+
+    def error_of(self, ends: Callable[[SingleChannels], Sequence[Array]]) -> float:
+        """The worst relative error of another way to get the ends, each [images, ...]."""
+        return max(
+            self._layer_error(index, ends(singles))
+            for index, singles in enumerate(self.suppressions)
         )
 
     def error(self, chain: Chain) -> float:
@@ -63,8 +71,7 @@ class EquivalenceCheck:
 
         def layer_error(index: int) -> float:
             pipeline = chain.pipeline(chain.stages(clean, self.suppressions[index]))
-            got = [*pipeline.run(range(len(self.images)))[0], *pipeline.run(range(1))[0]]
-            expected = [*self._expected[index], self._expected[index][0]]
-            return max(relative_error(*pair, floor=1) for pair in zip(got, expected, strict=True))
+            counts = (len(self.images), 1)
+            return max(self._layer_error(index, pipeline.run(range(count))) for count in counts)
 
         return max(across_lanes(chain.device, layer_error, range(len(self.suppressions))))

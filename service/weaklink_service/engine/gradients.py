@@ -6,6 +6,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
+from weaklink_service.autodiff.builder import saved_row
 from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
 from weaklink_service.engine.network import Network, relative_error
 from weaklink_service.engine.pipeline import Scratch
@@ -18,7 +19,7 @@ FLOAT = np.dtype(np.float32)
 
 
 def _evaluate(graph: gs.Graph, x: Array) -> Array:
-    return compile_on_cpu(graph)(x)
+    return compile_on_cpu(graph)(x)[0]
 
 
 class Gradients:
@@ -32,11 +33,11 @@ class Gradients:
         self._forward, self._backward = (
             Session(export(x), network.device) for x in (made.forward, made.backward)
         )
-        self._saved = [Spec(self._specs[name].shape, FLOAT) for name in made.saved]
+        self._saved = [Spec((1, *saved_row(network.flow, name)), FLOAT) for name in made.saved]
         self._scratch = Scratch(network.device)
         self.row_bytes = sum(spec.row_bytes for spec in self._saved)
         # Whether rows may share a batch.
-        self.batches = self._agrees(network, 2)
+        self.batches = made.batches and self._agrees(network, 2)
         if not (self.batches or self._agrees(network, 1)):
             raise InputError(
                 f"{NO_GRADIENT} this model: it does not run the same on single float32 images."
@@ -49,7 +50,7 @@ class Gradients:
             got = self._forward.run(images.astype(FLOAT))[0]
         except RunError:
             return False
-        expected = np.stack([whole.run(image).outputs[2] for image in images])
+        expected = np.stack([whole.run(image).exposed[0] for image in images])
         return relative_error(got, expected) <= network.tolerances.gradient
 
     def run(self, images: Array, seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:

@@ -26,6 +26,7 @@ from weaklink_service.graph.edit import writes
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.mask import suppress
 from weaklink_service.profiles import SAFETY
+from weaklink_service.tasks.task import Compared, Comparison
 
 # Fewer rows than this are as quick one at a time.
 FEWEST_ROWS = 4
@@ -45,14 +46,23 @@ class BatchedWholeModel:
         self._near_tie = 0.0
 
     def settle(
-        self, chain: Chain, images: Array, suppressions: Suppressions, rows: Array
-    ) -> tuple[Array, Array]:
-        """Those of the rows that it can settle, and their winners."""
+        self,
+        chain: Chain,
+        images: Array,
+        suppressions: Suppressions,
+        rows: Array,
+        comparison: Comparison,
+    ) -> Compared | None:
+        """Some of the rows may still be in doubt. None if it is no help."""
         if len(rows) < FEWEST_ROWS or not (step := self._built(chain)):
-            return rows[:0], rows[:0]
-        stages = [self._stage(step, images, suppressions, rows), chain.winner_stage(self._near_tie)]
-        winners, contenders, _ = chain.pipeline(stages).run(range(len(rows)))
-        return rows[contenders == 1], winners[contenders == 1]
+            return None
+        own_images = suppressions.images[rows]
+        stages = [
+            self._stage(step, images, suppressions, rows),
+            chain.reduction_stage(comparison, own_images, self._near_tie),
+        ]
+        reduced = chain.pipeline(stages).run(range(len(rows)))
+        return comparison.read(own_images, reduced, self._near_tie)
 
     def _built(self, chain: Chain) -> Step | None:
         with self._lock:
@@ -69,18 +79,18 @@ class BatchedWholeModel:
         # A quantized chain has the whole model's very bits, so its near ties are real ones.
         if network.flow.quantized or network.source.unbatched:
             return
-        (segment,) = cut(network.flow, network.classifier.logits, [])
+        (segment,) = cut(network.flow, network.task.ends, [])
         graph = _with_row_masks(segment, self._layers)
         if weight_bytes(graph) > network.device.profile.spare_weight_bytes:
             return
         step = chain.builder.segment_step(segment, graph)
         rows = np.arange(len(self._check.images))
 
-        def logits(singles: SingleChannels) -> Array:
+        def ends(singles: SingleChannels) -> list[Array]:
             stage = self._stage(step, self._check.images, singles, rows)
-            return chain.pipeline([stage]).run(range(len(rows)))[0]
+            return chain.pipeline([stage]).run(range(len(rows)))
 
-        error = self._check.error_of(logits)
+        error = self._check.error_of(ends)
         if error <= network.tolerances.chain:
             self._step = step
             self._near_tie = max(network.tolerances.batched_near_tie, SAFETY * error)

@@ -13,19 +13,23 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.device import cpu
 from weaklink_service.engine.probe import Shape, probe
 from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
-from weaklink_service.engine.whole_model import Fills, WholeModel
+from weaklink_service.engine.whole_model import WholeModel
 from weaklink_service.errors import InputError, ServiceError, not_finite
 from weaklink_service.graph.axes import channel_axes
 from weaklink_service.graph.flow import Flow
-from weaklink_service.graph.head import Head, find_head
-from weaklink_service.graph.layers import Layer, find_layers, resolve
+from weaklink_service.graph.layers import Layer, resolve
 from weaklink_service.graph.load import load
-from weaklink_service.graph.pixel_head import find_pixel_head
-from weaklink_service.graph.program import Spec, export
+from weaklink_service.graph.program import export
 from weaklink_service.graph.training_mode import require_evaluation_mode
-from weaklink_service.graph.winner import find_winner
 from weaklink_service.limits import Limits
 from weaklink_service.profiles import Tolerances, tolerances_for
+from weaklink_service.tasks.classify import Classify
+from weaklink_service.tasks.finding import TaskFinder
+from weaklink_service.tasks.layers import layers_for
+from weaklink_service.tasks.segment import Segment
+from weaklink_service.tasks.task import Decisions, NonFiniteOutputError, Outputs, Task, TaskRequest
+
+AS_FOUND = TaskRequest()
 
 
 def relative_error(got: Array, expected: Array, floor: float = 1e-30) -> float:
@@ -46,7 +50,7 @@ class Network:
         device: Device,
         limits: Limits,
         shape: Shape | None = None,
-        output: str = "",
+        request: TaskRequest = AS_FOUND,
         size_hint: Shape = (),
     ) -> None:
         self.source, probed = probe(load(parts, limits), shape, limits, device.cores, size_hint)
@@ -57,26 +61,37 @@ class Network:
         require_evaluation_mode(self.flow)
         self.axes = channel_axes(self.flow)
         self.cost = self.flow.cost(self.flow.nodes)
-        self.head: Head | None = None
-        # Why it has no head.
+
+        finder = TaskFinder(
+            self.flow, probed, self.axes, self.source.metadata, request, compile_on_cpu
+        )
+        self.known_task: Task | None = None
+        # Why it has none.
         self.refusal = InputError()
         try:
-            self.head = find_head(self.flow, probed, output, compile_on_cpu)
+            self.known_task = finder.find()
         except InputError as error:
-            if output:
+            if request != AS_FOUND:
                 raise
             self.refusal = InputError(str(error), error.reason, **error.fields)
-        self.layers = find_layers(self.flow, self.axes, self.head, self.source.top_level)
-        unzipped = (self.flow.origin(name, {"ZipMap"}) for name in self.flow.outputs)
-        tensors = [name for name in unzipped if name in probed]
-        if not (self.head or tensors):
-            raise InputError("No output of the model is a tensor that depends on its input.")
-        self.pixels = None if self.head else find_pixel_head(self.flow, self.axes)
-        tensors = [self.pixels.scores] if self.pixels else tensors
-        self.outputs = [self.head.scores, self.head.logits] if self.head else [tensors[0]] * 2
+        task = self.known_task
+        self.head = task.head if isinstance(task, Classify) else None
+        self.pixels = finder.pixel_head() if task is None or isinstance(task, Segment) else None
+        # What a plain prediction gives, and the tensors that the decisions are made from.
+        self.scores = self._scores_among(probed)
+        self.ends = task.ends if task else (self.scores,)
+        self.layers = layers_for(task, self.flow, self.axes, self.source)
         self._noise: Array = probed[self.source.input][0]
-        self._expected = probed[self.outputs[1]]
+        self._expected = [probed[name] for name in self.ends]
         self._whole_models: dict[tuple[object, ...], WholeModel] = {}
+
+    def _scores_among(self, probed: Mapping[str, Array]) -> str:
+        if head := self.head or self.pixels:
+            return head.scores
+        unzipped = (self.flow.origin(name, {"ZipMap"}) for name in self.flow.outputs)
+        if not (tensors := [name for name in unzipped if name in probed]):
+            raise InputError("No output of the model is a tensor that depends on its input.")
+        return tensors[0]
 
     @property
     def image_shape(self) -> Shape:
@@ -91,15 +106,26 @@ class Network:
         return tolerances_for(self.half_precision, self.flow.quantized)
 
     @property
-    def classifier(self) -> Head:
-        if self.head is None:
+    def task(self) -> Task:
+        if self.known_task is None:
             raise copy.copy(self.refusal)
-        return self.head
+        return self.known_task
+
+    @property
+    def classifier(self) -> Classify:
+        if not isinstance(task := self.task, Classify):
+            raise InputError(f"The model's task is {task.name!r}, and this needs a classifier.")
+        return task
+
+    def as_shipped(self, image: Array) -> Outputs:
+        """From a default session on the CPU, with every optimisation and no mask."""
+        results = self._shipped.run(np.repeat(image[None], self.source.batch, axis=0))
+        return Outputs(results[0].reshape(self.source.batch, -1)[0], results)
 
     @cached_property
-    def shipped(self) -> Session:
-        """The file as a default session runs it, with every optimisation and no mask."""
-        return Session(self.source.exposing([self.classifier.scores]), Device("cpu", lanes=1))
+    def _shipped(self) -> Session:
+        outputs = [self.scores] if self.head else list(self.task.ends)
+        return Session(self.source.exposing(outputs), Device("cpu", lanes=1))
 
     @cached_property
     def device_note(self) -> str:
@@ -119,17 +145,6 @@ class Network:
         """For a part of the model. Optimising a quantized one would change its results."""
         return Session(export(graph), self.device, optimise=not self.flow.quantized)
 
-    @cached_property
-    def _winner(self) -> Session:
-        head = self.classifier
-        logits = Spec((1, head.width), self.flow.specs[head.logits].dtype)
-        return Session(export(find_winner(logits, head)), Device("cpu", 1))
-
-    def log_probabilities(self, logits: Sequence[Array], classes: Array) -> Array:
-        """Of one class for each image, from its logits, just as the chain works it out."""
-        rows = np.stack([own.ravel()[: self.classifier.width] for own in logits])
-        return np.asarray(self._winner.run(rows, np.zeros(1, np.float32), classes)[2])
-
     def choose(self, names: Iterable[str]) -> tuple[Layer, ...]:
         return resolve(self.layers, names)
 
@@ -142,33 +157,43 @@ class Network:
         return layers
 
     def whole_model(self, layers: Sequence[Layer], exposed: Sequence[str] = ()) -> WholeModel:
-        """Its outputs are the scores, the logits and the exposed tensors."""
         key = (*layers, None, *exposed)
         if key not in self._whole_models:
             # Each holds its own copy of the weights, so only the latest other one stays.
             self._whole_models = dict(list(self._whole_models.items())[-1:])
             # Optimising a quantized model changes its results.
-            outputs = [*self.outputs, *exposed]
             optimise = not self.flow.quantized
-            whole = WholeModel(self.source, self.device, layers, outputs, optimise)
+            whole = WholeModel(
+                self.source, self.device, layers, self.scores, self.ends, exposed, optimise
+            )
             self._check(whole)
             self._whole_models[key] = whole
         self._whole_models[key] = self._whole_models.pop(key)
         return self._whole_models[key]
 
     def _check(self, whole: WholeModel) -> None:
-        got = whole.run(self._noise).outputs[1]
-        reference = self._expected
+        got = whole.run(self._noise).ends
+        expected = self._expected
         if self.device.kind == "cuda" and self.half_precision:
             # The CPU works in float32 between float16 tensors, so it is no standard for a GPU.
-            untouched = Session(self.source.exposing(self.outputs[1:]), self.device)
-            (reference,) = untouched.run(np.repeat(self._noise[None], self.source.batch, axis=0))
-        expected = reference[0] if got.size < reference.size else reference
-        if (error := relative_error(got, expected, floor=1)) > self.tolerances.masks:
+            untouched = Session(self.source.exposing(list(self.ends)), self.device)
+            expected = untouched.run(np.repeat(self._noise[None], self.source.batch, axis=0))
+        if (error := self.error_between(got, expected)) > self.tolerances.masks:
             raise ServiceError(
                 f"Adding masks changed the model's output by {error:.2g} of its size, so no result "
                 "could be trusted. Please report this model."
             )
+
+    def error_between(self, got: Sequence[Array], expected: Sequence[Array]) -> float:
+        """Of two runs' ends, the worst relative error for the first image."""
+
+        def parts(ends: Sequence[Array]) -> Sequence[Array]:
+            # Only a model that takes one image can have an end with no batch axis.
+            rows = [end if self.source.batch == 1 else np.atleast_1d(end)[:1] for end in ends]
+            return self.known_task.comparable(rows) if self.known_task else rows
+
+        pairs = zip(parts(got), parts(expected), strict=True)
+        return max(relative_error(*pair, floor=1) for pair in pairs)
 
     def probabilities(self, output: Array, row: int) -> Array:
         """From one image's first output: [classes, height, width], where a classifier has one pixel."""
@@ -186,17 +211,15 @@ class Network:
         raised = np.exp(scores - scores.max(axis=0))
         return np.asarray(raised / raised.sum(axis=0))
 
-    def class_scores(self, scores: Array, row: int, suppressed: str = "") -> Array:
+    def class_scores(self, scores: Array, row: int) -> Array:
         """[classes], refusing any that is not finite."""
-        scores = self.classifier.class_scores(scores)
+        scores = self.classifier.head.class_scores(scores)
         if not np.isfinite(scores).all():
-            raise not_finite("a score", row, suppressed)
+            raise not_finite("a score", row)
         return scores
 
-    def decide(
-        self, whole: WholeModel, images: Array, row: int, keep: Mapping[str, Array], fills: Fills
-    ) -> tuple[int, Array]:
-        """The predicted class on the plain path, which is the first of the highest scores; and the logits."""
-        off = [f"{name}[{c}]" for name, kept in keep.items() for c in np.flatnonzero(kept == 0)]
-        scores, logits, *_ = whole.run(images[row], keep, fills).outputs
-        return int(self.class_scores(scores, row, ", ".join(off[:3])).argmax()), logits
+    def decide(self, outputs: Outputs, row: int, with_weak: bool = False) -> Decisions:
+        try:
+            return self.task.decide(outputs, with_weak)
+        except NonFiniteOutputError:
+            raise not_finite("a score", row) from None

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.batching import MOST_ROWS, Batching
 from weaklink_service.engine.chain import Chain, CleanTensors, Rewrites
-from weaklink_service.engine.device import across_lanes, release_memory
+from weaklink_service.engine.device import across_lanes, in_shares, release_memory
 from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.near_ties import BatchedWholeModel
 from weaklink_service.engine.network import Network
@@ -21,12 +20,19 @@ from weaklink_service.engine.pipeline import Pipeline
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.suppressions import ChannelSets, Suppressions
 from weaklink_service.engine.tuning import tune
-from weaklink_service.engine.whole_model import WholeModel
-from weaklink_service.errors import OutOfMemoryError
+from weaklink_service.engine.whole_model import ImageResult, WholeModel
+from weaklink_service.errors import OutOfMemoryError, not_finite
 from weaklink_service.graph.cut import UncuttableError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.rewrites.row_by_row import can_batch_exactly
 from weaklink_service.profiles import SAFETY
+from weaklink_service.tasks.task import (
+    Compared,
+    Comparison,
+    NonFiniteOutputError,
+    joined,
+    with_rows,
+)
 
 # The paths, from the fastest to the plainest.
 CUT = "cut"
@@ -151,22 +157,22 @@ class Plan:
             yield group
             start = group.rows.stop
 
+    @property
+    def near_tie(self) -> float:
+        return max(self.network.tolerances.near_tie, SAFETY * self._error)
+
+    def clean_runs(self, images: Array) -> list[ImageResult]:
+        """Of the whole model, with nothing off."""
+        whole = self.network.whole_model(self.layers)
+        return self.within_memory(lambda: in_shares(self.network.device, whole.run, list(images)))
+
     def pipeline(
-        self, clean: CleanTensors, suppressions: Suppressions, classes: Array
+        self, clean: CleanTensors, suppressions: Suppressions, comparison: Comparison
     ) -> Pipeline | None:
         """None if only the whole model can be trusted."""
-        near_tie = max(self.network.tolerances.near_tie, SAFETY * self._error)
-        return self._chain.deciding(clean, suppressions, near_tie, classes) if self._chain else None
-
-
-@dataclass(frozen=True)
-class Settled:
-    """For some rows."""
-
-    winners: Array
-    # Of the class that was asked about, for each row's image.
-    log_probabilities: Array
-    near_ties: int
+        if self._chain is None or not len(suppressions.images):
+            return None
+        return self._chain.deciding(clean, suppressions, comparison, self.near_tie)
 
 
 class Group:
@@ -177,25 +183,22 @@ class Group:
     ):
         self.rows = rows
         self._plan = plan
-        self._images = images
+        self._images = images[rows.start : rows.stop]
         self._clean = clean
         self._tally = tally
 
-    def settle(
-        self, wanted: Sequence[Suppressions], classes: Array | None = None
-    ) -> Iterator[Settled]:
-        """Each in turn. They, and `classes`, number the images from the group's first."""
-        asked = np.zeros(len(self.rows), int) if classes is None else classes
+    def settle(self, wanted: Sequence[Suppressions], comparison: Comparison) -> Iterator[Compared]:
+        """Each in turn. They, and the comparison, number the images from the group's first."""
         pending = deque(wanted)
-        running = self._run(list(pending), asked)
+        running = self._run(list(pending), comparison)
 
-        def next_settled() -> Settled:
+        def next_settled() -> Compared:
             nonlocal running
             try:
                 return next(running)
             except OutOfMemoryError:
                 # It starts only when it is next asked, and so with the smaller batches.
-                running = self._run(list(pending), asked)
+                running = self._run(list(pending), comparison)
                 raise
 
         try:
@@ -206,23 +209,20 @@ class Group:
             running.close()
 
     def _run(
-        self, wanted: Sequence[Suppressions], classes: Array
-    ) -> Generator[Settled, None, None]:
+        self, wanted: Sequence[Suppressions], comparison: Comparison
+    ) -> Generator[Compared, None, None]:
         """All the jobs are queued at once, so that no lane waits at the end of a layer."""
         network = self._plan.network
         whole = network.whole_model(self._plan.layers)
 
-        def run(job: tuple[Suppressions, Pipeline | None, range]) -> Settled:
+        def run(job: tuple[Suppressions, Pipeline | None, range]) -> tuple[Compared, int]:
+            """Also counts the rows that the uncut model ran."""
             suppressions, pipeline, rows = job
             if pipeline:
-                return self._on_chain(whole, suppressions, pipeline, rows)
-            winner, logits = self._on_whole_model(whole, suppressions, rows[0])
-            asked = classes[suppressions.images[rows]]
-            return Settled(np.array([winner]), network.log_probabilities([logits], asked), 1)
+                return self._on_chain(whole, suppressions, comparison, pipeline, rows)
+            return self._on_whole_model(whole, suppressions, comparison, rows[0]), 1
 
-        pipelines = [
-            self._plan.pipeline(self._clean, x, classes) if len(x.images) else None for x in wanted
-        ]
+        pipelines = [self._plan.pipeline(self._clean, x, comparison) for x in wanted]
         jobs = [
             [(suppressions, pipeline, rows) for rows in _shares(pipeline, len(suppressions.images))]
             for suppressions, pipeline in zip(wanted, pipelines, strict=True)
@@ -231,47 +231,51 @@ class Group:
             across_lanes(network.device, run, itertools.chain(*jobs))
         ) as results:
             for own_jobs, pipeline in zip(jobs, pipelines, strict=True):
-                settled = _joined([next(results) for _ in own_jobs])
-                on_chain = len(settled.winners) * (pipeline.cost if pipeline else 0)
-                self._tally["near_ties"] += settled.near_ties
-                self._tally["multiply_adds"] += on_chain + settled.near_ties * network.cost
-                yield settled
+                parts = [next(results) for _ in own_jobs]
+                compared = joined([part for part, _ in parts])
+                near_ties = sum(count for _, count in parts)
+                on_chain = len(compared.shifts) * (pipeline.cost if pipeline else 0)
+                self._tally["near_ties"] += near_ties
+                self._tally["multiply_adds"] += on_chain + near_ties * network.cost
+                yield compared
 
     def _on_chain(
-        self, whole: WholeModel, suppressions: Suppressions, pipeline: Pipeline, rows: range
-    ) -> Settled:
-        winners, contenders, log_probabilities = pipeline.run(rows)
-        doubtful = rows.start + np.flatnonzero(contenders != 1)
-        own_images = self._images[self.rows.start : self.rows.stop]
-        batched, their_winners = self._plan.batched_whole_model.settle(
-            self._plan.chain, own_images, suppressions, doubtful
-        )
-        winners[batched - rows.start] = their_winners
-        for row in np.setdiff1d(doubtful, batched):
-            winners[row - rows.start], _ = self._on_whole_model(whole, suppressions, row)
-        return Settled(winners, log_probabilities, len(doubtful))
+        self,
+        whole: WholeModel,
+        suppressions: Suppressions,
+        comparison: Comparison,
+        pipeline: Pipeline,
+        rows: range,
+    ) -> tuple[Compared, int]:
+        plan = self._plan
+        images = suppressions.images[rows.start : rows.stop]
+        compared = comparison.read(images, pipeline.run(rows), plan.near_tie)
+        near_ties = np.flatnonzero(compared.is_doubtful)
+        if batched := plan.batched_whole_model.settle(
+            plan.chain, self._images, suppressions, rows.start + near_ties, comparison
+        ):
+            compared = with_rows(compared, near_ties, batched)
+        if len(closest := np.flatnonzero(compared.is_doubtful)):
+            alone = [
+                self._on_whole_model(whole, suppressions, comparison, rows[x]) for x in closest
+            ]
+            compared = with_rows(compared, closest, joined(alone))
+        return compared, len(near_ties)
 
     def _on_whole_model(
-        self, whole: WholeModel, suppressions: Suppressions, row: int
-    ) -> tuple[int, Array]:
-        """The winner, and the logits."""
+        self, whole: WholeModel, suppressions: Suppressions, comparison: Comparison, row: int
+    ) -> Compared:
         keep = {
             layer.tensor: suppressions.keep(layer, np.array([row]))[0]
             for layer in suppressions.layers
         }
-        image = self.rows[suppressions.images[row]]
-        return self._plan.network.decide(whole, self._images, image, keep, suppressions.fills)
+        image = int(suppressions.images[row])
+        try:
+            return comparison.exact(image, whole.run(self._images[image], keep, suppressions.fills))
+        except NonFiniteOutputError:
+            off = [f"{name}[{x}]" for name, kept in keep.items() for x in np.flatnonzero(kept == 0)]
+            raise not_finite("a score", self.rows[image], ", ".join(off[:3])) from None
 
 
 def _shares(pipeline: Pipeline | None, count: int) -> list[range]:
-    if pipeline and count:
-        return pipeline.shares(count)
-    return [range(row, row + 1) for row in range(count)]
-
-
-def _joined(parts: Sequence[Settled]) -> Settled:
-    return Settled(
-        np.concatenate([np.empty(0, int), *(part.winners for part in parts)]),
-        np.concatenate([np.empty(0, np.float32), *(part.log_probabilities for part in parts)]),
-        sum(part.near_ties for part in parts),
-    )
+    return pipeline.shares(count) if pipeline else [range(row, row + 1) for row in range(count)]

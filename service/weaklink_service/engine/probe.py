@@ -11,6 +11,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.runtime import Device, RunError, Session
 from weaklink_service.errors import InputError
 from weaklink_service.graph.batch_axis import baked_batches
+from weaklink_service.graph.fixed_branches import fold_fixed_branches
 from weaklink_service.graph.flow import tensors_to_probe
 from weaklink_service.graph.load import Source, check_inferred_sizes
 from weaklink_service.limits import Limits, past_limit
@@ -70,6 +71,8 @@ def probe(
             continue
         if any(node.op.removesuffix("Like") in RANDOM for node in source.graph.nodes):
             _require_same(probed, run(noise(source, candidate), rows))
+        if folded := fold_fixed_branches(source, probed):
+            return probe(folded, candidate, limits, cores)
         return source, probed
     size = "x".join(map(str, shapes[0]))
     failure = f"With an input of {size}: {failures[0]}"

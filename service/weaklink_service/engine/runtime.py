@@ -267,10 +267,9 @@ class Session:
             self._session.run_with_iobinding(binding)
 
 
-def compile_on_cpu(graph: gs.Graph) -> Callable[[Array], Array]:
-    """For small parts of a model, which are run only to learn what they do."""
-    session = Session(export(graph), Device("cpu", 1), optimise=False)
-    return lambda x: np.asarray(session.run(x)[0])
+def compile_on_cpu(graph: gs.Graph) -> Callable[..., list[Array]]:
+    """For small graphs, such as the parts of a model that are run only to learn what they do."""
+    return Session(export(graph), Device("cpu", 1), optimise=False).run
 
 
 @functools.cache

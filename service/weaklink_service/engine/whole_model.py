@@ -11,6 +11,7 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.load import Source
 from weaklink_service.graph.mask import masked, statistics
 from weaklink_service.graph.program import export
+from weaklink_service.tasks.task import Outputs
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Fills:
 
 
 @dataclass(frozen=True)
-class ImageResult:
+class ImageResult(Outputs):
     """One image's results."""
 
-    outputs: list[Array]
+    exposed: list[Array]
     # Per layer, after its mask: [3, channels], as `graph.mask.statistics` lists them.
     statistics: list[Array]
 
@@ -47,11 +48,15 @@ class WholeModel:
         source: Source,
         device: Device,
         layers: Sequence[Layer],
-        outputs: Sequence[str],
+        scores: str,
+        ends: Sequence[str],
+        exposed: Sequence[str],
         optimise: bool,
     ) -> None:
         self.layers = tuple(layers)
         self._batch = source.batch
+        outputs = [scores, *ends, *exposed]
+        self._first_exposed = 1 + len(ends)
         self._outputs = len(outputs)
         emit = masked(source.graph, layers)
         tensors = [emit.tensors[name] for name in outputs]
@@ -72,6 +77,11 @@ class WholeModel:
                 feeds += untouched
         results = self._session.run(*feeds)
         return ImageResult(
-            [x[0] if x.shape[:1] == (self._batch,) else x for x in results[: self._outputs]],
-            [x[:: self._batch] for x in results[self._outputs :]],
+            scores=self._of_one_image(results[0]),
+            ends=results[1 : self._first_exposed],
+            exposed=[self._of_one_image(x) for x in results[self._first_exposed : self._outputs]],
+            statistics=[x[:: self._batch] for x in results[self._outputs :]],
         )
+
+    def _of_one_image(self, values: Array) -> Array:
+        return values[0] if values.shape[:1] == (self._batch,) else values

@@ -1,61 +1,151 @@
 """Choose the default layers from the graph's structure alone."""
 
+import bisect
 import itertools
 import math
-from collections.abc import Container, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import onnx_graphsurgeon as gs
 
 from weaklink_service.graph import operators
 from weaklink_service.graph.edit import writes
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.tokens import attention_nodes, is_transformer_like, token_layouts
 
 NOT_FEATURES = operators.POOLS | operators.MOVES
+ENLARGERS = frozenset({"Resize", "Upsample", "ConvTranspose"})
 
 
-def default_layers(
-    flow: Flow, scores: str, axes: Mapping[str, int], allowed: Container[str]
-) -> list[str]:
-    """The last crossing at each spatial size, and each hidden dense activation."""
-    nodes = flow.leading_to(scores)
-    place = {name: index for index, node in enumerate(nodes) for name in writes(node)}
-    linear = [index for index, node in enumerate(nodes) if node.op in operators.LINEAR]
-    crossings = flow.crossings(scores)
-    candidates = [
-        name
-        for name in crossings
-        if name in allowed
-        and linear
-        and linear[0] <= place[name] < linear[-1]
-        and _is_feature(flow, name)
-    ]
-    last: dict[object, str] = {}
-    for name in candidates:
-        size = _spatial_size(flow, name, axes)
-        before = max(index for index in linear if index <= place[name])
-        if math.prod(size) > 1:
-            last[size] = name
-        elif math.prod(_spatial_size(flow, nodes[before].outputs[0].name, axes)) == 1:
-            last[before] = name
-    chosen = {_narrowed(flow, name, crossings, candidates) for name in last.values()}
-    return sorted(chosen, key=place.__getitem__)
+class Defaults:
+    """Each method picks among the `allowed` tensors, and gives them in graph order."""
 
+    def __init__(self, flow: Flow, axes: Mapping[str, int], allowed: Container[str]) -> None:
+        self._flow = flow
+        self._axes = axes
+        self._allowed = allowed
+        self._tokens = token_layouts(flow, axes)
+        self._place = {name: at for at, node in enumerate(flow.nodes) for name in writes(node)}
 
-def block_layers(flow: Flow, axes: Mapping[str, int], allowed: Container[str]) -> list[str]:
-    """Each block's last activation, for networks whose skips leave no crossings."""
-    activations = [
-        name
-        for node in flow.nodes
-        for name in writes(node)
-        if node.op in operators.ACTIVATIONS and name in allowed and name not in flow.outputs
-    ]
-    blocks = itertools.groupby(activations, lambda name: _spatial_size(flow, name, axes))
-    return [list(names)[-1] for _, names in blocks]
+    def of_classifier(self, scores: str) -> list[str]:
+        """The last crossing at each spatial size, and each hidden dense activation."""
+        linear = self._linear_places(scores)
+        crossings = self._flow.crossings(scores)
+        hidden = [name for name in crossings if linear and self._place[name] < linear[-1]]
+        return self._in_order(self._stage_ends(scores, hidden, crossings)) or self.of_blocks()
 
+    def of_detector(self, maps: Sequence[str]) -> list[str]:
+        """The backbone's stages, and what each scale's last convolutions all branch from."""
+        by_scale = defaultdict(list)
+        for name in maps:
+            by_scale[self._size(name)].append(name)
+        chosen = self._backbone(min(maps, key=lambda name: math.prod(self._size(name))))
+        for first, *others in by_scale.values():
+            shared = set(self._flow.crossings(first)).intersection(
+                *map(self._flow.crossings, others)
+            )
+            chosen += self._in_order(filter(self._is_candidate, shared))[-1:]
+        return self._in_order(chosen)
 
-def _spatial_size(flow: Flow, name: str, axes: Mapping[str, int]) -> tuple[int, ...]:
-    shape = flow.specs[name].shape
-    return tuple(size for axis, size in enumerate(shape) if axis not in (0, axes.get(name)))
+    def of_blocks(self) -> list[str]:
+        """Each block's last activation, for networks whose skips leave no crossings."""
+        flow = self._flow
+        activations = [
+            name
+            for node in flow.nodes
+            for name in writes(node)
+            if node.op in operators.ACTIVATIONS
+            and name in self._allowed
+            and name not in flow.outputs
+        ]
+        # Those with no positions are gates, which would split a block in two.
+        activations = [x for x in activations if math.prod(self._size(x)) > 1] or activations
+        return [list(names)[-1] for _, names in itertools.groupby(activations, self._size)]
+
+    def of_segmenter(self, scores: str) -> list[str]:
+        if not attention_nodes(self._flow):
+            return self.of_blocks()
+        return self._in_order([*self._backbone(scores), *self.of_blocks()[-1:]])
+
+    def _backbone(self, otherwise: str) -> list[str]:
+        """The stages on the way to the smallest map that is enlarged again, or else to this tensor."""
+        flow = self._flow
+        enlarged = [
+            (math.prod(self._size(node.inputs[0].name)), node.outputs[0].name)
+            for node in flow.nodes
+            if node.op in ENLARGERS and node.inputs[0].name in self._place
+            if math.prod(self._size(node.outputs[0].name))
+            > math.prod(self._size(node.inputs[0].name))
+            > 1
+            if self._linear_places(node.inputs[0].name)
+        ]
+        end = min(enlarged, key=lambda pair: pair[0])[1] if enlarged else otherwise
+        crossings = flow.crossings(end)
+        return self._stage_ends(end, crossings, crossings)
+
+    def _stage_ends(self, end: str, hidden: list[str], crossings: list[str]) -> list[str]:
+        """Among the `hidden` ones of the crossings on the way to `end`."""
+        flow = self._flow
+        linear = self._linear_places(end)
+        candidates = [
+            x for x in hidden if linear and linear[0] <= self._place[x] and self._is_candidate(x)
+        ]
+        stages: dict[object, list[str]] = defaultdict(list)
+        for name in candidates:
+            before = max(place for place in linear if place <= self._place[name])
+            if math.prod(self._size(name)) > 1:
+                stages[self._size(name), name in self._tokens and self._tokens[name].others].append(
+                    name
+                )
+            elif math.prod(self._size(flow.nodes[before].outputs[0].name)) == 1:
+                stages[before].append(name)
+        if not is_transformer_like(flow):
+            return [_narrowed(flow, names[-1], crossings, candidates) for names in stages.values()]
+        attended = [
+            blocks for names in stages.values() if (blocks := self._attention_inputs(names))
+        ]
+        # With no stages, as in ViT, each block is one. Its output is the next block's input.
+        chosen = attended[0][1:] if len(attended) == 1 else []
+        return chosen + [
+            _narrowed(flow, self._before_a_norm(names), crossings, candidates)
+            for names in stages.values()
+        ]
+
+    def _attention_inputs(self, stage: list[str]) -> list[str]:
+        """The last of a stage's crossings before each attention that lies within it."""
+        places = [self._place[name] for name in stage]
+        within = [self._place[x.outputs[0].name] for x in attention_nodes(self._flow)]
+        before = {bisect.bisect(places, at) - 1 for at in within if places[0] < at < places[-1]}
+        return [stage[index] for index in sorted(before)]
+
+    def _before_a_norm(self, stage: list[str]) -> str:
+        """The stage's last residual sum, if only a normalisation follows it. Otherwise its last tensor."""
+        flow = self._flow
+        for name in reversed(stage):
+            node = flow.producers[name]
+            if node.op == "Add" and len(flow.data_inputs(node)) == 2:
+                return name
+            if node.op in operators.LINEAR | operators.ACTIVATIONS:
+                break
+        return stage[-1]
+
+    def _is_candidate(self, name: str) -> bool:
+        return name in self._allowed and _is_feature(self._flow, name)
+
+    def _linear_places(self, tensor: str) -> list[int]:
+        nodes = self._flow.leading_to(tensor)
+        return [self._place[node.outputs[0].name] for node in nodes if node.op in operators.LINEAR]
+
+    def _size(self, name: str) -> tuple[int, ...]:
+        if name in self._tokens:
+            return self._tokens[name].grid
+        shape = self._flow.specs[name].shape
+        return tuple(
+            size for axis, size in enumerate(shape) if axis not in (0, self._axes.get(name))
+        )
+
+    def _in_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(set(names), key=self._place.__getitem__)
 
 
 def _is_feature(flow: Flow, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,12 @@ def reads(node: gs.Node) -> list[str]:
 
 def writes(node: gs.Node) -> list[str]:
     return [tensor.name for tensor in node.outputs if tensor.name]
+
+
+def holds(node: gs.Node, ops: Container[str]) -> bool:
+    """Whether the node, or any within its subgraphs, is one of these operators."""
+    inner = (inside for graph in node.subgraphs() for inside in graph.nodes)
+    return node.op in ops or any(holds(inside, ops) for inside in inner)
 
 
 def constant(tensor: gs.Tensor) -> Array | None:

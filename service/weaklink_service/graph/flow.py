@@ -10,16 +10,21 @@ import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import operators
-from weaklink_service.graph.edit import Emitter, constant, ints, needed_for, reads, writes
+from weaklink_service.graph.edit import Emitter, constant, holds, ints, needed_for, reads, writes
 from weaklink_service.graph.program import Spec
 
 
 def data_tensors(graph: gs.Graph) -> set[str]:
     """The tensors that depend on the input's values, and not only on its shape."""
     data = {graph.inputs[0].name}
+    # After a selection, even a shape depends on the values.
+    selected = set[str]()
     for node in graph.nodes:
-        if node.op not in operators.SHAPE_READERS and data.intersection(reads(node)):
+        sources = selected if node.op in operators.SHAPE_READERS else data
+        if sources.intersection(reads(node)):
             data.update(writes(node))
+            if holds(node, operators.FILTERS) or selected.intersection(reads(node)):
+                selected.update(writes(node))
     return data
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError, needs_scores
 from weaklink_service.graph import operators, tail
 from weaklink_service.graph.flow import Flow
@@ -20,6 +21,10 @@ FEATURE_OPERATORS = operators.ACTIVATIONS | {
 }  # fmt: skip
 # Nearer than this to 0 or 1, a probability is too coarse to be turned back into its logit.
 FINEST_PROBABILITY = 1e-3
+
+
+class MultiLabelError(InputError):
+    """The model decides each class by itself."""
 
 
 @dataclass(frozen=True)
@@ -172,16 +177,11 @@ def _unknown_decision(flow: Flow, outputs: HeadOutputs) -> InputError:
 
 def _multi_label(flow: Flow, evidence: str, scores: str) -> InputError:
     logits = flow.origin(scores, tail.PLAIN | tail.SIGMOIDS)
-    refusal = (
-        f"The model is multi-label: {evidence}. weaklink audits models that give each image one "
-        "class."
-    )
-    if logits == scores or not tail.is_row(flow, logits):
-        return InputError(refusal)
-    return needs_scores(
-        f"{refusal} If each image has just one class, name {logits!r} as the scores, to audit the "
-        "highest.",
-        suggestion=logits,
+    return MultiLabelError(
+        f"The model is multi-label: {evidence}. If each image has just one class, name its logits "
+        "as the scores.",
+        pb.ERROR_REASON_NEEDS_SCORES,
+        suggestion=logits if logits != scores and tail.is_row(flow, logits) else "",
     )
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,12 @@ from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
 from weaklink_service.graph import operators
-from weaklink_service.graph.defaults import block_layers, default_layers
 from weaklink_service.graph.edit import constant, reached_from, writes
 from weaklink_service.graph.flow import Flow
-from weaklink_service.graph.head import Head
+from weaklink_service.graph.load import Source
 from weaklink_service.graph.names import short_names
 from weaklink_service.graph.program import Spec
+from weaklink_service.graph.tokens import Tokens, token_layouts
 
 KEEP_QUANTIZATION = operators.MOVES | operators.COPIES | {"MaxPool", "Concat", "Relu", "Resize"}
 
@@ -36,6 +36,7 @@ class Layer:
     cost: int
     # The layers that read it with no other layer between.
     feeds: tuple[str, ...]
+    tokens: Tokens | None = None
 
     @property
     def channels(self) -> int:
@@ -43,12 +44,27 @@ class Layer:
 
     @property
     def positions(self) -> int:
+        """All of them, a class token included."""
         return math.prod(self.spec.shape[1:]) // self.channels
 
-    def planes(self, values: Array) -> Array:
-        """One image's values about zero, as float32 [channels, *size]."""
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Of one channel's plane."""
+        shape = self.spec.shape
+        return self.tokens.grid if self.tokens else shape[1 : self.axis] + shape[self.axis + 1 :]
+
+    def about_zero(self, values: Array) -> Array:
+        """One image's values, as float32 with the channels first."""
         planes = np.moveaxis(values, self.axis - 1, 0).astype(np.float32, copy=False)
         return planes - self.zero if self.zero else planes
+
+    def planes(self, values: Array) -> Array:
+        """The same as [channels, *size], with tokens laid back on the image."""
+        planes = self.about_zero(values)
+        if self.tokens is None:
+            return planes
+        patches = planes[:, self.tokens.first : self.tokens.first + math.prod(self.size)]
+        return patches.reshape(-1, *self.size)
 
     @property
     def along_channels(self) -> tuple[int, ...]:
@@ -58,10 +74,15 @@ class Layer:
 
 
 def find_layers(
-    flow: Flow, axes: dict[str, int], head: Head | None, top_level: Container[str]
+    flow: Flow,
+    axes: dict[str, int],
+    source: Source,
+    choose_defaults: Callable[[set[str]], list[str]],
+    logits: str | None = None,
 ) -> list[Layer]:
-    nodes = flow.nodes if head is None else flow.leading_to(head.logits)
-    scores = set() if head is None else {head.logits, flow.origin(head.logits, operators.RESHAPES)}
+    """`choose_defaults` picks among the tensors that it is given. No layer follows `logits`."""
+    nodes = flow.nodes if logits is None else flow.leading_to(logits)
+    scores = set() if logits is None else {logits, flow.origin(logits, operators.RESHAPES)}
     zeros = {
         name: zero
         for node in nodes
@@ -69,16 +90,15 @@ def find_layers(
         if name in axes and name not in scores and flow.specs[name].shape[0] == flow.batch
         if (zero := _zero(flow, name)) is not None
     }
-
-    def defaults_among(allowed: set[str]) -> list[str]:
-        crossed = default_layers(flow, head.logits, axes, allowed) if head else []
-        return crossed or block_layers(flow, axes, allowed)
-
     # Names that the user can find in their own file come before those inside its functions.
-    defaults = defaults_among({n for n in zeros if n in top_level}) or defaults_among(set(zeros))
-    names = short_names(flow, list(zeros), defaults)
+    defaults = choose_defaults(zeros.keys() & source.top_level) or choose_defaults(set(zeros))
+    names = short_names(flow, list(zeros), defaults, source.modules)
     zeros = {tensor: zeros[tensor] for tensor in names}
     costs = _suffix_costs(flow, nodes)
+    if logits is None:
+        # A layer on one branch does not pay for the others.
+        costs |= {tensor: _dependent_cost(flow, tensor) for tensor in defaults}
+    tokens = token_layouts(flow, axes)
     return [
         Layer(
             tensor,
@@ -90,6 +110,7 @@ def find_layers(
             tensor in defaults,
             costs[tensor],
             _feeds(flow, tensor, zeros),
+            tokens.get(tensor),
         )
         for tensor, zero in zeros.items()
     ]
@@ -132,6 +153,11 @@ def _suffix_costs(flow: Flow, nodes: list[gs.Node]) -> dict[str, int]:
         costs |= dict.fromkeys(writes(node), remaining)
         remaining += flow.cost([node])
     return costs
+
+
+def _dependent_cost(flow: Flow, tensor: str) -> int:
+    reached = reached_from(flow.nodes, [tensor])
+    return flow.cost([node for node in flow.nodes if reached.intersection(flow.data_inputs(node))])
 
 
 def _zero(flow: Flow, name: str) -> float | None:

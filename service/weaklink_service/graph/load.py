@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,8 @@ class Source:
     metadata: dict[str, str]
     # The file takes one image with no batch axis, and has been given an axis of length 1.
     unbatched: bool
+    # By tensor name, the PyTorch module that made it, where the file says so beside its nodes.
+    modules: dict[str, str]
 
     @property
     def batch(self) -> int:
@@ -74,6 +77,20 @@ def load(parts: Mapping[str, Path], limits: Limits) -> Source:
     if unbatched := len(proto.graph.input) == 1 and lacks_batch_axis(proto.graph):
         add_batch_axis(proto)
 
+    graph = as_graph(proto, weights)
+    return Source(
+        proto,
+        weights,
+        graph,
+        *_image_input(proto),
+        top_level,
+        _metadata(proto),
+        unbatched,
+        _modules(proto),
+    )
+
+
+def as_graph(proto: onnx.ModelProto, weights: Mapping[str, Array]) -> gs.Graph:
     graph = gs.import_onnx(proto)
     graph.import_domains = [
         onnx.helper.make_opsetid(o.domain, o.version) for o in proto.opset_import
@@ -84,9 +101,7 @@ def load(parts: Mapping[str, Path], limits: Limits) -> Source:
             tensor.values = weights[name]
     if not _is_sorted(graph):
         graph.toposort()
-    return Source(
-        proto, weights, graph, *_image_input(proto), top_level, _metadata(proto), unbatched
-    )
+    return graph
 
 
 def _check_opset(proto: onnx.ModelProto) -> None:
@@ -237,3 +252,14 @@ def _metadata(proto: onnx.ModelProto) -> dict[str, str]:
                 names = [text.decode(errors="replace") for text in labels.strings]
                 metadata["zipmap"] = json.dumps(names or [str(number) for number in labels.ints])
     return metadata
+
+
+def _modules(proto: onnx.ModelProto) -> dict[str, str]:
+    """PyTorch lists a node's scopes as ['', 'blocks.0', 'blocks.0.attn', 'add_1'], its own name last."""
+    modules: dict[str, str] = {}
+    for node in proto.graph.node:
+        for entry in node.metadata_props:
+            if entry.key == "pkg.torch.onnx.name_scopes" and isinstance(entry.value, str):
+                scopes = re.findall(r"'([^']*)'", entry.value)
+                modules |= dict.fromkeys(node.output, "".join(scopes[-2:-1]))
+    return modules

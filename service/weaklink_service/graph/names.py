@@ -2,14 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
 from weaklink_service.graph import operators
 from weaklink_service.graph.edit import constant
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.tokens import is_transformer_like
 
 LONGEST_NAME = 32
+# A transformer's modules lie deeper.
+LONGEST_NESTED_NAME = 64
 ABBREVIATIONS = {"BatchNormalization": "bn", "DequantizeLinear": "dq", "QuantizeLinear": "q"}
 OUTER_SCOPE = re.compile(r"(StatefulPartitionedCall|model|module|sequential|functional)(_\d+)*")
 # What ONNX Runtime's quantizer adds to the name of a float tensor.
@@ -21,7 +25,9 @@ def float_name(tensor: str) -> str:
     return QUANTIZER_SUFFIX.sub("", tensor)
 
 
-def short_names(flow: Flow, tensors: list[str], defaults: list[str]) -> dict[str, str]:
+def short_names(
+    flow: Flow, tensors: list[str], defaults: list[str], modules: Mapping[str, str]
+) -> dict[str, str]:
     """The exporter's name without its clutter or, failing that, the operator and a count.
 
     Quantization makes several tensors of one. A default layer among them, or else the last, takes
@@ -37,10 +43,15 @@ def short_names(flow: Flow, tensors: list[str], defaults: list[str]) -> dict[str
         for tensor in tensors
     }
     wished = {
-        x: ".".join(_scopes(float_name(x), ops[x])) if x in inherited else "" for x in tensors
+        x: modules.get(x) or ".".join(_scopes(float_name(x), ops[x])) if x in inherited else ""
+        for x in tensors
     }
+    longest = LONGEST_NESTED_NAME if is_transformer_like(flow) else LONGEST_NAME
     # Where several tensors share a scope, the last is the module's own output.
     owners = {name: tensor for tensor, name in wished.items()}
+    if is_transformer_like(flow):
+        # Its blocks often end by reshaping the sum that is their layer.
+        owners |= {wished[tensor]: tensor for tensor in defaults}
     names: dict[str, str] = {}
     taken = set(tensors)
     seen = Counter[str]()
@@ -49,7 +60,7 @@ def short_names(flow: Flow, tensors: list[str], defaults: list[str]) -> dict[str
         op = ABBREVIATIONS.get(ops[tensor], ops[tensor].lower())
         name = wished[tensor] if owners[wished[tensor]] == tensor else f"{wished[tensor]}.{op}"
         seen[op] += 1
-        readable = re.match(r"[A-Za-z][\w.\-]*$", name) and len(name) <= LONGEST_NAME
+        readable = re.match(r"[A-Za-z][\w.\-]*$", name) and len(name) <= longest
         if not readable or (name in taken and name not in own_names):
             name = f"{op}{seen[op]}"
             while name in taken and name not in own_names:

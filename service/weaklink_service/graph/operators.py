@@ -20,6 +20,8 @@ CONVERSIONS = COPIES | {"Cast", "QuantizeLinear", "DequantizeLinear"}
 # These move values and compute none.
 MOVES = RESHAPES | {"Transpose", "Pad", "Slice", "Split", "SpaceToDepth", "DepthToSpace"}
 SHAPE_READERS = frozenset({"Shape", "Size"})
+# How much these give depends on the values that they are given.
+FILTERS = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique"})
 ACTIVATIONS = frozenset(
     {
         "Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from weaklink_service.errors import InputError, needs_scores
 from weaklink_service.graph import operators, tail
+from weaklink_service.graph.edit import holds
 from weaklink_service.graph.flow import Flow
 
 DETECTION = frozenset({"NonMaxSuppression", "RoiAlign", "MaxRoiPool"})
@@ -21,22 +22,37 @@ class HeadOutputs:
     decisions: dict[str, str] = field(default_factory=dict)
 
 
+def _shapes(flow: Flow) -> dict[str, tuple[int, ...]]:
+    outputs = (flow.origin(name, {"ZipMap"}) for name in flow.outputs)
+    return {name: flow.specs[name].shape for name in outputs if name in flow.specs}
+
+
+def output_listing(flow: Flow) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in _shapes(flow).items())
+
+
+def has_box_output(flow: Flow) -> bool:
+    shapes = [shape for shape in _shapes(flow).values() if len(shape) == 3]
+    is_listed = any(shape[2] == 4 and shape[1] > 1 for shape in shapes)
+    return is_listed or any(holds(node, DETECTION) for node in flow.nodes)
+
+
+def has_class_scores(flow: Flow) -> bool:
+    return bool(_heads(flow, list(_shapes(flow))))
+
+
 def choose_outputs(flow: Flow, named: str) -> HeadOutputs:
     """Raises InputError if there is no head, or if there are several and none is named."""
-    outputs = list(dict.fromkeys(flow.origin(name, {"ZipMap"}) for name in flow.outputs))
-    shapes = {name: flow.specs[name].shape for name in outputs if name in flow.specs}
-    listing = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-    boxes = any(len(shape) == 3 and shape[-1] == 4 and shape[1] > 1 for shape in shapes.values())
-    if boxes or any(node.op in DETECTION for node in flow.nodes):
+    listing = output_listing(flow)
+    if has_box_output(flow):
         raise InputError(f"{NOT_A_CLASSIFIER}: it looks like a detector (outputs: {listing}).")
-    heads = _heads(flow, list(shapes))
+    heads = _heads(flow, list(_shapes(flow)))
     if named:
         return _named(flow, flow.origin(named, {"ZipMap"}), heads, listing)
     if not heads:
         raise InputError(
             f"{NOT_A_CLASSIFIER}: no output is one row of class scores per image "
-            f"(outputs: {listing}). An audit needs such an output; detectors and "
-            "segmentation networks have none."
+            f"(outputs: {listing}). Name no task, or the right one."
         )
     # Features feed a later head, and are set aside.
     layers = {raw: tail.linear_layers(flow, raw) for raw in heads}

@@ -35,7 +35,7 @@ def find_rule(
 
     def decide(row: Array) -> tuple[object, ...]:
         batch = np.tile(row, flow.batch).reshape(spec.shape).astype(spec.dtype)
-        values = np.asarray(run(batch)).reshape(flow.batch, -1)[0].tolist()
+        values = np.asarray(run(batch)[0]).reshape(flow.batch, -1)[0].tolist()
         return tuple(values[:1] if best_first else values)
 
     if (width := tail.width(flow, scores)) == 1:

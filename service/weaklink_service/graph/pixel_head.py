@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.graph import operators
+from weaklink_service.graph import operators, tail
+from weaklink_service.graph.edit import constant
 from weaklink_service.graph.flow import Flow
-from weaklink_service.graph.outputs import DETECTION
 
-# An output much coarser than the image is a map of features or of anchors.
+# An output much coarser than the image is a map of features or of anchors. Past the second stride,
+# it could be either.
 LARGEST_STRIDE = 8
+LARGEST_SURE_STRIDE = 4
 LABELLING = frozenset({"ArgMax", "TopK"})
 PASSED = operators.RESHAPES | operators.CONVERSIONS | {"Transpose", "Resize"}
 
@@ -26,6 +28,10 @@ class PixelHead:
     axis: int | None
     planes: int
     probabilities: bool
+    # The probability above which a single plane gives class 1.
+    threshold: float = 0.5
+    # The model outputs each pixel's class itself.
+    decides: bool = False
 
     @property
     def classes(self) -> int:
@@ -41,28 +47,86 @@ class PixelHead:
         return np.concatenate([1 - x if self.probabilities else np.zeros_like(x), x])
 
 
-def find_pixel_head(flow: Flow, axes: Mapping[str, int]) -> PixelHead | None:
-    def pixels(name: str) -> int:
-        shape = flow.specs[name].shape
-        return math.prod(shape[1:]) // (shape[axes.get(name, 1)] if len(shape) == 4 else 1)
+def find_pixel_head(flow: Flow, axes: Mapping[str, int], named: str = "") -> PixelHead | None:
+    """The first output that is a map of scores, with the model's own threshold on it if it has one.
 
-    if any(node.op in DETECTION for node in flow.nodes):
+    Failing that, the scores behind a map of classes.
+    """
+    names = [name for name in ([named] if named else flow.outputs) if name in flow.specs]
+    decided = [head for name in names if (head := _behind_decision(flow, axes, name))]
+    for name in names:
+        if head := _of_scores(flow, axes, name):
+            return next((own for own in decided if own.logits == head.logits), head)
+    return next(iter(decided), None)
+
+
+def _pixels(flow: Flow, axes: Mapping[str, int], name: str) -> int:
+    shape = flow.specs[name].shape
+    return math.prod(shape[1:]) // (shape[axes.get(name, 1)] if len(shape) == 4 else 1)
+
+
+def is_flat_map(flow: Flow, name: str) -> bool:
+    """Whether the tensor is one plane of the input's size, with no axis for classes."""
+    shape = flow.specs[name].shape
+    given = flow.specs[flow.input].shape
+    return len(shape) == 3 and len(given) == 4 and shape[1:] in (given[2:], given[1:3])
+
+
+def _of_scores(flow: Flow, axes: Mapping[str, int], name: str) -> PixelHead | None:
+    spec = flow.specs[name]
+    flat = is_flat_map(flow, name)
+    fine = len(spec.shape) == 4 and (
+        _pixels(flow, axes, name) * LARGEST_STRIDE**2 >= _pixels(flow, axes, flow.input)
+    )
+    last = flow.producers.get(flow.origin(name, PASSED))
+    labelled = any(node.op in LABELLING for node in flow.leading_to(name))
+    is_map = (flat or fine) and not tail.is_row(flow, name)
+    if not is_map or spec.dtype.kind != "f" or labelled or (last and last.op == "Greater"):
         return None
-    for name in (name for name in flow.outputs if name in flow.specs):
-        spec = flow.specs[name]
-        last = flow.producers.get(flow.origin(name, PASSED))
-        flat = (
-            len(spec.shape) == 3
-            and pixels(name) == pixels(flow.input)
-            and len(flow.specs[flow.input].shape) == 4
-        )
-        fine = len(spec.shape) == 4 and pixels(name) * LARGEST_STRIDE**2 >= pixels(flow.input)
-        labelled = any(node.op in LABELLING for node in flow.leading_to(name))
-        if (flat or fine) and spec.dtype.kind == "f" and not labelled:
-            squashed = last is not None and last.op in ("Softmax", "Sigmoid")
-            axis = axes.get(name, 1)
-            logits = flow.origin(name, operators.COPIES | {"Cast", "Softmax", "Sigmoid"})
-            return PixelHead(
-                name, logits, None if flat else axis - 1, 1 if flat else spec.shape[axis], squashed
-            )
-    return None
+    squashed = last is not None and last.op in ("Softmax", "Sigmoid")
+    axis = axes.get(name, 1)
+    logits = flow.origin(name, operators.COPIES | {"Cast", "Softmax", "Sigmoid"})
+    if flat:
+        return PixelHead(name, logits, None, 1, squashed)
+    return PixelHead(name, logits, axis - 1, spec.shape[axis], squashed)
+
+
+def _behind_decision(flow: Flow, axes: Mapping[str, int], name: str) -> PixelHead | None:
+    node = flow.producers.get(flow.origin(name, PASSED))
+    if (
+        node is None
+        or node.op not in ("ArgMax", "Greater")
+        or node.inputs[0].name not in flow.specs
+    ):
+        return None
+    if (head := _of_scores(flow, axes, node.inputs[0].name)) is None:
+        return None
+    if node.op == "ArgMax":
+        is_over_classes = head.axis is not None and node.attrs.get("axis", 0) % 4 == head.axis + 1
+        return replace(head, decides=True) if is_over_classes else None
+    level = constant(node.inputs[1])
+    if level is None or level.size > 1 or head.planes > 1:
+        return None
+    threshold = level.item() if head.probabilities else 1 / (1 + math.exp(-level.item()))
+    return replace(head, threshold=threshold, decides=True)
+
+
+def doubt_about(flow: Flow, head: PixelHead) -> str:
+    """Why the map may not be a segmenter's whose highest class wins. Empty if nothing says so."""
+    if head.decides:
+        return ""
+    last = tail.last_operator(flow, head.scores, PASSED)
+    if head.planes > 1 and last == "Sigmoid":
+        return f"{head.scores!r} holds {head.planes} independent sigmoids for each pixel"
+    if last in operators.ACTIVATIONS - {"Sigmoid"}:
+        return f"{head.scores!r} ends in {last}, as features, depths and pictures do"
+    given = flow.specs[flow.input].shape
+    input_pixels = math.prod(given[1:]) // (min(given[1], given[-1]) if len(given) == 4 else 1)
+    pixels = math.prod(flow.specs[head.scores].shape[1:]) // head.planes
+    if pixels > input_pixels:
+        return f"{head.scores!r} is larger than the input"
+    if pixels < input_pixels and len(flow.outputs) > 1:
+        return "it has several coarse maps, as a detector's raw head does"
+    if pixels * LARGEST_SURE_STRIDE**2 < input_pixels and last != "Softmax":
+        return f"{head.scores!r} is as coarse as a map of features"
+    return ""

@@ -98,7 +98,7 @@ def scaling(flow: Flow, compile_graph: tail.Compile) -> tuple[Array, Array] | No
     spec = flow.specs[flow.input]
     centre: Any = (0, slice(None), *(side // 2 for side in flow.specs[seen].shape[2:]))
     dark, grey, light = (
-        run(np.full(spec.shape, level, spec.dtype))[centre].astype(np.float64)
+        run(np.full(spec.shape, level, spec.dtype))[0][centre].astype(np.float64)
         for level in (0, 0.5, 1)
     )
     gains = light - dark

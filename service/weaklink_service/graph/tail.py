@@ -12,11 +12,12 @@ import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import operators
-from weaklink_service.graph.edit import Emitter, reached_from
+from weaklink_service.graph.edit import Emitter, holds, reached_from
 from weaklink_service.graph.flow import Flow
 
-# Makes a function of a graph that has one input and one output.
-Compile = Callable[[gs.Graph], Callable[[Array], Array]]
+# From a graph's inputs to its outputs, and what makes one.
+Function = Callable[..., list[Array]]
+Compile = Callable[[gs.Graph], Function]
 
 PLAIN = operators.RESHAPES | operators.CONVERSIONS
 SOFTMAXES = frozenset({"Softmax", "LogSoftmax", "QLinearSoftmax"})
@@ -60,12 +61,7 @@ def last_operator(flow: Flow, tensor: str, through: frozenset[str] = PLAIN) -> s
 def linear_layers(flow: Flow, tensor: str) -> frozenset[str]:
     """The outputs of the convolutions and dense layers that the tensor depends on."""
     nodes = flow.leading_to(tensor)
-    return frozenset(node.outputs[0].name for node in nodes if _holds_linear_layer(node))
-
-
-def _holds_linear_layer(node: gs.Node) -> bool:
-    inner = (inside for graph in node.subgraphs() for inside in graph.nodes)
-    return node.op in operators.LINEAR or any(map(_holds_linear_layer, inner))
+    return frozenset(node.outputs[0].name for node in nodes if holds(node, operators.LINEAR))
 
 
 def tail_nodes(flow: Flow, tensor: str) -> list[gs.Node]:

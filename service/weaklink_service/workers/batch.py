@@ -1,5 +1,6 @@
 """Decode and check what every call on images shares."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,7 +10,10 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
+from weaklink_service.graph.edit import writes
 from weaklink_service.graph.layers import Layer
+from weaklink_service.tasks.segment import Segment
+from weaklink_service.tasks.task import TaskRequest
 from weaklink_service.workers.model_cache import ModelCache
 
 
@@ -18,6 +22,16 @@ def array(tensor: pb.Tensor) -> Array:
         return decode(tensor)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def task_request(model: pb.ModelRef) -> TaskRequest:
+    return TaskRequest(
+        output=model.output,
+        name=model.task,
+        threshold=model.threshold or None,
+        candidate_threshold=model.candidate_threshold or None,
+        objectness=model.objectness if model.HasField("objectness") else None,
+    )
 
 
 class Batch:
@@ -29,7 +43,7 @@ class Batch:
         images = array(batch.images)
         if images.ndim < 2 or not images.size:
             raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
-        self.network = model_cache.network(images.shape[1:], batch.model.output)
+        self.network = model_cache.network(images.shape[1:], task_request(batch.model))
         dtype = self.network.source.dtype
         self.images = images.astype(dtype, copy=False)
         if dtype.kind != "f" and not np.array_equal(self.images, images):
@@ -65,13 +79,34 @@ class Batch:
     def points(self, tensors: Mapping[str, pb.Tensor]) -> dict[Layer, Array]:
         points = self.by_layer(tensors, len(self.images), "points")
         for layer, values in points.items():
-            if values.dtype.kind == "f" or not ((values >= 0) & (values < layer.positions)).all():
+            positions = math.prod(layer.size)
+            if values.dtype.kind == "f" or not ((values >= 0) & (values < positions)).all():
                 raise InputError(
-                    f"The points of {layer.name!r} must be integers below {layer.positions}."
+                    f"The points of {layer.name!r} must be integers below {positions}."
                 )
         return points
 
+    def regions(self, tensor: pb.Tensor) -> Array | None:
+        if not tensor.shape:
+            return None
+        task = self.network.task
+        regions = array(tensor)
+        shape = (len(self.images), *task.size) if isinstance(task, Segment) else None
+        if regions.shape != shape or regions.dtype.kind == "f":
+            raise InputError(
+                "Regions are for a segmenter: an integer for each pixel of its output."
+            )
+        return regions
+
     def plan(self) -> Plan:
-        self.network.classifier  # noqa: B018 (it refuses anything else)
-        layers = self.layers or self.network.defaults()
+        network = self.network
+        ends = network.task.ends
+        layers = self.layers or network.defaults()
+        before_the_ends = {name for node in network.flow.leading_to(*ends) for name in writes(node)}
+        for layer in layers:
+            if layer.tensor in ends or layer.tensor not in before_the_ends:
+                raise InputError(
+                    f"The layer {layer.name!r} does not come before the model's scores, so it "
+                    "cannot be swept. Choose an earlier one."
+                )
         return self._model_cache.plan(self.network, layers, self._memory, self.images)

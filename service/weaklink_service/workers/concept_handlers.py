@@ -71,7 +71,7 @@ def dissect(model_cache: ModelCache, request: pb.DissectRequest) -> Iterator[pb.
         or masks.min() < 0
     ):
         raise InputError("The masks must be integers from 0, [images, height, width].")
-    if not 2 <= request.bins <= MOST_BINS or any(len(layer.spec.shape) != 4 for layer in ranges):
+    if not 2 <= request.bins <= MOST_BINS or any(len(layer.size) != 2 for layer in ranges):
         raise InputError(f"Dissection takes 2-D layers, and from 2 to {MOST_BINS} bins.")
     if thresholds and (
         thresholds.keys() != ranges.keys()

@@ -7,12 +7,15 @@ from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import compile_on_cpu
 from weaklink_service.graph import stem
 from weaklink_service.graph.layers import Layer
+from weaklink_service.tasks.detect import Detect
+from weaklink_service.tasks.segment import Segment
+from weaklink_service.workers.batch import task_request
 from weaklink_service.workers.model_cache import ModelCache
 
 
 def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[pb.DescribeResponse]:
     shape = tuple(request.image_shape) or None
-    network = model_cache.network(shape, request.model.output, tuple(request.size_hint))
+    network = model_cache.network(shape, task_request(request.model), tuple(request.size_hint))
     source = network.source
     response = pb.DescribeResponse(
         declared_shape=source.declared_shape[1:],
@@ -25,7 +28,7 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         refusal_fields=network.refusal.fields,
         metadata=source.metadata,
         cost=network.cost,
-        output=network.outputs[0],
+        output=network.scores,
         pixel_classes=network.pixels.classes if network.pixels else 0,
         producer=_text(source.proto.producer_name),
         input_doc=_text(source.proto.graph.input[0].doc_string),
@@ -34,12 +37,21 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         device_note=network.device_note,
         low_precision="quantized" if network.flow.quantized else "float16" * network.half_precision,
     )
+    if task := network.known_task:
+        response.task = task.name
+        response.task_classes = task.classes
+        response.output = task.output
+        response.output_found_by = task.found_by
+        response.decision_rule = task.rule
+        response.threshold = task.threshold
+        response.candidate_threshold = task.candidate_threshold
+    if isinstance(task, Detect):
+        response.detector_family = task.reader.head.family
+    if isinstance(task, Segment):
+        response.map_size.extend(task.size)
     if head := network.head:
         response.classes = head.classes
         response.probabilities = head.probabilities
-        response.output = head.name
-        response.output_found_by = head.found_by
-        response.decision_rule = head.unusual_rule
         response.labels.extend(head.rule.labels)
         response.resembles_features = head.resembles_features
     yield response
@@ -80,4 +92,5 @@ def _layer(layer: Layer) -> pb.Layer:
         dtype=layer.spec.dtype.name,
         zero=layer.zero,
         feeds=layer.feeds,
+        grid=layer.tokens.grid if layer.tokens else (),
     )

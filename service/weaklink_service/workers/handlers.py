@@ -10,7 +10,7 @@ from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import estimate, predict, suppress, sweep
 from weaklink_service.errors import InputError
-from weaklink_service.workers import concept_handlers, gradient_handlers
+from weaklink_service.workers import concept_handlers, encoding, gradient_handlers
 from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.describe import describe
 from weaklink_service.workers.model_cache import ModelCache
@@ -20,15 +20,31 @@ def run_predict(
     model_cache: ModelCache, request: pb.PredictRequest
 ) -> Iterator[pb.PredictResponse]:
     batch = Batch(model_cache, request.batch, [request.off])
-    if not request.as_shipped:
-        rows = predict.predict(
-            batch.network, batch.layers, batch.images, batch.sets[0], batch.fills
-        )
-    elif batch.sets[0]:
-        raise InputError("A model runs as it ships only with no channel off.")
+    if _runs_as_shipped(batch, request.as_shipped):
+        batch.network.classifier  # noqa: B018 (it refuses anything else)
+        rows = (x.scores for x in predict.decide_as_shipped(batch.network, batch.images, False))
+        return (pb.PredictResponse(scores=encode(scores)) for scores in rows)
+    plain = predict.predict(batch.network, batch.layers, batch.images, batch.sets[0], batch.fills)
+    return (pb.PredictResponse(scores=encode(scores)) for scores in plain)
+
+
+def run_decide(model_cache: ModelCache, request: pb.DecideRequest) -> Iterator[pb.DecideResponse]:
+    batch = Batch(model_cache, request.batch, [request.off])
+    network = batch.network
+    if _runs_as_shipped(batch, request.as_shipped):
+        rows = predict.decide_as_shipped(network, batch.images, request.with_weak)
     else:
-        rows = predict.predict_as_shipped(batch.network, batch.images)
-    return (pb.PredictResponse(scores=encode(scores)) for scores in rows)
+        off = batch.sets[0]
+        rows = predict.decide(
+            network, batch.layers, batch.images, off, batch.fills, request.with_weak
+        )
+    return (pb.DecideResponse(decisions=encoding.decisions(decided)) for decided in rows)
+
+
+def _runs_as_shipped(batch: Batch, is_wanted: bool) -> bool:
+    if is_wanted and batch.sets[0]:
+        raise InputError("A model runs as it ships only with no channel off.")
+    return is_wanted
 
 
 def get_activations(
@@ -53,20 +69,12 @@ def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.
     batch = Batch(model_cache, request.batch, [request.only])
     plan = batch.plan()
     tally = Counter[str]()
-    for event in sweep.sweep(plan, batch.images, batch.fills, tally, batch.sets[0]):
+    regions = batch.regions(request.regions)
+    for event in sweep.sweep(plan, batch.images, batch.fills, tally, batch.sets[0], regions):
         if isinstance(event, sweep.Clean):
-            clean = pb.Clean(first_image=event.first_image, scores=encode(event.scores))
-            yield pb.SweepResponse(clean=clean)
+            yield pb.SweepResponse(clean=encoding.clean(batch.network.task, event))
         else:
-            names = ("images", "channels", "after", "cosines", "value_ratios")
-            columns = {name: getattr(event, name).tolist() for name in names}
-            flips = pb.Flips(
-                layer=event.layer.tensor,
-                settled=event.settled,
-                shifts=encode(event.shifts),
-                **columns,
-            )
-            yield pb.SweepResponse(flips=flips)
+            yield pb.SweepResponse(flips=encoding.swept_flips(batch.network.task, event))
     yield pb.SweepResponse(method=pb.Method(path=plan.path, notes=plan.notes, **tally))
 
 
@@ -86,15 +94,31 @@ def run_suppress(
     yield pb.SuppressResponse(predictions=encode(predictions))
 
 
+def get_flips(
+    model_cache: ModelCache, request: pb.GetFlipsRequest
+) -> Iterator[pb.GetFlipsResponse]:
+    batch = Batch(model_cache, request.batch, request.sets)
+    regions = batch.regions(request.regions)
+    clean, found = suppress.joint_flips(
+        batch.plan(), batch.images, batch.sets, batch.fills, regions
+    )
+    yield pb.GetFlipsResponse(
+        clean=map(encoding.decisions, clean),
+        flips=[encoding.joint_flips(batch.network.task, part) for part in found],
+    )
+
+
 HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "Describe": describe,
     "Predict": run_predict,
+    "Decide": run_decide,
     "GetActivations": get_activations,
     "Summarize": concept_handlers.summarize,
     "CompareStatistics": compare_statistics,
     "Sweep": run_sweep,
     "EstimateSweep": estimate_sweep,
     "Suppress": run_suppress,
+    "GetFlips": get_flips,
     "GetMaps": concept_handlers.get_maps,
     "Sample": concept_handlers.sample,
     "Intervene": concept_handlers.intervene,

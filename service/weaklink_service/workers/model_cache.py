@@ -20,6 +20,7 @@ from weaklink_service.errors import (
 )
 from weaklink_service.graph.layers import Layer
 from weaklink_service.limits import Limits
+from weaklink_service.tasks.task import TaskRequest
 
 
 class ModelCache:
@@ -30,21 +31,21 @@ class ModelCache:
         self.limits = limits
         self.parts: Mapping[str, Path] = {}
         self._network: Network | None = None
-        self._output = ""
+        self._request = TaskRequest()
         self._plan: Plan | None = None
         # Asked once, before the model's own batches have taken any.
         self._default_memory = functools.cache(default_memory)
         # The shape that the model gets when a caller gives none.
         self._usual_shape: Shape | None = None
 
-    def network(self, shape: Shape | None, output: str, size_hint: Shape = ()) -> Network:
+    def network(self, shape: Shape | None, request: TaskRequest, size_hint: Shape = ()) -> Network:
         held = self._network
         shape = shape or self._usual_shape
-        if held is not None and output == self._output and shape == held.image_shape:
+        if held is not None and request == self._request and shape == held.image_shape:
             return held
         held = self._network = self._plan = None
         try:
-            self._network = Network(self.parts, self.device, self.limits, shape, output, size_hint)
+            self._network = Network(self.parts, self.device, self.limits, shape, request, size_hint)
         except (OutOfMemoryError, MemoryError):
             raise LimitError(
                 "The model needs more memory for one image than the server has."
@@ -59,7 +60,7 @@ class ModelCache:
                 f"The model is damaged, or is not valid ONNX ({type(error).__name__} while "
                 "reading it). Check it with onnx.checker, or export it again."
             ) from error
-        self._output = output
+        self._request = request
         is_usual = shape is None and is_usual_shape(self._network.source, self._network.image_shape)
         if is_usual or all(self._network.source.declared_shape[1:]):
             self._usual_shape = self._network.image_shape

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from oracle import Oracle
-from support import DEMO_MODEL, flat_images, two_layers
+from support import DEMO_MODEL, class_flips, flat_images, two_layers
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.curves import with_curves
 from weaklink.audit.confusion.evaluator import Evaluator
-from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch
+from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.schema import Graph, Graphs
 from weaklink.layers import Layer
 
@@ -36,16 +36,17 @@ EVERY = [(layer.tensor, index) for layer in LAYERS for index in range(50)]
 
 def flips(*rows):
     """From (layer, image, channel, label, before, after)."""
-    return Flips(*np.array(rows).T, np.ones(len(rows)), np.zeros(len(rows)))
+    return class_flips(*np.array(rows).T)
 
 
 def fake(accuracy, count=100):
     """Images of class 0, of which the first `accuracy(channels off)` stay right."""
 
-    def classify(sets, images):
-        return np.array([images >= round(count * accuracy(set(off))) for off in sets]).astype(int)
+    def credits(sets, images):
+        return np.array([images < round(count * accuracy(set(off))) for off in sets], float)
 
-    return Evaluator(np.zeros(count, int), np.zeros(count, int), classify)
+    zeros = np.zeros(count, int)
+    return Evaluator(of_predictions(np.arange(count), zeros, zeros, classes=10), zeros, credits)
 
 
 def one_graph(channels):
@@ -87,15 +88,13 @@ def test_the_search_finds_a_pair_whose_second_is_harmless_alone():
             else 1 - 0.2 * len(off & {("a", 0), ("a", 1), ("a", 2)})
         )
 
-    assert WeakestSearch(fake(accuracy), EVERY, LAYERS, 10, 1e6).run() == [("a", 0), ("b", 9)]
+    assert WeakestSearch(fake(accuracy), EVERY, LAYERS, 1e6).run() == [("a", 0), ("b", 9)]
 
 
 def test_the_search_finds_channels_that_harm_only_all_together():
     needed = {("b", index) for index in range(6)}
     assert (
-        set(
-            WeakestSearch(fake(lambda off: 0 if needed <= off else 1), EVERY, LAYERS, 10, 1e6).run()
-        )
+        set(WeakestSearch(fake(lambda off: 0 if needed <= off else 1), EVERY, LAYERS, 1e6).run())
         == needed
     )
 

@@ -12,9 +12,8 @@ import pytest
 from PIL import Image
 
 import weaklink
-from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders
+from support import DEMO_CLASSES, DEMO_MODEL, class_flips, run, write_folders
 from weaklink.audit.confusion import tables
-from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.report.selection import Selection, image_key
 from weaklink.page.thumbnails import jpeg
@@ -125,9 +124,7 @@ def test_it_stays_small_with_a_thousand_classes_and_fifty_thousand_images(
     layer, image, channel = rows.T
     after = (predictions[image] + np.where(image, rng.integers(1, 4, len(rows)), 900)) % 1000
     predictions[0] = labels[0]
-    flips = Flips(
-        layer, image, channel, labels[image], predictions[image], after, *np.ones((2, len(rows)))
-    )
+    flips = class_flips(layer, image, channel, labels[image], predictions[image], after)
     graphs = build_graphs(flips, layers, "pairs")
     stable = {
         k: x.model_copy(update={"stability": [1.0] * len(x.channels)})
@@ -141,7 +138,7 @@ def test_it_stays_small_with_a_thousand_classes_and_fifty_thousand_images(
     }
     record = dataclasses.replace(
         hostile.record, summary=hostile.summary.model_copy(update=changes),
-        flips=flips.to_table(layers, ids), images=images,
+        flips=flips.to_table(layers, ids), images=images, rest=None,
     )  # fmt: skip
     noise = jpeg(Image.fromarray(rng.integers(256, size=(88, 88, 3), dtype=np.uint8)))
     pictures = {image_key(x["hash"]): noise for x in Selection(record).images()}

@@ -68,7 +68,7 @@ def test_with_no_common_pair_the_graph_is_empty_and_names_the_layer(client, tmp_
 def test_with_no_misclassified_image_there_is_no_correction(client, tmp_path):
     model = two_layers(tmp_path / "m.onnx", EYE, EYE, EYE)
     graphs = client.audit(model, (flat_images(RED, GREEN), [0, 1]), holdout=0).graphs
-    assert "misclassified" in graphs.correction.reason
+    assert "no error" in graphs.correction.reason
     assert graphs.total.channels == graphs.violation.channels != []
 
 

@@ -18,7 +18,14 @@ from weaklink.uncertainty.options import UncertaintyOptions
         ("audit", AuditOptions, "time_budget", "0s", 0.0, "greater than 0"),
         ("audit", AuditOptions, "holdout", "150%", 1.5, "from 0 to below 1"),
         ("concepts", ConceptOptions, "threshold", 1, 1, "less than 1"),
-        ("concepts", ConceptOptions, "fit", "Zoom", "zoom", "'crop', 'squash' or 'pad'"),
+        (
+            "concepts",
+            ConceptOptions,
+            "fit",
+            "Zoom",
+            "zoom",
+            "'crop', 'squash', 'pad' or 'letterbox'",
+        ),
         ("uncertainty", UncertaintyOptions, "passes", 1, 1, "greater than or equal to 2"),
     ],
 )

@@ -6,6 +6,7 @@ from collections import Counter
 
 import distributed
 
+import scenes
 import weaklink
 from serving import free_port
 from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
@@ -52,6 +53,18 @@ def test_calls_are_spread_though_only_one_worker_holds_the_model(ready, tmp_path
         calls = Counter(task["worker"] for task in stream.data)
     assert len(calls) == 3
     assert max(calls.values()) <= 6
+
+
+def test_a_detectors_audit_is_the_same_on_a_cluster(client, quick_analyses, tmp_path):
+    arguments = scenes.detector(tmp_path / "m.onnx"), scenes.Scenes(20).write_yolo(tmp_path / "set")
+    with (
+        cluster(tmp_path, workers=1, threads=2) as (address, _, _),
+        weaklink.connect(cluster=address, device="cpu") as spread,
+    ):
+        got = spread.audit(*arguments)
+    expected = client.audit(*arguments)
+    assert (got.flips, got.decisions) == (expected.flips, expected.decisions)
+    assert got.weakest == expected.weakest
 
 
 def test_killing_one_of_two_workers_changes_nothing(undisturbed, tmp_path):

@@ -21,10 +21,11 @@ ONLY_37_BY_37 = """g (float[N, 1, H, W] x) => (float[N, 2] scores) {
 
 def test_a_refusal_has_a_type_in_python_and_a_flag_in_the_terminal(client, ready, tmp_path):
     path = demo_with(tmp_path / "m.onnx", after="p = Sigmoid(scores)", gives="float[N, 10] p")
-    with pytest.raises(errors.NeedsScoresError, match="scores=") as raised:
-        client.audit(path, ready)
-    assert (raised.value.suggestion, "--" in str(raised.value)) == ("scores", False)
-    assert "Pass --scores scores." in run("layers", path).stdout
+    with pytest.raises(errors.NeedsTaskError, match="task=") as raised:
+        client.audit(path, ready, task="classify", threshold=0.3)
+    assert (raised.value.suggestion, "--" in str(raised.value)) == ("multi-label", False)
+    said = run("layers", path, "--task", "classify", "--threshold", 0.3)
+    assert "Pass --task multi-label." in said.stderr
 
 
 def test_the_size_of_the_images_is_the_last_guess_for_a_free_input(client, tmp_path):

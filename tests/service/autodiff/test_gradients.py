@@ -21,7 +21,8 @@ WEIGHTS = {
     "lo": -0.5, "hi": 0.7, "three": 3.0, "none": np.zeros(0), "scales": [1.0, 1, 2, 1.5], "whole": [1.0, 1, 2, 3],
     "sizes": [1, 4, 11, 4], "one": [1], "two": [2], "five": [5], "back": [-2], "far": [-99], "spatial": [2, 3],
     "to": [0, 4, -1], "picks": [[2, 0], [2, -1]], "pads": [0, 0, 2, 1, 0, 0, 1, 2], "crop": [0, 1, -1, 0, 0, 0, 1, -2],
-    "parts": [1, 3], "full": [1, 4, 6, 7],
+    "parts": [1, 3], "full": [1, 4, 6, 7], "first": 0, "last": -1, "windows": [8, 3, 7], "repeats": [1, 2, 1, 3],
+    "bias": RNG.normal(size=(6, 6)),
 }  # fmt: skip
 POSITIVE = "p = Exp(x)\n"
 POOLED = "g = GlobalAveragePool(x)\n"
@@ -80,6 +81,25 @@ CASES = [
     ('y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 2.0]>(x)', 7),
     ("u = Unsqueeze(x, two)\n y = Squeeze(u, two)", 17),
     ("y = Transpose<perm = [0, 2, 3, 1]>(x)", 17),
+    # As attention does: the batch moves, and queries and keys are picked along the first axis.
+    (
+        "t = Transpose<perm = [1, 0, 2, 3]>(x)\n q = Gather(t, first)\n w = Gather(t, last)\n y = Mul(q, w)",
+        17,
+    ),
+    (
+        "t = Transpose<perm = [1, 0, 2, 3]>(x)\n a, b = Split(t, parts)\n s = Tanh(b)\n j = Concat<axis = 0>(s, a)\n y = Transpose<perm = [1, 0, 2, 3]>(j)",
+        17,
+    ),
+    ("w = Reshape(x, windows)\n s = Softmax(w)\n y = Reshape(s, full)", 17),
+    ("t = Tanh(x)\n s = Sigmoid(x)\n y = Attention(x, t, s)", 23),
+    ("t = Tanh(x)\n y = Attention<scale = 0.3>(t, x, x, bias)", 23),
+    ('t = Tanh(x)\n y = Einsum<equation = "bhid,bhjd->bhij">(x, t)', 17),
+    ('y = Einsum<equation = "...d,de->...e">(x, m)', 17),
+    ("g = Greater(x, hi)\n t = Tanh(x)\n y = Where(g, t, x)", 17),
+    ("y = RMSNormalization(x, row)", 23),
+    ("y = ReduceL2<axes = [2, 3]>(x)", 17),
+    ("y = Swish<alpha = 1.5>(x)", 24),
+    ("y = Tile(x, repeats)", 17),
     ("t = Tanh(x)\n y = Concat<axis = -3>(x, t, x)", 17),
     ("a, b = Split<axis = 1>(x, parts)\n y = Mul(a, b)", 17),
     ("a, y = Split<axis = 3, num_outputs = 2>(x)", 18),
@@ -112,7 +132,7 @@ def mismatch(network, end, step=2e-3):
     value, (grad,) = Gradients(network, [end], ["x"]).run(x, {end: seed})
 
     def objective(at):
-        return np.sum(whole.run(at[0].astype("f")).outputs[2].astype(float) * seed[0])
+        return np.sum(whole.run(at[0].astype("f")).exposed[0].astype(float) * seed[0])
 
     assert value[0] == pytest.approx(objective(x), rel=1e-3, abs=1e-3)
     directions = rng.normal(size=(9, *x.shape)) * (rng.random((9, *x.shape)) < 0.3)

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import fake_gpu
+import scenes
 import weaklink
 from serving import Served
 from support import DEMO_MODEL, Family, flip_set, quantized, write_model
@@ -56,6 +57,16 @@ def test_the_audit_command_gives_the_cpus_record(client, libraries, ready, tmp_p
     assert any(note.startswith("In use: correction") for note in got.summary.sweep.notes)
     assert card.launches > 1000
     assert card.bad_launches == 0
+
+
+@pytest.mark.parametrize("build", [scenes.detector, scenes.segmenter, scenes.tagger])
+def test_each_task_decides_on_the_card(client, gpu, tmp_path, build):
+    card, _, on_gpu = gpu()
+    path = build(tmp_path / "m.onnx")
+    x = scenes.Scenes(6).pixels[:, 8:40, :32].transpose(0, 3, 1, 2) / np.float32(255)
+    assert flips(on_gpu.upload(path), x) == flips(client.upload(path), x) != set()
+    assert (on_gpu.upload(path).info.device_note, card.bad_launches) == ("", 0)
+    assert "no CUDA kernel" not in (tmp_path / "log").read_text()
 
 
 def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, ready, tmp_path):

@@ -11,7 +11,7 @@ from support import DEMO_MODEL, quantized, write_model
 from weaklink_service.analyses.estimate import estimate
 from weaklink_service.analyses.sweep import sweep
 from weaklink_service.engine.network import Network
-from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.plan import Group, Plan
 from weaklink_service.engine.runtime import Device
 from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.engine.whole_model import Fills
@@ -61,8 +61,8 @@ def test_near_ties_are_settled_in_batches_and_only_the_closest_alone(ready, monk
     plan.tune()
     plan._error = 0.02
     alone = []
-    decide = plan.network.decide
-    monkeypatch.setattr(plan.network, "decide", lambda *row: alone.append(row) or decide(*row))
+    run_alone = Group._on_whole_model
+    monkeypatch.setattr(Group, "_on_whole_model", lambda *row: alone.append(row) or run_alone(*row))
     tally = Counter()
     list(sweep(plan, x, Fills(), tally))
     assert tally["near_ties"] > 200
@@ -82,7 +82,7 @@ def test_a_static_int8_model_runs_in_batches_with_the_bits_of_single_rows(ready,
     (logits,) = plan.chain.pipeline(stages).run(range(len(x)))
     whole = plan.network.whole_model(plan.layers)
     keep = singles.keep(layer, rows)
-    expected = [whole.run(x[row], {layer.tensor: keep[row]}).outputs[1] for row in rows]
+    expected = [whole.run(x[row], {layer.tensor: keep[row]}).ends[0][0] for row in rows]
     assert np.array_equal(logits, expected)
 
 

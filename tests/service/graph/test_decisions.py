@@ -133,8 +133,6 @@ def test_a_label_table_names_the_classes(client, fashion, plain_flips, tmp_path)
         ("a, b = Split<axis = 1>(scores, halves)", "float[N, 5] a, float[N, 5] b", "Several outputs"),
         ("t = Add(scores, prior)", "float[N, 10] scores, float[N, 10] t", "weigh the classes differently"),
         ("b = MatMul(scores, box)\n both = Concat<axis = 1>(b, scores)", "float[N, 14] both", r"joins several heads.*b \(4 values\), scores \(10"),
-        ("p = Sigmoid(scores)", "float[N, 10] p", "multi-label.*10 independent sigmoids.*name 'scores' as the scores"),
-        ("p = Sigmoid(scores)\n on = Greater(p, sure)", "bool[N, 10] on", "multi-label"),
         ("p = Softmax(scores)\n best = ReduceMax<axes = [1]>(p)\n ok = Greater(best, sure)\n top = ArgMax<axis = 1>(p)\n label = Where(ok, top, none)", "int64[N, 1] label", "may reject unsure"),
         (LOGIT + "q = Sigmoid(z)\n p = Mul(q, hundred)", "float[N, 1] p", "neither a logit nor a probability"),
     ],

@@ -39,7 +39,7 @@ def checked_audit(client, path, x=X, scores=None, **options):
     ("outputs", "body", "inputs", "cause"),
     [
         ("float[N, 6, 4] boxes, float[N, 4] s", "s = MatMul(f, h)\n to = Constant<value_ints = [0, 6, 4]>()\n boxes = Reshape(a, to)", None, "detector"),
-        ("float[N, 6, 2, 2] a", "", None, "not an image classifier"),
+        ("float[N, 6, 2, 2] a", "", None, "task is not clear.*ends in Relu"),
         ("float[N, 4] s, float[N, 7] t", "s = MatMul(f, h)\n t = MatMul(f, h2)", None, "Several outputs.*Name the one"),
         ("float[N, 4] s", "m = MatMul(f, h)\n s = Add(m, age)", "float[N, 3, 4, 4] x, float[N, 1] age", "2 inputs"),
         ("float[N, 4] s", "m = MatMul(f, h)\n r = RandomNormalLike(m)\n s = Add(m, r)", None, "evaluation mode"),
@@ -64,7 +64,24 @@ def test_a_branch_that_captures_outer_tensors_is_cut_correctly(client, tmp_path)
         s = If(positive) <
             then_branch = yes () => (float[N, 4] u) { u = MatMul(f, h) },
             else_branch = no () => (float[N, 4] v) { n = Neg(f)\n v = MatMul(n, h) }>"""
-    checked_audit(client, model(tmp_path, "float[N, 4] s", body), layers=["a"])
+    path = model(tmp_path, "float[N, 4] s", body)
+    checked_audit(client, path, layers=["a"])
+    with pytest.raises(weaklink.InputError, match="If") as raised:
+        client.upload(path).gradient(X, 1)
+    assert "float export" not in str(raised.value)
+
+
+def test_a_branch_on_shapes_alone_is_folded_so_that_gradients_pass(client, tmp_path):
+    squeeze = """shape = Shape(p)\n last = Constant<value_ints = [3]>()\n one = Constant<value_ints = [1]>()
+        width = Gather(shape, last)\n is_one = Equal(width, one)
+        q = If(is_one) <
+            then_branch = yes () => (float[N, 6, 1] u) { u = Squeeze(p, last) },
+            else_branch = no () => (float[N, 6, 1] v) { v = Identity(p) }>
+        flat = Flatten(q)\n s = MatMul(flat, h)"""
+    expected = client.upload(model(tmp_path, "float[N, 4] s", "s = MatMul(f, h)")).gradient(X, 1)
+    path = model(tmp_path, "float[N, 4] s", squeeze)
+    assert client.upload(path).gradient(X, 1) == pytest.approx(expected)
+    checked_audit(client, path)
 
 
 def test_a_model_that_hides_the_batch_falls_back_to_the_whole_model(client, tmp_path):

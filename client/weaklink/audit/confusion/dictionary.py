@@ -12,11 +12,12 @@ from weaklink.audit.confusion.flips import (
     Flips,
     Kind,
     distinct_images,
+    pair_number,
     split_pair,
     swept_images,
 )
 from weaklink.audit.record import AuditRecord
-from weaklink.data.labels.lookup import Class, class_index
+from weaklink.data.labels.lookup import Class
 from weaklink.errors import InputError
 from weaklink.layers import Channel, find_channel, find_layer
 
@@ -51,13 +52,13 @@ class Dictionary:
     def channels(self, **filters: Unpack[Filters]) -> list[Channel]:
         flips = self._flips[self._select(filters)]
         layers = self._record.summary.layers
-        keys = _by_frequency(flips.layer.astype(np.int64) << 32 | flips.channel)
+        keys = _by_frequency(pair_number(flips.layer, flips.channel))
         return [(layers[layer].tensor, index) for layer, index in map(split_pair, keys)]
 
     def pairs(self, **filters: Unpack[Filters]) -> list[ClassPair]:
         """Ranked by distinct images, since the flips of one image are not independent."""
         flips = self._flips[self._select(filters)]
-        names = self._record.summary.classes
+        names = self._record.summary.names
         keys, counts, images = distinct_images(flips.pair, flips.image)
         pairs = []
         for place in np.lexsort((-counts, -images)):
@@ -93,7 +94,7 @@ class Dictionary:
             (flips.after, filters.get("after")),
         ):
             if wanted is not None:
-                mask &= column == class_index(summary.classes, wanted)
+                mask &= column == summary.class_number(wanted)
         if (kind := filters.get("kind")) is not None:
             if kind not in KINDS:
                 raise InputError(f"There is no kind {kind!r}. Use {', '.join(KINDS)}.")

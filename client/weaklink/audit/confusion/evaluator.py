@@ -7,33 +7,32 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.layers import Channel
-from weaklink.statistics import sample_weights
+from weaklink.statistics import image_weights
 
 ChannelSets = Sequence[Sequence[Channel]]
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Some labelled images, in an order whose every prefix is balanced by class."""
+    """Some images, in an order whose every prefix is balanced by class."""
 
-    labels: Array
-    # With nothing off.
-    clean: Array
-    # (sets, positions of images) -> predicted classes [sets, images].
-    classify: Callable[[ChannelSets, Array], Array]
-    # By class, the size of the set that these images are a sample of.
+    # Their clean OUTCOMEs, and the group that each was sampled in.
+    outcomes: Array
+    strata: Array
+    # (sets, places of images) -> credits [sets, images].
+    measure: Callable[[ChannelSets, Array], Array]
+    # By group, the size of the set that these images are a sample of.
     class_sizes: Array | None = None
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.outcomes)
 
     def first(self, count: float) -> Array:
         return np.arange(min(int(count), len(self)))
 
     def weights(self, images: Array | None = None) -> Array:
-        return sample_weights(
-            self.labels if images is None else self.labels[images], self.class_sizes
-        )
+        images = self.first(len(self)) if images is None else images
+        return image_weights(self.strata[images], self.class_sizes, self.outcomes["weight"][images])
 
     def accuracy(self, right: Array, images: Array | None = None) -> Array:
         """Over the last axis, with the classes weighted as they are in the larger set."""
@@ -42,13 +41,19 @@ class Evaluator:
     def clean_accuracy(self, images: Array | None = None) -> float:
         return float(self.accuracy(self.right([[]], images)[0], images))
 
+    @property
+    def chance(self) -> float:
+        """The accuracy of a model that ignores the images."""
+        chances = self.outcomes["chance"]
+        return float(self.accuracy(chances) if np.ptp(chances) else chances[0])
+
     def right(self, sets: ChannelSets, images: Array | None = None) -> Array:
-        """[sets, images]. Each distinct set is run once, and the empty set not at all."""
+        """Each image's credit: [sets, images]. Each distinct set is run once, and the empty set not at all."""
         images = self.first(len(self)) if images is None else images
         keys = [tuple(sorted(channels)) for channels in sets]
         distinct = list(dict.fromkeys(filter(None, keys)))
         results = (
-            dict(zip(distinct, self.classify(distinct, images), strict=True)) if distinct else {}
+            dict(zip(distinct, self.measure(distinct, images), strict=True)) if distinct else {}
         )
-        rows = [results[key] if key else self.clean[images] for key in keys]
-        return np.asarray(np.reshape(rows, (len(sets), len(images))) == self.labels[images])
+        rows = [results[key] if key else self.outcomes["credit"][images] for key in keys]
+        return np.reshape(rows, (len(sets), len(images)))

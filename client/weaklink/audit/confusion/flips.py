@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from weaklink.arrays import Array
 from weaklink.audit.record import AuditRecord
+from weaklink.decisions import NOTHING
 from weaklink.layers import Layer
 
 Kind = Literal["violation", "correction", "drift"]
@@ -27,6 +28,9 @@ class Flips:
     after: Array
     cosine: Array
     value_ratio: Array
+    # Its number within the image, and what it costs, as in `judges.JUDGED_FLIP`.
+    decision: Array
+    harm: Array
 
     def __len__(self) -> int:
         return len(self.layer)
@@ -51,7 +55,9 @@ class Flips:
         def text(names: Sequence[str], positions: Array) -> pa.Array:
             return pa.array(names, pa.string()).take(pa.array(positions, pa.int64()))
 
-        numbers = {x: getattr(self, x).astype(np.int32) for x in ("label", "before", "after")}
+        numbers = {
+            x: getattr(self, x).astype(np.int32) for x in ("decision", "label", "before", "after")
+        }
         return pa.table(
             {
                 "layer": text([layer.tensor for layer in layers], self.layer),
@@ -61,6 +67,7 @@ class Flips:
                 "kind": text(KINDS, self.kind),
                 "cosine": pa.array(self.cosine, mask=np.isnan(self.cosine)),
                 "value_ratio": pa.array(self.value_ratio, mask=np.isnan(self.value_ratio)),
+                "harm": self.harm.astype(np.float64),
             }
         )
 
@@ -79,11 +86,12 @@ def swept_images(record: AuditRecord) -> pa.Table:
 
 
 def pair_number(before: Array, after: Array) -> Array:
-    return np.asarray(before.astype(np.int64) << 32 | after)
+    return np.asarray(before.astype(np.int64) << 32 | after - NOTHING)
 
 
 def split_pair(number: int) -> tuple[int, int]:
-    return divmod(int(number), 1 << 32)
+    before, after = divmod(int(number), 1 << 32)
+    return before, after + NOTHING
 
 
 def distinct_images(keys: Array, images: Array) -> tuple[Array, Array, Array]:

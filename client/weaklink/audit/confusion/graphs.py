@@ -46,11 +46,13 @@ class Causes:
         ]
         return [largest_cells(upper, lower) for upper, lower in itertools.pairwise(matrices)]
 
-    def why_empty(self, kind: Kind, misclassified: bool) -> str:
+    def why_empty(self, kind: Kind, misclassified: bool, is_labelled: bool) -> str:
         if len(self._layers) < 2:
             return "A graph joins consecutive layers, and only one was swept. Add another with --layer."
+        if kind == "correction" and not is_labelled:
+            return "With no labels, nothing can be corrected."
         if kind == "correction" and not misclassified:
-            return "No swept image was misclassified, so nothing could be corrected. Add harder images."
+            return "The model made no error on the swept images, so nothing could be corrected. Add harder images."
         matrices = self.matrices()
         broken = next(i for i, common in enumerate(_common(matrices)) if not common.any())
         name = self._layers[broken].name
@@ -68,13 +70,17 @@ def _common(matrices: Sequence[sparse.csr_array]) -> Array:
 
 
 def build_graphs(
-    flips: Flips, layers: Sequence[Layer], edge_weight: EdgeWeight, misclassified: bool = True
+    flips: Flips,
+    layers: Sequence[Layer],
+    edge_weight: EdgeWeight,
+    misclassified: bool = True,
+    is_labelled: bool = True,
 ) -> Graphs:
     causes = {kind: Causes(flips.of_kind(kind), layers) for kind in KINDS[:2]}
     ties = {kind: own.strongest(edge_weight) for kind, own in causes.items()}
 
     def of_kind(kind: Kind) -> Graph:
-        reason = None if ties[kind] else causes[kind].why_empty(kind, misclassified)
+        reason = None if ties[kind] else causes[kind].why_empty(kind, misclassified, is_labelled)
         return _graph(ties[kind], layers, reason)
 
     both = itertools.zip_longest(*ties.values(), fillvalue=list[Tie]())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import (
@@ -24,7 +25,7 @@ LISTED_PAIRS = 20
 
 
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
-    """A row per channel, the most harmful first. `weights` has one for each swept image.
+    """A row per channel, the most harmful first. `weights` are from `swept_weights`.
 
     `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
     """
@@ -34,7 +35,7 @@ def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.T
     counts = {
         f"{x}s": np.bincount(number[kind == i], minlength=starts[-1]) for i, x in enumerate(KINDS)
     }
-    harm = weights[flips.image] * np.array([1, -1, 0])[kind]
+    harm = weights[flips.image] * flips.harm
     table = pa.table(
         {
             "layer": np.repeat([layer.tensor for layer in layers], np.diff(starts)),
@@ -71,7 +72,10 @@ def layer_flips(flips: Flips, layers: Sequence[Layer]) -> list[LayerFlips]:
 def confusions(
     flips: Flips, labels: Array, predictions: Array, weights: Array | None = None
 ) -> Confusions:
-    """`labels`, `predictions` and `weights` are those of the swept images."""
+    """`labels` and `predictions` are those of the swept images, with each pair once for an image.
+
+    `weights` are a classifier's.
+    """
     errors = Counter(pair_number(labels, predictions)[labels != predictions].tolist())
     # Both kinds are turned to read (true class, other class), as an error does.
     violations = flips.of_kind("violation")
@@ -131,49 +135,75 @@ class Side:
     steady: list[str]
 
 
-def pair_side(flips: Flips, swept: pa.Table, own: int, other: int) -> Side:
+def swept_cases(record: AuditRecord) -> tuple[pa.Table, Array]:
+    """Those of `record.cases` that are of swept images, and each one's place among those images."""
+    cases = record.cases.filter(record.cases["split"].to_numpy() == "swept")
+    places = pc.index_in(cases["image"], swept_images(record)["image"])
+    return cases, places.to_numpy().astype(int)
+
+
+def pair_side(flips: Flips, record: AuditRecord, own: int, other: int) -> Side:
     """One half of the paper's Figures 4 and 5."""
+    swept = swept_images(record)
     turned = np.bincount(
         flips.image[(flips.before == own) & (flips.after == other)], minlength=len(swept)
     )
-    labels, predictions, margins = (swept[x].to_numpy() for x in ("label", "prediction", "margin"))
+    cases, places = swept_cases(record)
+    labels, predictions, own_margins = (
+        cases[x].to_numpy() for x in ("label", "prediction", "margin")
+    )
+    margins = np.zeros(len(swept))
+    np.fmax.at(margins, places[predictions == own], own_margins[predictions == own])
     order = np.lexsort((-margins, -turned))
-    steady = (turned == 0) & (predictions == own) & np.isin(labels, (own, other))
+    holds_it = np.isin(
+        np.arange(len(swept)), places[(predictions == own) & np.isin(labels, (own, other))]
+    )
+    steady = (turned == 0) & holds_it
     return Side(
         *(swept["image"].take(order[mask[order]]).to_pylist() for mask in (turned > 0, steady))
     )
 
 
-def image_table(record: AuditRecord, flips: Flips) -> pa.Table:
-    """images.parquet, with the sweep's evidence beside it. That is null for held-out images."""
-    count = len(swept_images(record))
-    swept = record.images["split"].to_numpy() == "swept"
-    pairs, times = np.unique(pair_number(flips.image, flips.after), return_counts=True)
-    rival = np.full(count, -1)
+def case_table(record: AuditRecord, flips: Flips) -> pa.Table:
+    """The cases of the swept and the scored images, with the sweep's evidence beside each decision.
+
+    That is null for held-out images.
+    """
+    table = record.cases.filter(np.isin(record.cases["split"].to_numpy(), ("swept", "held_out")))
+    cases, places = swept_cases(record)
+    numbers = cases["decision"].to_numpy() if "decision" in cases.column_names else 0 * places
+    # Each swept case's place in the table, and each flip's case. A detector's new objects have none.
+    rows = np.flatnonzero(table["split"].to_numpy() == "swept")[numbers >= 0]
+    own = pc.index_in(
+        pair_number(flips.image, flips.decision),
+        pa.array(pair_number(places, numbers)[numbers >= 0]),
+    )
+    flips = flips[own.is_valid().to_numpy(zero_copy_only=False)]
+    flip_rows = rows[own.drop_null().to_numpy()]
+
+    pairs, times = np.unique(pair_number(flip_rows, flips.after), return_counts=True)
+    rivals = np.zeros(len(table), int)
     # The last assignment stands: the most frequent class, and of those the first.
-    for pair in pairs[np.lexsort((-pairs, times))].tolist():
-        rival[split_pair(pair)[0]] = split_pair(pair)[1]
-    columns = {
-        "flipping_channels": np.bincount(flips.image, minlength=count),
-        "correcting_channels": np.bincount(flips.of_kind("correction").image, minlength=count),
-        "flips_to": rival,
-    }
-    table = record.images
-    for name, values in columns.items():
-        full = np.full(len(swept), -1)
-        full[swept] = values
-        table = table.append_column(name, pa.array(full, mask=full < 0))
-    return table
+    for row, after in map(split_pair, pairs[np.lexsort((-pairs, times))].tolist()):
+        rivals[row] = after
+    flipping = np.bincount(flip_rows, minlength=len(table))
+    correcting = np.bincount(
+        flip_rows[flips.kind == KINDS.index("correction")], minlength=len(table)
+    )
+    is_unknown = ~np.isin(np.arange(len(table)), rows)
+    table = table.append_column("flipping_channels", pa.array(flipping, mask=is_unknown))
+    table = table.append_column("correcting_channels", pa.array(correcting, mask=is_unknown))
+    return table.append_column("flips_to", pa.array(rivals, mask=flipping == 0))
 
 
 def fragile_images(table: pa.Table) -> pa.Table:
-    """From `image_table`: the images that are right, the narrowest margin first."""
+    """From `case_table`: the decisions that are right, the narrowest margin first."""
     return table.filter(table["label"].to_numpy() == table["prediction"].to_numpy()).sort_by(
         "margin"
     )
 
 
 def suspect_labels(table: pa.Table) -> pa.Table:
-    """From `image_table`: the images that are wrong, the least likely label first."""
+    """From `case_table`: the decisions that are wrong, the least likely label first."""
     wrong = table.filter(table["label"].to_numpy() != table["prediction"].to_numpy())
     return wrong.sort_by("label_probability")

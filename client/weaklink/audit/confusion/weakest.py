@@ -28,8 +28,8 @@ AIM = 0.03
 OVERSPENT = 3
 
 
-def level(accuracy: float, classes: int, kept: float = COLLAPSED) -> float:
-    chance = min(1 / classes, accuracy)
+def level(accuracy: float, chance: float, kept: float = COLLAPSED) -> float:
+    chance = min(chance, accuracy)
     return chance + kept * (accuracy - chance)
 
 
@@ -39,7 +39,6 @@ class WeakestSearch:
         evaluator: Evaluator,
         ranking: Sequence[Channel],
         layers: Sequence[Layer],
-        classes: int,
         passes: float,
     ) -> None:
         """`ranking` lists every channel, the worst alone first. `passes` is the work to spend."""
@@ -50,8 +49,8 @@ class WeakestSearch:
         self._passes = passes
         self._spent = 0.0
         clean = evaluator.clean_accuracy(self.images)
-        self._aim = level(clean, classes, AIM)
-        self._collapsed = level(clean, classes)
+        self._aim = level(clean, evaluator.chance, AIM)
+        self._collapsed = level(clean, evaluator.chance)
         whole = max(max(layer.cost for layer in layers), 1)
         self._shares: Mapping[str, float] = {x.tensor: max(x.cost / whole, 0.05) for x in layers}
 
@@ -92,7 +91,7 @@ class WeakestSearch:
             if self._spent > self._passes:
                 # Go on down the last ranking, which costs one pass an image for each channel.
                 return self._shortened([*chosen, *rest][:MOST_CHANNELS])
-            rest = self._reranked(chosen, rest, self.images[right])
+            rest = self._reranked(chosen, rest, self.images[right > 0])
             # Those that are wrong may turn right again, so the best few are run on every image.
             finalists = self._evaluator.right([[*chosen, x] for x in rest[:3]], self.images)
             self._spent += (len(finalists) + 1) * len(self.images)
@@ -113,7 +112,10 @@ class WeakestSearch:
         )
         count = min(max(int(np.searchsorted(costs, allowance)), FEWEST_CANDIDATES), len(costs))
         self._spent += costs[count - 1] + len(images)
-        survivors = self._evaluator.right([[*chosen, x] for x in rest[:count]], images).sum(axis=1)
+        survivors = (
+            self._evaluator.right([[*chosen, x] for x in rest[:count]], images)
+            @ self._evaluator.outcomes["weight"][images]
+        )
         return [rest[i] for i in np.argsort(survivors, kind="stable")] + rest[count:]
 
     def _shortened(self, channels: list[Channel]) -> tuple[list[Channel], list[float]]:

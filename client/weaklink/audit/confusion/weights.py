@@ -1,24 +1,46 @@
-"""Samples are balanced by class. Weights turn their figures into estimates for all the data."""
+"""A classifier's samples are balanced by class. Weights turn their figures into estimates for all the data.
+
+Any other sample is a plain random one, as if all its images were of one class.
+"""
 
 import numpy as np
+import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
-from weaklink.statistics import sample_weights
+from weaklink.statistics import harm_weights
+
+
+def strata_of(record: AuditRecord, images: pa.Table) -> Array:
+    """The class that each of these images was sampled in."""
+    return (
+        images["label"].to_numpy() if record.summary.is_stratified else np.zeros(len(images), int)
+    )
+
+
+def weights_of(images: pa.Table) -> Array:
+    """What each counts for: a detector's image, for as many as it has objects."""
+    return images["weight"].to_numpy() if "weight" in images.column_names else np.ones(len(images))
 
 
 def all_sizes(record: AuditRecord) -> Array | None:
     """By class, all the images of the data. None if the record is too old to say."""
-    return _by_class(record, [x.images for x in record.summary.per_class])
+    summary = record.summary
+    return _by_class(record, [x.images for x in summary.per_class], summary.counts.images)
 
 
 def sweepable_sizes(record: AuditRecord) -> Array | None:
     """As `all_sizes`, for the images that were not held out."""
-    return _by_class(record, [x.sweepable for x in record.summary.per_class])
+    counts = record.summary.counts
+    return _by_class(
+        record, [x.sweepable for x in record.summary.per_class], counts.swept + counts.unswept
+    )
 
 
-def _by_class(record: AuditRecord, counts: list[int]) -> Array | None:
+def _by_class(record: AuditRecord, counts: list[int], total: int) -> Array | None:
+    if not record.summary.is_stratified:
+        return np.array([total])
     if not counts:
         return None
     sizes = np.zeros(len(record.summary.classes), int)
@@ -27,4 +49,6 @@ def _by_class(record: AuditRecord, counts: list[int]) -> Array | None:
 
 
 def swept_weights(record: AuditRecord) -> Array:
-    return sample_weights(swept_images(record)["label"].to_numpy(), sweepable_sizes(record))
+    """For each swept image, as `statistics.harm_weights` gives them."""
+    swept = swept_images(record)
+    return harm_weights(strata_of(record, swept), sweepable_sizes(record), weights_of(swept))

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dictionary import ClassPair, Dictionary
 from weaklink.audit.confusion.flips import Flips, swept_images
@@ -18,7 +21,10 @@ PAIRS = 8
 HIDDEN_PAIRS = 3
 GALLERY = 6
 RANKED = 12
-# A row of images.parquet.
+# A segmenter's flips are drawn before and after, which takes a run each. Only so many are.
+MASKS_IN_A_GALLERY = 3
+SHOWN_MASKS = 60
+# A row of images.parquet; for any task but a classifier's, of decisions.parquet or flips.parquet.
 ImageRow = dict[str, Any]
 
 
@@ -37,6 +43,14 @@ def patch_key(channel: Channel, rank: int) -> str:
 
 def flip_key(digest: str, channel: Channel) -> str:
     return f"flip-{digest[:20]}-{channel_key(channel)}"
+
+
+def change_key(digest: str, channel: Channel) -> str:
+    return f"change-{digest[:20]}-{channel_key(channel)}"
+
+
+def weakest_key(place: int) -> str:
+    return f"weakest-{place}"
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,7 @@ class PairPanel:
 class Selection:
     def __init__(self, record: AuditRecord) -> None:
         summary = record.summary
+        self._record = record
         self._flips = Flips.of(record)
         self._dictionary = Dictionary(record)
         self._swept = swept_images(record)
@@ -89,7 +104,7 @@ class Selection:
         self.channels = [self._channel(x) for x in dict.fromkeys([*listed, *self.graph_channels])]
         pairs = summary.confusions.feature_level[:PAIRS] + summary.confusions.hidden[:HIDDEN_PAIRS]
         self.pairs = [self._pair(confusion) for confusion in dict.fromkeys(pairs)]
-        table = tables.image_table(record, self._flips)
+        table = tables.case_table(record, self._flips)
         self.fragile = tables.fragile_images(table)
         self.suspect = tables.suspect_labels(table)
         self.ranked = [
@@ -100,6 +115,29 @@ class Selection:
         sides = [gallery for pair in self.pairs for side in pair.sides for gallery in side]
         for gallery in [*(panel.gallery for panel in self.channels), *sides, *self.ranked]:
             yield from gallery.images
+
+    def shown_changes(self) -> list[tuple[str, Channel]]:
+        """A segmenter's flips that get a picture of their own: each image's hash, and the channel."""
+        if self._record.summary.task != "segment":
+            return []
+        pairs = [flipping for pair in self.pairs for flipping, _ in pair.sides]
+        galleries = [panel.gallery for panel in self.channels]
+        ordered = [*galleries[:RANKED], *pairs, *galleries[RANKED:]]
+        flips = (
+            (x["hash"], (x["layer"], x["channel"])) for gallery in ordered for x in gallery.images
+        )
+        return list(dict.fromkeys(flips))[:SHOWN_MASKS]
+
+    def _flip_gallery(self, *flips: pa.Table) -> Gallery:
+        """A flip of each image, in the order given. `prediction` is what it was before."""
+        table = pa.concat_tables(flips)
+        names, first = np.unique(table["image"].to_numpy(), return_index=True)
+        most = MASKS_IN_A_GALLERY if self._record.summary.task == "segment" else GALLERY
+        rows = table.take(np.sort(first)[:most]).to_pylist()
+        for row in rows:
+            row["hash"] = self._swept["hash"][self._rows[row["image"]]].as_py()
+            row["prediction"] = row["before"]
+        return Gallery(len(names), rows)
 
     def _drawn(self, channels: list[Channel]) -> list[Channel]:
         """Ties can put thousands in a graph. Each layer keeps its most harmful."""
@@ -118,6 +156,13 @@ class Selection:
     def _channel(self, channel: Channel) -> ChannelPanel:
         pairs = self._dictionary.pairs(channel=channel)[:GALLERY]
         rows = self._dictionary.flips(channel=channel)
+        (counts,) = self.channel_table.slice(self._ranks[channel], 1).to_pylist()
+        if self._record.summary.task != "classify":
+            leading = [
+                self._dictionary.flips(channel=channel, before=x.before, after=x.after)
+                for x in pairs[:1]
+            ]
+            return ChannelPanel(channel, counts, pairs, self._flip_gallery(*leading, rows))
         afters = dict(zip(rows["image"].to_pylist(), rows["after"].to_pylist(), strict=True))
         # Led by the images of its leading pair.
         first = (
@@ -125,7 +170,6 @@ class Selection:
             if pairs
             else []
         )
-        (counts,) = self.channel_table.slice(self._ranks[channel], 1).to_pylist()
         gallery = self._gallery(list(dict.fromkeys([*first, *afters])))
         for image in gallery.images:
             image["after"] = afters[image["image"]]
@@ -143,12 +187,20 @@ class Selection:
 
     def _pair(self, confusion: Confusion) -> PairPanel:
         ends = confusion.label, confusion.other
-        sides = [tables.pair_side(self._flips, self._swept, *order) for order in (ends, ends[::-1])]
+        channels = self._dictionary.channels(before=ends[0], after=ends[1])[:GALLERY]
+        if self._record.summary.task != "classify":
+            each_way = (self._dictionary.flips(before=x, after=y) for x, y in (ends, ends[::-1]))
+            return PairPanel(
+                confusion, [(self._flip_gallery(x), Gallery(0, [])) for x in each_way], channels, []
+            )
+        sides = [
+            tables.pair_side(self._flips, self._record, *order) for order in (ends, ends[::-1])
+        ]
         first = sides[0].flipping or sides[1].flipping
         before, after = ends if sides[0].flipping else ends[::-1]
         return PairPanel(
             confusion,
             [(self._gallery(side.flipping), self._gallery(side.steady)) for side in sides],
-            self._dictionary.channels(before=ends[0], after=ends[1])[:GALLERY],
+            channels,
             [(x, self._cause(x["image"], before, after)) for x in self._gallery(first).images],
         )

@@ -64,5 +64,5 @@ def _floor(summary: AuditSummary) -> float:
 def _with_class_names(table: pa.Table, summary: AuditSummary) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = table.to_pylist()
     for row in rows:
-        row |= {key: summary.classes[row[key]] for key in CLASS_COLUMNS if row[key] is not None}
+        row |= {key: summary.names[row[key]] for key in CLASS_COLUMNS if row.get(key) is not None}
     return rows

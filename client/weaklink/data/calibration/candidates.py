@@ -23,6 +23,7 @@ from weaklink.model import Model
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 # torchvision resizes to 256 and crops 224.
 CROP_SHARE = 0.875
+LETTERBOX_GREY = 114
 YOURS = "your options"
 ESTIMATED = "the data's own mean and deviation"
 GEOMETRY = ("fit", "resize", "interpolation")
@@ -224,7 +225,7 @@ class Choices:
         if own and scaling.fixes_order:
             agrees = said is not None and said.fields["channel_order"] == own
             return [choice(own, Trust.USUAL if agrees else Trust.UNUSUAL)]
-        if said:
+        if said and not (said.is_habit and own):
             first = choice(said.fields["channel_order"], Trust.DECLARED, said.source)
         elif own:
             first = choice(own, Trust.USUAL)
@@ -242,7 +243,10 @@ class Choices:
         given = {key: self._given[key] for key in GEOMETRY if key in self._given}
 
         def choice(fields: dict[str, Any], trust: Trust, source: str = "") -> Choice:
-            resolved = _resolved({"size": size} | fields | given, size)
+            wanted = {"size": size} | fields | given
+            if wanted.get("fit") == "letterbox":
+                wanted = self._letterbox() | wanted
+            resolved = _resolved(wanted, size)
             return Choice(fields.get("fit", "given"), resolved, trust, source)
 
         if given.keys() & {"fit", "resize"}:
@@ -252,6 +256,13 @@ class Choices:
         if set(sizes) == {size}:
             return [choice({"fit": "crop"}, Trust.GIVEN, "the images have the model's size")]
         said = declared.declared_fit(self._model)
+        if said and self._model.info.task == "detect":
+            # A crop would cut objects off, so no detector is trained for one.
+            other = "squash" if said.fields["fit"] == "letterbox" else "letterbox"
+            return [
+                choice(said.fields, Trust.DECLARED, said.source),
+                choice({"fit": other}, Trust.UNUSUAL),
+            ]
         if "name" in self._given and (said is None or said.is_habit):
             first = choice({"fit": "crop"}, Trust.DECLARED, "the default with your scaling")
         elif said and said.is_habit and said.fields["fit"] == "squash":
@@ -267,13 +278,19 @@ class Choices:
         second = choice({"fit": "squash" if first.label == "crop" else "crop"}, Trust.UNUSUAL)
         return [first, second, zoomed, choice({"fit": "pad"}, Trust.RARE)]
 
+    def _letterbox(self) -> dict[str, Any]:
+        """As YOLO's own code does it, with OpenCV's resize."""
+        fields: dict[str, Any] = {"pad_value": LETTERBOX_GREY}
+        fields["pad_in_corner"] = self._model.info.detector_family == "yolox"
+        return fields if "interpolation" in self._given else fields | {"sampling": "half_pixel"}
+
 
 def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
     """With `fit` put in the terms of `Preprocessing`."""
     fit = fields.pop("fit", "crop")
     if fit == "squash" and len(size) == 2:
         fields["resize"] = size
-    elif fit == "pad":
+    elif fit in ("pad", "letterbox"):
         fields |= {"pad": True, "resize": None}
     if (resize := fields.get("resize")) is not None:
         is_pair = not isinstance(resize, int)

@@ -6,6 +6,7 @@ labels are under one candidate. Each candidate gets its best temperature first, 
 confidence wins nothing.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,7 @@ from scipy import special
 from weaklink.arrays import Array
 from weaklink.data.calibration.candidates import Candidate, Choice, Trust
 from weaklink.data.images.reader import ImageReader
+from weaklink.data.labels import agreement
 from weaklink.errors import NotFiniteError
 from weaklink.model import Model
 from weaklink.remote.inputs import as_inputs
@@ -28,6 +30,7 @@ LABEL_NOISE = 0.01
 CLEAR_LEAD = 6
 CLOSE_BEHIND = 3
 BLOCK = 16
+WITNESSES = 3
 
 
 @dataclass
@@ -47,13 +50,30 @@ class Score:
     candidate: Candidate
     right: Array
     losses: Array
+    # The share of the labels that it gets right, and that a model which ignores the images would.
+    accuracy: float
+    chance: float
 
     @property
     def loss(self) -> float:
         return float(self.losses.sum())
 
 
-class Race:
+class Race(ABC):
+    # The images that it may use, in their order.
+    rows: Array
+
+    @property
+    @abstractmethod
+    def candidates(self) -> list[Candidate]:
+        """All that have run."""
+
+    @abstractmethod
+    def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
+        """Predict the first `images` under each candidate, where that is not done yet."""
+
+
+class ClassRace(Race):
     def __init__(
         self, model: Model, reader: ImageReader, rows: Array, labellings: Sequence[Array]
     ) -> None:
@@ -64,8 +84,11 @@ class Race:
         self._reader = reader
         self._labels = np.stack([labels[rows] for labels in labellings])
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(self.by_candidate)
+
     def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
-        """Predict the first `images` under each candidate, where that is not done yet."""
         running = [
             self.by_candidate.setdefault(x, Predictions(x)) for x in dict.fromkeys(candidates)
         ]
@@ -106,7 +129,25 @@ class Race:
         right = predicted.predictions[:images] == self._labels[:, :images]
         order = int(right.sum(axis=1).argmax())
         losses = np.concatenate(predicted.losses, axis=-1)[order, :, :images]
-        return Score(predicted.candidate, right[order], losses[losses.sum(axis=1).argmin()])
+        best_losses = losses[losses.sum(axis=1).argmin()]
+        accuracy = float(right[order].mean())
+        return Score(
+            predicted.candidate, right[order], best_losses, accuracy, 1 / self._model.classes
+        )
+
+    def witnesses(self, labels: Array) -> list[Array]:
+        """Predictions under the candidates that best tell the classes apart, by whatever names.
+
+        With wrong labels, the right preprocessing need not have won the race.
+        """
+        self.run(self.candidates, 2 * BLOCK)
+        labels = labels[self.rows[: 2 * BLOCK]]
+        ranked = sorted(
+            self.by_candidate.values(),
+            key=lambda x: -agreement.grouping(labels, x.predictions[: len(labels)]),
+        )[:WITNESSES]
+        self.run([x.candidate for x in ranked], len(self.rows))
+        return [x.predictions for x in ranked]
 
 
 def _losses(logs: Array, labels: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from weaklink.data.calibration.candidates import YOURS
 from weaklink.data.calibration.survey import Survey
 from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.schema import Fact, Preprocessing, Reading
@@ -18,7 +19,7 @@ def describe_reading(
     """`sources` are those of the scaling, the channel order and the geometry."""
     info = data.model.info
     input_format = data.reader.input_format
-    output = f"{info.output}, {len(names):,} classes"
+    output = f"{info.output}, {len(names):,} class" + "es" * (len(names) > 1)
     if info.decision_rule:
         output += f"; {info.decision_rule}"
     size = (
@@ -30,7 +31,9 @@ def describe_reading(
         if preprocessing
         else None
     )
+    task_source = YOURS if data.model.choice.task else "the model's outputs"
     return Reading(
+        task=Fact(value=info.task, source=task_source) if info.task else None,
         output=Fact(value=output, source=info.output_found_by or "the model's map of classes"),
         size=Fact(value=size, source=data.size_source),
         geometry=Fact(value=_geometry(data, preprocessing, input_format), source=sources[2]),
@@ -47,7 +50,8 @@ def _geometry(data: Survey, preprocessing: Preprocessing | None, input_format: I
     ):
         return "not resized"
     if preprocessing.pad:
-        step = "fitted whole, and padded with black"
+        place = "in the top left corner" if preprocessing.pad_in_corner else "whole"
+        step = f"fitted {place}, and padded with {'grey' if preprocessing.pad_value else 'black'}"
     elif preprocessing.resize == input_format.size:
         step = "squashed whole to that size"
     elif preprocessing.resize is None:

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 
-from weaklink.arrays import Array
 from weaklink.data.calibration import race
 from weaklink.data.calibration.candidates import Candidate, Choice, Trust
 from weaklink.data.calibration.race import Race, Score
 from weaklink.data.calibration.survey import Survey
-from weaklink.data.labels import agreement
 
 FIRST_ROUND = race.BLOCK
 FEWEST_IMAGES = 64
 # Accuracy at which a declared preprocessing needs no rival.
 FLAWLESS = 0.97
-WITNESSES = 3
 
 
 class CandidateSearch:
@@ -54,7 +51,7 @@ class CandidateSearch:
         if not all(choice.source for choice in first.choices):
             return False
         (result,) = self._race.run([first], FEWEST_IMAGES)
-        return bool(result.right.mean() >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
+        return bool(result.accuracy >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
 
     def _estimated_colours(self) -> list[tuple[Choice, Choice]]:
         candidate = Candidate(*self._data.colours[-1], self._data.geometries[0])
@@ -91,7 +88,7 @@ class CandidateSearch:
             for x in (best, likeliest)
             for geometry in geometries
         ]
-        if likeliest.right.mean() < 2 / self._data.model.classes:
+        if likeliest.accuracy < 2 * likeliest.chance:
             return found + [
                 Candidate(*pair, geometry) for pair in colours for geometry in geometries[:2]
             ]
@@ -100,18 +97,3 @@ class CandidateSearch:
             hopeful = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
             found += [Candidate(x.scaling, x.order, geometry) for x in hopeful]
         return found
-
-    def witnesses(self, labels: Array) -> list[Array]:
-        """Predictions under the candidates that best tell the classes apart, by whatever names.
-
-        With wrong labels, the right preprocessing need not have won the race.
-        """
-        by_candidate = self._race.by_candidate
-        self._race.run(list(by_candidate), 2 * FIRST_ROUND)
-        labels = labels[self._race.rows[: 2 * FIRST_ROUND]]
-        ranked = sorted(
-            by_candidate,
-            key=lambda x: -agreement.grouping(labels, by_candidate[x].predictions[: len(labels)]),
-        )
-        self._race.run(ranked[:WITNESSES], len(self._race.rows))
-        return [by_candidate[x].predictions for x in ranked[:WITNESSES]]

@@ -1,7 +1,8 @@
 """Settle the preprocessing and the class order by predicting a sample, or say why not."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from weaklink.data.calibration.race import Race, Score
 from weaklink.data.calibration.search import FEWEST_IMAGES, FIRST_ROUND, CandidateSearch
 from weaklink.data.calibration.survey import Survey
 from weaklink.data.calibration.trial_sweep import TrialSweep
-from weaklink.data.labels import agreement
-from weaklink.data.labels.checks import ClassOrder, best_order, check_labels
+from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
@@ -26,55 +26,59 @@ BUDGET = 2e11
 GOOD = 0.85
 FAR_BELOW = 0.1
 MOST_TRIAL_SWEEPS = 5
-# Below this accuracy, other candidates are asked about the labels too.
-POOR = 0.5
 # In nats: the lead at which the labels lean towards a candidate, without settling anything.
 LEANING = 2
 # In standard deviations of the pixels.
 NEAR_VALUES = 0.5
-# Of a class that looks exchanged with another, how many images are predicted to make sure.
-IMAGES_PER_SUSPECT = 12
-MOST_SUSPECTS = 12
+
+Labels = TypeVar("Labels")
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Calibrated(Generic[Labels]):
     candidate: Candidate
     # For the scaling, the channel order and the geometry: how each is known.
     sources: list[str]
-    order: ClassOrder
-    # How the labels bear the reading out.
+    # The way to take the labels, and how they bear the reading out.
+    labels: Labels
     support: str
 
 
-class Calibration:
-    def __init__(
-        self, data: Survey, orders: Sequence[ClassOrder], trust: bool, reporter: Reporter
-    ) -> None:
+def in_race_order(dataset: Dataset) -> Array:
+    return balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
+
+
+def race_rows(data: Survey, fewest: int) -> Array:
+    affordable = int(BUDGET / max(data.model.info.cost, 1))
+    return in_race_order(data.reader.dataset)[: np.clip(affordable, fewest, MOST_IMAGES)]
+
+
+class Calibration(ABC, Generic[Labels]):
+    def __init__(self, data: Survey, the_race: Race, trust: bool, reporter: Reporter) -> None:
         self._data = data
-        self._orders = orders
+        self._race = the_race
         self._trust = trust
         self._reporter = reporter
-        dataset = data.reader.dataset
-        self._all_rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
-        affordable = int(BUDGET / max(data.model.info.cost, 1))
-        self._rows = self._all_rows[: np.clip(affordable, FEWEST_IMAGES, MOST_IMAGES)]
-        self._race = Race(data.model, data.reader, self._rows, [x.labels for x in orders])
-        self._search = CandidateSearch(data, self._race, trust)
 
-    def run(self) -> Calibrated:
+    @abstractmethod
+    def _checked_labels(self, best: Score) -> Labels:
+        """The way to take the labels. Raises InputError if the predictions show them to be wrong."""
+
+    @abstractmethod
+    def _support(self, best: Score) -> str: ...
+
+    def run(self) -> Calibrated[Labels]:
         with self._reporter.task("Checking labels and preprocessing", None) as advance:
-            results = self._search.run(advance)
+            results = CandidateSearch(self._data, self._race, self._trust).run(advance)
             best = race.favourite(results)
             tied = [x for x in results if race.is_tied(best, x)]
             best, tied, by_statistics = self._apply_statistics(best, tied)
-            order = self._checked_order(best.candidate)
+            labels = self._checked_labels(best)
             self._refuse_estimate(best)
             self._refuse_open_ties(best, tied)
             self._warn_if_beaten(best)
         sources = [self._source(axis, best, tied, by_statistics) for axis in range(3)]
-        support = f"{best.right.mean():.0%} of {len(best.right)} images are predicted right"
-        return Calibrated(best.candidate, sources, order, support)
+        return Calibrated(best.candidate, sources, labels, self._support(best))
 
     def _apply_statistics(self, best: Score, tied: list[Score]) -> tuple[Score, list[Score], bool]:
         """Of tied scalings, keep those that fit the model's first BatchNorm."""
@@ -89,33 +93,12 @@ class Calibration:
         best = race.favourite(kept)
         return best, [x for x in kept if race.is_tied(best, x)], True
 
-    def _checked_order(self, candidate: Candidate) -> ClassOrder:
-        model = self._data.model
-        rows = self._rows
-        own = self._race.by_candidate[candidate].predictions
-        order = max(self._orders, key=lambda x: np.sum(x.labels[rows] == own))
-        suspects = agreement.exchanged_classes(order.labels[rows], own)[:MOST_SUSPECTS]
-        rest = self._all_rows[len(rows) :]
-        more = [
-            x for label in suspects for x in rest[order.labels[rest] == label][:IMAGES_PER_SUSPECT]
-        ]
-        if more:
-            scores = model.predict(self._data.reader.inputs(candidate.preprocessing).subset(more))
-            rows = np.concatenate([rows, more])
-            own = np.concatenate([own, scores.argmax(axis=1)])
-        is_poor = np.mean(own == order.labels[rows]) < POOR
-        others = self._search.witnesses(order.labels) if is_poor and not self._trust else []
-        tried = (
-            as_options(candidate, False) if candidate.preprocessing else "these inputs as they are"
-        )
-        if (scan := self._data.scan).dtypes:
-            tried += f" (the stored values run from {scan.low:.4g} to {scan.high:.5g})"
-        check_labels(model, order, rows, [own, *others], tried, self._trust, self._reporter)
-        return best_order(self._orders, rows, own, self._trust)
-
     def _described(self, result: Score) -> str:
-        options = as_options(result.candidate, len(self._data.geometries) > 2)
-        return f"{options} ({result.right.mean():.0%} right"
+        options = as_options(
+            result.candidate,
+            len(self._data.geometries) > 2 or self._data.model.info.task == "detect",
+        )
+        return f"{options} ({result.accuracy:.0%} right"
 
     def _refuse_estimate(self, best: Score) -> None:
         """An estimate from these images is near the values of training, and is not the same."""
@@ -132,7 +115,7 @@ class Calibration:
         reader = self._data.reader
         if not (tied and model.layers):
             return
-        trial = TrialSweep(model, self._rows, len(reader.dataset))
+        trial = TrialSweep(model, self._race.rows, len(reader.dataset))
         own = trial.run(reader.inputs(best.candidate.preprocessing))
         differing = []
         for other in sorted(tied, key=lambda x: _nearness(best, x))[:MOST_TRIAL_SWEEPS]:
@@ -156,7 +139,7 @@ class Calibration:
         if (
             not self._data.scaling_is_given
             or candidate.preprocessing is None
-            or own.right.mean() >= GOOD
+            or own.accuracy >= GOOD
         ):
             return
         white = {"white": candidate.preprocessing.white}
@@ -171,17 +154,15 @@ class Calibration:
         hopeful = [
             x.candidate for x in self._race.run(rivals, FIRST_ROUND) if x.right.sum() >= early
         ]
-        bar = own.right[:FEWEST_IMAGES].mean() + FAR_BELOW
-        ahead = [
-            x.candidate for x in self._race.run(hopeful, FEWEST_IMAGES) if x.right.mean() >= bar
-        ]
+        bar = self._race.run([candidate], FEWEST_IMAGES)[0].accuracy + FAR_BELOW
+        ahead = [x.candidate for x in self._race.run(hopeful, FEWEST_IMAGES) if x.accuracy >= bar]
         for rival in sorted(self._race.run(ahead, len(own.right)), key=lambda x: x.loss)[:1]:
-            gap = rival.right.mean() - own.right.mean()
+            gap = rival.accuracy - own.accuracy
             if gap >= FAR_BELOW and p_better(rival.right, own.right) < 0.01:
                 self._reporter.warn(
-                    f"Your preprocessing ({candidate.preprocessing.name}) gets {own.right.mean():.0%} of "
+                    f"Your preprocessing ({candidate.preprocessing.name}) gets {own.accuracy:.0%} of "
                     f"{len(own.right)} images right, and {as_options(rival.candidate, False)} gets "
-                    f"{rival.right.mean():.0%}. Check that yours is the one that you ship."
+                    f"{rival.accuracy:.0%}. Check that yours is the one that you ship."
                 )
 
     def _source(self, axis: int, best: Score, tied: list[Score], by_statistics: bool) -> str:
@@ -197,7 +178,7 @@ class Calibration:
             )
         overruled = [
             other
-            for candidate in self._race.by_candidate
+            for candidate in self._race.candidates
             if (other := candidate.choices[axis]).trust == Trust.DECLARED and other != choice
         ]
         against = "".join(

@@ -1,9 +1,8 @@
 """All that is known about the images and the model's input before any label is used."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,7 +73,8 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
     ready = ready_input_format(input_format, sizes) if dataset.holds_floats else None
     if ready:
         input_format = ready
-        sizes = Counter([ready.size])
+        found = replace(found, image_sizes=[ready.size] * len(dataset))
+        sizes = found.sizes
         size_source = "the model's input" if 0 not in model.info.declared_shape else "the arrays"
         if found.float_white is None and given.keys() - {"size"}:
             reporter.warn(
@@ -84,7 +84,9 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
         given = {key: value for key, value in given.items() if key not in ("resize", "fit")}
     else:
         if dataset.holds_floats:
-            sizes = _pixel_sizes(found, input_format, "name" in given)
+            pixel_sizes = _pixel_sizes(found, input_format, "name" in given)
+            found = replace(found, image_sizes=[pixel_sizes[shape] for shape in found.image_sizes])
+            sizes = found.sizes
         wanted = tuple(given["size"]) if given.get("size") else None
         input_format, size_source = settle_size(model, input_format, wanted, sizes)
     model = at_shape(model, input_format.model_shape)
@@ -105,13 +107,11 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
 
 def _pixel_sizes(
     found: Scan, input_format: InputFormat, has_scaling: bool
-) -> Counter[tuple[int, ...]]:
-    """For float arrays that do not fit the model as they are."""
+) -> dict[tuple[int, ...], tuple[int, ...]]:
+    """By their shapes, for float arrays that do not fit the model as they are."""
     if found.float_white == 255 or (found.float_white and has_scaling):
         try:
-            return Counter(
-                decode(np.zeros(x, np.uint8), input_format).shape[:-1] for x in found.sizes
-            )
+            return {x: decode(np.zeros(x, np.uint8), input_format).shape[:-1] for x in found.sizes}
         except ValueError:
             pass
     raise InputError(

@@ -25,8 +25,8 @@ FLIP_GAP = 10
 @dataclass(frozen=True)
 class TrialFlips:
     images: int
-    # (image, layer, channel, class after)
-    flips: frozenset[tuple[int, str, int, int]]
+    # (image, layer, channel, (decision, class after))
+    flips: frozenset[tuple[int, str, int, tuple[int, int]]]
 
     def flipped(self, channel: tuple[str, int] | None = None) -> Array:
         """For each image, whether this channel flips it, or whether any does."""
@@ -54,7 +54,8 @@ class TrialSweep:
     def run(self, inputs: Inputs) -> TrialFlips:
         flips = self._model.sweep(inputs.subset(self._rows))
         return TrialFlips(
-            len(self._rows), frozenset((x.image, x.layer, x.channel, x.after) for x in flips)
+            len(self._rows),
+            frozenset((x.image, x.layer, x.channel, (x.decision, x.after)) for x in flips),
         )
 
     def are_same(self, first: TrialFlips, second: TrialFlips) -> bool:

@@ -17,6 +17,9 @@ NOMINAL_RANGES = {
 }
 TENSORFLOW_EXPORTERS = re.compile("tf2onnx|keras|tflite|tensorflow", re.IGNORECASE)
 IMAGENET_CLASSES = (1000, 1001)
+# By the kind of a detector's head.
+DETECTOR_SCALINGS = {"yolo": "unit", "yolox": "raw"}
+DETECTOR_ORDERS = {"yolo": "rgb", "yolox": "bgr"}
 OWN_SCALING = "the scaling inside the model"
 
 
@@ -41,6 +44,11 @@ def _is_ultralytics(model: Model) -> bool:
     )
 
 
+def _habit_of_detector(model: Model) -> str:
+    family = model.info.detector_family
+    return f"the habit of {'detectors other than YOLO' if family == 'other' else family.upper()}"
+
+
 def declared_size(model: Model) -> tuple[int, ...] | None:
     sides = tuple(map(int, re.findall(r"[1-9]\d{0,4}", _metadata(model, "imgsz"))))
     return {1: sides * 2, 2: sides}.get(len(sides))
@@ -54,8 +62,10 @@ def declared_scaling(model: Model) -> Declared | None:
     if _is_ultralytics(model):
         return Declared(preset("unit"), "the model's metadata, which names Ultralytics")
     info = model.info
+    if name := DETECTOR_SCALINGS.get(info.detector_family):
+        return Declared(preset(name), _habit_of_detector(model), is_habit=True)
     from_tensorflow = TENSORFLOW_EXPORTERS.search(info.producer) or info.channel_axis > 1
-    if info.classes == 1000 and not from_tensorflow:
+    if info.task == "classify" and info.classes == 1000 and not from_tensorflow:
         return Declared(preset("imagenet"), "the habit of PyTorch's ImageNet models", is_habit=True)
     return None
 
@@ -67,6 +77,8 @@ def declared_order(model: Model) -> Declared | None:
         return Declared({"channel_order": "rgb"}, "the model's metadata, which names Ultralytics")
     if len(named := set(re.findall(r"\b(?:rgb|bgr)\b", model.info.input_doc.lower()))) == 1:
         return Declared({"channel_order": named.pop()}, "the description of the model's input")
+    if order := DETECTOR_ORDERS.get(model.info.detector_family, ""):
+        return Declared({"channel_order": order}, _habit_of_detector(model), is_habit=True)
     return None
 
 
@@ -74,7 +86,11 @@ def declared_fit(model: Model) -> Declared | None:
     if _metadata(model, "CustomVision.Preprocess.ResizeMethod") == "stretch":
         return Declared({"fit": "squash"}, "the model's metadata, from Custom Vision")
     if _is_ultralytics(model):
-        return Declared({"fit": "crop"}, "the model's metadata, which names Ultralytics")
+        fit = "letterbox" if model.info.task == "detect" else "crop"
+        return Declared({"fit": fit}, "the model's metadata, which names Ultralytics")
+    if family := model.info.detector_family:
+        fit = "letterbox" if family in DETECTOR_SCALINGS else "squash"
+        return Declared({"fit": fit}, _habit_of_detector(model), is_habit=True)
     if _metadata(model, "Image.BitmapPixelFormat"):
         return Declared({"fit": "crop"}, "the habit of Windows ML", is_habit=True)
     if model.info.classes in IMAGENET_CLASSES:

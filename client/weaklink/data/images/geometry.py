@@ -16,12 +16,16 @@ def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
     return (
         preprocessing.resize,
         preprocessing.pad,
+        preprocessing.pad_value,
+        preprocessing.pad_in_corner,
         preprocessing.interpolation,
         preprocessing.sampling,
     )
 
 
-def fit(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
+def fit(
+    pixels: Array, size: Size, preprocessing: Preprocessing, padding: int | None = None
+) -> Array:
     """Resize [*size, channels], then crop or pad about the centre. Gives uint8 or float32."""
     own = pixels.shape[:-1]
     if pixels.dtype != np.uint8:
@@ -36,11 +40,29 @@ def fit(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
         if preprocessing.sampling
         else _filtered(pixels, resized, preprocessing)
     )
-    if preprocessing.pad:
-        gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
-        return np.pad(pixels, [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
-    top, left = (round((side - wanted) / 2) for side, wanted in zip(resized, size, strict=True))
-    return pixels[top : top + size[0], left : left + size[1]]
+    top, left = _corner(resized, size, preprocessing)
+    if not preprocessing.pad:
+        return pixels[-top : size[0] - top, -left : size[1] - left]
+    white = 255 if pixels.dtype == np.uint8 else preprocessing.white or 65535
+    grey = preprocessing.pad_value * white / 255 if padding is None else padding
+    padded = np.full((*size, pixels.shape[-1]), grey, pixels.dtype)
+    padded[top : top + resized[0], left : left + resized[1]] = pixels
+    return padded
+
+
+def extent_in_input(own: Size, size: Size, preprocessing: Preprocessing) -> Array:
+    """Where `fit` puts an image of this size: left, top, right and bottom, in fractions of the input."""
+    resized = _resized_size(own, size, preprocessing)
+    corner = np.array(_corner(resized, size, preprocessing))
+    return np.concatenate([(corner / size)[::-1], ((corner + resized) / size)[::-1]])
+
+
+def _corner(resized: Size, size: Size, preprocessing: Preprocessing) -> Size:
+    """The input's pixel at which the resized image starts. It is negative where that is cropped."""
+    gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
+    if not preprocessing.pad:
+        return tuple(-round(-gap / 2) for gap in gaps)
+    return tuple(0 if preprocessing.pad_in_corner else gap // 2 for gap in gaps)
 
 
 def _resized_size(own: Size, size: Size, preprocessing: Preprocessing) -> Size:
@@ -50,6 +72,9 @@ def _resized_size(own: Size, size: Size, preprocessing: Preprocessing) -> Size:
     scale = (
         min(scales) if preprocessing.pad else max(*scales, (preprocessing.resize or 0) / min(own))
     )
+    # YOLO's letterbox rounds to the nearest pixel, and the rest round down.
+    if preprocessing.pad_value and not preprocessing.pad_in_corner:
+        return tuple(max(round(side * scale), 1) for side in own)
     return tuple(max(math.floor(side * scale + 1e-6), 1) for side in own)
 
 

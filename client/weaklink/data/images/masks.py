@@ -1,7 +1,7 @@
 """Label masks, matched to images by name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -23,7 +23,8 @@ MOST_LABELS = 255
 
 @dataclass(frozen=True)
 class Masks:
-    files: list[Path]
+    # From an image's row to its mask's values.
+    values: Callable[[int], Array]
     binary: bool
     # The values that occur, 0 aside, in order.
     labels: list[int]
@@ -35,23 +36,20 @@ class Masks:
         input_format: InputFormat,
         preprocessing: Preprocessing | None,
         size: Sequence[int],
+        padding: int = 0,
     ) -> Array:
-        """Cropped as their images are, then at `size`: 0, or 1 + the label's place in `labels`."""
+        """Fitted as their images are, then at `size`: 0, or 1 + the label's place in `labels`."""
         nearest = (preprocessing or Preprocessing(name="")).model_copy(
             update={"interpolation": "nearest"}
         )
         masks = []
         for row in rows:
-            content = self.files[row].read_bytes()
-            if digest(content) != self.hashes[row]:
-                raise InputError(
-                    f"The mask {self.files[row].name} changed during the run. Run the command again."
-                )
-            values = _values(content, self.binary)
-            numbers = np.searchsorted([0, *self.labels], values).astype(np.uint8)
-            fitted = Image.fromarray(fit(numbers[..., None], input_format.size, nearest)[..., 0])
+            numbers = np.searchsorted([0, *self.labels], self.values(row)).astype(np.float32)
+            fitted = Image.fromarray(
+                fit(numbers[..., None], input_format.size, nearest, padding)[..., 0]
+            )
             masks.append(np.asarray(fitted.resize((size[1], size[0]), Image.Resampling.NEAREST)))
-        return np.stack(masks)
+        return np.stack(masks).astype(np.uint8 if padding < 256 else np.int32)
 
 
 def _values(content: bytes, binary: bool) -> Array:
@@ -123,9 +121,40 @@ def open_masks(folder: Path, dataset: Dataset, input_format: InputFormat, binary
             f"{counted(len(faults), 'image')} have no usable mask in {folder}: {listed(faults, 10, '; ')}. "
             "A mask has its image's name and size."
         )
-    if not 0 < len(labels - {0}) <= MOST_LABELS:
+
+    def values_of(row: int) -> Array:
+        content = files[row].read_bytes()
+        if digest(content) != hashes[row]:
+            raise InputError(
+                f"The mask {files[row].name} changed during the run. Run the command again."
+            )
+        return _values(content, binary)
+
+    return Masks(values_of, binary, _checked_labels(labels), hashes)
+
+
+def masks_from_arrays(
+    arrays: Sequence[Array], dataset: Dataset, input_format: InputFormat, binary: bool
+) -> Masks:
+    def values_of(row: int) -> Array:
+        return np.asarray((arrays[row] > 0) if binary else arrays[row], int)
+
+    labels: set[int] = set()
+    for row, mask in enumerate(arrays):
+        size = _size(loaded(dataset.item(row)), input_format)
+        if mask.shape != size or not (binary or ((mask >= 0) & (mask % 1 == 0)).all()):
+            raise InputError(
+                f"The mask in row {row} is {by(mask.shape)}, and its image {by(size)}. A mask has its "
+                "image's size, and holds whole numbers from 0."
+            )
+        labels.update(np.unique(values_of(row)).tolist())
+    return Masks(values_of, binary, _checked_labels(labels), [digest(mask) for mask in arrays])
+
+
+def _checked_labels(values: set[int]) -> list[int]:
+    if not 0 < len(values - {0}) <= MOST_LABELS:
         raise InputError(
-            f"The masks hold {len(labels - {0})} different values besides 0. Each must be one label; "
+            f"The masks hold {len(values - {0})} different values besides 0. Each must be one label; "
             "if they number objects or are smoothed, pass --binary-masks."
         )
-    return Masks(files, binary, sorted(labels - {0}), hashes)
+    return sorted(values - {0})

@@ -21,12 +21,17 @@ class Scan:
     # Per image: of its file or array, and of its decoded values, which copies of it share.
     hashes: list[str] = field(default_factory=list)
     value_hashes: list[str] = field(default_factory=list)
-    # How many images have each size; for float arrays, each shape.
-    sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    # Per image: its size; for a float array, its shape.
+    image_sizes: list[tuple[int, ...]] = field(default_factory=list)
     # Among the images that are not 8-bit: their types, and the lowest and highest value.
     dtypes: set[str] = field(default_factory=set)
     low: float = math.inf
     high: float = -math.inf
+
+    @property
+    def sizes(self) -> Counter[tuple[int, ...]]:
+        """How many images have each."""
+        return Counter(self.image_sizes)
 
     @property
     def has_16_bits(self) -> bool:
@@ -45,7 +50,7 @@ class Scan:
     def extend(self, other: "Scan") -> None:
         self.hashes += other.hashes
         self.value_hashes += other.value_hashes
-        self.sizes.update(other.sizes)
+        self.image_sizes += other.image_sizes
         self.dtypes |= other.dtypes
         self.low = min(self.low, other.low)
         self.high = max(self.high, other.high)
@@ -95,7 +100,7 @@ def _scan_one(dataset: Dataset, row: int, input_format: InputFormat, floats: boo
     else:
         values = decode(item, input_format)
         size = values.shape[:-1]
-    found = Scan([digest(item)], [digest(values)], Counter([size]))
+    found = Scan([digest(item)], [digest(values)], [size])
     if values.dtype != np.uint8:
         if not np.isfinite(values).all():
             raise ValueError("it holds NaN or infinity")

@@ -71,11 +71,16 @@ def from_metadata(metadata: Mapping[str, str], count: int) -> list[ClassName]:
     return []
 
 
-def from_user(classes: str | Path | Sequence[str], count: int) -> list[ClassName]:
+def from_user(
+    classes: str | Path | Sequence[str], count: int, is_detector: bool = False
+) -> list[ClassName]:
+    """A detector's background is no class, so a name for it is left out."""
     try:
         if isinstance(classes, str | Path):
-            return _fitted(_from_file(Path(classes), count), count)
-        return _fitted(_structured(classes if isinstance(classes, dict) else list(classes)), count)
+            return _fitted(_from_file(Path(classes), count), count, is_detector)
+        return _fitted(
+            _structured(classes if isinstance(classes, dict) else list(classes)), count, is_detector
+        )
     except ValueError as error:
         source = classes if isinstance(classes, str | Path) else "the list"
         raise InputError(
@@ -84,8 +89,21 @@ def from_user(classes: str | Path | Sequence[str], count: int) -> list[ClassName
         ) from None
 
 
-def _fitted(names: list[ClassName], count: int) -> list[ClassName]:
-    if len(names) == count + 1 == 1001 and folded(names[0].shown) in BACKGROUND:
+def listed_names(names: Any, source: Path) -> list[str]:
+    """Those of a data set, however many: from a file of them, or as a list or a mapping."""
+    try:
+        found = _from_file(names, 1) if isinstance(names, Path) else _structured(names)
+    except ValueError as error:
+        raise InputError(f"Cannot use the class names in {source}: {error}. Mend them.") from None
+    return [name.whole_line or name.shown for name in found]
+
+
+def _fitted(names: list[ClassName], count: int, has_no_background: bool = False) -> list[ClassName]:
+    if (
+        len(names) == count + 1
+        and folded(names[0].shown).strip("_ ") in BACKGROUND
+        and (count == 1000 or has_no_background)
+    ):
         return names[1:]
     if len(names) + 1 == count == 1001:
         return [ClassName("background"), *names]

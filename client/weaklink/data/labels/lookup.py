@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 
 from weaklink.data.text import folded
+from weaklink.decisions import NOTHING, NOTHING_NAME
 from weaklink.errors import InputError
 from weaklink.wording import did_you_mean
 
 # A name, or an index.
 Class = str | int
+
+
+def class_or_nothing(classes: Sequence[str], wanted: Class) -> int:
+    """For a task whose decisions can flip to nothing, which is -1."""
+    is_nothing = folded(str(wanted)) in (NOTHING_NAME, str(NOTHING)) and wanted not in classes
+    return NOTHING if is_nothing else class_index(classes, wanted)
 
 
 def class_index(classes: Sequence[str], wanted: Class) -> int:

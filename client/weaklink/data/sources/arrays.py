@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.data.sources.dataset import Dataset, Item
-from weaklink.errors import ONE_CLASS_EACH, InputError
+from weaklink.data.sources.dataset import Annotations, Dataset, Item
+from weaklink.errors import InputError
 from weaklink.folder.files import temporary_space
 from weaklink.progress import Reporter
 
@@ -53,15 +53,18 @@ class SpooledArray:
         return values
 
 
-def read_npz(path: Path, reporter: Reporter, need_labels: bool = True) -> Dataset:
+def read_npz(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-            pairs = [(x, y) for x, y in KEYS if x in members and (y in members or not need_labels)]
+            pairs = [(x, y) for x, y in KEYS if x in members and y in members]
+            # Beside other arrays, the labels may only have a name that is not known here.
+            if not pairs and (len(members) == 1 or not prefer_labels):
+                pairs = [(x, y) for x, y in KEYS if x in members]
             if not pairs:
                 raise InputError(
                     f"{path} holds {', '.join(members) or 'nothing'}. "
-                    "Save the images as `x` and their class indices as `y`."
+                    "Save the images as `x` and their labels, if any, as `y`."
                 )
             x, y = pairs[0]
             if len(members) > 2 and x != "x":
@@ -84,6 +87,8 @@ def from_arrays(images: Any, labels: Any, path: Path | None = None) -> Dataset:
     if labels is None:
         return Dataset(ids, item, None, path=path)
     values = _labels(labels, len(ids))
+    if isinstance(values, Annotations):
+        return Dataset(ids, item, None, path=path, annotations=values)
     return Dataset(ids, item, values, sorted(set(values)) if isinstance(values, list) else (), path)
 
 
@@ -100,21 +105,25 @@ def from_indexable(source: Any) -> Dataset:
         return from_arrays(source, None)
     if None in keys or len(first) < 2:
         raise InputError("Each item of a data set must hold an `image` and a `label`.")
-    labels = [np.asarray(source[row][keys[1]]).tolist() for row in range(len(source))]
-    if any(isinstance(x, list) and len(x) != np.size(labels[0]) for x in labels):
-        raise InputError(
-            f"The items have lists of labels, so the data is multi-label. {ONE_CLASS_EACH}"
-        )
+    labels = [_plain(source[row][keys[1]]) for row in range(len(source))]
     values = _labels(labels, len(labels))
     names = list(getattr(source, "classes", ()))
     ids = [str(row) for row in range(len(source))]
     item = _one_at_a_time(lambda row: source[row][keys[0]])
+    if isinstance(values, Annotations):
+        return Dataset(ids, item, None, annotations=values)
     if isinstance(values, list):
         return Dataset(ids, item, values, sorted(set(values)))
     if len(names) > values.max():
         # torchvision numbers its own list of classes, which need not be the model's.
         return Dataset(ids, item, [str(names[i]) for i in values], [str(x) for x in names])
     return Dataset(ids, item, values)
+
+
+def _plain(label: Any) -> Any:
+    """A mask stays an array."""
+    values = np.asarray(label)
+    return values if values.ndim > 1 else values.tolist()
 
 
 def _one_at_a_time(get: Callable[[int], Any]) -> Callable[[int], Item]:
@@ -131,7 +140,33 @@ def _one_at_a_time(get: Callable[[int], Any]) -> Callable[[int], Item]:
     return item
 
 
-def _labels(given: Any, count: int) -> Array | list[str]:
+def _annotations(given: Any, count: int) -> Annotations | None:
+    """Masks, or a list of tags for each image. None for any other labels."""
+    if np.ndim(given[0]) > 1 and np.squeeze(given[0]).ndim == 2:
+        return Annotations("masks", [np.squeeze(given[row]) for row in range(count)])
+    if not isinstance(given, list | tuple) or not all(
+        isinstance(x, list | tuple | set) for x in given
+    ):
+        return None
+    are_names = any(isinstance(tag, str) for tags in given for tag in tags)
+    if len({len(tags) for tags in given}) == 1 and not (are_names and len(given[0]) > 1):
+        return None
+    objection = "The images have lists of labels, so the data is multi-label."
+    if not are_names:
+        classes = {int(tag): str(tag) for tags in given for tag in tags}
+        return Annotations(
+            "tags", [[*map(int, x)] for x in given], classes, True, objection=objection
+        )
+    names = sorted({str(tag) for tags in given for tag in tags})
+    numbers = {name: number for number, name in enumerate(names)}
+    items = [[numbers[str(tag)] for tag in tags] for tags in given]
+    return Annotations("tags", items, dict(enumerate(names)), objection=objection)
+
+
+def _labels(given: Any, count: int) -> Array | list[str] | Annotations:
+    is_listed = isinstance(given, list | tuple) or np.ndim(given) > 2
+    if is_listed and len(given) == count and (annotations := _annotations(given, count)):
+        return annotations
     # In a list of names, NumPy would turn NaN into the name "nan".
     has_names = isinstance(given, list | tuple) and any(isinstance(x, str) for x in given)
     labels: Array = np.asarray(given, object if has_names else None)
@@ -141,16 +176,20 @@ def _labels(given: Any, count: int) -> Array | list[str]:
         )
     labels = labels.reshape(count, -1)
     if labels.shape[1] > 1:
-        are_flags = np.isin(labels, (0, 1)).all()
-        if are_flags and (several := np.flatnonzero(labels.sum(axis=1) > 1)).size:
+        if not np.isin(labels, (0, 1)).all():
             raise InputError(
-                f"The labels are multi-label, and not one-hot: row {several[0]} marks several "
-                f"classes. {ONE_CLASS_EACH}"
+                f"The labels have shape {list(labels.shape)} and are not one-hot. Give a class "
+                "index for each image, or a column of 0 and 1 for each class."
             )
-        if not (are_flags and (labels.sum(axis=1) == 1).all()):
-            raise InputError(
-                f"The labels have shape {list(labels.shape)} and are not one-hot. "
-                "An audit needs one class index per image."
+        if (others := np.flatnonzero(labels.sum(axis=1) != 1)).size:
+            marked = int(labels[others[0]].sum())
+            return Annotations(
+                "tags",
+                [np.flatnonzero(row).tolist() for row in labels],
+                {column: str(column) for column in range(labels.shape[1])},
+                are_indices=True,
+                columns=labels.shape[1],
+                objection=f"The labels are multi-label, and not one-hot: row {others[0]} marks {marked} classes.",
             )
         labels = labels.argmax(axis=1)
     labels = labels.reshape(count)

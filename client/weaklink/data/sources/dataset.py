@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,37 @@ from weaklink.errors import InputError
 Item = Path | Image.Image | Array
 # With a file's content in the place of its path, so that what is hashed is what is decoded.
 Loaded = bytes | Image.Image | Array
+
+
+@dataclass(frozen=True)
+class LabelledBoxes:
+    """Of one image."""
+
+    numbers: Sequence[int]
+    # [boxes, 4] of left, top, right and bottom, in fractions of the upright image.
+    boxes: Array
+    is_crowd: Array
+    # Its width over its height, if the labels say.
+    proportions: float = 0
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """Labels that are not one class for each image."""
+
+    kind: Literal["tags", "boxes", "masks"]
+    # For each image: its tags' numbers, its LabelledBoxes, or its mask.
+    items: Sequence[Any]
+    # The name of each number. For tags, it may be a cell that lists several.
+    classes: Mapping[int, str] = field(default_factory=dict)
+    # Whether the numbers are meant as the model's own; and if they are columns, how many there are.
+    are_indices: bool = False
+    columns: int | None = None
+    # Why tags are not one class for each image, to be said if the model is a classifier.
+    objection: str = ""
+    # Why they could not be read, and what else to say, if the model needs them.
+    fault: str = ""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +61,7 @@ class Dataset:
     path: Path | None = None
     # Where a table lists images outside its folder: their paths, which `ids` leaves out.
     full_ids: Sequence[str] | None = None
+    annotations: Annotations | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,25 +85,83 @@ def digest(item: Loaded) -> str:
     return hashed.hexdigest()
 
 
+def tags_of(dataset: Dataset) -> Annotations:
+    """Its one label for each image, as tags."""
+    labels = dataset.labels
+    assert labels is not None
+    if isinstance(labels, np.ndarray):
+        classes = {int(number): str(number) for number in np.unique(labels)}
+        return Annotations("tags", [[int(x)] for x in labels], classes, are_indices=True)
+    numbers = {name: number for number, name in enumerate(dataset.label_names)}
+    return Annotations("tags", [[numbers[x]] for x in labels], dict(enumerate(dataset.label_names)))
+
+
 def joined(first: Dataset, second: Dataset) -> Dataset:
     """The two as one, so that they get the same checks, classes and preprocessing."""
-    labels: Sequence[str] | Array
-    assert first.labels is not None and second.labels is not None
-    indexed = [isinstance(x.labels, np.ndarray) for x in (first, second)]
-    if first.holds_floats != second.holds_floats or indexed[0] != indexed[1]:
+    if "tags" in (x.annotations and x.annotations.kind for x in (first, second)):
+        first, second = (
+            x if x.labels is None else replace(x, labels=None, annotations=tags_of(x))
+            for x in (first, second)
+        )
+    if _form(first) != _form(second):
         raise InputError(
             "The held-out data must be of the same kind as the swept data: both image files or "
-            "both arrays, and both pixels or both model-ready."
+            "both arrays, both pixels or both model-ready, and both labelled in the same way."
         )
-    both = [*first.labels, *second.labels]
-    labels = np.array(both) if indexed[0] else both
+    labels: Sequence[str] | Array | None = None
+    if first.labels is not None and second.labels is not None:
+        both = [*first.labels, *second.labels]
+        labels = np.array(both) if isinstance(first.labels, np.ndarray) else both
 
     def item(row: int) -> Item:
         return first.item(row) if row < len(first) else second.item(row - len(first))
 
-    names = list(dict.fromkeys([*first.label_names, *second.label_names]))
-    full_ids = [*(first.full_ids or first.ids), *(second.full_ids or second.ids)]
-    return Dataset([*first.ids, *second.ids], item, labels, names, first.path, full_ids)
+    return Dataset(
+        ids=[*first.ids, *second.ids],
+        item=item,
+        labels=labels,
+        label_names=list(dict.fromkeys([*first.label_names, *second.label_names])),
+        path=first.path,
+        full_ids=[*(first.full_ids or first.ids), *(second.full_ids or second.ids)],
+        annotations=first.annotations
+        and second.annotations
+        and _joined(first.annotations, second.annotations),
+    )
+
+
+def _form(dataset: Dataset) -> tuple[object, ...]:
+    labels = dataset.annotations
+    kind = labels and not labels.fault and (labels.kind, labels.are_indices, labels.columns)
+    return (
+        dataset.holds_floats,
+        dataset.labels is None,
+        isinstance(dataset.labels, np.ndarray),
+        kind or None,
+    )
+
+
+def _joined(first: Annotations, second: Annotations) -> Annotations:
+    classes = {**second.classes, **first.classes}
+    items = second.items
+    if first.kind == "tags" and not first.are_indices:
+        names = list(dict.fromkeys([*first.classes.values(), *second.classes.values()]))
+        numbers = {name: number for number, name in enumerate(names)}
+        classes = dict(enumerate(names))
+        items = [[numbers[second.classes[number]] for number in item] for item in items]
+    elif any(
+        name not in (classes[x], str(x)) and classes[x] != str(x)
+        for x, name in second.classes.items()
+    ):
+        raise InputError(
+            "The held-out labels number their classes otherwise than the data's. Number both alike."
+        )
+    return replace(
+        first,
+        items=[*first.items, *items],
+        classes=dict(sorted(classes.items())),
+        objection=first.objection or second.objection,
+        fault=first.fault or second.fault,
+    )
 
 
 def fingerprint(value: object) -> str:

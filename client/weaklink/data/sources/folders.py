@@ -1,4 +1,4 @@
-"""A folder of class folders."""
+"""A folder of class folders, or of images with no labels."""
 
 import os
 import re
@@ -60,7 +60,8 @@ def image_id(file: Path, root: Path) -> str:
     return os.fsencode(os.path.relpath(file, root)).decode(errors="backslashreplace")
 
 
-def read_folders(root: Path, reporter: Reporter, need_labels: bool = True) -> Dataset:
+def read_folders(root: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
+    """If images lie both in class folders and beside them, `prefer_labels` takes only the first."""
     entries = _entries(root)
     loose = [entry for entry in entries if not entry.is_dir()]
     below = {x: list(files_below(x, (root.resolve(),))) for x in entries if x.is_dir()}
@@ -68,21 +69,18 @@ def read_folders(root: Path, reporter: Reporter, need_labels: bool = True) -> Da
     classes = [folder for folder in below if below[folder] or not CLUTTER.fullmatch(folder.name)]
     files = [file for folder in classes for file in below[folder]]
     splits = _splits(classes)
-    if splits and (need_labels or any(x.parent not in classes for x in files)):
+    if splits and (prefer_labels or any(x.parent not in classes for x in files)):
         raise InputError(
             f"The folders in {root} ({listed(x.name for x in splits)}) are splits, and not classes. "
             f"Is the data one folder further down? Give one of them, such as {splits[-1]}."
             + _tables_hint(root)
         )
-    if (loose or splits) and not need_labels:
-        files = _without_masks(loose + files, root, reporter)
-        return Dataset([image_id(x, root) for x in files], files.__getitem__, None, path=root)
-    if not files:
-        found = "images, but none in a class folder" if loose else "no images"
-        raise InputError(
-            f"The folder {root} holds {found}. Put each class in a folder of its own, such as "
-            f"{root / 'cat' / '1.jpg'}, or give a CSV file of paths and labels.{_tables_hint(root)}"
+    if (loose or splits) and not (prefer_labels and _holds_classes(files, root)):
+        return _unlabelled(
+            _without_masks(loose + files, root, reporter), root, reporter, prefer_labels
         )
+    if not files:
+        raise InputError(f"The folder {root} holds no images.{_tables_hint(root)}")
     if loose:
         names = listed(image_id(file, root) for file in loose)
         reporter.warn(f"These files are in no class folder, and are left out: {names}.")
@@ -90,13 +88,23 @@ def read_folders(root: Path, reporter: Reporter, need_labels: bool = True) -> Da
     ids = [image_id(file, root) for file in files]
     labels = [name.partition(os.sep)[0] for name in ids]
     if len(set(labels)) == 1 and IMAGE_FOLDER.fullmatch(labels[0]):
-        if not need_labels:
-            return Dataset(ids, files.__getitem__, None, path=root)
-        raise InputError(
-            f"The only images in {root} are in {labels[0]}, which is not a class. Is the data one "
-            f"folder further down?{_tables_hint(root)}"
-        )
+        if prefer_labels and len({Path(name).parent for name in ids}) > 1:
+            raise InputError(
+                f"The only images in {root} are in {labels[0]}, which is not a class. Is the data one "
+                f"folder further down?{_tables_hint(root)}"
+            )
+        return _unlabelled(files, root, reporter, prefer_labels)
     return Dataset(ids, files.__getitem__, labels, [image_id(x, root) for x in classes], root)
+
+
+def _holds_classes(files: list[Path], root: Path) -> bool:
+    return any(not MASK_FOLDER.fullmatch(file.relative_to(root).parts[0]) for file in files)
+
+
+def _unlabelled(files: list[Path], root: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
+    if prefer_labels and (hint := _tables_hint(root)):
+        reporter.note(f"The images are in no class folders, so they have no labels.{hint}")
+    return Dataset([image_id(file, root) for file in files], files.__getitem__, None, path=root)
 
 
 def _splits(folders: list[Path]) -> list[Path]:

@@ -25,9 +25,10 @@ def has_image_suffix(cell: str) -> bool:
 
 
 class ImageFinder:
-    def __init__(self, table: Path) -> None:
+    def __init__(self, table: Path, root: Path | None = None) -> None:
+        """`root` is where its paths start from, if that is not its own folder."""
         self._table = table
-        self._root = table.parent.absolute()
+        self._root = (root or table.parent).absolute()
         # Kaggle's tables leave out the folder, and often the suffix too.
         self.searching = False
 

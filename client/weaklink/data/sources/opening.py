@@ -1,55 +1,89 @@
 """Open whatever the user calls their data."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from weaklink.data.sources import coco, yolo
 from weaklink.data.sources.arrays import from_arrays, from_indexable, read_npz
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.folders import read_folders
 from weaklink.data.sources.table import read_table
+from weaklink.data.text import YAML_SUFFIXES
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 
-# A path, a pair (images, labels), or anything with a length whose items are (image, label).
+# A path; a pair (images, labels); or anything with a length, whose items are images or such pairs.
 Data = Any
-KINDS = "a folder of class folders, a CSV file of paths and labels, or an .npz file"
+KINDS = "a folder of images, a CSV file of paths and labels, an .npz, a YOLO data.yaml or a COCO JSON file"
 ROBOFLOW_TABLE = "_classes.csv"
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def open_data(data: Data, reporter: Reporter, need_labels: bool = True) -> Dataset:
+def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dataset:
+    """Where a folder or a file could be read with labels or without, `prefer_labels` says which."""
     if isinstance(data, str | os.PathLike):
-        dataset = _open_path(Path(data), reporter, need_labels)
-    elif isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], tuple):
-        dataset = from_arrays(*data)
-    elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        dataset = from_indexable(data)
-    else:
-        raise InputError(
-            f"The data is a {type(data).__name__}. Pass a path, a pair (images, labels), or an "
-            "indexable data set; for a data loader, pass its `dataset`."
-        )
-    if need_labels and dataset.labels is None:
-        raise InputError("The images have no labels. Pass a pair (images, labels).")
-    return dataset
+        return _open_path(Path(data), reporter, prefer_labels)
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], tuple):
+        return from_arrays(*data)
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+        return from_indexable(data)
+    raise InputError(
+        f"The data is a {type(data).__name__}. Pass a path, a pair (images, labels), or an "
+        "indexable data set; for a data loader, pass its `dataset`."
+    )
 
 
-def _open_path(path: Path, reporter: Reporter, need_labels: bool) -> Dataset:
-    if path.is_dir() and (path / ROBOFLOW_TABLE).is_file():
+def open_with_labels(data: Data, labels: Path, reporter: Reporter) -> Dataset:
+    """The images of the data, with labels that are kept elsewhere."""
+    if not labels.exists():
+        raise InputError(f"--labels {labels} does not exist.")
+    suffix = labels.suffix.lower()
+    if suffix in TABLE_SUFFIXES and not labels.is_dir():
+        if not (isinstance(data, str | os.PathLike) and Path(data).is_dir()):
+            raise InputError("With a table as --labels, the data must be the folder of its images.")
+        return read_table(labels, Path(data))
+    dataset = replace(open_data(data, reporter, prefer_labels=False), labels=None, annotations=None)
+    if labels.is_dir() or suffix in YAML_SUFFIXES:
+        return yolo.with_labels_from(dataset, labels)
+    if suffix == ".json":
+        return coco.with_coco_labels(dataset, labels)
+    raise InputError(
+        f"--labels {labels} is not a folder of YOLO text files, a data.yaml, a COCO JSON file or a CSV file."
+    )
+
+
+def _open_folder(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
+    if (path / ROBOFLOW_TABLE).is_file():
         return read_table(path / ROBOFLOW_TABLE)
+    if (path / coco.OWN_FILE).is_file():
+        return coco.read_coco(path / coco.OWN_FILE)
+    if (description := yolo.description_in(path)) and yolo.lists_labelled_images(description):
+        return yolo.read_description(description, reporter)
+    dataset = read_folders(path, reporter, prefer_labels)
+    return yolo.with_own_labels(dataset) if dataset.labels is None else dataset
+
+
+def _open_path(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
     if path.is_dir():
-        return read_folders(path, reporter, need_labels)
+        return _open_folder(path, reporter, prefer_labels)
     if not path.exists():
         raise InputError(f"The data {path} does not exist. Give {KINDS}.")
     if not os.access(path, os.R_OK):
         raise InputError(f"Cannot read {path}: permission denied.")
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, reporter, need_labels)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return read_npz(path, reporter, prefer_labels)
+    if suffix in TABLE_SUFFIXES:
         return read_table(path)
+    if suffix in YAML_SUFFIXES:
+        return yolo.read_description(path, reporter)
+    if suffix == ".json":
+        return coco.read_coco(path)
     advice = (
         "The model comes first, then the data."
-        if path.suffix == ".onnx"
+        if suffix == ".onnx"
         else "Convert it to one of them."
     )
     raise InputError(f"The data {path} is not {KINDS}. {advice}")

@@ -1,7 +1,7 @@
 """A CSV file of images and labels, as spreadsheets, scripts, Kaggle and Roboflow save it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from weaklink.data.sources.arrays import from_arrays
-from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.dataset import Annotations, Dataset
 from weaklink.data.sources.folders import MASK_FOLDER, MASK_SUFFIX, MASK_WORD, image_id
 from weaklink.data.sources.listed_images import ImageFinder, has_image_suffix, shareable_ids
 from weaklink.data.text import SEPARATORS, folded, read_rows, read_text, whole_number
-from weaklink.errors import ONE_CLASS_EACH, InputError
+from weaklink.errors import InputError
 from weaklink.wording import listed
 
 # In order of preference.
@@ -49,19 +49,21 @@ class Table:
         return filled[1:] if numbered and filled[0] == 0 else filled
 
 
-def read_table(path: Path) -> Dataset:
+def read_table(path: Path, root: Path | None = None) -> Dataset:
+    """`root` is the folder of the images, if their paths do not start from the table's own."""
     text = read_text(path)
     first_line = [folded(name.strip('"')) for name in text.partition("\n")[0].split(",")]
     if sum(map(bool, map(PIXEL_HEADER.fullmatch, first_line))) >= FEWEST_PIXEL_COLUMNS:
         return _pixel_table(path, text)
-    finder = ImageFinder(path)
+    finder = ImageFinder(path, root)
+    root = root or path.parent
     table = _parse(path, text, finder)
     path_columns = _path_columns(table, finder)
     where = _image_column(table, path_columns, finder)
     labels, label_names = _labels(table, [x for x in table.filled_columns if x not in path_columns])
     cells = table.cells(where)
-    for (line, row), cell, label in zip(table.body, cells, labels, strict=True):
-        if not (cell and label):
+    for (line, row), cell in zip(table.body, cells, strict=True):
+        if not cell:
             raise InputError(
                 f"Line {line} of {path} lacks a path or a label. Fill it in or remove it."
             )
@@ -69,17 +71,24 @@ def read_table(path: Path) -> Dataset:
             raise InputError(
                 f"Line {line} of {path} has extra cells. Quote a label that holds a separator."
             )
-    by_file = _by_file(table, finder.files(cells), cells, labels)
+    listed_files = finder.files(cells)
+    by_file = _by_file(table, listed_files, labels, root)
     # Sorted, so that the order of the rows changes nothing.
     files = sorted(by_file)
-    return Dataset(
-        ids=shareable_ids(files, path.parent, any(Path(cell).is_absolute() for cell in cells)),
+    dataset = Dataset(
+        ids=shareable_ids(files, root, any(Path(cell).is_absolute() for cell in cells)),
         item=files.__getitem__,
-        labels=[by_file[file] for file in files],
+        labels=None,
         label_names=label_names,
-        path=path,
-        full_ids=[image_id(file, path.parent) for file in files],
+        path=path if root == path.parent else root,
+        full_ids=[image_id(file, root) for file in files],
     )
+    if objection := _objection(table, listed_files, cells, labels):
+        numbers = {name: number for number, name in enumerate(label_names)}
+        items = [[numbers[label] for label in by_file[file]] for file in files]
+        tags = Annotations("tags", items, dict(enumerate(label_names)), objection=objection)
+        return replace(dataset, annotations=tags)
+    return replace(dataset, labels=[by_file[file][0] for file in files])
 
 
 def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
@@ -147,11 +156,13 @@ def _image_column(table: Table, columns: list[int], finder: ImageFinder) -> int:
     return columns[0]
 
 
-def _labels(table: Table, columns: list[int]) -> tuple[list[str], list[str]]:
-    """Each row's label, and every label that the table lists."""
+def _labels(table: Table, columns: list[int]) -> tuple[list[list[str]], list[str]]:
+    """Each row's labels, and every label that the table lists."""
     names = [folded(table.name(column)) for column in columns]
     if {"xmin", "ymin", "xmax", "ymax"} <= set(names):
-        raise InputError(f"{table.path} lists boxes, for a detector. {ONE_CLASS_EACH}")
+        raise InputError(
+            f"{table.path} lists boxes. Give a detector's labels as YOLO text files, or as COCO JSON."
+        )
     named = [columns[names.index(x)] for x in LABEL_HEADERS if names.count(x) == 1]
     flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
     may_be_one_hot = len(flags) > 1 and (not named or (named[0] in flags and len(flags) > 2))
@@ -167,8 +178,7 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[str], list[str]]:
         )
     cells = table.cells(named[0] if named else columns[0])
     labels = [cell if (n := whole_number(cell)) is None else str(n) for cell in cells]
-    _refuse_tag_lists(table, labels)
-    return labels, sorted(set(labels))
+    return [[label] if label else [] for label in labels], sorted(set(labels) - {""})
 
 
 def _flag(cell: str) -> int | None:
@@ -177,52 +187,57 @@ def _flag(cell: str) -> int | None:
 
 def _one_hot(
     table: Table, columns: list[int], may_be_other: bool
-) -> tuple[list[str], list[str]] | None:
+) -> tuple[list[list[str]], list[str]] | None:
     """A column of 0 and 1 for each class. `may_be_other` says that one is named as the labels are."""
     flags = np.array([[_flag(cell) for cell in table.cells(x)] for x in columns]).T
     counts = flags.sum(axis=1)
     if may_be_other and (counts != 1).any():
         return None
-    if (several := np.flatnonzero(counts > 1)).size:
-        raise InputError(
-            f"{table.path} is multi-label: line {table.body[several[0]][0]} marks "
-            f"{counts[several[0]]} classes. {ONE_CLASS_EACH}"
-        )
     names = [table.name(column) for column in columns]
-    labels = [names[row.argmax()] if row.any() else "" for row in flags]
+    labels = [[names[column] for column in np.flatnonzero(row)] for row in flags]
     # Roboflow adds this column, and it is no class of the model.
-    return labels, [name for name in names if name != "Unlabeled" or name in labels]
+    if "Unlabeled" in names and (counts > 1).any():
+        labels = [[label for label in row if label != "Unlabeled"] for row in labels]
+    return labels, [name for name in names if name != "Unlabeled" or [name] in labels]
 
 
-def _refuse_tag_lists(table: Table, labels: list[str]) -> None:
-    known = set(labels)
-    for (line, _), label in zip(table.body, labels, strict=True):
+def _objection(table: Table, files: list[Path], cells: list[str], labels: list[list[str]]) -> str:
+    """Why the table does not give each image one class. Empty if it does."""
+    known = {label for row in labels for label in row}
+    first_lines: dict[Path, tuple[int, str]] = {}
+    for (line, _), file, cell, row in zip(table.body, files, cells, labels, strict=True):
+        if not row:
+            return f"Line {line} of {table.path} lacks a path or a label. Fill it in or remove it."
+        if len(row) > 1:
+            return f"{table.path} is multi-label: line {line} marks {len(row)} classes."
         # A space may be part of a name, as in "hot dog" beside "hot" and "dog".
-        tags = [tag.strip(" '\"") for tag in re.split(r"[|;,]", label.strip("[]"))]
+        tags = [tag.strip(" '\"") for tag in re.split(r"[|;,]", row[0].strip("[]"))]
         if len(tags) > 1 and known.issuperset(tags):
-            raise InputError(
-                f"{table.path} is multi-label: line {line} lists {label!r}. {ONE_CLASS_EACH}"
+            return f"{table.path} is multi-label: line {line} lists {row[0]!r}."
+        first, other = first_lines.setdefault(file, (line, row[0]))
+        if first != line:
+            return (
+                f"Lines {first} and {line} of {table.path} both list {cell} (as {other} and as "
+                f"{row[0]}). Keep one of them."
             )
+    return ""
 
 
 def _by_file(
-    table: Table, files: list[Path], cells: list[str], labels: list[str]
-) -> dict[Path, str]:
-    found: dict[Path, tuple[int, str]] = {}
-    for (line, _), file, cell, label in zip(table.body, files, cells, labels, strict=True):
-        first, other = found.setdefault(file, (line, label))
-        if first != line:
-            raise InputError(
-                f"Lines {first} and {line} of {table.path} both list {cell} (as {other} and as "
-                f"{label}). Keep one of them."
-            )
-    root = table.path.parent
-    if missing := [f"{image_id(x, root)} (line {found[x][0]})" for x in found if not x.is_file()]:
+    table: Table, files: list[Path], labels: list[list[str]], root: Path
+) -> dict[Path, list[str]]:
+    lines: dict[Path, int] = {}
+    found: dict[Path, list[str]] = {}
+    for (line, _), file, row in zip(table.body, files, labels, strict=True):
+        lines.setdefault(file, line)
+        found.setdefault(file, []).extend(row)
+    if missing := [f"{image_id(x, root)} (line {lines[x]})" for x in found if not x.is_file()]:
+        start = "the file's own folder" if root == table.path.parent else root
         raise InputError(
             f"{table.path} lists images that do not exist: {listed(missing)}. "
-            "Paths are relative to the file's own folder, and their letter case matters."
+            f"Paths are relative to {start}, and their letter case matters."
         )
-    return {file: label for file, (_, label) in found.items()}
+    return found
 
 
 def _pixel_table(path: Path, text: str) -> Dataset:

@@ -41,12 +41,12 @@ class Consumer:
 
 
 def first_consumers(
-    flow: Flow, layer: Layer, chosen: Sequence[Layer], logits: str
+    flow: Flow, layer: Layer, chosen: Sequence[Layer], ends: Sequence[str]
 ) -> list[Consumer]:
     """Empty where the rewrite does not apply, or another chosen layer lies on the way."""
     if layer.spec.dtype != np.float32 or layer.axis != 1 or flow.quantized:
         return []
-    useful = {id(node) for node in flow.leading_to(logits)}
+    useful = {id(node) for node in flow.leading_to(*ends)}
     found = [x for x in _search(flow, layer.tensor, (), ()) if id(x.node) in useful]
     passed = {name for consumer in found for node in consumer.path for name in writes(node)}
     return [] if passed.intersection(other.tensor for other in chosen) else found

@@ -263,12 +263,12 @@ def test_padding_keeps_the_whole_image():
     "name", ["{}_mask.png", "{}_mask_1.png", "masks/{}.png", "{}_outline.png", "{}.bmp"]
 )
 def test_masks_among_the_images_are_left_out(data, folder, name):
-    expected = read_folders(folder, Reporter()).ids
+    expected = read_folders(folder, Reporter(), True).ids
     for file in list(folder.glob("*/*")):
         mask = file.parent / name.format(file.stem)
         mask.parent.mkdir(exist_ok=True)
         Image.fromarray((np.asarray(Image.open(file)) > 40).astype(np.uint8) * 255).save(mask)
-    assert read_folders(folder, reporter := Reporter()).ids == expected
+    assert read_folders(folder, reporter := Reporter(), True).ids == expected
     assert reporter.notes[0].startswith("Left out 60 masks")
 
 
@@ -277,7 +277,7 @@ def test_classes_may_be_named_like_documents_masks_and_splits(data, tmp_path):
     folder = write_folders(tmp_path / "data", *data, names)
     (folder / "LICENSES").mkdir()
     (folder / "LICENSES/mit.txt").touch()
-    dataset = read_folders(folder, Reporter())
+    dataset = read_folders(folder, Reporter(), True)
     assert (len(dataset), dataset.label_names) == (60, sorted(names))
 
 

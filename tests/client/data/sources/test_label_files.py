@@ -5,6 +5,7 @@ import pytest
 from weaklink import InputError
 from weaklink.data.labels.class_names import from_metadata, from_user
 from weaklink.data.labels.mappings import mappings
+from weaklink.data.prepare import require_one_class_each
 from weaklink.data.sources.table import read_table
 
 CLEAN = "path,label\na/1.png,cat\na/2 b.png,sea lion\n"
@@ -20,6 +21,7 @@ def table(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
         dataset = read_table(tmp_path / "labels.csv")
+        require_one_class_each(dataset)
         return dict(zip(dataset.ids, dataset.labels, strict=True))
 
     return read

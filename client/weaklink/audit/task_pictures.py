@@ -1,0 +1,78 @@
+"""The pictures of a detector's or a segmenter's audit: whole images, and decisions before and after."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from weaklink.audit.record import AuditRecord
+from weaklink.audit.report.selection import GALLERY, Selection, change_key, weakest_key
+from weaklink.data.grading import Grading
+from weaklink.data.prepare import Prepared
+from weaklink.decisions import Decisions
+from weaklink.layers import Channel
+from weaklink.model import Model
+from weaklink.page.overlays import beside, whole_image, with_boxes, with_mask
+from weaklink.page.thumbnails import picture, plain_jpeg
+
+
+class TaskPictures:
+    def __init__(self, model: Model, data: Prepared, grading: Grading) -> None:
+        self._model = model
+        self._data = data
+        self._grading = grading
+        self._rows = {digest: row for row, digest in enumerate(data.hashes)}
+        self._clean: dict[int, Decisions] = {}
+
+    def whole(self, row: int) -> Image.Image:
+        """In the image's own proportions, so that the record's boxes can be laid over it."""
+        return self._unfitted(row, picture(self._data, row))
+
+    def _unfitted(self, row: int, fitted: Image.Image) -> Image.Image:
+        grading = self._grading
+        size = grading.image_sizes[row] if grading.preprocessing else grading.input_size
+        return whole_image(fitted, grading.extent(row), size)
+
+    def changes(self, record: AuditRecord, selection: Selection) -> dict[str, bytes]:
+        """Some scored images with the weakest set off; and a segmenter's flips, which no box can show."""
+        summary = record.summary
+        pictures: dict[str, bytes] = {}
+        if summary.task in ("detect", "segment"):
+            rows = self._scored_rows(record)
+            pairs = self._before_and_after(rows, summary.weakest.worst_channels)
+            pictures |= {weakest_key(place): pair for place, pair in enumerate(pairs)}
+        by_channel = defaultdict(list)
+        for digest, channel in selection.shown_changes():
+            by_channel[channel].append(digest)
+        for channel, digests in by_channel.items():
+            pairs = self._before_and_after([self._rows[digest] for digest in digests], [channel])
+            pictures |= {
+                change_key(x, channel): pair for x, pair in zip(digests, pairs, strict=True)
+            }
+        return pictures
+
+    def _scored_rows(self, record: AuditRecord) -> list[int]:
+        """Those of which the untouched model gets most right."""
+        split = "swept" if record.summary.in_sample else "held_out"
+        scored = record.images.filter(record.images["split"].to_numpy() == split)
+        right = scored["weight"].to_numpy() * scored["credit"].to_numpy()
+        order = np.argsort(-right, kind="stable")[:GALLERY]
+        return [self._rows[scored["hash"][int(place)].as_py()] for place in order if right[place]]
+
+    def _before_and_after(self, rows: list[int], off: Sequence[Channel]) -> list[bytes]:
+        inputs = self._data.inputs
+        if unknown := [row for row in rows if row not in self._clean]:
+            self._clean |= zip(unknown, self._model.decide(inputs.subset(unknown)), strict=True)
+        changed = self._model.decide(inputs.subset(rows), off)
+        return [
+            plain_jpeg(beside(self._drawn(row, self._clean[row]), self._drawn(row, after)))
+            for row, after in zip(rows, changed, strict=True)
+        ]
+
+    def _drawn(self, row: int, found: Decisions) -> Image.Image:
+        if found.pixels.size:
+            return self._unfitted(row, with_mask(picture(self._data, row), found.pixels))
+        is_confident = found.scores >= self._model.info.threshold
+        boxes = self._grading.boxes_in_image(row, found.boxes)
+        return with_boxes(self.whole(row), boxes, found.classes, is_confident)

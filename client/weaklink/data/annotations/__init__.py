@@ -1,0 +1,1 @@
+"""Labels that are more than one class for each image: tags, boxes and masks."""

@@ -1,0 +1,87 @@
+"""Find the labels that suit a model's task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from weaklink.data import prepare
+from weaklink.data.annotations.answers import Answers
+from weaklink.data.annotations.boxes import box_answers, require_same_proportions
+from weaklink.data.annotations.regions import mask_answers
+from weaklink.data.annotations.tags import tag_answers
+from weaklink.data.calibration.survey import Survey
+from weaklink.data.images.input_size import input_format_of
+from weaklink.data.images.masks import Masks, masks_from_arrays, open_masks
+from weaklink.data.options import DataOptions
+from weaklink.data.sources.dataset import Dataset
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.tasks.words import WORDS
+
+KINDS = {"multi-label": "tags", "detect": "boxes", "segment": "masks"}
+
+
+@dataclass(frozen=True)
+class TaskLabels:
+    """As far as they can be read before the images are."""
+
+    answers: list[Answers]
+    masks: Masks | None = None
+
+    def fitted(self, data: Survey, options: DataOptions) -> list[Answers]:
+        """Every way to take them. It is empty if there are none."""
+        dataset = data.reader.dataset
+        if self.masks:
+            names = prepare.shown_names(data.model, options)
+            return mask_answers(
+                self.masks, names, data.reader.input_format, data.model.info.map_size
+            )
+        if self.answers and dataset.annotations and dataset.annotations.kind == "boxes":
+            require_same_proportions(dataset.annotations, dataset.ids, data.scan.image_sizes)
+        return self.answers
+
+
+def open_labels(
+    model: Model,
+    dataset: Dataset,
+    options: DataOptions,
+    masks: Path | None,
+    binary: bool,
+    reporter: Reporter,
+) -> TaskLabels:
+    task = model.info.task
+    assert task
+    words = WORDS[task]
+    if masks:
+        return TaskLabels([], open_masks(masks, dataset, input_format_of(model), binary))
+    labels = dataset.annotations
+    if labels and labels.kind != KINDS[task] and not labels.fault:
+        raise InputError(
+            f"The labels are {labels.kind}, and the model is a {words.model}, which needs {KINDS[task]}. "
+            "Give those, or only the images."
+        )
+    if labels and labels.fault and labels.kind == KINDS[task]:
+        raise InputError(labels.fault)
+    if labels and labels.note:
+        reporter.note(labels.note)
+
+    count = model.classes
+    given, own = prepare.known_names(model, options)
+    if task == "multi-label" and (dataset.labels is not None or (labels and not labels.fault)):
+        if dataset.path and dataset.path.is_dir() and not labels:
+            reporter.note(
+                "The model is multi-label, and folders give each image one label, so any other that "
+                "comes on counts as false. If the highest is meant to win, pass --task classify."
+            )
+        return TaskLabels(tag_answers(dataset, count, given, own))
+    if labels and labels.kind == KINDS[task] == "boxes":
+        return TaskLabels(box_answers(labels, count, given, own))
+    if labels and labels.kind == KINDS[task] == "masks":
+        return TaskLabels(
+            [], masks_from_arrays(labels.items, dataset, input_format_of(model), binary)
+        )
+    if dataset.labels is not None:
+        reporter.note(
+            f"A class for each image is no label for a {words.model}. Give them with {words.labels}."
+        )
+    return TaskLabels([])

@@ -1,0 +1,64 @@
+"""Prepare the data for an audit: for any task, with labels or without."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from weaklink.data.annotations.opening import open_labels
+from weaklink.data.calibration.reading import describe_reading
+from weaklink.data.calibration.survey import survey
+from weaklink.data.calibration.task_race import TaskCalibration
+from weaklink.data.grading import Grading
+from weaklink.data.options import DataOptions
+from weaklink.data.prepare import NO_LABEL, Prepared, prepare, require_one_class_each
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.unlabelled import prepare_unlabelled
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.tasks.words import WORDS
+
+
+def prepare_for_task(
+    model: Model,
+    dataset: Dataset,
+    options: DataOptions,
+    reporter: Reporter,
+    masks: Path | None = None,
+    binary: bool = False,
+) -> Prepared:
+    task = model.info.known_task
+    if masks and task != "segment":
+        raise InputError(
+            f"--masks is for a segmenter, and the model is a {WORDS[task].model}. Leave it out."
+        )
+    given = options.given_preprocessing()
+    if task == "classify":
+        require_one_class_each(dataset)
+        if dataset.labels is not None:
+            return prepare(model, dataset, options, reporter)
+        return prepare_unlabelled(survey(model, dataset, given, reporter), options, reporter)
+
+    labels = open_labels(model, dataset, options, masks, binary, reporter)
+    data = survey(model, dataset, given, reporter)
+    if not (ways := labels.fitted(data, options)):
+        prepared = prepare_unlabelled(data, options, reporter)
+        return replace(prepared, grading=Grading.of(data, None, prepared.preprocessing))
+    with data.undecided():
+        settled = TaskCalibration(data, ways, options.trust_labels, reporter).run()
+    preprocessing = settled.candidate.preprocessing
+    answers = settled.labels
+    classes_source = f"{answers.description}; {settled.support}"
+    reading = describe_reading(data, preprocessing, settled.sources, answers.names, classes_source)
+    reporter.show(reading.rows())
+    return Prepared(
+        data.model,
+        data.reader,
+        preprocessing,
+        np.full(len(dataset), NO_LABEL),
+        answers.names,
+        reading,
+        data.scan.value_hashes,
+        Grading.of(data, answers, preprocessing),
+    )

@@ -1,0 +1,68 @@
+"""With no labels, tell a detector's scaling by the objects that it finds again in a mirror.
+
+A wrong scaling can give many confident boxes too, but they do not follow the picture.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.data.calibration.candidates import Candidate
+from weaklink.data.calibration.survey import Survey
+from weaklink.data.grading import Grading
+from weaklink.decisions import Decisions
+from weaklink.errors import NotFiniteError
+from weaklink.remote.inputs import Inputs
+from weaklink.tasks.grader import is_found
+
+# The scaling that wins finds at least this many objects, and this many times any other's.
+FEWEST_OBJECTS = 4
+CLEAR_FACTOR = 2
+
+
+def best_by_mirror(
+    data: Survey, candidates: Sequence[Candidate], rows: list[int]
+) -> tuple[Candidate, str] | None:
+    """None if it is not clear.
+
+    The habit of such models stands, unless another scaling clearly beats it. That one is taken only
+    if the habit finds next to nothing: values far out of range can put a box on every cell.
+    """
+    counts = {candidate: _steady_objects(data, candidate, rows) for candidate in candidates}
+    best, second, *_ = sorted(candidates, key=lambda candidate: -counts[candidate])
+    first = candidates[0]
+
+    def beats(one: Candidate, other: Candidate) -> bool:
+        return counts[one] >= max(FEWEST_OBJECTS, CLEAR_FACTOR * counts[other])
+
+    if first.scaling.is_habit and not beats(best, first):
+        return first, first.scaling.source
+    if not beats(best, second) or (first.scaling.is_habit and counts[first] >= FEWEST_OBJECTS):
+        return None
+    return best, (
+        f"it finds {counts[best]} objects both in {len(rows)} images and in their mirror images; "
+        f"{second.scaling.label} finds {counts[second]}"
+    )
+
+
+def _steady_objects(data: Survey, candidate: Candidate, rows: list[int]) -> int:
+    input_format = data.reader.input_format
+    width_axis = 2 if input_format.channel_axis == 2 else 3
+    inputs = data.reader.inputs(candidate.preprocessing).subset(rows)
+    mirrored = replace(inputs, read=lambda some: np.flip(inputs.read(some), width_axis))
+
+    def decided(images: Inputs) -> list[Decisions]:
+        return [own for batch in remote.decide(data.model, images) for own in batch]
+
+    try:
+        pairs = zip(decided(inputs), decided(mirrored), strict=True)
+    except NotFiniteError:
+        return 0
+    grader = Grading.of(data, None, None).grader
+    count = 0
+    for plain, turned in pairs:
+        back = replace(turned, boxes=turned.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0])
+        count += is_found(grader.grade(back, grader.as_labels(plain)).cases).sum()
+    return int(count)

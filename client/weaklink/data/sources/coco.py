@@ -1,0 +1,137 @@
+"""Boxes in a COCO JSON file."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveFloat, ValidationError
+
+from weaklink.data.sources.dataset import Annotations, Dataset, LabelledBoxes
+from weaklink.data.sources.folders import image_id
+from weaklink.data.sources.listed_images import ImageFinder, shareable_ids
+from weaklink.data.text import read_text
+from weaklink.errors import InputError
+from weaklink.schema import faults
+from weaklink.wording import counted, listed
+
+# As Roboflow names it, in the folder of the images.
+OWN_FILE = "_annotations.coco.json"
+
+
+class _Image(BaseModel):
+    id: int | str
+    file_name: str
+    width: PositiveFloat
+    height: PositiveFloat
+
+
+class _Object(BaseModel):
+    image_id: int | str
+    category_id: NonNegativeInt
+    # Left, top, width and height, in pixels.
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    iscrowd: bool = False
+
+
+class _Category(BaseModel):
+    id: NonNegativeInt
+    name: str
+
+
+class _File(BaseModel):
+    images: list[_Image]
+    annotations: list[_Object]
+    categories: list[_Category]
+
+
+def read_coco(path: Path) -> Dataset:
+    """The images that it lists, which are sought near it."""
+    contents = _parsed(path)
+    finder = ImageFinder(path)
+    cells = [image.file_name for image in contents.images]
+    finder.searching = not any(map(finder.exists, cells))
+    files = finder.files(cells)
+    if not files:
+        raise InputError(f"{path} lists no images.")
+    if missing := [image_id(file, path.parent) for file in files if not file.is_file()]:
+        raise InputError(
+            f"{path} lists images that are not near it: {listed(missing)}. "
+            f"Give their folder as the data, and --labels {path}."
+        )
+    order = sorted(range(len(files)), key=files.__getitem__)
+    files = [files[place] for place in order]
+    return Dataset(
+        ids=shareable_ids(files, path.parent, any(Path(cell).is_absolute() for cell in cells)),
+        item=files.__getitem__,
+        labels=None,
+        path=path,
+        annotations=_annotations(contents, [contents.images[place] for place in order], path),
+    )
+
+
+def with_coco_labels(dataset: Dataset, path: Path) -> Dataset:
+    """Images are matched by their names, with as much of the folders as it takes."""
+    contents = _parsed(path)
+    by_name = defaultdict(list)
+    for image in contents.images:
+        by_name[_parts(image.file_name)[-1]].append(image)
+    images = []
+    missing = []
+    for name in dataset.ids:
+        parts = _parts(name)
+        found = by_name[parts[-1]]
+        found = [x for x in found if _parts(x.file_name)[-2:] == parts[-2:]] or found
+        if len(found) > 1:
+            raise InputError(f"{path} lists {len(found)} images that could be {name}. Keep one.")
+        images += found
+        missing += [name] * (not found)
+    if missing:
+        raise InputError(
+            f"{path} does not list {counted(len(missing), 'image')} of the data: {listed(missing)}. "
+            "Give the labels of these images, or leave them out."
+        )
+    return replace(dataset, annotations=_annotations(contents, images, path))
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(name.replace("\\", "/")).parts or ("",)
+
+
+def _parsed(path: Path) -> _File:
+    try:
+        return _File.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is not a COCO file of images, annotations and categories ({faults(error)}). Mend it."
+        ) from None
+
+
+def _annotations(contents: _File, images: list[_Image], path: Path) -> Annotations:
+    classes = {x.id: x.name.strip() for x in sorted(contents.categories, key=lambda x: x.id)}
+    known_images = {str(image.id) for image in contents.images}
+    if len(known_images) < len(contents.images) or len(classes) < len(contents.categories):
+        raise InputError(
+            f"Two images, or two categories, share an id in {path}. Give each its own."
+        )
+    by_image = defaultdict(list)
+    for found in contents.annotations:
+        if found.category_id not in classes or str(found.image_id) not in known_images:
+            raise InputError(
+                f"An annotation in {path} has the category {found.category_id} and the image "
+                f"{found.image_id}, and the file does not list both. Mend it."
+            )
+        by_image[str(found.image_id)].append(found)
+
+    def boxes_of(image: _Image) -> LabelledBoxes:
+        own = by_image[str(image.id)]
+        boxes = np.reshape([found.bbox for found in own], (-1, 4)).astype(np.float64)
+        boxes[:, 2:] += boxes[:, :2]
+        return LabelledBoxes(
+            [found.category_id for found in own],
+            boxes / np.tile([image.width, image.height], 2),
+            np.array([found.iscrowd for found in own], bool),
+            proportions=image.width / image.height,
+        )
+
+    return Annotations("boxes", [boxes_of(image) for image in images], classes)

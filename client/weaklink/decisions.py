@@ -1,0 +1,44 @@
+"""What a model decides about an image, whatever its task."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from weaklink.arrays import Array
+
+TaskName = Literal["classify", "multi-label", "detect", "segment"]
+# The class of an object that is not there, or of a label that is off.
+NOTHING = -1
+NOTHING_NAME = "nothing"
+
+
+@dataclass(frozen=True)
+class TaskChoice:
+    """What the caller says about a model's task. Whatever is None is found from the model."""
+
+    task: TaskName | None = None
+    threshold: float | None = None
+    candidate_threshold: float | None = None
+    objectness: bool | None = None
+
+
+AS_FOUND = TaskChoice()
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Of one image. `classes` and `scores` hold, by task:
+
+    classify     the top class; and every class's score
+    multi-label  the labels that are on; and every label's probability
+    detect       each object's class and score, the highest first
+    segment      the classes that have pixels; and each one's share of them
+    """
+
+    classes: Array
+    scores: Array
+    # A detector's: [objects, 4] of left, top, right and bottom, in fractions.
+    boxes: Array = field(default_factory=lambda: np.empty((0, 4)))
+    # A segmenter's: the class of each pixel, [height, width].
+    pixels: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))

@@ -1,0 +1,62 @@
+"""Draw boxes and masks on small pictures."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from weaklink.arrays import Array
+
+SIDE = 176
+GAP = 4
+# For the classes from 1 on, in turn, and for a detector's from 0 on. They differ to colour-blind eyes too.
+COLOURS = np.array(
+    [
+        (255, 176, 0),
+        (86, 180, 233),
+        (0, 200, 140),
+        (240, 228, 66),
+        (204, 121, 167),
+        (255, 94, 30),
+        (90, 110, 255),
+    ]
+)
+MASK_STRENGTH = 0.55
+
+
+def whole_image(fitted: Image.Image, extent: Array, size: tuple[int, ...]) -> Image.Image:
+    """From a model's input, in the proportions of the image's `size`. What a crop cut off is black."""
+    left, top, right, bottom = (extent * np.tile(fitted.size, 2)).round().astype(int).tolist()
+    height, width = (max(round(SIDE * side / max(size)), 1) for side in size)
+    return fitted.crop((left, top, right, bottom)).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def with_boxes(
+    image: Image.Image, boxes: Array, classes: Array, is_confident: Array
+) -> Image.Image:
+    """`boxes` are in fractions. Those that are not confident are thin."""
+    drawn = image.copy()
+    pen = ImageDraw.Draw(drawn)
+    for box, index, is_bold in zip(
+        boxes * np.tile(image.size, 2), classes, is_confident, strict=True
+    ):
+        corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
+        pen.rectangle(corners, outline=tuple(COLOURS[index % len(COLOURS)]), width=1 + int(is_bold))
+    return drawn
+
+
+def with_mask(image: Image.Image, pixels: Array) -> Image.Image:
+    """Class 0, which is mostly the background, is left clear."""
+    resized = Image.fromarray(pixels.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
+    classes = np.asarray(resized)
+    tinted = (1 - MASK_STRENGTH) * np.asarray(image) + MASK_STRENGTH * COLOURS[
+        (classes - 1) % len(COLOURS)
+    ]
+    return Image.fromarray(
+        np.where(classes[..., None] > 0, tinted, np.asarray(image)).astype(np.uint8)
+    )
+
+
+def beside(first: Image.Image, second: Image.Image) -> Image.Image:
+    both = Image.new("RGB", (first.width + GAP + second.width, first.height), "white")
+    both.paste(first)
+    both.paste(second, (first.width + GAP, 0))
+    return both

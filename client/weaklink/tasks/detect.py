@@ -1,0 +1,171 @@
+"""Grade a detector. Objects and labels match at an IoU of 0.5, the highest score first, as in COCO.
+
+Among labels, a score of 0 marks a crowd: an area in which an object is neither found nor false.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING, Decisions
+from weaklink.tasks.grader import DETECTION, Graded, Grader, is_found, is_target, new_cases
+from weaklink_proto.boxes import areas, overlaps, shared_areas
+
+MATCHING_IOU = 0.5
+# As COCO has them: the objects of one class that count in an image, and the recalls that AP is read at.
+MOST_OF_A_CLASS = 100
+RECALLS = np.linspace(0, 1, 101)
+LEAST_PROBABILITY = 0.02
+
+
+class ObjectGrader(Grader):
+    metric_name = "mAP at 0.5"
+
+    def __init__(self, classes: int, threshold: float, candidate_threshold: float) -> None:
+        super().__init__(classes)
+        self._threshold = threshold
+        self._candidate_threshold = candidate_threshold
+
+    def as_labels(self, found: Decisions) -> Decisions:
+        """An object that is not confident becomes a crowd."""
+        objects = _from_score(found, self._candidate_threshold)
+        return replace(objects, scores=(objects.scores >= np.float32(self._threshold)) * 1.0)
+
+    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        least = self._candidate_threshold if are_stand_ins else self._threshold
+        objects = _from_score(found, least)
+        is_crowd = labels.scores == 0
+        ious = overlaps(objects.boxes, labels.boxes) * ~is_crowd
+        targets = _matched(ious * (objects.classes[:, None] == labels.classes))
+        # Only what is left is taken for another class.
+        ious[targets >= 0] = 0
+        ious[:, targets[targets >= 0]] = 0
+        targets = np.maximum(targets, _matched(ious))
+
+        decided = new_cases(len(targets))
+        is_confident = objects.scores >= np.float32(self._threshold)
+        decided["decision"] = np.where(is_confident, np.arange(len(targets)), NOTHING)
+        decided["target"] = targets
+        unmatched = np.where(
+            _in_crowds(objects.classes, objects.boxes, labels), objects.classes, NOTHING
+        )
+        decided["label"] = np.where(
+            targets >= 0, np.append(labels.classes, NOTHING)[targets], unmatched
+        )
+        decided["prediction"] = objects.classes
+        decided["confidence"] = objects.scores
+        decided["margin"] = objects.scores - self._threshold
+        is_right = decided["label"] == objects.classes
+        decided["label_probability"] = np.where(is_right, objects.scores, 1 - objects.scores)
+        decided["box"] = objects.boxes
+
+        numbers = np.setdiff1d(np.flatnonzero(~is_crowd), targets)
+        missed = new_cases(len(numbers))
+        missed["target"] = numbers
+        missed["label"] = labels.classes[numbers]
+        missed["box"] = labels.boxes[numbers]
+        cases = np.concatenate([decided[is_confident | (targets >= 0)], missed])
+        return Graded(cases, _detections(found, labels))
+
+    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        """A new object concerns a target that it overlaps and that was not found, of its class if it can."""
+        decided = cases[cases["decision"] >= 0]
+        is_new = flips["before"] == NOTHING
+        own = decided[flips["decision"][~is_new]]
+        flip_labels = np.full(len(flips), NOTHING)
+        targets = np.full(len(flips), NOTHING)
+        flip_labels[~is_new] = own["label"]
+        targets[~is_new] = own["target"]
+
+        new = flips[is_new]
+        flip_labels[is_new] = np.where(
+            _in_crowds(new["after"], new["box"], labels), new["after"], NOTHING
+        )
+        unfound = cases["target"][is_target(cases) & ~is_found(cases)]
+        if len(new) and len(unfound):
+            ious = overlaps(new["box"], labels.boxes[unfound])
+            fits = (ious >= MATCHING_IOU) * (
+                ious + (new["after"][:, None] == labels.classes[unfound])
+            )
+            places = np.flatnonzero(is_new)[fits.any(axis=1)]
+            targets[places] = unfound[fits.argmax(axis=1)][fits.any(axis=1)]
+            flip_labels[places] = labels.classes[targets[places]]
+        return flip_labels, targets
+
+    def metric(self, graded: Sequence[Graded]) -> float | None:
+        cases = np.concatenate([image.cases for image in graded])
+        detections = np.concatenate([image.detections for image in graded])
+        detections = detections[np.argsort(-detections["score"], kind="stable")]
+        precisions = [
+            _average_precision(detections["is_hit"][detections["class"] == label], count)
+            for label, count in zip(
+                *np.unique(cases["label"][is_target(cases)], return_counts=True), strict=True
+            )
+        ]
+        return float(np.mean(precisions)) if precisions else None
+
+    def loss(self, found: Decisions, labels: Decisions) -> float:
+        """Of the boxes alone, so that the order of the classes makes no difference."""
+        is_near = overlaps(found.boxes, labels.boxes) >= MATCHING_IOU
+        best = np.max(is_near * found.scores[:, None], axis=0, initial=0)[labels.scores > 0]
+        stray = found.scores[~is_near.any(axis=1) & (found.scores >= self._candidate_threshold)]
+        return float(-np.log(np.maximum(np.append(best, 1 - stray), LEAST_PROBABILITY)).sum())
+
+    def paired_classes(self, found: Decisions, labels: Decisions) -> Array:
+        """[pairs, 2]: the label and the class of each confident object, matched by boxes alone."""
+        objects = _from_score(found, self._threshold)
+        targets = _matched(overlaps(objects.boxes, labels.boxes) * (labels.scores > 0))
+        return np.stack(
+            [labels.classes[targets[targets >= 0]], objects.classes[targets >= 0]], axis=1
+        )
+
+
+def _from_score(found: Decisions, least: float) -> Decisions:
+    # In single precision, as the service compares them.
+    count = np.count_nonzero(found.scores >= np.float32(least))
+    return Decisions(found.classes[:count], found.scores[:count], found.boxes[:count])
+
+
+def _matched(ious: Array) -> Array:
+    """From [objects, labels]: for each object in turn, the best label that is still free, or -1."""
+    targets = np.full(len(ious), NOTHING)
+    is_free = np.ones(ious.shape[1], bool)
+    for place in np.flatnonzero((ious >= MATCHING_IOU).any(axis=1)):
+        free = ious[place] * is_free
+        if free.max() >= MATCHING_IOU:
+            targets[place] = free.argmax()
+            is_free[targets[place]] = False
+    return targets
+
+
+def _in_crowds(classes: Array, boxes: Array, labels: Decisions) -> Array:
+    """Whether half of each box lies in a crowd of its class."""
+    is_inside = (
+        shared_areas(boxes, labels.boxes) >= MATCHING_IOU * np.maximum(areas(boxes), 1e-30)[:, None]
+    )
+    return np.asarray(
+        (is_inside & (labels.scores == 0) & (classes[:, None] == labels.classes)).any(axis=1)
+    )
+
+
+def _detections(found: Decisions, labels: Decisions) -> Array:
+    is_same_class = found.classes[:, None] == labels.classes
+    is_hit = (
+        _matched(overlaps(found.boxes, labels.boxes) * is_same_class * (labels.scores > 0)) >= 0
+    )
+    ranks = np.tril(found.classes[:, None] == found.classes).sum(axis=1)
+    counts = (ranks <= MOST_OF_A_CLASS) & (is_hit | ~_in_crowds(found.classes, found.boxes, labels))
+    detections = np.empty(counts.sum(), DETECTION)
+    detections["class"] = found.classes[counts]
+    detections["score"] = found.scores[counts]
+    detections["is_hit"] = is_hit[counts]
+    return detections
+
+
+def _average_precision(is_hit: Array, targets: int) -> float:
+    """The mean, over the recalls, of the best precision at that recall or any higher one."""
+    hits = np.cumsum(is_hit)
+    precisions = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    return float(np.append(precisions, 0)[np.searchsorted(hits / targets, RECALLS)].mean())

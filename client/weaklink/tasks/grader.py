@@ -1,0 +1,121 @@
+"""What every task's grader does. It works on one image at a time, and runs no model.
+
+A *target* is something that the labels say is there: an object, a label that is on, or a class's
+region. With no labels, the clean decisions are the targets. An image's *credit*, from 0 to 1, is
+how right the model is about it, and its *weight* is what that counts for among the images.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING, Decisions
+
+# A target, a decision, or a decision with the target that it is about.
+CASE = np.dtype(
+    [
+        # Their numbers within the image. Either is -1 if there is none.
+        ("decision", np.int32),
+        ("target", np.int32),
+        ("label", np.int32),
+        ("prediction", np.int32),
+        # The decision's score, how far that is from changing it, and what it leaves for the label.
+        ("confidence", np.float64),
+        ("margin", np.float64),
+        ("label_probability", np.float64),
+        # A detector's: the decision's box, or else the target's.
+        ("box", np.float32, 4),
+        # A segmenter's: where the class's pixels and its mask's meet, and both together, as shares
+        # of the image.
+        ("intersection", np.float64),
+        ("union", np.float64),
+    ]
+)
+# For mAP: an object of any score.
+DETECTION = np.dtype([("class", np.int32), ("score", np.float32), ("is_hit", bool)])
+
+
+@dataclass(frozen=True)
+class Graded:
+    cases: Array
+    detections: Array = field(default_factory=lambda: np.empty(0, DETECTION))
+
+
+class Grader(ABC):
+    # The field's usual figure for such a model.
+    metric_name: str
+
+    def __init__(self, classes: int) -> None:
+        self.classes = classes
+
+    def as_labels(self, found: Decisions) -> Decisions:
+        """The clean decisions, standing in for labels."""
+        return found
+
+    @abstractmethod
+    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        """Stand-ins are another run's decisions, so a detector's objects hold as they do in a sweep."""
+
+    @abstractmethod
+    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        """The label of each flip, and the target that it concerns or else -1."""
+
+    @abstractmethod
+    def metric(self, graded: Sequence[Graded]) -> float | None:
+        """Over some images. None if they have no target."""
+
+    @abstractmethod
+    def loss(self, found: Decisions, labels: Decisions) -> float:
+        """How badly the outputs fit the labels, in about nats. It compares preprocessings."""
+
+    def weight(self, cases: Array) -> float:
+        return float(is_target(cases).sum())
+
+    def credit(self, cases: Array) -> float:
+        targets = is_target(cases).sum()
+        return float(is_found(cases).sum() / targets) if targets else 1.0
+
+    def chance(self, cases: Array) -> float:
+        """The credit of a model that ignores the image."""
+        return 0.0
+
+    def harms(
+        self, flips: Array, groups: Array, cases: Array, labels: Array, targets: Array
+    ) -> Array:
+        """What each flip costs in credit times weight. Those of one suppression share a group."""
+        was_found = np.isin(targets, cases["target"][is_found(cases)])
+        is_lost = (flips["before"] == labels) & was_found
+        is_gained = (flips["after"] == labels) & (targets >= 0) & ~was_found
+        harms = is_lost.astype(np.float64) - is_gained
+        # A suppression can flip one target in several ways, and loses it only once.
+        changed = np.flatnonzero(harms)
+        _, first = np.unique(
+            groups[changed].astype(np.int64) << 32 | targets[changed], return_index=True
+        )
+        harms[np.delete(changed, first)] = 0
+        return np.asarray(harms)
+
+
+def new_cases(count: int) -> Array:
+    cases = np.zeros(count, CASE)
+    for name in ("decision", "target", "label", "prediction"):
+        cases[name] = NOTHING
+    for name in ("confidence", "margin", "label_probability"):
+        cases[name] = np.nan
+    return cases
+
+
+def is_target(cases: Array) -> Array:
+    return np.asarray(cases["target"] >= 0)
+
+
+def is_found(cases: Array) -> Array:
+    return np.asarray(is_target(cases) & (cases["prediction"] == cases["label"]))
+
+
+def is_false(cases: Array) -> Array:
+    """A decision about something that is not there."""
+    return np.asarray((cases["label"] == NOTHING) & (cases["prediction"] != NOTHING))

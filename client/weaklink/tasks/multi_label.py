@@ -1,0 +1,73 @@
+"""Grade a multi-label model.
+
+An image's credit is the labels that are rightly on, out of those that are on or should be. So a
+label that comes on wrongly costs as a lost one does, and the many that stay off earn nothing.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING, Decisions
+from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases
+
+# The share of labels that are taken to be noise, so that one wrong label decides nothing.
+LABEL_NOISE = 0.01
+
+
+class LabelGrader(Grader):
+    metric_name = "mean F1"
+
+    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        classes = np.union1d(found.classes, labels.classes).astype(int)
+        is_labelled = np.isin(classes, labels.classes)
+        cases = new_cases(len(classes))
+        cases["decision"] = classes
+        cases["target"] = cases["label"] = np.where(is_labelled, classes, NOTHING)
+        cases["prediction"] = np.where(np.isin(classes, found.classes), classes, NOTHING)
+        # A saved run keeps no probabilities.
+        if len(found.scores) == self.classes:
+            probabilities = found.scores[classes]
+            cases["confidence"] = np.maximum(probabilities, 1 - probabilities)
+            cases["margin"] = np.abs(2 * probabilities - 1)
+            cases["label_probability"] = np.where(is_labelled, probabilities, 1 - probabilities)
+        return Graded(cases)
+
+    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        targets = np.where(np.isin(flips["decision"], labels.classes), flips["decision"], NOTHING)
+        return targets, targets
+
+    def weight(self, cases: Array) -> float:
+        return 1.0
+
+    def credit(self, cases: Array) -> float:
+        return float(is_found(cases).mean()) if len(cases) else 1.0
+
+    def chance(self, cases: Array) -> float:
+        """With every label on; or, if there should be none, off."""
+        return float(is_target(cases).sum() / self.classes) or 1.0
+
+    def harms(
+        self, flips: Array, groups: Array, cases: Array, labels: Array, targets: Array
+    ) -> Array:
+        """The flips of one suppression share its cost evenly."""
+        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        turned_on = np.where(flips["after"] == NOTHING, -1, 1)
+        found = is_found(cases).sum() + np.bincount(groups, turned_on * (targets >= 0))
+        involved = len(cases) + np.bincount(groups, turned_on * (targets < 0))
+        credits = np.where(involved > 0, found / np.maximum(involved, 1), 1)
+        return np.asarray(((self.credit(cases) - credits) / sizes)[groups])
+
+    def metric(self, graded: Sequence[Graded]) -> float | None:
+        """Over the labels that some image has."""
+        cases = np.concatenate([image.cases for image in graded])
+        found = np.bincount(cases["decision"][is_found(cases)], minlength=self.classes)
+        involved = np.bincount(cases["decision"], minlength=self.classes)
+        used = np.unique(cases["label"][is_target(cases)])
+        return float(np.mean(2 * found[used] / (found + involved)[used])) if len(used) else None
+
+    def loss(self, found: Decisions, labels: Decisions) -> float:
+        is_labelled = np.isin(np.arange(self.classes), labels.classes)
+        own = np.where(is_labelled, found.scores, 1 - found.scores)
+        return float(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / 2).sum())

@@ -1,0 +1,78 @@
+"""Grade a segmenter. A target is a *region*: all the pixels of one class in one mask.
+
+A region is taken for the class that most of its pixels get. Among labels, a pixel of -1 is void.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING, Decisions
+from weaklink.tasks.grader import Graded, Grader, is_target, new_cases
+
+# Of the image: a smaller region has too few pixels to flip.
+SMALLEST_THAT_FLIPS = 0.005
+# An image's mean IoU counts as this many observations, and as no less than this.
+OBSERVATIONS = 8
+LEAST_IOU = 0.02
+
+
+class RegionGrader(Grader):
+    metric_name = "mean IoU"
+
+    def confusion(self, found: Decisions, labels: Decisions) -> Array:
+        """[labels, predictions], in shares of the image."""
+        is_labelled = labels.pixels >= 0
+        pairs = (
+            labels.pixels[is_labelled].astype(np.int64) * self.classes + found.pixels[is_labelled]
+        )
+        counts = np.bincount(pairs, minlength=self.classes**2)
+        return np.asarray(counts.reshape(self.classes, -1) / labels.pixels.size)
+
+    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        confusion = self.confusion(found, labels)
+        labelled = confusion.sum(axis=1)
+        predicted = confusion.sum(axis=0)
+        classes = np.flatnonzero(labelled + predicted)
+        is_labelled = labelled[classes] > 0
+        shares = confusion[classes] / np.where(is_labelled, labelled[classes], np.nan)[:, None]
+
+        cases = new_cases(len(classes))
+        cases["decision"] = np.where(predicted[classes] > 0, classes, NOTHING)
+        cases["target"] = cases["label"] = np.where(is_labelled, classes, NOTHING)
+        cases["prediction"] = np.where(is_labelled, confusion[classes].argmax(axis=1), classes)
+        cases["confidence"] = shares.max(axis=1)
+        cases["margin"] = shares.max(axis=1) - np.sort(shares, axis=1)[:, -2]
+        cases["label_probability"] = shares[np.arange(len(classes)), classes]
+        cases["intersection"] = confusion.diagonal()[classes]
+        cases["union"] = (labelled + predicted - confusion.diagonal())[classes]
+        return Graded(cases)
+
+    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        """Its label is the one that most of the moved pixels have."""
+        flip_labels = np.where(flips["within"] >= 0, flips["within"], flips["before"])
+        return flip_labels, np.where(np.isin(flip_labels, cases["target"]), flip_labels, NOTHING)
+
+    def chance(self, cases: Array) -> float:
+        """One class for all the pixels gets one region right, and the smallest regions never flip."""
+        targets = cases[is_target(cases)]
+        kept = 1 + np.sum(targets["union"] < SMALLEST_THAT_FLIPS)
+        return float(min(kept / max(len(targets), 1), 1))
+
+    def metric(self, graded: Sequence[Graded]) -> float | None:
+        ious = class_ious(np.concatenate([image.cases for image in graded]), self.classes)
+        return None if np.isnan(ious).all() else float(np.nanmean(ious))
+
+    def loss(self, found: Decisions, labels: Decisions) -> float:
+        iou = self.metric([self.grade(found, labels)])
+        return 0.0 if iou is None else float(-OBSERVATIONS * np.log(max(iou, LEAST_IOU)))
+
+
+def class_ious(cases: Array, classes: int) -> Array:
+    """With the pixels of all the images together. NaN for a class that has none."""
+    own = np.where(is_target(cases), cases["label"], cases["prediction"])
+    union = np.bincount(own, cases["union"], classes)
+    return np.asarray(
+        np.bincount(own, cases["intersection"], classes) / np.where(union, union, np.nan)
+    )

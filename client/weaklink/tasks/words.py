@@ -1,0 +1,69 @@
+"""How to speak of each task."""
+
+from dataclasses import dataclass, replace
+
+from weaklink.decisions import TaskName
+
+
+@dataclass(frozen=True)
+class Words:
+    model: str
+    # What the labels say is there.
+    target: str
+    # The share that is right, and a sentence that defines it.
+    measure: str
+    meaning: str
+    # A sentence that defines a flip.
+    flip: str
+    # The option that gives labels.
+    labels: str = "--labels"
+
+
+WORDS: dict[TaskName, Words] = {
+    "classify": Words(
+        "classifier",
+        "image",
+        "accuracy",
+        "",
+        "A prediction flips when another class comes out on top.",
+    ),
+    "multi-label": Words(
+        "multi-label model",
+        "label",
+        "accuracy",
+        "An image's accuracy is the labels that are rightly on, out of those that are on or should be.",
+        "A label flips when it goes off, to nothing, or comes on.",
+    ),
+    "detect": Words(
+        "detector",
+        "object",
+        "recall",
+        "Recall is the share of the labelled objects that the model finds confidently, in the right class.",
+        "A confident object flips when it vanishes, to nothing, or takes another class. A confident "
+        "object that appears is a flip from nothing.",
+    ),
+    "segment": Words(
+        "segmenter",
+        "region",
+        "region accuracy",
+        "A region is all the pixels of one class in one mask. Region accuracy is the share of them "
+        "that mostly get their class, and do not flip.",
+        "A class's pixels flip when at least half as many as the smaller of two classes has move from "
+        "the one to the other.",
+        labels="--masks",
+    ),
+}
+
+
+def words_for(task: TaskName, is_labelled: bool) -> Words:
+    words = WORDS[task]
+    if is_labelled:
+        return words
+    kept = "predictions" if task == "classify" else f"{words.target}s"
+    meaning = (
+        f"The images have no labels, so there is no accuracy. Agreement is the share of the untouched "
+        f"model's own {kept} that stay as they were."
+    )
+    if task == "multi-label":
+        meaning += " A label that comes on counts against it too."
+    return replace(words, measure="agreement", meaning=meaning)

@@ -1,0 +1,118 @@
+"""A detector makes a decision for each confident object. `objects` has the rule for its flips."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.errors import InputError
+from weaklink_service.graph.program import Spec
+from weaklink_service.tasks.candidates import CandidateReader
+from weaklink_service.tasks.objects import Thresholds, compare, suppress_overlaps
+from weaklink_service.tasks.task import (
+    Compared,
+    Comparison,
+    Decisions,
+    NonFiniteOutputError,
+    Outputs,
+    Task,
+    joined,
+)
+
+# For mAP, objects are listed down to this score, until an image has this many.
+WEAKEST_SCORE = 0.001
+MOST_WITH_WEAK = 300
+# In one image. Each of them is compared with every candidate of every suppression.
+MOST_OBJECTS = 2000
+# The device returns this many candidates more than twice the clean run's. Past that, the whole model runs.
+SPARE_CANDIDATES = 64
+
+
+class Detect(Task):
+    name = "detect"
+
+    def __init__(self, reader: CandidateReader, thresholds: Thresholds) -> None:
+        self.reader = reader
+        self.thresholds = thresholds
+        self.classes = reader.head.classes
+        self.ends = reader.head.ends
+        self.branches = reader.head.maps
+        self.output = reader.head.outputs[0]
+        self.found_by = reader.head.found_by
+        self.threshold = thresholds.decision
+        self.candidate_threshold = thresholds.candidate
+        self.rule = (
+            f"{reader.head.description}; an object counts from a score of {thresholds.decision:g}, "
+            f"and holds down to {thresholds.candidate:g}"
+        )
+
+    def reduction(self) -> gs.Graph:
+        return self.reader.reduction()
+
+    def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
+        return self.reader.comparable(ends)
+
+    def decide(self, outputs: Outputs, with_weak: bool = False) -> Decisions:
+        """The objects, the highest score first. Those from the threshold on are the decisions."""
+        candidates = self.reader.of_whole_model(outputs.ends)
+        if not candidates.is_finite.all():
+            raise NonFiniteOutputError
+        scores = candidates.scores[0]
+        count = int(np.sum(scores >= self.thresholds.candidate))
+        listed = max(int(np.sum(scores >= WEAKEST_SCORE)), count) if with_weak else count
+        kept: list[int] = []
+        for place in suppress_overlaps(
+            candidates.boxes[0, :listed], candidates.classes[0, :listed]
+        ):
+            if place >= count and len(kept) >= MOST_WITH_WEAK:
+                break
+            kept.append(place)
+        return Decisions(
+            candidates.classes[0, kept],
+            scores[kept],
+            candidates.boxes[0, kept],
+            basis=np.array(count),
+        )
+
+    def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
+        if (most := max(len(decided.classes) for decided in clean)) > MOST_OBJECTS:
+            raise InputError(
+                f"The model finds {most:,} objects in one image, and the limit is {MOST_OBJECTS:,}. "
+                "Check its preprocessing, or raise the threshold for candidates."
+            )
+        return _Objects(self, clean)
+
+
+class _Objects(Comparison):
+    def __init__(self, task: Detect, clean: Sequence[Decisions]) -> None:
+        self._task = task
+        self._clean = clean
+        most = max(int(np.asarray(decided.basis)) for decided in clean)
+        self._wanted = 2 * most + SPARE_CANDIDATES
+        self.reduced: tuple[Spec, ...] = task.reader.reduced(self._wanted)
+
+    def feeds(self, images: Array, tolerance: float) -> list[Array]:
+        return self._task.reader.feeds(self._wanted)
+
+    def read(self, images: Array, reduced: Sequence[Array], tolerance: float) -> Compared:
+        candidates = self._task.reader.of_reduced(reduced)
+        ends = [0, *(np.flatnonzero(np.diff(images)) + 1).tolist(), len(images)]
+        return joined(
+            [
+                compare(
+                    candidates[start:stop],
+                    self._clean[images[start]],
+                    self._task.thresholds,
+                    tolerance,
+                )
+                for start, stop in itertools.pairwise(ends)
+            ]
+        )
+
+    def exact(self, image: int, outputs: Outputs) -> Compared:
+        candidates = self._task.reader.of_whole_model(outputs.ends)
+        if not candidates.is_finite.all():
+            raise NonFiniteOutputError
+        return compare(candidates, self._clean[image], self._task.thresholds, 0)

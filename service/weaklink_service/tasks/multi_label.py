@@ -1,0 +1,105 @@
+"""A multi-label model decides each label by itself. Label k flips from k to nothing, or back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.graph.program import Spec
+from weaklink_service.graph.tag_head import TagHead
+from weaklink_service.tasks.task import (
+    FLOAT,
+    NOTHING,
+    Compared,
+    Comparison,
+    Decisions,
+    NonFiniteOutputError,
+    Outputs,
+    Task,
+    new_flips,
+    reduction_of,
+)
+
+# Probabilities nearer than this to 0 or 1 are taken to be this near.
+FINEST = 1e-7
+
+
+class MultiLabel(Task):
+    name = "multi-label"
+
+    def __init__(self, head: TagHead, scores: Spec) -> None:
+        self.head = head
+        self.classes = len(head.thresholds)
+        self.ends = (head.scores,)
+        self.output = head.name
+        self.found_by = head.found_by
+        self.rule = head.rule
+        self.threshold = 0.5
+        self._scores = scores
+
+    def reduction(self) -> gs.Graph:
+        emit, (scores,) = reduction_of([self._scores])
+        return emit.finish([emit.reshape(scores, -1, self.classes)])
+
+    def row_of(self, outputs: Outputs) -> Array:
+        row = outputs.ends[0].ravel()[: self.classes].astype(np.float32)
+        if not np.isfinite(row).all():
+            raise NonFiniteOutputError
+        return np.asarray(row)
+
+    def log_odds(self, scores: Array) -> Array:
+        """Shifted, so that they are even at each label's threshold."""
+
+        def as_logits(values: Array) -> Array:
+            values = values.astype(np.float64)
+            if not self.head.probabilities:
+                return values
+            values = values.clip(FINEST, 1 - FINEST)
+            return np.asarray(np.log(values / (1 - values)))
+
+        return np.asarray(as_logits(scores) - as_logits(self.head.thresholds))
+
+    def decide(self, outputs: Outputs, with_weak: bool = False) -> Decisions:
+        """`classes` are the labels that are on, and `scores` has every label's probability."""
+        row = self.row_of(outputs)
+        probabilities = np.exp(-np.logaddexp(0, -self.log_odds(row))).astype(np.float32)
+        return Decisions(np.flatnonzero(row > self.head.thresholds), probabilities, basis=row)
+
+    def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
+        return _Labels(self, np.array([decided.basis for decided in clean]))
+
+
+class _Labels(Comparison):
+    def __init__(self, task: MultiLabel, scores: Array) -> None:
+        self.reduced = (Spec((1, task.classes), FLOAT),)
+        self._task = task
+        self._is_on = scores > task.head.thresholds
+        self._log_probabilities = self._log_probability(scores, self._is_on)
+
+    def _log_probability(self, scores: Array, is_on: Array) -> Array:
+        """Of all the clean decisions together."""
+        odds = self._task.log_odds(scores)
+        return np.asarray(-np.logaddexp(0, np.where(is_on, -odds, odds)).sum(axis=1))
+
+    def feeds(self, images: Array, tolerance: float) -> list[Array]:
+        return []
+
+    def read(self, images: Array, reduced: Sequence[Array], tolerance: float) -> Compared:
+        is_finite = np.asarray(np.isfinite(reduced[0]).all(axis=1))
+        scores = np.where(is_finite[:, None], reduced[0], np.float32(0))
+        thresholds = self._task.head.thresholds
+        was_on = self._is_on[images]
+        rows, labels = np.nonzero((scores > thresholds) != was_on)
+        lost = was_on[rows, labels]
+        slack = tolerance * np.abs(scores).max(axis=1, keepdims=True, initial=1)
+        return Compared(
+            new_flips(
+                rows, labels, np.where(lost, labels, NOTHING), np.where(lost, NOTHING, labels)
+            ),
+            shifts=self._log_probability(scores, was_on) - self._log_probabilities[images],
+            is_doubtful=(np.abs(scores - thresholds) <= slack).any(axis=1) | ~is_finite,
+        )
+
+    def exact(self, image: int, outputs: Outputs) -> Compared:
+        return self.read(np.array([image]), [self._task.row_of(outputs)[None]], 0)

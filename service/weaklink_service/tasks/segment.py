@@ -1,0 +1,157 @@
+"""A segmenter makes a decision for each class: its pixels.
+
+It flips from a to b when the pixels that move from a to b number at least half the smaller of the
+two classes' clean areas. Each area counts as at least 1% of the image.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.graph.pixel_head import PixelHead
+from weaklink_service.graph.program import Spec
+from weaklink_service.graph.tail import Compile, Function
+from weaklink_service.tasks.task import (
+    FLOAT,
+    Compared,
+    Comparison,
+    Decisions,
+    NonFiniteOutputError,
+    Outputs,
+    Task,
+    joined,
+    new_flips,
+    poison,
+    reduction_of,
+)
+
+MOVED_SHARE = 0.5
+LEAST_AREA = 0.01
+# The shift is the logarithm of the share of pixels that stay, which is taken to be at least this.
+LEAST_KEPT = 1e-3
+
+
+class Segment(Task):
+    name = "segment"
+
+    def __init__(
+        self, head: PixelHead, logits: Spec, threshold: float, compile_graph: Compile
+    ) -> None:
+        self.classes = head.classes
+        self.ends = (head.logits,)
+        self.output = head.scores
+        self.found_by = "the model's map of classes"
+        self.threshold = threshold
+        self.rule = "each pixel takes its highest class"
+        if head.planes == 1:
+            self.rule = f"a pixel is class 1 above a probability of {threshold:.6g}"
+        self.size = tuple(side for axis, side in enumerate(logits.shape[1:]) if axis != head.axis)
+        self._head = head
+        self._logits = logits
+        self._compile = compile_graph
+
+    def reduction(self) -> gs.Graph:
+        """(logits, tolerance) -> (each pixel's class, how many pixels are near ties or else NaN)."""
+        head = self._head
+        pixels = math.prod(self.size)
+        emit, (x,) = reduction_of([self._logits])
+        tolerance = emit.input(np.float32, [1])
+        is_class_last = head.planes > 1 and head.axis == 2
+        axis = 2 if is_class_last else 1
+        x = emit.reshape(x, 0, pixels, -1) if is_class_last else emit.reshape(x, 0, -1, pixels)
+        largest = emit.reduce("ReduceMax", emit("Abs", x), [1, 2], keep=True)
+        slack = emit("Mul", emit("Max", largest, np.float32(1)), tolerance)
+        if head.planes == 1:
+            are_probabilities = head.probabilities and head.logits == head.scores
+            odds = self.threshold / (1 - self.threshold)
+            level = np.float32(self.threshold if are_probabilities else math.log(odds))
+            classes = emit("Greater", x, level)
+            is_close = emit("LessOrEqual", emit("Abs", emit("Sub", x, level)), slack)
+            winners = 0
+        else:
+            classes = emit("ArgMax", x, axis=axis)
+            best = emit.reduce("ReduceMax", x, [axis], keep=True)
+            is_close = emit("GreaterOrEqual", x, emit("Sub", best, slack))
+            winners = pixels
+        close = emit.reduce("ReduceSum", emit.cast(is_close, np.int32), [1, 2])
+        near_ties = emit.cast(emit("Sub", close, np.int32(winners)), np.float32)
+        return emit.finish(
+            [
+                emit.reshape(emit.cast(classes, np.int32), -1, pixels),
+                emit("Add", near_ties, emit.reshape(poison(emit, x), -1)),
+            ]
+        )
+
+    @cached_property
+    def _on_the_host(self) -> Function:
+        return self._compile(self.reduction())
+
+    def pixels_of(self, outputs: Outputs) -> Array:
+        """Each pixel's class, in a row."""
+        classes, near_ties = self._on_the_host(outputs.ends[0][:1], np.zeros(1, np.float32))
+        if np.isnan(near_ties[0]):
+            raise NonFiniteOutputError
+        return np.asarray(classes[0])
+
+    def decide(self, outputs: Outputs, with_weak: bool = False) -> Decisions:
+        """`classes` are those that have pixels, and `scores` their shares of the image."""
+        pixels = self.pixels_of(outputs)
+        areas = np.bincount(pixels)
+        classes = np.flatnonzero(areas)
+        compact = pixels.astype(np.uint8) if self.classes <= 256 else pixels
+        return Decisions(classes, areas[classes] / len(pixels), pixels=compact.reshape(self.size))
+
+    def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
+        return _Maps(self, [np.asarray(decided.pixels).ravel() for decided in clean], regions)
+
+
+class _Maps(Comparison):
+    def __init__(self, task: Segment, maps: list[Array], regions: Array | None) -> None:
+        self.reduced = (Spec((1, math.prod(task.size)), np.dtype(np.int32)), Spec((1,), FLOAT))
+        self._task = task
+        self._maps = maps
+        self._areas = [np.bincount(pixels, minlength=task.classes) for pixels in maps]
+        self._regions = regions
+
+    def feeds(self, images: Array, tolerance: float) -> list[Array]:
+        return [np.array([tolerance], np.float32)]
+
+    def read(self, images: Array, reduced: Sequence[Array], tolerance: float) -> Compared:
+        return joined([self._row(*row) for row in zip(images, *reduced, strict=True)])
+
+    def exact(self, image: int, outputs: Outputs) -> Compared:
+        return self._row(image, self._task.pixels_of(outputs), 0)
+
+    def _row(self, image: int, pixels: Array, near_ties: float) -> Compared:
+        classes = self._task.classes
+        clean = self._maps[image]
+        areas = self._areas[image]
+        moved = np.flatnonzero(pixels != clean)
+        moves = clean[moved].astype(np.int64) * classes + pixels[moved].clip(0, classes - 1)
+        pairs, counts = np.unique(moves, return_counts=True)
+        before, after = np.divmod(pairs, classes)
+        least = LEAST_AREA * len(clean)
+        needed = MOVED_SHARE * np.maximum(np.minimum(areas[before], areas[after]), least)
+        flipped = counts >= needed
+
+        flips = new_flips(
+            np.zeros(flipped.sum(), int), before[flipped], before[flipped], after[flipped]
+        )
+        if self._regions is not None:
+            regions = self._regions[image].ravel()[moved]
+            flips["within"] = [_commonest(regions[moves == pair]) for pair in pairs[flipped]]
+
+        # Any near tie could join or leave any of the moves, those that no pixel made included.
+        is_sure = near_ties < MOVED_SHARE * least and (np.abs(counts - needed) > near_ties).all()
+        lost = np.bincount(before, counts, classes)[areas > 0] / np.maximum(areas[areas > 0], least)
+        shift = math.log(max(1 - lost.mean(), LEAST_KEPT))
+        return Compared(flips, np.array([shift], np.float32), np.array([not is_sure]))
+
+
+def _commonest(values: Array) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])

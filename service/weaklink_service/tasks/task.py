@@ -1,0 +1,178 @@
+"""What the engine needs from a task. All else that it does is the same for every task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.graph.edit import Emitter
+from weaklink_service.graph.program import Spec
+
+NOTHING = -1
+FLIP = np.dtype(
+    [
+        ("row", np.int32),
+        ("decision", np.int32),
+        ("before", np.int32),
+        ("after", np.int32),
+        # Of a segmenter: the caller's region in which most of the moved pixels lie.
+        ("within", np.int32),
+        # Of a detector: the clean object, or the new one.
+        ("box", np.float32, 4),
+    ]
+)
+FLOAT = np.dtype(np.float32)
+_OPSET = gs.Graph(opset=13, import_domains=[onnx.helper.make_opsetid("", 13)], ir_version=7)
+
+
+@dataclass(frozen=True)
+class TaskRequest:
+    """What a caller may say about a model's task. The .proto describes each field under ModelRef."""
+
+    output: str = ""
+    name: str = ""
+    threshold: float | None = None
+    candidate_threshold: float | None = None
+    objectness: bool | None = None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Of one run of the whole model, on one image."""
+
+    # The first output, or a classifier's scores, without the batch axis.
+    scores: Array
+    # The task's ends, as the model gives them.
+    ends: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What the model makes of one image. The .proto describes each field."""
+
+    classes: Array
+    scores: Array
+    boxes: Array = field(default_factory=lambda: np.empty((0, 4), np.float32))
+    pixels: Array | None = None
+    # Whatever else the task needs, to compare other runs with this one.
+    basis: Array | None = None
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Some rows, each against its image's clean run."""
+
+    # FLIPs, numbered by their place among those rows.
+    flips: Array
+    # For each row: how far its decisions moved; and whether rounding could change its flips, or it
+    # holds a value that is not finite.
+    shifts: Array
+    is_doubtful: Array
+
+
+class NonFiniteOutputError(ArithmeticError):
+    """The engine adds the image and the channels to it."""
+
+
+class Comparison(ABC):
+    """The clean decisions of some images, ready to be compared with. Images go by their place."""
+
+    # The outputs of the task's reduction, for one row.
+    reduced: tuple[Spec, ...]
+
+    @abstractmethod
+    def feeds(self, images: Array, tolerance: float) -> list[Array]:
+        """The inputs that the reduction takes after the ends, for rows of these images."""
+
+    @abstractmethod
+    def read(self, images: Array, reduced: Sequence[Array], tolerance: float) -> Compared:
+        """`tolerance` is how far the ends may be off, as a share of their size."""
+
+    @abstractmethod
+    def exact(self, image: int, outputs: Outputs) -> Compared:
+        """For one run of the whole model, which leaves no doubt."""
+
+
+class Task(ABC):
+    name: str
+    classes: int
+    # The tensors that hold all that the decisions depend on. The chain stops at them.
+    ends: tuple[str, ...]
+    # Tensors on the way to the ends, each of which depends on only some of the layers.
+    branches: tuple[str, ...] = ()
+    # The name under which this very task is found again; and in words, how it was found, and its
+    # rule, unless that is a plain classifier's.
+    output: str
+    found_by: str
+    rule: str
+    # The least score of a decision, and of a detector's candidate.
+    threshold: float = 0
+    candidate_threshold: float = 0
+
+    @abstractmethod
+    def reduction(self) -> gs.Graph:
+        """What the device makes of the ends, so that little has to come back from it."""
+
+    @abstractmethod
+    def decide(self, outputs: Outputs, with_weak: bool = False) -> Decisions:
+        """`with_weak` adds what scores too low to count, for measures that rank."""
+
+    @abstractmethod
+    def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
+        """`regions` are the caller's maps of the images, for a segmenter."""
+
+    def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
+        """One row of each end, in parts whose values are of one size, to measure an error by."""
+        return ends
+
+
+def reduction_of(ends: Sequence[Spec]) -> tuple[Emitter, list[gs.Tensor]]:
+    """An empty graph that takes any number of rows of the ends, and those as float32."""
+    emit = Emitter(_OPSET)
+    given = [emit.input(spec.dtype, ["rows", *spec.shape[1:]]) for spec in ends]
+    return emit, [emit.cast(tensor, np.float32) for tensor in given]
+
+
+def poison(emit: Emitter, x: gs.Tensor) -> gs.Tensor:
+    """[rows, 1]: 0, or NaN where a row holds a value that is not finite."""
+    total = emit.reduce("ReduceSum", emit.reshape(x, 0, -1), [1], keep=True)
+    return emit("Mul", total, np.float32(0))
+
+
+def new_flips(rows: Array, decisions: Array | int, before: Array | int, after: Array) -> Array:
+    flips = np.zeros(len(rows), FLIP)
+    flips["row"] = rows
+    flips["decision"] = decisions
+    flips["before"] = before
+    flips["after"] = after
+    flips["within"] = NOTHING
+    return flips
+
+
+def with_rows(compared: Compared, rows: Array, settled: Compared) -> Compared:
+    """With the flips of some rows replaced. `settled` is for just those rows."""
+    flips = settled.flips.copy()
+    flips["row"] = rows[flips["row"]]
+    flips = np.concatenate([compared.flips[~np.isin(compared.flips["row"], rows)], flips])
+    is_doubtful = compared.is_doubtful.copy()
+    is_doubtful[rows] = settled.is_doubtful
+    return Compared(flips[np.argsort(flips["row"], kind="stable")], compared.shifts, is_doubtful)
+
+
+def joined(parts: Sequence[Compared]) -> Compared:
+    """The rows of each part, one part after another."""
+    flips = [np.empty(0, FLIP)]
+    start = 0
+    for part in parts:
+        flips.append(part.flips.copy())
+        flips[-1]["row"] += start
+        start += len(part.shifts)
+    return Compared(
+        np.concatenate(flips),
+        np.concatenate([np.empty(0, np.float32), *(part.shifts for part in parts)]),
+        np.concatenate([np.empty(0, bool), *(part.is_doubtful for part in parts)]),
+    )

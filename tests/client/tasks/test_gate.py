@@ -1,0 +1,83 @@
+"""The gate, for models that are no classifiers."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import scenes
+import weaklink
+from support import DEMO_MODEL, demo_with, run
+
+pytestmark = pytest.mark.usefixtures("quick_analyses")
+
+
+def failures(verdict):
+    return {x.rule: x.detail for x in verdict.findings if x.status == "failed"}
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+@pytest.mark.parametrize(
+    ("build", "lost"),
+    [(scenes.detector, [1]), (scenes.segmenter, [0, 1, 2]), (scenes.tagger, [1])],
+    ids=["detector", "segmenter", "tagger"],
+)
+def test_a_model_that_lost_a_class_fails(client, world, tmp_path, build, lost, is_labelled):
+    options = {"data": world.flat, "preprocess": "unit", "holdout": 0}
+    if build != scenes.detector:
+        options["fit"] = "squash"
+    if is_labelled:
+        options |= {
+            scenes.detector: {"data": world.yolo},
+            scenes.segmenter: {"masks": world.masks},
+            scenes.tagger: {"data": world.tags},
+        }[build]
+    baseline = client.audit(build(tmp_path / "old.onnx"), output=tmp_path / "old", **options)
+    assert baseline.check(against=baseline.folder)
+    is_at_chance = is_labelled and len(lost) == 3
+    with pytest.warns(weaklink.WeaklinkWarning) if is_at_chance else contextlib.nullcontext():
+        worse = client.audit(build(tmp_path / "new.onnx", lost), **options)
+    assert "green went from 100% to 0%" in " ".join(
+        failures(worse.check(against=baseline.folder)).values()
+    )
+
+
+def test_the_review_of_a_detector_shows_the_lost_objects(client, world, tmp_path, open_page):
+    client.audit(world.detector, world.yolo, tmp_path / "old")
+    worse = client.audit(scenes.detector(tmp_path / "m.onnx", [1]), world.yolo, tmp_path / "new")
+    assert "green" in failures(worse.check(min_recall=0.9))["min_recall"]
+    outputs = ("--markdown", tmp_path / "r.md", "--html", tmp_path / "r.html")
+    assert run("check", tmp_path / "new", "--against", tmp_path / "old", *outputs).returncode == 1
+    assert f"of {world.scenes.count(1)} objects" in (tmp_path / "r.md").read_text()
+    page = open_page(tmp_path / "r.html")
+    assert (page.locator("img").count() > 3, "nothing" in page.inner_text("body")) == (True, True)
+
+
+def test_a_detector_that_sees_things_fails(client, world, tmp_path):
+    baseline = client.audit(world.detector, world.yolo, tmp_path / "old", sample=4)
+    # At this threshold, every empty cell is an object.
+    eager = client.audit(world.detector, world.yolo, sample=4, threshold=0.002, preprocess="unit")
+    assert eager.accuracy == 1
+    assert "against: false objects" in failures(eager.check(against=baseline.folder))
+
+
+def test_unlabelled_classifiers_are_compared_by_their_predictions(client, ready, tmp_path):
+    x = ready[0][:300]
+    baseline = client.audit(DEMO_MODEL, x, tmp_path / "old", sample=10)
+    bias = -20 * np.eye(10)[6]
+    path = demo_with(
+        tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
+    )
+    worse = client.audit(path, x, sample=10, classes=baseline.classes)
+    assert "shirt went from 100% to 0%" in " ".join(
+        failures(worse.check(against=baseline.folder)).values()
+    )
+    with pytest.raises(weaklink.InputError, match="needs labels"):
+        worse.check(min_accuracy=0.5)
+
+
+def test_audits_of_two_tasks_are_not_compared(client, world, tmp_path):
+    client.audit(world.detector, world.flat, tmp_path, sample=1, preprocess="unit")
+    other = client.audit(world.tagger, world.flat, sample=1, preprocess="unit")
+    with pytest.raises(weaklink.InputError, match="detect"):
+        other.check(against=tmp_path)

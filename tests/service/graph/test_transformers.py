@@ -1,0 +1,51 @@
+"""Small ViT, Swin and ConvNeXt exports, which tests/fixtures/export_transformers.py writes."""
+
+import numpy as np
+import pytest
+
+from oracle import Oracle
+from support import ROOT, flip_set, self_labelled
+
+pytestmark = pytest.mark.usefixtures("quick_analyses")
+FIXTURES = ROOT / "tests/fixtures"
+BLOCKS = {
+    "vit": ["blocks.0", "blocks.1", "blocks.2"],
+    "swin": ["layers.0.blocks.1", "layers.1.blocks.0"],
+    "convnext": [f"stages.{stage}.blocks.0" for stage in range(4)],
+}
+X = np.random.default_rng(0).normal(size=(12, 3, 32, 32)).astype("f")
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_each_stage_gets_a_layer_whose_flips_are_those_of_a_plain_run(client, tmp_path, name):
+    path = FIXTURES / f"{name}.onnx"
+    audit = self_labelled(client, path, X, tmp_path)
+    assert [x.name for x in audit.layers if x.name in BLOCKS[name]] == BLOCKS[name]
+    assert (len(audit.flips) > 5, audit.summary.sweep.paths) == (True, ["cut"])
+    assert Oracle(path, audit.layers).disagreements(X, flip_set(audit)) == []
+
+
+def test_a_vit_agrees_with_the_reference(client, reference, tmp_path):
+    self_labelled(client, FIXTURES / "vit.onnx", X, tmp_path)
+    flips, wrong = reference.check(FIXTURES / "vit.onnx", tmp_path / "x.npz", tmp_path / "out")
+    assert (flips > 5, wrong) == (True, [])
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_gradients_are_pytorchs(client, name):
+    with np.load(FIXTURES / "transformer_gradients.npz") as saved:
+        got = client.upload(FIXTURES / f"{name}.onnx").gradient(saved["x"], 1)
+        assert np.linalg.norm(got - saved[name]) < 1e-4 * np.linalg.norm(saved[name])
+
+
+@pytest.mark.parametrize("layer", ["patch_embed.proj", "blocks.0"])
+def test_tokens_are_laid_back_on_the_image(client, layer):
+    """Changing one patch changes its own token most."""
+    model = client.upload(FIXTURES / "vit.onnx")
+    x = X[:2].copy()
+    x[1] = x[0]
+    x[1, :, 8:16, 24:] += 3
+    channels = [[(layer, index)] for index in range(12)]
+    maps = np.array(model.class_maps(x, 1, channels))
+    change = np.abs(maps[:, 1] - maps[:, 0]).sum(axis=0)
+    assert (change.shape, np.unravel_index(change.argmax(), (4, 4))) == ((4, 4), (1, 3))

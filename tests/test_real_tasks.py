@@ -1,0 +1,117 @@
+"""Real detectors and a real segmenter, against plain runs that separate code decodes."""
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+import decision_oracle
+from coco_tools import coco_map
+from decision_oracle import DecisionOracle, by_suppression, from_centres, objects_among
+
+
+def letterboxed(image, side, centred):
+    """The input, and where the image lies in it. It is resized as by OpenCV, with no antialiasing."""
+    size = np.array(image.size) * side / max(image.size)
+    size = (size.round() if centred else size + 1e-6).astype(int)
+    corner = (side - size) // 2 * centred
+    zoom = (*(size / image.size)[::-1], 1)
+    resized = ndimage.zoom(np.asarray(image), zoom, order=1, mode="nearest", grid_mode=True)
+    canvas = Image.new("RGB", (side, side), (114, 114, 114))
+    canvas.paste(Image.fromarray(resized), tuple(corner))
+    return np.asarray(canvas, "f").transpose(2, 0, 1), corner, size
+
+
+def for_yolov8(image):
+    x, *place = letterboxed(image, 320, centred=True)
+    return x / 255, *place
+
+
+def for_yolox(image):
+    x, *place = letterboxed(image, 416, centred=False)
+    return x[::-1], *place
+
+
+def for_ultraface(image):
+    return [(np.asarray(image.resize((320, 240)), "f").transpose(2, 0, 1) - 127) / 128]
+
+
+DETECTORS = {
+    "yolov8n_320": (for_yolov8, decision_oracle.yolov8),
+    "yolov8n_320_int8": (for_yolov8, decision_oracle.yolov8),
+    "yolox_nano": (for_yolox, decision_oracle.yolox),
+    "ultraface_rfb_320": (for_ultraface, decision_oracle.scores_and_boxes),
+}
+
+
+@pytest.fixture(scope="module")
+def photographs(real_data):
+    return sorted((real_data / "detection/coco/images/val").iterdir())
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_detectors_flips_are_those_of_a_plain_run(client, real_data, photographs, name):
+    path = real_data / f"detection/{name}.onnx"
+    prepare, decode = DETECTORS[name]
+    # A crowded picture, with faces.
+    x = prepare(Image.open(photographs[9]).convert("RGB"))[0][None]
+    model = client.upload(path)
+    if "int8" in name:
+        # It runs a row at a time, so a layer of the backbone and one of a head must do.
+        model = model.using([model.layers[1], model.layers[-3]])
+    flips = by_suppression(model.sweep(x))
+    assert (model.task, len(flips) >= 5) == ("detect", True)
+    assert (
+        DecisionOracle(path, model.layers, "detect", decode).disagreements(x, flips, sample=30)
+        == []
+    )
+
+
+def test_the_nuclei_networks_flips_are_those_of_a_plain_run(client, real_data):
+    path = real_data / "nuclei/unet.onnx"
+    image = Image.open(sorted((real_data / "nuclei/images").iterdir())[1]).convert("L")
+    x = np.asarray(image.resize((512, 512)), "f")[None, None]
+    x = (x - x.mean()) / x.std()
+    # At the usual threshold, hardly any one channel flips this network.
+    model = client.upload(path, threshold=0.99999)
+    model = model.using([model.layers[0], model.layers[-1]])
+    flips = by_suppression(model.sweep(x))
+    assert (model.task, len(flips) > 0) == ("segment", True)
+    oracle = DecisionOracle(path, model.layers, "segment", lambda y: y[0][0, 0] > np.log(99999))
+    assert oracle.disagreements(x, flips, sample=8) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "objects", "matching"), [("yolov8n_320", 145, 126), ("yolox_nano", 192, 159)]
+)
+def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
+    client, real_data, photographs, quick_analyses, name, objects, matching
+):
+    path = real_data / f"detection/{name}.onnx"
+    model = client.upload(path)
+    # One layer and one swept image: only the clean run is of interest.
+    audit = client.audit(
+        model, real_data / "detection/coco", layers=model.layers[-1:], sample=1, images=False
+    )
+    clean = audit.summary.clean
+    assert [clean.decisions, clean.found] == pytest.approx([objects, matching], rel=0.05)
+
+    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    prepare, decode = DETECTORS[name]
+    found = []
+    labels = []
+    for file in photographs:
+        x, corner, size = prepare(Image.open(file).convert("RGB"))
+        outputs = session.run(None, {session.get_inputs()[0].name: x[None].copy()})
+        found.append(
+            [
+                (score, label, ((box - np.tile(corner, 2)) / np.tile(size, 2)).clip(0, 1))
+                for score, label, box in objects_among(decode(outputs, least=0.001))[:300]
+            ]
+        )
+        text = file.parents[2] / f"labels/val/{file.stem}.txt"
+        rows = np.array(text.read_text().split() if text.exists() else [], float).reshape(-1, 5)
+        boxes = from_centres(rows[:, 1:])
+        labels.append([(False, *label) for label in zip(rows[:, 0], boxes, strict=True)])
+    assert clean.metric.value == pytest.approx(coco_map(found, labels), abs=0.003)
