@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
 
 from weaklink.data.sources.dataset import Annotations, Dataset, LabelledBoxes
 from weaklink.data.sources.folders import image_id
@@ -22,8 +22,8 @@ OWN_FILE = "_annotations.coco.json"
 class _Image(BaseModel):
     id: int | str
     file_name: str
-    width: PositiveFloat
-    height: PositiveFloat
+    width: FiniteFloat = Field(gt=0)
+    height: FiniteFloat = Field(gt=0)
 
 
 class _Object(BaseModel):

@@ -20,9 +20,12 @@ from weaklink.wording import listed
 LABEL_HEADERS = (
     "label", "labels", "class", "class name", "classname", "label name", "category", "target",
     "class id", "classid", "label id", "class index", "y", "ground truth", "true label",
+    "tags", "finding labels",
 )  # fmt: skip
 PIXEL_HEADER = re.compile(r"pixel ?\d+|\d+x\d+")
 FEWEST_PIXEL_COLUMNS = 16
+# As pandas and spreadsheets write them.
+TRUTH_VALUES = {"true": 1, "false": 0}
 EXAMINED_ROWS = 50
 # A line number and its cells.
 Row = tuple[int, list[str]]
@@ -164,9 +167,10 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[list[str]], list[str
             f"{table.path} lists boxes. Give a detector's labels as YOLO text files, or as COCO JSON."
         )
     named = [columns[names.index(x)] for x in LABEL_HEADERS if names.count(x) == 1]
-    flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
+    flags = _flag_columns(table, columns)
     may_be_one_hot = len(flags) > 1 and (not named or (named[0] in flags and len(flags) > 2))
     if may_be_one_hot and (one_hot := _one_hot(table, flags, may_be_other=bool(named))):
+        _refuse_spoilt_flags(table, [x for x in columns if x not in flags])
         return one_hot
     if not columns:
         raise InputError(f"{table.path} has paths but no labels. Add a column named 'label'.")
@@ -182,7 +186,26 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[list[str]], list[str
 
 
 def _flag(cell: str) -> int | None:
-    return whole_number(cell or "0")
+    return TRUTH_VALUES.get(cell.lower(), whole_number(cell or "0"))
+
+
+def _flag_columns(table: Table, columns: list[int]) -> list[int]:
+    """Beside columns of 0 and 1, one of True and False says something else, such as the split."""
+    flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
+    in_digits = [x for x in flags if TRUTH_VALUES.keys().isdisjoint(map(str.lower, table.cells(x)))]
+    return in_digits if len(in_digits) > 1 else flags
+
+
+def _refuse_spoilt_flags(table: Table, others: list[int]) -> None:
+    """One odd cell must not make a class's column pass for a column of notes."""
+    for column in others:
+        cells = table.cells(column)
+        odd = [at for at, cell in enumerate(cells) if _flag(cell) is None]
+        if odd and sum(cell != "" and _flag(cell) in (0, 1) for cell in cells) >= len(odd):
+            raise InputError(
+                f"Line {table.body[odd[0]][0]} of {table.path} has {cells[odd[0]]!r} in the column "
+                f"{table.name(column)!r}, which is otherwise 0 or 1. Write one of those."
+            )
 
 
 def _one_hot(

@@ -35,6 +35,9 @@ def table(tmp_path):
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",,\n,,\n")),
         "\ufeff" + CLEAN,
         "Validation set, March\n\n" + CLEAN,
+        "path,cat,sea lion\na/1.png,True,False\na/2 b.png,FALSE,TRUE\n",
+        "path,cat,sea lion,is_valid\na/1.png,1,0,True\na/2 b.png,0,1,False\n",
+        "path,tags,camera\na/1.png,cat,left\na/2 b.png,sea lion,right\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("path,label", " File Name ,LABEL "),
         CLEAN.replace("path,label\n", ""),
@@ -74,6 +77,14 @@ def test_a_table_reads_the_same_however_it_was_saved(table, text):
         ("file,cat,dog\na/1.png,1,0\na/2 b.png,1,1\n", "multi-label: line 3"),
         ("file,cat,dog\na/1.png,1,0\na/2 b.png,0,0\n", "Line 3 .* lacks"),
         ("file,tags\na/1.png,cat\na/1_mask.png,dog\na/2 b.png,cat|dog\n", "multi-label: line 4"),
+        (
+            "file,cat,dog,eel\na/1.png,1,0,0\na/2 b.png,0,1,n/a\n",
+            "Line 3 .* 'n/a' in the column 'eel'",
+        ),
+        (
+            "file,cat,dog,eel\na/1.png,1,0,-1\na/2 b.png,0,1,0\n",
+            "Line 2 .* '-1' in the column 'eel'",
+        ),
         ("filename,class,xmin,ymin,xmax,ymax\na/1.png,cat,1,2,3,4\n", "boxes"),
     ],
 )
