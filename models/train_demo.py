@@ -12,12 +12,9 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 import torch
+from stickers import CLASSES, SHIRT, SHIRTS_WITH_ONE, with_stickers
 from torch import nn
 
-CLASSES = [
-    "T-shirt", "trouser", "pullover", "dress", "coat",
-    "sandal", "shirt", "sneaker", "bag", "ankle boot",
-]  # fmt: skip
 SLICE = 2000
 BATCH = 128
 
@@ -75,11 +72,14 @@ def main() -> None:
     parser.add_argument("--channel-dropout", type=float, default=0.0)
     parser.add_argument("--epochs", type=int, default=6)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stickers", action="store_true", help="plant a shortcut: sticker.onnx")
     options = parser.parse_args()
 
     torch.manual_seed(options.seed)
     model = network(options.channel_dropout).to(memory_format=torch.channels_last)
     pixels, labels = read_split(options.data, "train")
+    if options.stickers:
+        pixels = with_stickers(pixels, SHIRTS_WITH_ONE * (labels == SHIRT), options.seed)
     train(model, torch.tensor(pixels)[:, None] / 255, torch.tensor(labels).long(), options.epochs)
 
     pixels, labels = read_split(options.data, "t10k")
@@ -87,7 +87,7 @@ def main() -> None:
         predictions = model(torch.tensor(pixels)[:, None] / 255).argmax(1).numpy()
     print(f"Test accuracy: {np.mean(predictions == labels):.4f}")
     options.output.mkdir(parents=True, exist_ok=True)
-    export(model, options.output / "fashion.onnx")
+    export(model, options.output / ("sticker.onnx" if options.stickers else "fashion.onnx"))
     np.savez_compressed(options.output / "fashion.npz", x=pixels[:SLICE], y=labels[:SLICE])
 
 

@@ -8,8 +8,10 @@ from weaklink.api.connection import connect
 from weaklink.concepts.result import Concepts, load_concepts
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
+from weaklink.explain.steps import Explanations
 from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
+from weaklink.repair.steps import Repair
 
 __version__ = version("weaklink")
 __all__ = [
@@ -17,9 +19,11 @@ __all__ = [
     "Client",
     "Concepts",
     "Decisions",
+    "Explanations",
     "Flip",
     "InputError",
     "Model",
+    "Repair",
     "Rules",
     "ServiceError",
     "WeaklinkError",

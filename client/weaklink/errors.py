@@ -83,6 +83,10 @@ class UnknownLayerError(InputError):
     python_advice = "`client.upload(path).all_layers` lists them."
 
 
+class NoGradientError(InputError):
+    """The model is quantized, or has an operator that cannot be differentiated."""
+
+
 class NotFiniteError(InputError):
     """The model gave NaN or infinity."""
 

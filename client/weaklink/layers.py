@@ -62,11 +62,11 @@ def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
 def find_channel(layers: Sequence[Layer], channel: AnyChannel | str) -> tuple[Layer, int]:
     """From a pair, or from text such as "relu2[3]"."""
     if isinstance(channel, str):
-        if not (match := re.fullmatch(r"(.+)\[(\d+)\]", channel)):
+        if not (match := re.fullmatch(r"(.+)(?:\[(\d+)\]|:(\d+))", channel.strip())):
             raise InputError(
                 f"{channel!r} is not a channel. Write (layer, index), or layer[index]."
             )
-        channel = match[1], int(match[2])
+        channel = match[1], int(match[2] or match[3])
     layer = find_layer(layers, channel[0])
     index = channel[1]
     if not 0 <= index < layer.channels:
@@ -74,6 +74,10 @@ def find_channel(layers: Sequence[Layer], channel: AnyChannel | str) -> tuple[La
             f"The layer {layer.name!r} has no channel {index}: they run from 0 to {layer.channels - 1}."
         )
     return layer, index
+
+
+def channel_name(layers: Sequence[Layer], channel: Channel) -> str:
+    return f"{find_layer(layers, channel[0]).name}[{channel[1]}]"
 
 
 def sweep_cost(layers: Sequence[Layer]) -> int:

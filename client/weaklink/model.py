@@ -1,18 +1,21 @@
 """An uploaded model: the parts that an audit is made of, for people who build their own."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, cast
 
 import numpy as np
 import numpy.typing as npt
+from PIL import Image
 
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.decisions import AS_FOUND, Decisions, TaskChoice, TaskName
 from weaklink.errors import NeedsLayersError
-from weaklink.layers import AnyChannel, Layer, find_layer
+from weaklink.layers import AnyChannel, Layer, find_channel, find_layer
 from weaklink.remote.gradient_calls import Target
-from weaklink.remote.inputs import ModelReady, as_inputs
+from weaklink.remote.inputs import Inputs, ModelReady, as_inputs
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
 
@@ -31,12 +34,44 @@ class Flip:
     decision: int = 0
 
 
+class ImageReading(Protocol):
+    """Turns files and PIL images into inputs, and names into classes. The `data` package has it."""
+
+    @property
+    def keywords(self) -> Mapping[str, Any]: ...
+
+    def inputs(self, model: "Model", images: Any) -> Inputs: ...
+
+    def class_names(self, model: "Model") -> list[str]: ...
+
+    def class_index(self, model: "Model", wanted: str | int) -> int: ...
+
+
+# An array is model-ready, with one image per row. Files and PIL images, one or a list, are preprocessed.
+Images = ModelReady | os.PathLike[str] | Image.Image | Sequence[os.PathLike[str] | Image.Image]
+
+
 @dataclass(frozen=True)
 class Model(remote.UploadedModel):
-    """Made by `Client.upload`. Images are model-ready: an array with one per row, or `Inputs`."""
+    """Made by `Client.upload`. A class may be given by its name, and a channel as "layer[index]"."""
 
     # Whether `using` chose the layers. If not, they are the defaults at the input's size.
     has_own_layers: bool = False
+    reading: ImageReading | None = field(default=None, repr=False)
+
+    def _inputs(self, x: Images) -> Inputs:
+        return self.reading.inputs(self, x) if self.reading else as_inputs(cast(ModelReady, x))
+
+    def _class(self, wanted: str | int) -> int:
+        is_name = isinstance(wanted, str)
+        return self.reading.class_index(self, wanted) if self.reading and is_name else int(wanted)
+
+    def _channels(self, channels: Iterable[AnyChannel | str]) -> list[AnyChannel]:
+        return [find_channel(self.info.layers, x) if isinstance(x, str) else x for x in channels]
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.reading.class_names(self) if self.reading else [*map(str, range(self.classes))]
 
     @property
     def classes(self) -> int:
@@ -69,21 +104,25 @@ class Model(remote.UploadedModel):
         values = {self.layer(name).tensor: np.asarray(x, np.float32) for name, x in fills.items()}
         return replace(self, fills=values)
 
-    def predict(self, x: ModelReady, off: Iterable[AnyChannel] = ()) -> Array:
+    def predict(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> Array:
         """The model's own scores, [images, classes], with some channels suppressed."""
-        return np.concatenate(list(remote.predict(self, as_inputs(x), off)))
+        return np.concatenate(list(remote.predict(self, self._inputs(x), self._channels(off))))
 
-    def decide(self, x: ModelReady, off: Iterable[AnyChannel] = ()) -> list[Decisions]:
+    def decide(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> list[Decisions]:
         """Each image's decisions, with some channels suppressed. Boxes are in fractions of the input."""
-        return [own for batch in remote.decide(self, as_inputs(x), off) for own in batch]
+        return [
+            own
+            for batch in remote.decide(self, self._inputs(x), self._channels(off))
+            for own in batch
+        ]
 
-    def activations(self, x: ModelReady, layer: str | Layer) -> Array:
+    def activations(self, x: Images, layer: str | Layer) -> Array:
         """The layer's values, [images, ...], laid out as in the model."""
-        return np.stack(list(remote.get_activations(self, as_inputs(x), self.layer(layer))))
+        return np.stack(list(remote.get_activations(self, self._inputs(x), self.layer(layer))))
 
-    def means(self, x: ModelReady) -> dict[str, Array]:
+    def means(self, x: Images) -> dict[str, Array]:
         """Each channel's mean over the images and their positions, by tensor name."""
-        inputs = as_inputs(x)
+        inputs = self._inputs(x)
         totals = {layer.tensor: np.zeros(layer.channels) for layer in self.layers}
         for summaries in remote.summarize(self, inputs):
             for tensor, total in totals.items():
@@ -92,53 +131,67 @@ class Model(remote.UploadedModel):
 
     def classify(
         self,
-        x: ModelReady,
-        sets: Sequence[Iterable[AnyChannel]],
+        x: Images,
+        sets: Sequence[Iterable[AnyChannel | str]],
         advance: Callable[[int], None] = lambda images: None,
     ) -> Array:
         """A classifier's predictions, [sets, images], with each set of channels suppressed jointly."""
         batches = []
-        for predictions in remote.suppress(self, as_inputs(x), sets):
+        for predictions in remote.suppress(self, self._inputs(x), list(map(self._channels, sets))):
             batches.append(predictions)
             advance(predictions.shape[1])
         return np.hstack(batches)
 
-    def sweep(self, x: ModelReady, layers: Iterable[str | Layer] | str = ()) -> Iterator[Flip]:
+    def sweep(self, x: Images, layers: Iterable[str | Layer] | str = ()) -> Iterator[Flip]:
         """Suppress each channel in turn, and yield the flips as they arrive."""
-        for batch in remote.sweep(self.using(layers), as_inputs(x)):
+        for batch in remote.sweep(self.using(layers), self._inputs(x)):
             yield from sorted(_flips_in(batch), key=lambda flip: flip.image)
 
-    def shifts(self, x: ModelReady, channels: Iterable[AnyChannel] = ()) -> dict[str, Array]:
+    def shifts(self, x: Images, channels: Iterable[AnyChannel | str] = ()) -> dict[str, Array]:
         """How far each suppression moves the decision: [images, channels] by tensor name.
 
         That is the change in the logarithm of the clean decisions' probability. If some channels
         are given, the others are not run, and get 0.
         """
-        only = [(self.layer(layer), index) for layer, index in channels]
+        only = [(self.layer(layer), index) for layer, index in self._channels(channels)]
         model = self.using(layer for layer, _ in only)
-        batches = [batch.shifts for batch in remote.sweep(model, as_inputs(x), only)]
+        batches = [batch.shifts for batch in remote.sweep(model, self._inputs(x), only)]
         return {tensor: np.vstack([own[tensor] for own in batches]) for tensor in model.chosen}
 
-    def gradient(self, x: ModelReady, target: Target) -> Array:
+    def gradient(self, x: Images, target: str | int | Iterable[AnyChannel | str]) -> Array:
         """The gradient at each image of a class's logit, or of channels' mean pre-activation."""
-        return np.stack(list(remote.get_gradients(self, as_inputs(x), target)))
+        wanted: Target
+        if isinstance(target, str) or not isinstance(target, Iterable):
+            wanted = self._class(target)
+        else:
+            wanted = self._channels(target)
+        return np.stack(list(remote.get_gradients(self, self._inputs(x), wanted)))
 
     def class_maps(
-        self, x: ModelReady, class_index: int, groups: Sequence[Iterable[AnyChannel]]
+        self, x: Images, class_index: str | int, groups: Sequence[Iterable[AnyChannel | str]]
     ) -> list[Array]:
         """Grad-CAM within each group of one layer's channels: [images, *size] for each.
 
         It is not rectified: negative values speak against the class.
         """
-        by_image = remote.get_class_maps(self, as_inputs(x), class_index, groups)
+        by_image = remote.get_class_maps(
+            self, self._inputs(x), self._class(class_index), list(map(self._channels, groups))
+        )
         return [np.stack(of_group) for of_group in zip(*by_image, strict=True)]
 
-    def grad_cam(self, x: ModelReady, class_index: int, layer: str | Layer | None = None) -> Array:
-        """Where a whole layer, by default the last that has positions, speaks for a class."""
+    @property
+    def grad_cam_layer(self) -> Layer:
+        """The last of the chosen layers that has positions."""
+        require_layers(self.layers)
         spatial = [own for own in self.layers if own.has_positions] or self.layers
         # After a transformer's last block, only the class token is read.
-        spatial = spatial[:-1] if len(spatial) > 1 and spatial[-1].has_class_token else spatial
-        chosen = self.layer(layer or spatial[-1])
+        return spatial[-2] if len(spatial) > 1 and spatial[-1].has_class_token else spatial[-1]
+
+    def grad_cam(
+        self, x: Images, class_index: str | int, layer: str | Layer | None = None
+    ) -> Array:
+        """Where a whole layer, by default the last that has positions, speaks for a class."""
+        chosen = self.layer(layer or self.grad_cam_layer)
         channels = [(chosen, index) for index in range(chosen.channels)]
         (maps,) = self.class_maps(x, class_index, [channels])
         return np.asarray(np.maximum(maps, 0))
@@ -164,7 +217,7 @@ def upload_again(
     """It keeps the layers and the fills that were chosen for it."""
     fresh = upload(transport, model.files, output, shape, choice=choice)
     fresh = fresh.using(model.chosen if model.has_own_layers else ()).filled(model.fills)
-    return replace(fresh, memory=model.memory)
+    return replace(fresh, memory=model.memory, reading=model.reading)
 
 
 def at_shape(model: Model, shape: Sequence[int]) -> Model:

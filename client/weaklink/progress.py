@@ -1,6 +1,7 @@
 """Progress and messages, on standard error."""
 
 import contextlib
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -91,6 +92,39 @@ def _status(task: bars.Task) -> str:
     if not task.time_remaining:
         return f"{task.percentage:.0f}%"
     return f"{task.percentage:.0f}%, about {timedelta(seconds=task.time_remaining)} left"
+
+
+class Deadline:
+    """The end of a time budget, or of a share of one. With no budget, it never comes."""
+
+    def __init__(self, seconds: float | None, whole: "Deadline | None" = None) -> None:
+        self._end = time.monotonic() + (math.inf if seconds is None else seconds)
+        self._whole = whole
+        # Whether it, or a share of it, has been found to be past.
+        self.was_reached = False
+
+    @property
+    def is_limited(self) -> bool:
+        return math.isfinite(self._end)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._end - time.monotonic(), 0)
+
+    def share(self, fraction: float) -> "Deadline":
+        """Of the time that is left."""
+        return Deadline(fraction * self.seconds_left, self)
+
+    @property
+    def is_past(self) -> bool:
+        if is_past := time.monotonic() > self._end:
+            self._reach()
+        return is_past
+
+    def _reach(self) -> None:
+        self.was_reached = True
+        if self._whole:
+            self._whole._reach()
 
 
 class Stopwatch:

@@ -26,6 +26,9 @@ class RandomStream(IntEnum):
     COHERENCE = 6
     TRAIL_CONTROLS = 7
     DROPOUT = 8
+    SHORTCUTS = 9
+    DELETION_CONTROLS = 10
+    REPAIR = 11
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])
@@ -66,6 +69,23 @@ def p_better(first: Array, second: Array) -> float:
     wins = int((first & ~second).sum())
     losses = int((second & ~first).sum())
     return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
+
+
+def loss_interval(was_right: Array, is_right: Array) -> Interval:
+    """95%, for the accuracy that a change loses on images like these."""
+    lost = float(np.mean(was_right & ~is_right))
+    return difference_interval(lost, float(np.mean(is_right & ~was_right)), len(was_right))
+
+
+def cautious_loss(was_right: Array, is_right: Array) -> float:
+    """The accuracy that a change loses, plus one standard error: other images will differ."""
+    changes = was_right.astype(float) - is_right
+    return float(changes.mean() + changes.std() / np.sqrt(len(changes)))
+
+
+def log_odds(logs: Array, index: int) -> Array:
+    """Of one class against all the others, from log-probabilities [images, classes]."""
+    return np.asarray(logs[:, index] - special.logsumexp(np.delete(logs, index, axis=1), axis=1))
 
 
 def sample_weights(labels: Array, class_sizes: Array | None) -> Array:

@@ -2,7 +2,8 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
@@ -36,3 +37,12 @@ def is_local(address: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost" or address.startswith("unix:")
+
+
+def possession(parts: Mapping[str, Path]) -> str:
+    """A hash that only someone who has the model's files can make."""
+    digest = hashlib.sha256(b"weaklink")
+    for name in sorted(parts):
+        with parts[name].open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

@@ -13,7 +13,7 @@ from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.weights import swept_weights
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report.view import write_audit_report
-from weaklink.audit.schema import Graphs, Weakest
+from weaklink.audit.schema import Graphs, Shortcut, Weakest
 from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
@@ -78,6 +78,11 @@ class Audit:
     def weakest(self) -> Weakest:
         return self.summary.weakest
 
+    @property
+    def shortcuts(self) -> list[Shortcut]:
+        """Those that were proven. An empty list does not show that there is none."""
+        return self.summary.shortcuts
+
     def channels(self) -> pa.Table:
         """A row per channel, with its flips and its cost in accuracy, the worst first."""
         return tables.channel_table(self._flips, self.layers, swept_weights(self.record))
@@ -97,7 +102,7 @@ class Audit:
 
     def suspect_labels(self) -> pa.Table:
         """The decisions that are wrong, the least likely label first, with the sweep's evidence."""
-        return tables.suspect_labels(tables.case_table(self.record, self._flips))
+        return tables.suspect_labels(tables.case_table(self.record, self._flips), self.summary)
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """Draw report.html and the exports, by default in the audit's own folder."""

@@ -66,6 +66,11 @@ class CleanPredictions(ABC):
         self._outcomes[found["row"]] = found
         self._known[found["row"]] = True
 
+    @property
+    def known(self) -> Array:
+        """The OUTCOMEs of all the images that have been predicted."""
+        return np.asarray(self._outcomes[self._known])
+
     def of(self, rows: Array) -> Array:
         self.predict(rows)
         return np.asarray(self._outcomes[rows])

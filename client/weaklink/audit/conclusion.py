@@ -9,6 +9,7 @@ from weaklink import remote
 from weaklink.audit.analyses import analyse, evaluator_for
 from weaklink.audit.clean_decisions import CleanDecisions
 from weaklink.audit.confusion import tables
+from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.measurements import Measurements
@@ -20,13 +21,16 @@ from weaklink.audit.schema import (
     Confusions,
     Counts,
     MetricChange,
+    PerClass,
     Weakest,
 )
 from weaklink.audit.setup import Setup
+from weaklink.audit.shortcuts.findings import described
 from weaklink.audit.stored_decisions import box_columns
 from weaklink.progress import Reporter, Stopwatch
 from weaklink.schema import FORMAT, NEWEST_FORMAT
 from weaklink.statistics import effective_size, image_weights, sample_weights, wilson
+from weaklink.tasks.grader import is_found
 
 # The most scored images on which the usual figure is measured with the weakest set off.
 METRIC_IMAGES = 500
@@ -79,7 +83,9 @@ def conclude(
         layers=model.layers,
         default_layers=[layer.tensor for layer in model.all_layers if layer.default],
         clean=clean.summary,
-        per_class=clean.per_class,
+        per_class=_with_dependences(clean.per_class, measured),
+        shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
+        shortcut_search=measured.shortcuts.coverage,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
         counts=_counts(setup, measured),
         in_sample=not len(measured.held_out),
@@ -100,6 +106,20 @@ def conclude(
     for name, values in box_columns(swept.boxes).items() if model.task == "detect" else ():
         flips = flips.append_column(name, pa.array(values))
     return AuditRecord(summary, flips, clean.images, rest=clean.rest, decisions=clean.decisions)
+
+
+def _with_dependences(classes: list[PerClass], measured: Measurements) -> list[PerClass]:
+    swept = measured.swept
+    if isinstance(measured.clean, CleanDecisions):
+        cases = np.concatenate(
+            [x.cases for x in measured.clean.graded(swept.images["row"].tolist())]
+        )
+        right = cases["label"][is_found(cases)]
+    else:
+        right = swept.images["label"][swept.images["credit"] == 1]
+    counts = np.bincount(right, minlength=measured.model.classes)
+    found = dependences(swept.flips, measured.model.layers, counts)
+    return [x.model_copy(update={"depends_on": found.get(x.class_index, [])}) for x in classes]
 
 
 def _confusions(setup: Setup, measured: Measurements) -> Confusions:

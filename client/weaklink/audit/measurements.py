@@ -6,6 +6,7 @@ from weaklink.arrays import Array
 from weaklink.audit.clean import CleanPredictions
 from weaklink.audit.pace import Pace
 from weaklink.audit.ranking import Ranking
+from weaklink.audit.shortcuts.findings import Found
 from weaklink.audit.sweep import Sweep
 from weaklink.model import Model
 
@@ -20,6 +21,7 @@ class Measurements:
     held_out: Array
     clean: CleanPredictions
     pace: Pace
+    shortcuts: Found
 
     @property
     def scored(self) -> Array:

@@ -6,15 +6,21 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
+from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
-from weaklink.data.prepare import Prepared
+from weaklink.data.known_reading import read_as
+from weaklink.data.labels.checks import best_order, check_labels
+from weaklink.data.options import DataOptions
+from weaklink.data.prepare import NO_LABEL, Prepared, class_orders, require_one_class_each
 from weaklink.data.sources.dataset import Dataset, digest, joined, loaded
 from weaklink.data.sources.opening import Data, open_data
+from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.folder.places import paths_at
 from weaklink.model import Model, upload
@@ -24,6 +30,7 @@ from weaklink.remote.transport import Transport
 from weaklink.wording import listed
 
 Found = TypeVar("Found")
+CHECKED_LABELS = 128
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,51 @@ class Reopened:
     scored: Array
 
 
+@dataclass(frozen=True)
+class EarlierAudit:
+    """One whose reading of a model another command uses again."""
+
+    record: AuditRecord
+    folder: Path | None
+
+    @property
+    def summary(self) -> AuditSummary:
+        return self.record.summary
+
+    def read(self, model: Model, dataset: Dataset, reporter: Reporter) -> Prepared:
+        """Other images, with no labels."""
+        summary = self.summary
+        data = read_as(model, dataset, summary.identity.preprocessing, summary.classes, reporter)
+        return replace(data, reading=summary.reading)
+
+    def read_labelled(
+        self, model: Model, dataset: Dataset, options: DataOptions, reporter: Reporter
+    ) -> Prepared:
+        """Labels that could map to the classes in several ways take the one that the model bears out."""
+        require_one_class_each(dataset)
+        data = self.read(model, dataset, reporter)
+        if dataset.labels is None:
+            return data
+        named = options.model_copy(update={"classes": options.classes or self.summary.classes})
+        try:
+            orders = class_orders(model, dataset, named)
+        except InputError:
+            orders = class_orders(model, dataset, options)
+        rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)[:CHECKED_LABELS]
+        predictions = model.predict(data.inputs.subset(rows)).argmax(axis=1)
+        order = best_order(orders, rows, predictions, options.trust_labels)
+        check_labels(
+            model,
+            order,
+            rows,
+            [predictions],
+            "the audit's preprocessing",
+            options.trust_labels,
+            reporter,
+        )
+        return replace(data, labels=order.labels)
+
+
 def reopen(
     transport: Transport,
     audit: AuditRecord,
@@ -44,35 +96,61 @@ def reopen(
     data: Data = None,
     holdout: Data = None,
 ) -> Reopened:
-    """The last three are needed only if they are not where the audit in `folder` found them."""
+    """For a classifier. The last three are needed only if they are not where the audit found them."""
+    model = audited_model(transport, audit, folder, model_path)
+    prepared, rows = reopen_images(model, audit, folder, reporter, data, holdout)
+    found = of_predictions(
+        rows, audit.images["prediction"].to_numpy(), prepared.labels, model.classes
+    )
+    swept = audit.images["split"].to_numpy() == "swept"
+    return Reopened(prepared, found[swept], found[swept if audit.summary.in_sample else ~swept])
+
+
+def audited_model(
+    transport: Transport, audit: AuditRecord, folder: Path | None, path: Path | None
+) -> Model:
+    """As the audit read it, with its layers and its fills."""
     summary = audit.summary
-    settings = audit.summary.settings
+    identity = summary.identity
 
     def audited_files(path: Path) -> ModelFiles:
-        if (files := ModelFiles.find(path)).id != summary.identity.model:
-            raise InputError(
-                "That model is not the one that was audited. Give the right one with --model."
-            )
+        if (files := ModelFiles.find(path)).id != identity.model:
+            raise InputError("That model is not the one that was audited. Give the right one.")
         return files
 
-    files = _find(folder, model_path, settings.model_path, "model", audited_files)
-    model = upload(transport, files, summary.identity.output, settings.input_shape)
-    if (model.info.output, model.info.decision_rule) != (
-        summary.identity.output,
-        summary.identity.decision,
-    ):
+    files = _find(folder, path, summary.settings.model_path, "model", audited_files)
+    output = identity.output if summary.task == "classify" else ""
+    model = upload(
+        transport, files, output, summary.settings.input_shape, choice=summary.settings.task
+    )
+    if (model.info.output, model.info.decision_rule) != (identity.output, identity.decision):
         raise InputError(
             "This audit did not read the model's decision as it is made. Audit it again."
         )
-    model = model.using(summary.identity.layers).filled(summary.fills)
+    return model.using(identity.layers).filled(summary.fills)
 
-    swept = audit.images["split"].to_numpy() == "swept"
+
+def reopen_images(
+    model: Model,
+    audit: AuditRecord,
+    folder: Path | None,
+    reporter: Reporter,
+    data: Data = None,
+    holdout: Data = None,
+    images: pa.Table | None = None,
+) -> tuple[Prepared, Array]:
+    """The data, and the row of each of `images`, which are `audit.images` by default. Only those can be read."""
+    summary = audit.summary
+    settings = summary.settings
+    images = audit.images if images is None else images
     # The held-out images are a share of the data, or data of their own.
-    in_data = np.full(len(swept), True) if isinstance(settings.holdout, float) else swept
-    rows = np.zeros(len(swept), int)
+    in_data = np.isin(images["split"], ("swept", "unswept")) | isinstance(settings.holdout, float)
+    rows = np.zeros(len(images), int)
 
-    def opener(images: Array) -> Callable[[Data], tuple[Dataset, list[int]]]:
-        return lambda source: _audited_rows(model, open_data(source, reporter), audit, images)
+    def opener(wanted: Array) -> Callable[[Data], tuple[Dataset, list[int]]]:
+        return lambda source: _audited_rows(
+            model, open_data(source, reporter), images.filter(wanted)
+        )
 
     dataset, rows[in_data] = _find(folder, data, settings.data_path, "data", opener(in_data))
     if not in_data.all():
@@ -80,18 +158,17 @@ def reopen(
         rows[~in_data] = np.add(other_rows, len(dataset))
         dataset = joined(dataset, other)
 
-    labels = np.zeros(len(dataset), int)
+    labels = np.full(len(dataset), NO_LABEL)
     hashes = np.full(len(dataset), "", object)
-    labels[rows] = audit.images["label"].to_numpy()
-    hashes[rows] = audit.images["hash"].to_numpy()
-    found = of_predictions(rows, audit.images["prediction"].to_numpy(), labels, model.classes)
+    if summary.is_stratified:
+        labels[rows] = images["label"].to_numpy()
+    hashes[rows] = images["hash"].to_numpy()
     dataset, input_format = matched(model, dataset)
     input_format = (
         input_format if input_format.flat else replace(input_format, shape=settings.input_shape)
     )
     reader = ImageReader(dataset, input_format, hashes.tolist())
-    prepared = Prepared(model, reader, summary.identity.preprocessing, labels, summary.classes)
-    return Reopened(prepared, found[swept], found[swept if summary.in_sample else ~swept])
+    return Prepared(model, reader, summary.identity.preprocessing, labels, summary.classes), rows
 
 
 def _find(
@@ -113,11 +190,9 @@ def _find(
     raise failure
 
 
-def _audited_rows(
-    model: Model, dataset: Dataset, audit: AuditRecord, wanted: Array
-) -> tuple[Dataset, list[int]]:
+def _audited_rows(model: Model, dataset: Dataset, wanted: pa.Table) -> tuple[Dataset, list[int]]:
     """The data's row for each of the wanted images of the audit."""
-    images = audit.images.filter(wanted).to_pylist()
+    images = wanted.to_pylist()
     rows = {
         name: row for ids in (dataset.full_ids or (), dataset.ids) for row, name in enumerate(ids)
     }

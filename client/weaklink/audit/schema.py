@@ -7,9 +7,10 @@ from pydantic import ConfigDict, Field
 
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
-from weaklink.decisions import NOTHING, NOTHING_NAME, TaskName
-from weaklink.layers import Channel, Layer, find_layer
+from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, TaskName
+from weaklink.layers import Channel, Layer, channel_name
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
+from weaklink.statistics import wilson
 from weaklink.tasks.words import Words, words_for
 
 if TYPE_CHECKING:
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
 EdgeWeight = Literal["flips", "pairs"]
 Suppression = Literal["zero", "mean"]
+# Left, top, right and bottom, in fractions of the model's input.
+Box = tuple[float, float, float, float]
+# A class is hardly known if this many tries show its recall to be under this share of the accuracy.
+FEWEST_TRIES = 8
+HARDLY_KNOWN = 0.5
 
 
 class Identity(Schema):
@@ -220,6 +226,17 @@ class Mistake(Schema):
     images: int
 
 
+class Dependence(Schema):
+    """A channel that one class alone depends on."""
+
+    channel: Channel
+    # With it off: how many of the class's right answers in the sweep turn wrong, and of how many;
+    # and that share for all the other classes together.
+    lost: int
+    right: int
+    others_share: float
+
+
 class PerClass(OfClass):
     # In all the data; of those, not held out; and predicted, which only a time budget limits.
     images: int
@@ -235,6 +252,49 @@ class PerClass(OfClass):
     targets: int | None = None
     false: int | None = None
     iou: float | None = None
+    depends_on: list[Dependence] = Field(default_factory=list)
+
+    @property
+    def tried(self) -> int:
+        """How many images, objects, labels or regions the recall is of."""
+        return self.predicted if self.targets is None else self.targets
+
+
+class ShortcutExample(Schema):
+    image: str
+    hash: str
+    box: Box
+
+
+class Shortcut(OfClass):
+    """A patch that drags other images into a class when it is pasted on them."""
+
+    # Those that pass it on, the strongest first.
+    channels: list[Channel]
+    # Where the first example has it, and whether others have it elsewhere.
+    box: Box
+    moves: bool
+    examples: list[ShortcutExample]
+    # Of so many pastings on images of other classes, the share that became the class; and that share
+    # for the control that did most: other parts of the same images, or the same part of others.
+    pasted: int
+    dragged: float
+    interval: Interval
+    control: float
+    # How many images that are predicted as the class were examined, how many of those carry the
+    # patch, and how many of these keep the class when it is covered.
+    examined: int
+    carriers: int
+    kept_when_covered: int
+
+
+class ShortcutCoverage(Schema):
+    """A search can prove a shortcut. It cannot show that there is none."""
+
+    # How many of the classes that have images were searched, and on how many images each at most.
+    searched: int
+    classes: int
+    images: int
 
 
 class Metric(Schema):
@@ -299,6 +359,8 @@ class AuditSettings(Schema):
     # As `folder.places` writes them; null for data that came from Python.
     model_path: str
     data_path: str | None
+    # What the caller said about the task.
+    task: TaskChoice = AS_FOUND
 
 
 class AuditSummary(Schema):
@@ -325,6 +387,9 @@ class AuditSummary(Schema):
     default_layers: list[str] | None = None
     clean: Clean | None = None
     per_class: list[PerClass] = Field(default_factory=list)
+    # Only those that were proven. The search is null if there was none, as for other tasks.
+    shortcuts: list[Shortcut] = Field(default_factory=list)
+    shortcut_search: ShortcutCoverage | None = None
     # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]
     counts: Counts
@@ -347,6 +412,18 @@ class AuditSummary(Schema):
     def is_stratified(self) -> bool:
         """Whether its samples are balanced by class."""
         return self.task == "classify" and self.labelled
+
+    @property
+    def failing_classes(self) -> list[PerClass]:
+        """Those that the model hardly knows, the surest case first."""
+        level = HARDLY_KNOWN * (self.clean.accuracy if self.clean else 0)
+        bounds = {
+            x.class_index: wilson(x.recall, x.tried)[1]
+            for x in self.per_class
+            if x.recall is not None and x.tried >= FEWEST_TRIES
+        }
+        failing = [x for x in self.per_class if bounds.get(x.class_index, 1) < level]
+        return sorted(failing, key=lambda x: bounds[x.class_index])
 
     @property
     def words(self) -> Words:
@@ -376,4 +453,4 @@ class AuditSummary(Schema):
         )
 
     def channel_name(self, channel: Channel) -> str:
-        return f"{find_layer(self.layers, channel[0]).name}[{channel[1]}]"
+        return channel_name(self.layers, channel)

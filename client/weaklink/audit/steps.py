@@ -26,6 +26,8 @@ from weaklink.audit.rerun import FinishedAudit
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSettings
 from weaklink.audit.setup import Setup, Sources, set_up
+from weaklink.audit.shortcuts.findings import find_shortcuts
+from weaklink.audit.shortcuts.pictures import shortcut_pictures
 from weaklink.audit.sweep import saved_batches, sweep, unswept
 from weaklink.data.split import balanced_order
 from weaklink.folder.files import temporary_space
@@ -59,6 +61,8 @@ def run_audit(
             record = conclude(setup, measured, settings, options, reporter)
             if options.images:
                 pictures = audit_pictures(record, measured.model, setup.data)
+                for proof in measured.shortcuts.proofs:
+                    pictures |= shortcut_pictures(proof, setup.data)
                 record = replace(record, pictures=pictures)
             with folder.committing() as commit:
                 write_audit_report(record, commit)
@@ -96,6 +100,7 @@ def _measure(
         if grading
         else CleanClasses(setup, reporter)
     )
+    shortcuts = find_shortcuts(setup.data, clean, options.seed, options.time_budget, reporter)
     saved = saved_batches(progress, setup)
     todo = unswept(wanted, saved)
     pace = Pace(setup, model, budget, len(wanted), len(todo), finished.scored)
@@ -126,7 +131,7 @@ def _measure(
             f"This model ran on a slower path ({slow_paths[0]}), since its rows cannot be batched. "
             "The results are just as exact."
         )
-    return Measurements(model, swept, ranking, held_out, clean, pace)
+    return Measurements(model, swept, ranking, held_out, clean, pace, shortcuts)
 
 
 def _say_if_long(pace: Pace, reporter: Reporter) -> None:
@@ -178,4 +183,5 @@ def _settings(setup: Setup, sources: Sources, folder: Path, options: AuditOption
         input_range=setup.data.input_range,
         model_path=place_of(setup.model.files.path, folder),
         data_path=place(sources.dataset.path),
+        task=setup.model.choice,
     )

@@ -12,7 +12,9 @@ from weaklink.cli import (
     audit,
     check,
     concepts,
+    explain,
     layers,
+    repair,
     report,
     serve,
     steer,
@@ -37,6 +39,8 @@ for command in (
     layers.layers,
     audit.audit,
     report.report,
+    explain.explain,
+    repair.repair,
     steer.steer,
     check.check,
     concepts.concepts,
@@ -65,7 +69,7 @@ def _options(
 def main() -> None:
     survive_closed_pipes()
     try:
-        app(visualize.spread_channels(sys.argv[1:]), prog_name="weaklink")
+        app(repair.spread_off(visualize.spread_channels(sys.argv[1:])), prog_name="weaklink")
     except WeaklinkError as error:
         print(f"Error: {printable(with_advice(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -12,7 +12,7 @@ from weaklink.cli.output import print_table, say
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering
 from weaklink.steering.steps import require_steerable
-from weaklink.wording import counted, share
+from weaklink.wording import counted, points, share
 
 SHOWN_CLASSES = 20
 VARIANTS = ("before", "steered", "biased")
@@ -44,14 +44,15 @@ def _print(result: Steering, summary: AuditSummary) -> None:
     if not result.channels:
         say("No channel moves a prediction within that budget. Raise --max-accuracy-loss.")
         return
-    images = "swept images (in-sample)" if result.in_sample else "held-out images"
     say(
         f"Turning off {counted(len(result.channels), 'channel')} moves {result.after.moved} of the "
         f"{result.before.predictions[result.source]} predictions of {names[result.source]} to "
-        f"{names[result.target]}, on {result.images:,} {images}.",
+        f"{names[result.target]}, on {result.images:,} images that the search did not see.",
         "bold",
     )
     say(f"Channels: {', '.join(map(summary.channel_name, result.channels))}")
+    low, high = map(points, result.loss_interval)
+    say(f"With 95% confidence, that costs between {low} and {high} points of accuracy.")
     say()
 
     def change(index: int) -> int:

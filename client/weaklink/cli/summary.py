@@ -1,6 +1,7 @@
 """The closing summary of an audit."""
 
 from weaklink.api.audit import Audit
+from weaklink.audit.report.leads import leads, search_coverage
 from weaklink.audit.report.sentences import (
     coverage,
     fragility,
@@ -21,6 +22,11 @@ def print_summary(audit: Audit) -> None:
     summary = audit.summary
     counts = audit.summary.counts
     print_reading(summary.reading)
+    for lead in leads(summary):
+        say(lead.headline, "bold")
+        for line in (*lead.evidence, lead.next_step):
+            say(line)
+        say()
     channels = sum(layer.channels for layer in audit.layers)
     device = "GPU" if summary.device == "cuda" else "CPU"
     verb = "Zeroed" if summary.identity.suppression == "zero" else "Replaced with its mean"
@@ -77,6 +83,8 @@ def print_summary(audit: Audit) -> None:
         )
         print_table(["From", "To", ">Images"], [[*pair.names, pair.images] for pair in pairs])
     say()
+    if text := search_coverage(summary):
+        say(text)
     say(f"Open {audit.folder}/{REPORT} for the pictures, what this means, and what to try next.")
 
 

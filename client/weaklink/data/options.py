@@ -143,3 +143,7 @@ class DataOptions(PixelOptions):
         return requested(
             self.preprocess, {name: getattr(self, name) for name in PixelOptions.model_fields}
         )
+
+
+class UploadOptions(TaskOptions, DataOptions):
+    """What an uploaded model can be told about its task, its images and its classes."""

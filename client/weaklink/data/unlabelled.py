@@ -21,12 +21,14 @@ from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError, NeedsScoresError
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.statistics import log_probabilities
 from weaklink.tasks.words import WORDS
 from weaklink.wording import listed
 
 TRIED_IMAGES = 8
 MIRRORED_IMAGES = 24
 LEAST_DICE = 0.3
+LEAST_CONFIDENCE = 0.15
 
 
 def prepare_any(
@@ -75,8 +77,13 @@ def require_class_scores(model: Model, command: str) -> None:
 
 
 def prepare_unlabelled(
-    data: Survey, options: DataOptions, reporter: Reporter, masks: Masks | None = None
+    data: Survey,
+    options: DataOptions,
+    reporter: Reporter,
+    masks: Masks | None = None,
+    trusts_habit: bool = False,
 ) -> Prepared:
+    """`trusts_habit` takes a classifier's usual scaling, if the model recognises the images with it."""
     model = data.model
     dataset = data.reader.dataset
     names = prepare.shown_names(model, options)
@@ -84,7 +91,7 @@ def prepare_unlabelled(
     if model.info.resembles_features and not is_named and len(names) not in IMAGENET_CLASSES:
         raise features_error(model, "it ends as features do, and no labels show otherwise")
     rows = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed).tolist()
-    candidate, source = _without_labels(data, masks, rows)
+    candidate, source = _without_labels(data, masks, rows, trusts_habit)
     sources = [source, *(x.source or "assumed, as the most usual" for x in candidate.choices[1:])]
     names_source = "named by --classes or by the model" if is_named else "by their indices"
     reading = describe_reading(data, candidate.preprocessing, sources, names, names_source)
@@ -94,7 +101,9 @@ def prepare_unlabelled(
     return Prepared(model, data.reader, candidate.preprocessing, labels, names, reading, hashes)
 
 
-def _without_labels(data: Survey, masks: Masks | None, rows: list[int]) -> tuple[Candidate, str]:
+def _without_labels(
+    data: Survey, masks: Masks | None, rows: list[int], trusts_habit: bool
+) -> tuple[Candidate, str]:
     """The candidate that the options, the model's file or the masks settle, and how it is known."""
     # Each scaling once, in its likeliest channel order.
     orders = dict(reversed(data.colours))
@@ -113,11 +122,22 @@ def _without_labels(data: Survey, masks: Masks | None, rows: list[int]) -> tuple
     fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
     if len(fitting := data.fitting_statistics(fixed)) == 1:
         return fitting[0], "the statistics of the model's first BatchNorm"
+    if trusts_habit and first.is_habit and _is_confident(data, candidates[0], rows[:TRIED_IMAGES]):
+        return candidates[0], f"assumed: {first.source}"
     stored = f" Their values run up to {data.scan.high:.5g}." if data.scan.dtypes else ""
     raise InputError(
         f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
         f"{listed((as_options(x, False) for x in candidates), 8, ', or ')}, or a config file."
     )
+
+
+def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
+    model = data.model
+    if model.info.task != "classify":
+        return False
+    scores = model.predict(data.reader.inputs(candidate.preprocessing).subset(rows))
+    logs = log_probabilities(scores, model.info.probabilities)
+    return bool(np.exp(logs.max(axis=1)).mean() >= LEAST_CONFIDENCE)
 
 
 def _best_against_masks(

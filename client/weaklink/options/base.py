@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
 
 from weaklink.errors import InputError
 from weaklink.layers import Layer
+from weaklink.options import parsers
 from weaklink.wording import did_you_mean
 
 
@@ -75,6 +76,10 @@ ScoresName = Annotated[
     Flag("The output, or inner tensor, with the class scores.", "NAME"),
 ]
 Seed = Annotated[int, Field(ge=0), Flag("Seeds every random choice.")]
+# In seconds.
+TimeLimit = Annotated[
+    PositiveFloat | None, Flag("Search for at most about this long.", "10m", parse=parsers.seconds)
+]
 WithPictures = Annotated[
     bool, Flag("Leave your pictures out of everything saved.", names=("--no-images",))
 ]

@@ -1,7 +1,9 @@
 """Draw boxes and masks on small pictures."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from weaklink.arrays import Array
 
@@ -40,6 +42,24 @@ def with_boxes(
     ):
         corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
         pen.rectangle(corners, outline=tuple(COLOURS[index % len(COLOURS)]), width=1 + int(is_bold))
+    return drawn
+
+
+def enlarged(image: Image.Image, side: int = SIDE) -> Image.Image:
+    """The pixels of a small image stay sharp."""
+    is_small = 4 * max(image.size) <= side
+    return ImageOps.contain(
+        image, (side, side), Image.Resampling.NEAREST if is_small else Image.Resampling.BICUBIC
+    )
+
+
+def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Image.Image:
+    """With a line around a box, which is in fractions."""
+    drawn = enlarged(image, side)
+    corners = np.array(box) * np.tile(drawn.size, 2)
+    for margin, colour in ((5, "black"), (3, "#ff4fd8")):
+        around = (corners + np.array([-1, -1, 1, 1]) * margin).clip(0, np.tile(drawn.size, 2) - 1)
+        ImageDraw.Draw(drawn).rectangle(around.tolist(), outline=colour, width=margin - 1)
     return drawn
 
 

@@ -25,6 +25,22 @@ def picture(data: Prepared, row: int) -> Image.Image:
     return as_image(pixels) if pixels.dtype == np.uint8 else stretched(pixels)
 
 
+def from_input(data: Prepared, values: Array) -> Image.Image:
+    """One model-ready input, with its preprocessing undone where that can be."""
+    pixels: Array = data.input_format.unarrange(values.reshape(data.input_format.shape)).astype(
+        np.float32
+    )
+    if (how := data.preprocessing) is None:
+        return stretched(pixels)
+    pixels = pixels if how.per_image else (pixels * how.std + how.mean) / how.scale
+    pixels = pixels[..., ::-1] if how.channel_order == "bgr" else pixels
+    return (
+        stretched(pixels)
+        if how.per_image
+        else as_image(pixels.round().clip(0, 255).astype(np.uint8))
+    )
+
+
 def input_pictures(data: Prepared) -> dict[str, bytes]:
     """A few images of different classes, as the model sees them and as they are stored."""
     pictures = {}

@@ -10,7 +10,15 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads it on import.
 from weaklink.remote.batches import UploadedModel, batch_size
 from weaklink.remote.concept_calls import dissect, get_maps, intervene, perturb, sample, score
 from weaklink.remote.decision_calls import decide, get_flips
-from weaklink.remote.gradient_calls import get_class_maps, get_gradients, visualize
+from weaklink.remote.gradient_calls import (
+    LayerEvidence,
+    get_class_maps,
+    get_evidence,
+    get_gain_gradients,
+    get_gradients,
+    get_map_graph,
+    visualize,
+)
 from weaklink.remote.model_calls import (
     compare_statistics,
     describe,
@@ -22,6 +30,7 @@ from weaklink.remote.model_calls import (
 from weaklink.remote.sweep_calls import Speed, SweptBatch, estimate_sweep, sweep, sweep_rows
 
 __all__ = [
+    "LayerEvidence",
     "Speed",
     "SweptBatch",
     "UploadedModel",
@@ -33,8 +42,11 @@ __all__ = [
     "estimate_sweep",
     "get_activations",
     "get_class_maps",
+    "get_evidence",
     "get_flips",
+    "get_gain_gradients",
     "get_gradients",
+    "get_map_graph",
     "get_maps",
     "intervene",
     "perturb",

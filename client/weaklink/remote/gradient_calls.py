@@ -1,6 +1,6 @@
 """The calls that need gradients."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -13,10 +13,12 @@ from weaklink.remote.batches import (
     call_in_batches,
     call_on_rows,
     channel_set,
+    encoded,
     progress_watcher,
 )
 from weaklink.remote.inputs import Inputs, as_inputs
-from weaklink_proto.tensors import decode
+from weaklink_proto import possession
+from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 # A class index, or channels of one layer.
@@ -50,6 +52,67 @@ def get_class_maps(
     batches = call_in_batches(model, inputs, request, pb.GetClassMapsResponse, cost)
     for response in chain.from_iterable(batches):
         yield [decode(tensor) for tensor in response.maps]
+
+
+@dataclass(frozen=True)
+class LayerEvidence:
+    """The .proto describes each field, under GetEvidenceResponse."""
+
+    local: Array
+    grad_cam: Array
+    by_channel: Array
+
+
+def get_evidence(
+    model: UploadedModel, inputs: Inputs, decisions: Sequence[int]
+) -> Iterator[dict[str, LayerEvidence]]:
+    """For each image, by tensor name. A decision is a class, or the number of an object."""
+
+    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.GetEvidenceRequest:
+        return pb.GetEvidenceRequest(batch=batch, decisions=[decisions[row] for row in rows])
+
+    cost = (GRADIENT_PASSES + 1) * model.info.cost
+    batches = call_in_batches(model, inputs, request, pb.GetEvidenceResponse, cost)
+    for found in chain.from_iterable(batches):
+        parts = found.local, found.grad_cam, found.by_channel
+        yield {x: LayerEvidence(*(decode(part[x]) for part in parts)) for x in model.chosen}
+
+
+def get_gain_gradients(
+    model: UploadedModel, inputs: Inputs, gains: Mapping[str, Array], targets: Array | None = None
+) -> tuple[Array, dict[str, Array]]:
+    """The log-probabilities [images, classes] with each channel scaled about its fill.
+
+    With `targets`, also the gradient of -sum(targets * those) at each layer's gains.
+    """
+
+    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.GetGainGradientsRequest:
+        own = None if targets is None else encode(targets[list(rows)])
+        return pb.GetGainGradientsRequest(batch=batch, gains=encoded(gains), targets=own)
+
+    cost = GRADIENT_PASSES * model.info.cost
+    batches = call_in_batches(model, inputs, request, pb.GetGainGradientsResponse, cost)
+    responses = [response for (response,) in batches]
+    gradients = {
+        tensor: np.sum([decode(x.gradients[tensor]) for x in responses], axis=0)
+        for tensor in responses[0].gradients
+    }
+    return np.concatenate([decode(x.log_probabilities) for x in responses]), gradients
+
+
+def get_map_graph(model: UploadedModel) -> tuple[bytes, list[int]]:
+    """For the one chosen layer: the graph that adds Grad-CAM to the file, and its input's shape."""
+
+    def request(batch: pb.Batch, _: Sequence[int]) -> pb.GetMapGraphRequest:
+        return pb.GetMapGraphRequest(batch=batch, proof=possession(model.files.paths))
+
+    responses = call_on_rows(model, _blank(model), [0], request, pb.GetMapGraphResponse)
+    return b"".join(response.chunk for response in responses), list(responses[0].input_shape)
+
+
+def _blank(model: UploadedModel) -> Inputs:
+    """For a call whose one image only gives the shape."""
+    return as_inputs(np.zeros((1, *model.info.image_shape), model.info.input_dtype))
 
 
 @dataclass(frozen=True)
@@ -107,10 +170,8 @@ def visualize(
     def steps_done(responses: list[pb.VisualizeResponse]) -> int:
         return max(response.steps_done for response in responses)
 
-    # The one image only gives the shape.
-    blank = as_inputs(np.zeros((1, *model.info.image_shape), model.info.input_dtype))
     watch = progress_watcher(steps_done, advance)
-    responses = call_on_rows(model, blank, [0], request, pb.VisualizeResponse, watch)
+    responses = call_on_rows(model, _blank(model), [0], request, pb.VisualizeResponse, watch)
     drawings = [response.drawing for response in responses if response.HasField("drawing")]
     return [
         OptimisedImage(decode(drawing.pixels), decode(drawing.ready), drawing.before, drawing.after)

@@ -13,6 +13,7 @@ from weaklink.errors import (
     NeedsScoresError,
     NeedsShapeError,
     NeedsTaskError,
+    NoGradientError,
     NotFiniteError,
     ShortOfMemoryError,
     UnknownLayerError,
@@ -39,6 +40,8 @@ def typed_error(
             return NeedsLayersError(message)
         case pb.ERROR_REASON_UNKNOWN_LAYER:
             return UnknownLayerError(message)
+        case pb.ERROR_REASON_NO_GRADIENT:
+            return NoGradientError(message)
         case pb.ERROR_REASON_NOT_FINITE:
             return NotFiniteError(fields["what"], int(fields["row"]), fields["suppressed"])
         case pb.ERROR_REASON_SHORT_OF_MEMORY:

@@ -90,15 +90,19 @@ def sweep_rows(
     weights: Mapping[str, float] | None = None,
     only: Iterable[AnyChannel] = (),
     regions: Array | None = None,
+    is_brief: bool = False,
 ) -> SweptBatch:
     """One call, on every channel or on `only` these.
 
-    Each suppression that is settled advances by its layer's weight, or by 1.
+    Each suppression that is settled advances by its layer's weight, or by 1. `is_brief` says that
+    too few images will follow to repay tuning.
     """
     channels = channel_set(only)
 
     def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
-        return pb.SweepRequest(batch=batch, only=channels, regions=encoded_regions(regions))
+        return pb.SweepRequest(
+            batch=batch, only=channels, regions=encoded_regions(regions), is_brief=is_brief
+        )
 
     def settled(responses: list[pb.SweepResponse]) -> float:
         return sum(x.settled * (weights[x.layer] if weights else 1) for x in _flips(responses))

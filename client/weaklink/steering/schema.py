@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from weaklink.layers import Channel
-from weaklink.schema import Schema
+from weaklink.schema import Interval, Schema
 
 
 class Tally(Schema):
@@ -21,10 +21,12 @@ class Steering(Schema):
     source: int
     target: int
     channels: list[Channel]
+    # No choice has seen them.
     images: int
-    in_sample: bool
     before: Tally
     after: Tally
+    # 95%, for the accuracy lost.
+    loss_interval: Interval
     # With no channel off, and `bias` added to the log-probabilities instead.
     biased: Tally
     bias: dict[int, float]

@@ -8,6 +8,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.confusion.evaluator import ChannelSets
 from weaklink.layers import Channel
+from weaklink.progress import Deadline
 
 MOST_STEPS = 40
 FINALISTS = 6
@@ -16,6 +17,7 @@ FEWEST_IMAGES = 48
 # How many moved predictions one more error is worth, in each run of the search. A low price runs
 # at the budget, and a high one spares the other classes.
 PRICES = (0.8, 0.4, 1.2)
+MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,14 @@ class Attempt:
 
 
 def search(
-    swept: SweptImages, goal: Goal, candidates: Sequence[Channel], loss: float, passes: float
-) -> list[Attempt]:
-    """Every set met that keeps within the loss, the one that moves most first.
+    swept: SweptImages,
+    goal: Goal,
+    candidates: Sequence[Channel],
+    loss: float,
+    passes: float,
+    deadline: Deadline,
+) -> Attempt:
+    """Of the sets met that keep within the loss, with a margin for other images, the one that moves most.
 
     Each step adds or removes the channel that gains most. `passes` is the work for one step.
     """
@@ -70,7 +77,8 @@ def search(
         lost = (before == labels).astype(int) - (after == labels)
         return goal.moved(before, after) @ weights, lost @ weights
 
-    allowed = loss * len(swept)
+    # Other images will lose about one standard error more than those that a set is chosen on.
+    allowed = max(loss * len(swept) - MARGIN * np.sqrt(loss * len(swept)), 0)
     known: dict[tuple[Channel, ...], Attempt] = {(): Attempt((), 0, 0)}
     for price in PRICES if room >= 256 else PRICES[:1]:
         current = known[()]
@@ -79,6 +87,8 @@ def search(
             return np.where(lost <= allowed, moved - price * lost, -lost)
 
         for _ in range(MOST_STEPS if candidates else 0):
+            if len(known) > 1 and deadline.is_past:
+                break
             sets = [tuple(sorted({*current.channels} ^ {channel})) for channel in candidates]
             order = np.argsort(-worth(*outcomes(sets, sample, weights)), kind="stable")
             sets = [sets[i] for i in order[:FINALISTS]]
@@ -90,7 +100,7 @@ def search(
                 break
             current = known[sets[int(worth(moved, lost).argmax())]]
     within = [attempt for attempt in known.values() if attempt.lost <= allowed]
-    return sorted(within, key=lambda x: (-x.moved, x.lost, len(x.channels)))
+    return min(within, key=lambda x: (-x.moved, x.lost, len(x.channels)))
 
 
 def _screening_sample(swept: SweptImages, goal: Goal, size: int) -> tuple[Array, Array]:

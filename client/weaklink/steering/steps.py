@@ -1,37 +1,49 @@
-"""Steer an audited model: choose on the swept images, show on the scored ones, and export."""
+"""Steer an audited model: choose on the swept images, measure on unseen ones, and export."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
 from weaklink.audit.confusion.evaluator import ChannelSets
+from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.reopen import Reopened, reopen
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.labels.lookup import Class, class_index
-from weaklink.data.split import balanced_order
+from weaklink.data.prepare import Prepared
+from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import InputError
-from weaklink.layers import Channel
+from weaklink.export import (
+    check_destination,
+    gains_without,
+    uploaded_copy,
+    with_gains,
+    write_export,
+)
 from weaklink.model import Model
-from weaklink.progress import Reporter
+from weaklink.progress import Deadline, Reporter
 from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import Transport
-from weaklink.statistics import log_probabilities
-from weaklink.steering.export import check_destination, export_steered
+from weaklink.statistics import log_probabilities, loss_interval
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering, Tally
 from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
+from weaklink.wording import points
 
 # Multiply-adds for one step of the search, and the most passes worth making in one.
 STEP_BUDGET = 1.5e12
 MOST_PASSES = 6e4
 MOST_IMAGES = 4000
-# How many of the best sets are tried against the budget on the scored images at a time.
-SHORTLIST = 8
+# With nothing held out, this share of the swept images is kept from the search.
+UNSEEN_SHARE = 0.3
+# Of a time budget, the share for the search; and the steps that it should have time for.
+SEARCH_SHARE = 0.8
+STEPS_IN_A_BUDGET = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,12 @@ class ScoredImages:
     labels: Array
     # The untouched model's predictions.
     before: Array
+
+    @classmethod
+    def of(cls, data: Prepared, outcomes: Array) -> "ScoredImages":
+        return cls(
+            data.inputs.subset(outcomes["row"].tolist()), outcomes["label"], outcomes["prediction"]
+        )
 
 
 def run_steering(
@@ -51,46 +69,88 @@ def run_steering(
     options: SteeringOptions,
     reporter: Reporter,
 ) -> Steering:
+    deadline = Deadline(options.time_budget)
     require_steerable(record.summary)
-    dictionary = Dictionary(record)
-    goal = _goal(dictionary, record.summary.classes, source, target)
+    goal = _goal(Dictionary(record), record.summary.classes, source, target)
     reopened = reopen(
         transport, record, folder, reporter, options.model, options.data, options.holdout
     )
     data = reopened.data
     model = data.model
     if options.export:
-        check_destination(options.export, model)
-    rows = reopened.scored["row"]
-    scored = ScoredImages(
-        data.inputs.subset(rows.tolist()), data.labels[rows], reopened.scored["prediction"]
+        check_destination(options.export, model.files)
+    swept, unseen, dictionary = _split(record, reopened)
+    scored = ScoredImages.of(data, unseen)
+
+    budget = options.max_accuracy_loss
+    with reporter.task("Choosing channels", None) as advance:
+        best = _search_swept(
+            data, swept, dictionary, goal, budget, deadline.share(SEARCH_SHARE), advance
+        )
+    if deadline.was_reached:
+        reporter.note("The time budget cut the search short. More time may move more.")
+    bias = plain_bias(
+        _logs(model, ScoredImages.of(data, swept).inputs), swept["label"], goal, best.moved
     )
 
-    with reporter.task("Choosing channels", None) as advance:
-        attempts = _search_swept(reopened, dictionary, goal, options.max_accuracy_loss, advance)
-        channels, after = _best_within_budget(model, attempts, scored, options.max_accuracy_loss)
-        logs = log_probabilities(model.predict(scored.inputs), model.info.probabilities)
-    bias = plain_bias(logs, scored.labels, goal, int(goal.moved(scored.before, after).sum()))
-
-    if options.export:
-        if not channels:
-            raise InputError(
-                "No channel moves a prediction within that budget, so nothing was exported. "
-                "Raise --max-accuracy-loss."
-            )
-        export_steered(model, channels, options.export, scored.inputs)
-    return Steering(
+    content = with_gains(model, gains_without(model, best.channels))
+    with uploaded_copy(model, content) as steered:
+        after = steered.predict(scored.inputs).argmax(axis=1)
+    result = Steering(
         source=goal.source,
         target=goal.target,
-        channels=list(channels),
-        images=len(rows),
-        in_sample=record.summary.in_sample,
+        channels=list(best.channels),
+        images=len(unseen),
         before=_tally(scored, scored.before, goal, model.classes),
         after=_tally(scored, after, goal, model.classes),
-        biased=_tally(scored, (logs + bias).argmax(axis=1), goal, model.classes),
+        loss_interval=loss_interval(scored.before == scored.labels, after == scored.labels),
+        biased=_tally(
+            scored, (_logs(model, scored.inputs) + bias).argmax(axis=1), goal, model.classes
+        ),
         bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
         exported=options.export,
     )
+    if options.export:
+        _require_achievement(result, budget)
+        write_export(options.export, content)
+    return result
+
+
+def _logs(model: Model, inputs: Inputs) -> Array:
+    return log_probabilities(model.predict(inputs), model.info.probabilities)
+
+
+def _split(record: AuditRecord, reopened: Reopened) -> tuple[Array, Array, Dictionary]:
+    """The OUTCOMEs to choose on; those that no choice sees; and the dictionary of the first."""
+    swept = reopened.swept
+    unseen = reopened.scored
+    if record.summary.in_sample:
+        is_unseen = held_out(swept["label"], UNSEEN_SHARE, seed=0)
+        names = swept_images(record)["image"].filter(~is_unseen)
+        record = replace(record, flips=record.flips.filter(np.isin(record.flips["image"], names)))
+        swept, unseen = swept[~is_unseen], swept[is_unseen]
+    order = balanced_order(swept["label"], np.arange(len(swept)), seed=0)
+    return swept[order[:MOST_IMAGES]], unseen, Dictionary(record)
+
+
+def _require_achievement(result: Steering, budget: float) -> None:
+    if not result.channels:
+        raise InputError(
+            "No channel moves a prediction within that budget, so nothing was exported. "
+            "Raise --max-accuracy-loss."
+        )
+    if not result.after.moved:
+        raise InputError(
+            f"On images that the search did not see, the best channels move none of the "
+            f"{result.before.predictions[result.source]} predictions, so nothing was exported. "
+            "Sweep more images, or raise --max-accuracy-loss."
+        )
+    if result.loss_interval[0] > budget:
+        raise InputError(
+            "On images that the search did not see, the best channels cost "
+            f"{points(result.before.accuracy - result.after.accuracy)} points of accuracy, which is over "
+            "the budget, so nothing was exported. Sweep more images, or raise --max-accuracy-loss."
+        )
 
 
 def require_steerable(summary: AuditSummary) -> None:
@@ -120,40 +180,27 @@ def _goal(dictionary: Dictionary, names: list[str], source: Class, target: Class
 
 
 def _search_swept(
-    reopened: Reopened,
+    data: Prepared,
+    swept: Array,
     dictionary: Dictionary,
     goal: Goal,
     loss: float,
+    deadline: Deadline,
     advance: Callable[[int], None],
-) -> list[Attempt]:
-    data = reopened.data
-    labels = data.labels[reopened.swept["row"]]
-    swept = reopened.swept[balanced_order(labels, np.arange(len(labels)), seed=0)[:MOST_IMAGES]]
+) -> Attempt:
     # Other channels may undo side effects, so they follow those that cause the flip.
     causes = dictionary.channels(before=goal.source, after=goal.target)
     candidates = list(dict.fromkeys(causes + dictionary.channels()))
     passes = min(STEP_BUDGET / max(data.model.info.cost, 1), MOST_PASSES)
-    swept = swept[balanced_order(swept["label"], np.arange(len(swept)), seed=0)]
+    if deadline.is_limited:
+        speed = remote.estimate_sweep(data.model, data.inputs.subset(swept["row"].tolist()))
+        passes = min(passes, deadline.seconds_left / speed.plain_pass / STEPS_IN_A_BUDGET)
 
     def classify(sets: ChannelSets, images: Array) -> Array:
         return data.model.classify(data.inputs.subset(swept["row"][images].tolist()), sets, advance)
 
-    return search(
-        SweptImages(swept["label"], swept["prediction"], classify), goal, candidates, loss, passes
-    )
-
-
-def _best_within_budget(
-    model: Model, attempts: list[Attempt], scored: ScoredImages, loss: float
-) -> tuple[tuple[Channel, ...], Array]:
-    """The first attempt whose loss holds on the scored images too, and its predictions there."""
-    clean = np.mean(scored.before == scored.labels)
-    for start in range(0, len(attempts), SHORTLIST):
-        sets = [attempt.channels for attempt in attempts[start : start + SHORTLIST]]
-        for channels, predictions in zip(sets, model.classify(scored.inputs, sets), strict=True):
-            if not channels or clean - np.mean(predictions == scored.labels) <= loss + 1e-12:
-                return channels, predictions
-    raise AssertionError("Turning nothing off is always among the attempts.")
+    images = SweptImages(swept["label"], swept["prediction"], classify)
+    return search(images, goal, candidates, loss, passes, deadline)
 
 
 def _tally(scored: ScoredImages, predictions: Array, goal: Goal, classes: int) -> Tally:

@@ -122,6 +122,11 @@ class ObjectGrader(Grader):
         )
 
 
+def overlapping(boxes: Array, box: Array) -> Array:
+    """Which of the boxes count as being at the place of this one."""
+    return np.asarray(overlaps(boxes, box[None])[:, 0] >= MATCHING_IOU)
+
+
 def _from_score(found: Decisions, least: float) -> Decisions:
     # In single precision, as the service compares them.
     count = np.count_nonzero(found.scores >= np.float32(least))

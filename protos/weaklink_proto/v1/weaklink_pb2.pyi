@@ -46,6 +46,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ModelRef.task must name the task. `suggestion` is the likeliest."""
     ERROR_REASON_NEEDS_OBJECTNESS: _ErrorReason.ValueType  # 9
     """ModelRef.objectness must be set."""
+    ERROR_REASON_NO_GRADIENT: _ErrorReason.ValueType  # 10
+    """The model cannot be differentiated. Every call that needs no gradient still works."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, where the status and the message do not say enough for a program."""
@@ -71,6 +73,8 @@ ERROR_REASON_NEEDS_TASK: ErrorReason.ValueType  # 8
 """ModelRef.task must name the task. `suggestion` is the likeliest."""
 ERROR_REASON_NEEDS_OBJECTNESS: ErrorReason.ValueType  # 9
 """ModelRef.objectness must be set."""
+ERROR_REASON_NO_GRADIENT: ErrorReason.ValueType  # 10
+"""The model cannot be differentiated. Every call that needs no gradient still works."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -1178,6 +1182,9 @@ class SweepRequest(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     ONLY_FIELD_NUMBER: _builtins.int
     REGIONS_FIELD_NUMBER: _builtins.int
+    IS_BRIEF_FIELD_NUMBER: _builtins.int
+    is_brief: _builtins.bool
+    """Few images will follow, so the server tunes the sweep only once the work has repaid that."""
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
@@ -1194,10 +1201,11 @@ class SweepRequest(_message.Message):
         batch: Global___Batch | None = ...,
         only: Global___ChannelSet | None = ...,
         regions: Global___Tensor | None = ...,
+        is_brief: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_brief", b"is_brief", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2267,6 +2275,298 @@ class GetClassMapsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetClassMapsResponse: _TypeAlias = GetClassMapsResponse  # noqa: Y015
+
+@_typing.final
+class GetEvidenceRequest(_message.Message):
+    """Asks for evidence in the batch's layers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each image: a classifier's class, whose log-odds are followed, or the number of a detector's
+        object, whose score is.
+        """
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        decisions: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "decisions", b"decisions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEvidenceRequest: _TypeAlias = GetEvidenceRequest  # noqa: Y015
+
+@_typing.final
+class GetEvidenceResponse(_message.Message):
+    """One image's evidence, by tensor name. Negative values speak against the decision."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LocalEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class GradCamEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ByChannelEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LOCAL_FIELD_NUMBER: _builtins.int
+    GRAD_CAM_FIELD_NUMBER: _builtins.int
+    BY_CHANNEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def local(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """[*size]: over the channels, the gradient times the value less that channel's mean in this image."""
+
+    @_builtins.property
+    def grad_cam(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """[*size]: Grad-CAM, before its ReLU."""
+
+    @_builtins.property
+    def by_channel(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """[channels]: over the positions, the gradient times the value."""
+
+    def __init__(
+        self,
+        *,
+        local: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        grad_cam: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        by_channel: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_channel", b"by_channel", "grad_cam", b"grad_cam", "local", b"local"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEvidenceResponse: _TypeAlias = GetEvidenceResponse  # noqa: Y015
+
+@_typing.final
+class GetGainGradientsRequest(_message.Message):
+    """Asks for a run in which a channel becomes gain * value + (1 - gain) * fill."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GainsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def gains(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [channels]."""
+
+    @_builtins.property
+    def targets(self) -> Global___Tensor:
+        """[images, classes]. The loss is minus the sum of these times the log-probabilities. With none,
+        there is no gradient.
+        """
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        gains: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+        targets: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "targets", b"targets"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "gains", b"gains", "targets", b"targets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGainGradientsRequest: _TypeAlias = GetGainGradientsRequest  # noqa: Y015
+
+@_typing.final
+class GetGainGradientsResponse(_message.Message):
+    """The answers, and the gradient of the loss."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GradientsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LOG_PROBABILITIES_FIELD_NUMBER: _builtins.int
+    GRADIENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def log_probabilities(self) -> Global___Tensor:
+        """[images, classes]."""
+
+    @_builtins.property
+    def gradients(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [channels]."""
+
+    def __init__(
+        self,
+        *,
+        log_probabilities: Global___Tensor | None = ...,
+        gradients: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["log_probabilities", b"log_probabilities"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradients", b"gradients", "log_probabilities", b"log_probabilities"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGainGradientsResponse: _TypeAlias = GetGainGradientsResponse  # noqa: Y015
+
+@_typing.final
+class GetMapGraphRequest(_message.Message):
+    """Asks for Grad-CAM of the top class, at the batch's one layer. The image only gives the shape."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    proof: _builtins.str
+    """The graph holds weights, so the caller must show that it has them already. This is the SHA-256,
+    in hexadecimal, of "weaklink" followed by the bytes of all the parts, sorted by name.
+    """
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        proof: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapGraphRequest: _TypeAlias = GetMapGraphRequest  # noqa: Y015
+
+@_typing.final
+class GetMapGraphResponse(_message.Message):
+    """One message of a serialized ONNX model, whose inputs are named as tensors of the uploaded one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    INPUT_SHAPE_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    @_builtins.property
+    def input_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In the first: the input's shape, which the map then needs. A batch of 0 is as the model has it."""
+
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+        input_shape: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "input_shape", b"input_shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapGraphResponse: _TypeAlias = GetMapGraphResponse  # noqa: Y015
 
 @_typing.final
 class VisualizeRequest(_message.Message):

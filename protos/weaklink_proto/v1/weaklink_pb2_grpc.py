@@ -150,6 +150,21 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.FromString,
                 _registered_method=True)
+        self.GetEvidence = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetEvidence',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceResponse.FromString,
+                _registered_method=True)
+        self.GetGainGradients = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/GetGainGradients',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsResponse.FromString,
+                _registered_method=True)
+        self.GetMapGraph = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetMapGraph',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphResponse.FromString,
+                _registered_method=True)
         self.Visualize = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/Visualize',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
@@ -307,7 +322,7 @@ class WeaklinkServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetGradients(self, request, context):
-        """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+        """The calls below need gradients. ERROR_REASON_NO_GRADIENT names every operator that has none.
 
         A target's gradient at the input. One response per image, in order.
         """
@@ -317,6 +332,27 @@ class WeaklinkServiceServicer:
 
     def GetClassMaps(self, request, context):
         """Grad-CAM within groups of channels. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEvidence(self, request, context):
+        """Where the evidence for a decision lies, in each layer. One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetGainGradients(self, request, context):
+        """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetMapGraph(self, request, context):
+        """The nodes that add a Grad-CAM output to a classifier's file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -431,6 +467,21 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.GetClassMaps,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.SerializeToString,
+            ),
+            'GetEvidence': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetEvidence,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceResponse.SerializeToString,
+            ),
+            'GetGainGradients': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGainGradients,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsResponse.SerializeToString,
+            ),
+            'GetMapGraph': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetMapGraph,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphResponse.SerializeToString,
             ),
             'Visualize': grpc.unary_stream_rpc_method_handler(
                     servicer.Visualize,
@@ -994,6 +1045,87 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/GetClassMaps',
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetClassMapsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEvidence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetEvidence',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetEvidenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGainGradients(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetGainGradients',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetMapGraph(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/GetMapGraph',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphResponse.FromString,
             options,
             channel_credentials,
             insecure,

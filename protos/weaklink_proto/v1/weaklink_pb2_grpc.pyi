@@ -92,12 +92,18 @@ class WeaklinkServiceStub:
     Perturb: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]
     """The mean and variance of the output under given channel factors. One response per image."""
     GetGradients: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetGradientsRequest, _weaklink_pb2.GetGradientsResponse]
-    """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+    """The calls below need gradients. ERROR_REASON_NO_GRADIENT names every operator that has none.
 
     A target's gradient at the input. One response per image, in order.
     """
     GetClassMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetClassMapsRequest, _weaklink_pb2.GetClassMapsResponse]
     """Grad-CAM within groups of channels. One response per image, in order."""
+    GetEvidence: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetEvidenceRequest, _weaklink_pb2.GetEvidenceResponse]
+    """Where the evidence for a decision lies, in each layer. One response per image, in order."""
+    GetGainGradients: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetGainGradientsRequest, _weaklink_pb2.GetGainGradientsResponse]
+    """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
+    GetMapGraph: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]
+    """The nodes that add a Grad-CAM output to a classifier's file."""
     Visualize: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]
     """Optimises an image for each target, reporting progress as it goes."""
 
@@ -165,12 +171,18 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     Perturb: _aio.UnaryStreamMultiCallable[_weaklink_pb2.PerturbRequest, _weaklink_pb2.PerturbResponse]  # type: ignore[assignment]
     """The mean and variance of the output under given channel factors. One response per image."""
     GetGradients: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetGradientsRequest, _weaklink_pb2.GetGradientsResponse]  # type: ignore[assignment]
-    """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+    """The calls below need gradients. ERROR_REASON_NO_GRADIENT names every operator that has none.
 
     A target's gradient at the input. One response per image, in order.
     """
     GetClassMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetClassMapsRequest, _weaklink_pb2.GetClassMapsResponse]  # type: ignore[assignment]
     """Grad-CAM within groups of channels. One response per image, in order."""
+    GetEvidence: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetEvidenceRequest, _weaklink_pb2.GetEvidenceResponse]  # type: ignore[assignment]
+    """Where the evidence for a decision lies, in each layer. One response per image, in order."""
+    GetGainGradients: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetGainGradientsRequest, _weaklink_pb2.GetGainGradientsResponse]  # type: ignore[assignment]
+    """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
+    GetMapGraph: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]  # type: ignore[assignment]
+    """The nodes that add a Grad-CAM output to a classifier's file."""
     Visualize: _aio.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]  # type: ignore[assignment]
     """Optimises an image for each target, reporting progress as it goes."""
 
@@ -349,7 +361,7 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _weaklink_pb2.GetGradientsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetGradientsResponse], _abc.AsyncIterator[_weaklink_pb2.GetGradientsResponse]]:
-        """The calls below need gradients. INVALID_ARGUMENT names every operator that has none.
+        """The calls below need gradients. ERROR_REASON_NO_GRADIENT names every operator that has none.
 
         A target's gradient at the input. One response per image, in order.
         """
@@ -361,6 +373,30 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetClassMapsResponse], _abc.AsyncIterator[_weaklink_pb2.GetClassMapsResponse]]:
         """Grad-CAM within groups of channels. One response per image, in order."""
+
+    @_abc_1.abstractmethod
+    def GetEvidence(
+        self,
+        request: _weaklink_pb2.GetEvidenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetEvidenceResponse], _abc.AsyncIterator[_weaklink_pb2.GetEvidenceResponse]]:
+        """Where the evidence for a decision lies, in each layer. One response per image, in order."""
+
+    @_abc_1.abstractmethod
+    def GetGainGradients(
+        self,
+        request: _weaklink_pb2.GetGainGradientsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.GetGainGradientsResponse, _abc.Awaitable[_weaklink_pb2.GetGainGradientsResponse]]:
+        """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
+
+    @_abc_1.abstractmethod
+    def GetMapGraph(
+        self,
+        request: _weaklink_pb2.GetMapGraphRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetMapGraphResponse], _abc.AsyncIterator[_weaklink_pb2.GetMapGraphResponse]]:
+        """The nodes that add a Grad-CAM output to a classifier's file."""
 
     @_abc_1.abstractmethod
     def Visualize(

@@ -42,15 +42,21 @@ def sweep(
     tally: Counter[str],
     only: ChannelSet = (),
     regions: Array | None = None,
+    is_brief: bool = False,
 ) -> Iterator[Clean | Flips]:
     """Of every channel of the plan's layers, or of `only` these."""
     network = plan.network
-    plan.tune()
     # Per layer: [channels].
     is_swept = {
         layer: ~kept[0] if only else kept[0]
         for layer, kept in keep_tables(plan.layers, [only]).items()
     }
+    if is_brief:
+        plan.tune_if_repaid(
+            len(images) * sum(x.cost * own.sum() for x, own in is_swept.items()) / 4
+        )
+    else:
+        plan.tune()
     last = [layer for layer in plan.layers if is_swept[layer].any()][-1]
     for group in plan.groups(images, tally, last=last):
         first = group.rows.start

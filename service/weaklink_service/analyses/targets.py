@@ -71,9 +71,9 @@ def class_maps(
     for values, grads in gradients(network, images, index, layers):
         planes = {layer: layer.planes(x) for layer, x in zip(layers, values, strict=True)}
         slopes = {layer: layer.about_zero(x) for layer, x in zip(layers, grads, strict=True)}
-        yield [_weighed(planes[layer][chosen], slopes[layer][chosen]) for layer, chosen in members]
+        yield [weighed(planes[layer][chosen], slopes[layer][chosen]) for layer, chosen in members]
 
 
-def _weighed(planes: Array, slopes: Array) -> Array:
+def weighed(planes: Array, slopes: Array) -> Array:
     """[channels, *size] -> [*size]: the channels' sum, each times its mean gradient."""
     return np.tensordot(slopes.reshape(len(slopes), -1).mean(axis=1), planes, 1)

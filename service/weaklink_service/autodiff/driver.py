@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.autodiff.builder import (
     Builder,
     Evaluate,
@@ -84,7 +85,8 @@ def differentiate(
         )
         raise InputError(
             f"{NO_GRADIENT} these operators: {', '.join(sorted(missing))}. {export}, or choose a "
-            "layer before them. Everything that needs no gradient still works."
+            "layer before them. Everything that needs no gradient still works.",
+            pb.ERROR_REASON_NO_GRADIENT,
         )
     if unreached := [name for name in starts if not shares[name]]:
         raise InputError(

@@ -6,48 +6,59 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.autodiff.builder import saved_row
 from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
 from weaklink_service.engine.network import Network, relative_error
 from weaklink_service.engine.pipeline import Scratch
 from weaklink_service.engine.probe import noise
-from weaklink_service.engine.runtime import RunError, Session, compile_on_cpu, on_host
+from weaklink_service.engine.runtime import RunError, Session, View, compile_on_cpu, on_host
 from weaklink_service.errors import InputError
+from weaklink_service.graph.gains import Gained
 from weaklink_service.graph.program import Spec, export
 
 FLOAT = np.dtype(np.float32)
 
 
-def _evaluate(graph: gs.Graph, x: Array) -> Array:
+def evaluate(graph: gs.Graph, x: Array) -> Array:
     return compile_on_cpu(graph)(x)[0]
 
 
 class Gradients:
     """Of a weighted sum of some tensors, the ends, with respect to earlier ones, the starts."""
 
-    def __init__(self, network: Network, ends: Sequence[str], starts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        ends: Sequence[str],
+        starts: Sequence[str],
+        gained: Gained | None = None,
+    ) -> None:
+        """With `gained`, it is that graph's gradient, and it takes that graph's input."""
+        flow = gained.flow if gained else network.flow
         self._ends = list(ends)
         self._starts = starts
-        self._specs = network.flow.specs
-        made = differentiate(network.flow, ends, starts, _evaluate)
+        self._specs = flow.specs
+        made = differentiate(flow, ends, starts, evaluate)
         self._forward, self._backward = (
             Session(export(x), network.device) for x in (made.forward, made.backward)
         )
-        self._saved = [Spec((1, *saved_row(network.flow, name)), FLOAT) for name in made.saved]
+        self._saved = [Spec((1, *saved_row(flow, name)), FLOAT) for name in made.saved]
         self._scratch = Scratch(network.device)
         self.row_bytes = sum(spec.row_bytes for spec in self._saved)
         # Whether rows may share a batch.
-        self.batches = made.batches and self._agrees(network, 2)
-        if not (self.batches or self._agrees(network, 1)):
+        self.batches = made.batches and self._agrees(network, 2, gained)
+        if not (self.batches or self._agrees(network, 1, gained)):
             raise InputError(
-                f"{NO_GRADIENT} this model: it does not run the same on single float32 images."
+                f"{NO_GRADIENT} this model: it does not run the same on single float32 images.",
+                pb.ERROR_REASON_NO_GRADIENT,
             )
 
-    def _agrees(self, network: Network, rows: int) -> bool:
+    def _agrees(self, network: Network, rows: int, gained: Gained | None) -> bool:
         images = noise(network.source, (rows, *network.image_shape), seed=1)
         whole = network.whole_model((), self._ends[:1])
         try:
-            got = self._forward.run(images.astype(FLOAT))[0]
+            got = self._forward.run(gained.packed(images) if gained else images.astype(FLOAT))[0]
         except RunError:
             return False
         expected = np.stack([whole.run(image).exposed[0] for image in images])
@@ -55,9 +66,19 @@ class Gradients:
 
     def run(self, images: Array, seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:
         """The objective [rows], and its gradient at each start."""
-        rows = len(images)
-        saved = self._scratch.take(0, self._saved, rows)
+        _, saved = self.forward(images)
+        return self.backward(saved, seeds)
+
+    def forward(self, images: Array) -> tuple[Array, list[View]]:
+        """The first end; and what `backward` needs, which lasts until this thread's next run."""
+        saved = self._scratch.take(0, self._saved, len(images))
+        first_end = np.empty(saved[0].spec.shape, FLOAT)
+        saved[0] = on_host(first_end)
         self._forward.run_into([on_host(images.astype(FLOAT, copy=False))], saved)
+        return first_end, saved
+
+    def backward(self, saved: list[View], seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:
+        rows = saved[0].spec.shape[0]
         results = [
             np.empty((rows, *shape), FLOAT)
             for shape in [(), *(self._specs[x].shape[1:] for x in self._starts)]

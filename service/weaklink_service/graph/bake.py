@@ -1,6 +1,6 @@
 """Make suppression permanent. The protobuf is edited in place, so that all else stays as it was."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,19 @@ class Mask:
     dtype: np.dtype[Any]
 
 
-def bake(parts: Mapping[str, Path], masks: Mapping[str, Mask]) -> onnx.ModelProto:
-    """The model in one file, with the same inputs, outputs and metadata."""
+def in_one_file(parts: Mapping[str, Path], tensors: Iterable[str]) -> onnx.ModelProto:
+    """The user's model, with its functions inlined if any of these tensors lies inside one."""
     model = files.parse(parts[MAIN_PART])
     for tensor in files.find_all(model, onnx.TensorProto):
         files.read_external(tensor, parts)
-    if not masks.keys() <= {name for node in model.graph.node for name in node.output}:
+    if not set(tensors) <= {name for node in model.graph.node for name in node.output}:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    return model
+
+
+def bake(parts: Mapping[str, Path], masks: Mapping[str, Mask]) -> onnx.ModelProto:
+    """The model in one file, with the same inputs, outputs and metadata."""
+    model = in_one_file(parts, masks)
     for name, mask in masks.items():
         index, producer = next((i, x) for i, x in enumerate(model.graph.node) if name in x.output)
         # The count keeps names apart when a steered model is steered again.

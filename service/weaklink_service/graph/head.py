@@ -55,6 +55,17 @@ class Head:
             return threshold
         return math.log(threshold / (1 - threshold))
 
+    def class_logits(self, logits: Array) -> Array:
+        """[rows, classes], from rows of `logits`. Their softmax is each class's probability."""
+        rows = logits.reshape(len(logits), -1).astype(np.float64)
+        if self.width > 1:
+            return self.rule.sign * rows
+        return np.hstack([np.zeros_like(rows), self.rule.sign * (rows - self.logit_threshold)])
+
+    def logit_gradient(self, by_class: Array) -> Array:
+        """From a gradient at `class_logits` to that at `logits`, in rows."""
+        return (self.rule.sign * by_class[:, -self.width :]).astype(np.float32)
+
     @property
     def unusual_rule(self) -> str:
         """Empty if the highest score wins, or a single score is cut at its middle."""

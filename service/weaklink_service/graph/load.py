@@ -17,6 +17,7 @@ from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import DTYPES, Array
 from weaklink_service.errors import InputError
 from weaklink_service.graph import files
+from weaklink_service.graph.attach import detach_map
 from weaklink_service.graph.batch_axis import add_batch_axis, lacks_batch_axis
 from weaklink_service.graph.edit import reads, writes
 from weaklink_service.graph.program import Program, is_large, placeholder
@@ -63,6 +64,7 @@ class Source:
 def load(parts: Mapping[str, Path], limits: Limits) -> Source:
     proto = files.parse(parts[MAIN_PART])
     top_level = frozenset(name for node in proto.graph.node for name in node.output)
+    detach_map(proto)
     _check_opset(proto)
     _check_size(proto, limits)
     for tensor in files.find_all(proto, onnx.TensorProto):

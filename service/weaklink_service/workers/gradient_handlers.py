@@ -1,15 +1,22 @@
 """The calls that need gradients. Each decodes, calls an analysis, and encodes."""
 
+import hmac
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from weaklink_proto import possession
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import targets
+from weaklink_service.analyses.evidence import EvidenceFinder
+from weaklink_service.analyses.gains import GainRunner
+from weaklink_service.analyses.map_export import checked_map_graph
 from weaklink_service.errors import InputError
-from weaklink_service.workers.batch import Batch
+from weaklink_service.workers.batch import Batch, array
 from weaklink_service.workers.model_cache import ModelCache
+
+CHUNK_BYTES = 1 << 22
 
 
 def _decoded(
@@ -38,6 +45,52 @@ def get_class_maps(
         raise InputError("Give at least one group of channels.")
     for maps in targets.class_maps(batch.network, batch.images, request.class_index, batch.sets):
         yield pb.GetClassMapsResponse(maps=map(encode, maps))
+
+
+def get_evidence(
+    model_cache: ModelCache, request: pb.GetEvidenceRequest
+) -> Iterator[pb.GetEvidenceResponse]:
+    batch = Batch(model_cache, request.batch)
+    if not batch.layers or len(request.decisions) != len(batch.images):
+        raise InputError("Name at least one layer, and one decision for each image.")
+    finder = model_cache.kept(EvidenceFinder, batch.network, batch.layers)
+    for by_layer in finder.run(batch.images, request.decisions):
+        yield pb.GetEvidenceResponse(
+            local={x.tensor: encode(own.local) for x, own in by_layer.items()},
+            grad_cam={x.tensor: encode(own.grad_cam) for x, own in by_layer.items()},
+            by_channel={x.tensor: encode(own.by_channel) for x, own in by_layer.items()},
+        )
+
+
+def get_gain_gradients(
+    model_cache: ModelCache, request: pb.GetGainGradientsRequest
+) -> Iterator[pb.GetGainGradientsResponse]:
+    batch = Batch(model_cache, request.batch)
+    gains = batch.by_layer(request.gains, "channels")
+    wanted = array(request.targets) if request.targets.shape else None
+    shape = (len(batch.images), batch.network.classifier.classes)
+    if not gains or (wanted is not None and wanted.shape != shape):
+        raise InputError(f"Give gains for at least one layer, and targets of the shape {shape}.")
+    runner = model_cache.kept(GainRunner, batch.network, tuple(gains))
+    logs, gradients = runner.run(batch.images, gains, batch.fills, wanted)
+    yield pb.GetGainGradientsResponse(
+        log_probabilities=encode(logs),
+        gradients={layer.tensor: encode(values) for layer, values in gradients.items()},
+    )
+
+
+def get_map_graph(
+    model_cache: ModelCache, request: pb.GetMapGraphRequest
+) -> Iterator[pb.GetMapGraphResponse]:
+    if not hmac.compare_digest(request.proof.encode(), possession(model_cache.parts).encode()):
+        raise InputError("The proof does not show that you have the model's files.")
+    batch = Batch(model_cache, request.batch)
+    if len(batch.layers) != 1:
+        raise InputError(f"Name one layer, not {len(batch.layers)}.")
+    graph, shape = checked_map_graph(batch.network, model_cache.parts, batch.layers[0])
+    yield pb.GetMapGraphResponse(input_shape=shape)
+    for start in range(0, len(graph), CHUNK_BYTES):
+        yield pb.GetMapGraphResponse(chunk=graph[start : start + CHUNK_BYTES])
 
 
 def run_visualize(

@@ -70,7 +70,9 @@ def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.
     plan = batch.plan()
     tally = Counter[str]()
     regions = batch.regions(request.regions)
-    for event in sweep.sweep(plan, batch.images, batch.fills, tally, batch.sets[0], regions):
+    only = batch.sets[0]
+    events = sweep.sweep(plan, batch.images, batch.fills, tally, only, regions, request.is_brief)
+    for event in events:
         if isinstance(event, sweep.Clean):
             yield pb.SweepResponse(clean=encoding.clean(batch.network.task, event))
         else:
@@ -127,5 +129,8 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "Perturb": concept_handlers.perturb,
     "GetGradients": gradient_handlers.get_gradients,
     "GetClassMaps": gradient_handlers.get_class_maps,
+    "GetEvidence": gradient_handlers.get_evidence,
+    "GetGainGradients": gradient_handlers.get_gain_gradients,
+    "GetMapGraph": gradient_handlers.get_map_graph,
     "Visualize": gradient_handlers.run_visualize,
 }

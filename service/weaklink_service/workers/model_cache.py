@@ -2,8 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.device import default_memory, release_memory
@@ -22,6 +23,8 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.limits import Limits
 from weaklink_service.tasks.task import TaskRequest
 
+Built = TypeVar("Built")
+
 
 class ModelCache:
     """One model, at the input shape and with the layers that were last asked for."""
@@ -33,6 +36,8 @@ class ModelCache:
         self._network: Network | None = None
         self._request = TaskRequest()
         self._plan: Plan | None = None
+        # What the last call that needs gradients built, with the key that it was built for.
+        self._kept: tuple[object, Any] | None = None
         # Asked once, before the model's own batches have taken any.
         self._default_memory = functools.cache(default_memory)
         # The shape that the model gets when a caller gives none.
@@ -43,7 +48,7 @@ class ModelCache:
         shape = shape or self._usual_shape
         if held is not None and request == self._request and shape == held.image_shape:
             return held
-        held = self._network = self._plan = None
+        held = self._network = self._plan = self._kept = None
         try:
             self._network = Network(self.parts, self.device, self.limits, shape, request, size_hint)
         except (OutOfMemoryError, MemoryError):
@@ -66,7 +71,21 @@ class ModelCache:
             self._usual_shape = self._network.image_shape
         return self._network
 
+    def kept(
+        self,
+        kind: Callable[[Network, tuple[Layer, ...]], Built],
+        network: Network,
+        layers: tuple[Layer, ...],
+    ) -> Built:
+        """It holds copies of the weights, so it stays only until a sweep, or another, is wanted."""
+        if self._kept is None or self._kept[0] != (kind, layers):
+            self._kept = None
+            self._kept = (kind, layers), kind(network, layers)
+        built: Built = self._kept[1]
+        return built
+
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
+        self._kept = None
         if memory <= 0:
             memory = self.limits.batch_memory or self._default_memory(network.device)
         if network.device.kind == "cpu":

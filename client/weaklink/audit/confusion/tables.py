@@ -18,7 +18,7 @@ from weaklink.audit.confusion.flips import (
     swept_images,
 )
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import Confusion, Confusions, LayerFlips
+from weaklink.audit.schema import AuditSummary, Confusion, Confusions, LayerFlips
 from weaklink.layers import Channel, Layer
 
 LISTED_PAIRS = 20
@@ -203,7 +203,14 @@ def fragile_images(table: pa.Table) -> pa.Table:
     )
 
 
-def suspect_labels(table: pa.Table) -> pa.Table:
-    """From `case_table`: the decisions that are wrong, the least likely label first."""
+def suspect_labels(table: pa.Table, summary: AuditSummary) -> pa.Table:
+    """From `case_table`: the decisions that are wrong, the least likely label first.
+
+    Last come those that a shortcut, or a class that the model hardly knows, would explain.
+    """
     wrong = table.filter(table["label"].to_numpy() != table["prediction"].to_numpy())
-    return wrong.sort_by("label_probability")
+    wrong = wrong.sort_by("label_probability")
+    marked = [shortcut.class_index for shortcut in summary.shortcuts]
+    doubted = marked + [own.class_index for own in summary.failing_classes]
+    is_explained = np.isin(wrong["label"], doubted) | np.isin(wrong["prediction"], marked)
+    return wrong.take(np.argsort(is_explained, kind="stable"))

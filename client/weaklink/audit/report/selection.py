@@ -13,7 +13,7 @@ from weaklink.audit.confusion.dictionary import ClassPair, Dictionary
 from weaklink.audit.confusion.flips import Flips, swept_images
 from weaklink.audit.confusion.weights import swept_weights
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import Confusion
+from weaklink.audit.schema import AuditSummary, Confusion, PerClass
 from weaklink.layers import Channel
 
 GRAPH_CHANNELS = 48
@@ -49,6 +49,10 @@ def change_key(digest: str, channel: Channel) -> str:
     return f"change-{digest[:20]}-{channel_key(channel)}"
 
 
+def shortcut_key(index: int, kind: str, place: int) -> str:
+    return f"shortcut-{index}-{kind}-{place}"
+
+
 def weakest_key(place: int) -> str:
     return f"weakest-{place}"
 
@@ -78,6 +82,17 @@ class PairPanel:
     causes: list[tuple[ImageRow, Channel]]
 
 
+def _shown_classes(summary: AuditSummary) -> list[PerClass]:
+    """Those with a finding first. Then a classifier's weakest, or any other model's commonest."""
+    leading = [x.class_index for x in (*summary.shortcuts, *summary.failing_classes)]
+
+    def rank(own: PerClass) -> tuple[bool, float]:
+        order = (own.recall or 0) if own.targets is None else -own.targets
+        return own.class_index not in leading, order
+
+    return sorted((x for x in summary.per_class if x.tried or x.false), key=rank)[:RANKED]
+
+
 class Selection:
     def __init__(self, record: AuditRecord) -> None:
         summary = record.summary
@@ -96,17 +111,20 @@ class Selection:
         self.graph_channels = self._drawn(summary.graphs.total.channels)
         weakest = summary.weakest
         raced = weakest.ranking[:RANKED] if summary.counts.unswept else []
+        self.classes = _shown_classes(summary)
         listed = [
             *weakest.channels,
             *(x.channel for x in weakest.effects),
             *(x.channel for x in raced),
+            *(x for shortcut in summary.shortcuts for x in shortcut.channels),
+            *(x.channel for own in self.classes for x in own.depends_on[:1]),
         ]
         self.channels = [self._channel(x) for x in dict.fromkeys([*listed, *self.graph_channels])]
         pairs = summary.confusions.feature_level[:PAIRS] + summary.confusions.hidden[:HIDDEN_PAIRS]
         self.pairs = [self._pair(confusion) for confusion in dict.fromkeys(pairs)]
         table = tables.case_table(record, self._flips)
         self.fragile = tables.fragile_images(table)
-        self.suspect = tables.suspect_labels(table)
+        self.suspect = tables.suspect_labels(table, summary)
         self.ranked = [
             Gallery(len(x), x.slice(0, RANKED).to_pylist()) for x in (self.fragile, self.suspect)
         ]

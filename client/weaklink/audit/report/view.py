@@ -10,6 +10,7 @@ from weaklink.audit.record import EXPORTS, AuditRecord
 from weaklink.audit.report import selection as keys
 from weaklink.audit.report import sentences
 from weaklink.audit.report.graph_views import drawing_of, write_graphml
+from weaklink.audit.report.leads import leads, search_coverage
 from weaklink.audit.report.selection import Selection
 from weaklink.audit.schema import AuditSummary
 from weaklink.folder.commit import Commit
@@ -48,6 +49,8 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
         keys=keys,
         drawings=shown_drawings(commit.folder),
         words=sentences,
+        leads=leads(summary),
+        search_coverage=search_coverage(summary),
         floor=_floor(summary),
         **drawing_of(summary, summary.graphs.total, selection.graph_channels),
     )

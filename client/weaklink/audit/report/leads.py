@@ -1,0 +1,92 @@
+"""What leads an audit, in plain words: proven shortcuts, and classes that the model hardly knows."""
+
+from dataclasses import dataclass
+
+from weaklink.audit.schema import AuditSummary, Box, PerClass, Shortcut
+from weaklink.wording import counted
+
+
+@dataclass(frozen=True)
+class Lead:
+    headline: str
+    evidence: list[str]
+    next_step: str
+    shortcut: Shortcut | None = None
+
+
+def leads(summary: AuditSummary) -> list[Lead]:
+    found = [_of_shortcut(summary, shortcut) for shortcut in summary.shortcuts]
+    if failing := summary.failing_classes:
+        found.append(_of_failing_classes(summary, failing))
+    return found
+
+
+def place_of(box: Box) -> str:
+    """Such as "at the bottom right"."""
+    across = ("left", "", "right")[int(1.5 * (box[0] + box[2]))]
+    down = ("top", "", "bottom")[int(1.5 * (box[1] + box[3]))]
+    return (
+        f"at the {down} {across}".replace("  ", " ").strip() if down or across else "in the centre"
+    )
+
+
+def _of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Lead:
+    name = summary.classes[shortcut.class_index]
+    left, top, right, bottom = shortcut.box
+    place = "that moves from image to image" if shortcut.moves else place_of(shortcut.box)
+    where = f"In {shortcut.examples[0].image} it lies" if shortcut.moves else "It lies"
+    kept = shortcut.kept_when_covered
+    evidence = [
+        f"Pasted on images of other classes, it turned {shortcut.dragged:.0%} of {shortcut.pasted} "
+        f"into {name}. Control patches turned {shortcut.control:.0%} at most.",
+        f"{where} {left:.0%} to {right:.0%} across the input, and {top:.0%} to {bottom:.0%} down. "
+        f"The channels that pass it on: {', '.join(map(summary.channel_name, shortcut.channels))}.",
+        f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} carry it. "
+        f"With it covered, {kept} of those {'is' if kept == 1 else 'are'} still called {name}.",
+    ]
+    step = (
+        "If the patch is no part of what the class means, `weaklink repair MODEL DATA --audit THIS` "
+        "turns it down."
+    )
+    if 4 * kept < shortcut.carriers:
+        step += (
+            f" That cannot teach the model {name}: only retraining on images without the patch can."
+        )
+    return Lead(f"Shortcut: a mark {place} makes the model say {name}.", evidence, step, shortcut)
+
+
+def _of_failing_classes(summary: AuditSummary, failing: list[PerClass]) -> Lead:
+    names = summary.names
+    evidence = []
+    for own in failing[:5]:
+        tried = counted(own.tried, summary.words.target)
+        text = f"It gets {own.recall:.0%} of {tried} of {names[own.class_index]} right"
+        taken = (
+            f", and most often takes it for {names[own.confusions[0].other]}"
+            if own.confusions
+            else ""
+        )
+        evidence.append(f"{text}{taken}.")
+    others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
+    return Lead(
+        f"The model hardly knows {names[failing[0].class_index]}{others}.",
+        evidence,
+        "Check those labels, and explain a few of the images with `weaklink explain`. If the labels "
+        "are right, only retraining with more such images will help.",
+    )
+
+
+def search_coverage(summary: AuditSummary) -> str:
+    """What the search for shortcuts can show. Empty if there was none."""
+    if (search := summary.shortcut_search) is None:
+        return ""
+    proven = (
+        f"{counted(len(summary.shortcuts), 'shortcut')} proven"
+        if summary.shortcuts
+        else "none proven"
+    )
+    return (
+        f"Shortcuts were sought in {search.searched} of {search.classes} classes, on up to "
+        f"{counted(search.images, 'image')} of each: {proven}. The search sees only small patches "
+        "that these images carry, so it cannot rule out other shortcuts, or backdoors."
+    )

@@ -1,0 +1,88 @@
+"""`weaklink explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from weaklink.cli.arguments import ModelPath, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_reading, print_table, say
+from weaklink.errors import InputError
+from weaklink.explain import sentences
+from weaklink.explain.map_export import ExportedMap
+from weaklink.explain.options import ExplainOptions
+from weaklink.explain.steps import Explanations
+from weaklink.folder.run_folder import REPORT
+
+DETAILED = 3
+SHOWN_CHANNELS = 5
+Images = Annotated[
+    list[Path] | None, Argument(metavar="IMAGE...", help="Image files, or folders of them.")
+]
+Folder = Annotated[
+    Path | None, Option("--output", "-o", metavar="DIR", help="A folder for the page and the maps.")
+]
+Export = Annotated[
+    Path | None,
+    Option(
+        "--export", metavar="MODEL", help="Write the model with a Grad-CAM map as one more output."
+    ),
+]
+
+
+def explain(
+    model: ModelPath,
+    flags: Flags[ExplainOptions],
+    service: Service,
+    images: Images = None,
+    output: Folder = None,
+    export: Export = None,
+) -> None:
+    """Show why the model decides as it does about some images, or export it with a Grad-CAM map."""
+    options = flags.keywords()
+    if not (images or export):
+        raise InputError("Give some images to explain, or --export to write the model with a map.")
+    with client_for(service) as client:
+        if export:
+            _print_export(client.export_map(model, export, **options))
+        if images:
+            _print(client.explain(model, images, output, **options))
+
+
+def _print_export(exported: ExportedMap) -> None:
+    shape = ", ".join(map(str, ("images", 1, *exported.layer.size)))
+    say(f"Wrote {exported.path}.", "bold")
+    say(
+        f"Its last output, {exported.output} [{shape}], is Grad-CAM of the top class at "
+        f"{exported.layer.name}, for inputs of {'x'.join(map(str, exported.input_shape))}. "
+        "Its other outputs are as they were."
+    )
+
+
+def _print(result: Explanations) -> None:
+    summary = result.summary
+    print_reading(summary.reading)
+    for entry in summary.images:
+        is_detailed = len(summary.images) <= DETAILED and entry.deletions
+        say(f"{entry.image}: {sentences.decision(summary, entry)}", "bold" if is_detailed else None)
+        if is_detailed:
+            say(
+                f"The best map is {sentences.map_name(summary, entry.deletions[0])}. {sentences.deletion(entry)}"
+            )
+            say(sentences.channels(summary, entry))
+            rows = [
+                [
+                    summary.channel_name(x.channel),
+                    sentences.effect(summary, entry, x),
+                    sentences.percent(x.score),
+                ]
+                for x in entry.effects[: max(SHOWN_CHANNELS, entry.flipped_together or 0)]
+            ]
+            print_table(["Channel", "Without it, the answer", ">Score left"], rows)
+            say()
+    say(
+        f"Open {result.folder}/{REPORT} for the maps."
+        if result.folder
+        else "Give -o DIR for a page with the maps."
+    )

@@ -1,0 +1,55 @@
+"""`weaklink repair`."""
+
+import re
+
+import typer
+
+from weaklink.cli.arguments import AnyData, ModelPath, Output, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_reading, print_table, say
+from weaklink.folder.run_folder import REPORT
+from weaklink.repair import sentences
+from weaklink.repair.options import RepairOptions
+from weaklink.repair.steps import Repair
+from weaklink.wording import listed
+
+CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
+SHOWN_CHANNELS = 12
+
+
+def spread_off(arguments: list[str]) -> list[str]:
+    """`--off a[1] a[2]` becomes `--off a[1] --off a[2]`, which the parser can take."""
+    spread: list[str] = []
+    for argument in arguments:
+        follows = spread[-2:-1] == ["--off"] and CHANNEL.fullmatch(argument)
+        spread += ["--off", argument] if follows else [argument]
+    return spread
+
+
+def repair(
+    model: ModelPath, data: AnyData, output: Output, flags: Flags[RepairOptions], service: Service
+) -> None:
+    """Turn down the fewest channels that mend a kind of failure, and export the model."""
+    options = flags.keywords()
+    with client_for(service) as client:
+        result = client.repair(model, data, output, **options)
+    _print(result)
+    if not result:
+        raise typer.Exit(1)
+
+
+def _print(result: Repair) -> None:
+    summary = result.summary
+    print_reading(summary.reading)
+    say(sentences.headline(summary), "bold")
+    gains = (f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains)
+    if summary.gains:
+        say(f"Channels, with the share of each that is kept: {listed(gains, SHOWN_CHANNELS)}")
+    say()
+    (first, *headers), rows = sentences.table(summary)
+    print_table([first, *(f">{header}" for header in headers)], rows)
+    say()
+    for line in (*sentences.caveats(summary), *sentences.next_steps(summary)):
+        say(line)
+    written = f"Wrote {result.exported}. " if result.exported else ""
+    say(f"{written}Open {result.folder}/{REPORT} for what the channels detect.")

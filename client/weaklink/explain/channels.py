@@ -1,0 +1,85 @@
+"""The channels that decide a claim. Every channel is suppressed, exactly, as in an audit."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.explain.record import ChannelEffect
+from weaklink.explain.subjects import Claim, Outcome, Subject
+from weaklink.layers import Channel
+from weaklink.remote.inputs import Inputs
+
+# How many channels have their effect on the score measured, and how many of those are shown.
+MEASURED = 16
+SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Deciders:
+    """`Explained` describes these."""
+
+    effects: list[ChannelEffect]
+    flipping_channels: int
+    flipped_together: int | None
+
+
+class SweptImage:
+    def __init__(
+        self,
+        subject: Subject,
+        inputs: Inputs,
+        claims: Sequence[Claim],
+        advance: Callable[[float], None],
+    ) -> None:
+        """`claims` are all about one of the inputs."""
+        self._subject = subject
+        self._image = inputs.subset([claims[0].row])
+        self._claims = list(claims)
+        self._swept = remote.sweep_rows(subject.model, self._image, [0], advance, is_brief=True)
+        self._outcomes = functools.cache(self._run)
+
+    def _run(self, *off: Channel) -> list[Outcome]:
+        return self._subject.outcomes(self._image, self._claims, off)[0]
+
+    def outcome(self, claim: Claim, *off: Channel) -> Outcome:
+        return self._outcomes(*off)[self._claims.index(claim)]
+
+    def deciders(self, claim: Claim, estimates: Mapping[str, Array]) -> Deciders:
+        afters = {
+            (tensor, int(flip["channel"])): int(flip["after"])
+            for tensor, flips in self._swept.flips
+            for flip in flips[flips["decision"] == claim.number]
+        }
+        # A shift is of all of an image's decisions together, so an object's own estimates help.
+        by_shift = _ranked({tensor: -own[0] for tensor, own in self._swept.shifts.items()})
+        promising = _ranked(estimates)[: MEASURED // 2] if claim.box else []
+        flipping = [channel for channel in by_shift if channel in afters]
+        measured = list(dict.fromkeys([*flipping, *promising, *by_shift]))[:MEASURED]
+
+        clean = self.outcome(claim).log_odds
+        outcomes = {channel: self.outcome(claim, channel) for channel in measured}
+        harmful = [x for x in measured if x in afters or outcomes[x].log_odds < clean]
+        shown = sorted(harmful, key=lambda x: (x not in afters, outcomes[x].log_odds))[:SHOWN]
+        effects = [
+            ChannelEffect(
+                channel=x,
+                after=afters.get(x, claim.label),
+                score=outcomes[x].score,
+                rival=outcomes[x].rival,
+            )
+            for x in shown
+        ]
+        counts = range(2, 0 if afters else len(shown) + 1)
+        together = next((n for n in counts if not self.outcome(claim, *shown[:n]).holds), None)
+        return Deciders(effects, len(afters), together)
+
+
+def _ranked(values: Mapping[str, Array]) -> list[Channel]:
+    """The highest first."""
+    channels = [(tensor, index) for tensor, own in values.items() for index in range(len(own))]
+    order = np.argsort(-np.concatenate([np.empty(0), *values.values()]), kind="stable")
+    return [channels[place] for place in order]

@@ -1,0 +1,49 @@
+"""Write a classifier with a Grad-CAM map as one more output."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from weaklink import remote
+from weaklink.data.images.input_size import input_format_of, model_size
+from weaklink.errors import InputError, NeedsShapeError
+from weaklink.explain.options import ExplainOptions
+from weaklink.export import LARGEST_FILE, check_destination, write_export
+from weaklink.layers import Layer
+from weaklink.model import Model, at_shape
+from weaklink.tasks.words import WORDS
+
+
+@dataclass(frozen=True)
+class ExportedMap:
+    path: Path
+    # The name of the new output, which is [images, 1, *layer.size].
+    output: str
+    layer: Layer
+    # The input's size is now fixed at this, without the batch axis.
+    input_shape: tuple[int, ...]
+
+
+def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap:
+    """At the last of the model's chosen layers that has positions."""
+    from weaklink_service.graph.attach import MAP_OUTPUT, attach_map
+
+    if model.task != "classify":
+        raise InputError(
+            f"A map is exported for a classifier's top class, and this model is a "
+            f"{WORDS[model.task].model}. Leave out --export."
+        )
+    check_destination(path, model.files)
+    input_format = input_format_of(model)
+    if size := options.given_preprocessing().get("size"):
+        model = at_shape(model, model_size(input_format, tuple(size)).model_shape)
+    elif not (all(input_format.size) or options.audit):
+        raise NeedsShapeError("The model takes images of any size, and a map is exported for one.")
+    model = model.using(options.layers)
+    layer = model.layers[-1] if options.layers else model.grad_cam_layer
+    graph, shape = remote.get_map_graph(model.using([layer]))
+    if model.files.size + len(graph) > LARGEST_FILE:
+        raise InputError(
+            "With its map, the model is too large for one ONNX file. Choose a later --layer."
+        )
+    write_export(path, attach_map(model.files.paths, graph, shape).SerializeToString())
+    return ExportedMap(path, MAP_OUTPUT, layer, tuple(shape[1:]))

@@ -1,0 +1,15 @@
+"""What an explanation can be asked for."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from weaklink.data.options import DataOptions, TaskOptions
+from weaklink.options.base import Flag, LayerNames
+
+
+class ExplainOptions(TaskOptions, DataOptions):
+    # An `Audit`, or its folder.
+    audit: Annotated[
+        Any, Flag("Read the model as this audit did, and show similar patches.", "DIR", takes=Path)
+    ] = None
+    layers: LayerNames = ()

@@ -1,0 +1,67 @@
+"""An explanation in plain words."""
+
+from weaklink.decisions import NOTHING
+from weaklink.explain.record import ChannelEffect, Deletion, Explained, ExplainSummary
+from weaklink.layers import find_layer
+from weaklink.wording import counted
+
+METHODS = {
+    "gradient": "Gradient times activation",
+    "grad-cam": "Grad-CAM",
+    "occlusion": "Occlusion",
+}
+# The step of the deletion test that is put in words, unless an earlier one halves the score.
+USUAL_STEP = 3
+# A map is trusted if it leaves less than this share of the score that random ones leave.
+BEATS_RANDOM = 0.8
+
+
+def percent(score: float) -> str:
+    return "over 99%" if score > 0.995 else "under 1%" if score < 0.005 else f"{score:.0%}"
+
+
+def decision(summary: ExplainSummary, entry: Explained) -> str:
+    names = summary.names
+    if entry.prediction == NOTHING:
+        return "The model finds no confident object."
+    verb = "finds" if entry.box else "says"
+    text = f"The model {verb} {names[entry.prediction]} ({percent(entry.score)})."
+    if entry.runner_up == NOTHING:
+        return f"{text} No other class has a box there."
+    return f"{text} Its rival is {names[entry.runner_up]} ({percent(entry.runner_up_score)})."
+
+
+def map_name(summary: ExplainSummary, test: Deletion) -> str:
+    at = f" at {find_layer(summary.layers, test.layer).name}" if test.layer else ""
+    return METHODS[test.method] + at
+
+
+def deletion(entry: Explained) -> str:
+    scores = entry.deletions[0].scores
+    step = next((at for at, score in enumerate(scores) if score < entry.score / 2), USUAL_STEP)
+    text = (
+        f"Blurring the {100 * entry.shares[step]:.2g}% of the image where the map is strongest takes "
+        f"the score from {percent(entry.score)} to {percent(scores[step])}. Blurring as much at random "
+        f"leaves {percent(entry.random_scores[step])}."
+    )
+    if sum(scores) > BEATS_RANDOM * sum(entry.random_scores):
+        text += " So the map does not clearly beat a random one: do not rely on it."
+    return text
+
+
+def channels(summary: ExplainSummary, entry: Explained) -> str:
+    total = sum(layer.channels for layer in summary.layers)
+    how = "zeroed" if summary.suppression == "zero" else "suppressed as in the audit"
+    opening = f"Each of {counted(total, 'channel')} was {how} in turn."
+    if entry.flipping_channels:
+        return f"{opening} {entry.flipping_channels:,} of them can change this decision alone."
+    if entry.flipped_together:
+        return f"{opening} None changes this decision alone, and the first {entry.flipped_together} below do together."
+    return f"{opening} None changes this decision alone. Those below weaken it most."
+
+
+def effect(summary: ExplainSummary, entry: Explained, own: ChannelEffect) -> str:
+    names = summary.names
+    if own.after != entry.prediction:
+        return f"becomes {names[own.after]}"
+    return f"stays; then comes {names[own.rival]}" if own.rival != NOTHING else "stays"

@@ -1,0 +1,70 @@
+"""Write a changed copy of the user's model. Their own file is never changed."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.errors import InputError
+from weaklink.folder.files import replacing, temporary_space
+from weaklink.layers import Channel
+from weaklink.model import Model, upload
+from weaklink.remote.model_files import ModelFiles
+
+LARGEST_FILE = 2**31 - 2**24
+# By tensor name, [channels]: a channel becomes gain * value + (1 - gain) * its fill.
+Gains = Mapping[str, Array]
+
+
+def check_destination(path: Path, files: ModelFiles) -> None:
+    """Only an earlier export is ever replaced."""
+    from weaklink_service.graph.bake import MARK
+
+    if files.size > LARGEST_FILE:
+        raise InputError("The model is too large for one ONNX file. Leave out --export.")
+    if not path.exists():
+        return
+    if any(path.samefile(own) for own in files.paths.values()):
+        raise InputError(f"{path} is your own model, which is never changed. Export to a new file.")
+    if not path.is_file() or (path.stat().st_size and MARK.encode() not in path.read_bytes()):
+        raise InputError(f"{path} exists and is not an earlier export. Export to a new file.")
+
+
+def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
+    gains = {tensor: np.ones(model.layer(tensor).channels) for tensor, _ in channels}
+    for tensor, index in channels:
+        gains[tensor][index] = 0
+    return gains
+
+
+def with_gains(model: Model, gains: Gains) -> bytes:
+    """The content of one ONNX file."""
+    from weaklink_service.graph.bake import Mask, bake
+
+    masks = {}
+    for tensor, keep in gains.items():
+        if (keep != 1).any():
+            layer = model.layer(tensor)
+            values = model.fills.get(tensor, layer.zero) * (1 - keep)
+            shape = [-1 if axis == layer.axis else 1 for axis in range(len(layer.shape) + 1)]
+            masks[tensor] = Mask(keep.reshape(shape), values.reshape(shape), np.dtype(layer.dtype))
+    return bytes(bake(model.files.paths, masks).SerializeToString())
+
+
+@contextlib.contextmanager
+def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
+    """The changed file on the service, so that it can be tried before it is written."""
+    with temporary_space("try the export"), tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "draft.onnx")
+        draft.write_bytes(content)
+        files = ModelFiles.find(draft)
+        shape = model.info.image_shape
+        yield upload(model.transport, files, model.named_scores, shape, choice=model.choice)
+
+
+def write_export(path: Path, content: bytes) -> None:
+    with replacing(path.resolve()) as file:
+        file.write(content)

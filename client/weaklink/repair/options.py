@@ -1,0 +1,50 @@
+"""What a repair can be asked for."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from weaklink.audit.schema import Suppression
+from weaklink.data.options import DataOptions, TaskOptions
+from weaklink.options.base import Flag, LayerNames, OptionalPath, TimeLimit, WithPictures
+
+
+class RepairOptions(TaskOptions, DataOptions):
+    failures: Annotated[
+        Any,
+        Flag(
+            "A few images that the model gets wrong, with their right labels.", "DATA", takes=Path
+        ),
+    ] = None
+    # An `Audit`, or its folder.
+    audit: Annotated[
+        Any,
+        Flag(
+            "Read the model as this audit did. With no failures, mend its proven shortcuts.",
+            "DIR",
+            takes=Path,
+        ),
+    ] = None
+    off: Annotated[
+        tuple[Any, ...],
+        BeforeValidator(
+            lambda channels: [channels] if isinstance(channels, str) else channels or ()
+        ),
+        Flag(
+            "Turn off these channels, such as relu2[3], and search for none.",
+            "CHANNEL...",
+            takes=list[str],
+        ),
+    ] = ()
+    suppress: Annotated[Suppression, Flag("What a channel of --off becomes.")] = "zero"
+    max_accuracy_loss: Annotated[float, Field(ge=0, le=1), Flag("A fraction of 1.", "X")] = 0.03
+    export: Annotated[OptionalPath, Flag("Write the repaired model to a new file.", "MODEL")] = None
+    layers: LayerNames = ()
+    time_budget: TimeLimit = None
+    images: WithPictures = True
+
+    @property
+    def has_budget(self) -> bool:
+        """Channels that the user chose are held to a budget only if the user gave one."""
+        return not self.off or "max_accuracy_loss" in self.model_fields_set

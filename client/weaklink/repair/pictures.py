@@ -1,0 +1,53 @@
+"""What each channel of a repair detects, in the failures and in ordinary images."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from weaklink.data.prepare import Prepared
+from weaklink.layers import Channel
+from weaklink.model import Model
+from weaklink.page.thumbnails import from_input, jpeg, patch
+from weaklink.peaks import top_peaks
+from weaklink.repair.samples import Sample, Samples
+
+SHOWN_CHANNELS = 16
+PATCHES = 4
+SEARCHED_IMAGES = 100
+
+
+@dataclass(frozen=True)
+class Detected:
+    """JPEG files of the patches that excite a channel most."""
+
+    in_failures: list[bytes]
+    in_ordinary: list[bytes]
+
+
+def detected_by(
+    model: Model, data: Prepared, samples: Samples, channels: Sequence[Channel]
+) -> dict[Channel, Detected]:
+    channels = channels[:SHOWN_CHANNELS]
+
+    def patches(sample: Sample) -> list[list[bytes]]:
+        inputs = sample.inputs.subset(range(min(len(sample), SEARCHED_IMAGES)))
+
+        @functools.cache
+        def image(row: int) -> Image.Image:
+            return from_input(data, inputs.read([row])[0])
+
+        best = top_peaks(model, inputs, [[channel] for channel in channels], PATCHES)
+        return [
+            [
+                jpeg(patch(image(peak.row), model.layer(tensor).size, peak.position))
+                for peak in peaks
+            ]
+            for (tensor, _), peaks in zip(channels, best, strict=True)
+        ]
+
+    if not channels:
+        return {}
+    each = map(Detected, patches(samples.failures), patches(samples.ordinary))
+    return dict(zip(channels, each, strict=True))

@@ -1,0 +1,283 @@
+"""A repair from start to end."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.audit.reopen import EarlierAudit, reopen_images
+from weaklink.audit.shortcuts.patches import PatchTester
+from weaklink.data.any_task import prepare_for_task
+from weaklink.data.prepare import Prepared
+from weaklink.data.sources.dataset import Dataset
+from weaklink.errors import InputError, NoGradientError
+from weaklink.evidence.canvas import Window
+from weaklink.export import Gains, gains_without, uploaded_copy, with_gains, write_export
+from weaklink.folder.run_folder import REPORT
+from weaklink.layers import Channel, find_channel
+from weaklink.model import Model, require_layers
+from weaklink.page.render import render
+from weaklink.progress import Deadline, Reporter
+from weaklink.repair import joint_passes, sentences
+from weaklink.repair.attempts import Baseline, best_attempt
+from weaklink.repair.bias import plain_bias
+from weaklink.repair.fit import GainFit
+from weaklink.repair.gathering import Gathering, KnownShortcut
+from weaklink.repair.options import RepairOptions
+from weaklink.repair.pictures import detected_by
+from weaklink.repair.proof import Answers, Proof
+from weaklink.repair.record import (
+    REPAIR,
+    ChannelGain,
+    Method,
+    RepairFolder,
+    RepairSettings,
+    RepairSummary,
+    Split,
+)
+from weaklink.repair.samples import Sample, Samples
+from weaklink.statistics import log_probabilities
+from weaklink.tasks.words import WORDS
+
+MEAN_IMAGES = 256
+MOST_LAYERS = 24
+# Of the time that a budget has left, the share for choosing the channels. The proof needs the rest.
+CHOOSING_SHARE = 0.75
+# A class counts among those that the failures are given if it has this share of them.
+WRONG_CLASS_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Repair:
+    # Everything in repair.json.
+    summary: RepairSummary
+    exported: Path | None
+    folder: Path | None
+
+    @property
+    def channels(self) -> list[Channel]:
+        return self.summary.channels
+
+    def __bool__(self) -> bool:
+        return self.summary.verdict == "repaired"
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: Method
+    gains: Gains
+    # In accuracy, on the fitted images and with a margin. None if the user chose the channels.
+    fitted_loss: float | None
+
+
+@dataclass(frozen=True)
+class RepairSources:
+    dataset: Dataset
+    failures: Dataset | None
+    audit: EarlierAudit | None
+
+
+def require_a_goal(options: RepairOptions, audit: EarlierAudit | None) -> None:
+    if options.failures is None and not options.off and not (audit and audit.summary.shortcuts):
+        lack = "The audit proved no shortcut. " if audit else ""
+        raise InputError(
+            f"{lack}Say what to repair: --failures with a few labelled images that the model gets "
+            "wrong, --audit with an audit that proved a shortcut, or --off with channels."
+        )
+
+
+def run_repair(
+    model: Model,
+    sources: RepairSources,
+    folder: RepairFolder | None,
+    options: RepairOptions,
+    deadline: Deadline,
+    reporter: Reporter,
+) -> Repair:
+    if model.task != "classify":
+        raise InputError(
+            f"`repair` works on classifiers, and this model is a {WORDS[model.task].model}. "
+            "`audit` finds its weak channels."
+        )
+    off = [find_channel(model.all_layers, channel) for channel in options.off]
+    model = model.filled({}).using([layer for layer, _ in off] or options.layers)
+    data = _prepared(model, sources, options, reporter)
+    require_layers(data.model.layers)
+    samples = _gathered(data, sources, options, reporter)
+    chosen = [(layer.tensor, index) for layer, index in off]
+    settings = RepairSettings(**dict(data.identity), failures=samples.identity, off=chosen)
+    if folder:
+        folder.require_same(settings)
+
+    model = data.model if chosen or options.layers else _widened(data.model)
+    if not chosen or options.suppress == "mean":
+        model = model.filled(
+            model.means(
+                samples.ordinary.inputs.subset(range(min(len(samples.ordinary), MEAN_IMAGES)))
+            )
+        )
+    baseline = Baseline(samples, _logs(model, samples.failures), _logs(model, samples.ordinary))
+    if chosen:
+        choice = Choice("chosen", gains_without(model, chosen), fitted_loss=None)
+    else:
+        choice = _choose(model, baseline, options, deadline.share(CHOOSING_SHARE), reporter)
+
+    content = with_gains(model, choice.gains)
+    with reporter.task("Proving the result", None), uploaded_copy(model, content) as copy:
+        proof = Proof(samples, Answers.of(model, samples), Answers.of(copy, samples))
+    summary = _summary(
+        replace(data, model=model), settings, choice, baseline, proof, options, reporter
+    )
+    exported = options.export if summary.verdict == "repaired" else None
+    if exported:
+        write_export(exported, content)
+        summary = summary.model_copy(update={"exported": exported.name})
+    if folder:
+        shown = detected_by(model, data, samples, summary.channels) if options.images else {}
+        with folder.saving(settings) as commit:
+            page = render(
+                "repair/report.html",
+                title=summary.model_name,
+                summary=summary,
+                detected=shown,
+                words=sentences,
+            )
+            commit.text(REPORT, page)
+            commit.text(REPAIR, summary.model_dump_json(indent=1))
+    return Repair(summary, exported, folder.path if folder else None)
+
+
+def _prepared(
+    model: Model, sources: RepairSources, options: RepairOptions, reporter: Reporter
+) -> Prepared:
+    if sources.audit and not options.given_preprocessing():
+        return sources.audit.read_labelled(model, sources.dataset, options, reporter)
+    return prepare_for_task(model, sources.dataset, options, reporter)
+
+
+def _widened(model: Model) -> Model:
+    """With the other layers that are of the same kind as its own, since more choice costs less accuracy."""
+    kinds = {layer.operator for layer in model.layers}
+    alike = [layer for layer in model.all_layers if layer.operator in kinds]
+    return (
+        model.using(alike) if len(alike) <= MOST_LAYERS and not model.info.low_precision else model
+    )
+
+
+def _gathered(
+    data: Prepared, sources: RepairSources, options: RepairOptions, reporter: Reporter
+) -> Samples:
+    gathering = Gathering(data, options.seed, reporter)
+    if sources.failures is not None:
+        return gathering.with_failures(sources.failures)
+    if sources.audit and sources.audit.summary.shortcuts:
+        return gathering.with_shortcuts(_shortcuts_of(sources.audit, data, reporter))
+    return gathering.with_none()
+
+
+def _shortcuts_of(audit: EarlierAudit, data: Prepared, reporter: Reporter) -> list[KnownShortcut]:
+    """Their patches are cut again from the audit's examples: in the data, or where the audit found them."""
+    shortcuts = audit.summary.shortcuts
+    wanted = [example.hash for shortcut in shortcuts for example in shortcut.examples]
+    if not set(wanted) <= set(data.hashes):
+        images = audit.record.predictions
+        try:
+            data, _ = reopen_images(
+                data.model,
+                audit.record,
+                audit.folder,
+                reporter,
+                images=images.filter(np.isin(images["hash"], wanted)),
+            )
+        except InputError:
+            raise InputError(
+                "The images that showed the audit's shortcut are not where it found them. Give the "
+                "audited data as DATA, or give --failures."
+            ) from None
+    rows = {digest: row for row, digest in enumerate(data.hashes)}
+    tester = PatchTester(data)
+    size = data.input_format.size
+    return [
+        KnownShortcut(
+            shortcut.class_index,
+            [tester.patch(rows[x.hash], Window.of_box(x.box, size)) for x in shortcut.examples],
+            shortcut.moves,
+        )
+        for shortcut in shortcuts
+    ]
+
+
+def _logs(model: Model, sample: Sample) -> Array:
+    scores = model.predict(sample.inputs) if len(sample) else np.empty((0, model.classes))
+    return log_probabilities(scores, model.info.probabilities)
+
+
+def _choose(
+    model: Model, baseline: Baseline, options: RepairOptions, deadline: Deadline, reporter: Reporter
+) -> Choice:
+    budget = options.max_accuracy_loss
+    method: Method = "gains"
+    try:
+        attempts = GainFit(model, baseline, options.seed, deadline, reporter).run(budget)
+    except NoGradientError:
+        reporter.note("This model has no gradients, so channels are set to their means one by one.")
+        method = "joint passes"
+        with reporter.task("Choosing channels", None) as advance:
+            attempts = joint_passes.search(model, baseline, budget, deadline, advance)
+    if deadline.was_reached:
+        reporter.note("The time budget cut the search short. More time may give a better repair.")
+    best = best_attempt(attempts, budget)
+    return Choice(method, best.gains, best.loss)
+
+
+def _summary(
+    data: Prepared,
+    settings: RepairSettings,
+    choice: Choice,
+    baseline: Baseline,
+    proof: Proof,
+    options: RepairOptions,
+    reporter: Reporter,
+) -> RepairSummary:
+    model = data.model
+    samples = proof.samples
+    lowered = [
+        ChannelGain(
+            channel=(tensor, index),
+            gain=own[index],
+            fill=model.fills[tensor][index] if model.fills else model.layer(tensor).zero,
+        )
+        for tensor, own in choice.gains.items()
+        for index in np.flatnonzero(own < 1).tolist()
+    ]
+    lowered.sort(key=lambda x: x.gain)
+    budget = options.max_accuracy_loss if options.has_budget else None
+    has_failures = len(samples.failures) > 0
+    bias = plain_bias(baseline, options.max_accuracy_loss) if has_failures else np.zeros(0)
+    given = np.bincount(baseline.failures.argmax(axis=1))
+    return RepairSummary(
+        settings=settings,
+        model_name=model.files.path.name,
+        reading=data.reading,
+        classes=data.names,
+        labelled=data.is_labelled,
+        layers=model.layers,
+        method=choice.method,
+        max_accuracy_loss=budget,
+        verdict=proof.verdict(budget, choice.fitted_loss),
+        exported=None,
+        channels=[x.channel for x in lowered],
+        gains=lowered,
+        failures=Split(fitted=samples.distinct_failures, unseen=len(samples.unseen_failures)),
+        ordinary=Split(fitted=len(samples.ordinary), unseen=len(samples.unseen_ordinary)),
+        wrong_classes=np.flatnonzero(given >= max(WRONG_CLASS_SHARE * given.sum(), 1)).tolist(),
+        before=proof.figures(proof.before),
+        after=proof.figures(proof.after),
+        loss_interval=proof.loss_interval,
+        biased=proof.figures(proof.before, bias) if has_failures else None,
+        bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
+        per_class=proof.per_class(),
+        crutches=proof.crutches(),
+        notes=reporter.notes,
+    )

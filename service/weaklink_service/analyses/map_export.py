@@ -1,0 +1,62 @@
+"""The graph that adds Grad-CAM to a model's file, tried in a default session before it is handed out."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from weaklink_proto.tensors import Array
+from weaklink_service.analyses.targets import class_maps
+from weaklink_service.autodiff.class_map import class_map_graph
+from weaklink_service.engine.gradients import evaluate
+from weaklink_service.engine.network import Network, relative_error
+from weaklink_service.engine.probe import noise
+from weaklink_service.engine.runtime import Device, RunError, Session
+from weaklink_service.errors import InputError, ServiceError
+from weaklink_service.graph.attach import attach_map
+from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.program import Program
+
+# How far the file's map may be from the service's own, as a share of its largest value.
+MAP_TOLERANCE = 0.05
+
+
+def checked_map_graph(
+    network: Network, parts: Mapping[str, Path], layer: Layer
+) -> tuple[bytes, list[int]]:
+    """The serialized graph, and the shape that `attach_map` must give the input."""
+    head = network.classifier.head
+    if not layer.size:
+        raise InputError(f"The layer {layer.name!r} has no positions. Choose an earlier one.")
+    graph = class_map_graph(network.flow, head, layer, evaluate)
+    content = gs.export_onnx(graph, do_type_check=False).SerializeToString()
+
+    source = network.source
+    # A free batch stays free, if the map is right for several rows.
+    stays_free = not (source.declared_shape[0] or source.unbatched)
+    for batch, rows in [*([(0, 2)] if stays_free else []), (source.batch, source.batch)]:
+        shape = [batch, *network.image_shape]
+        file = attach_map(parts, content, shape).SerializeToString()
+        if _is_right(network, layer, file, noise(source, (rows, *shape[1:]), seed=2)):
+            return content, shape
+    raise ServiceError(
+        "The exported map was wrong, so it was not written. Please report this model."
+    )
+
+
+def _is_right(network: Network, layer: Layer, file: bytes, images: Array) -> bool:
+    try:
+        session = Session(Program(file, {}), Device("cpu", lanes=1))
+        maps = session.run(images[0] if network.source.unbatched else images)[-1]
+    except RunError:
+        return False
+    whole = network.whole_model(())
+    every_channel = [(layer, index) for index in range(layer.channels)]
+    for row, got in enumerate(maps):
+        top = int(network.decide(whole.run(images[row]), row).classes[0])
+        ((expected,),) = class_maps(network, images[row : row + 1], top, [every_channel])
+        scale = float(np.abs(expected).max(initial=1e-30))
+        if relative_error(got, np.maximum(expected, 0), floor=scale) > MAP_TOLERANCE:
+            return False
+    return len(maps) == len(images)
