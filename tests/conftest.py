@@ -11,6 +11,7 @@ import weaklink
 from support import DEMO_DATA, DEMO_MODEL, by_row
 from weaklink.audit import analyses
 from weaklink.audit.confusion import stability, weakest
+from weaklink.audit.shortcuts import findings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell that runs the tests in the background has them, and so their children, ignore Ctrl-C.
@@ -41,6 +42,7 @@ def quick_analyses(monkeypatch):
     """For tests that look only at the reading and the flips, and not at the analyses after them."""
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
     monkeypatch.setattr(weakest, "MOST_CHANNELS", 3)
+    monkeypatch.setattr(findings, "can_search", lambda data: False)
     monkeypatch.setattr(stability, "MOST_RESAMPLES", 2)
 
 

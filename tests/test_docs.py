@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from PIL import Image
 
 from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, run, write_folders
 from weaklink.gate.rules import Rules
@@ -30,11 +31,31 @@ def project(fashion, tmp_path, monkeypatch):
 
 def test_the_readmes_commands(project):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
-    for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
+    Image.open(next(project.glob("val/*/*"))).save(project / "cat.jpg")
+    # The demo model has no fault to repair. The walk-through's has.
+    lines = [x for x in lines if x.startswith("weaklink") and "--failures" not in x]
+    for _, *arguments in (shlex.split(x, comments=True) for x in lines):
         result = run(*arguments)
         assert result.returncode == 0, result.stderr
     for made in ("out/report.html", "out/images.npz", "steered.onnx", "concepts/report.html"):
         assert (project / made).exists()
+
+
+def test_the_walk_through_ends_in_a_gate_that_passes(tmp_path):
+    (tmp_path / "models").symlink_to(ROOT / "models")
+    family = Family(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    lines = [line for block in blocks("docs/walk-through.md", "sh") for line in block.splitlines()]
+    said = {}
+    for line in lines:
+        result = family.run("-ec", line, command=["bash"], cwd=tmp_path)
+        assert result.returncode == ("# fails" in line), line + result.stdout + result.stderr
+        said.setdefault(line.split()[1], result.stdout)
+    assert "a mark that moves from image to image makes the model say shirt" in said["audit"]
+    assert "says shirt" in said["explain"]
+    assert (lines[-1].startswith("weaklink check"), "Wrote repaired.onnx" in said["repair"]) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

@@ -1,18 +1,27 @@
 """Keep the pictures that the report shows, so that it can be drawn from the record alone."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.report.selection import GALLERY, Selection, flip_key, image_key, patch_key
+from weaklink.audit.report.selection import (
+    GALLERY,
+    Selection,
+    class_patch_key,
+    flip_key,
+    image_key,
+    patch_key,
+)
 from weaklink.audit.task_pictures import TaskPictures
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
+from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.thumbnails import input_pictures, jpeg, patch, picture, plain_jpeg
-from weaklink.peaks import peaks, top_peaks
+from weaklink.peaks import Peak, peaks
 
 # The patches that excite a channel most are sought in at most this many swept images.
 SEARCHED_IMAGES = 1000
@@ -37,17 +46,32 @@ def audit_pictures(record: AuditRecord, model: Model, data: Prepared) -> dict[st
     swept = np.array([rows[digest] for digest in swept_images(record)["hash"].to_pylist()])
     searched = balanced_order(data.strata, swept, 0)[:SEARCHED_IMAGES].tolist()
     channels = [panel.channel for panel in selection.channels]
-    best = top_peaks(model, data.inputs.subset(searched), [[x] for x in channels], GALLERY)
-    for channel, found in zip(channels, best, strict=True):
-        for rank, peak in enumerate(found):
-            cut = patch(opened(searched[peak.row]), sizes[channel[0]], peak.position)
-            pictures[patch_key(channel, rank)] = jpeg(cut)
+    # For each channel, its peak in each image, the highest first.
+    found = peaks(model, data.inputs.subset(searched), [[x] for x in channels])
+    ranked = {
+        channel: sorted((peak for peak in own if peak.value > 0), reverse=True)
+        for channel, own in zip(channels, zip(*found, strict=True), strict=True)
+    }
+
+    def patches(channel: Channel, among: list[Peak]) -> Iterator[tuple[int, bytes]]:
+        for rank, peak in enumerate(among[:GALLERY]):
+            yield rank, jpeg(patch(opened(searched[peak.row]), sizes[channel[0]], peak.position))
+
+    for channel, own in ranked.items():
+        pictures |= {patch_key(channel, rank): x for rank, x in patches(channel, own)}
+    cases = record.cases
+    for shown in (x for x in selection.classes if x.depends_on):
+        index = shown.class_index
+        holders = set(cases["hash"].filter(cases["label"].to_numpy() == index).to_pylist())
+        channel = shown.depends_on[0].channel
+        own = [peak for peak in ranked[channel] if data.hashes[searched[peak.row]] in holders]
+        pictures |= {class_patch_key(index, rank): x for rank, x in patches(channel, own)}
 
     if causes := [(x["hash"], channel) for panel in selection.pairs for x, channel in panel.causes]:
         inputs = data.inputs.subset([rows[digest] for digest, _ in causes])
-        for index, found in enumerate(peaks(model, inputs, [[channel] for _, channel in causes])):
+        for index, each in enumerate(peaks(model, inputs, [[channel] for _, channel in causes])):
             digest, channel = causes[index]
-            cut = patch(opened(rows[digest]), sizes[channel[0]], found[index].position)
+            cut = patch(opened(rows[digest]), sizes[channel[0]], each[index].position)
             pictures[flip_key(digest, channel)] = jpeg(cut)
     return pictures
 

@@ -58,6 +58,8 @@ def _print_export(exported: ExportedMap) -> None:
         f"{exported.layer.name}, for inputs of {'x'.join(map(str, exported.input_shape))}. "
         "Its other outputs are as they were."
     )
+    if exported.batch:
+        say(f"It takes batches of {exported.batch} only.")
 
 
 def _print(result: Explanations) -> None:

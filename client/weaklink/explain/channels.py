@@ -1,6 +1,7 @@
 """The channels that decide a claim. Every channel is suppressed, exactly, as in an audit."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from weaklink.remote.inputs import Inputs
 # How many channels have their effect on the score measured, and how many of those are shown.
 MEASURED = 16
 SHOWN = 8
+# The first layer often matters most, and says least about the class.
+FROM_ONE_LAYER = 3
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,20 @@ class SweptImage:
         by_shift = _ranked({tensor: -own[0] for tensor, own in self._swept.shifts.items()})
         promising = _ranked(estimates)[: MEASURED // 2] if claim.box else []
         flipping = [channel for channel in by_shift if channel in afters]
-        measured = list(dict.fromkeys([*flipping, *promising, *by_shift]))[:MEASURED]
+        measured = list(
+            dict.fromkeys([*_spread(flipping, SHOWN), *promising, *_spread(by_shift, MEASURED)])
+        )[:MEASURED]
 
         clean = self.outcome(claim).log_odds
         outcomes = {channel: self.outcome(claim, channel) for channel in measured}
-        harmful = [x for x in measured if x in afters or outcomes[x].log_odds < clean]
-        shown = sorted(harmful, key=lambda x: (x not in afters, outcomes[x].log_odds))[:SHOWN]
+        harmful = [
+            x
+            for x in measured
+            if x in afters or (outcomes[x].holds and outcomes[x].log_odds < clean)
+        ]
+        shown = _spread(
+            sorted(harmful, key=lambda x: (x not in afters, outcomes[x].log_odds)), SHOWN
+        )
         effects = [
             ChannelEffect(
                 channel=x,
@@ -76,6 +87,17 @@ class SweptImage:
         counts = range(2, 0 if afters else len(shown) + 1)
         together = next((n for n in counts if not self.outcome(claim, *shown[:n]).holds), None)
         return Deciders(effects, len(afters), together)
+
+
+def _spread(channels: list[Channel], count: int) -> list[Channel]:
+    """So many of the first, in their order. One layer has more than a few only if there is room."""
+    seen = Counter[str]()
+    is_surplus = {}
+    for channel in channels:
+        seen[channel[0]] += 1
+        is_surplus[channel] = seen[channel[0]] > FROM_ONE_LAYER
+    kept = set(sorted(channels, key=is_surplus.__getitem__)[:count])
+    return [channel for channel in channels if channel in kept]
 
 
 def _ranked(values: Mapping[str, Array]) -> list[Channel]:

@@ -21,6 +21,8 @@ class ExportedMap:
     layer: Layer
     # The input's size is now fixed at this, without the batch axis.
     input_shape: tuple[int, ...]
+    # None if the file takes any number of images at once.
+    batch: int | None
 
 
 def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap:
@@ -46,4 +48,4 @@ def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap
             "With its map, the model is too large for one ONNX file. Choose a later --layer."
         )
     write_export(path, attach_map(model.files.paths, graph, shape).SerializeToString())
-    return ExportedMap(path, MAP_OUTPUT, layer, tuple(shape[1:]))
+    return ExportedMap(path, MAP_OUTPUT, layer, tuple(shape[1:]), shape[0] or None)

@@ -54,9 +54,11 @@ def pictures_of(data: Prepared, row: int, entry: Explained, evidence: Array | No
         else []
     )
     firing = {
-        channel: plain_jpeg(heat(image, (values - values.min()) / np.ptp(values)))
+        channel: plain_jpeg(
+            heat(image, (values - np.median(values)) / (values.max() - np.median(values)))
+        )
         for channel, values in zip(channels, maps, strict=True)
-        if np.ptp(values)
+        if values.max() > np.median(values)
     }
     return Pictures(
         shown, plain_jpeg(heat(image, evidence / max(evidence.max(), 1e-30), SIDE)), firing

@@ -12,8 +12,8 @@ METHODS = {
 }
 # The step of the deletion test that is put in words, unless an earlier one halves the score.
 USUAL_STEP = 3
-# A map is trusted if it leaves less than this share of the score that random ones leave.
-BEATS_RANDOM = 0.8
+# A map is trusted if at some step it leaves less than this share of the score that random ones leave.
+BEATS_RANDOM = 0.7
 
 
 def percent(score: float) -> str:
@@ -44,7 +44,7 @@ def deletion(entry: Explained) -> str:
         f"the score from {percent(entry.score)} to {percent(scores[step])}. Blurring as much at random "
         f"leaves {percent(entry.random_scores[step])}."
     )
-    if sum(scores) > BEATS_RANDOM * sum(entry.random_scores):
+    if all(own > BEATS_RANDOM * x for own, x in zip(scores, entry.random_scores, strict=True)):
         text += " So the map does not clearly beat a random one: do not rely on it."
     return text
 

@@ -57,9 +57,9 @@ def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Imag
     """With a line around a box, which is in fractions."""
     drawn = enlarged(image, side)
     corners = np.array(box) * np.tile(drawn.size, 2)
-    for margin, colour in ((5, "black"), (3, "#ff4fd8")):
+    for margin, colour in ((7, "black"), (5, "#ff4fd8")):
         around = (corners + np.array([-1, -1, 1, 1]) * margin).clip(0, np.tile(drawn.size, 2) - 1)
-        ImageDraw.Draw(drawn).rectangle(around.tolist(), outline=colour, width=margin - 1)
+        ImageDraw.Draw(drawn).rectangle(around.tolist(), outline=colour, width=margin - 2)
     return drawn
 
 

@@ -3,11 +3,12 @@
 import base64
 import functools
 import hashlib
+import re
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from weaklink.wording import counted, points, printable, share
 
@@ -29,6 +30,7 @@ def _environment() -> jinja2.Environment:
         "counted": counted,
         "count": "{:,}".format,
         "jpeg": _jpeg,
+        "with_code": _with_code,
     }
     environment.tests["prefixed"] = str.startswith
     script = files("weaklink.page").joinpath("templates/page.js").read_text("utf-8")
@@ -39,6 +41,11 @@ def _environment() -> jinja2.Environment:
 
 def _jpeg(data: bytes) -> str:
     return Markup(f"data:image/jpeg;base64,{base64.b64encode(data).decode()}")
+
+
+def _with_code(text: str) -> Markup:
+    """A command between backquotes is set as code. All of the text is still escaped."""
+    return Markup(re.sub(r"`(weaklink [^`]*)`", r"<code>\1</code>", escape(printable(text))))
 
 
 def render(template: str, **values: Any) -> str:

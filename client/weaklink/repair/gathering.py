@@ -167,7 +167,7 @@ class OrdinaryImages:
         if not can_search(failures):
             return None
         rows = rows[:MOST_DONORS]
-        patches = self._search.dragging(PatchTester(failures).cut(rows, index), index)
+        patches = list(self._search.dragging(PatchTester(failures).cut(rows, index), index))
         is_common = len(patches) >= max(len(rows) / 2, FEWEST_CARRIERS)
         return KnownShortcut(index, patches, lie_apart(patches)) if is_common else None
 

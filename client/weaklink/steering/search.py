@@ -17,7 +17,9 @@ FEWEST_IMAGES = 48
 # How many moved predictions one more error is worth, in each run of the search. A low price runs
 # at the budget, and a high one spares the other classes.
 PRICES = (0.8, 0.4, 1.2)
-MARGIN = 1.5
+MARGIN = 1
+# A search finds answers that turn right by luck, which other images do not repeat. So each counts less.
+GAIN_CREDIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Goal:
 class Attempt:
     channels: tuple[Channel, ...]
     moved: int
-    # Right answers lost, less those gained.
-    lost: int
+    # Right answers lost, less some credit for those gained.
+    lost: float
 
 
 def search(
@@ -58,8 +60,8 @@ def search(
     loss: float,
     passes: float,
     deadline: Deadline,
-) -> Attempt:
-    """Of the sets met that keep within the loss, with a margin for other images, the one that moves most.
+) -> list[Attempt]:
+    """Every set met that keeps within the loss, with a margin, the one that moves most first.
 
     Each step adds or removes the channel that gains most. `passes` is the work for one step.
     """
@@ -75,6 +77,7 @@ def search(
         before = swept.clean[images]
         labels = swept.labels[images]
         lost = (before == labels).astype(int) - (after == labels)
+        lost = np.where(lost < 0, GAIN_CREDIT * lost, lost)
         return goal.moved(before, after) @ weights, lost @ weights
 
     # Other images will lose about one standard error more than those that a set is chosen on.
@@ -94,13 +97,13 @@ def search(
             sets = [sets[i] for i in order[:FINALISTS]]
             moved, lost = outcomes(sets, np.arange(len(swept)), np.ones(len(swept), int))
             known |= {
-                x: Attempt(x, int(m), int(n)) for x, m, n in zip(sets, moved, lost, strict=True)
+                x: Attempt(x, int(m), float(n)) for x, m, n in zip(sets, moved, lost, strict=True)
             }
             if worth(moved, lost).max() <= current.moved - price * current.lost:
                 break
             current = known[sets[int(worth(moved, lost).argmax())]]
     within = [attempt for attempt in known.values() if attempt.lost <= allowed]
-    return min(within, key=lambda x: (-x.moved, x.lost, len(x.channels)))
+    return sorted(within, key=lambda x: (-x.moved, x.lost, len(x.channels)))
 
 
 def _screening_sample(swept: SweptImages, goal: Goal, size: int) -> tuple[Array, Array]:

@@ -29,7 +29,7 @@ from weaklink.model import Model
 from weaklink.progress import Deadline, Reporter
 from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import Transport
-from weaklink.statistics import log_probabilities, loss_interval
+from weaklink.statistics import cautious_loss, log_probabilities, loss_interval
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering, Tally
 from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
@@ -41,6 +41,9 @@ MOST_PASSES = 6e4
 MOST_IMAGES = 4000
 # With nothing held out, this share of the swept images is kept from the search.
 UNSEEN_SHARE = 0.3
+# Of the rest, this share only checks the budget, of so many sets at a time.
+CHECKING_SHARE = 0.3
+SHORTLIST = 8
 # Of a time budget, the share for the search; and the steps that it should have time for.
 SEARCH_SHARE = 0.8
 STEPS_IN_A_BUDGET = 8
@@ -89,9 +92,9 @@ def run_steering(
         )
     if deadline.was_reached:
         reporter.note("The time budget cut the search short. More time may move more.")
-    bias = plain_bias(
-        _logs(model, ScoredImages.of(data, swept).inputs), swept["label"], goal, best.moved
-    )
+    fitted = ScoredImages.of(data, swept)
+    moved = goal.moved(fitted.before, model.classify(fitted.inputs, [best.channels])[0]).sum()
+    bias = plain_bias(_logs(model, fitted.inputs), fitted.labels, goal, int(moved))
 
     content = with_gains(model, gains_without(model, best.channels))
     with uploaded_copy(model, content) as steered:
@@ -188,6 +191,8 @@ def _search_swept(
     deadline: Deadline,
     advance: Callable[[int], None],
 ) -> Attempt:
+    is_checking = held_out(swept["label"], CHECKING_SHARE, seed=1)
+    swept, checking = swept[~is_checking], swept[is_checking]
     # Other channels may undo side effects, so they follow those that cause the flip.
     causes = dictionary.channels(before=goal.source, after=goal.target)
     candidates = list(dict.fromkeys(causes + dictionary.channels()))
@@ -200,7 +205,23 @@ def _search_swept(
         return data.model.classify(data.inputs.subset(swept["row"][images].tolist()), sets, advance)
 
     images = SweptImages(swept["label"], swept["prediction"], classify)
-    return search(images, goal, candidates, loss, passes, deadline)
+    attempts = search(images, goal, candidates, loss, passes, deadline)
+    return _first_within_budget(data.model, attempts, ScoredImages.of(data, checking), loss)
+
+
+def _first_within_budget(
+    model: Model, attempts: list[Attempt], checking: ScoredImages, loss: float
+) -> Attempt:
+    """A search overfits its images, so the budget must hold on others too."""
+    was_right = checking.before == checking.labels
+    for start in range(0, len(attempts), SHORTLIST):
+        some = attempts[start : start + SHORTLIST]
+        for attempt, answers in zip(
+            some, model.classify(checking.inputs, [x.channels for x in some]), strict=True
+        ):
+            if not attempt.channels or cautious_loss(was_right, answers == checking.labels) <= loss:
+                return attempt
+    raise AssertionError("Turning nothing off is always among the attempts.")
 
 
 def _tally(scored: ScoredImages, predictions: Array, goal: Goal, classes: int) -> Tally:

@@ -19,7 +19,8 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Program
 
 # How far the file's map may be from the service's own, as a share of its largest value.
-MAP_TOLERANCE = 0.05
+MAP_TOLERANCE = 0.002
+HALF_PRECISION_TOLERANCE = 0.05
 
 
 def checked_map_graph(
@@ -29,12 +30,12 @@ def checked_map_graph(
     head = network.classifier.head
     if not layer.size:
         raise InputError(f"The layer {layer.name!r} has no positions. Choose an earlier one.")
-    graph = class_map_graph(network.flow, head, layer, evaluate)
+    graph, batches = class_map_graph(network.flow, head, layer, evaluate)
     content = gs.export_onnx(graph, do_type_check=False).SerializeToString()
 
     source = network.source
     # A free batch stays free, if the map is right for several rows.
-    stays_free = not (source.declared_shape[0] or source.unbatched)
+    stays_free = batches and not (source.declared_shape[0] or source.unbatched)
     for batch, rows in [*([(0, 2)] if stays_free else []), (source.batch, source.batch)]:
         shape = [batch, *network.image_shape]
         file = attach_map(parts, content, shape).SerializeToString()
@@ -53,10 +54,12 @@ def _is_right(network: Network, layer: Layer, file: bytes, images: Array) -> boo
         return False
     whole = network.whole_model(())
     every_channel = [(layer, index) for index in range(layer.channels)]
+    is_half = layer.spec.dtype == np.float16
+    tolerance = HALF_PRECISION_TOLERANCE if is_half else MAP_TOLERANCE
     for row, got in enumerate(maps):
         top = int(network.decide(whole.run(images[row]), row).classes[0])
         ((expected,),) = class_maps(network, images[row : row + 1], top, [every_channel])
         scale = float(np.abs(expected).max(initial=1e-30))
-        if relative_error(got, np.maximum(expected, 0), floor=scale) > MAP_TOLERANCE:
+        if relative_error(got, np.maximum(expected, 0), floor=scale) > tolerance:
             return False
     return len(maps) == len(images)

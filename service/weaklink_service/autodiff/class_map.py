@@ -14,8 +14,13 @@ from weaklink_service.graph.head import Head
 from weaklink_service.graph.layers import Layer
 
 
-def class_map_graph(flow: Flow, head: Head, layer: Layer, evaluate: Evaluate) -> gs.Graph:
-    """Its inputs have the names of the model's tensors. It gives [rows, 1, *the layer's size]."""
+def class_map_graph(
+    flow: Flow, head: Head, layer: Layer, evaluate: Evaluate
+) -> tuple[gs.Graph, bool]:
+    """The graph, and whether it is right for any number of rows.
+
+    Its inputs have the names of the model's tensors. It gives [rows, 1, *the layer's size].
+    """
     made = differentiate(flow, [head.logits], [layer.tensor], evaluate)
     emit = Emitter(OPSET)
     forward = {}
@@ -41,7 +46,7 @@ def class_map_graph(flow: Flow, head: Head, layer: Layer, evaluate: Evaluate) ->
     result.name = MAP_OUTPUT
     result.dtype = np.dtype(np.float32)
     result.shape = ["rows", 1, *layer.size]
-    return emit.finish([result])
+    return emit.finish([result]), made.batches
 
 
 def _top_class(emit: Emitter, head: Head, logits: gs.Tensor) -> gs.Tensor:

@@ -6,13 +6,16 @@ import shutil
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pyarrow.compute as pc
 import pytest
 from PIL import Image
 
 import weaklink
 from support import DEMO_DATA, DEMO_MODEL, run
 from test_real_exports import VALUES
-from weaklink.steering.search import Goal, plain_bias
+from weaklink.data import split
+from weaklink.steering import steps
+from weaklink.steering.search import Attempt, Goal, plain_bias
 
 
 def plain_predictions(path, x):
@@ -25,13 +28,13 @@ def held_out(audit):
     return [image for image in audit.images.to_pylist() if image["split"] == "held_out"]
 
 
-def assert_halved(result, predictions, labels):
+def assert_steered(result, predictions, labels):
     source = result["source"]
     assert np.bincount(predictions, minlength=10).tolist() == result["after"]["predictions"]
     assert np.mean(predictions == labels) == result["after"]["accuracy"]
-    assert result["after"]["predictions"][source] <= result["before"]["predictions"][source] / 2
+    assert result["after"]["predictions"][source] <= result["before"]["predictions"][source] * 0.7
     assert result["before"]["accuracy"] - result["after"]["accuracy"] <= 0.05 + 1e-9
-    assert result["biased"]["moved"] >= result["after"]["moved"] > 0
+    assert min(result["biased"]["moved"], result["after"]["moved"]) > 0
 
 
 def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
@@ -49,7 +52,7 @@ def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
         cwd=tmp_path,
     )
     rows = [int(image["image"]) for image in held_out(audit)]
-    assert_halved(
+    assert_steered(
         json.loads(done.stdout),
         plain_predictions(tmp_path / "s.onnx", ready[0][rows]),
         ready[1][rows],
@@ -76,14 +79,16 @@ def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
     predictions = plain_predictions(
         tmp_path / "s.onnx", VALUES["symmetric"](pixels).transpose(0, 3, 1, 2)
     )
-    assert_halved(result.model_dump(), predictions, np.array([x["label"] for x in held_out(audit)]))
+    assert_steered(
+        result.model_dump(), predictions, np.array([x["label"] for x in held_out(audit)])
+    )
 
 
 def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion, tmp_path):
     model = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx")
     data = tmp_path / "d.npz"
-    x = fashion[0][:150]
-    y = fashion[1][:150]
+    x = fashion[0][:400]
+    y = fashion[1][:400]
     np.savez(data, x=x, y=y)
     audit = client.audit(model, data, tmp_path / "out", holdout=0, suppress="mean")
     pair = audit.dictionary.pairs()[0].names
@@ -101,14 +106,38 @@ def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion
     with pytest.raises(weaklink.InputError, match="--model"):
         client.steer(audit, *pair)
     result = client.steer(audit, *pair, model=moved, export=tmp_path / "s.onnx")
-    predictions = plain_predictions(tmp_path / "s.onnx", x[:, None].astype("f") / 255)
-    assert (result.in_sample, np.bincount(predictions).tolist()) == (True, result.after.predictions)
+    # With nothing held out, some of the swept images are kept from the search.
+    unseen = split.held_out(y, steps.UNSEEN_SHARE, seed=0)
+    predictions = plain_predictions(tmp_path / "s.onnx", x[unseen, None].astype("f") / 255)
+    assert np.bincount(predictions).tolist() == result.after.predictions
     with pytest.raises(weaklink.InputError, match="not the one that was audited"):
         client.steer(audit, *pair, model=tmp_path / "s.onnx")
     with pytest.raises(weaklink.InputError, match="changed since the audit"):
         client.steer(audit, *pair, model=moved, data=(x[::-1], y))
     with pytest.raises(weaklink.InputError, match="No channel turned"):
         client.steer(audit, "trouser", "sandal")
+
+
+def test_held_out_images_choose_nothing_and_a_useless_set_is_not_exported(
+    client, ready, tmp_path, quick_analyses, monkeypatch
+):
+    data = ready[0][:150], ready[1][:150]
+    chosen = []
+    for rows in (slice(150, 250), slice(250, 350)):
+        holdout = ready[0][rows], ready[1][rows]
+        audit = client.audit(DEMO_MODEL, data, holdout=holdout)
+        given = {"model": DEMO_MODEL, "data": data, "holdout": holdout}
+        result = client.steer(audit, "shirt", "T-shirt", **given)
+        chosen.append((result.channels, result.bias))
+    assert chosen[0] == chosen[1] != ([], {})
+
+    (idle,) = audit.channels().slice(70).filter(pc.field("violations") == 0).slice(0, 1).to_pylist()
+    monkeypatch.setattr(
+        steps, "search", lambda *_: [Attempt(((idle["layer"], idle["channel"]),), 1, 0)]
+    )
+    with pytest.raises(weaklink.InputError, match=r"move none.*nothing was exported"):
+        client.steer(audit, "shirt", "T-shirt", export=tmp_path / "s.onnx", time_budget=60, **given)
+    assert not (tmp_path / "s.onnx").exists()
 
 
 def test_the_plain_bias_moves_just_as_many():

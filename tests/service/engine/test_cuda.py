@@ -14,6 +14,8 @@ import scenes
 import weaklink
 from serving import Served
 from support import DEMO_MODEL, Family, flip_set, quantized, write_model
+from weaklink import remote
+from weaklink.remote.inputs import as_inputs
 from weaklink_service.engine import runtime
 from weaklink_service.errors import DeviceError, OutOfMemoryError
 
@@ -93,6 +95,14 @@ def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, r
     got, expected = (own.upload(path).gradient(x[:2], 1) for own in (on_gpu, client))
     assert got == pytest.approx(expected, abs=1e-5)
     assert on_gpu.upload(path).info.device_note == ""
+    got, expected = (own.explain(path, x[:1]).maps[0] for own in (on_gpu, client))
+    assert got == pytest.approx(expected, abs=1e-5)
+    gains = {"s": np.full(4, 0.5)}
+    got, expected = (
+        remote.get_gain_gradients(own.upload(path), as_inputs(x), gains, np.ones((12, 3)))[1]["s"]
+        for own in (on_gpu, client)
+    )
+    assert got == pytest.approx(expected, abs=1e-3)
     assert "no CUDA kernel" not in (tmp_path / "log").read_text()
     assert card.bad_launches == 0
 

@@ -8,6 +8,8 @@ import weaklink
 from oracle import Oracle
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, flip_set, write_model
+from weaklink.data.split import held_out
+from weaklink.steering.steps import UNSEEN_SHARE
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
@@ -183,9 +185,15 @@ def test_odd_models_go_through_every_command(client, tmp_path, wanted):
     assert client.concepts(path, data, tmp_path / "concepts", threshold=0).concepts
     assert len(client.uncertainty(path, data, passes=4).images) == 30
     for pair in audit.dictionary.pairs()[:1]:
-        export = tmp_path / "s.onnx"
-        steered = client.steer(
-            audit, pair.before, pair.after, max_accuracy_loss=1, export=export, data=data
+        # It runs the changed file for its figures.
+        steered = client.steer(audit, pair.before, pair.after, max_accuracy_loss=1, data=data)
+        unseen = x[held_out(data[1], UNSEEN_SHARE, seed=0)]
+        expected = client.upload(path, shape=graph.shape).predict(unseen, steered.channels)
+        assert (
+            np.sum(expected.argmax(axis=1) == pair.after) == steered.after.predictions[pair.after]
         )
-        predictions = client.upload(export, shape=graph.shape).predict(x).argmax(axis=1)
-        assert np.sum(predictions == pair.after) == steered.after.predictions[pair.after]
+    assert client.repair(
+        path, data, off=[(audit.layers[0], 0)], suppress="mean", export=tmp_path / "r.onnx"
+    )
+    if graph.rank == 2:
+        assert client.explain(path, x[:1], audit=audit).images[0].prediction == data[1][0]

@@ -1,4 +1,4 @@
-"""Small ViT, Swin and ConvNeXt exports, which tests/fixtures/export_transformers.py writes."""
+"""Small ViT, Swin and ConvNeXt exports, which tests/fixtures/export_architectures.py writes."""
 
 import numpy as np
 import pytest
@@ -33,8 +33,8 @@ def test_a_vit_agrees_with_the_reference(client, reference, tmp_path):
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_gradients_are_pytorchs(client, name):
-    with np.load(FIXTURES / "transformer_gradients.npz") as saved:
-        got = client.upload(FIXTURES / f"{name}.onnx").gradient(saved["x"], 1)
+    with np.load(FIXTURES / "pytorch_gradients.npz") as saved:
+        got = client.upload(FIXTURES / f"{name}.onnx").gradient(saved["x"][:1], 1)
         assert np.linalg.norm(got - saved[name]) < 1e-4 * np.linalg.norm(saved[name])
 
 

@@ -41,7 +41,7 @@ def _of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Lead:
         f"into {name}. Control patches turned {shortcut.control:.0%} at most.",
         f"{where} {left:.0%} to {right:.0%} across the input, and {top:.0%} to {bottom:.0%} down. "
         f"The channels that pass it on: {', '.join(map(summary.channel_name, shortcut.channels))}.",
-        f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} carry it. "
+        f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} were found to carry it. "
         f"With it covered, {kept} of those {'is' if kept == 1 else 'are'} still called {name}.",
     ]
     step = (

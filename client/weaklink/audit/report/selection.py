@@ -41,6 +41,10 @@ def patch_key(channel: Channel, rank: int) -> str:
     return f"patch-{channel_key(channel)}-{rank}"
 
 
+def class_patch_key(index: int, rank: int) -> str:
+    return f"class-{index}-{rank}"
+
+
 def flip_key(digest: str, channel: Channel) -> str:
     return f"flip-{digest[:20]}-{channel_key(channel)}"
 

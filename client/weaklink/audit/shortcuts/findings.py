@@ -23,6 +23,7 @@ from weaklink.statistics import wilson
 # Of a time budget, the most that the search may take; and of that, predicting its images.
 BUDGET_SHARE = 0.1
 PREDICTION_SHARE = 0.3
+FEWEST_IMAGES = 200
 MOST_SHORTCUTS = 10
 # The images on which a shortcut's channels are found, how many are tried, and how many are named.
 COMPARED_IMAGES = 8
@@ -44,7 +45,9 @@ def find_shortcuts(
     started = time.monotonic()
     seconds = BUDGET_SHARE * (budget or math.inf)
     passes = planned_passes(data)
-    rows = balanced_order(data.strata, np.arange(len(data.dataset)), seed=0)[: int(passes / 2)]
+    rows = balanced_order(data.strata, np.arange(len(data.dataset)), seed=0)[
+        : max(int(passes), FEWEST_IMAGES)
+    ]
     clean.predict(rows, deadline=started + PREDICTION_SHARE * seconds)
     with reporter.task("Looking for shortcuts", None) as advance:
         search = ShortcutSearch(PatchTester(data, advance), clean.known, seed)
@@ -61,8 +64,9 @@ def described(proof: Proof, data: Prepared, model: Model) -> Shortcut:
         for x in proof.patches
     ]
     boxes = np.array([example.box for example in examples])
-    # Trimming cuts a little into a mark, so one that stays put is shown by all its examples together.
-    joined = (*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
+    # Trimming cuts a little into a mark, so one that stays put gets the edges that hold most examples.
+    starts = np.quantile(boxes[:, :2], 0.4, axis=0, method="lower")
+    joined = (*starts.tolist(), *np.quantile(boxes[:, 2:], 0.6, axis=0, method="higher").tolist())
     return Shortcut(
         class_index=proof.index,
         channels=_channels(proof, data, model),

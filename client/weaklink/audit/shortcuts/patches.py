@@ -38,6 +38,18 @@ def lie_apart(patches: Sequence[Patch]) -> bool:
     return not all(patch.window.touches(patches[0].window) for patch in patches)
 
 
+def mismatch(patch: Patch, picture: Array) -> float:
+    """The mean squared difference between the patch and its best match in the picture."""
+    # It takes long to load, and few audits need it.
+    from scipy import signal
+
+    values = patch.values.astype(np.float64)
+    picture = picture.astype(np.float64)
+    squares = signal.correlate(picture**2, np.ones_like(values), "valid")
+    least = (squares - 2 * signal.correlate(picture, values, "valid")).min() + np.sum(values**2)
+    return max(float(least / values.size), 0)
+
+
 class PatchTester:
     def __init__(self, data: Prepared, advance: Callable[[float], None] = lambda _: None) -> None:
         """It advances by the runs of the model that it makes."""

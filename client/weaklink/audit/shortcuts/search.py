@@ -13,7 +13,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.schema import ShortcutCoverage
-from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
+from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart, mismatch
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered
@@ -21,9 +21,11 @@ from weaklink.statistics import RandomStream, wilson
 
 FEWEST_DONORS = 3
 MOST_DONORS = 24
-# Recipients for each donor in the screening, and how many of those make it a carrier of a shortcut.
+# Recipients for each donor in the screening; how many of those make it a carrier of a shortcut; and
+# how many make its patch worth a proof.
 SCREENED_ON = 4
-CARRIES_FROM = 3
+CARRIES_FROM = 2
+STRONG_FROM = 3
 FEWEST_CARRIERS = 2
 MOST_EXAMPLES = 6
 PROOF_PASTINGS = 48
@@ -31,13 +33,19 @@ FEWEST_RECIPIENTS = 8
 # The share that the patches must drag, and by how much its lower bound must beat each control.
 LEAST_DRAGGED = 0.6
 LEAST_LEAD = 0.3
+# Between two or three classes, one real feature can decide, as a collar does between a coat and a
+# pullover. There the patches must also look like copies of one stamp.
+MANY_CLASSES = 3
+STAMP = 0.15
 # A patch is trimmed for as long as it keeps this share of its effect.
 KEPT_EFFECT = 0.85
 TRIMMED_ON = 8
-# Multiply-adds that take a few seconds, and the passes that are worth making for one class.
+# The search may make as many passes as take a few seconds, or one for each image of the data. It
+# always has this many donors in all.
 EASY_BUDGET = 2e11
-LEAST_PASSES = 800
-PASSES_PER_IMAGE = 2
+LEAST_DONORS = 60
+# A class that no image has is searched too, if it is predicted this often.
+OFTEN_PREDICTED = 5
 # A patch with less than this on each side says nothing of a place.
 SMALLEST_SIDE = 12
 
@@ -70,8 +78,7 @@ def can_search(data: Prepared) -> bool:
 
 def planned_passes(data: Prepared) -> float:
     """It is counted and not timed, so that a record can be reproduced."""
-    easy = EASY_BUDGET / max(data.model.info.cost, 1)
-    return max(easy, LEAST_PASSES, PASSES_PER_IMAGE * len(data.dataset))
+    return max(EASY_BUDGET / max(data.model.info.cost, 1), len(data.dataset))
 
 
 class ShortcutSearch:
@@ -85,9 +92,15 @@ class ShortcutSearch:
         self, passes: float, deadline: float = math.inf
     ) -> tuple[list[Proof], ShortcutCoverage]:
         """The classes that are predicted most often go first."""
-        counts = np.bincount(self._known["prediction"])
-        classes = np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_CARRIERS)].tolist()
-        affordable = int(passes / (self._tester.passes_to_cut + SCREENED_ON))
+        labels = self._known["label"]
+        counts = np.bincount(self._known["prediction"], minlength=labels.max() + 1)
+        present = np.union1d(labels, np.flatnonzero(counts >= OFTEN_PREDICTED))
+        classes = [
+            x
+            for x in present[np.argsort(-counts[present], kind="stable")].tolist()
+            if counts[x] >= FEWEST_CARRIERS
+        ]
+        affordable = max(int(passes / (self._tester.passes_to_cut + SCREENED_ON)), LEAST_DONORS)
         donors = int(np.clip(affordable // max(len(classes), 1), FEWEST_DONORS, MOST_DONORS))
         proofs: list[Proof] = []
         searched = 0
@@ -99,7 +112,7 @@ class ShortcutSearch:
                 searched += 1
         coverage = ShortcutCoverage(
             searched=searched,
-            classes=len(np.union1d(self._known["label"], self._known["prediction"])),
+            classes=len(present),
             images=min(donors, counts.max()),
         )
         return sorted(proofs, key=lambda proof: -proof.dragged), coverage
@@ -112,25 +125,25 @@ class ShortcutSearch:
         return list(self._known["row"][self._known["prediction"] == index].tolist())
 
     def carriers(self, rows: Sequence[int], index: int) -> list[Patch]:
-        return self.dragging(self._tester.cut(rows, index), index)
+        return list(self.dragging(self._tester.cut(rows, index), index))
 
-    def dragging(self, patches: list[Patch], index: int) -> list[Patch]:
-        """Those that drag most of a few images into the class, the strongest first."""
-        if not patches or len(self.recipients(index)) < FEWEST_RECIPIENTS:
-            return []
+    def dragging(self, patches: list[Patch], index: int) -> dict[Patch, int]:
+        """Those that drag some of a few images into the class, and how many. The strongest is first."""
         recipients = self.recipients(index)
+        if not patches or len(recipients) < FEWEST_RECIPIENTS:
+            return {}
         few = np.resize(recipients[: len(recipients) // 3], (len(patches), SCREENED_ON))
         counts = self._tester.drags(patches, few, index).sum(axis=1)
         order = np.argsort(-counts, kind="stable")
-        return [patches[place] for place in order if counts[place] >= CARRIES_FROM]
+        return {patches[place]: counts[place] for place in order if counts[place] >= CARRIES_FROM}
 
     def of_class(self, index: int, most_donors: int) -> Proof | None:
         donors = self.donors(index)[:most_donors]
-        carriers = self.carriers(donors, index)
-        if len(carriers) < FEWEST_CARRIERS:
+        carriers = self.dragging(self._tester.cut(donors, index), index)
+        patches = [x for x, count in carriers.items() if count >= STRONG_FROM][:MOST_EXAMPLES]
+        if len(patches) < FEWEST_CARRIERS:
             return None
         tester = self._tester
-        patches = carriers[:MOST_EXAMPLES]
         others = self.recipients(index)
         fresh = others[len(others) // 3 :]
         recipients = np.resize(fresh, (len(patches), PROOF_PASTINGS // len(patches)))
@@ -144,15 +157,20 @@ class ShortcutSearch:
         if wilson(drags.mean(), distinct)[0] - control < LEAST_LEAD:
             return None
 
-        without = tester.logs([covered(tester.picture(x.row), x.window) for x in carriers])
         order = np.argsort(-drags.mean(axis=1), kind="stable")
+        trimmed = [
+            self._trimmed(patches[x], recipients[x][drags[x]], index)
+            for x in order
+            if drags[x].any()
+        ]
+        dragged_from = self._known["label"][np.isin(self._known["row"], recipients[drags])]
+        if len(np.unique(dragged_from)) < MANY_CLASSES and self._unlikeness(trimmed, index) > STAMP:
+            return None
+
+        without = tester.logs([covered(tester.picture(x.row), x.window) for x in carriers])
         return Proof(
             index=index,
-            patches=[
-                self._trimmed(patches[x], recipients[x][drags[x]], index)
-                for x in order
-                if drags[x].any()
-            ],
+            patches=trimmed,
             recipients=list(dict.fromkeys(recipients[order[0]][drags[order[0]]].tolist())),
             pasted=drags.size,
             distinct_recipients=distinct,
@@ -162,6 +180,21 @@ class ShortcutSearch:
             carriers=len(carriers),
             kept_when_covered=int(np.sum(without.argmax(axis=1) == index)),
         )
+
+    def _unlikeness(self, patches: list[Patch], index: int) -> float:
+        """How far a patch is from its best match in the other donors, as a share of that in other images."""
+        strangers = list(map(self._tester.picture, self.recipients(index)[:MOST_EXAMPLES].tolist()))
+        # A patch of plain background matches everywhere, down to about this.
+        floor = 1e-3 * np.var(strangers)
+        ratios = []
+        for patch in patches:
+            donors = [self._tester.picture(x.row) for x in patches if x is not patch] or strangers
+            own, usual = (
+                np.median([mismatch(patch, x) for x in pictures])
+                for pictures in (donors, strangers)
+            )
+            ratios.append((own + floor) / (usual + floor))
+        return float(np.median(ratios))
 
     def _controls(self, patches: list[Patch], index: int) -> Iterator[list[Patch]]:
         tester = self._tester
