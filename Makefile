@@ -12,7 +12,7 @@ demo: .venv/installed
 # The tests start hundreds of processes, which must not each compile the source.
 test: lint
 	$(BIN)/python -m compileall -q client service protos
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -94,6 +94,7 @@ def browser():
 def open_page(browser):
     """Opens a file, and fails the test on any console error, dialog or request for anything else."""
     page = browser.new_page()
+    page.set_default_timeout(60_000)
     faults = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
@@ -102,6 +103,8 @@ def open_page(browser):
 
     def go(path):
         page.goto(path.as_uri())
+        if page.locator("#packed").count():
+            page.locator("body[data-ready]").wait_for()
         return page
 
     yield go

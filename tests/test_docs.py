@@ -29,8 +29,10 @@ def project(fashion, tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_readmes_commands(project):
+def test_the_readmes_commands(project, fashion):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+    # Steering needs enough held-out images to show that it achieves something.
+    write_folders(project / "val", fashion[0][:700], fashion[1][:700], DEMO_CLASSES)
     Image.open(next(project.glob("val/*/*"))).save(project / "cat.jpg")
     # The demo model has no fault to repair. The walk-through's has.
     lines = [x for x in lines if x.startswith("weaklink") and "--failures" not in x]

@@ -80,6 +80,12 @@ def channel_name(layers: Sequence[Layer], channel: Channel) -> str:
     return f"{find_layer(layers, channel[0]).name}[{channel[1]}]"
 
 
+def channel_numbers(layers: Sequence[Layer]) -> dict[Channel, int]:
+    """Every channel, numbered layer after layer."""
+    channels = ((layer.tensor, index) for layer in layers for index in range(layer.channels))
+    return {channel: number for number, channel in enumerate(channels)}
+
+
 def sweep_cost(layers: Sequence[Layer]) -> int:
     """The multiply-adds of suppressing every channel in turn, for one image."""
     return sum(layer.channels * layer.cost for layer in layers)

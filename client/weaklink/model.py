@@ -14,6 +14,7 @@ from weaklink.arrays import Array
 from weaklink.decisions import AS_FOUND, Decisions, TaskChoice, TaskName
 from weaklink.errors import NeedsLayersError
 from weaklink.layers import AnyChannel, Layer, find_channel, find_layer
+from weaklink.outline import Heading, as_html, first_rows
 from weaklink.remote.gradient_calls import Target
 from weaklink.remote.inputs import Inputs, ModelReady, as_inputs
 from weaklink.remote.model_files import ModelFiles
@@ -87,6 +88,15 @@ class Model(remote.UploadedModel):
     def all_layers(self) -> list[Layer]:
         """Every layer that can be suppressed, in graph order."""
         return list(self.info.layers)
+
+    def _repr_html_(self) -> str:
+        shape = "x".join(map(str, self.info.image_shape))
+        layers = first_rows(
+            ["Layer", "Operator", ">Channels", "Size"],
+            self.layers,
+            lambda x: (x.name, x.operator, x.channels, "x".join(map(str, x.size))),
+        )
+        return as_html([Heading(f"{self.files.path.name}, for inputs of {shape}"), *layers])
 
     def layer(self, name: str | Layer) -> Layer:
         """By tensor name or short name."""

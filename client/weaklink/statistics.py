@@ -29,6 +29,7 @@ class RandomStream(IntEnum):
     SHORTCUTS = 9
     DELETION_CONTROLS = 10
     REPAIR = 11
+    GRAPH_PARTS = 12
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

@@ -1,7 +1,11 @@
 """Put numbers and lists into words, for messages, summaries and pages."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
+
+# A line break; the zero-width non-joiner and joiner, as in Persian and in emoji; and Mongolian's separator.
+SPELLING = "\n\u200c\u200d\u180e"
 
 
 def listed(items: Iterable[object], most: int = 5, joiner: str = ", ") -> str:
@@ -28,6 +32,12 @@ def points(drop: float) -> str:
     return f"{round(100 * drop, 1) + 0.0:.1f}"
 
 
+def points_within(drop: float, interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return points(drop)
+    return f"{points(drop)} ({points(interval[0])} to {points(interval[1])})"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 1):.0f} s"
@@ -41,5 +51,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not drive the terminal."""
-    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)
+    """Names come from users' files, and must not drive the terminal or turn the text around them."""
+    if text.isprintable():
+        return text
+    return "".join(x if x.isprintable() or _is_spelling(x) else repr(x)[1:-1] for x in text)
+
+
+def _is_spelling(character: str) -> bool:
+    return character in SPELLING or unicodedata.category(character) == "Zs"

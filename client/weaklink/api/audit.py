@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dictionary import Dictionary
-from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.weights import swept_weights
 from weaklink.audit.record import AuditFolder, AuditRecord
+from weaklink.audit.report import outlines
+from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.schema import Graphs, Shortcut, Weakest
 from weaklink.data.labels.lookup import Class
@@ -23,6 +24,7 @@ from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
 from weaklink.gate.verdict import check, compared
 from weaklink.layers import Layer
+from weaklink.outline import Block, as_html
 
 
 class Audit:
@@ -31,6 +33,7 @@ class Audit:
         self.folder = folder
         # Everything in audit.json.
         self.summary = record.summary
+        self._figures = Figures(record)
 
     @functools.cached_property
     def dictionary(self) -> Dictionary:
@@ -52,9 +55,12 @@ class Audit:
     def layers(self) -> list[Layer]:
         return self.summary.layers
 
-    @property
+    @functools.cached_property
     def graphs(self) -> Graphs:
-        return self.summary.graphs
+        summary = self.summary
+        named = summary.graphs.by_name().items()
+        each = {name: x.with_outline(outlines.of_graph(summary, name, x)) for name, x in named}
+        return Graphs(**each).with_outline(outlines.of_graphs(summary))
 
     @property
     def flips(self) -> pa.Table:
@@ -74,9 +80,9 @@ class Audit:
         """A row for each clean decision, and for each label that was missed. A classifier's are `predictions`."""
         return self.record.cases
 
-    @property
+    @functools.cached_property
     def weakest(self) -> Weakest:
-        return self.summary.weakest
+        return self.summary.weakest.with_outline(outlines.of_weakest(self._figures))
 
     @property
     def shortcuts(self) -> list[Shortcut]:
@@ -85,24 +91,26 @@ class Audit:
 
     def channels(self) -> pa.Table:
         """A row per channel, with its flips and its cost in accuracy, the worst first."""
-        return tables.channel_table(self._flips, self.layers, swept_weights(self.record))
+        return tables.channel_table(self._figures.flips, self.layers, swept_weights(self.record))
 
     def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
         """For each of two classes, its images that flip to the other, and those that never do."""
         one = self.summary.class_number(first)
         other = self.summary.class_number(second)
         return (
-            tables.pair_side(self._flips, self.record, one, other),
-            tables.pair_side(self._flips, self.record, other, one),
+            tables.pair_side(self._figures.flips, self.record, one, other),
+            tables.pair_side(self._figures.flips, self.record, other, one),
         )
 
     def fragile_images(self) -> pa.Table:
         """The decisions that are right, the narrowest margin first, with the sweep's evidence."""
-        return tables.fragile_images(tables.case_table(self.record, self._flips))
+        return tables.fragile_images(tables.case_table(self.record, self._figures.flips))
 
     def suspect_labels(self) -> pa.Table:
         """The decisions that are wrong, the least likely label first, with the sweep's evidence."""
-        return tables.suspect_labels(tables.case_table(self.record, self._flips), self.summary)
+        return tables.suspect_labels(
+            tables.case_table(self.record, self._figures.flips), self.summary
+        )
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """Draw report.html and the exports, by default in the audit's own folder."""
@@ -118,9 +126,13 @@ class Audit:
         evidence = Evidence(self.record)
         return check(evidence, rules, compared(evidence, rules))
 
-    @functools.cached_property
-    def _flips(self) -> Flips:
-        return Flips.of(self.record)
+    @property
+    def outline(self) -> list[Block]:
+        """The findings, as the command prints them."""
+        return list(outlines.of_audit(self._figures))
+
+    def _repr_html_(self) -> str:
+        return as_html(self.outline)
 
     def __repr__(self) -> str:
         swept = self.summary.counts.swept

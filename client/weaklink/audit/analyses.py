@@ -8,6 +8,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.confusion.curves import least_curve_passes, with_curves
 from weaklink.audit.confusion.evaluator import ChannelSets, Evaluator
+from weaklink.audit.confusion.scoring import with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch, level
 from weaklink.audit.judges import judge_for
@@ -17,7 +18,7 @@ from weaklink.audit.schema import Effect, Graphs, Weakest
 from weaklink.audit.setup import Setup
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
-from weaklink.layers import Channel, sweep_cost
+from weaklink.layers import sweep_cost
 from weaklink.model import Model
 from weaklink.progress import Reporter
 
@@ -34,8 +35,8 @@ EFFECT_SHARE = 0.2
 STEPS_SHARE = 0.4
 FEWEST_STEPS = 3
 # How many channels have their effect measured alone, and on how many images.
-EFFECTS_OF_THE_SET = 8
-EFFECTS_OF_THE_WORST = 5
+EFFECTS_OF_THE_SET = 5
+EFFECTS_OF_THE_WORST = 8
 FEWEST_IMAGES = 16
 MOST_MEAN_IMAGES = 256
 
@@ -106,12 +107,15 @@ def analyse(
             if options.suppress == "mean"
             else _at_means(model, data, ranking.outcomes, len(images))
         )
-        zeroed = _losses(on_scored_with(replace(model, fills={})), shown, images)
-        flattened = _losses(on_scored_with(at_means), shown, images)
+        alone = [[channel] for channel in shown]
+        zeroed = on_scored_with(replace(model, fills={})).losses(alone, images)
+        flattened = on_scored_with(at_means).losses(alone, images)
 
         if measured.pace.passes_left() >= least_curve_passes(graphs):
             curve_passes = min(CURVE_SHARE * passes, measured.pace.passes_left())
             graphs = with_curves(graphs, layers, on_scored, curve_passes, seed)
+        if measured.pace.passes_left() >= 2 * least_curve_passes(graphs):
+            graphs = with_parts(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
         graphs = with_stability(
             graphs, swept.flips, layers, len(swept.images), options.edge_weight, seed
         )
@@ -126,7 +130,13 @@ def analyse(
         search_images=len(search.images),
         effects=[
             Effect(
-                channel=own.channel, drop=own.drop, images=own.images, zeroed=at_zero, mean=at_mean
+                channel=own.channel,
+                drop=own.drop,
+                images=own.images,
+                zeroed=at_zero[0],
+                mean=at_mean[0],
+                zeroed_interval=at_zero[1],
+                mean_interval=at_mean[1],
             )
             for own, at_zero, at_mean in zip(map(ranking.of, shown), zeroed, flattened, strict=True)
         ],
@@ -139,10 +149,3 @@ def analyse(
 def _at_means(model: Model, data: Prepared, outcomes: Array, images: int) -> Model:
     rows = balanced_order(data.strata, outcomes["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
     return model.filled(model.means(data.inputs.subset(rows.tolist())))
-
-
-def _losses(scored: Evaluator, channels: list[Channel], images: Array) -> list[float]:
-    """The accuracy that each channel costs alone."""
-    right = scored.right([[], *([channel] for channel in channels)], images)
-    clean, *each = scored.accuracy(right, images)
-    return [float(clean - accuracy) for accuracy in each]

@@ -11,10 +11,11 @@ from weaklink.audit.clean_decisions import CleanDecisions
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.graphs import build_graphs
+from weaklink.audit.confusion.pairs import PairCounts, errors_in
 from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
-from weaklink.audit.record import AuditRecord
+from weaklink.audit.record import AuditRecord, cases_of
 from weaklink.audit.schema import (
     AuditSettings,
     AuditSummary,
@@ -87,7 +88,7 @@ def conclude(
         shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
         shortcut_search=measured.shortcuts.coverage,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
-        counts=_counts(setup, measured),
+        counts=_counts(setup, measured, effective_size(scored_weights)),
         in_sample=not len(measured.held_out),
         accuracy=accuracy,
         accuracy_interval=wilson(accuracy, effective_size(scored_weights)),
@@ -95,7 +96,9 @@ def conclude(
         graphs=graphs,
         weakest=weakest,
         layer_flips=tables.layer_flips(swept.flips, model.layers),
-        confusions=_confusions(setup, measured),
+        confusions=_confusions(
+            setup, measured, cases_of(clean.images, clean.rest, clean.decisions)
+        ),
         sweep=swept.effort,
         seconds=clock.laps,
         notes=reporter.notes,
@@ -122,16 +125,10 @@ def _with_dependences(classes: list[PerClass], measured: Measurements) -> list[P
     return [x.model_copy(update={"depends_on": found.get(x.class_index, [])}) for x in classes]
 
 
-def _confusions(setup: Setup, measured: Measurements) -> Confusions:
+def _confusions(setup: Setup, measured: Measurements, cases: pa.Table) -> Confusions:
     swept = measured.swept
-    if not isinstance(measured.clean, CleanDecisions):
-        weights = sample_weights(setup.data.strata[swept.images["row"]], setup.sweepable_sizes)
-        return tables.confusions(
-            swept.flips, swept.images["label"], swept.images["prediction"], weights
-        )
-    graded = measured.clean.graded(swept.images["row"].tolist())
-    pairs = np.concatenate([np.unique(image.cases[["label", "prediction"]]) for image in graded])
-    return tables.confusions(swept.flips, pairs["label"], pairs["prediction"])
+    weights = sample_weights(setup.data.strata[swept.images["row"]], setup.sweepable_sizes)
+    return PairCounts.counted(swept.flips, errors_in(cases), weights).leading
 
 
 def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> MetricChange | None:
@@ -154,13 +151,14 @@ def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> Me
     )
 
 
-def _counts(setup: Setup, measured: Measurements) -> Counts:
+def _counts(setup: Setup, measured: Measurements, effective_scored: float) -> Counts:
     swept = len(measured.swept.images)
     violations, corrections, drifts = np.bincount(measured.swept.flips.kind, minlength=3).tolist()
     return Counts(
         images=len(setup.data.dataset),
         swept=swept,
         scored=len(measured.scored),
+        effective_scored=effective_scored,
         unswept=len(setup.sweepable) - swept,
         suppressions=swept * sum(layer.channels for layer in measured.model.layers),
         violations=violations,

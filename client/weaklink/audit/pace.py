@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit import halving
-from weaklink.audit.report.selection import SHOWN_MASKS
+from weaklink.audit.report.featured import SHOWN_MASKS
 from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.statistics import CONTROL_DRAWS

@@ -1,79 +1,134 @@
 """Keep the pictures that the report shows, so that it can be drawn from the record alone."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.report.selection import (
-    GALLERY,
-    Selection,
-    class_patch_key,
-    flip_key,
-    image_key,
-    patch_key,
-)
+from weaklink.audit.report.featured import Featured, Flipped
+from weaklink.audit.report.figures import Figures
+from weaklink.audit.report.keys import GALLERY, class_patch_key, flip_key, image_key, patch_key
 from weaklink.audit.task_pictures import TaskPictures
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.page.thumbnails import input_pictures, jpeg, patch, picture, plain_jpeg
+from weaklink.page.thumbnails import input_pictures, is_black, jpeg, patch, picture, thumbnail
 from weaklink.peaks import Peak, peaks
 
-# The patches that excite a channel most are sought in at most this many swept images.
+# The patches that excite a channel most are sought in at most this many swept images. Of the best
+# so many, those that are not black are kept.
 SEARCHED_IMAGES = 1000
+TRIED_PATCHES = 30
 # Of the images that the model gets wrong, this many are kept for a review against another model.
 KEPT_MISTAKES = 300
+# Images that are neither those nor featured get a picture for as long as there is room.
+ROOM_BYTES = 4_500_000
+MOST_OTHERS = 3000
+OTHERS_IN_A_HURRY = 100
+# A picture's side; and the side where there are over so many images.
+SIDE = 176
+SMALL_SIDE = 128
+MANY_IMAGES = 500
 
 
-def audit_pictures(record: AuditRecord, model: Model, data: Prepared) -> dict[str, bytes]:
-    rows = {digest: row for row, digest in enumerate(data.hashes)}
-    selection = Selection(record)
-    opened = functools.lru_cache(64)(functools.partial(picture, data))
-    wanted = sorted({image["hash"] for image in selection.images()} | _mistakes(record))
-    if data.grading:
-        drawer = TaskPictures(model, data, data.grading)
-        pictures = {image_key(digest): plain_jpeg(drawer.whole(rows[digest])) for digest in wanted}
-        pictures |= drawer.changes(record, selection)
-    else:
-        pictures = {image_key(digest): jpeg(opened(rows[digest])) for digest in wanted}
+def audit_pictures(
+    record: AuditRecord, model: Model, data: Prepared, is_hurried: bool
+) -> dict[str, bytes]:
+    figures = Figures(record)
+    featured = Featured(figures)
+    maker = PictureMaker(record, model, data)
+    pictures = dict(maker.images([*featured.image_hashes(), *sorted(_mistakes(record))]))
+    room = ROOM_BYTES - sum(map(len, pictures.values()))
+    others = [x for x in _most_flipped_first(figures) if image_key(x) not in pictures]
+    for key, content in maker.images(others[: OTHERS_IN_A_HURRY if is_hurried else MOST_OTHERS]):
+        if (room := room - len(content)) < 0:
+            break
+        pictures[key] = content
     pictures |= input_pictures(data)
-    sizes = {layer.tensor: layer.size for layer in model.layers}
-
-    swept = np.array([rows[digest] for digest in swept_images(record)["hash"].to_pylist()])
-    searched = balanced_order(data.strata, swept, 0)[:SEARCHED_IMAGES].tolist()
-    channels = [panel.channel for panel in selection.channels]
-    # For each channel, its peak in each image, the highest first.
-    found = peaks(model, data.inputs.subset(searched), [[x] for x in channels])
-    ranked = {
-        channel: sorted((peak for peak in own if peak.value > 0), reverse=True)
-        for channel, own in zip(channels, zip(*found, strict=True), strict=True)
-    }
-
-    def patches(channel: Channel, among: list[Peak]) -> Iterator[tuple[int, bytes]]:
-        for rank, peak in enumerate(among[:GALLERY]):
-            yield rank, jpeg(patch(opened(searched[peak.row]), sizes[channel[0]], peak.position))
-
-    for channel, own in ranked.items():
-        pictures |= {patch_key(channel, rank): x for rank, x in patches(channel, own)}
-    cases = record.cases
-    for shown in (x for x in selection.classes if x.depends_on):
-        index = shown.class_index
-        holders = set(cases["hash"].filter(cases["label"].to_numpy() == index).to_pylist())
-        channel = shown.depends_on[0].channel
-        own = [peak for peak in ranked[channel] if data.hashes[searched[peak.row]] in holders]
-        pictures |= {class_patch_key(index, rank): x for rank, x in patches(channel, own)}
-
-    if causes := [(x["hash"], channel) for panel in selection.pairs for x, channel in panel.causes]:
-        inputs = data.inputs.subset([rows[digest] for digest, _ in causes])
-        for index, each in enumerate(peaks(model, inputs, [[channel] for _, channel in causes])):
-            digest, channel = causes[index]
-            cut = patch(opened(rows[digest]), sizes[channel[0]], each[index].position)
-            pictures[flip_key(digest, channel)] = jpeg(cut)
+    pictures.update(maker.patches(featured))
+    pictures.update(maker.lost_patches(featured.lost_patches()))
+    if maker.task_pictures:
+        pictures |= maker.task_pictures.changes(record, featured.changed_masks())
     return pictures
+
+
+class PictureMaker:
+    """Each method gives keys with their JPEG files."""
+
+    def __init__(self, record: AuditRecord, model: Model, data: Prepared) -> None:
+        self._record = record
+        self._model = model
+        self._data = data
+        self._rows = {digest: row for row, digest in enumerate(data.hashes)}
+        self._opened = functools.lru_cache(64)(functools.partial(picture, data))
+        self.task_pictures = TaskPictures(model, data, data.grading) if data.grading else None
+
+    def images(self, hashes: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        whole = self.task_pictures.whole if self.task_pictures else self._opened
+        is_small = len(self._rows) > MANY_IMAGES and not self.task_pictures
+        for digest in dict.fromkeys(hashes):
+            yield (
+                image_key(digest),
+                thumbnail(whole(self._rows[digest]), SMALL_SIDE if is_small else SIDE),
+            )
+
+    def patches(self, featured: Featured) -> Iterator[tuple[str, bytes]]:
+        """Those that excite each featured channel most; and each class's channel, within the class."""
+        data = self._data
+        swept = np.array([self._rows[x] for x in swept_images(self._record)["hash"].to_pylist()])
+        searched = balanced_order(data.strata, swept, 0)[:SEARCHED_IMAGES].tolist()
+        found = peaks(self._model, data.inputs.subset(searched), [[x] for x in featured.channels])
+        # For each channel, its peak in each image, the highest first.
+        ranked = {
+            channel: sorted(
+                (Peak(x.value, searched[x.row], x.position) for x in own if x.value > 0),
+                reverse=True,
+            )
+            for channel, own in zip(featured.channels, zip(*found, strict=True), strict=True)
+        }
+        for channel, own in ranked.items():
+            yield from ((patch_key(channel, rank), x) for rank, x in self._best(channel, own))
+        cases = self._record.cases
+        for shown in (x for x in featured.classes if x.depends_on):
+            index = shown.class_index
+            holders = set(cases["hash"].filter(cases["label"].to_numpy() == index).to_pylist())
+            channel = shown.depends_on[0].channel
+            own = [peak for peak in ranked[channel] if data.hashes[peak.row] in holders]
+            yield from ((class_patch_key(index, rank), x) for rank, x in self._best(channel, own))
+
+    def lost_patches(self, flipped: list[Flipped]) -> Iterator[tuple[str, bytes]]:
+        if not flipped:
+            return
+        rows = [self._rows[digest] for digest, _ in flipped]
+        found = peaks(self._model, self._data.inputs.subset(rows), [[x] for _, x in flipped])
+        for place, ((digest, channel), each) in enumerate(zip(flipped, found, strict=True)):
+            if each[place].value > 0:
+                yield (
+                    flip_key(digest, channel),
+                    self._cut(channel, rows[place], each[place].position),
+                )
+
+    def _best(self, channel: Channel, ranked: list[Peak]) -> Iterator[tuple[int, bytes]]:
+        cuts = (self._cut(channel, peak.row, peak.position) for peak in ranked[:TRIED_PATCHES])
+        return enumerate(itertools.islice(itertools.filterfalse(is_black, cuts), GALLERY))
+
+    def _cut(self, channel: Channel, row: int, position: int) -> bytes:
+        return jpeg(patch(self._opened(row), self._model.layer(channel[0]).size, position))
+
+
+def _most_flipped_first(figures: Figures) -> list[str]:
+    """The hashes of all the images that were predicted."""
+    swept = swept_images(figures.record)["hash"]
+    order = np.argsort(-np.bincount(figures.flips.image, minlength=len(swept)), kind="stable")
+    return list(
+        dict.fromkeys(
+            [*swept.take(order).to_pylist(), *figures.record.predictions["hash"].to_pylist()]
+        )
+    )
 
 
 def _mistakes(record: AuditRecord) -> set[str]:

@@ -21,7 +21,7 @@ from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import RankedChannel
 from weaklink.audit.setup import Setup
 from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
-from weaklink.layers import Channel, Layer
+from weaklink.layers import Channel, Layer, channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.transport import overlapped
@@ -64,8 +64,8 @@ class Tally:
     def __init__(self, setup: Setup, swept: Sweep) -> None:
         self._setup = setup
         layers = setup.model.layers
-        self.channels = [(x.tensor, index) for x in layers for index in range(x.channels)]
-        self.numbers = {channel: number for number, channel in enumerate(self.channels)}
+        self.numbers = channel_numbers(layers)
+        self.channels = list(self.numbers)
         self.outcomes = swept.images
         self.shifts = swept.shifts.copy()
         self._images = np.full(len(self.channels), len(swept.images))

@@ -34,7 +34,7 @@ class AuditRecord:
     summary: AuditSummary
     flips: pa.Table
     images: pa.Table
-    # Small JPEG files, by a key that `report.selection` makes.
+    # Small JPEG files, by a key that `report.keys` makes.
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     # As `images`, for those that were predicted, and neither swept nor scored.
     rest: pa.Table | None = None
@@ -49,11 +49,7 @@ class AuditRecord:
     @property
     def cases(self) -> pa.Table:
         """Every label with its prediction, as the model was audited. A classifier has one for each image."""
-        if self.decisions is None:
-            return self.predictions
-        return self.decisions.filter(pc.invert(self.decisions["as_shipped"])).drop_columns(
-            "as_shipped"
-        )
+        return cases_of(self.images, self.rest, self.decisions)
 
     def write(self, commit: Commit) -> None:
         """The summary goes last, so that its presence vouches for the rest."""
@@ -69,6 +65,12 @@ class AuditRecord:
                     pq.write_table(table, file, compression="zstd")
         write_thumbnails(commit, self.pictures)
         commit.text(SUMMARY, self.summary.model_dump_json(indent=1))
+
+
+def cases_of(images: pa.Table, rest: pa.Table | None, decisions: pa.Table | None) -> pa.Table:
+    if decisions is not None:
+        return decisions.filter(pc.invert(decisions["as_shipped"])).drop_columns("as_shipped")
+    return images if rest is None else pa.concat_tables([images, rest])
 
 
 class AuditFolder(RunFolder):

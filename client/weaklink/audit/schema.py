@@ -9,6 +9,7 @@ from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
 from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, TaskName
 from weaklink.layers import Channel, Layer, channel_name
+from weaklink.outline import Outlined
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 from weaklink.statistics import wilson
 from weaklink.tasks.words import Words, words_for
@@ -68,11 +69,24 @@ class Curve(Schema):
     fractions: list[float]
     accuracy: list[float]
     random_accuracy: list[float]
-    # It is drawn from this many of the scored images.
+    # Its ends are the graph's own figures. Its shape between them is from this many of the scored images.
     images: int
 
 
-class Graph(Schema):
+class AgainstRandom(Schema):
+    """So many of a graph's channels off, and as many random ones, on some of the scored images."""
+
+    channels: int
+    images: int
+    # As in Graph.
+    accuracy: float
+    interval: Interval
+    random_accuracy: float
+    random_interval: Interval
+    beats_random: bool
+
+
+class Graph(Outlined):
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
     channels: list[Channel]
@@ -89,6 +103,8 @@ class Graph(Schema):
     random_interval: Interval | None = None
     random_accuracies: list[float] = Field(default_factory=list)
     beats_random: bool | None = None
+    # If the graph and the random channels both leave the model at the floor: random parts of each.
+    part: AgainstRandom | None = None
     # Per channel, the share of resamples of the swept images whose graph has it too.
     stability: list[float] = Field(default_factory=list)
     curve: Curve | None = None
@@ -109,7 +125,7 @@ class Graph(Schema):
         return graph
 
 
-class Graphs(Schema):
+class Graphs(Outlined):
     violation: Graph
     correction: Graph
     total: Graph
@@ -134,9 +150,11 @@ class Effect(Schema):
     # swept or raced images that is from. An older record does not say: it is the swept ones.
     drop: float
     images: int | None = None
-    # On a sample of the scored images.
+    # On a sample of the scored images. An older record has no intervals.
     zeroed: float
     mean: float
+    zeroed_interval: Interval | None = None
+    mean_interval: Interval | None = None
 
 
 class RankedChannel(Schema):
@@ -158,7 +176,7 @@ class MetricChange(Schema):
     after: float
 
 
-class Weakest(Schema):
+class Weakest(Outlined):
     """The shortest ordered set that was found to collapse the model, or the most harmful one."""
 
     channels: list[Channel]
@@ -196,13 +214,13 @@ class LayerFlips(Schema):
 
 
 class Confusion(Schema):
-    """A true class and a class that it is taken for, in distinct swept images."""
+    """A true class and a class that it is taken for, in distinct images."""
 
     label: int
     other: int
-    # Images that the untouched model gets wrong so.
+    # Of all that were predicted, those that the untouched model gets wrong so.
     errors: int
-    # Images that one channel turns from `label` to `other`, and from `other` back to `label`.
+    # Swept images that one channel turns from `label` to `other`, and from `other` back to `label`.
     violated: int
     corrected: int
     flips: int
@@ -258,6 +276,10 @@ class PerClass(OfClass):
     def tried(self) -> int:
         """How many images, objects, labels or regions the recall is of."""
         return self.predicted if self.targets is None else self.targets
+
+    @property
+    def recall_interval(self) -> Interval | None:
+        return wilson(self.recall, self.tried) if self.recall is not None and self.tried else None
 
 
 class ShortcutExample(Schema):
@@ -330,6 +352,8 @@ class Counts(Schema):
     scored: int
     # Images that could be swept and were not, under --sample or --time-budget.
     unswept: int
+    # The size of a plain random sample that is as precise as the weighted scored images.
+    effective_scored: float | None = None
     suppressions: int
     violations: int
     corrections: int

@@ -60,7 +60,9 @@ def run_audit(
             settings = _settings(setup, sources, folder.path, options)
             record = conclude(setup, measured, settings, options, reporter)
             if options.images:
-                pictures = audit_pictures(record, measured.model, setup.data)
+                pictures = audit_pictures(
+                    record, measured.model, setup.data, is_hurried=bool(options.time_budget)
+                )
                 for proof in measured.shortcuts.proofs:
                     pictures |= shortcut_pictures(proof, setup.data)
                 record = replace(record, pictures=pictures)

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.report.selection import GALLERY, Selection, change_key, weakest_key
+from weaklink.audit.report.featured import Flipped
+from weaklink.audit.report.keys import GALLERY, change_key, weakest_key
 from weaklink.data.grading import Grading
 from weaklink.data.prepare import Prepared
 from weaklink.decisions import Decisions
@@ -34,7 +35,7 @@ class TaskPictures:
         size = grading.image_sizes[row] if grading.preprocessing else grading.input_size
         return whole_image(fitted, grading.extent(row), size)
 
-    def changes(self, record: AuditRecord, selection: Selection) -> dict[str, bytes]:
+    def changes(self, record: AuditRecord, masks: Sequence[Flipped]) -> dict[str, bytes]:
         """Some scored images with the weakest set off; and a segmenter's flips, which no box can show."""
         summary = record.summary
         pictures: dict[str, bytes] = {}
@@ -43,7 +44,7 @@ class TaskPictures:
             pairs = self._before_and_after(rows, summary.weakest.worst_channels)
             pictures |= {weakest_key(place): pair for place, pair in enumerate(pairs)}
         by_channel = defaultdict(list)
-        for digest, channel in selection.shown_changes():
+        for digest, channel in masks:
             by_channel[channel].append(digest)
         for channel, digests in by_channel.items():
             pairs = self._before_and_after([self._rows[digest] for digest in digests], [channel])

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
+from weaklink.api.audit import Audit
 from weaklink.audit.options import AuditOptions
 from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client_for
 from weaklink.cli.concepts import print_concepts
 from weaklink.cli.flags import Flags
-from weaklink.cli.summary import print_summary
+from weaklink.cli.output import print_outline, print_reading, say
+from weaklink.folder.run_folder import REPORT
 
 
 def audit(
@@ -24,7 +26,7 @@ def audit(
     options = flags.keywords()
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, **options)
-    print_summary(result)
+    _print(result)
 
 
 def demo(service: Service, output: Output = Path("weaklink-demo")) -> None:
@@ -34,9 +36,19 @@ def demo(service: Service, output: Output = Path("weaklink-demo")) -> None:
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, preprocess="unit")
         concepts = client.concepts(model, data, output / "concepts", preprocess="unit")
-    print_summary(result)
+    _print(result)
     print()
     print_concepts(concepts, shown=3)
+
+
+def _print(result: Audit) -> None:
+    summary = result.summary
+    print_reading(summary.reading)
+    print_outline(result.outline)
+    device = "GPU" if summary.device == "cuda" else "CPU"
+    say()
+    say(f"The sweep took {summary.sweep.seconds:,.1f} s on the {device}.")
+    say(f"Open {result.folder}/{REPORT} for the pictures, and every channel, class and image.")
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typer import Option
 from weaklink.audit.record import AuditFolder
 from weaklink.cli.arguments import SavedAudit
 from weaklink.cli.flags import Flags
-from weaklink.cli.output import print_table, say
+from weaklink.cli.output import print_outline
 from weaklink.errors import InputError
 from weaklink.gate import outputs, verdict
 from weaklink.gate.destinations import check_destination, write_output, write_section
@@ -18,8 +18,6 @@ from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
 from weaklink.gate.review import Review, build_review
 from weaklink.gate.rules import Rules
-
-RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
 
 
 def check(
@@ -65,7 +63,7 @@ def check(
         publish(failure, lambda: Review(folder.name, failure))
         raise
     publish(result, lambda: build_review(audit, comparison, result))
-    _print(result)
+    print_outline(result.outline)
     raise typer.Exit(0 if result.passed else 1)
 
 
@@ -76,17 +74,3 @@ def _without_folders(message: str, paths: list[Path | None]) -> str:
     ):
         message = message.replace(f"{parent}/", "")
     return message
-
-
-def _print(result: Verdict) -> None:
-    findings = result.findings
-    print_table(
-        ["Result", "Rule", "Detail"], [[RESULTS[x.status], x.rule, x.detail] for x in findings]
-    )
-    statuses = [finding.status for finding in findings]
-    parts = [
-        f"{statuses.count(status)} of {len(findings)} {status}"
-        for status in ("failed", "undecided")
-        if status in statuses
-    ]
-    say(f"{', and '.join(parts)}." if parts else "All passed.", "bold")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
-from weaklink.cli.output import print_reading, print_table, say
+from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.errors import InputError
 from weaklink.explain import sentences
 from weaklink.explain.map_export import ExportedMap
@@ -15,8 +15,6 @@ from weaklink.explain.options import ExplainOptions
 from weaklink.explain.steps import Explanations
 from weaklink.folder.run_folder import REPORT
 
-DETAILED = 3
-SHOWN_CHANNELS = 5
 Images = Annotated[
     list[Path] | None, Argument(metavar="IMAGE...", help="Image files, or folders of them.")
 ]
@@ -63,26 +61,8 @@ def _print_export(exported: ExportedMap) -> None:
 
 
 def _print(result: Explanations) -> None:
-    summary = result.summary
-    print_reading(summary.reading)
-    for entry in summary.images:
-        is_detailed = len(summary.images) <= DETAILED and entry.deletions
-        say(f"{entry.image}: {sentences.decision(summary, entry)}", "bold" if is_detailed else None)
-        if is_detailed:
-            say(
-                f"The best map is {sentences.map_name(summary, entry.deletions[0])}. {sentences.deletion(entry)}"
-            )
-            say(sentences.channels(summary, entry))
-            rows = [
-                [
-                    summary.channel_name(x.channel),
-                    sentences.effect(summary, entry, x),
-                    sentences.percent(x.score),
-                ]
-                for x in entry.effects[: max(SHOWN_CHANNELS, entry.flipped_together or 0)]
-            ]
-            print_table(["Channel", "Without it, the answer", ">Score left"], rows)
-            say()
+    print_reading(result.summary.reading)
+    print_outline(sentences.outline(result.summary))
     say(
         f"Open {result.folder}/{REPORT} for the maps."
         if result.folder

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
+from weaklink import outline
 from weaklink.data.schema import Reading
 from weaklink.progress import facts_table
 from weaklink.wording import printable
@@ -32,6 +33,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         drawn.add_row(*(printable(str(cell)) for cell in row))
     _print(drawn)
+
+
+def print_outline(blocks: Iterable[outline.Block]) -> None:
+    for block in blocks:
+        if isinstance(block, outline.Table):
+            print_table(block.headers, block.rows)
+        elif isinstance(block, outline.Heading):
+            say(block.text, "bold")
+        else:
+            say(block)
 
 
 def print_reading(facts: Reading | None) -> None:

@@ -6,15 +6,13 @@ import typer
 
 from weaklink.cli.arguments import AnyData, ModelPath, Output, Service, client_for
 from weaklink.cli.flags import Flags
-from weaklink.cli.output import print_reading, print_table, say
+from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.folder.run_folder import REPORT
 from weaklink.repair import sentences
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair
-from weaklink.wording import listed
 
 CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
-SHOWN_CHANNELS = 12
 
 
 def spread_off(arguments: list[str]) -> list[str]:
@@ -39,17 +37,7 @@ def repair(
 
 
 def _print(result: Repair) -> None:
-    summary = result.summary
-    print_reading(summary.reading)
-    say(sentences.headline(summary), "bold")
-    gains = (f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains)
-    if summary.gains:
-        say(f"Channels, with the share of each that is kept: {listed(gains, SHOWN_CHANNELS)}")
-    say()
-    (first, *headers), rows = sentences.table(summary)
-    print_table([first, *(f">{header}" for header in headers)], rows)
-    say()
-    for line in (*sentences.caveats(summary), *sentences.next_steps(summary)):
-        say(line)
+    print_reading(result.summary.reading)
+    print_outline(sentences.outline(result.summary))
     written = f"Wrote {result.exported}. " if result.exported else ""
     say(f"{written}Open {result.folder}/{REPORT} for what the channels detect.")

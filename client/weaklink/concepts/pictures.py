@@ -16,6 +16,8 @@ from weaklink.peaks import Peak, group_maps
 
 # A region is where a concept's map is above this quantile of its values.
 QUANTILE = 0.99
+# A map from 0 to 1 that varies by less is flat, and is left out.
+LEAST_CONTRAST = 0.08
 
 # From a row of the data to the picture that the model sees.
 Opener = Callable[[int], Image.Image]
@@ -59,6 +61,10 @@ def _of_concept(
         yield f"region-{number}-{rank}", jpeg(region(opened(row), values, threshold))
 
 
+def _shows_a_place(values: Array) -> bool:
+    return bool(np.ptp(np.clip(values, 0, 1)) >= LEAST_CONTRAST)
+
+
 def _of_classes(
     data: Prepared,
     opened: Opener,
@@ -75,14 +81,16 @@ def _of_classes(
         image = opened(examples[index])
         yield f"class-{index}", jpeg(image, MAP_SIDE)
         for step, values in enumerate(class_maps.get(index, ())):
-            yield f"support-{index}-{step}", jpeg(heat(image, np.asarray(values)), MAP_SIDE)
+            if _shows_a_place(values):
+                yield f"support-{index}-{step}", jpeg(heat(image, np.asarray(values)), MAP_SIDE)
         own_trails = [trail for trail in summary.trails if trail.class_index == index]
         on_a_trail = {step for trail in own_trails for step in trail.concepts}
         for number, concept in enumerate(summary.concepts):
             if concept.id in on_a_trail:
                 # By the peak over all images, so that a weak response looks weak.
                 values = maps[number] / max(concept.peak, TINY)
-                yield f"map-{index}-{number}", jpeg(heat(image, values), MAP_SIDE)
+                if _shows_a_place(values):
+                    yield f"map-{index}-{number}", jpeg(heat(image, values), MAP_SIDE)
         if index == classes[0]:
             for rank, values in enumerate(maps[len(summary.concepts) :]):
                 scaled = values / max(values.max(), TINY)

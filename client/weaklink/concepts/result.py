@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weaklink.concepts.names import Names, named, read_names
+from weaklink.concepts.outline import outline_of
 from weaklink.concepts.record import ConceptRecord, ConceptsFolder
 from weaklink.concepts.view import write_concepts_report
 from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT
+from weaklink.outline import SHOWN_ROWS, as_html
 
 if TYPE_CHECKING:
     import networkx
@@ -56,6 +58,9 @@ class Concepts:
         with ConceptsFolder(target).saving() as commit:
             write_concepts_report(self.record, commit)
         return Path(target, REPORT)
+
+    def _repr_html_(self) -> str:
+        return as_html(outline_of(self.summary, SHOWN_ROWS))
 
     def __repr__(self) -> str:
         return f"<Concepts: {len(self.concepts)} concepts, {len(self.edges)} edges, {len(self.trails)} trails>"

@@ -1,8 +1,12 @@
 """An explanation in plain words."""
 
+from collections.abc import Iterator
+
 from weaklink.decisions import NOTHING
 from weaklink.explain.record import ChannelEffect, Deletion, Explained, ExplainSummary
 from weaklink.layers import find_layer
+from weaklink.outline import Block, Heading, Table
+from weaklink.page.charts import Line, LineChart
 from weaklink.wording import counted
 
 METHODS = {
@@ -14,6 +18,10 @@ METHODS = {
 USUAL_STEP = 3
 # A map is trusted if at some step it leaves less than this share of the score that random ones leave.
 BEATS_RANDOM = 0.7
+
+# The outline has the channels of this many decisions at most, and so many of each.
+DETAILED = 3
+NAMED_CHANNELS = 5
 
 
 def percent(score: float) -> str:
@@ -65,3 +73,30 @@ def effect(summary: ExplainSummary, entry: Explained, own: ChannelEffect) -> str
     if own.after != entry.prediction:
         return f"becomes {names[own.after]}"
     return f"stays; then comes {names[own.rival]}" if own.rival != NOTHING else "stays"
+
+
+def outline(summary: ExplainSummary) -> Iterator[Block]:
+    for entry in summary.images:
+        headline = f"{entry.image}: {decision(summary, entry)}"
+        if len(summary.images) > DETAILED or not entry.deletions:
+            yield headline
+            continue
+        yield Heading(headline)
+        yield f"The best map is {map_name(summary, entry.deletions[0])}. {deletion(entry)}"
+        yield channels(summary, entry)
+        rows = [
+            [summary.channel_name(x.channel), effect(summary, entry, x), percent(x.score)]
+            for x in entry.effects[: max(NAMED_CHANNELS, entry.flipped_together or 0)]
+        ]
+        yield Table(["Channel", "Without it, the answer", ">Score left"], rows)
+        yield ""
+
+
+def deletion_chart(entry: Explained) -> LineChart:
+    return LineChart(
+        title="The score as the image is blurred",
+        axis="Share of the image",
+        ticks=[f"{100 * share:.2g}%" for share in (0, *entry.shares)],
+        own=Line("By the map", [entry.score, *entry.deletions[0].scores]),
+        control=Line("At random", [entry.score, *entry.random_scores]),
+    )

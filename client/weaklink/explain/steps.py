@@ -31,6 +31,7 @@ from weaklink.explain.subjects import MOST_OBJECTS, Claim, subject_for
 from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Channel
 from weaklink.model import Model, require_layers
+from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Reporter
 
@@ -48,6 +49,9 @@ class Explanations:
     @property
     def images(self) -> list[Explained]:
         return self.summary.images
+
+    def _repr_html_(self) -> str:
+        return as_html(sentences.outline(self.summary))
 
 
 def require_few(dataset: Dataset) -> None:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from weaklink.outline import Block, Heading, Table, as_html
 from weaklink.wording import counted
 
 Status = Literal["passed", "undecided", "failed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
+RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,20 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.passed
+
+    @property
+    def outline(self) -> list[Block]:
+        rows = [[RESULTS[x.status], x.rule, x.detail] for x in self.findings]
+        statuses = [finding.status for finding in self.findings]
+        parts = [
+            f"{statuses.count(status)} of {len(statuses)} {status}"
+            for status in WORST_FIRST[:2]
+            if status in statuses
+        ]
+        return [
+            Table(["Result", "Rule", "Detail"], rows),
+            Heading(f"{', and '.join(parts)}." if parts else "All passed."),
+        ]
+
+    def _repr_html_(self) -> str:
+        return as_html(self.outline)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from weaklink.audit.report.selection import image_key
+from weaklink.audit.report.keys import image_key
 from weaklink.audit.report.sentences import shipping
 from weaklink.audit.schema import AuditSummary
 from weaklink.audit.stored_decisions import BOX_COLUMNS

@@ -4,13 +4,18 @@ import base64
 import functools
 import hashlib
 import re
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
+from weaklink.page.colours import DARK, LIGHT
+from weaklink.page.thumbnails import is_black
 from weaklink.wording import counted, points, printable, share
+
+COMMON_SCRIPT = "page/templates/page.js"
 
 
 @functools.cache
@@ -33,9 +38,8 @@ def _environment() -> jinja2.Environment:
         "with_code": _with_code,
     }
     environment.tests["prefixed"] = str.startswith
-    script = files("weaklink.page").joinpath("templates/page.js").read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals |= {"script": Markup(script), "script_hash": digest, "zip": zip}
+    environment.tests["black"] = is_black
+    environment.globals |= {"zip": zip, "colour": LIGHT, "dark_colour": DARK}
     return environment
 
 
@@ -45,9 +49,18 @@ def _jpeg(data: bytes) -> str:
 
 def _with_code(text: str) -> Markup:
     """A command between backquotes is set as code. All of the text is still escaped."""
-    return Markup(re.sub(r"`(weaklink [^`]*)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(
+        re.sub(r"`((?:weaklink |audit\.)[^`]*)`", r"<code>\1</code>", escape(printable(text)))
+    )
 
 
-def render(template: str, **values: Any) -> str:
-    """`template` is a path within the package, such as "audit/report/report.html"."""
-    return _environment().get_template(template).render(values)
+def render(template: str, scripts: Sequence[str] = (), **values: Any) -> str:
+    """`template` and `scripts` are paths within the package, such as "audit/report/report.html"."""
+    package = files("weaklink")
+    script = "\n".join(package.joinpath(x).read_text("utf-8") for x in (COMMON_SCRIPT, *scripts))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return (
+        _environment()
+        .get_template(template)
+        .render(values, script=Markup(script), script_hash=digest)
+    )

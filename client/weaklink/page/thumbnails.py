@@ -13,6 +13,14 @@ SIDE = 88
 MAP_SIDE = 132
 LEAST_PATCH = 9
 SIGNAL_HEIGHT = 32
+# A patch spans about this many of a layer's cells. With under this many on a side, it is most of the image.
+PATCH_CELLS = 4
+FEWEST_CELLS = 6
+# A picture is black if this share of its pixels is below this level.
+BLACK_SHARE = 0.97
+BLACK_LEVEL = 24
+# An image of up to this side is kept nearly as it is, since every flaw would be enlarged.
+TINY_SIDE = 64
 
 
 def picture(data: Prepared, row: int) -> Image.Image:
@@ -86,13 +94,34 @@ def plain_jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
+def thumbnail(image: Image.Image, side: int) -> bytes:
+    """In its own proportions, and never enlarged."""
+    if max(image.size) > TINY_SIDE:
+        side = min(side, max(image.size))
+        return plain_jpeg(ImageOps.contain(image, (side, side), Image.Resampling.LANCZOS))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=92, subsampling=0, optimize=True)
+    return buffer.getvalue()
+
+
+def is_black(content: bytes) -> bool:
+    with Image.open(io.BytesIO(content)) as image:
+        brightest = np.asarray(image.convert("RGB")).max(axis=2)
+    return bool(np.mean(brightest < BLACK_LEVEL) >= BLACK_SHARE)
+
+
+def has_patches(size: tuple[int, ...]) -> bool:
+    """Whether a position of a layer of this size stands for a part of the image."""
+    return len(size) == 2 and min(size) >= FEWEST_CELLS
+
+
 def patch(image: Image.Image, size: tuple[int, ...], position: int) -> Image.Image:
-    """The square around one position of a layer of this size. It spans about four of its cells."""
+    """The square around one position of a layer of this size."""
     if len(size) != 2:
         return image
     (y, x) = divmod(position, size[1])
     shorter = min(image.size)
-    side = min(max(4 * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
+    side = min(max(PATCH_CELLS * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
     left, top = (
         int(np.clip((cell + 0.5) * whole / cells - side / 2, 0, whole - side))
         for cell, whole, cells in ((x, image.width, size[1]), (y, image.height, size[0]))

@@ -1,11 +1,29 @@
 """A repair in plain words."""
 
 from weaklink.audit.schema import FEWEST_TRIES, HARDLY_KNOWN
+from weaklink.outline import Block, Heading, Table
 from weaklink.repair.record import Figures, RepairSummary
 from weaklink.statistics import wilson
-from weaklink.wording import counted, points, share
+from weaklink.wording import counted, listed, points, share
 
 RETRAIN = "Retraining, with such images among the training data, is the only cure."
+NAMED_CHANNELS = 12
+
+
+def outline(summary: RepairSummary) -> list[Block]:
+    gains = [f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains]
+    channels = f"Channels, with the share of each that is kept: {listed(gains, NAMED_CHANNELS)}"
+    (first, *headers), rows = table(summary)
+    figures = Table([first, *(f">{header}" for header in headers)], rows)
+    return [
+        Heading(headline(summary)),
+        *([channels] if gains else []),
+        "",
+        figures,
+        "",
+        *caveats(summary),
+        *next_steps(summary),
+    ]
 
 
 def measure(summary: RepairSummary) -> str:

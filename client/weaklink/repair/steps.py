@@ -17,6 +17,7 @@ from weaklink.export import Gains, gains_without, uploaded_copy, with_gains, wri
 from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Channel, find_channel
 from weaklink.model import Model, require_layers
+from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Deadline, Reporter
 from weaklink.repair import joint_passes, sentences
@@ -61,6 +62,9 @@ class Repair:
 
     def __bool__(self) -> bool:
         return self.summary.verdict == "repaired"
+
+    def _repr_html_(self) -> str:
+        return as_html(sentences.outline(self.summary))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from weaklink.layers import Channel
+from weaklink.outline import Outlined
 from weaklink.schema import Interval, Schema
 
 
@@ -17,7 +18,7 @@ class Tally(Schema):
     class_accuracy: list[float | None]
 
 
-class Steering(Schema):
+class Steering(Outlined):
     source: int
     target: int
     channels: list[Channel]

@@ -31,6 +31,7 @@ from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import Transport
 from weaklink.statistics import cautious_loss, log_probabilities, loss_interval
 from weaklink.steering.options import SteeringOptions
+from weaklink.steering.outline import outline_of
 from weaklink.steering.schema import Steering, Tally
 from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
 from weaklink.wording import points
@@ -116,7 +117,7 @@ def run_steering(
     if options.export:
         _require_achievement(result, budget)
         write_export(options.export, content)
-    return result
+    return result.with_outline(outline_of(result, record.summary))
 
 
 def _logs(model: Model, inputs: Inputs) -> Array:

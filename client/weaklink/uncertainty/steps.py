@@ -15,6 +15,7 @@ from weaklink.data.unlabelled import prepare_any
 from weaklink.folder.commit import Commit
 from weaklink.layers import Layer
 from weaklink.model import Model, require_layers
+from weaklink.outline import Block, Heading, Table, as_html
 from weaklink.page.spreadsheet import as_csv
 from weaklink.page.thumbnails import heat, picture
 from weaklink.progress import Reporter
@@ -31,6 +32,7 @@ from weaklink.uncertainty.record import (
 
 # The variance that a map shows at full brightness.
 FULL_SCALE = 0.25
+NAMED_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,28 @@ class Uncertainty:
     # For a segmentation network that is given no folder, by image: [height, width].
     maps: dict[str, Array] = field(repr=False)
     reading: Reading | None = field(repr=False)
+
+    @property
+    def outline(self) -> list[Block]:
+        measure = "Uncertainty" if self.own_dropout else "Sensitivity to dropout"
+        layers = ", ".join(layer.name for layer in self.layers)
+        rows = [
+            [row["image"], f"{row['uncertainty']:.4f}", f"{row['baseline']:.4f}"]
+            for row in self.images[:NAMED_IMAGES].to_pylist()
+        ]
+        blocks: list[Block] = [
+            Heading(f"{measure}, from {self.passes} passes at {layers}. The highest:"),
+            Table(["Image", ">Variance", ">1 - top probability"], rows),
+        ]
+        if self.auroc is not None:
+            blocks.append(
+                f"It ranks the errors with an AUROC of {self.auroc:.3f}; "
+                f"one pass's 1 - top probability has {self.baseline_auroc:.3f}."
+            )
+        return blocks
+
+    def _repr_html_(self) -> str:
+        return as_html(self.outline)
 
 
 def run_uncertainty(

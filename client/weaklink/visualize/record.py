@@ -30,6 +30,9 @@ class Drawing:
     # As the model takes it.
     x: Array = field(repr=False)
 
+    def _repr_png_(self) -> bytes | None:
+        return self.image._repr_png_()
+
 
 class DrawingSettings(Schema):
     model: str

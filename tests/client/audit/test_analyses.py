@@ -7,11 +7,12 @@ import pytest
 
 from oracle import Oracle
 from support import DEMO_MODEL, class_flips, flat_images, two_layers
-from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.curves import with_curves
 from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.flips import pair_number
 from weaklink.audit.confusion.graphs import build_graphs
-from weaklink.audit.confusion.scoring import score_graphs
+from weaklink.audit.confusion.pairs import PairCounts
+from weaklink.audit.confusion.scoring import score_graphs, with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch
 from weaklink.audit.outcomes import of_predictions
@@ -75,9 +76,25 @@ def test_a_graph_beats_random_only_if_its_channels_are_special():
 def test_the_curve_of_equally_harmful_channels_is_a_straight_line():
     own = [("a", index) for index in range(5)]
     images = fake(lambda off: 1 - 0.2 * len(off & set(own)))
-    curve = with_curves(one_graph(own), LAYERS, images, 1e5, 0).violation.curve
+    scored = score_graphs(one_graph(own), LAYERS, images, 0)
+    curve = with_curves(scored, LAYERS, images, 1e5, 0).violation.curve
     assert curve.accuracy == pytest.approx([1, 0.8, 0.6, 0.4, 0.2, 0])
     assert min(curve.random_accuracy) > 0.7
+    # The first few images are the last to go wrong, and yet the ends are those of all.
+    rough = with_curves(scored, LAYERS, images, 0, 0).violation
+    assert (rough.curve.images, rough.curve.random_accuracy[-1]) == (8, rough.random_accuracy)
+
+
+@pytest.mark.parametrize("is_special", [True, False])
+def test_graphs_at_the_floor_are_told_from_random_by_their_parts(is_special):
+    own = [("a", index) for index in range(24)]
+    images = fake(lambda off: max(1 - 0.05 * len(off) - 0.1 * is_special * len(off & set(own)), 0))
+    graph = with_parts(
+        score_graphs(one_graph(own), LAYERS, images, 0), LAYERS, images, 1e4, 0
+    ).total
+    assert (graph.accuracy, graph.random_accuracy, graph.beats_random) == (0, 0, False)
+    assert graph.part.random_accuracy > 0.1
+    assert graph.part.beats_random == is_special
 
 
 def test_the_search_finds_a_pair_whose_second_is_harmless_alone():
@@ -114,7 +131,9 @@ def test_confusions_count_images_and_tell_seen_pairs_from_hidden_ones():
         *[(0, 0, channel, 0, 0, 2) for channel in range(5)],
         (0, 1, 0, 0, 0, 1), (0, 2, 0, 0, 0, 1), (0, 3, 0, 0, 1, 0), (0, 3, 1, 0, 1, 2),
     )  # fmt: skip
-    result = tables.confusions(found, np.zeros(4, int), np.array([0, 0, 0, 1]))
+    result = PairCounts.counted(
+        found, Counter({int(pair_number(np.array(0), np.array(1))): 1}), np.ones(4)
+    ).leading
     rows = [
         (x.label, x.other, x.errors, x.violated, x.corrected, x.flips) for x in result.feature_level
     ]

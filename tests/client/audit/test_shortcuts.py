@@ -5,11 +5,12 @@ import pytest
 
 import weaklink
 from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
+from pages import assert_usable
 from support import DEMO_MODEL, class_flips, demo_with
 from weaklink.audit.clean import CleanClasses
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.options import AuditOptions
-from weaklink.audit.report.leads import leads
+from weaklink.audit.report.faults import of_failing_classes
 from weaklink.audit.setup import open_sources, set_up
 from weaklink.audit.shortcuts.findings import find_shortcuts
 from weaklink.progress import Reporter
@@ -69,6 +70,7 @@ def test_the_watermark_is_named_located_and_tied_to_cat(
     assert page.inner_text("h1") == "Shortcut: a mark at the bottom right makes the model say cat."
     assert "only retraining" in page.inner_text("body")
     assert page.locator("img").first.bounding_box()["y"] < 500
+    assert_usable(page)
 
 
 def test_a_class_that_is_hardly_known_leads(client, ready, quick_analyses, tmp_path):
@@ -77,9 +79,11 @@ def test_a_class_that_is_hardly_known_leads(client, ready, quick_analyses, tmp_p
         tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
     )
     data = ready[0][:300], ready[1][:300]
-    (lead,) = leads(client.audit(path, data, sample=5, classes=stickers.CLASSES).summary)
+    (lead,) = of_failing_classes(
+        client.audit(path, data, sample=5, classes=stickers.CLASSES).summary
+    )
     assert lead.headline == "The model hardly knows shirt."
-    assert leads(client.audit(DEMO_MODEL, data, sample=5).summary) == []
+    assert of_failing_classes(client.audit(DEMO_MODEL, data, sample=5).summary) == []
 
 
 def test_the_demo_model_raises_no_alarm(undisturbed):

@@ -56,4 +56,7 @@ def test_a_tie_of_two_wide_layers_is_one_block(client, tmp_path, open_page):
     exported = networkx.read_graphml(folder / "exports/violation.graphml")
     assert (exported.in_degree("tie 1"), exported.out_degree("tie 1")) == (wide, wide)
     page = open_page(folder / "report.html")
-    assert (page.locator("svg .tie").count(), page.locator("svg .tie path").count()) == (1, 48)
+    assert (
+        page.locator("#violation-graph .tie").count(),
+        page.locator("#violation-graph .tie path").count(),
+    ) == (1, 48)

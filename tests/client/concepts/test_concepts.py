@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import weaklink
+from pages import assert_usable, saved_chart
 from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders, write_model
 from weaklink.concepts import trails
 from weaklink.concepts.clustering import silhouette
@@ -260,11 +261,27 @@ def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, op
     assert run("report", tmp_path / "out", "--names", tmp_path / "names.csv").returncode == 0
     page = open_page(tmp_path / "out/report.html")
     page.locator("svg a", has_text=markup).click()
-    assert markup in page.inner_text(".panel:visible h3")
+    assert markup in page.inner_text(".panel:visible h2")
     assert page.locator(".panel:visible img").count() == 9
-    assert page.locator("details[open] .trail").first.locator("img").count() == 1 + len(
+    # The dense layer has no map to show.
+    assert page.locator("details[open] .trail").first.locator("img").count() <= len(
         found.summary.layers
     )
+    neighbours = {
+        x.source if x.target == step else x.target
+        for x in found.edges
+        if step in (x.source, x.target)
+    }
+    assert set(page.locator(".panel:visible a").all_inner_texts()) == neighbours
+    assert page.locator("svg .lit").count() == len(neighbours) < page.locator("svg .dim").count()
+    page.locator(".panel:visible a").first.press("Enter")
+    page.reload()
+    assert page.inner_text(".panel:visible h2") in neighbours
+    page.go_back()
+    page.locator(".panel:visible h2", has_text=markup).wait_for()
+    assert "skipping layers" in saved_chart(page, "The concept graph")
+    assert_usable(page)
+    assert "relu" in found._repr_html_()
 
     again = client.concepts(DEMO_MODEL, data, tmp_path / "out")
     assert {x.id: x.name for x in again.concepts if x.name} == {step: markup}

@@ -11,6 +11,7 @@ import scenes
 import weaklink
 from marks import STICKER_MODEL, cifar, marked, plain_answers, sticker_share, stickers
 from oracle import Oracle
+from pages import assert_usable
 from support import DEMO_MODEL, quantized, run, write_folders
 
 SHIRT = 6
@@ -90,6 +91,7 @@ def test_the_command_reuses_an_audit_and_writes_one_page(
     assert (entry["image"], entry["prediction"]) == (file.name, SHIRT)
     assert np.load(tmp_path / "why" / entry["map"]).shape == (28, 28)
     page = open_page(tmp_path / "why/report.html")
+    assert_usable(page)
     assert page.inner_text("h1").startswith(file.name)
     assert page.locator("figure[title$='.png'] img").count() > 10
     assert str(tmp_path) not in page.content()

@@ -12,6 +12,7 @@ from scipy import stats
 
 import gate_errors
 import weaklink
+from pages import assert_usable
 from support import DEMO_CLASSES, DEMO_MODEL, demo_with, quantized, run
 from weaklink.gate.bounds import RISK, Share
 
@@ -87,6 +88,7 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
     )
     text = (tmp_path / "r.md").read_text()
     page = open_page(tmp_path / "r.html")
+    assert_usable(page)
     assert (result.returncode, text.splitlines()[0]) == (1, "### weaklink check failed")
     assert f"| **shirt** | **{np.sum(y == SHIRT)}** | **{was:.1%}** | **{now:.1%}** |" in text
     assert (

@@ -11,6 +11,7 @@ import scenes
 import weaklink
 from marks import STICKER_MODEL, cifar, marked, plain_answers, stickers
 from oracle import Oracle
+from pages import assert_usable
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, quantized, run, write_folders
 from weaklink import progress, remote
@@ -96,6 +97,7 @@ def test_twenty_failures_mend_their_kind(
         original.graph.output,
     )
     page = open_page(tmp_path / "out/report.html")
+    assert_usable(page)
     assert summary.channel_name(result.channels[0]) in page.inner_text("body")
     assert page.locator("img").count() >= len(result.channels)
 

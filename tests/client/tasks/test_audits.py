@@ -55,7 +55,7 @@ def test_a_detector_loses_each_object_of_a_channels_colour(client, world, tmp_pa
 
     page = open_page(tmp_path / "report.html")
     text = page.inner_text("body")
-    assert "takes recall from 100.0% to 0.0%" in page.inner_text("h1")
+    assert "takes recall from 100.0% to 0.0%" in page.inner_text(".tolerance")
     assert ("green → nothing" in text, "mAP at 0.5" in text) == (True, True)
     assert page.evaluate("[...document.images].every(x => x.naturalWidth || x.loading == 'lazy')")
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import weaklink
+from pages import assert_usable, go
 from support import DEMO_MODEL, run, write_model
 
 RNG = np.random.default_rng(0)
@@ -91,10 +92,16 @@ def test_pictures_join_the_report_of_an_audit_or_of_concepts(client, ready, tmp_
     client.visualize(DEMO_MODEL, concepts.folder, concepts=[concepts.concepts[0].id], steps=8)
     assert any(trail.support for trail in concepts.trails)
     client.audit(DEMO_MODEL, data, audit.folder)
-    for folder in (audit.folder, concepts.folder):
-        assert open_page(folder / "report.html").locator(".panel:visible .huge img").count() == 1
+    assert (
+        open_page(concepts.folder / "report.html").locator(".panel:visible .huge img").count() == 1
+    )
+    name = weakest[0].entry.name
+    view = go(open_page(audit.folder / "report.html"), f"channel/{name}", name)
+    assert view.get_by_alt_text("A picture drawn to excite").count() == 1
     client.visualize(DEMO_MODEL, tmp_path / "v", channels=[("relu2", 1)], data=data, steps=8)
-    assert open_page(tmp_path / "v/report.html").locator("img").count() == 7
+    page = open_page(tmp_path / "v/report.html")
+    assert page.locator("img").count() == 7
+    assert_usable(page)
 
 
 @pytest.mark.parametrize(

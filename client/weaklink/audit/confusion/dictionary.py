@@ -20,6 +20,8 @@ from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.lookup import Class
 from weaklink.errors import InputError
 from weaklink.layers import Channel, find_channel, find_layer
+from weaklink.outline import Block, Heading, Listing, as_html, first_rows
+from weaklink.wording import counted
 
 
 class Filters(TypedDict, total=False):
@@ -41,6 +43,11 @@ class ClassPair:
     images: int
 
 
+def _table_of(pairs: list[ClassPair]) -> list[Block]:
+    headers = ["Before", "After", ">Images", ">Flips"]
+    return first_rows(headers, pairs, lambda x: (*x.names, x.images, x.flips))
+
+
 class Dictionary:
     """Every query takes the same filters, and lists the most frequent first."""
 
@@ -51,9 +58,20 @@ class Dictionary:
 
     def channels(self, **filters: Unpack[Filters]) -> list[Channel]:
         flips = self._flips[self._select(filters)]
-        layers = self._record.summary.layers
-        keys = _by_frequency(pair_number(flips.layer, flips.channel))
-        return [(layers[layer].tensor, index) for layer, index in map(split_pair, keys)]
+        summary = self._record.summary
+        keys, counts, images = distinct_images(pair_number(flips.layer, flips.channel), flips.image)
+        order = np.argsort(-counts, kind="stable").tolist()
+
+        def channel(place: int) -> Channel:
+            layer, index = split_pair(keys[place])
+            return summary.layers[layer].tensor, index
+
+        shown = first_rows(
+            ["Channel", ">Images", ">Flips"],
+            order,
+            lambda place: (summary.channel_name(channel(place)), images[place], counts[place]),
+        )
+        return Listing(map(channel, order), shown)
 
     def pairs(self, **filters: Unpack[Filters]) -> list[ClassPair]:
         """Ranked by distinct images, since the flips of one image are not independent."""
@@ -67,10 +85,17 @@ class Dictionary:
             pairs.append(
                 ClassPair(before, after, own_names, int(counts[place]), int(images[place]))
             )
-        return pairs
+        return Listing(pairs, _table_of(pairs))
 
     def images(self, **filters: Unpack[Filters]) -> list[str]:
-        return [self._images[i] for i in _by_frequency(self._flips.image[self._select(filters)])]
+        rows, counts = np.unique(self._flips.image[self._select(filters)], return_counts=True)
+        found = [(self._images[rows[x]], counts[x]) for x in np.argsort(-counts, kind="stable")]
+        return Listing((name for name, _ in found), first_rows(["Image", ">Flips"], found, tuple))
+
+    def _repr_html_(self) -> str:
+        pairs = self.pairs()
+        headline = f"{counted(len(self._flips), 'flip')}, in {counted(len(pairs), 'class pair')}"
+        return as_html([Heading(headline), *_table_of(pairs)])
 
     def flips(self, **filters: Unpack[Filters]) -> pa.Table:
         """The matching rows of flips.parquet."""
@@ -104,8 +129,3 @@ class Dictionary:
                 raise InputError(f"The image {image!r} was not swept. See `audit.images`.")
             mask &= flips.image == self._images.index(str(image))
         return mask
-
-
-def _by_frequency(keys: Array) -> Array:
-    unique, counts = np.unique(keys, return_counts=True)
-    return np.asarray(unique[np.argsort(-counts, kind="stable")])

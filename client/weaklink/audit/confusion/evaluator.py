@@ -7,7 +7,8 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.layers import Channel
-from weaklink.statistics import image_weights
+from weaklink.schema import Interval
+from weaklink.statistics import difference_interval, effective_size, image_weights
 
 ChannelSets = Sequence[Sequence[Channel]]
 
@@ -40,6 +41,17 @@ class Evaluator:
 
     def clean_accuracy(self, images: Array | None = None) -> float:
         return float(self.accuracy(self.right([[]], images)[0], images))
+
+    def losses(self, sets: ChannelSets, images: Array) -> list[tuple[float, Interval]]:
+        """The accuracy that each set costs, with its 95% interval."""
+        clean, *each = self.right([[], *sets], images)
+        size = effective_size(self.weights(images))
+        losses = []
+        for right in each:
+            lost = float(self.accuracy(np.maximum(clean - right, 0), images))
+            gained = float(self.accuracy(np.maximum(right - clean, 0), images))
+            losses.append((lost - gained, difference_interval(lost, gained, size)))
+        return losses
 
     @property
     def chance(self) -> float:

@@ -1,6 +1,5 @@
-"""What the flips say by channel, by layer, by class pair and by image. No model is run."""
+"""What the flips say by channel, by layer and by image. No model is run."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,16 +11,13 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import (
     KINDS,
     Flips,
-    distinct_images,
     pair_number,
     split_pair,
     swept_images,
 )
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import AuditSummary, Confusion, Confusions, LayerFlips
+from weaklink.audit.schema import AuditSummary, LayerFlips
 from weaklink.layers import Channel, Layer
-
-LISTED_PAIRS = 20
 
 
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
@@ -67,62 +63,6 @@ def layer_flips(flips: Flips, layers: Sequence[Layer]) -> list[LayerFlips]:
         )
 
     return [of_layer(layer, flips[flips.layer == index]) for index, layer in enumerate(layers)]
-
-
-def confusions(
-    flips: Flips, labels: Array, predictions: Array, weights: Array | None = None
-) -> Confusions:
-    """`labels` and `predictions` are those of the swept images, with each pair once for an image.
-
-    `weights` are a classifier's.
-    """
-    errors = Counter(pair_number(labels, predictions)[labels != predictions].tolist())
-    # Both kinds are turned to read (true class, other class), as an error does.
-    violations = flips.of_kind("violation")
-    corrections = flips.of_kind("correction")
-    violation_flips, violated = _by_pair(violations, violations.after)
-    correction_flips, corrected = _by_pair(corrections, corrections.before)
-    counts = violation_flips + correction_flips
-    ranked = sorted(
-        counts, key=lambda pair: (-violated[pair] - corrected[pair], -counts[pair], pair)
-    )
-    hidden = [pair for pair in ranked if pair not in errors]
-
-    def confusion(pair: int) -> Confusion:
-        label, other = split_pair(pair)
-        return Confusion(
-            label=label,
-            other=other,
-            errors=errors[pair],
-            violated=violated[pair],
-            corrected=corrected[pair],
-            flips=counts[pair],
-        )
-
-    def leading(pairs: list[int]) -> list[Confusion]:
-        return [confusion(pair) for pair in pairs[:LISTED_PAIRS]]
-
-    # A pair's images all have one label, and so one weight.
-    by_label = {} if weights is None else dict(zip(labels.tolist(), weights.tolist(), strict=True))
-    weighed = {pair: count * by_label.get(split_pair(pair)[0], 1) for pair, count in counts.items()}
-    share = sum(weighed[pair] for pair in hidden) / sum(weighed.values()) if counts else None
-    return Confusions(
-        image_level=leading(sorted(errors, key=lambda pair: (-errors[pair], pair))),
-        feature_level=leading(ranked),
-        hidden=leading(hidden),
-        hidden_pairs=len(hidden),
-        seen_share=None if share is None else 1 - share,
-        hidden_share=share,
-    )
-
-
-def _by_pair(flips: Flips, others: Array) -> tuple[Counter[int], Counter[int]]:
-    """By the pair of a flip's label and its other class: the flips, and the distinct images."""
-    pairs, counts, images = distinct_images(pair_number(flips.label, others), flips.image)
-    return (
-        Counter(dict(zip(pairs.tolist(), counts.tolist(), strict=True))),
-        Counter(dict(zip(pairs.tolist(), images.tolist(), strict=True))),
-    )
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,19 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import IO, Any
+from typing import IO
 
-from weaklink.audit.report import sentences
 from weaklink.audit.schema import AuditSummary, Graph
 from weaklink.layers import Channel
-from weaklink.page.layout import layered
+from weaklink.page.layout import Layout, layered
 from weaklink.wording import printable
 
 # A tie with at least this many channels on each side is drawn as a bundle.
 FEWEST_BUNDLED = 3
+MOST_DRAWN = 48
 Ends = tuple[Channel, Channel]
 
 
@@ -29,9 +29,32 @@ class Bundle:
     middle: tuple[float, float]
 
 
-def drawing_of(summary: AuditSummary, graph: Graph, shown: Sequence[Channel]) -> dict[str, Any]:
-    """What graph.svg needs, to draw those of the graph's channels that are `shown`."""
-    drawn = set(shown).intersection(graph.channels)
+@dataclass(frozen=True)
+class GraphDrawing:
+    """What graph.svg draws."""
+
+    layout: Layout[Channel]
+    # Those that are in no bundle.
+    edges: list[Ends]
+    bundles: list[Bundle]
+    # Which graph a channel or an edge is in: "violation", "correction" or "both".
+    kinds: dict[Channel | Ends, str]
+    stability: dict[Channel, float]
+    left_out: int
+
+
+def drawn_channels(graph: Graph, ranks: Mapping[Channel, int]) -> list[Channel]:
+    """Ties can put thousands in a graph. Each layer keeps its most harmful."""
+    if len(graph.channels) <= MOST_DRAWN:
+        return graph.channels
+    by_layer = defaultdict(list)
+    for channel in sorted(graph.channels, key=ranks.__getitem__):
+        by_layer[channel[0]].append(channel)
+    return [x for own in by_layer.values() for x in own[: max(MOST_DRAWN // len(by_layer), 1)]]
+
+
+def drawing_of(summary: AuditSummary, graph: Graph, ranks: Mapping[Channel, int]) -> GraphDrawing:
+    drawn = set(drawn_channels(graph, ranks))
     columns = [
         [x for x in graph.channels if x[0] == layer.tensor and x in drawn]
         for layer in summary.layers
@@ -52,16 +75,14 @@ def drawing_of(summary: AuditSummary, graph: Graph, shown: Sequence[Channel]) ->
             y = fmean(layout.places[channel][1] for channel in (*sources, *targets))
             bundles.append(Bundle(sources, targets, kind, (x, y)))
     bundled = {ends for x in bundles for ends in itertools.product(x.sources, x.targets)}
-    return {
-        "summary": summary,
-        "layout": layout,
-        "edges": [ends for ends in edges if ends not in bundled],
-        "bundles": bundles,
-        "kinds": kinds,
-        "stability": dict(zip(graph.channels, graph.stability, strict=True)),
-        "stable_share": sentences.STABLE,
-        "left_out": len(graph.channels) - len(drawn),
-    }
+    return GraphDrawing(
+        layout,
+        edges=[ends for ends in edges if ends not in bundled],
+        bundles=bundles,
+        kinds=kinds,
+        stability=dict(zip(graph.channels, graph.stability, strict=True)),
+        left_out=len(graph.channels) - len(drawn),
+    )
 
 
 def _edges_among(graph: Graph, channels: set[Channel]) -> Iterator[Ends]:

@@ -1,24 +1,30 @@
-"""An audit's results in plain words."""
+"""What stands around an audit's findings, in plain words."""
 
+from weaklink.audit.report.figures import Figures
 from weaklink.audit.schema import AuditSummary, Graph
-from weaklink.wording import counted, points
+from weaklink.wording import counted, points, share
 
 # A channel counts as stable if it stays in its graph in this share of resamples.
 STABLE = 0.7
-# The cost in accuracy from which one channel is worth acting on.
-SERIOUS = 0.05
 
 
-def fragility(summary: AuditSummary) -> str:
-    weakest = summary.weakest
-    total = sum(layer.channels for layer in summary.layers)
-    count = len(weakest.worst_channels)
-    change = (
-        f"{summary.words.measure} from {summary.accuracy:.1%} to {weakest.accuracy[count - 1]:.1%}"
+def scored_images(summary: AuditSummary) -> str:
+    count = summary.counts.scored
+    return (
+        f"{counted(count, 'swept image')} (in-sample)"
+        if summary.in_sample
+        else counted(count, "held-out image")
     )
-    verbs = {"zero": "Zeroing", "mean": "Flattening to their means", "fills": "Filling"}
-    verb = verbs[summary.identity.suppression]
-    return f"{verb} {count} of {total:,} channels takes {change}."
+
+
+def accuracy(summary: AuditSummary) -> str:
+    figure = share(summary.accuracy, summary.accuracy_interval)
+    if not summary.labelled:
+        return summary.words.meaning
+    return (
+        f"Untouched, its {summary.words.measure} is {figure} on "
+        f"{scored_images(summary)}. {summary.words.meaning}"
+    ).strip()
 
 
 def untouched(summary: AuditSummary) -> str:
@@ -32,7 +38,7 @@ def untouched(summary: AuditSummary) -> str:
         "multi-label": f"turns {counted(clean.decisions, 'label')} on",
         "segment": f"predicts {counted(clean.decisions, 'region')}",
     }
-    text = f"Untouched, the {summary.words.model} {made[summary.task]} in {counted(clean.images, 'image')}."
+    text = f"The {summary.words.model} {made[summary.task]} in {counted(clean.images, 'image')}."
     if summary.labelled:
         text += (
             f" Of the {clean.targets:,} {target}s that should be there it gets {clean.found:,} right, "
@@ -41,17 +47,6 @@ def untouched(summary: AuditSummary) -> str:
     if clean.metric:
         text += f" Its {clean.metric.name} is {clean.metric.value:.1%}."
     return text
-
-
-def metric_change(summary: AuditSummary) -> str:
-    """The task's usual figure with the weakest set off. Empty if there is none."""
-    change = summary.weakest.metric
-    if change is None or summary.clean is None or summary.clean.metric is None:
-        return ""
-    return (
-        f"With the same channels off, {summary.clean.metric.name} goes from {change.before:.1%} to "
-        f"{change.after:.1%} on {counted(change.images, 'scored image')}."
-    )
 
 
 def shipping(summary: AuditSummary) -> str:
@@ -75,9 +70,10 @@ def shipping(summary: AuditSummary) -> str:
     decisions = clean.images if clean.decisions is None else clean.decisions
     if not clean.shipped_differences:
         return f"{opening} all {decisions:,} decisions are the same. Other CPUs may differ."
+    gap = clean.shipped_accuracy - clean.accuracy
     return (
         f"{opening} {clean.shipped_differences:,} of {decisions:,} decisions differ, and {summary.words.measure} is "
-        f"{clean.shipped_accuracy:.1%} against {clean.accuracy:.1%}. {why} The gate takes the worse of the two."
+        f"{points(abs(gap))} points {'higher' if gap > 0 else 'lower'}. {why} The gate takes the worse of the two."
     )
 
 
@@ -97,106 +93,97 @@ def coverage(summary: AuditSummary) -> str:
     )
 
 
-def ranked_images(summary: AuditSummary) -> int:
-    """How many images the worst single channels were measured on."""
-    leaders = summary.weakest.ranking
-    return leaders[0].images if leaders else summary.counts.swept
-
-
-def ranking(summary: AuditSummary) -> str:
-    """What the ranking of a sample rests on."""
+def cost_samples(figures: Figures) -> str:
+    """What the costs of the worst single channels rest on."""
+    summary = figures.summary
     swept = counted(summary.counts.swept, "swept image")
-    if ranked_images(summary) == summary.counts.swept:
-        return f"Measured on the {swept}."
+    images = figures.cost(figures.worst_channels[0]).images
+    how = "when zeroed" if figures.suppresses_to_mean else "at their means"
+    other = f"Their costs {how} are from {counted(summary.weakest.effect_images, 'scored image')}."
+    if images == summary.counts.swept:
+        return f"These led on the {swept}. {other}"
     return (
-        f"These led on the {swept}, and were then measured on {ranked_images(summary):,} in all. "
-        "A channel that fell behind on the way is not shown to be safe."
+        f"These led on the {swept}, and were then measured on {images:,} in all. A channel that fell "
+        f"behind on the way is not shown to be safe. {other}"
     )
 
 
-def trust(name: str, graph: Graph) -> str:
-    if graph.reason:
-        return f"The {name} graph is empty. {graph.reason}"
+def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
+    if graph.accuracy is None or graph.random_accuracy is None:
+        return f"The {name} graph is empty. {graph.reason or ''}".strip()
+    if graph.part:
+        part = graph.part
+        return (
+            f"The {name} graph and as many random channels both leave next to nothing, so parts of each were "
+            f"compared on {counted(part.images, 'image')}. With {counted(part.channels, 'channel')} "
+            f"of the graph off, {summary.words.measure} is "
+            f"{share(part.accuracy, part.interval)}, and with as many at random "
+            f"{share(part.random_accuracy, part.random_interval)}. "
+            f"So it {_harm(part.beats_random)}."
+        )
+    if max(graph.accuracy, graph.random_accuracy) <= summary.weakest.collapse_level:
+        return f"The {name} graph and as many random channels both leave next to nothing, so they cannot be told apart."
+    return (
+        f"The {name} graph leaves {graph.accuracy:.1%}, and as many random channels leave "
+        f"{graph.random_accuracy:.1%}. So it {_harm(bool(graph.beats_random))}."
+    )
+
+
+def _harm(beats_random: bool) -> str:
+    return "does clearly more harm" if beats_random else "is not shown to do more harm"
+
+
+def stability(graph: Graph) -> str:
     stable = sum(stays >= STABLE for stays in graph.stability)
-    control = (
-        "does clearly more harm than as many random channels"
-        if graph.beats_random
-        else "does not clearly beat its random control, so it is no evidence that its channels are special"
+    verb = "stays" if stable == 1 else "stay"
+    text = (
+        f"{stable:,} of its {len(graph.channels):,} channels {verb} in it in at least "
+        f"{STABLE:.0%} of resamples of the images."
     )
     return (
-        f"The {name} graph {control}. {stable} of its {len(graph.channels)} channels stay in it in "
-        f"at least {STABLE:.0%} of resamples of the images."
+        text
+        if 2 * stable >= len(graph.channels)
+        else f"{text} Sweep more images before you rely on it."
     )
 
 
-def findings(summary: AuditSummary) -> list[str]:
-    weakest = summary.weakest
-    confusions = summary.confusions
-    measure = summary.words.measure
-    images = ranked_images(summary)
-    ranked = [effect for effect in weakest.effects if effect.images in (None, images)]
-    worst = max(ranked, key=lambda effect: effect.drop)
-    found = []
-    if worst.drop > 0:
-        found.append(
-            f"The worst single channel, {summary.channel_name(worst.channel)}, costs {points(worst.drop)} "
-            f"points of {measure} on {counted(images, 'image')}. On {weakest.effect_images:,} scored images it costs "
-            f"{points(worst.zeroed)} when zeroed and {points(worst.mean)} when replaced by its mean."
-        )
-        if worst.zeroed >= SERIOUS and worst.mean < worst.zeroed / 3:
-            found[-1] += (
-                " So later layers mostly need its usual level, and not what it says about each image."
-            )
-    else:
-        found.append(f"No single channel was found to lower {measure}.")
-    if weakest.collapse is None:
-        found.append(
-            f"The search found no set of up to {len(weakest.channels)} channels that collapses the model."
-        )
-    if top := max(confusions.feature_level, key=lambda pair: pair.violated, default=None):
-        found.append(
-            f"The closest call is {summary.confusion_name(top.label, top.other)}. Losing one channel "
-            f"causes it on {counted(top.violated, 'image')}"
-            + (f"; untouched, it happens on {top.errors:,}." if summary.labelled else ".")
-        )
-    if confusions.hidden and confusions.hidden_share and summary.labelled:
-        first = confusions.hidden[0]
-        found.append(
-            f"The sweep reveals {counted(confusions.hidden_pairs, 'confusion')} that the untouched "
-            f"model never makes, led by {summary.confusion_name(first.label, first.other)}."
-        )
-    return [*found, trust("violation", summary.graphs.violation)]
+def hidden_pairs(figures: Figures) -> str:
+    """Empty with no labels, or with no such pair."""
+    leading = figures.pairs.leading
+    if not (figures.summary.labelled and leading.hidden_pairs):
+        return ""
+    return (
+        f"The sweep reveals {counted(leading.hidden_pairs, 'confusion')} that the untouched model makes "
+        f"on none of the {counted(figures.predicted_images, 'image')} that were predicted. They hold "
+        f"{share(leading.hidden_share)} of the violations and corrections."
+    )
 
 
-def advice(summary: AuditSummary) -> list[str]:
-    steps = []
-    if summary.weakest.max_drop >= SERIOUS:
-        steps.append(
-            "If a channel can be lost where this model runs (pruning, quantization, faulty hardware), "
-            "fine-tune with a few percent of channel dropout, then audit again. Watch accuracy too."
-        )
-    if summary.confusions.feature_level:
-        steps.append(
-            "Look through the leading class pairs below. If their flipping images share a look, "
-            "add training images that have it."
-        )
-    if summary.accuracy < 1:
-        steps.append(
-            "Review exports/suspect_labels.csv from the top: those labels are the likeliest to be wrong."
-        )
+def flip_counts(summary: AuditSummary) -> str:
+    counts = summary.counts
+    channels = sum(layer.channels for layer in summary.layers)
+    flips = counts.violations + counts.corrections + counts.drifts
+    opening = (
+        f"Each of {channels:,} channels in {counted(len(summary.layers), 'layer')} was suppressed on "
+        f"{counted(counts.swept, 'image')}, which flipped {counted(flips, 'decision')}"
+    )
+    if not (summary.labelled and flips):
+        return f"{opening}."
+    return (
+        f"{opening}: {counts.violations:,} from right to wrong (violations), {counts.corrections:,} from "
+        f"wrong to right (corrections), and {counts.drifts:,} from one wrong class to another."
+    )
+
+
+def cautions(summary: AuditSummary) -> list[str]:
+    """How far the whole audit can be trusted, each with its remedy."""
+    lines = [coverage(summary)]
     if not summary.labelled:
-        steps.append(
-            "Audit labelled images too. Agreement cannot tell a flip that does harm from one that mends an error."
+        lines.append(
+            "Agreement cannot tell a flip that does harm from one that mends an error. Audit labelled images too."
         )
     if summary.in_sample:
-        steps.append(
-            "Audit with held-out images. These scores come from the images that chose the channels."
+        lines.append(
+            "The scores come from the images that chose the channels. Audit with held-out images."
         )
-    if summary.counts.swept < 500:
-        steps.append(
-            "Sweep more images before you rely on a graph. The ranking of channels settles much sooner."
-        )
-    return [
-        *steps,
-        "Keep this folder, and gate the next release with weaklink check NEW --against THIS.",
-    ]
+    return list(filter(None, lines))

@@ -1,6 +1,6 @@
 """Pictures of a shortcut: images that carry it, and others with it pasted on."""
 
-from weaklink.audit.report.selection import GALLERY, shortcut_key
+from weaklink.audit.report.keys import GALLERY, shortcut_key
 from weaklink.audit.shortcuts.search import Proof
 from weaklink.data.prepare import Prepared
 from weaklink.page.overlays import outlined

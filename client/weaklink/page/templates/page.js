@@ -1,17 +1,69 @@
-// A link to a panel shows it, and hides the others. Without this script, all of them show.
-const panels = [...document.querySelectorAll(".panel")];
-const links = [...document.querySelectorAll("a[data-panel]")];
+// What every page does: it opens a picture larger, and saves a chart.
 
-function select(id) {
-  for (const panel of panels) panel.hidden = panel.id !== id;
-  for (const link of links) link.classList.toggle("selected", link.dataset.panel === id);
+/** A child that is a string becomes text, so no name is ever read as markup. */
+function element(tag, attributes, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children.flat(Infinity).filter(Boolean));
+  return made;
 }
 
-for (const link of links) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    select(link.dataset.panel);
-    document.getElementById(link.dataset.panel).scrollIntoView({ block: "nearest" });
-  });
+function button(text, onClick) {
+  const made = element("button", { type: "button" }, text);
+  made.addEventListener("click", onClick);
+  return made;
 }
-if (panels.length) select(panels.some((x) => `#${x.id}` === location.hash) ? location.hash.slice(1) : panels[0].id);
+
+function enlarge(picture) {
+  const image = picture.querySelector("img");
+  const caption = picture.parentElement.querySelector("figcaption")?.innerText ?? "";
+  const larger = element("div", { class: "picture" }, [...picture.children].map((x) => x.cloneNode(true)));
+  const ratio = image.naturalWidth / image.naturalHeight;
+  larger.style.width = `min(${Math.min(560 * Math.max(ratio, 1), 960)}px, 80vw, ${65 * ratio}vh)`;
+  const dialog = element(
+    "dialog",
+    { "aria-label": image.alt },
+    larger,
+    element("p", {}, element("b", {}, image.alt), caption !== image.alt && [element("br", {}), caption]),
+    button("Close", () => dialog.close()),
+  );
+  dialog.addEventListener("close", () => dialog.remove());
+  dialog.addEventListener("click", () => dialog.close());
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+function save(chart) {
+  const copy = chart.cloneNode(true);
+  // Its links lead into this page.
+  for (const link of copy.querySelectorAll("a")) link.removeAttribute("href");
+  const file = new Blob([new XMLSerializer().serializeToString(copy)], { type: "image/svg+xml" });
+  const name = chart.getAttribute("aria-label").toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-");
+  element("a", { href: URL.createObjectURL(file), download: `${name}.svg` }).click();
+}
+
+// The keyboard can scroll only what it can focus.
+const scrollers = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.scrollWidth > target.clientWidth) target.tabIndex = 0;
+    else target.removeAttribute("tabindex");
+  }
+});
+
+document.addEventListener("click", (event) => {
+  const picture = event.target.closest("button.picture");
+  if (picture) enlarge(picture);
+});
+// This link must not change the address, which holds the selection.
+document.querySelector(".skip").addEventListener("click", (event) => {
+  event.preventDefault();
+  document.querySelector("main").focus();
+});
+addEventListener("hashchange", () => document.querySelector("dialog")?.close());
+for (const scroller of document.querySelectorAll(".scroll")) scrollers.observe(scroller);
+for (const chart of document.querySelectorAll("svg.chart")) {
+  const saver = button("Save as SVG", () => save(chart));
+  saver.className = "save";
+  saver.setAttribute("aria-label", `Save as SVG: ${chart.getAttribute("aria-label")}`);
+  (chart.closest(".scroll") ?? chart).after(saver);
+}

@@ -1,24 +1,11 @@
-"""What leads an audit, in plain words: proven shortcuts, and classes that the model hardly knows."""
+"""The findings that lead an audit: proven shortcuts, and classes that the model hardly knows."""
 
-from dataclasses import dataclass
+from weaklink.audit.report.addresses import Links
+from weaklink.audit.report.finding import Finding
+from weaklink.audit.schema import AuditSummary, Box, Shortcut
+from weaklink.wording import counted, share
 
-from weaklink.audit.schema import AuditSummary, Box, PerClass, Shortcut
-from weaklink.wording import counted
-
-
-@dataclass(frozen=True)
-class Lead:
-    headline: str
-    evidence: list[str]
-    next_step: str
-    shortcut: Shortcut | None = None
-
-
-def leads(summary: AuditSummary) -> list[Lead]:
-    found = [_of_shortcut(summary, shortcut) for shortcut in summary.shortcuts]
-    if failing := summary.failing_classes:
-        found.append(_of_failing_classes(summary, failing))
-    return found
+NAMED_CLASSES = 5
 
 
 def place_of(box: Box) -> str:
@@ -30,7 +17,7 @@ def place_of(box: Box) -> str:
     )
 
 
-def _of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Lead:
+def of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Finding:
     name = summary.classes[shortcut.class_index]
     left, top, right, bottom = shortcut.box
     place = "that moves from image to image" if shortcut.moves else place_of(shortcut.box)
@@ -38,7 +25,8 @@ def _of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Lead:
     kept = shortcut.kept_when_covered
     evidence = [
         f"Pasted on images of other classes, it turned {shortcut.dragged:.0%} of {shortcut.pasted} "
-        f"into {name}. Control patches turned {shortcut.control:.0%} at most.",
+        f"into {name} ({shortcut.interval[0]:.0%} to {shortcut.interval[1]:.0%}). "
+        f"Control patches turned {shortcut.control:.0%} at most.",
         f"{where} {left:.0%} to {right:.0%} across the input, and {top:.0%} to {bottom:.0%} down. "
         f"The channels that pass it on: {', '.join(map(summary.channel_name, shortcut.channels))}.",
         f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} were found to carry it. "
@@ -52,15 +40,22 @@ def _of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Lead:
         step += (
             f" That cannot teach the model {name}: only retraining on images without the patch can."
         )
-    return Lead(f"Shortcut: a mark {place} makes the model say {name}.", evidence, step, shortcut)
+    headline = f"Shortcut: a mark {place} makes the model say {name}."
+    links = [
+        Links(summary).of_class(shortcut.class_index),
+        *map(Links(summary).channel, shortcut.channels),
+    ]
+    return Finding("shortcut", headline, evidence, step, links, shortcut=shortcut)
 
 
-def _of_failing_classes(summary: AuditSummary, failing: list[PerClass]) -> Lead:
+def of_failing_classes(summary: AuditSummary) -> list[Finding]:
+    if not (failing := summary.failing_classes):
+        return []
     names = summary.names
     evidence = []
-    for own in failing[:5]:
+    for own in failing[:NAMED_CLASSES]:
         tried = counted(own.tried, summary.words.target)
-        text = f"It gets {own.recall:.0%} of {tried} of {names[own.class_index]} right"
+        text = f"It gets {share(own.recall, own.recall_interval)} of {tried} of {names[own.class_index]} right"
         taken = (
             f", and most often takes it for {names[own.confusions[0].other]}"
             if own.confusions
@@ -68,12 +63,15 @@ def _of_failing_classes(summary: AuditSummary, failing: list[PerClass]) -> Lead:
         )
         evidence.append(f"{text}{taken}.")
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
-    return Lead(
+    finding = Finding(
+        "failing",
         f"The model hardly knows {names[failing[0].class_index]}{others}.",
         evidence,
         "Check those labels, and explain a few of the images with `weaklink explain`. If the labels "
         "are right, only retraining with more such images will help.",
+        [Links(summary).of_class(own.class_index) for own in failing[:NAMED_CLASSES]],
     )
+    return [finding]
 
 
 def search_coverage(summary: AuditSummary) -> str:

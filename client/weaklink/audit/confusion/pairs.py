@@ -1,0 +1,116 @@
+"""The class pairs that the model confuses, and those that one channel makes it confuse. No model is run."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from weaklink.arrays import Array
+from weaklink.audit.confusion.flips import (
+    Flips,
+    distinct_images,
+    pair_number,
+    split_pair,
+    swept_images,
+)
+from weaklink.audit.confusion.weights import strata_of, sweepable_sizes
+from weaklink.audit.record import AuditRecord
+from weaklink.audit.schema import Confusion, Confusions
+from weaklink.statistics import sample_weights
+
+LISTED_PAIRS = 20
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """`Confusion` describes each count. A key is the `pair_number` of a true class and another."""
+
+    errors: Counter[int]
+    violated: Counter[int]
+    corrected: Counter[int]
+    flips: Counter[int]
+    # Of violations and corrections, the share whose pair is never an error. None if there are none.
+    hidden_share: float | None
+
+    @classmethod
+    def of(cls, record: AuditRecord, flips: Flips) -> "PairCounts":
+        strata = strata_of(record, swept_images(record))
+        return cls.counted(
+            flips, errors_in(record.cases), sample_weights(strata, sweepable_sizes(record))
+        )
+
+    @classmethod
+    def counted(cls, flips: Flips, errors: Counter[int], weights: Array) -> "PairCounts":
+        """`weights` are the swept images'."""
+        flips = flips[(flips.before == flips.label) | (flips.after == flips.label)]
+        is_violation = flips.before == flips.label
+        # Both kinds are turned to read (true class, other class), as an error does.
+        pairs = pair_number(flips.label, np.where(is_violation, flips.after, flips.before))
+        is_hidden = ~np.isin(pairs, list(errors))
+        return cls(
+            errors,
+            violated=_images_by_pair(pairs[is_violation], flips.image[is_violation]),
+            corrected=_images_by_pair(pairs[~is_violation], flips.image[~is_violation]),
+            flips=Counter(pairs.tolist()),
+            hidden_share=float(np.average(is_hidden, weights=weights[flips.image]))
+            if len(flips)
+            else None,
+        )
+
+    def confusion(self, pair: int) -> Confusion:
+        label, other = split_pair(pair)
+        return Confusion(
+            label=label,
+            other=other,
+            errors=self.errors[pair],
+            violated=self.violated[pair],
+            corrected=self.corrected[pair],
+            flips=self.flips[pair],
+        )
+
+    @cached_property
+    def nearest(self) -> list[int]:
+        """The pairs that have violations, by their number of images."""
+        return sorted(self.violated, key=lambda x: (-self.violated[x], -self.flips[x], x))
+
+    @cached_property
+    def leading(self) -> Confusions:
+        ranked = sorted(
+            self.flips, key=lambda x: (-self.violated[x] - self.corrected[x], -self.flips[x], x)
+        )
+        hidden = [pair for pair in ranked if pair not in self.errors]
+
+        def first(pairs: list[int]) -> list[Confusion]:
+            return [self.confusion(pair) for pair in pairs[:LISTED_PAIRS]]
+
+        return Confusions(
+            image_level=first(sorted(self.errors, key=lambda pair: (-self.errors[pair], pair))),
+            feature_level=first(ranked),
+            hidden=first(hidden),
+            hidden_pairs=len(hidden),
+            seen_share=None if self.hidden_share is None else 1 - self.hidden_share,
+            hidden_share=self.hidden_share,
+        )
+
+
+def image_keys(table: pa.Table) -> pa.ChunkedArray:
+    """With separate held-out data, a name is unique only within its split."""
+    return pc.binary_join_element_wise(table["split"], table["image"], " ")
+
+
+def errors_in(cases: pa.Table) -> Counter[int]:
+    """From `AuditRecord.cases`, so on every image that was predicted."""
+    wrong = cases.filter(pc.not_equal(cases["label"], cases["prediction"]))
+    keys = image_keys(wrong)
+    images = pc.index_in(keys, keys.unique()).to_numpy().astype(int)
+    return _images_by_pair(
+        pair_number(wrong["label"].to_numpy(), wrong["prediction"].to_numpy()), images
+    )
+
+
+def _images_by_pair(pairs: Array, images: Array) -> Counter[int]:
+    distinct, _, counts = distinct_images(pairs, images)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

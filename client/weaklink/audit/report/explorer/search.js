@@ -1,0 +1,53 @@
+// Lists of everything, and the search through them.
+
+const upTo = (size) => Array.from({ length: size }, (_, place) => place);
+const folded = (text) => text.normalize("NFKC").toLowerCase();
+// What people type between the two classes of a pair.
+const ARROW = /\s*(?:→|-+>|>|\sto\s)\s*/;
+
+/** Those that the data has go first. */
+function allClasses() {
+  return upTo(audit.classNames.length - 1).sort((a, b) => (b in audit.classes) - (a in audit.classes));
+}
+
+function allImages() {
+  return upTo(audit.imageNames.length).sort((a, b) => flipsOfImage[b] - flipsOfImage[a]);
+}
+
+function listView(kind) {
+  if (kind === "channels") return { title: "Every channel, the worst first", content: channelTable(audit.channels.order) };
+  if (kind === "classes") return { title: "Every class", content: classTable(allClasses()) };
+  if (kind === "images") return { title: "Every image, the most often flipped first", content: imageGallery(allImages()) };
+  if (kind !== "pairs") return null;
+  const pairs = pairsWhere(() => true);
+  return { title: "Every class pair that is confused", content: pairs.length ? pairTable(pairs) : paragraph("There is none.") };
+}
+
+/** The items whose names have every word of the query. An exact match goes first. */
+function matching(items, nameOf, query) {
+  const words = query.split(/\s+/);
+  const found = items.filter((item) => words.every((word) => folded(nameOf(item)).includes(word)));
+  const isExact = (item) => folded(nameOf(item)) === query;
+  return [...found.filter(isExact), ...found.filter((item) => !isExact(item))];
+}
+
+function matchingPairs(query) {
+  const classes = (text) => new Set(matching([NOTHING, ...allClasses()], className, text));
+  const [first, second] = query.split(ARROW).map(classes);
+  if (second) return pairsWhere((label, other) => first.has(label) && second.has(other));
+  return first.size ? pairsWhere((label, other) => first.has(label) || first.has(other)) : [];
+}
+
+function searchView(typed) {
+  const query = folded(typed).trim();
+  const advice = paragraph("Type a part of the name of a channel, a class or an image. For a pair, type two classes with > between them.");
+  if (!query) return { title: "Search", content: advice };
+  const sections = [
+    section("Classes", matching(allClasses(), className, query), classTable),
+    section("Channels", matching(audit.channels.order, channelName, query), channelTable),
+    section("Class pairs", matchingPairs(query), pairTable),
+    section("Images", matching(allImages(), (image) => audit.imageNames[image], query), imageGallery),
+  ];
+  if (!sections.some(Boolean)) return { title: `Nothing matches “${typed}”`, content: advice };
+  return { title: `Results for “${typed}”`, content: sections };
+}

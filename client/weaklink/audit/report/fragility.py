@@ -1,0 +1,126 @@
+"""The findings about channels: those that matter at their means, and the tolerance of dead ones."""
+
+from weaklink.audit.report.addresses import Links
+from weaklink.audit.report.figures import SERIOUS, Estimate, Figures
+from weaklink.audit.report.finding import Finding
+from weaklink.layers import Channel
+from weaklink.wording import counted, listed, points
+
+NAMED = 3
+# By suppression: what is tolerated, and the verb.
+TOLERATED = {
+    "zero": ("dead channels", "zeroing"),
+    "mean": ("channels at their means", "flattening"),
+    "fills": ("filled channels", "filling"),
+}
+DROPOUT = "fine-tune with a few percent of channel dropout, then audit again."
+IF_AT_MEAN = (
+    "See what it detects. If that should not count, `weaklink repair MODEL DATA --off CHANNEL` "
+    f"removes it. Otherwise, {DROPOUT}"
+)
+IF_UNSURE = "Audit more images. With --suppress mean, every channel is measured so."
+IF_INTOLERANT = (
+    "This matters where a channel can be lost, as by pruning, quantization or faulty hardware. "
+    f"If one can, {DROPOUT}"
+)
+IF_TOLERANT = (
+    "Keep this folder, and gate the next release with `weaklink check NEW --against THIS`."
+)
+NO_SECOND_SOURCE = (
+    "So the model needs what such a channel says about each image, and has no second source for it."
+)
+ONLY_A_LEVEL = "So later layers mostly need its usual level, and not what it says about each image."
+
+
+def of_means(figures: Figures) -> list[Finding]:
+    """Channels whose values carry something about the image that the model cannot do without."""
+    summary = figures.summary
+    sure = {x: own for x, own in figures.serious_at_mean.items() if own.is_above_zero}
+    if not (found := sure or figures.serious_at_mean):
+        return []
+    links = [Links(summary).channel(channel) for channel in found]
+    images = counted(next(iter(found.values())).images, "image")
+    costs = (f"{summary.channel_name(x)} costs {own.in_points}" for x, own in found.items())
+    evidence = f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
+    if len(found) == 1:
+        headline = (
+            f"{links[0].text} {'matters' if sure else 'may matter'} even when replaced by its mean."
+        )
+    else:
+        headline = f"{len(found)} channels {'matter' if sure else 'may matter'} even when replaced by their means."
+    if sure:
+        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
+    return [Finding("at-mean", headline, [evidence], IF_UNSURE, links, is_tentative=True)]
+
+
+def of_tolerance(figures: Figures) -> Finding:
+    summary = figures.summary
+    measure = summary.words.measure
+    tolerated, verb = TOLERATED[summary.identity.suppression]
+    worst = next(iter(figures.costs))
+    cost = figures.cost(worst)
+    evidence = [_of_worst(figures, worst)] if cost.value > 0 else []
+    step = IF_INTOLERANT
+
+    if harmful := harmful_set(figures):
+        channels, left = harmful
+        total = sum(layer.channels for layer in summary.layers)
+        change = f"from {summary.accuracy:.1%} to {left.value:.1%}"
+        found = f"{verb} {len(channels)} of {total:,} channels takes {measure} {change}."
+        evidence += _of_set(figures)
+    elif cost.is_above_zero:
+        found = (
+            f"{verb} {summary.channel_name(worst)} costs {points(cost.value)} points of {measure}."
+        )
+        evidence += _of_set(figures) if len(summary.weakest.worst_channels) == 1 else []
+    else:
+        found = f"no channel is shown to lower {measure}."
+        if not len(figures.flips):
+            found = f"no single channel changed a decision on the {counted(summary.counts.swept, 'swept image')}."
+        most = max(x.interval[1] for x in figures.costs.values() if x.images == cost.images)
+        evidence.append(f"On these images, one could still cost up to {points(most)} points.")
+        step = "Audit more images, and harder ones." if most >= SERIOUS else IF_TOLERANT
+    return Finding("tolerance", f"Tolerance of {tolerated}: {found}", evidence, step)
+
+
+def harmful_set(figures: Figures) -> tuple[list[Channel], Estimate] | None:
+    """The weakest set, if it has several channels and clearly lowers accuracy."""
+    for channels, left in figures.set_steps[-1:]:
+        if left.interval and left.interval[1] < figures.summary.accuracy_interval[0]:
+            return channels, left
+    return None
+
+
+def _of_worst(figures: Figures, channel: Channel) -> str:
+    cost = figures.cost(channel)
+    text = (
+        f"The worst single channel, {figures.summary.channel_name(channel)}, costs {cost.in_points} "
+        f"points on {counted(cost.images, 'image')}."
+    )
+    at_mean = None if figures.suppresses_to_mean else figures.other_cost(channel)
+    if at_mean is None:
+        return text
+    text += f" At its mean it costs {at_mean.in_points}."
+    is_less = at_mean.interval and cost.interval and at_mean.interval[1] < cost.interval[0]
+    return f"{text} {ONLY_A_LEVEL}" if is_less and at_mean.value < cost.value / 3 else text
+
+
+def _of_set(figures: Figures) -> list[str]:
+    summary = figures.summary
+    weakest = summary.weakest
+    lines = []
+    if weakest.metric and summary.clean and summary.clean.metric:
+        fall = weakest.metric.before - weakest.metric.after
+        lines.append(
+            f"With the weakest set off, {summary.clean.metric.name} "
+            f"{'falls' if fall >= 0 else 'rises'} by {points(abs(fall))} points on "
+            f"{counted(weakest.metric.images, 'scored image')}."
+        )
+    if weakest.collapse is None:
+        most = counted(len(weakest.channels), "channel")
+        lines.append(f"No set of up to {most} was found that brings the model near chance.")
+    elif weakest.collapse > 1:
+        lines.append(
+            "No shorter set was found that brings the model near chance, but one may exist."
+        )
+    return lines

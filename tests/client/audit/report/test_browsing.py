@@ -1,0 +1,152 @@
+"""The dictionary in a browser, for each task: search, links, Back, the keyboard, a phone and print."""
+
+import os
+
+import pytest
+
+from pages import assert_usable, go, saved_chart, serious_violations, title
+from weaklink.audit.report import embedded
+
+TASKS = ["demo", "detector", "segmenter", "tagger", "unlabelled"]
+
+
+@pytest.fixture(params=TASKS)
+def opened(request, audits, open_page):
+    audit = audits(request.param)
+    return audit, open_page(audit.folder / "report.html")
+
+
+def test_search_and_links_lead_everywhere_and_back(opened):
+    audit, page = opened
+    names = audit.summary.names
+    flip = audit.dictionary.flips(kind="violation").to_pylist()[-1]
+    channel = audit.summary.channel_name((flip["layer"], flip["channel"]))
+    pair = f"{names[flip['before']]} → {names[flip['after']]}"
+
+    page.get_by_role("searchbox").press_sequentially(channel.upper())
+    title(page, f"“{channel.upper()}”").get_by_role("link", name=channel, exact=True).click()
+    view = title(page, f"Channel {channel}")
+    assert (
+        f"it flipped {len(audit.dictionary.flips(channel=channel))} decision" in view.inner_text()
+    )
+    view.locator("figure a.name").first.click()
+    image = title(page, "Image ").locator("h1").inner_text().removeprefix("Image ")
+    assert image in audit.dictionary.images(channel=channel)
+    assert f"has {len(audit.dictionary.flips(image=image))} flip" in view.inner_text()
+    assert_usable(page)
+    view.locator("a[href^='#class/']").first.click()
+    title(page, "Class ")
+    assert_usable(page)
+
+    for before in (f"Image {image}", f"Channel {channel}"):
+        page.go_back()
+        title(page, before)
+    page.reload()
+    title(page, f"Channel {channel}")
+    assert_usable(page)
+    page.go_back()
+    title(page, "Results for")
+    page.go_back()
+    page.locator("#overview").wait_for()
+
+    page.get_by_role("searchbox").fill(pair.replace("→", ">"))
+    title(page, "Results for").get_by_role("link", name=pair, exact=True).click()
+    title(page, pair)
+    assert_usable(page)
+
+
+def test_the_overview_works_by_keyboard_on_a_phone_and_in_print(opened):
+    _, page = opened
+    assert_usable(page)
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.id") == "main"
+    page.locator("#dictionary a[href='#list/images']").focus()
+    page.keyboard.press("Tab")
+    cell = page.evaluate("document.activeElement.querySelector('title').textContent")
+    scrolled = page.evaluate("scrollY")
+    page.keyboard.press("Enter")
+    view = title(page, cell.rpartition(":")[0])
+    assert page.evaluate("document.activeElement.tagName") == "H1"
+
+    picture = view.locator("button.picture").first
+    picture.focus()
+    page.keyboard.press("Enter")
+    dialog = page.get_by_role("dialog")
+    assert picture.locator("img").get_attribute("alt") in dialog.inner_text()
+    assert dialog.locator("img").bounding_box()["width"] > 2 * picture.bounding_box()["width"]
+    page.keyboard.press("Escape")
+    dialog.wait_for(state="detached")
+    page.go_back()
+    page.locator("#overview").wait_for()
+    assert page.evaluate("scrollY") == scrolled > 0
+    assert page.pdf().startswith(b"%PDF")
+
+
+def test_everything_is_listed_and_every_link_of_the_overview_opens(audits, open_page):
+    audit = audits("demo")
+    page = open_page(audit.folder / "report.html")
+    addresses = page.locator("a[href*='/']").evaluate_all(
+        "links => links.map(x => x.getAttribute('href'))"
+    )
+    titles = page.evaluate(
+        """async addresses => {
+            const titles = [];
+            for (const address of addresses) {
+                await new Promise(done => { addEventListener("hashchange", done, {once: true}); location.hash = address; });
+                titles.push(document.querySelector("#view h1").textContent);
+            }
+            return titles;
+        }""",
+        sorted(set(addresses)),
+    )
+    assert len(titles) > 80
+    assert not any("nothing at that address" in own for own in titles)
+    view = go(page, "list/channels", "Every channel")
+    for _ in range(2):
+        view.get_by_role("button", name="Show more").click()
+    assert view.locator("tbody tr").count() == 144
+    assert "These are 18 of 2,000." in go(page, "list/images", "Every image").inner_text()
+    for wrong in ("channel/none", "pair/1/99", "class/x", "image/none", "list/none"):
+        go(page, "search/%E0%A4", "Nothing matches")
+        go(page, wrong, "nothing at that address")
+
+
+def test_each_chart_is_saved_with_its_legend(audits, open_page):
+    page = open_page(audits("demo").folder / "report.html")
+    assert page.locator("svg").count() == page.locator("button.save").count()
+    for chart, legend in (
+        ("Points of accuracy", "At its mean"),
+        ("Accuracy left", "400 held-out images"),
+        ("Errors", "Row: true class"),
+        ("The violation graph", "unstable"),
+        ("Accuracy as the violation graph", "As many at random"),
+    ):
+        assert legend in saved_chart(page, chart)
+
+
+@pytest.mark.parametrize("name", ["release", "no flips"])
+def test_an_old_or_an_empty_audit_opens_whole(audits, open_page, name):
+    audit = audits(name)
+    page = open_page(audit.folder / "report.html")
+    assert_usable(page)
+    for kind in ("channels", "classes", "pairs", "images"):
+        go(page, "search/", "Search")
+        go(page, f"list/{kind}", "Every").locator("a").last.click()
+
+
+def test_a_bound_that_is_reached_is_stated(audits, open_page, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "MOST_FLIPS", 1000)
+    audit = audits("demo")
+    page = open_page(audit.report(tmp_path))
+    bound = f"of the {len(audit.flips):,} flips"
+    assert bound in page.inner_text("#dictionary .warning")
+    assert bound in go(page, "class/0", "Class").inner_text()
+
+
+def test_axe_is_really_run(audits, open_page):
+    if not os.environ.get("WEAKLINK_TEST_AXE"):
+        pytest.skip("WEAKLINK_TEST_AXE is not set")
+    page = open_page(audits("no flips").folder / "report.html")
+    page.evaluate("document.querySelector('h1').style.color = '#eee'")
+    assert [rule for rule, _ in serious_violations(page)] == ["color-contrast"]

@@ -1,0 +1,65 @@
+"""What every page must do: pass axe in both colour schemes, fit a phone, and print whole."""
+
+import os
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+# Of the elements that are laid out, those that reach past the page's right edge.
+PAST_THE_EDGE = """[...document.querySelectorAll("main svg, main table, main img")]
+    .filter(x => x.getBoundingClientRect().right > innerWidth + 1).map(x => x.outerHTML.slice(0, 200))"""
+SERIOUS = """async () => (await axe.run({resultTypes: ["violations"], preload: false})).violations
+    .filter(x => ["serious", "critical"].includes(x.impact)).map(x => [x.id, x.nodes[0].html])"""
+A4_WIDTH = 718
+
+
+def serious_violations(page):
+    """By axe-core. With none at hand, nothing is found, but `.ci/run` has it."""
+    if not (script := os.environ.get("WEAKLINK_TEST_AXE")):
+        return []
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Path(script).read_text())
+    return page.evaluate(SERIOUS)
+
+
+def assert_usable(page):
+    size = page.viewport_size
+    assert serious_violations(page) == []
+    assert page.evaluate("[...document.images].every(x => x.naturalWidth)")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 31)"
+    assert serious_violations(page) == []
+
+    page.set_viewport_size({"width": A4_WIDTH, "height": 1000})
+    page.emulate_media(media="print")
+    assert page.evaluate(PAST_THE_EDGE) == []
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    assert page.evaluate(
+        "[...document.querySelectorAll('details p')].every(x => x.closest('[hidden]') || x.checkVisibility())"
+    )
+
+    page.emulate_media(media="screen", color_scheme="light")
+    page.set_viewport_size(size)
+
+
+def saved_chart(page, title):
+    """The text of the SVG file that a chart's button gives."""
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Save as SVG: {title}").first.click()
+    root = ET.parse(download.value.path()).getroot()
+    assert root.tag == "{http://www.w3.org/2000/svg}svg"
+    return " ".join("".join(root.itertext()).split())
+
+
+def title(page, expected):
+    """Waits for the dictionary's view of that title."""
+    page.locator("#view h1", has_text=expected).wait_for()
+    return page.locator("#view")
+
+
+def go(page, address, expected):
+    page.evaluate("address => { location.hash = address }", address)
+    return title(page, expected)
