@@ -1,5 +1,6 @@
 """The statistics that more than one feature uses, and the streams of random numbers."""
 
+import math
 from enum import IntEnum, unique
 
 import numpy as np
@@ -30,6 +31,8 @@ class RandomStream(IntEnum):
     DELETION_CONTROLS = 10
     REPAIR = 11
     GRAPH_PARTS = 12
+    CLASS_TRAILS = 13
+    TCAV = 14
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])
@@ -70,6 +73,14 @@ def p_better(first: Array, second: Array) -> float:
     wins = int((first & ~second).sum())
     losses = int((second & ~first).sum())
     return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
+
+
+def p_lower(first: tuple[int, int], second: tuple[int, int]) -> float:
+    """Fisher's exact test that the first share is the lower. Each is a count, and what that is out of."""
+    (hits, size), (other_hits, other_size) = first, second
+    total = hits + other_hits
+    ways = sum(math.comb(size, x) * math.comb(other_size, total - x) for x in range(hits + 1))
+    return ways / math.comb(size + other_size, total)
 
 
 def loss_interval(was_right: Array, is_right: Array) -> Interval:

@@ -3,8 +3,8 @@
 from weaklink.cli.arguments import AnyData, ModelPath, Output, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
+from weaklink.concepts import sentences
 from weaklink.concepts.options import ConceptOptions
-from weaklink.concepts.outline import outline_of
 from weaklink.concepts.result import Concepts
 from weaklink.folder.run_folder import REPORT
 
@@ -23,5 +23,5 @@ def concepts(
 
 
 def print_concepts(result: Concepts, shown: int = SHOWN) -> None:
-    print_outline(outline_of(result.summary, shown))
+    print_outline(sentences.outline(result.summary, shown))
     say(f"Open {result.folder}/{REPORT} to see them.")

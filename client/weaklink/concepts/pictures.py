@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.concepts.schema import Concept, ConceptSummary
+from weaklink.concepts.schema import ClassTrail, Concept, ConceptSummary
 from weaklink.concepts.trail_checks import TINY
-from weaklink.concepts.view import REGIONS, shown_classes, shown_detectors
+from weaklink.concepts.view import REGIONS, shown_detectors
 from weaklink.data.prepare import Prepared
 from weaklink.page.thumbnails import MAP_SIDE, heat, input_pictures, jpeg, patch, picture, region
 from weaklink.peaks import Peak, group_maps
@@ -37,6 +37,8 @@ def concept_pictures(
     for number, (concept, own_peaks) in enumerate(zip(summary.concepts, peaks, strict=True)):
         pictures.update(_of_concept(data, opened, number, concept, own_peaks, samples))
     pictures.update(_of_classes(data, opened, summary, examples, class_maps))
+    for trail in (x for x in summary.class_trails if x.beats_controls):
+        pictures.update(_of_class_trail(data, opened, trail, examples[trail.class_index]))
     return pictures | input_pictures(data)
 
 
@@ -61,6 +63,21 @@ def _of_concept(
         yield f"region-{number}-{rank}", jpeg(region(opened(row), values, threshold))
 
 
+def _of_class_trail(
+    data: Prepared, opened: Opener, trail: ClassTrail, row: int
+) -> Iterator[tuple[str, bytes]]:
+    (maps,) = group_maps(
+        data.model, data.inputs.subset([row]), [step.members for step in trail.steps]
+    )
+    for place, values in enumerate(maps):
+        above_usual = (values - np.median(values)) / max(values.max() - np.median(values), TINY)
+        if _shows_a_place(above_usual):
+            yield (
+                f"step-{trail.class_index}-{place}",
+                jpeg(heat(opened(row), above_usual), MAP_SIDE),
+            )
+
+
 def _shows_a_place(values: Array) -> bool:
     return bool(np.ptp(np.clip(values, 0, 1)) >= LEAST_CONTRAST)
 
@@ -72,7 +89,7 @@ def _of_classes(
     examples: dict[int, int],
     class_maps: dict[int, list[Array]],
 ) -> Iterator[tuple[str, bytes]]:
-    classes = [found.class_index for found in shown_classes(summary)]
+    classes = [found.class_index for found in summary.leading_classes]
     groups = [concept.members for concept in summary.concepts]
     groups += [[(detector.layer, detector.channel)] for detector in shown_detectors(summary)]
     inputs = data.inputs.subset([examples[index] for index in classes])
@@ -83,7 +100,7 @@ def _of_classes(
         for step, values in enumerate(class_maps.get(index, ())):
             if _shows_a_place(values):
                 yield f"support-{index}-{step}", jpeg(heat(image, np.asarray(values)), MAP_SIDE)
-        own_trails = [trail for trail in summary.trails if trail.class_index == index]
+        own_trails = [x for x in summary.trails if x.class_index == index and x.is_proven]
         on_a_trail = {step for trail in own_trails for step in trail.concepts}
         for number, concept in enumerate(summary.concepts):
             if concept.id in on_a_trail:

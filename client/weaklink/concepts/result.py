@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from weaklink.concepts import sentences
 from weaklink.concepts.names import Names, named, read_names
-from weaklink.concepts.outline import outline_of
 from weaklink.concepts.record import ConceptRecord, ConceptsFolder
 from weaklink.concepts.view import write_concepts_report
 from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT
-from weaklink.outline import SHOWN_ROWS, as_html
+from weaklink.outline import as_html
 
 if TYPE_CHECKING:
     import networkx
@@ -26,6 +26,9 @@ class Concepts:
         self.concepts = summary.concepts
         self.edges = summary.edges
         self.trails = summary.trails
+        self.class_trails = summary.class_trails
+        # By class: the one of either kind that beats its controls.
+        self.proven_trails = summary.proven_trails
         self.detectors = summary.detectors
 
     def to_networkx(self) -> "networkx.DiGraph":
@@ -60,7 +63,7 @@ class Concepts:
         return Path(target, REPORT)
 
     def _repr_html_(self) -> str:
-        return as_html(outline_of(self.summary, SHOWN_ROWS))
+        return as_html(sentences.outline(self.summary))
 
     def __repr__(self) -> str:
         return f"<Concepts: {len(self.concepts)} concepts, {len(self.edges)} edges, {len(self.trails)} trails>"

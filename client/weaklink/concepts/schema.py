@@ -10,6 +10,10 @@ from weaklink.layers import Channel, Layer
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 
 ClusterBy = Literal["filters", "activations"]
+# The trails of this many classes are checked and shown.
+LEADING_CLASSES = 24
+# A trail must leave its class this much less than each control does.
+LEAST_LEAD = 0.25
 
 
 class Concept(Schema):
@@ -82,9 +86,46 @@ class Trail(OfClass):
     # channels of the same counts. It is the share of predictions kept or, for pixels, Dice.
     kept: float | None = None
     random_kept: float | None = None
+    # If it beats the random ones: the same for the other classes. Then, whether it clearly beats both.
+    others_kept: float | None = None
+    beats_controls: bool | None = None
     # Also for it, by concept: the mean of its class map on the class's example, as a share of its
     # layer's. Below 0, it speaks against the class. Null if the model has no gradient.
     support: list[float] | None = None
+
+    @property
+    def beats_random(self) -> bool:
+        return self.kept is not None and self.kept + LEAST_LEAD <= (self.random_kept or 0)
+
+    @property
+    def is_proven(self) -> bool:
+        """An older record has only the random control."""
+        return self.beats_random if self.beats_controls is None else self.beats_controls
+
+
+class ClassStep(Schema):
+    """The channels of one layer that fire most for a class."""
+
+    layer: str
+    channels: list[int]
+    # Of their effect on the class, the share that passes through the next step. The last has none.
+    weight: float | None
+
+    @property
+    def members(self) -> list[Channel]:
+        return [(self.layer, index) for index in self.channels]
+
+
+class ClassTrail(OfClass):
+    """One that was sought for a class that the concept graph gives no trail of its own."""
+
+    steps: list[ClassStep]
+    # As in Trail, with the channels at their means, on so many images that had no part in choosing them.
+    images: int
+    kept: float
+    random_kept: float
+    others_kept: float
+    beats_controls: bool
 
 
 class ClassFound(OfClass):
@@ -145,9 +186,25 @@ class ConceptSummary(Schema):
     # The most often predicted first.
     predicted: list[ClassFound]
     trails: list[Trail]
+    class_trails: list[ClassTrail] = Field(default_factory=list)
     detectors: list[Detector]
     notes: list[str]
     warnings: list[str]
+
+    @property
+    def leading_classes(self) -> list[ClassFound]:
+        return self.predicted[:LEADING_CLASSES]
+
+    @property
+    def proven_trails(self) -> dict[int, Trail | ClassTrail]:
+        """By class, in the order of `predicted`: the trail that beats its controls."""
+        proven: dict[int, Trail | ClassTrail] = {
+            x.class_index: x for x in self.class_trails if x.beats_controls
+        }
+        proven |= {x.class_index: x for x in self.trails if x.is_proven}
+        return {
+            x.class_index: proven[x.class_index] for x in self.predicted if x.class_index in proven
+        }
 
     @property
     def strong_class_edges(self) -> list[ClassEdge]:

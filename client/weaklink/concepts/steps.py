@@ -7,6 +7,7 @@ import numpy as np
 
 from weaklink.concepts import trails
 from weaklink.concepts.class_totals import ClassTotals, class_totals
+from weaklink.concepts.class_trails import MOST_IMAGES, ClassTrailFinder
 from weaklink.concepts.dependence import MOST_POINTS, edges_of
 from weaklink.concepts.detectors import detected_label, find_detectors
 from weaklink.concepts.formation import form_concepts
@@ -40,8 +41,6 @@ from weaklink.remote.inputs import Inputs
 # The graph is measured on as many images as this many multiply-adds a pass allow.
 GRAPH_BUDGET = 4e11
 FEWEST_GRAPH_IMAGES = 16
-# Of each class, on which its best trail is checked.
-CHECKED_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -173,6 +172,9 @@ def _study(
     )
     with reporter.task("Checking the trails", None):
         summary = with_controls(data, summary, examples)
+    if not summary.segmentation:
+        summary = _with_class_trails(data, summary, examples, reporter)
+    with reporter.task("Mapping the trails", None):
         first_examples = {index: rows[0] for index, rows in examples.items()}
         summary, class_maps = with_support(data, summary, first_examples, reporter)
         if not options.images:
@@ -181,6 +183,16 @@ def _study(
             data, summary, peaks, sampled.values, first_examples, class_maps
         )
     return ConceptRecord(summary, pictures)
+
+
+def _with_class_trails(
+    data: Prepared, summary: ConceptSummary, examples: dict[int, list[int]], reporter: Reporter
+) -> ConceptSummary:
+    leading = {x.class_index: examples[x.class_index] for x in summary.leading_classes}
+    lacking = [index for index in leading if index not in summary.proven_trails]
+    finder = ClassTrailFinder(data, leading, summary.settings.threshold, summary.settings.seed)
+    with reporter.task("Seeking each class's own trail", len(lacking)) as advance:
+        return summary.model_copy(update={"class_trails": finder.trails(lacking, advance)})
 
 
 def _peaks(images: StudiedImages, concepts: list[Concept], reporter: Reporter) -> list[list[Peak]]:
@@ -211,7 +223,7 @@ def _link_to_classes(
     last = [concept for concept in concepts if concept.layer == model.chosen[-1]]
     with reporter.task("Linking concepts to classes", None):
         sets = [concept.members for concept in last]
-        totals = class_totals(model, images.inputs, sets, keep=CHECKED_IMAGES)
+        totals = class_totals(model, images.inputs, sets, keep=MOST_IMAGES)
     edges = [
         ClassEdge(source=concept.id, class_index=index, weight=fall)
         for index in sorted(totals)

@@ -2,23 +2,19 @@
 
 from pathlib import PurePath
 
+from weaklink.concepts import sentences
 from weaklink.concepts.graph_view import ConceptGraph
 from weaklink.concepts.record import ConceptRecord
-from weaklink.concepts.schema import ClassFound, ConceptSummary, Detector
+from weaklink.concepts.schema import ConceptSummary, Detector
 from weaklink.folder.commit import Commit
 from weaklink.folder.run_folder import REPORT
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
 
-# How many pictures each concept gets, and how many classes and detectors are shown.
+# How many pictures each concept gets, and how many detectors are shown.
 PATCHES = 6
 REGIONS = 3
-CLASSES = 24
 DETECTORS = 8
-
-
-def shown_classes(summary: ConceptSummary) -> list[ClassFound]:
-    return summary.predicted[:CLASSES]
 
 
 def shown_detectors(summary: ConceptSummary) -> list[Detector]:
@@ -27,7 +23,7 @@ def shown_detectors(summary: ConceptSummary) -> list[Detector]:
 
 def write_concepts_report(record: ConceptRecord, commit: Commit) -> None:
     summary = record.summary
-    classes = shown_classes(summary)
+    classes = summary.leading_classes
     page = render(
         "concepts/report.html",
         scripts=["concepts/graph.js"],
@@ -36,7 +32,7 @@ def write_concepts_report(record: ConceptRecord, commit: Commit) -> None:
         pictures=record.pictures,
         numbers={concept.id: index for index, concept in enumerate(summary.concepts)},
         layers={layer.tensor: layer for layer in summary.layers},
-        classes=classes,
+        words=sentences,
         detectors=shown_detectors(summary),
         drawings=shown_drawings(commit.folder),
         graph=ConceptGraph(summary, [found.class_index for found in classes]),
