@@ -6,6 +6,7 @@ from weaklink.api.audit import Audit, load
 from weaklink.api.client import Client
 from weaklink.api.connection import connect
 from weaklink.concepts.result import Concepts, load_concepts
+from weaklink.contrast.steps import Contrast
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError, ServiceError, WeaklinkError, WeaklinkWarning
 from weaklink.explain.steps import Explanations
@@ -18,6 +19,7 @@ __all__ = [
     "Audit",
     "Client",
     "Concepts",
+    "Contrast",
     "Decisions",
     "Explanations",
     "Flip",

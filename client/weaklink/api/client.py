@@ -17,6 +17,9 @@ from weaklink.concepts.options import ConceptOptions
 from weaklink.concepts.record import ConceptsFolder
 from weaklink.concepts.result import Concepts
 from weaklink.concepts.steps import run_concepts
+from weaklink.contrast.options import ContrastOptions
+from weaklink.contrast.record import ContrastFolder
+from weaklink.contrast.steps import Contrast, pair_to_contrast, run_contrast
 from weaklink.data.labels.lookup import Class
 from weaklink.data.options import DataOptions, TaskOptions, UploadOptions
 from weaklink.data.prepare import likely_size
@@ -150,6 +153,24 @@ class Client:
         options = ExplainOptions.checked(_with_own(model, keywords))
         uploaded = self._upload_for(model, options, audit=_earlier(options.audit))
         return export_map(uploaded, Path(path), options)
+
+    def contrast(
+        self,
+        audit: Audit | PathLike,
+        first: Class,
+        second: Class,
+        output: PathLike | None = None,
+        **keywords: Any,
+    ) -> Contrast:
+        """Find the concepts that tell two classes apart. With `output`, a page is written there."""
+        options = ContrastOptions.checked(keywords)
+        audit = audit if isinstance(audit, Audit) else load(audit)
+        pair = pair_to_contrast(audit.record, first, second)
+        folder = _claimed(ContrastFolder, output)
+        earlier = EarlierAudit(audit.record, audit.folder)
+        return run_contrast(
+            self._transport, earlier, pair, folder, options, Reporter(self._progress)
+        )
 
     def repair(
         self, model: PathLike | Model, data: Data, output: PathLike | None = None, **keywords: Any

@@ -1,6 +1,7 @@
 """What an audit can be asked for."""
 
 import numbers
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
@@ -8,7 +9,15 @@ from pydantic import AfterValidator, PositiveFloat, PositiveInt
 from weaklink.audit.schema import EdgeWeight, Suppression
 from weaklink.data.options import DataOptions, TaskOptions
 from weaklink.options import parsers
-from weaklink.options.base import Flag, LayerNames, OptionalPath, WithPictures
+from weaklink.options.base import (
+    Flag,
+    LayerNames,
+    OptionalPath,
+    Options,
+    WithPictures,
+)
+
+IF_MOVED = "if it is not where the audit found it."
 
 
 def _share_or_data(holdout: Any) -> Any:
@@ -65,3 +74,11 @@ class AuditOptions(TaskOptions, DataOptions):
     def holdout_share(self) -> float | None:
         """None if the held-out images are a data set of their own."""
         return self.holdout if isinstance(self.holdout, float) else None
+
+
+class MovedFiles(Options):
+    """For a command that opens an audit's model and images again."""
+
+    model: Annotated[OptionalPath, Flag(f"The audited model, {IF_MOVED}")] = None
+    data: Annotated[Any, Flag(f"The audited data, {IF_MOVED}", takes=Path)] = None
+    holdout: Annotated[Any, Flag(f"The separate held-out data, {IF_MOVED}", takes=Path)] = None

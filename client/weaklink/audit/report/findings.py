@@ -49,6 +49,8 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
         )
     is_tentative = pair.violated < FEWEST_PAIR_IMAGES
     step = "Look through its images. If they share a look, add training images that have it."
+    if summary.task == "classify":
+        step += f" `weaklink contrast THIS {pair.label} {pair.other} -o pair` shows what tells the two apart."
     return [
         Finding(
             "pair",

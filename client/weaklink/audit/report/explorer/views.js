@@ -74,6 +74,7 @@ function pairView(label, other) {
     facts([
       audit.isLabelled && `Untouched, the model takes ${first} for ${second} in ${counted(errors.length, "image")}.`,
       `In ${counted(near.length, "swept image")}, it ${audit.isLabelled ? "rightly " : ""}says ${first}, and one channel turns that to ${second}.`,
+      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, `weaklink contrast THIS ${label} ${other} -o pair`), "."],
       ["See also ", classLink(label), ", ", classLink(other), " and ", pairLink(other, label), "."],
     ]),
     section(`One channel away: ${first} that turns to ${second}`, near, () => flipGallery(violations, byChannels)),

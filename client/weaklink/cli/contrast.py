@@ -1,0 +1,38 @@
+"""`weaklink contrast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import weaklink
+from weaklink.cli.arguments import SavedAudit, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_outline, say
+from weaklink.contrast import sentences
+from weaklink.contrast.options import ContrastOptions
+from weaklink.contrast.steps import pair_to_contrast
+from weaklink.folder.run_folder import REPORT
+
+ClassName = Annotated[str, Argument(metavar="CLASS", help="A name or an index.")]
+Folder = Annotated[
+    Path, Option("--output", "-o", metavar="DIR", help="A folder for the page, not the audit's.")
+]
+
+
+def contrast(
+    folder: SavedAudit,
+    first: ClassName,
+    second: ClassName,
+    output: Folder,
+    flags: Flags[ContrastOptions],
+    service: Service,
+) -> None:
+    """Show the concepts that tell two classes apart, and the channels that carry them."""
+    options = flags.keywords()
+    audit = weaklink.load(folder)
+    pair = pair_to_contrast(audit.record, first, second)
+    with client_for(service) as client:
+        result = client.contrast(audit, *pair, output, **options)
+    print_outline(sentences.outline(result.summary))
+    say(f"Open {result.folder}/{REPORT} for the pictures.")

@@ -1,0 +1,22 @@
+"""What a contrast can be asked for."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from weaklink.audit.options import MovedFiles
+from weaklink.options.base import Flag, Seed
+
+# With fewer images of a class, no concept could pass its test.
+FEWEST_IMAGES = 10
+MOST_IMAGES = 100
+
+
+class ContrastOptions(MovedFiles):
+    sample: Annotated[
+        int, Field(ge=FEWEST_IMAGES, le=MOST_IMAGES), Flag("Images of each class to use.", "N")
+    ] = 40
+    layer: Annotated[
+        str | None, Flag("Seek the concepts here, and not in the audit's last layer.", "NAME")
+    ] = None
+    seed: Seed = 0

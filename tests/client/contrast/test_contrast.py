@@ -1,0 +1,152 @@
+"""Contrasts, on pairs of classes that differ by a planted mark or by nothing."""
+
+import json
+
+import numpy as np
+import pytest
+
+import weaklink
+from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
+from pages import assert_usable
+from support import DEMO_CLASSES, DEMO_MODEL, flat_images, quantized, run, two_layers
+from weaklink.contrast.segments import GRIDS, segments_of
+from weaklink.contrast.tcav import margin_slopes, tcav
+from weaklink.remote.inputs import as_inputs
+
+pytestmark = [
+    pytest.mark.usefixtures("quick_analyses"),
+    pytest.mark.filterwarnings("ignore:.*chance is"),
+]
+PULLOVER, SHIRT = 2, 6
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def audited(client, folder, x, y, model=STICKER_MODEL, **options):
+    np.savez(folder / "x.npz", x=x, y=y)
+    options = {"preprocess": "unit", "trust_labels": True} | options
+    return client.audit(model, folder / "x.npz", folder / "audit", **options)
+
+
+@pytest.fixture
+def pullovers(fashion):
+    """60 pullovers, of which every other one is labelled a shirt."""
+    return fashion[0][fashion[1] == PULLOVER][:60], np.tile([PULLOVER, SHIRT], 30)
+
+
+def test_the_leading_concept_is_the_planted_difference(client, pullovers, tmp_path, open_page):
+    x, y = pullovers
+    x = stickers.with_stickers(x, y == SHIRT, seed=5)
+    names = [MARKUP if name == "pullover" else name for name in DEMO_CLASSES]
+    audit = audited(client, tmp_path, x, y, classes=names, sample=24)
+    result = client.contrast(audit, PULLOVER, "shirt", tmp_path / "pair")
+
+    leading = result.concepts[0]
+    assert result.summary.images == (30, 30)
+    assert (leading.name, leading.other_images, leading.tcav > 0.9) == ("shirt 1", 0, True)
+    assert leading.own_images >= 20
+    assert np.mean([sticker_share(x[int(own.image)], own.box) > 0 for own in leading.examples]) == 1
+    for found in result.summary.channels:
+        filters = {"channel": found.channel, "before": found.before, "after": found.after}
+        assert found.images == len(audit.dictionary.images(**filters))
+
+    # A carrier responds to the sticker itself.
+    model = client.upload(STICKER_MODEL)
+    layer, index = leading.carriers[0].channel
+    with_it, without = (
+        model.activations(own[y == SHIRT, None] / np.float32(255), layer)[:, index].mean()
+        for own in (x, pullovers[0])
+    )
+    assert with_it > without
+
+    page = open_page(tmp_path / "pair/report.html")
+    assert MARKUP in page.inner_text("h1")
+    assert f"in {leading.own_images} of 30 images of shirt, and 0 of 30" in page.inner_text(
+        "#concept-0"
+    )
+    assert page.locator("#concept-0 img").count() == len(leading.examples)
+    assert_usable(page)
+    assert "shirt 1" in result._repr_html_()
+
+    saved = (tmp_path / "pair/contrast.json").read_text()
+    command = run("contrast", tmp_path / "audit", PULLOVER, "shirt", "-o", tmp_path / "pair")
+    assert (command.returncode, "shirt 1" in command.stdout) == (0, True)
+    again = json.loads((tmp_path / "pair/contrast.json").read_text())
+    assert again["candidates"][0]["examples"] == json.loads(saved)["candidates"][0]["examples"]
+    with pytest.raises(weaklink.InputError, match="another contrast"):
+        client.contrast(audit, "shirt", PULLOVER, tmp_path / "pair")
+    with pytest.raises(weaklink.InputError, match="already holds"):
+        client.contrast(audit, "shirt", PULLOVER, tmp_path / "audit")
+
+
+@pytest.mark.parametrize("sticker_chance", [0, 0.5])
+def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, sticker_chance):
+    x, y = pullovers
+    audit = audited(client, tmp_path, stickers.with_stickers(x, sticker_chance, seed=6), y)
+    result = client.contrast(audit, "shirt", "pullover", tmp_path / "pair")
+    assert (result.concepts, len(result.summary.candidates) > 20) == ([], True)
+    page = (tmp_path / "pair/report.html").read_text()
+    assert "No concept was shown to tell shirt from pullover" in page
+    assert "What both classes hold" in page
+
+
+def test_the_watermark_tells_cats_from_dogs(client, real_data, tmp_path):
+    x, y = cifar(real_data)
+    x, y = x[:250], y[:250]
+    x[y == 3] = marked(real_data, "watermark", x[y == 3])
+    audit = audited(client, tmp_path, x, y, real_data / "repair/watermark.onnx")
+    result = client.contrast(audit, 5, 3)
+    leading = result.concepts[0]
+    assert (leading.class_index, leading.other_images) == (3, 0)
+    assert all(min(own.box[2:]) > 28 / 32 for own in leading.examples)
+    assert leading.name in {found.concept for found in result.summary.channels}
+
+
+def test_slopes_are_those_of_the_two_logits(client, tmp_path):
+    second = np.array([[1, 2], [-1, -1], [3, -1]])
+    head = np.array([[1, 5, 0], [0, 1, 2], [4, 4, 4]])
+    model = client.upload(two_layers(tmp_path / "m.onnx", np.eye(3)[:2], second, head))
+    images = as_inputs(flat_images([1, 1, 0], [1, 4, 0]))
+    slopes = margin_slopes(model, model.layer("a"), images, (0, 1), lambda _: None)
+    is_on = np.array([[1, 0, 1], [1, 0, 0]])
+    assert slopes == pytest.approx((is_on * (head[0] - head[1])) @ second, abs=1e-4)
+
+
+def test_tcav_follows_the_direction_of_a_group():
+    generator = np.random.default_rng(0)
+    points = generator.normal(size=(600, 3))
+    points[:40, 0] += 3
+    slopes = np.tile([[1.0, 0, 0]], (20, 1))
+    slopes[:5] *= -1
+    found = tcav(points, np.arange(40), slopes, generator)
+    assert (found.score, found.slope > 1, found.p < 1e-6) == (0.75, True, True)
+    assert tcav(points, np.arange(40), 0 * slopes, generator).p == 1
+
+
+@pytest.mark.parametrize("size", [(32, 32), (120, 300)])
+def test_a_segment_follows_an_objects_edge(size):
+    rows, columns = np.indices(size) / np.reshape(size, (2, 1, 1))
+    disc = np.hypot(rows - 0.38, columns - 0.62) < 0.13
+    picture = np.dstack([disc, ~disc, 0 * disc]).astype(np.float32)
+    masks = [segment.mask_at(size) for segment in segments_of([picture])]
+    assert len(masks) <= sum(grid**2 for grid in GRIDS)
+    assert max((mask & disc).sum() / (mask | disc).sum() for mask in masks) > 0.8
+
+
+def test_what_cannot_be_contrasted_is_refused(client, pullovers, ready, tmp_path):
+    x, y = pullovers
+    # The shirts are 30 copies of one image.
+    audit = audited(client, tmp_path, np.where(y[:, None, None] == SHIRT, x[1], x), y, sample=4)
+    for pair, cause in (
+        (("shirt", "pullover"), "has 1 image of 'shirt'"),
+        (("shirt", "Shirt"), "same class"),
+        (("shirt", "pulover"), "Did you mean 'pullover'"),
+    ):
+        with pytest.raises(weaklink.InputError, match=cause):
+            client.contrast(audit, *pair)
+
+    (tmp_path / "int8").mkdir()
+    int8 = quantized(tmp_path / "q.onnx", ready[0][:50], DEMO_MODEL)
+    audit = audited(client, tmp_path / "int8", x, y, int8, sample=4)
+    with pytest.raises(weaklink.InputError, match="float"):
+        client.contrast(audit, SHIRT, PULLOVER, tmp_path / "pair")
+    assert not (tmp_path / "pair").exists()
