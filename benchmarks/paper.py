@@ -1,8 +1,9 @@
-"""The counterpart of the paper's Tables 1 and 2, from a finished audit: what each method removes,
-and the held-out accuracy that is left.
+"""The counterparts of the paper's Tables 1 to 3, from a finished audit: what each method removes,
+the held-out accuracy that is left, and how little a flip changes its layer.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,19 @@ from weaklink.audit.analyses import evaluator_for
 from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graphs import build_graphs
-from weaklink.audit.confusion.scoring import score_graphs
+from weaklink.audit.confusion.scoring import score_graphs, with_parts
 from weaklink.audit.reopen import reopen
-from weaklink.layers import Channel, random_like
+from weaklink.audit.schema import AuditSummary, EdgeWeight, Graphs
+from weaklink.layers import Channel, Layer, random_like
 from weaklink.progress import Reporter
 from weaklink.remote.grpc_transport import GrpcTransport
 from weaklink.remote.private_server import PrivateServer
 from weaklink.statistics import CONTROL_DRAWS
+from weaklink.wording import share
 
 IMAGES = 16
 STRIDE = 16
+PART_PASSES = 1000
 
 
 def neuron_shapley(
@@ -54,10 +58,39 @@ def neuron_shapley(
     return [channels[i] for i in np.argsort(-credit, kind="stable")], orders
 
 
+def layers_with_violations(flips: Flips, layers: list[Layer]) -> tuple[Flips, list[Layer]]:
+    """One layer with none would leave every graph empty."""
+    kept = np.unique(flips.of_kind("violation").layer)
+    flips = flips[np.isin(flips.layer, kept)]
+    return replace(flips, layer=np.searchsorted(kept, flips.layer)), [layers[i] for i in kept]
+
+
+def print_row(name: str, count: int, accuracy: float | None, random: float | None) -> None:
+    print(f"| {name} | {count} | {share(accuracy)} | {share(random)} |", flush=True)
+
+
+def print_graphs(graphs: Graphs, detail: str) -> None:
+    for name, graph in graphs.by_name().items():
+        title = f"{name.capitalize()} graph, {detail}"
+        print_row(title, len(graph.channels), graph.accuracy, graph.random_accuracy)
+        if part := graph.part:
+            print_row(f"{title}: random parts", part.channels, part.accuracy, part.random_accuracy)
+
+
+def print_layers(summary: AuditSummary) -> None:
+    print("\n| Layer | Flips | Cosine | Value ratio |\n|---|---|---|---|")
+    for layer, found in zip(summary.layers, summary.layer_flips, strict=True):
+        means = ("-" if x is None else f"{x:.3f}" for x in (found.cosine, found.value_ratio))
+        print(f"| {layer.name} | {found.flips:,} | {' | '.join(means)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("audit", type=Path)
-    parser.add_argument("--passes", type=int, default=10_000, help="Neuron Shapley's budget")
+    parser.add_argument("--pairs", action="store_true", help="add the graphs that count pairs")
+    parser.add_argument(
+        "--passes", type=int, default=0, help="add Neuron Shapley, with this budget"
+    )
     options = parser.parse_args()
     audit = weaklink.load(options.audit)
     server = PrivateServer("auto")
@@ -73,38 +106,37 @@ def main() -> None:
     # A sweep of one image has the server tune its rewrites, which joint passes then use too.
     remote.sweep_rows(found.data.model, found.data.inputs, found.swept["row"][:1].tolist())
 
-    def row(name: str, count: int, accuracy: float | None, random: float | None) -> None:
-        shares = ("-" if x is None else f"{x:.1%}" for x in (accuracy, random))
-        print(f"| {name} | {count} | {' | '.join(shares)} |", flush=True)
+    def scored_graphs(flips: Flips, own_layers: list[Layer], weight: EdgeWeight) -> Graphs:
+        seed = summary.settings.seed
+        graphs = score_graphs(build_graphs(flips, own_layers, weight), own_layers, scored, seed)
+        return with_parts(graphs, own_layers, scored, PART_PASSES, seed)
 
     def against_random(name: str, channels: list[Channel]) -> None:
         generator = np.random.default_rng(0)
         right = scored.right(
             [channels, *(random_like(channels, layers, generator) for _ in range(CONTROL_DRAWS))]
         )
-        row(name, len(channels), right[0].mean(), right[1:].mean())
+        accuracies = scored.accuracy(right)
+        print_row(name, len(channels), accuracies[0], accuracies[1:].mean())
 
     print(f"{len(swept)} images swept, {len(scored)} scored\n")
     print("| Removed | Channels | Accuracy | Random |\n|---|---|---|---|")
-    row("Nothing", 0, summary.accuracy, None)
-    for weight in ("flips", "pairs"):
-        graphs = audit.graphs
-        if weight != summary.edge_weight:
-            graphs = build_graphs(Flips.of(audit.record), layers, weight)
-            graphs = score_graphs(graphs, layers, scored, summary.settings.seed)
-        for name, graph in graphs.by_name().items():
-            row(
-                f"{name.capitalize()} graph, `{weight}`",
-                len(graph.channels),
-                graph.accuracy,
-                graph.random_accuracy,
-            )
+    print_row("Nothing", 0, summary.accuracy, None)
+    print_graphs(audit.graphs, f"`{summary.edge_weight}`")
+    flips = Flips.of(audit.record)
+    if options.pairs:
+        print_graphs(scored_graphs(flips, layers, "pairs"), "`pairs`")
+    flips, fewer = layers_with_violations(flips, layers)
+    if 1 < len(fewer) < len(layers):
+        detail = f"on the {len(fewer)} layers that have violations"
+        print_graphs(scored_graphs(flips, fewer, summary.edge_weight), detail)
     against_random("Weakest set", weakest.channels)
-    every = [(layer.tensor, index) for layer in layers for index in range(layer.channels)]
-    ranking, orders = neuron_shapley(swept, every, weakest.collapse_level, options.passes)
-    for count in sorted({len(weakest.channels), 10, 20}):
-        against_random("Neuron Shapley", ranking[:count])
-    print(f"\nNeuron Shapley: {options.passes:,} passes, {orders} orders of removal")
+    if options.passes:
+        every = [(layer.tensor, index) for layer in layers for index in range(layer.channels)]
+        ranking, orders = neuron_shapley(swept, every, weakest.collapse_level, options.passes)
+        for count in sorted({len(weakest.channels), 10, 20}):
+            against_random(f"Neuron Shapley, from {orders} orders of removal", ranking[:count])
+    print_layers(summary)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_the_readmes_commands(project, fashion):
     for _, *arguments in (shlex.split(x, comments=True) for x in lines):
         result = run(*arguments)
         assert result.returncode == 0, result.stderr
-    for made in ("out/report.html", "out/images.npz", "steered.onnx", "concepts/report.html"):
+    for made in ("out/report.html", "out/images.npz", "steered.onnx", "pair/contrast.json"):
         assert (project / made).exists()
 
 

@@ -1,0 +1,69 @@
+"""The paper's VGG16: ImageNet's convolutions under a new head, which is fitted to some images.
+
+The paper gives 9,152 channels. Five blocks (1,472), their pooled output (512) and dense layers of
+4,096, 2,048 and 1,024 make that sum. It fine-tuned the whole network, and only the head is fitted here.
+"""
+
+import json
+from collections import OrderedDict
+from pathlib import Path
+
+import onnx
+import timm
+import torch
+from PIL import Image
+
+WIDTHS = (512, 4096, 2048, 1024)
+# The last activation of each block.
+BLOCK_ENDS = (3, 8, 15, 22, 29)
+LAYERS = [
+    *(f"/features/features.{place}/Relu_output_0" for place in BLOCK_ENDS),
+    "/head/pool/GlobalAveragePool_output_0",
+    *(f"/head/relu{number}/Relu_output_0" for number in (1, 2, 3)),
+]
+EPOCHS = 30
+BATCH = 32
+
+
+def fit_and_export(files: dict[str, list[Path]], path: Path) -> None:
+    """`files` holds the images to fit on, by class."""
+    torch.manual_seed(0)
+    pretrained = timm.create_model("vgg16.tv_in1k", pretrained=True).eval()
+    prepare = timm.data.create_transform(224, interpolation="bilinear", crop_pct=0.875)
+    with torch.no_grad():
+        pooled = torch.cat(
+            [
+                pretrained.features(prepare(Image.open(file).convert("RGB"))[None]).mean((2, 3))
+                for members in files.values()
+                for file in members
+            ]
+        )
+    labels = torch.tensor([index for index, members in enumerate(files.values()) for _ in members])
+
+    head = _head(len(files))
+    optimizer = torch.optim.SGD(head.parameters(), lr=0.01, momentum=0.9)
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(labels)).split(BATCH):
+            optimizer.zero_grad()
+            scores = head(pooled[rows, :, None, None])
+            torch.nn.functional.cross_entropy(scores, labels[rows]).backward()
+            optimizer.step()
+
+    model = torch.nn.Sequential(OrderedDict(features=pretrained.features, head=head)).eval()
+    torch.onnx.export(
+        model, (torch.zeros(2, 3, 224, 224),), path, dynamo=False, opset_version=17,
+        input_names=["image"], output_names=["scores"],
+        dynamic_axes={"image": {0: "batch"}, "scores": {0: "batch"}},
+    )  # fmt: skip
+    exported = onnx.load(path)
+    onnx.helper.set_model_props(exported, {"classes": json.dumps(list(files))})
+    onnx.save(exported, path)
+
+
+def _head(classes: int) -> torch.nn.Sequential:
+    parts = OrderedDict(pool=torch.nn.AdaptiveAvgPool2d(1), flatten=torch.nn.Flatten())
+    for number in (1, 2, 3):
+        parts[f"dense{number}"] = torch.nn.Linear(WIDTHS[number - 1], WIDTHS[number])
+        parts[f"relu{number}"] = torch.nn.ReLU()
+    parts["scores"] = torch.nn.Linear(WIDTHS[-1], classes)
+    return torch.nn.Sequential(parts)
