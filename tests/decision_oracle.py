@@ -70,6 +70,10 @@ def objects_among(found):
     return kept
 
 
+def apart(found, known):
+    return [x for x in found if x[0] >= 0.5 and all(iou(x[2], place) < 0.5 for *_, place in known)]
+
+
 def object_flips(clean, found):
     objects = objects_among(clean)
     decisions = [(label, box) for score, label, box in objects if score >= 0.5]
@@ -78,11 +82,7 @@ def object_flips(clean, found):
         there = [other for _, other, place in found if iou(box, place) >= 0.5]
         if label not in there:
             flips.append((number, label, there[0] if there else -1))
-    phantoms = {
-        label
-        for score, label, box in found
-        if score >= 0.5 and all(iou(box, place) < 0.5 for _, _, place in objects)
-    }
+    phantoms = {label for _, label, _ in apart(found, objects + apart(clean, objects))}
     return sorted(flips + [(len(decisions) + label, -1, label) for label in phantoms])
 
 

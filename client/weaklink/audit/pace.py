@@ -1,5 +1,6 @@
 """Size an audit's calls from its measured speed, and share a time budget among its steps."""
 
+import bisect
 import math
 import time
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ FINISHING_SECONDS = 2
 SCORING_SHARE = 0.15
 RANKING_SHARE = 0.5
 FEWEST_SCORED = 10
+# A run says at once if it will take this many times its budget, and this long.
+OVERRUN = 1.5
+LEAST_OVERRUN_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,22 @@ class Pace:
     def expected_seconds(self) -> float:
         """For the rest of the audit. It is 0 for one that is short, or that a budget bounds."""
         return self._whole_seconds() if self._estimate and not self._budget.is_limited else 0
+
+    @property
+    def overrun_seconds(self) -> float:
+        """What the shortest audit takes, if that is far past the budget, and otherwise 0."""
+        if not self._budget.is_limited:
+            return 0
+        least = (not self._resumed) * self._image_seconds + self._closing_seconds(1)
+        return least if least > max(OVERRUN * self._budget.seconds, LEAST_OVERRUN_SECONDS) else 0
+
+    def likely_images(self) -> int:
+        """How many of those to do the sweep will reach. Ask before its first call."""
+        if not self._budget.is_limited:
+            return self._todo
+        counts = range(1, self._todo + 1)
+        fitting = bisect.bisect_left(counts, True, key=lambda x: not self._has_time_for(x))
+        return max(fitting, min(self._todo, 1))
 
     def _whole_seconds(self) -> float:
         predicting = self._seconds_of(len(self._setup.data.dataset))

@@ -137,6 +137,12 @@ def _measure(
 
 
 def _say_if_long(pace: Pace, reporter: Reporter) -> None:
+    if pace.overrun_seconds:
+        reporter.say(
+            f"This will overrun the time budget: the least that an audit does takes about "
+            f"{duration(pace.overrun_seconds)} here. To be quicker, stop it and choose one or two "
+            "late layers with --layer. `weaklink layers` shows what each costs."
+        )
     if pace.expected_seconds > LONG_SECONDS:
         reporter.say(
             f"This audit will take about {duration(pace.expected_seconds)}. For the worst channels "

@@ -94,8 +94,10 @@ def sweep(
             start += size
 
     channels = sum(layer.channels for layer in model.layers)
-    title = f"Sweeping {channels:,} channels on {len(todo):,} images"
-    with reporter.task(title, len(todo) * pace.image_cost) as advance:
+    likely = pace.likely_images()
+    about = f"about {likely:,} of " if likely < len(todo) else ""
+    title = f"Sweeping {channels:,} channels on {about}{len(todo):,} images"
+    with reporter.task(title, likely * pace.image_cost) as advance:
 
         def call(rows: list[int]) -> remote.SweptBatch:
             return judge.sweep(model, rows, advance, pace.layer_costs)

@@ -10,7 +10,15 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import DETECTION, Graded, Grader, is_found, is_target, new_cases
+from weaklink.tasks.grader import (
+    DETECTION,
+    Graded,
+    Grader,
+    is_found,
+    is_target,
+    new_cases,
+    recalibrated,
+)
 from weaklink_proto.boxes import areas, overlaps, shared_areas
 
 MATCHING_IOU = 0.5
@@ -106,12 +114,13 @@ class ObjectGrader(Grader):
         ]
         return float(np.mean(precisions)) if precisions else None
 
-    def loss(self, found: Decisions, labels: Decisions) -> float:
+    def losses(self, found: Decisions, labels: Decisions) -> Array:
         """Of the boxes alone, so that the order of the classes makes no difference."""
         is_near = overlaps(found.boxes, labels.boxes) >= MATCHING_IOU
         best = np.max(is_near * found.scores[:, None], axis=0, initial=0)[labels.scores > 0]
         stray = found.scores[~is_near.any(axis=1) & (found.scores >= self._candidate_threshold)]
-        return float(-np.log(np.maximum(np.append(best, 1 - stray), LEAST_PROBABILITY)).sum())
+        probabilities = np.hstack([recalibrated(best), 1 - recalibrated(stray)])
+        return np.asarray(-np.log(np.maximum(probabilities, LEAST_PROBABILITY)).sum(axis=1))
 
     def paired_classes(self, found: Decisions, labels: Decisions) -> Array:
         """[pairs, 2]: the label and the class of each confident object, matched by boxes alone."""

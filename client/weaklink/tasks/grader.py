@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
@@ -36,6 +37,9 @@ CASE = np.dtype(
 )
 # For mAP: an object of any score.
 DETECTION = np.dtype([("class", np.int32), ("score", np.float32), ("is_hit", bool)])
+# Scores are recalibrated by each pair of these, as a factor and a term of their log-odds.
+SLOPES = (0.5, 1, 2)
+OFFSETS = (-4, -3, -2, -1, 0, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,11 @@ class Grader(ABC):
         """Over some images. None if they have no target."""
 
     @abstractmethod
-    def loss(self, found: Decisions, labels: Decisions) -> float:
-        """How badly the outputs fit the labels, in about nats. It compares preprocessings."""
+    def losses(self, found: Decisions, labels: Decisions) -> Array:
+        """How badly the outputs fit the labels, in about nats. It compares preprocessings.
+
+        There is one for each way to recalibrate the scores, so that mere confidence decides nothing.
+        """
 
     def weight(self, cases: Array) -> float:
         return float(is_target(cases).sum())
@@ -119,3 +126,11 @@ def is_found(cases: Array) -> Array:
 def is_false(cases: Array) -> Array:
     """A decision about something that is not there."""
     return np.asarray((cases["label"] == NOTHING) & (cases["prediction"] != NOTHING))
+
+
+def recalibrated(scores: Array) -> Array:
+    """[scores] -> [recalibrations, scores]"""
+    log_odds = special.logit(np.clip(scores.astype(np.float64), 0, 1))
+    return np.array(
+        [special.expit(slope * log_odds + offset) for slope in SLOPES for offset in OFFSETS]
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases
+from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases, recalibrated
 
 # The share of labels that are taken to be noise, so that one wrong label decides nothing.
 LABEL_NOISE = 0.01
@@ -67,7 +67,8 @@ class LabelGrader(Grader):
         used = np.unique(cases["label"][is_target(cases)])
         return float(np.mean(2 * found[used] / (found + involved)[used])) if len(used) else None
 
-    def loss(self, found: Decisions, labels: Decisions) -> float:
+    def losses(self, found: Decisions, labels: Decisions) -> Array:
         is_labelled = np.isin(np.arange(self.classes), labels.classes)
-        own = np.where(is_labelled, found.scores, 1 - found.scores)
-        return float(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / 2).sum())
+        scores = recalibrated(found.scores)
+        own = np.where(is_labelled, scores, 1 - scores)
+        return np.asarray(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / 2).sum(axis=1))

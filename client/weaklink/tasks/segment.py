@@ -64,9 +64,9 @@ class RegionGrader(Grader):
         ious = class_ious(np.concatenate([image.cases for image in graded]), self.classes)
         return None if np.isnan(ious).all() else float(np.nanmean(ious))
 
-    def loss(self, found: Decisions, labels: Decisions) -> float:
+    def losses(self, found: Decisions, labels: Decisions) -> Array:
         iou = self.metric([self.grade(found, labels)])
-        return 0.0 if iou is None else float(-OBSERVATIONS * np.log(max(iou, LEAST_IOU)))
+        return np.array([0.0 if iou is None else -OBSERVATIONS * np.log(max(iou, LEAST_IOU))])
 
 
 def class_ious(cases: Array, classes: int) -> Array:

@@ -10,7 +10,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.errors import InputError
 from weaklink_service.graph.program import Spec
 from weaklink_service.tasks.candidates import CandidateReader
-from weaklink_service.tasks.objects import Thresholds, compare, suppress_overlaps
+from weaklink_service.tasks.objects import Thresholds, compare, outlying, suppress_overlaps
 from weaklink_service.tasks.task import (
     Compared,
     Comparison,
@@ -69,11 +69,13 @@ class Detect(Task):
             if place >= count and len(kept) >= MOST_WITH_WEAK:
                 break
             kept.append(place)
+        confident = candidates.boxes[0, scores >= self.thresholds.decision]
         return Decisions(
             candidates.classes[0, kept],
             scores[kept],
             candidates.boxes[0, kept],
             basis=np.array(count),
+            duplicates=outlying(confident, candidates.boxes[0, [x for x in kept if x < count]]),
         )
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:

@@ -6,6 +6,7 @@ suppression of overlaps leaves, and the confident ones are the decisions.
 - A decision holds while some candidate of its class overlaps it.
 - Otherwise it flips to the class of the best candidate that overlaps it, or to nothing.
 - A confident candidate that overlaps no clean object is a flip from nothing, once for each class.
+  That leaves out one that the clean run has too: a duplicate that was only just suppressed.
 
 A candidate needs a lower score than a decision, so that a score which wavers flips nothing.
 """
@@ -43,6 +44,11 @@ def suppress_overlaps(boxes: Array, classes: Array) -> Iterator[int]:
             is_left[rivals] = overlaps(boxes[rivals], boxes[place][None])[:, 0] <= SUPPRESSED_IOU
 
 
+def outlying(boxes: Array, objects: Array) -> Array:
+    """Those of the boxes that overlap none of the objects."""
+    return np.asarray(boxes[~(overlaps(boxes, objects) >= MATCHING_IOU).any(axis=1)])
+
+
 def compare(
     candidates: Candidates, clean: Decisions, thresholds: Thresholds, tolerance: float
 ) -> Compared:
@@ -65,7 +71,10 @@ class _Overlaps:
         self._candidates = candidates
         self._clean = clean
         self._thresholds = thresholds
-        self._ious = overlaps(candidates.boxes, clean.boxes)
+        # A candidate that overlaps one of the known boxes is not new. The objects come first.
+        self._known = np.concatenate([clean.boxes, clean.duplicates])
+        self._known_ious = overlaps(candidates.boxes, self._known)
+        self._ious = self._known_ious[..., : len(clean.boxes)]
         self._is_same_class = candidates.classes[..., None] == clean.classes
         self._is_decision = clean.scores >= thresholds.decision
 
@@ -94,7 +103,7 @@ class _Overlaps:
     def _phantoms(self) -> Array:
         """They are numbered on from the clean decisions, by their class."""
         candidates = self._candidates
-        is_new = ~(self._ious >= MATCHING_IOU).any(axis=2)
+        is_new = ~(self._known_ious >= MATCHING_IOU).any(axis=2)
         rows, places = np.nonzero(is_new & (candidates.scores >= self._thresholds.decision))
         classes = candidates.classes[rows, places]
         _, best = np.unique(rows.astype(np.int64) << 32 | classes, return_index=True)
@@ -108,10 +117,12 @@ class _Overlaps:
         candidates = self._candidates
         thresholds = self._thresholds
         scores = candidates.scores
-        sides = (self._clean.boxes[:, 2:] - self._clean.boxes[:, :2]).min(axis=1)
+        sides = (self._known[:, 2:] - self._known[:, :2]).min(axis=1)
         iou_slack = np.minimum(4 * tolerance / np.maximum(sides, 1e-9), MATCHING_IOU)
-        may_overlap = self._ious >= MATCHING_IOU - iou_slack
-        must_overlap = self._ious >= MATCHING_IOU + iou_slack
+        may_be_known = self._known_ious >= MATCHING_IOU - iou_slack
+        must_be_known = self._known_ious >= MATCHING_IOU + iou_slack
+        may_overlap = may_be_known[..., : len(self._clean.boxes)]
+        must_overlap = must_be_known[..., : len(self._clean.boxes)]
         is_class_sure = candidates.leads > 2 * tolerance
 
         may_count = may_overlap & (scores >= thresholds.candidate - tolerance)[..., None]
@@ -126,8 +137,8 @@ class _Overlaps:
         )
         is_open = (may_count & (is_rival | ~must_count)).any(axis=1)
 
-        may_be_new = (scores >= thresholds.decision - tolerance) & ~must_overlap.any(axis=2)
-        must_be_new = (scores >= thresholds.decision + tolerance) & ~may_overlap.any(axis=2)
+        may_be_new = (scores >= thresholds.decision - tolerance) & ~must_be_known.any(axis=2)
+        must_be_new = (scores >= thresholds.decision + tolerance) & ~may_be_known.any(axis=2)
         return np.asarray(
             (is_open & ~must_hold & self._is_decision).any(axis=1)
             | (may_be_new & ~(must_be_new & is_class_sure)).any(axis=1)

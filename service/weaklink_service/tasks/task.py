@@ -60,6 +60,8 @@ class Decisions:
     pixels: Array | None = None
     # Whatever else the task needs, to compare other runs with this one.
     basis: Array | None = None
+    # A detector's confident boxes that were suppressed, and yet overlap no object.
+    duplicates: Array = field(default_factory=lambda: np.empty((0, 4), np.float32))
 
 
 @dataclass(frozen=True)

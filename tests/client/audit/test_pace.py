@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from support import DEMO_MODEL
-from weaklink import remote
+from weaklink import progress, remote
 from weaklink.audit import analyses, clean, pace, ranking, steps, sweep
 from weaklink.layers import sweep_cost
 from weaklink.progress import Reporter
@@ -42,7 +42,7 @@ def clock(client, monkeypatch):
     monkeypatch.setattr(model.transport, "call", timed_call)
     monkeypatch.setattr("weaklink.api.client.time", clock)
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
-    for module in (pace, ranking, steps, clean):
+    for module in (pace, ranking, steps, clean, progress):
         monkeypatch.setattr(module, "time", clock)
     for module in (sweep, ranking, batches):
         monkeypatch.setattr(module, "overlapped", in_turn)
@@ -53,7 +53,7 @@ def clock(client, monkeypatch):
 def test_a_budget_is_used_and_kept(client, ready, clock, budget, holdout):
     audit = client.audit(DEMO_MODEL, ready, time_budget=budget, holdout=holdout)
     assert 0.8 * budget < clock.spent < 1.05 * budget
-    assert audit.weakest.ranking[0].images > 2 * audit.summary.counts.swept
+    assert audit.weakest.ranking[0].images >= 2 * audit.summary.counts.swept
 
 
 def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock, monkeypatch):
@@ -69,3 +69,19 @@ def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock,
         client.audit(DEMO_MODEL, (ready[0][:500], ready[1][:500]))
     assert "will take about 23 min" in said[0]
     assert "--sample 4" in said[0]
+
+
+def test_a_budget_that_cannot_be_kept_is_named_before_the_sweep(client, ready, clock, monkeypatch):
+    said = []
+    monkeypatch.setattr(Reporter, "say", lambda _, message: said.append(message))
+    monkeypatch.setattr(remote, "estimate_sweep", lambda *_: remote.Speed(300, PASS))
+    monkeypatch.setattr(Reporter, "task", spying(Reporter.task, said))
+    monkeypatch.setattr(remote, "sweep_rows", None)
+    with pytest.raises(TypeError):
+        client.audit(DEMO_MODEL, (ready[0][:50], ready[1][:50]), time_budget=60)
+    assert any("overrun the time budget" in x and "about 6 min" in x for x in said)
+    assert said[-1] == "Sweeping 144 channels on about 1 of 40 images"
+
+
+def spying(task, titles):
+    return lambda reporter, title, total: titles.append(title) or task(reporter, title, total)

@@ -53,3 +53,10 @@ def test_an_objectness_that_nothing_shows_must_be_stated(client, tmp_path):
     with pytest.raises(NeedsObjectnessError, match="3 probabilities for each box"):
         client.audit(path, np.zeros((2, 3, 32, 32), "f"))
     assert [client.upload(path, objectness=x).classes for x in (True, False)] == [2, 3]
+
+
+def test_logits_beside_boxes_are_not_given_a_softmax_or_a_sigmoid(client, tmp_path):
+    body = "b = Reshape(boxes, table)\n s = Reshape(logits, table)"
+    path = model(tmp_path, "float[N, 4, 64] b, float[N, 3, 64] s", body)
+    with pytest.raises(weaklink.InputError, match=r"'s' are logits.*softmax or the sigmoid"):
+        client.audit(path, np.zeros((2, 3, 32, 32), "f"))

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from weaklink.data.schema import Preprocessing
 from weaklink.decisions import Decisions
 from weaklink.tasks.grader import Grader
@@ -30,7 +32,7 @@ class Answers(ABC):
         self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]
     ) -> float:
         """How badly these fit the decisions on some images, in about nats. It compares orders."""
-        return sum(map(grader.loss, found, labels))
+        return float(np.sum(list(map(grader.losses, found, labels)), axis=0).min())
 
     @abstractmethod
     def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink import remote
+from weaklink.arrays import Array
 from weaklink.data.annotations.answers import Answers
 from weaklink.data.calibration import race
 from weaklink.data.calibration.candidates import Candidate, Trust, as_options
@@ -30,7 +31,8 @@ LEAST_LEAD = 0.05
 class _Image:
     """One image under one candidate. The lists have a value for each way to take the labels."""
 
-    losses: list[float]
+    # Each has a value for each recalibration of the scores or, after an overflow, one for all.
+    losses: list[Array]
     credits: list[float]
     weight: float
     chance: float
@@ -78,18 +80,20 @@ class TaskRace(Race):
             if len(self._images) == 1:
                 raise
             ways = len(self._answers)
-            return [_Image([OVERFLOW_LOSS] * ways, [0.0] * ways, 1, 0)] * len(rows)
+            return [_Image([np.array([OVERFLOW_LOSS])] * ways, [0.0] * ways, 1, 0)] * len(rows)
         images = []
         for row, found in zip(rows, decisions, strict=True):
             labels = [answers.of(row, candidate.preprocessing) for answers in self._answers]
             cases = [grader.grade(found, own).cases for own in labels]
-            losses = [grader.loss(found, own) for own in labels]
+            losses = [grader.losses(found, own) for own in labels]
             credits = list(map(grader.credit, cases))
             images.append(_Image(losses, credits, grader.weight(cases[0]), grader.chance(cases[0])))
         return images
 
     def _score(self, candidate: Candidate, images: list[_Image]) -> Score:
-        losses = np.array([image.losses for image in images])
+        # [images, ways, recalibrations], and then each way with its best recalibration.
+        losses = np.array(np.broadcast_arrays(*(np.array(image.losses) for image in images)))
+        losses = losses[:, np.arange(losses.shape[1]), losses.sum(axis=0).argmin(axis=1)]
         credits = np.array([image.credits for image in images])
         way = np.lexsort((-credits.sum(axis=0), losses.sum(axis=0)))[0]
         weights = np.array([image.weight for image in images]) + 1e-9

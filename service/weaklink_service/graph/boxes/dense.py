@@ -99,6 +99,9 @@ class DenseFinder:
             if name != box_table and self._anchors in sides
         ]
         found = [columns for columns in others if self._are_probabilities(columns).all()]
+        if others and not found:
+            advice = "Export it with the softmax or the sigmoid that turns them into probabilities."
+            raise unknown_head(self._flow, f"the scores in {others[0].tensor!r} are logits", advice)
         if len(found) != 1:
             seen = f"{len(found)} outputs hold a probability for each of its boxes"
             raise unknown_head(self._flow, seen)
