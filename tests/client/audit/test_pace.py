@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from support import DEMO_MODEL
-from weaklink import progress, remote
+from weaklink import remote
 from weaklink.audit import analyses, clean, pace, ranking, steps, sweep
+from weaklink.audit.shortcuts import findings, search
 from weaklink.layers import sweep_cost
 from weaklink.progress import Reporter
 from weaklink.remote import batches
@@ -42,7 +43,7 @@ def clock(client, monkeypatch):
     monkeypatch.setattr(model.transport, "call", timed_call)
     monkeypatch.setattr("weaklink.api.client.time", clock)
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
-    for module in (pace, ranking, steps, clean, progress):
+    for module in (pace, ranking, steps, clean, findings, search):
         monkeypatch.setattr(module, "time", clock)
     for module in (sweep, ranking, batches):
         monkeypatch.setattr(module, "overlapped", in_turn)
