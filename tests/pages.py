@@ -24,6 +24,7 @@ def serious_violations(page):
 def assert_usable(page):
     size = page.viewport_size
     assert serious_violations(page) == []
+    assert "<code>" not in page.inner_text("main")
     assert page.evaluate("[...document.images].every(x => x.naturalWidth)")
 
     page.set_viewport_size({"width": 390, "height": 800})

@@ -12,6 +12,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from marks import plain_answers
 from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, run, write_folders
 from weaklink.gate.rules import Rules
 from weaklink_service.settings import Settings
@@ -34,11 +35,13 @@ def test_the_readmes_commands(project, fashion):
     # Steering needs enough held-out images to show that it achieves something.
     write_folders(project / "val", fashion[0][:700], fashion[1][:700], DEMO_CLASSES)
     Image.open(next(project.glob("val/*/*"))).save(project / "cat.jpg")
-    # The demo model has no fault to repair. The walk-through's has.
-    lines = [x for x in lines if x.startswith("weaklink") and "--failures" not in x]
-    for _, *arguments in (shlex.split(x, comments=True) for x in lines):
+    x, y = fashion[0][700:1100], fashion[1][700:1100]
+    is_wrong = plain_answers(DEMO_MODEL, x) != y
+    write_folders(project / "wrong", x[is_wrong][:12], y[is_wrong][:12], DEMO_CLASSES)
+    for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
         result = run(*arguments)
-        assert result.returncode == 0, result.stderr
+        # These failures have no cause in common, so their repair may fall short.
+        assert result.returncode in (0, arguments[0] == "repair"), result.stderr
     for made in ("out/report.html", "out/images.npz", "steered.onnx", "pair/contrast.json"):
         assert (project / made).exists()
 

@@ -29,6 +29,12 @@ class InputError(WeaklinkError):
     exit_status = 2
 
 
+class FellShortError(InputError):
+    """The search ran, and found nothing that is worth exporting."""
+
+    exit_status = 1
+
+
 class ServiceError(WeaklinkError):
     """The service, its device or the disk failed."""
 

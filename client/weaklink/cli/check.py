@@ -15,7 +15,7 @@ from weaklink.errors import InputError
 from weaklink.gate import outputs, verdict
 from weaklink.gate.destinations import check_destination, write_output, write_section
 from weaklink.gate.evidence import Evidence
-from weaklink.gate.findings import Finding, Verdict
+from weaklink.gate.findings import CAN_RUN, Finding, Verdict
 from weaklink.gate.review import Review, build_review
 from weaklink.gate.rules import Rules
 
@@ -59,7 +59,7 @@ def check(
     except InputError as error:
         # Otherwise a pass that an earlier run wrote would still stand.
         cause = _without_folders(str(error), [folder, given.get("against"), rules])
-        failure = Verdict([Finding("the check can run", False, cause)])
+        failure = Verdict([Finding(CAN_RUN, False, cause)])
         publish(failure, lambda: Review(folder.name, failure))
         raise
     publish(result, lambda: build_review(audit, comparison, result))

@@ -1,10 +1,12 @@
 """`weaklink repair`."""
 
 import re
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from weaklink.cli.arguments import AnyData, ModelPath, Output, Service, client_for
+from weaklink.cli.arguments import AnyData, ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.folder.run_folder import REPORT
@@ -13,6 +15,9 @@ from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair
 
 CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
+Folder = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="DIR", help="A folder for the page.")
+]
 
 
 def spread_off(arguments: list[str]) -> list[str]:
@@ -25,7 +30,11 @@ def spread_off(arguments: list[str]) -> list[str]:
 
 
 def repair(
-    model: ModelPath, data: AnyData, output: Output, flags: Flags[RepairOptions], service: Service
+    model: ModelPath,
+    data: AnyData,
+    flags: Flags[RepairOptions],
+    service: Service,
+    output: Folder = None,
 ) -> None:
     """Turn down the fewest channels that mend a kind of failure, and export the model."""
     options = flags.keywords()
@@ -40,4 +49,5 @@ def _print(result: Repair) -> None:
     print_reading(result.summary.reading)
     print_outline(sentences.outline(result.summary))
     written = f"Wrote {result.exported}. " if result.exported else ""
-    say(f"{written}Open {result.folder}/{REPORT} for what the channels detect.")
+    page = f"Open {result.folder}/{REPORT}" if result.folder else "Give -o DIR"
+    say(f"{written}{page} to see what the channels detect.")

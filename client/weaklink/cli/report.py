@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Argument
 
 import weaklink
+from weaklink.audit.record import SUMMARY, AuditFolder
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import say
 from weaklink.concepts.options import ConceptNames
 from weaklink.concepts.record import ConceptsFolder
+from weaklink.errors import InputError
+from weaklink.folder.run_folder import REPORT
 from weaklink.options.base import Options
 
 
@@ -28,6 +31,14 @@ def report(
         path = weaklink.load_concepts(folder).named(names).report()
     elif ConceptsFolder(folder).holds_run:
         path = weaklink.load_concepts(folder).report()
+    elif (
+        (folder / REPORT).exists()
+        and not AuditFolder(folder).holds_run
+        and not (folder / SUMMARY).exists()
+    ):
+        raise InputError(
+            f"Only the page of an audit, or of concepts, can be drawn again. For {folder}, run its command again."
+        )
     else:
         path = weaklink.load(folder).report()
     say(f"Wrote {path}.")

@@ -47,9 +47,15 @@ def map_name(summary: ExplainSummary, test: Deletion) -> str:
 def deletion(entry: Explained) -> str:
     scores = entry.deletions[0].scores
     step = next((at for at, score in enumerate(scores) if score < entry.score / 2), USUAL_STEP)
+    before, after = percent(entry.score), percent(scores[step])
+    change = (
+        f"leaves the score at {after}"
+        if before == after
+        else f"takes the score from {before} to {after}"
+    )
     text = (
-        f"Blurring the {100 * entry.shares[step]:.2g}% of the image where the map is strongest takes "
-        f"the score from {percent(entry.score)} to {percent(scores[step])}. Blurring as much at random "
+        f"Blurring the {100 * entry.shares[step]:.2g}% of the image where the map is strongest "
+        f"{change}. Blurring as much at random "
         f"leaves {percent(entry.random_scores[step])}."
     )
     if all(own > BEATS_RANDOM * x for own, x in zip(scores, entry.random_scores, strict=True)):

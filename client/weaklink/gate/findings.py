@@ -9,6 +9,8 @@ from weaklink.wording import counted
 Status = Literal["passed", "undecided", "failed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
+# The one rule of a check that an error stopped.
+CAN_RUN = "the check can run"
 
 
 @dataclass(frozen=True)

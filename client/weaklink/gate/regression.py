@@ -102,7 +102,8 @@ class Family:
         rows = f"{self.counted_as[0]} {counted(change.images, self.counted_as[1])}"
         if self.within_class:
             return f"{change.name} went from {before:.0%} to {after:.0%} {rows}"
-        return f"From {before:.1%} to {after:.1%} {rows}"
+        opening = "The share that is right went from" if self.as_right else "From"
+        return f"{opening} {before:.1%} to {after:.1%} {rows}"
 
     def finding(self, opening: str = "") -> Finding:
         if not self.changes:

@@ -13,7 +13,7 @@ from weaklink.audit.schema import AuditSummary
 from weaklink.audit.stored_decisions import BOX_COLUMNS
 from weaklink.gate.comparison import CleanChanges, Comparison
 from weaklink.gate.evidence import Evidence
-from weaklink.gate.findings import WORST_FIRST, Status, Verdict
+from weaklink.gate.findings import CAN_RUN, WORST_FIRST, Status, Verdict
 from weaklink.gate.pairing import Change
 from weaklink.gate.regression import found_measure
 from weaklink.wording import counted
@@ -56,6 +56,8 @@ class Review:
     def headline(self) -> str:
         counts = Counter(finding.status for finding in self.verdict.findings)
         total = counted(len(self.verdict.findings), "check")
+        if self.verdict.findings[0].rule == CAN_RUN:
+            return "The check could not run, so nothing is known about this model."
         if counts["failed"]:
             return f"Do not merge this model as it is: it fails {counts['failed']} of {total}."
         if counts["undecided"]:

@@ -49,9 +49,8 @@ def _jpeg(data: bytes) -> str:
 
 def _with_code(text: str) -> Markup:
     """A command between backquotes is set as code. All of the text is still escaped."""
-    return Markup(
-        re.sub(r"`((?:weaklink |audit\.)[^`]*)`", r"<code>\1</code>", escape(printable(text)))
-    )
+    escaped = str(escape(printable(text)))
+    return Markup(re.sub(r"`((?:weaklink |audit\.)[^`]*)`", r"<code>\1</code>", escaped))
 
 
 def render(template: str, scripts: Sequence[str] = (), **values: Any) -> str:

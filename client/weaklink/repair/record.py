@@ -70,6 +70,8 @@ class RepairSummary(Schema):
     # Null if the user chose the channels and gave none.
     max_accuracy_loss: float | None
     verdict: Verdict
+    # Whether the time budget ended the search.
+    was_cut_short: bool = False
     # The file's name, if it was written.
     exported: str | None
     # Those that were turned down, the furthest first.

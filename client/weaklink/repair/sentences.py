@@ -34,6 +34,8 @@ def headline(summary: RepairSummary) -> str:
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
             return "Those channels change nothing on these images."
+        if summary.was_cut_short:
+            return "The time ran out before a repair was found."
         return "Turning channels down does not mend this kind of failure."
     change = f"Turning {'down' if summary.method == 'gains' else 'off'} {counted(len(summary.channels), 'channel')}"
     cost = f"costs {points(summary.loss)} points of" if summary.loss > 0 else "costs no"
@@ -75,7 +77,7 @@ def table(summary: RepairSummary) -> tuple[list[str], list[list[str]]]:
 def caveats(summary: RepairSummary) -> list[str]:
     low, high = summary.loss_interval
     lines = [
-        "These figures are of the file in a default ONNX Runtime session, on images that no choice "
+        "These figures are of the changed model in a default ONNX Runtime session, on images that no choice "
         f"has seen. With 95% confidence, the loss lies between {points(low)} and {points(high)} points."
     ]
     if count := summary.failures.unseen:
@@ -106,6 +108,8 @@ def caveats(summary: RepairSummary) -> list[str]:
 
 
 def next_steps(summary: RepairSummary) -> list[str]:
+    if summary.was_cut_short and summary.verdict != "repaired":
+        return ["No model was written. Run it again with a longer --time-budget, or with none."]
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
             return ["No model was written. Choose channels that these images excite."]

@@ -73,6 +73,7 @@ class Choice:
     gains: Gains
     # In accuracy, on the fitted images and with a margin. None if the user chose the channels.
     fitted_loss: float | None
+    was_cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -232,7 +233,7 @@ def _choose(
     if deadline.was_reached:
         reporter.note("The time budget cut the search short. More time may give a better repair.")
     best = best_attempt(attempts, budget)
-    return Choice(method, best.gains, best.loss)
+    return Choice(method, best.gains, best.loss, deadline.was_reached)
 
 
 def _summary(
@@ -270,6 +271,7 @@ def _summary(
         method=choice.method,
         max_accuracy_loss=budget,
         verdict=proof.verdict(budget, choice.fitted_loss),
+        was_cut_short=choice.was_cut_short,
         exported=None,
         channels=[x.channel for x in lowered],
         gains=lowered,

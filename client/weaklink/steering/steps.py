@@ -17,7 +17,7 @@ from weaklink.audit.schema import AuditSummary
 from weaklink.data.labels.lookup import Class, class_index
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order, held_out
-from weaklink.errors import InputError
+from weaklink.errors import FellShortError, InputError
 from weaklink.export import (
     check_destination,
     gains_without,
@@ -139,18 +139,18 @@ def _split(record: AuditRecord, reopened: Reopened) -> tuple[Array, Array, Dicti
 
 def _require_achievement(result: Steering, budget: float) -> None:
     if not result.channels:
-        raise InputError(
+        raise FellShortError(
             "No channel moves a prediction within that budget, so nothing was exported. "
             "Raise --max-accuracy-loss."
         )
     if not result.after.moved:
-        raise InputError(
+        raise FellShortError(
             f"On images that the search did not see, the best channels move none of the "
             f"{result.before.predictions[result.source]} predictions, so nothing was exported. "
             "Sweep more images, or raise --max-accuracy-loss."
         )
     if result.loss_interval[0] > budget:
-        raise InputError(
+        raise FellShortError(
             "On images that the search did not see, the best channels cost "
             f"{points(result.before.accuracy - result.after.accuracy)} points of accuracy, which is over "
             "the budget, so nothing was exported. Sweep more images, or raise --max-accuracy-loss."

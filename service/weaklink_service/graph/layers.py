@@ -12,10 +12,11 @@ from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
 from weaklink_service.graph import operators
+from weaklink_service.graph.bake import MARK
 from weaklink_service.graph.edit import constant, reached_from, writes
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.load import Source
-from weaklink_service.graph.names import short_names
+from weaklink_service.graph.names import before_export, short_names
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.tokens import Tokens, token_layouts
 
@@ -88,7 +89,7 @@ def find_layers(
         for node in nodes
         for name in writes(node)
         if name in axes and name not in scores and flow.specs[name].shape[0] == flow.batch
-        if (zero := _zero(flow, name)) is not None
+        if not name.startswith(MARK) and (zero := _zero(flow, name)) is not None
     }
     # Names that the user can find in their own file come before those inside its functions.
     defaults = choose_defaults(zeros.keys() & source.top_level) or choose_defaults(set(zeros))
@@ -105,7 +106,7 @@ def find_layers(
             names[tensor],
             axes[tensor],
             flow.specs[tensor],
-            flow.producers[tensor].op,
+            flow.producers[before_export(flow, tensor)].op,
             zero,
             tensor in defaults,
             costs[tensor],

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from weaklink_service.graph import operators
+from weaklink_service.graph.bake import MARK
 from weaklink_service.graph.edit import constant
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.tokens import is_transformer_like
@@ -23,6 +24,13 @@ QUANTIZER_SUFFIX = re.compile(r"(_(Dequantize|Quantize)Linear_(Output|Input)|_qu
 def float_name(tensor: str) -> str:
     """The tensor's name before the model was quantized."""
     return QUANTIZER_SUFFIX.sub("", tensor)
+
+
+def before_export(flow: Flow, tensor: str) -> str:
+    """For a layer that `repair` or `steer` turned down: its tensor before the nodes that they added."""
+    while (node := flow.producers.get(tensor)) and flow.data_inputs(node)[0].startswith(MARK):
+        tensor = flow.data_inputs(node)[0]
+    return tensor
 
 
 def short_names(
@@ -73,20 +81,21 @@ def short_names(
 
 def _spare_operator(flow: Flow, tensor: str) -> str:
     """For a tensor that only quantization made. It must not shift the count of a float operator."""
-    op = str(flow.producers[tensor].op)
+    op = str(flow.producers[before_export(flow, tensor)].op)
     return op if op in ABBREVIATIONS else f"q{op.removeprefix('QLinear')}"
 
 
 def _float_operator(flow: Flow, tensor: str) -> str:
     """The operator that made the tensor in the float model."""
-    if float_name(tensor) == tensor and flow.producers[tensor].op != "DequantizeLinear":
-        return str(flow.producers[tensor].op)
-    source = flow.producers.get(flow.origin(tensor, operators.CONVERSIONS))
+    made = before_export(flow, tensor)
+    if float_name(tensor) == tensor and flow.producers[made].op != "DequantizeLinear":
+        return str(flow.producers[made].op)
+    source = flow.producers.get(before_export(flow, flow.origin(made, operators.CONVERSIONS)))
     if source is None:
-        return str(flow.producers[tensor].op)
+        return str(flow.producers[made].op)
     op = str(source.op).removeprefix("QLinear").replace("QGemm", "Gemm")
     # The quantizer drops a Relu, and puts the zero point at the bottom of the range instead.
-    last = flow.producers[tensor]
+    last = flow.producers[made]
     point = constant(last.inputs[7 if last.op == "QLinearConv" else -1])
     is_clamped = (
         point is not None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_graphsurgeon as gs
 
 from weaklink_service.graph import operators
-from weaklink_service.graph.edit import constant
+from weaklink_service.graph.edit import constant, writes
 from weaklink_service.graph.flow import Flow
 
 PRODUCTS = frozenset({"MatMul", "FusedMatMul", "QLinearMatMul", "MatMulInteger", "Einsum"})
@@ -63,6 +63,7 @@ def token_layouts(flow: Flow, axes: Mapping[str, int]) -> dict[str, Tokens]:
         return {}
     by_count: dict[int, Tokens] = {}
     layouts = {}
+    queries = _query_tensors(flow)
     for node in flow.nodes:
         name = node.outputs[0].name
         shape = flow.specs[name].shape if name in flow.specs else ()
@@ -75,9 +76,23 @@ def token_layouts(flow: Flow, axes: Mapping[str, int]) -> dict[str, Tokens]:
         elif len(shape) == 3 and shape[0] == flow.batch and axes.get(name) == 2:
             if node.op == "Concat" and (extended := _extended(flow, node, by_count)):
                 by_count[shape[1]] = extended
-            if shape[1] > 1 and shape[1] in by_count:
+            if shape[1] > 1 and shape[1] in by_count and name not in queries:
                 layouts[name] = by_count[shape[1]]
     return layouts
+
+
+def _query_tensors(flow: Flow) -> set[str]:
+    """Those whose rows are learned queries, as in DETR's decoder, and so no places in the image.
+
+    A product's rows are those of its first operand.
+    """
+    of_the_image = {flow.input}
+    for node in flow.nodes:
+        takes_first_rows = node.op in (PRODUCTS - {"Einsum"}) | FUSED_ATTENTION
+        sources = [node.inputs[0].name] if takes_first_rows else flow.data_inputs(node)
+        if of_the_image.intersection(sources):
+            of_the_image.update(writes(node))
+    return flow.producers.keys() - of_the_image
 
 
 def _extended(flow: Flow, node: gs.Node, by_count: Mapping[int, Tokens]) -> Tokens | None:

@@ -14,9 +14,9 @@ from oracle import Oracle
 from pages import assert_usable
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, quantized, run, write_folders
-from weaklink import progress, remote
+from weaklink import export, progress, remote
 from weaklink.remote.inputs import as_inputs
-from weaklink.repair import fit
+from weaklink.repair import fit, sentences
 
 SHIRT = 6
 
@@ -178,6 +178,24 @@ def test_a_time_budget_cuts_the_fit_short_and_says_so(client, ordinary, failures
         STICKER_MODEL, ordinary, failures=failures, preprocess="unit", time_budget=40
     )
     assert (10 < len(steps) <= 40, "time budget cut" in result.summary.notes[-1]) == (True, True)
+    fruitless = result.summary.model_copy(update={"verdict": "achieves nothing"})
+    assert "time ran out" in sentences.headline(fruitless)
+    assert "only cure" not in " ".join(sentences.next_steps(fruitless))
+
+
+@pytest.mark.parametrize("form", ["float", "QDQ", "QOperator"])
+def test_an_export_keeps_the_names_of_its_layers(client, ready, tmp_path, form):
+    data = ready[0][:40], ready[1][:40]
+    path = DEMO_MODEL if form == "float" else quantized(tmp_path / "q.onnx", data[0], form=form)
+    layers = [(x.name, x.tensor, x.operator, x.default) for x in client.upload(path).all_layers]
+    for turn in range(2):
+        model = client.upload(path)
+        model = model.filled(model.means(data[0])) if turn else model
+        path = tmp_path / f"{turn}.onnx"
+        off = [(layer.tensor, turn) for layer in model.layers]
+        path.write_bytes(export.with_gains(model, export.gains_without(model, off)))
+        exported = client.upload(path).all_layers
+        assert [(x.name, x.tensor, x.operator, x.default) for x in exported] == layers
 
 
 def test_what_cannot_be_repaired_says_why(client, ordinary, failures, tmp_path):

@@ -135,9 +135,9 @@ def test_held_out_images_choose_nothing_and_a_useless_set_is_not_exported(
     monkeypatch.setattr(
         steps, "search", lambda *_: [Attempt(((idle["layer"], idle["channel"]),), 1, 0)]
     )
-    with pytest.raises(weaklink.InputError, match=r"move none.*nothing was exported"):
+    with pytest.raises(weaklink.InputError, match=r"move none.*nothing was exported") as caught:
         client.steer(audit, "shirt", "T-shirt", export=tmp_path / "s.onnx", time_budget=60, **given)
-    assert not (tmp_path / "s.onnx").exists()
+    assert ((tmp_path / "s.onnx").exists(), caught.value.exit_status) == (False, 1)
 
 
 def test_the_plain_bias_moves_just_as_many():

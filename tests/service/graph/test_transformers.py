@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from oracle import Oracle
-from support import ROOT, flip_set, self_labelled
+from support import ROOT, flip_set, self_labelled, write_model
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 FIXTURES = ROOT / "tests/fixtures"
@@ -49,3 +49,27 @@ def test_tokens_are_laid_back_on_the_image(client, layer):
     maps = np.array(model.class_maps(x, 1, channels))
     change = np.abs(maps[:, 1] - maps[:, 0]).sum(axis=0)
     assert (change.shape, np.unravel_index(change.argmax(), (4, 4))) == ((4, 4), (1, 3))
+
+
+def test_learned_queries_are_no_places_even_if_they_are_as_many(client, tmp_path):
+    text = """g (float[N, 3, 8, 8] x) => (float[N, 3] scores) {
+        c = Conv<strides = [2, 2]>(x, w)
+        flat = Reshape(c, shape)
+        rows = Transpose<perm = [0, 2, 1]>(flat)
+        patches = LayerNormalization(rows, ones)
+        keys = Transpose<perm = [0, 2, 1]>(patches)
+        fits = MatMul(queries, keys)
+        weights = Softmax(fits)
+        read = MatMul(weights, patches)
+        found = LayerNormalization(read, ones)
+        hidden = MatMul(found, dense)
+        pooled = ReduceMean<axes = [1], keepdims = 0>(hidden)
+        scores = Gemm(pooled, head)
+    }"""
+    shapes = {"w": (6, 3, 2, 2), "queries": (16, 6), "dense": (6, 6), "head": (6, 3)}
+    weights = {name: np.random.default_rng(0).normal(size=x) for name, x in shapes.items()}
+    path = write_model(
+        tmp_path / "m.onnx", text, 17, shape=np.array([0, 6, 16]), ones=np.ones(6), **weights
+    )
+    model = client.upload(path)
+    assert (model.layer("patches").grid, model.layer("hidden").grid) == ((4, 4), None)

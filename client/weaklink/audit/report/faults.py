@@ -26,15 +26,15 @@ def of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Finding:
     evidence = [
         f"Pasted on images of other classes, it turned {shortcut.dragged:.0%} of {shortcut.pasted} "
         f"into {name} ({shortcut.interval[0]:.0%} to {shortcut.interval[1]:.0%}). "
-        f"Control patches turned {shortcut.control:.0%} at most.",
+        f"Control patches turned {f'at most {shortcut.control:.0%}' if shortcut.control else 'none'}.",
         f"{where} {left:.0%} to {right:.0%} across the input, and {top:.0%} to {bottom:.0%} down. "
         f"The channels that pass it on: {', '.join(map(summary.channel_name, shortcut.channels))}.",
         f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} were found to carry it. "
         f"With it covered, {kept} of those {'is' if kept == 1 else 'are'} still called {name}.",
     ]
     step = (
-        "If the patch is no part of what the class means, `weaklink repair MODEL DATA --audit THIS` "
-        "turns it down."
+        "If the patch is no part of what the class means, "
+        "`weaklink repair MODEL DATA --audit AUDIT --export repaired.onnx` turns it down."
     )
     if 4 * kept < shortcut.carriers:
         step += (
@@ -78,13 +78,16 @@ def search_coverage(summary: AuditSummary) -> str:
     """What the search for shortcuts can show. Empty if there was none."""
     if (search := summary.shortcut_search) is None:
         return ""
+    if not search.searched:
+        return "Shortcuts were not sought, for lack of time or of images."
     proven = (
         f"{counted(len(summary.shortcuts), 'shortcut')} proven"
         if summary.shortcuts
         else "none proven"
     )
     return (
-        f"Shortcuts were sought in {search.searched} of {search.classes} classes, on up to "
+        f"Shortcuts were sought in {search.searched} of {search.classes} labelled or often predicted classes, "
+        f"on up to "
         f"{counted(search.images, 'image')} of each: {proven}. The search sees only small patches "
         "that these images carry, so it cannot rule out other shortcuts, or backdoors."
     )

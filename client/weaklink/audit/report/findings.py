@@ -1,5 +1,7 @@
 """What an audit found, in the order in which a team can act on it."""
 
+import re
+import shlex
 from dataclasses import dataclass
 
 from weaklink.audit.report import faults, fragility
@@ -50,7 +52,8 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
     is_tentative = pair.violated < FEWEST_PAIR_IMAGES
     step = "Look through its images. If they share a look, add training images that have it."
     if summary.task == "classify":
-        step += f" `weaklink contrast THIS {pair.label} {pair.other} -o pair` shows what tells the two apart."
+        names = " ".join(_as_argument(summary.classes, x) for x in (pair.label, pair.other))
+        step += f" `weaklink contrast AUDIT {names} -o pair` shows what tells the two apart."
     return [
         Finding(
             "pair",
@@ -61,3 +64,10 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
             is_tentative,
         )
     ]
+
+
+def _as_argument(classes: list[str], index: int) -> str:
+    """A class's name if that is plain and its alone, and otherwise its index."""
+    name = classes[index]
+    is_plain = re.fullmatch(r"\w[\w -]*", name, re.ASCII) and classes.count(name) == 1
+    return shlex.quote(name) if is_plain else str(index)

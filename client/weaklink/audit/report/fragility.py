@@ -15,7 +15,8 @@ TOLERATED = {
 }
 DROPOUT = "fine-tune with a few percent of channel dropout, then audit again."
 IF_AT_MEAN = (
-    "See what it detects. If that should not count, `weaklink repair MODEL DATA --off CHANNEL` "
+    "See what it detects. If that should not count, "
+    "`weaklink repair MODEL DATA --off CHANNEL --export without.onnx` "
     f"removes it. Otherwise, {DROPOUT}"
 )
 IF_UNSURE = "Audit more images. With --suppress mean, every channel is measured so."
@@ -24,7 +25,7 @@ IF_INTOLERANT = (
     f"If one can, {DROPOUT}"
 )
 IF_TOLERANT = (
-    "Keep this folder, and gate the next release with `weaklink check NEW --against THIS`."
+    "Keep this folder, and gate the next release with `weaklink check NEW --against AUDIT`."
 )
 NO_SECOND_SOURCE = (
     "So the model needs what such a channel says about each image, and has no second source for it."
@@ -74,12 +75,16 @@ def of_tolerance(figures: Figures) -> Finding:
         )
         evidence += _of_set(figures) if len(summary.weakest.worst_channels) == 1 else []
     else:
-        found = f"no channel is shown to lower {measure}."
+        most = max(x.interval[1] for x in figures.costs.values() if x.images == cost.images)
+        found = f"no single channel is shown to lower {measure}."
         if not len(figures.flips):
             found = f"no single channel changed a decision on the {counted(summary.counts.swept, 'swept image')}."
-        most = max(x.interval[1] for x in figures.costs.values() if x.images == cost.images)
+        elif cost.value >= SERIOUS:
+            found = "there are too few images to tell."
         evidence.append(f"On these images, one could still cost up to {points(most)} points.")
-        step = "Audit more images, and harder ones." if most >= SERIOUS else IF_TOLERANT
+        unsure = _of_unsure_set(figures)
+        evidence += unsure
+        step = "Audit more images, and harder ones." if most >= SERIOUS or unsure else IF_TOLERANT
     return Finding("tolerance", f"Tolerance of {tolerated}: {found}", evidence, step)
 
 
@@ -102,7 +107,21 @@ def _of_worst(figures: Figures, channel: Channel) -> str:
         return text
     text += f" At its mean it costs {at_mean.in_points}."
     is_less = at_mean.interval and cost.interval and at_mean.interval[1] < cost.interval[0]
-    return f"{text} {ONLY_A_LEVEL}" if is_less and at_mean.value < cost.value / 3 else text
+    is_a_level = (
+        is_less and at_mean.value < cost.value / 3 and channel not in figures.serious_at_mean
+    )
+    return f"{text} {ONLY_A_LEVEL}" if is_a_level else text
+
+
+def _of_unsure_set(figures: Figures) -> list[str]:
+    """For a weakest set that seems to do serious harm, on too few images to be sure."""
+    summary = figures.summary
+    return [
+        f"Together, {len(channels)} channels take {summary.words.measure} from {summary.accuracy:.1%} "
+        f"to {left.as_share} on {counted(left.images, 'scored image')}, which are too few to be sure."
+        for channels, left in figures.set_steps[-1:]
+        if summary.accuracy - left.value >= SERIOUS
+    ]
 
 
 def _of_set(figures: Figures) -> list[str]:

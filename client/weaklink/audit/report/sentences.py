@@ -119,13 +119,13 @@ def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
             f"of the graph off, {summary.words.measure} is "
             f"{share(part.accuracy, part.interval)}, and with as many at random "
             f"{share(part.random_accuracy, part.random_interval)}. "
-            f"So it {_harm(part.beats_random)}."
+            f"Compared image by image, it {_harm(part.beats_random)}."
         )
     if max(graph.accuracy, graph.random_accuracy) <= summary.weakest.collapse_level:
         return f"The {name} graph and as many random channels both leave next to nothing, so they cannot be told apart."
     return (
         f"The {name} graph leaves {graph.accuracy:.1%}, and as many random channels leave "
-        f"{graph.random_accuracy:.1%}. So it {_harm(bool(graph.beats_random))}."
+        f"{graph.random_accuracy:.1%}. Compared image by image, it {_harm(bool(graph.beats_random))}."
     )
 
 
@@ -172,6 +172,8 @@ def flip_counts(summary: AuditSummary) -> str:
     return (
         f"{opening}: {counts.violations:,} from right to wrong (violations), {counts.corrections:,} from "
         f"wrong to right (corrections), and {counts.drifts:,} from one wrong class to another."
+        + " A new false object is a violation too, though it costs no recall."
+        * (summary.task == "detect")
     )
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from weaklink.data.labels.class_names import WORDNET_ID, imagenet_names
 from weaklink.data.text import folded
 from weaklink.decisions import NOTHING, NOTHING_NAME
 from weaklink.errors import InputError
 from weaklink.wording import did_you_mean
 
-# A name, or an index.
+# A name, or an index. One of ImageNet's may also be its WordNet id.
 Class = str | int
 
 
@@ -26,6 +27,13 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
                 raise InputError(f"Classes {matches} are all named {wanted!r}. Give an index.")
             if matches:
                 return matches[0]
+        for index, name in enumerate(imagenet_names(len(classes))):
+            if (
+                WORDNET_ID.fullmatch(wanted)
+                and wanted in name.aliases
+                and name.shown == classes[index]
+            ):
+                return index
         if not wanted.strip().isdecimal():
             hint = did_you_mean(wanted, classes)
             raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")

@@ -103,7 +103,10 @@ def test_the_tolerance_is_named_and_is_its_charts(opened):
     else:
         assert (
             f"costs {points(audit.weakest.max_drop)} points" in headline
-            or "no channel is shown" in headline
+            or (
+                "too few images" if audit.weakest.max_drop >= 0.05 else "no single channel is shown"
+            )
+            in headline
         )
 
 

@@ -74,7 +74,7 @@ function pairView(label, other) {
     facts([
       audit.isLabelled && `Untouched, the model takes ${first} for ${second} in ${counted(errors.length, "image")}.`,
       `In ${counted(near.length, "swept image")}, it ${audit.isLabelled ? "rightly " : ""}says ${first}, and one channel turns that to ${second}.`,
-      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, `weaklink contrast THIS ${label} ${other} -o pair`), "."],
+      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, `weaklink contrast AUDIT ${label} ${other} -o pair`), "."],
       ["See also ", classLink(label), ", ", classLink(other), " and ", pairLink(other, label), "."],
     ]),
     section(`One channel away: ${first} that turns to ${second}`, near, () => flipGallery(violations, byChannels)),
@@ -112,7 +112,7 @@ function imageView(image) {
     facts([
       isSwept(image) ? `It was swept, and has ${counted(rows.length, "flip")}.` : `${SPLIT_NAMES[audit.splits[image]]}, so its flips are not known.`,
       cases.left && audit.isLabelled && "A dashed box is an object that the model missed.",
-      ["classify", "detect"].includes(audit.task) && ["For where its evidence lies, run ", element("code", {}, "weaklink explain MODEL IMAGE --audit THIS -o why"), "."],
+      ["classify", "detect"].includes(audit.task) && ["For where its evidence lies, run ", element("code", {}, "weaklink explain MODEL IMAGE --audit AUDIT -o why"), "."],
     ]),
     section("The untouched model's decisions", own, (decisions) =>
       table(
