@@ -74,7 +74,9 @@ def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
     assert all(x.interval[0] < x.drop < x.interval[1] for x in leaders)
     assert audit.weakest.channels[0] == leaders[0].channel
     assert audit.weakest.max_drop == leaders[0].drop
-    assert audit.summary.per_class == full.summary.per_class
+    # Only the channels that a class depends on come from the sweep.
+    for own, whole in zip(audit.summary.per_class, full.summary.per_class, strict=True):
+        assert own.model_dump(exclude={"depends_on"}) == whole.model_dump(exclude={"depends_on"})
 
     # The dictionary still comes from the swept images alone.
     swept = {x["image"] for x in audit.images.to_pylist() if x["split"] == "swept"}

@@ -93,7 +93,7 @@ def test_the_command_reuses_an_audit_and_writes_one_page(
     page = open_page(tmp_path / "why/report.html")
     assert_usable(page)
     assert page.inner_text("h1").startswith(file.name)
-    assert page.locator("figure[title$='.png'] img").count() > 10
+    assert page.locator("figure img[alt$='.png']").count() > 10
     assert str(tmp_path) not in page.content()
 
     shutil.rmtree(data)

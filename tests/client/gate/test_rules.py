@@ -77,6 +77,7 @@ def test_the_command_exits_by_the_contract_and_writes_junit_and_markdown(audits,
         good.folder, tmp_path / "unfinished", ignore=shutil.ignore_patterns("audit.json")
     )
     assert outcome("unfinished") == (2, 1, 1, True)
+    assert "could not run" in (tmp_path / "s.md").read_text()
 
 
 @pytest.mark.parametrize(
