@@ -63,11 +63,17 @@ def of_failing_classes(summary: AuditSummary) -> list[Finding]:
         )
         evidence.append(f"{text}{taken}.")
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
+    can_explain = summary.task in ("classify", "detect")
+    look = (
+        "explain a few of the images with `weaklink explain`"
+        if can_explain
+        else "look at those images"
+    )
     finding = Finding(
         "failing",
         f"The model hardly knows {names[failing[0].class_index]}{others}.",
         evidence,
-        "Check those labels, and explain a few of the images with `weaklink explain`. If the labels "
+        f"Check those labels, and {look}. If the labels "
         "are right, only retraining with more such images will help.",
         [Links(summary).of_class(own.class_index) for own in failing[:NAMED_CLASSES]],
     )

@@ -19,6 +19,7 @@ IF_AT_MEAN = (
     "`weaklink repair MODEL DATA --off CHANNEL --export without.onnx` "
     f"removes it. Otherwise, {DROPOUT}"
 )
+IF_NO_REPAIR = f"See what it detects. To give the model a second source, {DROPOUT}"
 IF_UNSURE = "Audit more images. With --suppress mean, every channel is measured so."
 IF_INTOLERANT = (
     "This matters where a channel can be lost, as by pruning, quantization or faulty hardware. "
@@ -50,7 +51,8 @@ def of_means(figures: Figures) -> list[Finding]:
     else:
         headline = f"{len(found)} channels {'matter' if sure else 'may matter'} even when replaced by their means."
     if sure:
-        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
+        step = IF_AT_MEAN if summary.task == "classify" else IF_NO_REPAIR
+        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], step, links)]
     return [Finding("at-mean", headline, [evidence], IF_UNSURE, links, is_tentative=True)]
 
 
