@@ -1,6 +1,5 @@
 """The statistics that more than one feature uses, and the streams of random numbers."""
 
-import math
 from enum import IntEnum, unique
 
 import numpy as np
@@ -77,10 +76,11 @@ def p_better(first: Array, second: Array) -> float:
 
 def p_lower(first: tuple[int, int], second: tuple[int, int]) -> float:
     """Fisher's exact test that the first share is the lower. Each is a count, and what that is out of."""
-    (hits, size), (other_hits, other_size) = first, second
-    total = hits + other_hits
-    ways = sum(math.comb(size, x) * math.comb(other_size, total - x) for x in range(hits + 1))
-    return ways / math.comb(size + other_size, total)
+    # scipy.stats is slow to import, and most commands never get here.
+    from scipy import stats
+
+    table = [[hits, size - hits] for hits, size in (first, second)]
+    return float(stats.fisher_exact(table, alternative="less").pvalue)
 
 
 def loss_interval(was_right: Array, is_right: Array) -> Interval:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from weaklink.statistics import auroc, wilson
+from weaklink.statistics import auroc, p_lower, wilson
 
 
 def test_wilson_is_scipys_interval():
@@ -19,3 +19,10 @@ def test_auroc_is_the_share_of_pairs_in_order_with_ties_as_half():
     is_positive = rng.random(60) < 0.3
     signs = np.sign(scores[is_positive][:, None] - scores[~is_positive])
     assert auroc(is_positive, scores) == pytest.approx((signs.mean() + 1) / 2)
+
+
+def test_fishers_test_is_one_sided():
+    # Fisher's own tea tasting: of the 70 ways to pick four cups of eight, 17 do this well or better.
+    assert p_lower((1, 4), (3, 4)) == pytest.approx(17 / 70)
+    assert p_lower((3, 4), (1, 4)) == pytest.approx(69 / 70)
+    assert p_lower((0, 4), (0, 4)) == 1

@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dictionary import Dictionary
+from weaklink.audit.confusion.graph_schema import Graphs
+from weaklink.audit.confusion.weakest_schema import Weakest
 from weaklink.audit.confusion.weights import swept_weights
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report import outlines
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.view import write_audit_report
-from weaklink.audit.schema import Graphs, Shortcut, Weakest
+from weaklink.audit.shortcuts.schema import Shortcut
 from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError

@@ -21,7 +21,7 @@ from weaklink.contrast.options import ContrastOptions
 from weaklink.contrast.record import ContrastFolder
 from weaklink.contrast.steps import Contrast, pair_to_contrast, run_contrast
 from weaklink.data.labels.lookup import Class
-from weaklink.data.options import DataOptions, TaskOptions, UploadOptions
+from weaklink.data.options import DataOptions, DecisionOptions, UploadOptions
 from weaklink.data.prepare import likely_size
 from weaklink.data.single_images import UsersReading
 from weaklink.data.sources.dataset import Dataset
@@ -142,7 +142,7 @@ class Client:
         reporter = Reporter(self._progress)
         dataset = open_images(images, reporter)
         require_few(dataset)
-        audit = _earlier(options.audit)
+        audit = _earlier_if_given(options.audit)
         folder = _claimed(ExplainFolder, output)
         uploaded = self._upload_for(model, options, dataset, audit)
         data = prepare_to_explain(uploaded, dataset, audit, options, reporter)
@@ -151,7 +151,7 @@ class Client:
     def export_map(self, model: PathLike | Model, path: PathLike, **keywords: Any) -> ExportedMap:
         """Write a classifier with the Grad-CAM map of its top class as one more output."""
         options = ExplainOptions.checked(_with_own(model, keywords))
-        uploaded = self._upload_for(model, options, audit=_earlier(options.audit))
+        uploaded = self._upload_for(model, options, audit=_earlier_if_given(options.audit))
         return export_map(uploaded, Path(path), options)
 
     def contrast(
@@ -164,10 +164,9 @@ class Client:
     ) -> Contrast:
         """Find the concepts that tell two classes apart. With `output`, a page is written there."""
         options = ContrastOptions.checked(keywords)
-        audit = audit if isinstance(audit, Audit) else load(audit)
-        pair = pair_to_contrast(audit.record, first, second)
+        earlier = _earlier(audit)
+        pair = pair_to_contrast(earlier.record, first, second)
         folder = _claimed(ContrastFolder, output)
-        earlier = EarlierAudit(audit.record, audit.folder)
         return run_contrast(
             self._transport, earlier, pair, folder, options, Reporter(self._progress)
         )
@@ -182,7 +181,7 @@ class Client:
         options = RepairOptions.checked(_with_own(model, keywords))
         deadline = Deadline(options.time_budget)
         reporter = Reporter(self._progress)
-        audit = _earlier(options.audit)
+        audit = _earlier_if_given(options.audit)
         require_a_goal(options, audit)
         failures = None if options.failures is None else open_data(options.failures, reporter)
         sources = RepairSources(open_data(data, reporter), failures, audit)
@@ -199,10 +198,10 @@ class Client:
     ) -> Steering:
         """Move predictions from `source` to `target` by turning channels off."""
         options = SteeringOptions.checked(keywords)
-        audit = audit if isinstance(audit, Audit) else load(audit)
+        earlier = _earlier(audit)
         reporter = Reporter(self._progress)
         return run_steering(
-            self._transport, audit.record, audit.folder, source, target, options, reporter
+            self._transport, earlier.record, earlier.folder, source, target, options, reporter
         )
 
     def concepts(
@@ -258,7 +257,7 @@ class Client:
         if audit:
             path = model.files.path if isinstance(model, Model) else Path(model)
             return audited_model(self._transport, audit.record, audit.folder, path)
-        task = options.task_keywords() if isinstance(options, TaskOptions) else {}
+        task = options.task_keywords() if isinstance(options, DecisionOptions) else {}
         return self.upload(
             model, scores=options.scores, size_hint=likely_size(options, dataset), **task
         )
@@ -270,11 +269,13 @@ def _with_own(model: PathLike | Model, keywords: Mapping[str, Any]) -> dict[str,
     return {**own, **keywords}
 
 
-def _earlier(audit: Audit | PathLike | None) -> EarlierAudit | None:
-    if audit is None:
-        return None
+def _earlier(audit: Audit | PathLike) -> EarlierAudit:
     audit = audit if isinstance(audit, Audit) else load(audit)
     return EarlierAudit(audit.record, audit.folder)
+
+
+def _earlier_if_given(audit: Audit | PathLike | None) -> EarlierAudit | None:
+    return None if audit is None else _earlier(audit)
 
 
 Folder = TypeVar("Folder", bound=RunFolder)

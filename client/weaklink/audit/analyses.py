@@ -8,13 +8,14 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.confusion.curves import least_curve_passes, with_curves
 from weaklink.audit.confusion.evaluator import ChannelSets, Evaluator
+from weaklink.audit.confusion.graph_schema import Graphs
 from weaklink.audit.confusion.scoring import with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch, level
+from weaklink.audit.confusion.weakest_schema import Effect, Weakest
 from weaklink.audit.judges import judge_for
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
-from weaklink.audit.schema import Effect, Graphs, Weakest
 from weaklink.audit.setup import Setup
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order

@@ -13,18 +13,11 @@ from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.pairs import PairCounts, errors_in
 from weaklink.audit.confusion.scoring import score_graphs
+from weaklink.audit.confusion.weakest_schema import MetricChange, Weakest
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditRecord, cases_of
-from weaklink.audit.schema import (
-    AuditSettings,
-    AuditSummary,
-    Confusions,
-    Counts,
-    MetricChange,
-    PerClass,
-    Weakest,
-)
+from weaklink.audit.schema import AuditSettings, AuditSummary, Confusions, Counts, PerClass
 from weaklink.audit.setup import Setup
 from weaklink.audit.shortcuts.findings import described
 from weaklink.audit.stored_decisions import box_columns

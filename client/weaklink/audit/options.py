@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
-from weaklink.audit.schema import EdgeWeight, Suppression
+from weaklink.audit.confusion.graph_schema import EdgeWeight
+from weaklink.audit.schema import Suppression
 from weaklink.data.options import DataOptions, TaskOptions
 from weaklink.options import parsers
 from weaklink.options.base import (

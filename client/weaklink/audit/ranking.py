@@ -14,11 +14,11 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion import tables
+from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
 from weaklink.audit.judges import judge_for
 from weaklink.audit.pace import Pace
 from weaklink.audit.saved_progress import SavedProgress
-from weaklink.audit.schema import RankedChannel
 from weaklink.audit.setup import Setup
 from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
 from weaklink.layers import Channel, Layer, channel_numbers

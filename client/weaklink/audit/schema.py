@@ -1,26 +1,21 @@
-"""The contents of audit.json."""
+"""The contents of audit.json. Its graphs, weakest channels and shortcuts have files of their own."""
 
-import itertools
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
+from weaklink.audit.confusion.graph_schema import EdgeWeight, Graph, Graphs
+from weaklink.audit.confusion.weakest_schema import Weakest
+from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
 from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, TaskName
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.outline import Outlined
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 from weaklink.statistics import wilson
 from weaklink.tasks.words import Words, words_for
 
-if TYPE_CHECKING:
-    import networkx
-
-EdgeWeight = Literal["flips", "pairs"]
 Suppression = Literal["zero", "mean"]
-# Left, top, right and bottom, in fractions of the model's input.
-Box = tuple[float, float, float, float]
 # A class is hardly known if this many tries show its recall to be under this share of the accuracy.
 FEWEST_TRIES = 8
 HARDLY_KNOWN = 0.5
@@ -42,165 +37,6 @@ class Identity(Schema):
     decision: str = ""
     # A hash of the caller's own fills.
     fills: str | None = None
-
-
-class Edge(Schema):
-    source: Channel
-    target: Channel
-    weight: int
-
-
-class EdgeBlock(Schema):
-    """A large tie: each source has an edge of this weight to each target."""
-
-    sources: list[Channel]
-    targets: list[Channel]
-    weight: int
-
-    @property
-    def edges(self) -> list[Edge]:
-        pairs = itertools.product(self.sources, self.targets)
-        return [Edge(source=source, target=target, weight=self.weight) for source, target in pairs]
-
-
-class Curve(Schema):
-    """Accuracy as a growing share of a graph is turned off (the paper's Figure 3)."""
-
-    fractions: list[float]
-    accuracy: list[float]
-    random_accuracy: list[float]
-    # Its ends are the graph's own figures. Its shape between them is from this many of the scored images.
-    images: int
-
-
-class AgainstRandom(Schema):
-    """So many of a graph's channels off, and as many random ones, on some of the scored images."""
-
-    channels: int
-    images: int
-    # As in Graph.
-    accuracy: float
-    interval: Interval
-    random_accuracy: float
-    random_interval: Interval
-    beats_random: bool
-
-
-class Graph(Outlined):
-    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
-
-    channels: list[Channel]
-    # The edges that are in no block.
-    single_edges: list[Edge] = Field(validation_alias="edges", serialization_alias="edges")
-    blocks: list[EdgeBlock] = Field(default_factory=list)
-    # Why the graph is empty, and what would help.
-    reason: str | None = None
-    # With the graph's channels off, on the scored images.
-    accuracy: float | None = None
-    interval: Interval | None = None
-    # With as many random channels off in each layer: the mean of the draws.
-    random_accuracy: float | None = None
-    random_interval: Interval | None = None
-    random_accuracies: list[float] = Field(default_factory=list)
-    beats_random: bool | None = None
-    # If the graph and the random channels both leave the model at the floor: random parts of each.
-    part: AgainstRandom | None = None
-    # Per channel, the share of resamples of the swept images whose graph has it too.
-    stability: list[float] = Field(default_factory=list)
-    curve: Curve | None = None
-
-    @property
-    def edges(self) -> list[Edge]:
-        """All of them, with each block spelled out."""
-        return self.single_edges + [edge for block in self.blocks for edge in block.edges]
-
-    def to_networkx(self) -> "networkx.DiGraph":
-        """Nodes are (tensor, index), and edges have a `weight`."""
-        import networkx
-
-        graph = networkx.DiGraph()
-        for channel in self.channels:
-            graph.add_node(channel, layer=channel[0], channel=channel[1])
-        graph.add_weighted_edges_from((x.source, x.target, x.weight) for x in self.edges)
-        return graph
-
-
-class Graphs(Outlined):
-    violation: Graph
-    correction: Graph
-    total: Graph
-
-    def by_name(self) -> dict[str, Graph]:
-        return dict(self)
-
-    def distinct(self) -> list[tuple[Channel, ...]]:
-        """The channels of those that have any. The total graph is often one of the other two."""
-        return list(dict.fromkeys(tuple(x.channels) for x in self.by_name().values() if x.channels))
-
-    def by_kind(self) -> dict[str, Graph]:
-        """The two that the total graph joins."""
-        return {"violation": self.violation, "correction": self.correction}
-
-
-class Effect(Schema):
-    """What one channel, off alone, costs in accuracy."""
-
-    channel: Channel
-    # The share of images violated, less that corrected, weighted as the data is; and how many
-    # swept or raced images that is from. An older record does not say: it is the swept ones.
-    drop: float
-    images: int | None = None
-    # On a sample of the scored images. An older record has no intervals.
-    zeroed: float
-    mean: float
-    zeroed_interval: Interval | None = None
-    mean_interval: Interval | None = None
-
-
-class RankedChannel(Schema):
-    """One of the channels that cost most accuracy alone."""
-
-    channel: Channel
-    # As in Effect.
-    drop: float
-    images: int
-    # 95%, for images like these.
-    interval: Interval
-
-
-class MetricChange(Schema):
-    """On some of the scored images."""
-
-    images: int
-    before: float
-    after: float
-
-
-class Weakest(Outlined):
-    """The shortest ordered set that was found to collapse the model, or the most harmful one."""
-
-    channels: list[Channel]
-    # On the scored images, after the first, the first two, and so on.
-    accuracy: list[float]
-    # At or below this accuracy, the model has lost nine tenths of its lead over chance.
-    collapse_level: float
-    # How many of the channels that takes; null if all of them are not enough.
-    collapse: int | None
-    search_images: int
-    # The set's first channels, then the worst single ones; and the size of their sample.
-    effects: list[Effect]
-    effect_images: int
-    # The worst single channels, the worst first, all on the same images. Empty in an older record.
-    ranking: list[RankedChannel] = Field(default_factory=list)
-    # The `drop` of the worst.
-    max_drop: float
-    # For any task but a classifier's, with labels: its usual figure with `worst_channels` off.
-    metric: MetricChange | None = None
-
-    @property
-    def worst_channels(self) -> list[Channel]:
-        """As many of the first as collapse the model, or else as do most harm."""
-        return self.channels[: self.collapse or self.accuracy.index(min(self.accuracy)) + 1]
 
 
 class LayerFlips(Schema):
@@ -280,43 +116,6 @@ class PerClass(OfClass):
     @property
     def recall_interval(self) -> Interval | None:
         return wilson(self.recall, self.tried) if self.recall is not None and self.tried else None
-
-
-class ShortcutExample(Schema):
-    image: str
-    hash: str
-    box: Box
-
-
-class Shortcut(OfClass):
-    """A patch that drags other images into a class when it is pasted on them."""
-
-    # Those that pass it on, the strongest first.
-    channels: list[Channel]
-    # Where the first example has it, and whether others have it elsewhere.
-    box: Box
-    moves: bool
-    examples: list[ShortcutExample]
-    # Of so many pastings on images of other classes, the share that became the class; and that share
-    # for the control that did most: other parts of the same images, or the same part of others.
-    pasted: int
-    dragged: float
-    interval: Interval
-    control: float
-    # How many images that are predicted as the class were examined, how many of those carry the
-    # patch, and how many of these keep the class when it is covered.
-    examined: int
-    carriers: int
-    kept_when_covered: int
-
-
-class ShortcutCoverage(Schema):
-    """A search can prove a shortcut. It cannot show that there is none."""
-
-    # How many of the classes that have images were searched, and on how many images each at most.
-    searched: int
-    classes: int
-    images: int
 
 
 class Metric(Schema):

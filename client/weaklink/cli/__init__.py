@@ -24,11 +24,13 @@ from weaklink.cli import (
 )
 from weaklink.cli.advice import with_advice
 from weaklink.cli.flags import with_flags
+from weaklink.cli.help_pages import Command, Group
 from weaklink.cli.streams import survive_closed_pipes
 from weaklink.errors import WeaklinkError
 from weaklink.wording import printable
 
 app = typer.Typer(
+    cls=Group,
     help="Find the channels that an ONNX CNN's decisions hang on.",
     add_completion=False,
     no_args_is_help=True,
@@ -50,7 +52,7 @@ for command in (
     visualize.visualize,
     serve.serve,
 ):
-    app.command()(with_flags(command))
+    app.command(cls=Command)(with_flags(command))
 
 
 def _version(wanted: bool) -> None:

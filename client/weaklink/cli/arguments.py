@@ -24,6 +24,10 @@ AnyData = Annotated[
     ),
 ]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+OptionalOutput = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="DIR", help="A folder to save the full result in."),
+]
 SavedAudit = Annotated[Path, Argument(metavar="DIR", help="The folder of an audit.")]
 Service = Flags[ConnectOptions]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from weaklink.cli.arguments import ModelPath, Service, client_for
+from weaklink.cli.arguments import ModelPath, OptionalOutput, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.errors import InputError
@@ -17,9 +17,6 @@ from weaklink.folder.run_folder import REPORT
 
 Images = Annotated[
     list[Path] | None, Argument(metavar="IMAGE...", help="Image files, or folders of them.")
-]
-Folder = Annotated[
-    Path | None, Option("--output", "-o", metavar="DIR", help="A folder for the page and the maps.")
 ]
 Export = Annotated[
     Path | None,
@@ -34,7 +31,7 @@ def explain(
     flags: Flags[ExplainOptions],
     service: Service,
     images: Images = None,
-    output: Folder = None,
+    output: OptionalOutput = None,
     export: Export = None,
 ) -> None:
     """Show why the model decides as it does about some images, or export it with a Grad-CAM map."""

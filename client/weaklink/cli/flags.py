@@ -98,7 +98,7 @@ def _parameter(name: str, field: FieldInfo, flag: Flag) -> inspect.Parameter:
     option = typer.Option(
         *_spellings(name, flag),
         help=flag.help,
-        metavar=" " if field.annotation is bool else flag.metavar,
+        metavar=flag.metavar,
         rich_help_panel=flag.panel,
         envvar=flag.variable,
     )

@@ -1,12 +1,10 @@
 """`weaklink repair`."""
 
 import re
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from weaklink.cli.arguments import AnyData, ModelPath, Service, client_for
+from weaklink.cli.arguments import AnyData, ModelPath, OptionalOutput, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.folder.run_folder import REPORT
@@ -15,9 +13,6 @@ from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair
 
 CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
-Folder = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="DIR", help="A folder for the page.")
-]
 
 
 def spread_off(arguments: list[str]) -> list[str]:
@@ -34,7 +29,7 @@ def repair(
     data: AnyData,
     flags: Flags[RepairOptions],
     service: Service,
-    output: Folder = None,
+    output: OptionalOutput = None,
 ) -> None:
     """Turn down the fewest channels that mend a kind of failure, and export the model."""
     options = flags.keywords()

@@ -1,19 +1,9 @@
 """`weaklink uncertainty`."""
 
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
-
-from weaklink.cli.arguments import AnyData, ModelPath, Service, client_for
+from weaklink.cli.arguments import AnyData, ModelPath, OptionalOutput, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.uncertainty.options import UncertaintyOptions
-
-OptionalOutput = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="DIR", help="A folder for the full ranking, and any maps."),
-]
 
 
 def uncertainty(

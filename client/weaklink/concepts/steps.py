@@ -170,10 +170,11 @@ def _study(
         notes=reporter.notes,
         warnings=reporter.warnings,
     )
+    leading = {x.class_index: examples[x.class_index] for x in summary.leading_classes}
     with reporter.task("Checking the trails", None):
-        summary = with_controls(data, summary, examples)
+        summary = with_controls(data, summary, leading)
     if not summary.segmentation:
-        summary = _with_class_trails(data, summary, examples, reporter)
+        summary = _with_class_trails(data, summary, leading, reporter)
     with reporter.task("Mapping the trails", None):
         first_examples = {index: rows[0] for index, rows in examples.items()}
         summary, class_maps = with_support(data, summary, first_examples, reporter)
@@ -186,9 +187,8 @@ def _study(
 
 
 def _with_class_trails(
-    data: Prepared, summary: ConceptSummary, examples: dict[int, list[int]], reporter: Reporter
+    data: Prepared, summary: ConceptSummary, leading: dict[int, list[int]], reporter: Reporter
 ) -> ConceptSummary:
-    leading = {x.class_index: examples[x.class_index] for x in summary.leading_classes}
     lacking = [index for index in leading if index not in summary.proven_trails]
     finder = ClassTrailFinder(data, leading, summary.settings.threshold, summary.settings.seed)
     with reporter.task("Seeking each class's own trail", len(lacking)) as advance:

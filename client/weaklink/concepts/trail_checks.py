@@ -42,10 +42,13 @@ def beats_controls(own: tuple[float, int], *controls: tuple[float, int]) -> bool
 def with_controls(
     data: Prepared, summary: ConceptSummary, examples: dict[int, list[int]]
 ) -> ConceptSummary:
-    """Zero each best trail on its class's images and on others, and random trails of the same sizes."""
+    """Zero each best trail on its class's images and on others, and random trails of the same sizes.
+
+    `examples` has the clearest images of each class that is to be checked.
+    """
     generator = RandomStream.TRAIL_CONTROLS.generator(summary.settings.seed)
     concepts = {concept.id: concept for concept in summary.concepts}
-    leading = {x.class_index: examples[x.class_index][:OWN_IMAGES] for x in summary.leading_classes}
+    leading = {index: rows[:OWN_IMAGES] for index, rows in examples.items()}
 
     def left(totals: ClassTotals) -> Array:
         return totals.dice if summary.segmentation else totals.recall

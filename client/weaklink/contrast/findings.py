@@ -1,7 +1,7 @@
 """From the model's responses to tested concepts, and the channels that carry them. No model is run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -109,16 +109,20 @@ def ranked(groups: Sequence[Tested], classes: Sequence[str]) -> list[Tested]:
 
 def flipping_channels(
     images: SegmentedImages, dictionary: Dictionary, groups: Sequence[Tested]
-) -> Iterator[FlippingChannel]:
-    """The leading ones of each direction, each with the concept that it carries."""
+) -> tuple[list[FlippingChannel], int]:
+    """The leading ones of each direction, each with the concept that it carries; and how many there are."""
     passing = [group for group in groups if group.concept.passes]
+    leading = []
+    flipping: set[Channel] = set()
     for before, after in (images.pair, images.pair[::-1]):
-        for channel in dictionary.channels(before=before, after=after)[:SHOWN_CHANNELS]:
+        channels = dictionary.channels(before=before, after=after)
+        flipping.update(channels)
+        for channel in channels[:SHOWN_CHANNELS]:
             by_concept = [
                 (images.singling_out(channel, x.members), x.concept.name) for x in passing
             ]
             best, name = max(by_concept, default=(0, ""))
-            yield FlippingChannel(
+            described = FlippingChannel(
                 channel=channel,
                 before=before,
                 after=after,
@@ -126,3 +130,5 @@ def flipping_channels(
                 concept=name if best >= LEAST_AUROC else None,
                 auroc=best if best >= LEAST_AUROC else None,
             )
+            leading.append(described)
+    return leading, len(flipping)

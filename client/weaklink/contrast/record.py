@@ -1,6 +1,6 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
-from weaklink.audit.schema import Box
+from weaklink.audit.shortcuts.schema import Box
 from weaklink.data.schema import RunIdentity
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
@@ -99,6 +99,10 @@ class ContrastSummary(Schema):
         ]
         strongest = {x.class_index: x for x in sorted(shared, key=lambda x: x.slope)}
         return [strongest[index] for index in self.settings.pair if index in strongest]
+
+    def flipping_carriers(self, concept: PairConcept) -> list[Channel]:
+        """The leading channels that flip the pair and carry the concept. One may flip it both ways."""
+        return list(dict.fromkeys(x.channel for x in self.channels if x.concept == concept.name))
 
     def other_class(self, index: int) -> int:
         return sum(self.settings.pair) - index

@@ -43,7 +43,7 @@ def evidence(summary: ContrastSummary, concept: PairConcept) -> str:
 
 def carriers(summary: ContrastSummary, concept: PairConcept) -> str:
     """Those that flip the pair, and then the others."""
-    flipping = dict.fromkeys(x.channel for x in summary.channels if x.concept == concept.name)
+    flipping = summary.flipping_carriers(concept)
     others = [x.channel for x in concept.carriers if x.channel not in flipping]
     parts = []
     if flipping:
@@ -71,7 +71,7 @@ def outline(summary: ContrastSummary) -> Iterator[Block]:
 
     def row(concept: PairConcept) -> list[str]:
         own = concept.class_index
-        flipping = dict.fromkeys(x.channel for x in summary.channels if x.concept == concept.name)
+        flipping = summary.flipping_carriers(concept)
         return [
             concept.name,
             f"{concept.own_images} of {summary.images_of(own)}",

@@ -116,9 +116,7 @@ def run_contrast(
 
     first, second = pair
     predictions = table["prediction"].to_numpy()
-    dictionary = Dictionary(audit.record)
-    forward = dictionary.channels(before=first, after=second)
-    backward = dictionary.channels(before=second, after=first)
+    channels, channel_count = flipping_channels(images, Dictionary(audit.record), groups)
     summary = ContrastSummary(
         settings=settings,
         model_name=model.files.path.name,
@@ -132,8 +130,8 @@ def run_contrast(
         segments=len(segments),
         alpha=ALPHA,
         candidates=[group.concept for group in groups],
-        channels=list(flipping_channels(images, dictionary, groups)),
-        flipping_channels=len({*forward, *backward}),
+        channels=channels,
+        flipping_channels=channel_count,
     )
     if folder:
         page = contrast_page(summary, data, rows, images, groups)

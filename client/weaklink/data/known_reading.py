@@ -8,7 +8,7 @@ from weaklink.arrays import Array
 from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
 from weaklink.data.images.scan import scan
-from weaklink.data.labels.class_names import WORDNET_ID, imagenet_names
+from weaklink.data.labels.class_names import wordnet_classes
 from weaklink.data.labels.lookup import class_index
 from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.schema import Preprocessing
@@ -26,14 +26,9 @@ def labels_like(data: Prepared, other: Dataset) -> Array:
         class_index(data.names, int(other.labels.max()))
         return other.labels
     own = data.dataset.labels
-    known = (
-        {}
-        if own is None
-        else dict(zip(map(folded, map(str, own)), data.labels.tolist(), strict=True))
-    )
-    for index, name in enumerate(imagenet_names(len(data.names))):
-        for wordnet_id in filter(WORDNET_ID.fullmatch, name.aliases):
-            known.setdefault(wordnet_id, index)
+    known = wordnet_classes(len(data.names))
+    if own is not None:
+        known |= zip(map(folded, map(str, own)), data.labels.tolist(), strict=True)
     classes = {
         label: known[folded(label)] if folded(label) in known else class_index(data.names, label)
         for label in dict.fromkeys(other.labels)

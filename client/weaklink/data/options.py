@@ -72,7 +72,7 @@ class PixelOptions(Options):
     ] = None
 
 
-class TaskOptions(Options):
+class DecisionOptions(Options):
     """What the model's outputs are for, where its file does not show that."""
 
     task: Annotated[
@@ -92,6 +92,14 @@ class TaskOptions(Options):
             panel=TASK_PANEL,
         ),
     ] = None
+
+    def task_keywords(self) -> dict[str, Any]:
+        return {name: own for name, own in self if name in TaskOptions.model_fields}
+
+
+class TaskOptions(DecisionOptions):
+    """For a command that takes detectors too."""
+
     candidate_threshold: Annotated[
         Probability | None,
         Flag(
@@ -109,9 +117,6 @@ class TaskOptions(Options):
             panel=TASK_PANEL,
         ),
     ] = None
-
-    def task_keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in TaskOptions.model_fields}
 
 
 class DataOptions(PixelOptions):

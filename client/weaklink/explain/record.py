@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from weaklink.audit.schema import Box
+from weaklink.audit.shortcuts.schema import Box
 from weaklink.data.schema import Reading, RunIdentity
 from weaklink.decisions import NOTHING_NAME, TaskName
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json

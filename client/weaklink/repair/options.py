@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from weaklink.audit.schema import Suppression
-from weaklink.data.options import DataOptions, TaskOptions
+from weaklink.data.options import DataOptions, DecisionOptions
 from weaklink.options.base import Flag, LayerNames, OptionalPath, TimeLimit, WithPictures
 
 
-class RepairOptions(TaskOptions, DataOptions):
+class RepairOptions(DecisionOptions, DataOptions):
     failures: Annotated[
         Any,
         Flag(

@@ -10,13 +10,13 @@ from support import DEMO_MODEL, class_flips, flat_images, two_layers
 from weaklink.audit.confusion.curves import with_curves
 from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.confusion.flips import pair_number
+from weaklink.audit.confusion.graph_schema import Graph, Graphs
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.pairs import PairCounts
 from weaklink.audit.confusion.scoring import score_graphs, with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch
 from weaklink.audit.outcomes import of_predictions
-from weaklink.audit.schema import Graph, Graphs
 from weaklink.layers import Layer
 
 LAYERS = [

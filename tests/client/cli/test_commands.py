@@ -24,6 +24,12 @@ def test_the_demo_gives_graphs_and_a_summary(tmp_path):
     assert all(graph.channels for graph in audit.graphs.by_name().values())
 
 
+def test_help_offers_only_what_a_command_takes():
+    top, layers, repair = (run(*x, "--help").stdout for x in ([], ["layers"], ["repair"]))
+    assert ("--version" in top, "--json" in layers, "bool" in top + layers) == (True, True, False)
+    assert ("--objectness" in layers, "--objectness" in repair) == (True, False)
+
+
 def test_layers_lists_the_defaults_or_all():
     defaults = json.loads(run("layers", DEMO_MODEL, "--json").stdout)
     assert [(x["name"], x["channels"]) for x in defaults] == [

@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from oracle import Oracle
 from pages import assert_usable
 from support import write_model
 from weaklink.concepts.trail_checks import beats_controls
-from weaklink.statistics import p_lower
 
 CLASSES, WIDTH = 10, 6
 NETWORK = """g (float[N, 10, 8, 8] x) => (float[N, 10] scores) {
@@ -83,9 +81,3 @@ def test_with_too_few_images_the_report_says_so_in_place_of_trails(client, tmp_p
 )
 def test_a_trail_must_clearly_beat_both_controls(own, random, others, beats):
     assert beats_controls(own, random, others) == beats
-
-
-def test_fishers_test_is_scipys():
-    for first, second in (((1, 12), (9, 12)), ((5, 8), (3, 24)), ((0, 4), (0, 4))):
-        table = [[hits, size - hits] for hits, size in (first, second)]
-        assert p_lower(first, second) == pytest.approx(stats.fisher_exact(table, "less").pvalue)

@@ -6,6 +6,7 @@ import numpy as np
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.flips import Flips, swept_images
+from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.confusion.weights import (
     strata_of,
     sweepable_sizes,
@@ -13,7 +14,6 @@ from weaklink.audit.confusion.weights import (
     weights_of,
 )
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import RankedChannel
 from weaklink.layers import Channel, channel_numbers
 from weaklink.statistics import difference_interval, effective_size, image_weights
 

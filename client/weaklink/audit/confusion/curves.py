@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.graph_schema import Curve, Graph, Graphs
 from weaklink.audit.confusion.scoring import random_controls
-from weaklink.audit.schema import Curve, Graph, Graphs
 from weaklink.layers import Channel, Layer
 from weaklink.statistics import CONTROL_DRAWS, RandomStream
 

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import KINDS, Flips, Kind
+from weaklink.audit.confusion.graph_schema import EdgeBlock, EdgeWeight, Graph, Graphs
 from weaklink.audit.confusion.ties import Tie, added, largest_cells
-from weaklink.audit.schema import EdgeBlock, EdgeWeight, Graph, Graphs
 from weaklink.layers import Channel, Layer
 
 # A tie of more edges than this is kept as a block.

@@ -7,8 +7,8 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.graph_schema import AgainstRandom, Graph, Graphs
 from weaklink.audit.confusion.weakest import level
-from weaklink.audit.schema import AgainstRandom, Graph, Graphs
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.schema import Interval
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, effective_size, wilson

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.audit.confusion.flips import KINDS, Flips
+from weaklink.audit.confusion.graph_schema import EdgeWeight, Graphs
 from weaklink.audit.confusion.graphs import Causes, tied_channels
-from weaklink.audit.schema import EdgeWeight, Graphs
 from weaklink.layers import Channel, Layer
 from weaklink.statistics import RandomStream
 

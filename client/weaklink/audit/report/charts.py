@@ -5,11 +5,12 @@ from collections import Counter
 
 from weaklink.audit.confusion.curves import anchored_curve
 from weaklink.audit.confusion.flips import split_pair
+from weaklink.audit.confusion.graph_schema import Graph
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.figures import Estimate, Figures
 from weaklink.audit.report.fragility import harmful_set
 from weaklink.audit.report.sentences import scored_images
-from weaklink.audit.schema import AuditSummary, Graph
+from weaklink.audit.schema import AuditSummary
 from weaklink.page.charts import Bar, BarChart, BarRow, Cell, Line, LineChart, Matrix
 from weaklink.wording import counted
 

@@ -2,7 +2,8 @@
 
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.finding import Finding
-from weaklink.audit.schema import AuditSummary, Box, Shortcut
+from weaklink.audit.schema import AuditSummary
+from weaklink.audit.shortcuts.schema import Box, Shortcut
 from weaklink.wording import counted, share
 
 NAMED_CLASSES = 5

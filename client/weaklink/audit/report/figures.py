@@ -9,8 +9,9 @@ from functools import cached_property
 from weaklink.audit.confusion.costs import channel_costs
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.pairs import PairCounts
+from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import Confusion, RankedChannel
+from weaklink.audit.schema import Confusion
 from weaklink.layers import Channel
 from weaklink.schema import Interval
 from weaklink.statistics import wilson

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from weaklink.audit.report.addresses import Link
-from weaklink.audit.schema import Shortcut
+from weaklink.audit.shortcuts.schema import Shortcut
 
 
 @dataclass(frozen=True)

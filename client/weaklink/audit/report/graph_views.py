@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import IO
 
-from weaklink.audit.schema import AuditSummary, Graph
+from weaklink.audit.confusion.graph_schema import Graph
+from weaklink.audit.schema import AuditSummary
 from weaklink.layers import Channel
 from weaklink.page.layout import Layout, layered
 from weaklink.wording import printable

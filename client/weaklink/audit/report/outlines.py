@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from weaklink.audit.confusion.graph_schema import Graph
 from weaklink.audit.report import sentences
 from weaklink.audit.report.faults import search_coverage
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.findings import findings_of
 from weaklink.audit.report.fragility import harmful_set
-from weaklink.audit.schema import AuditSummary, Graph
+from weaklink.audit.schema import AuditSummary
 from weaklink.outline import Block, Heading, Table, first_rows
 from weaklink.wording import listed, share
 

@@ -1,7 +1,8 @@
 """What stands around an audit's findings, in plain words."""
 
+from weaklink.audit.confusion.graph_schema import Graph
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.schema import AuditSummary, Graph
+from weaklink.audit.schema import AuditSummary
 from weaklink.wording import counted, points, share
 
 # A channel counts as stable if it stays in its graph in this share of resamples.

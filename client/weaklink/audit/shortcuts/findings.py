@@ -9,8 +9,8 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.clean import CleanPredictions
-from weaklink.audit.schema import Shortcut, ShortcutCoverage, ShortcutExample
 from weaklink.audit.shortcuts.patches import PatchTester
+from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage, ShortcutExample
 from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search, planned_passes
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order

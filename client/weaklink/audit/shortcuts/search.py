@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.schema import ShortcutCoverage
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart, mismatch
+from weaklink.audit.shortcuts.schema import ShortcutCoverage
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered

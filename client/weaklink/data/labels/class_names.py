@@ -58,6 +58,16 @@ def imagenet_names(count: int) -> list[ClassName]:
     return [ClassName("background")] * (count - 1000) + _imagenet() if count in (1000, 1001) else []
 
 
+def wordnet_classes(count: int) -> dict[str, int]:
+    """The output of each of ImageNet's WordNet ids. Empty where `imagenet_names` is."""
+    return {
+        alias: index
+        for index, name in enumerate(imagenet_names(count))
+        for alias in name.aliases
+        if WORDNET_ID.fullmatch(alias)
+    }
+
+
 def from_metadata(metadata: Mapping[str, str], count: int) -> list[ClassName]:
     """Empty if no entry lists exactly the model's classes."""
     entries = {folded(key): value for key, value in metadata.items()}

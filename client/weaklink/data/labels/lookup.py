@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weaklink.data.labels.class_names import WORDNET_ID, imagenet_names
+from weaklink.data.labels.class_names import imagenet_names, wordnet_classes
 from weaklink.data.text import folded
 from weaklink.decisions import NOTHING, NOTHING_NAME
 from weaklink.errors import InputError
@@ -27,13 +27,10 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
                 raise InputError(f"Classes {matches} are all named {wanted!r}. Give an index.")
             if matches:
                 return matches[0]
-        for index, name in enumerate(imagenet_names(len(classes))):
-            if (
-                WORDNET_ID.fullmatch(wanted)
-                and wanted in name.aliases
-                and name.shown == classes[index]
-            ):
-                return index
+        # A thousand classes need not be ImageNet's, so the name must agree.
+        index = wordnet_classes(len(classes)).get(wanted)
+        if index is not None and classes[index] == imagenet_names(len(classes))[index].shown:
+            return index
         if not wanted.strip().isdecimal():
             hint = did_you_mean(wanted, classes)
             raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
