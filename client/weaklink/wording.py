@@ -16,7 +16,8 @@ def listed(items: Iterable[object], most: int = 5, joiner: str = ", ") -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+    plural = f"{noun}es" if noun.endswith("ss") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def share(value: float | None, interval: tuple[float, float] | None = None) -> str:

@@ -21,7 +21,7 @@ from weaklink.model import Model, at_shape
 from weaklink.options.base import ScoresName
 from weaklink.remote.inputs import as_inputs
 from weaklink.tasks.words import WORDS
-from weaklink.wording import duration
+from weaklink.wording import counted, duration
 
 # The sweep's time is given for this many images.
 IMAGES = 1000
@@ -62,7 +62,7 @@ def layers(
     assumed = " (assumed: set it with --size)" if 0 in info.declared_shape and not size else ""
     task = with_advice(info.refusal)
     if info.task:
-        task = f"A {WORDS[info.task].model}, of {info.classes:,} class{'es' * (info.classes > 1)}."
+        task = f"A {WORDS[info.task].model}, of {counted(info.classes, 'class')}."
     say(f"Input {by(info.image_shape)} {info.input_dtype}{assumed}. {task}")
     say()
     rows = [

@@ -19,6 +19,7 @@ from weaklink.audit.report import descriptions, keys
 from weaklink.audit.report.featured import Featured
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.stored_decisions import BOX_COLUMNS
+from weaklink.data.labels.lookup import class_arguments
 from weaklink.layers import channel_numbers
 from weaklink.page.thumbnails import has_patches, is_black
 from weaklink.wording import printable
@@ -119,6 +120,7 @@ class EmbeddedDictionary:
             "boxSteps": BOX_STEPS,
             "scoreSteps": SCORE_STEPS,
             "classNames": list(map(printable, summary.names)),
+            "classArguments": class_arguments(summary.classes),
             "imageNames": list(map(printable, self._images["image"].to_pylist())),
             "splits": self._images["split"].to_pylist(),
             "channels": descriptions.of_channels(self._figures, self._featured.channels),

@@ -1,13 +1,12 @@
 """What an audit found, in the order in which a team can act on it."""
 
-import re
-import shlex
 from dataclasses import dataclass
 
 from weaklink.audit.report import faults, fragility
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.finding import Finding
+from weaklink.data.labels.lookup import class_arguments
 from weaklink.wording import counted
 
 # A class pair is a finding from this many images on.
@@ -52,7 +51,8 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
     is_tentative = pair.violated < FEWEST_PAIR_IMAGES
     step = "Look through its images. If they share a look, add training images that have it."
     if summary.task == "classify":
-        names = " ".join(_as_argument(summary.classes, x) for x in (pair.label, pair.other))
+        arguments = class_arguments(summary.classes)
+        names = f"{arguments[pair.label]} {arguments[pair.other]}"
         step += f" `weaklink contrast AUDIT {names} -o pair` shows what tells the two apart."
     return [
         Finding(
@@ -64,10 +64,3 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
             is_tentative,
         )
     ]
-
-
-def _as_argument(classes: list[str], index: int) -> str:
-    """A class's name if that is plain and its alone, and otherwise its index."""
-    name = classes[index]
-    is_plain = re.fullmatch(r"\w[\w -]*", name, re.ASCII) and classes.count(name) == 1
-    return shlex.quote(name) if is_plain else str(index)

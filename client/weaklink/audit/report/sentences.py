@@ -170,12 +170,13 @@ def flip_counts(summary: AuditSummary) -> str:
     )
     if not (summary.labelled and flips):
         return f"{opening}."
-    return (
+    text = (
         f"{opening}: {counts.violations:,} from right to wrong (violations), {counts.corrections:,} from "
         f"wrong to right (corrections), and {counts.drifts:,} from one wrong class to another."
-        + " A new false object is a violation too, though it costs no recall."
-        * (summary.task == "detect")
     )
+    if summary.task == "detect":
+        text += " A new false object is a violation too, though it costs no recall."
+    return text
 
 
 def cautions(summary: AuditSummary) -> list[str]:

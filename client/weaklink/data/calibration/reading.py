@@ -19,7 +19,7 @@ def describe_reading(
     """`sources` are those of the scaling, the channel order and the geometry."""
     info = data.model.info
     input_format = data.reader.input_format
-    output = f"{info.output}, {len(names):,} class" + "es" * (len(names) > 1)
+    output = f"{info.output}, {counted(len(names), 'class')}"
     if info.decision_rule:
         output += f"; {info.decision_rule}"
     size = (

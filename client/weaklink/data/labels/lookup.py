@@ -1,5 +1,8 @@
-"""Find the class that a user names."""
+"""Find the class that a user names, and name a class so that it will be found."""
 
+import re
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 from weaklink.data.labels.class_names import imagenet_names, wordnet_classes
@@ -10,6 +13,7 @@ from weaklink.wording import did_you_mean
 
 # A name, or an index. One of ImageNet's may also be its WordNet id.
 Class = str | int
+PLAIN_NAME = re.compile(r"\w[\w -]*", re.ASCII)
 
 
 def class_or_nothing(classes: Sequence[str], wanted: Class) -> int:
@@ -37,3 +41,20 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
     if not 0 <= int(wanted) < len(classes):
         raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
     return int(wanted)
+
+
+def class_arguments(classes: Sequence[str]) -> list[str]:
+    """What to type in a shell for each class: its name if that is plain and its alone, or else its index."""
+    uses = Counter(classes)
+    taken = set(map(folded, classes))
+
+    def argument(index: int, name: str) -> str:
+        if PLAIN_NAME.fullmatch(name) and uses[name] == 1:
+            return shlex.quote(name)
+        # A name wins over an index, and another class may be named 5. Then 05 is the index.
+        digits = str(index)
+        while digits in taken:
+            digits = f"0{digits}"
+        return digits
+
+    return [argument(index, name) for index, name in enumerate(classes)]

@@ -1,10 +1,12 @@
 """The dictionary in a browser, for each task: search, links, Back, the keyboard, a phone and print."""
 
 import os
+import shlex
 
 import pytest
 
 from pages import assert_usable, go, saved_chart, serious_violations, title
+from support import DEMO_MODEL
 from weaklink.audit.report import embedded
 
 TASKS = ["demo", "detector", "segmenter", "tagger", "unlabelled"]
@@ -150,3 +152,24 @@ def test_axe_is_really_run(audits, open_page):
     page = open_page(audits("no flips").folder / "report.html")
     page.evaluate("document.querySelector('h1').style.color = '#eee'")
     assert [rule for rule, _ in serious_violations(page)] == ["color-contrast"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [str(index + 1) for index in range(10)],
+        ["1", "a/b", "$(x)", "2", "twin", "twin", "5", "05", "two words", "-o"],
+    ],
+)
+def test_an_advised_command_names_the_classes_of_its_pair(
+    client, ready, tmp_path, open_page, names
+):
+    data = ready[0][:60], ready[1][:60]
+    audit = client.audit(DEMO_MODEL, data, tmp_path / "out", classes=names, sample=4, images=False)
+    page = open_page(tmp_path / "out/report.html")
+    for label in range(0, 10, 2):
+        view = go(page, f"#pair/{label}/{label + 1}", f"{names[label]} → {names[label + 1]}")
+        command = view.locator("code").inner_text()
+        arguments = shlex.split(command)[3:5]
+        assert list(map(audit.summary.class_number, arguments)) == [label, label + 1]
+        assert not any(sign in command for sign in "$/")

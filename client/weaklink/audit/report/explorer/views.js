@@ -69,12 +69,13 @@ function pairView(label, other) {
   const isNear = new Set(near.map((group) => group.key));
   const steady = own.filter((row) => !isError(row) && isSwept(cases.image[row]) && !isNear.has(cases.image[row]));
   const byChannels = (group) => (group.rows === 1 ? ["By ", channelLink(flips.channel[group.row])] : counted(group.rows, "flip"));
+  const contrast = `weaklink contrast AUDIT ${audit.classArguments[label]} ${audit.classArguments[other]} -o pair`;
 
   const content = [
     facts([
       audit.isLabelled && `Untouched, the model takes ${first} for ${second} in ${counted(errors.length, "image")}.`,
       `In ${counted(near.length, "swept image")}, it ${audit.isLabelled ? "rightly " : ""}says ${first}, and one channel turns that to ${second}.`,
-      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, `weaklink contrast AUDIT ${label} ${other} -o pair`), "."],
+      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, contrast), "."],
       ["See also ", classLink(label), ", ", classLink(other), " and ", pairLink(other, label), "."],
     ]),
     section(`One channel away: ${first} that turns to ${second}`, near, () => flipGallery(violations, byChannels)),
