@@ -11,6 +11,8 @@ import torch
 
 import weaklink
 from common import TIMM, hardware, images, model_path
+from weaklink import remote
+from weaklink.remote.inputs import as_inputs
 from weaklink_service.analyses.parameterization import COLOURS
 
 TARGETS = 8
@@ -88,18 +90,18 @@ def our_step(client: weaklink.Client, name: str) -> float:
 def above_real(client: weaklink.Client, x: np.ndarray, output: Path | None) -> str:
     """Seeded live channels of ResNet-18's two deepest layers, against their means on photographs."""
     model = client.upload(model_path("resnet18"))
-    real = list(model.summaries(x))
+    real = list(remote.summarize(model, as_inputs(x)))
     generator = np.random.default_rng(0)
     channels = []
     for layer in model.layers[-2:]:
-        live = np.flatnonzero(np.max([image[layer.tensor][2] for image in real], axis=0) > 0)
+        live = np.flatnonzero(np.max([image[layer.tensor].maximum for image in real], axis=0) > 0)
         channels += [
             (layer.tensor, int(index)) for index in generator.choice(live, 10, replace=False)
         ]
     drawings = client.visualize(model, output, channels=channels, preprocess="imagenet")
-    drawn = model.summaries(np.stack([drawing.x for drawing in drawings]))
+    drawn = remote.summarize(model, as_inputs(np.stack([drawing.x for drawing in drawings])))
     ratios = [
-        own[layer][0, index] / np.quantile([image[layer][0, index] for image in real], 0.99)
+        own[layer].mean[index] / np.quantile([image[layer].mean[index] for image in real], 0.99)
         for own, (layer, index) in zip(drawn, channels, strict=True)
     ]
     return f"{np.sum(np.array(ratios) > 1)} of {len(ratios)}, by a median factor of {np.median(ratios):.1f}"

@@ -13,10 +13,11 @@ from weaklink import remote
 from weaklink.audit.analyses import evaluator_for
 from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.confusion.flips import Flips
+from weaklink.audit.confusion.graph_schema import EdgeWeight, Graphs
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.scoring import score_graphs, with_parts
 from weaklink.audit.reopen import reopen
-from weaklink.audit.schema import AuditSummary, EdgeWeight, Graphs
+from weaklink.audit.schema import AuditSummary
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.progress import Reporter
 from weaklink.remote.grpc_transport import GrpcTransport

@@ -17,6 +17,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
 
 SAMPLE_SECONDS = 1.5
+# A model whose input has fewer values runs best in large batches.
+SMALL_INPUT = 10_000
 
 
 def timed(run: Callable[[], object]) -> float:
@@ -45,7 +47,7 @@ def whole_model(name: str, layers: list[dict], x: np.ndarray) -> float:
         feed = {whole.get_inputs()[0].name: np.resize(x, (rows, *x.shape[1:]))}
         return timed(lambda: whole.run(None, feed)) / rows
 
-    batches = (32, 256) if name == DEMO else (1, 8)
+    batches = (32, 256) if x[0].size < SMALL_INPUT else (1, 8)
     if isinstance(fixed := whole.get_inputs()[0].shape[0], int):
         batches = (fixed,)
     return min(map(per_row, batches)) * sum(y["channels"] for y in layers)
