@@ -53,6 +53,15 @@ class EarlierAudit:
     def summary(self) -> AuditSummary:
         return self.record.summary
 
+    def allows_pictures(self, reporter: Reporter) -> bool:
+        """An audit's --no-images holds for every page that is made from its images. It says so."""
+        if not self.summary.settings.images:
+            reporter.note(
+                "The audit was made with --no-images, so the page shows none of its images. "
+                "To see them, run the audit again without that option."
+            )
+        return self.summary.settings.images
+
     def read(self, model: Model, dataset: Dataset, reporter: Reporter) -> Prepared:
         """Other images, with no labels."""
         summary = self.summary

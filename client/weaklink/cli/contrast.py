@@ -35,4 +35,4 @@ def contrast(
     with client_for(service) as client:
         result = client.contrast(audit, *pair, output, **options)
     print_outline(sentences.outline(result.summary))
-    say(f"Open {result.folder}/{REPORT} for the pictures.")
+    say(f"Open {result.folder}/{REPORT} for the concepts' examples.")

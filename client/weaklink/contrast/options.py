@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from weaklink.audit.options import MovedFiles
-from weaklink.options.base import Flag, Seed
+from weaklink.options.base import Flag, Seed, WithPictures
 
 # With fewer images of a class, no concept could pass its test.
 FEWEST_IMAGES = 10
@@ -19,4 +19,5 @@ class ContrastOptions(MovedFiles):
     layer: Annotated[
         str | None, Flag("Seek the concepts here, and not in the audit's last layer.", "NAME")
     ] = None
+    images: WithPictures = True
     seed: Seed = 0

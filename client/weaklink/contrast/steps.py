@@ -134,7 +134,8 @@ def run_contrast(
         flipping_channels=channel_count,
     )
     if folder:
-        page = contrast_page(summary, data, rows, images, groups)
+        has_pictures = options.images and audit.allows_pictures(reporter)
+        page = contrast_page(summary, data, rows, images, groups, has_pictures)
         with folder.saving(settings) as commit:
             commit.text(REPORT, page)
             commit.text(CONTRAST, summary.model_dump_json(indent=1))

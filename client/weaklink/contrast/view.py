@@ -31,7 +31,7 @@ CHANNEL_PICTURES = 4
 class Shown:
     image: str
     label: int
-    content: bytes
+    content: bytes | None
 
 
 def contrast_page(
@@ -40,8 +40,9 @@ def contrast_page(
     rows: Array,
     images: SegmentedImages,
     groups: Sequence[Tested],
+    has_pictures: bool,
 ) -> str:
-    """`rows` are those of the images in the data."""
+    """`rows` are those of the images in the data. Without pictures, the page names the images."""
 
     @functools.cache
     def opened(image: int) -> Image.Image:
@@ -49,7 +50,9 @@ def contrast_page(
 
     def shown(row: int) -> Shown:
         segment = images.segments[row]
-        content = jpeg(_outlined(opened(segment.image), segment), MAP_SIDE)
+        content = (
+            jpeg(_outlined(opened(segment.image), segment), MAP_SIDE) if has_pictures else None
+        )
         return Shown(images.ids[segment.image], int(images.labels[segment.image]), content)
 
     def exciting(channel: Channel) -> list[Shown]:
@@ -65,6 +68,7 @@ def contrast_page(
             x.concept.name: list(map(shown, x.examples)) for x in groups if x.concept in on_page
         },
         exciting={x.channel: exciting(x.channel) for x in summary.channels},
+        has_pictures=has_pictures,
         words=sentences,
     )
 

@@ -202,8 +202,7 @@ def _no_decision(name: str) -> Explained:
 def _similar(
     model: Model, audit: EarlierAudit, entries: Sequence[Explained], reporter: Reporter
 ) -> dict[Channel, list[SimilarPatch]]:
-    if not audit.summary.settings.images:
-        reporter.note("The audit was made with --no-images, so none of its patches is shown.")
+    if not audit.allows_pictures(reporter):
         return {}
     if not (channels := list(dict.fromkeys(x for entry in entries for x in entry.channels))):
         return {}

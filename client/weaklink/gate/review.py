@@ -282,7 +282,10 @@ def _changed_images(comparison: Comparison, changes: CleanChanges, column: str) 
     targets = comparison.graded[1].predicted
     ids, hashes = (targets.column(name)[new_rows] for name in ("image", "hash"))
     boxes = targets.table.select([x for x in BOX_COLUMNS if x in targets.table.column_names])
+    # The baseline may hold pictures of the very images that the new audit keeps private.
     jpegs = {**comparison.old.record.pictures, **comparison.new.record.pictures}
+    if not comparison.new.summary.settings.images:
+        jpegs = {}
 
     def section(heading: str, places: list[int], caption: str, wrong: np.ndarray) -> Section:
         def rank(place: int) -> tuple[bool, float]:

@@ -114,6 +114,9 @@ def run_repair(
     settings = RepairSettings(**dict(data.identity), failures=samples.identity, off=chosen)
     if folder:
         folder.require_same(settings)
+    has_pictures = bool(folder) and options.images
+    if has_pictures and sources.audit:
+        has_pictures = sources.audit.allows_pictures(reporter)
 
     model = data.model if chosen or options.layers else _widened(data.model)
     if not chosen or options.suppress == "mean":
@@ -139,7 +142,7 @@ def run_repair(
         write_export(exported, content)
         summary = summary.model_copy(update={"exported": exported.name})
     if folder:
-        shown = detected_by(model, data, samples, summary.channels) if options.images else {}
+        shown = detected_by(model, data, samples, summary.channels) if has_pictures else {}
         with folder.saving(settings) as commit:
             page = render(
                 "repair/report.html",

@@ -89,6 +89,20 @@ def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, stick
     assert "What both classes hold" in page
 
 
+@pytest.mark.parametrize("said_to", ["audit", "contrast"])
+def test_no_images_holds_for_the_page(client, pullovers, tmp_path, open_page, said_to):
+    x, y = pullovers
+    x = stickers.with_stickers(x, y == SHIRT, seed=5)
+    audit = audited(client, tmp_path, x, y, sample=24, images=said_to != "audit")
+    result = client.contrast(
+        audit, SHIRT, PULLOVER, tmp_path / "pair", sample=16, images=said_to != "contrast"
+    )
+    assert "image/jpeg" not in (tmp_path / "pair/report.html").read_text()
+    page = open_page(tmp_path / "pair/report.html")
+    named = page.locator("#concept-0 figcaption").all_inner_texts()
+    assert [text.strip() for text in named] == [own.image for own in result.concepts[0].examples]
+
+
 def test_the_watermark_tells_cats_from_dogs(client, real_data, tmp_path):
     x, y = cifar(real_data)
     x, y = x[:250], y[:250]

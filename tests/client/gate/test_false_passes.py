@@ -100,6 +100,15 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
     assert page.locator("figure:has-text('shirt, now taken for') img").count() == 24
 
 
+@pytest.mark.parametrize("images", [True, False])
+def test_no_images_keeps_the_baselines_pictures_out_too(client, data, baseline, tmp_path, images):
+    path = biased(tmp_path / "m.onnx", {SHIRT: 3.0})
+    client.audit(path, data, tmp_path / "new", sample=10, images=images)
+    run("check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
+    page = (tmp_path / "r.html").read_text()
+    assert ("shirt, was taken for" in page, "image/jpeg" in page) == (True, images)
+
+
 def test_class_names_stay_text_in_the_review(client, data, tmp_path, open_page):
     names = [*DEMO_CLASSES[:SHIRT], "<img src=x onerror=alert(1)>|*a*", *DEMO_CLASSES[SHIRT + 1 :]]
     for name, amount in (("old", 0.0), ("new", -5.0)):

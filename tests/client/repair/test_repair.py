@@ -166,6 +166,16 @@ def test_chosen_channels_are_exported_as_they_are(client, fashion, ready, tmp_pa
     assert not (tmp_path / "n.onnx").exists()
 
 
+@pytest.mark.usefixtures("quick_analyses")
+@pytest.mark.parametrize("images", [True, False])
+def test_an_audits_no_images_holds_for_the_page(client, ready, tmp_path, images):
+    data = ready[0][:60], ready[1][:60]
+    audit = client.audit(DEMO_MODEL, data, sample=4, images=images)
+    result = client.repair(DEMO_MODEL, data, tmp_path, audit=audit, off="relu2[3]")
+    assert ("image/jpeg" in (tmp_path / "report.html").read_text()) == images
+    assert any("--no-images" in note for note in result.summary.notes) != images
+
+
 def test_a_time_budget_cuts_the_fit_short_and_says_so(client, ordinary, failures, monkeypatch):
     steps = []
     gradient = fit.GainFit._gradient

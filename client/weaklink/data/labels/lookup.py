@@ -39,7 +39,9 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
             hint = did_you_mean(wanted, classes)
             raise InputError(f"There is no class {wanted!r}.{hint} Give a name or an index.")
     if not 0 <= int(wanted) < len(classes):
-        raise InputError(f"There is no class {wanted}: they run from 0 to {len(classes) - 1}.")
+        raise InputError(
+            f"There is no class {wanted}: the indices run from 0 to {len(classes) - 1}."
+        )
     return int(wanted)
 
 
