@@ -173,7 +173,9 @@ class Family:
 
     def __init__(self, **environment):
         self.mark = uuid.uuid4().hex
-        self.environment = os.environ | {"TEST_FAMILY": self.mark, **environment}
+        # Tests run side by side, so more threads would only contend. The `client` fixture has them all.
+        own = {"TEST_FAMILY": self.mark, "WEAKLINK_THREADS": "1"}
+        self.environment = os.environ | own | environment
 
     def start(self, *arguments, command=COMMAND, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
