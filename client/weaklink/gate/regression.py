@@ -45,6 +45,8 @@ class Standard:
     z: float
     # If the audits are samples: how many more images of the data there are.
     unused_images: int = 0
+    # And how many the smaller sample has.
+    used_images: int = 0
     # The rows are objects, labels or regions, of which even a good model may find few.
     of_targets: bool = False
 
@@ -138,9 +140,14 @@ class Family:
         )
 
     def _shortfall(self, changes: list[Change]) -> Shortfall:
-        more = max(_more_images(change, self.standard) for change in changes)
-        if unused := self.standard.unused_images:
-            return Shortfall(min(more, unused), True, "of each class" * self.within_class)
+        standard = self.standard
+        more = max(_more_images(change, standard) for change in changes)
+        if standard.unused_images:
+            if self.within_class:
+                # A sample grows in every class at once.
+                growth = max(_more_images(x, standard) / max(x.images, 1) for x in changes)
+                more = max(math.ceil(growth * standard.used_images), more)
+            return Shortfall(min(more, standard.unused_images), True)
         return Shortfall(more, False, "of the class" * self.within_class)
 
 
@@ -269,13 +276,14 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
     changes = comparison.sweep
     pairing = comparison.swept
     unused = max(x.summary.counts.unswept for x in (comparison.old, comparison.new))
+    used = min(x.summary.counts.swept for x in (comparison.old, comparison.new))
     same_data = pairing.is_paired and (comparison.has_same_data or comparison.is_same_model)
     is_whole = same_data and not unused
     z = Z_SAMPLE
     if is_whole:
         z = 0 if pairing.shared >= ENOUGH_IMAGES else Z_WHOLE
     tolerance = max(rules.fragility_tolerance, rules.tolerance)
-    standard = Standard(tolerance, tolerance or ERROR_MARGIN, alpha, z, unused)
+    standard = Standard(tolerance, tolerance or ERROR_MARGIN, alpha, z, unused, used)
     pairs = list(changes.pairs.values())
     each = Standard(
         PAIR_FACTOR * tolerance,
@@ -283,6 +291,7 @@ def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[F
         alpha / max(len(pairs), 1),
         0 if is_whole else z,
         unused,
+        used,
     )
     if not is_whole:
         pairs += changes.unseen_pairs.values()

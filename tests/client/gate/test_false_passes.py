@@ -315,3 +315,10 @@ def test_a_sample_does_not_contradict_the_whole_data_set(records):
     found = gate_errors.samples_against_the_whole(*records, 30)
     assert sum(counts["contradicts"] for counts in found.values()) == 0
     assert sum(counts["passed"] + counts["failed"] for counts in found.values()) > 60
+
+
+def test_the_images_that_class_pairs_lack_are_counted_for_the_whole_sample(records):
+    old, new = (gate_errors.audit_of(x, np.arange(1000), 200) for x in records)
+    (pairs,) = (x for x in gate_errors.verdict_on(new, old).findings if "class pairs" in x.rule)
+    assert (pairs.status, 200 < pairs.more_images <= 800) == ("undecided", True)
+    assert f"About {pairs.more_images} more images would settle it" in pairs.detail
