@@ -20,15 +20,21 @@ Gains = Mapping[str, Array]
 
 
 def check_destination(path: Path, files: ModelFiles) -> None:
-    """Only an earlier export is ever replaced."""
+    """Refuses what cannot be exported. Only an earlier export is ever replaced."""
+    from weaklink_service.graph.attach import MAP_NODE
     from weaklink_service.graph.bake import MARK
 
     if files.size > LARGEST_FILE:
         raise InputError("The model is too large for one ONNX file. Leave out --export.")
+    if path.exists() and any(path.samefile(own) for own in files.paths.values()):
+        raise InputError(f"{path} is your own model, which is never changed. Export to a new file.")
+    if MAP_NODE.encode() in files.path.read_bytes():
+        raise InputError(
+            f"{files.path.name} has a Grad-CAM map already, which would be wrong for a changed model. "
+            "Export from the original, and add the map last."
+        )
     if not path.exists():
         return
-    if any(path.samefile(own) for own in files.paths.values()):
-        raise InputError(f"{path} is your own model, which is never changed. Export to a new file.")
     if not path.is_file() or (path.stat().st_size and MARK.encode() not in path.read_bytes()):
         raise InputError(f"{path} exists and is not an earlier export. Export to a new file.")
 

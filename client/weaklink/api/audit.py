@@ -21,6 +21,7 @@ from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT
+from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
@@ -123,9 +124,12 @@ class Audit:
         return Path(target, REPORT)
 
     def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
-        """Apply the gate. Rules may also be given as keywords."""
+        """Apply the gate. Rules may also be given as keywords, and `against` may be an `Audit`."""
+        baseline = more.pop("against") if isinstance(more.get("against"), Audit) else None
         rules = (rules or Rules()).updated(more)
         evidence = Evidence(self.record)
+        if baseline:
+            return check(evidence, rules, Comparison(Evidence(baseline.record), evidence))
         return check(evidence, rules, compared(evidence, rules))
 
     @property

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from weaklink.api.audit import Audit, load
+from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditFolder
-from weaklink.audit.reopen import EarlierAudit, audited_model
+from weaklink.audit.reopen import audited_model
 from weaklink.audit.setup import open_sources
 from weaklink.audit.steps import run_audit
 from weaklink.concepts.options import ConceptOptions
@@ -255,6 +256,7 @@ class Client:
         audit: EarlierAudit | None = None,
     ) -> Model:
         if audit:
+            audit.require_same_decisions(options)
             path = model.files.path if isinstance(model, Model) else Path(model)
             return audited_model(self._transport, audit.record, audit.folder, path)
         task = options.task_keywords() if isinstance(options, DecisionOptions) else {}
@@ -264,7 +266,12 @@ class Client:
 
 
 def _with_own(model: PathLike | Model, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """An uploaded model brings how its images and classes are read, unless the keywords say otherwise."""
+    """An uploaded model brings how its images and classes are read, unless the keywords say otherwise.
+
+    An earlier audit among them says it all.
+    """
+    if keywords.get("audit") is not None:
+        return dict(keywords)
     own = model.reading.keywords if isinstance(model, Model) and model.reading else {}
     return {**own, **keywords}
 

@@ -4,11 +4,12 @@ import numbers
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
 
 from weaklink.audit.confusion.graph_schema import EdgeWeight
 from weaklink.audit.schema import Suppression
 from weaklink.data.options import DataOptions, TaskOptions
+from weaklink.model import Model
 from weaklink.options import parsers
 from weaklink.options.base import (
     Flag,
@@ -77,9 +78,15 @@ class AuditOptions(TaskOptions, DataOptions):
         return self.holdout if isinstance(self.holdout, float) else None
 
 
+def _file_of(model: Any) -> Any:
+    return model.files.path if isinstance(model, Model) else model
+
+
 class MovedFiles(Options):
     """For a command that opens an audit's model and images again."""
 
-    model: Annotated[OptionalPath, Flag(f"The audited model, {IF_MOVED}")] = None
+    model: Annotated[
+        OptionalPath, BeforeValidator(_file_of), Flag(f"The audited model, {IF_MOVED}")
+    ] = None
     data: Annotated[Any, Flag(f"The audited data, {IF_MOVED}", takes=Path)] = None
     holdout: Annotated[Any, Flag(f"The separate held-out data, {IF_MOVED}", takes=Path)] = None

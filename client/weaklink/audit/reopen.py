@@ -11,16 +11,14 @@ import pyarrow as pa
 from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
-from weaklink.data.known_reading import read_as
-from weaklink.data.labels.checks import best_order, check_labels
-from weaklink.data.options import DataOptions
-from weaklink.data.prepare import NO_LABEL, Prepared, class_orders, require_one_class_each
+from weaklink.data.prepare import (
+    NO_LABEL,
+    Prepared,
+)
 from weaklink.data.sources.dataset import Dataset, digest, joined, loaded
 from weaklink.data.sources.opening import Data, open_data
-from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.folder.places import paths_at
 from weaklink.model import Model, upload
@@ -30,7 +28,6 @@ from weaklink.remote.transport import Transport
 from weaklink.wording import listed
 
 Found = TypeVar("Found")
-CHECKED_LABELS = 128
 
 
 @dataclass(frozen=True)
@@ -40,60 +37,6 @@ class Reopened:
     # OUTCOMEs. With nothing held out, the two are the same.
     swept: Array
     scored: Array
-
-
-@dataclass(frozen=True)
-class EarlierAudit:
-    """One whose reading of a model another command uses again."""
-
-    record: AuditRecord
-    folder: Path | None
-
-    @property
-    def summary(self) -> AuditSummary:
-        return self.record.summary
-
-    def allows_pictures(self, reporter: Reporter) -> bool:
-        """An audit's --no-images holds for every page that is made from its images. It says so."""
-        if not self.summary.settings.images:
-            reporter.note(
-                "The audit was made with --no-images, so the page shows none of its images. "
-                "To see them, run the audit again without that option."
-            )
-        return self.summary.settings.images
-
-    def read(self, model: Model, dataset: Dataset, reporter: Reporter) -> Prepared:
-        """Other images, with no labels."""
-        summary = self.summary
-        data = read_as(model, dataset, summary.identity.preprocessing, summary.classes, reporter)
-        return replace(data, reading=summary.reading)
-
-    def read_labelled(
-        self, model: Model, dataset: Dataset, options: DataOptions, reporter: Reporter
-    ) -> Prepared:
-        """Labels that could map to the classes in several ways take the one that the model bears out."""
-        require_one_class_each(dataset)
-        data = self.read(model, dataset, reporter)
-        if dataset.labels is None:
-            return data
-        named = options.model_copy(update={"classes": options.classes or self.summary.classes})
-        try:
-            orders = class_orders(model, dataset, named)
-        except InputError:
-            orders = class_orders(model, dataset, options)
-        rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)[:CHECKED_LABELS]
-        predictions = model.predict(data.inputs.subset(rows)).argmax(axis=1)
-        order = best_order(orders, rows, predictions, options.trust_labels)
-        check_labels(
-            model,
-            order,
-            rows,
-            [predictions],
-            "the audit's preprocessing",
-            options.trust_labels,
-            reporter,
-        )
-        return replace(data, labels=order.labels)
 
 
 def reopen(
@@ -156,14 +99,18 @@ def reopen_images(
     in_data = np.isin(images["split"], ("swept", "unswept")) | isinstance(settings.holdout, float)
     rows = np.zeros(len(images), int)
 
-    def opener(wanted: Array) -> Callable[[Data], tuple[Dataset, list[int]]]:
+    def opener(wanted: Array, option: str) -> Callable[[Data], tuple[Dataset, list[int]]]:
         return lambda source: _audited_rows(
-            model, open_data(source, reporter), images.filter(wanted)
+            model, open_data(source, reporter), images.filter(wanted), option
         )
 
-    dataset, rows[in_data] = _find(folder, data, settings.data_path, "data", opener(in_data))
+    dataset, rows[in_data] = _find(
+        folder, data, settings.data_path, "data", opener(in_data, "data")
+    )
     if not in_data.all():
-        other, other_rows = _find(folder, holdout, settings.holdout, "holdout", opener(~in_data))
+        other, other_rows = _find(
+            folder, holdout, settings.holdout, "holdout", opener(~in_data, "holdout")
+        )
         rows[~in_data] = np.add(other_rows, len(dataset))
         dataset = joined(dataset, other)
 
@@ -190,8 +137,13 @@ def _find(
     """What the user gave, or else the first path at the recorded place that passes the check."""
     if given is not None:
         return check(given)
+    if not isinstance(place, str):
+        raise InputError(
+            f"The audit's {option} came from Python, and is in no file. Give it again, as `{option}=`."
+        )
     failure = InputError(f"The audit's {option} is not where it was. Give it with --{option}.")
-    for path in paths_at(place, folder) if folder and isinstance(place, str) else ():
+    # An audit that was not saved has its places from the working folder.
+    for path in paths_at(place, folder or Path()):
         try:
             return check(path)
         except InputError as error:
@@ -199,7 +151,9 @@ def _find(
     raise failure
 
 
-def _audited_rows(model: Model, dataset: Dataset, wanted: pa.Table) -> tuple[Dataset, list[int]]:
+def _audited_rows(
+    model: Model, dataset: Dataset, wanted: pa.Table, option: str
+) -> tuple[Dataset, list[int]]:
     """The data's row for each of the wanted images of the audit."""
     images = wanted.to_pylist()
     rows = {
@@ -214,6 +168,6 @@ def _audited_rows(model: Model, dataset: Dataset, wanted: pa.Table) -> tuple[Dat
     ]:
         raise InputError(
             f"These images are missing or have changed since the audit: {listed(changed)}. "
-            "Give the audited data with --data."
+            f"Give the audited {option} with --{option}."
         )
     return dataset, [rows[image["image"]] for image in images]

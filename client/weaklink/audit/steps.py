@@ -53,11 +53,13 @@ def run_audit(
     started: float,
 ) -> AuditRecord:
     """`started` is when the time budget began, on the monotonic clock."""
+    # An audit that is not saved finds its files again from the working folder.
+    home = folder.path if folder else Path()
     with _or_scratch(folder) as folder:
         setup = set_up(model, sources, options, reporter)
         with folder.locked(setup.identity):
             measured = _measure(setup, folder, options, reporter, started)
-            settings = _settings(setup, sources, folder.path, options)
+            settings = _settings(setup, sources, home, options)
             record = conclude(setup, measured, settings, options, reporter)
             if options.images:
                 pictures = audit_pictures(

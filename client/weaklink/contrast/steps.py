@@ -9,8 +9,9 @@ import pyarrow as pa
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
+from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.reopen import EarlierAudit, audited_model, reopen_images
+from weaklink.audit.reopen import audited_model, reopen_images
 from weaklink.contrast import sentences
 from weaklink.contrast.findings import ALPHA, SegmentedImages, flipping_channels, ranked, tested
 from weaklink.contrast.groups import directions, groups_of

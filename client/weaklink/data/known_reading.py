@@ -10,6 +10,7 @@ from weaklink.data.images.reader import ImageReader
 from weaklink.data.images.scan import scan
 from weaklink.data.labels.class_names import wordnet_classes
 from weaklink.data.labels.lookup import class_index
+from weaklink.data.labels.mappings import names_from_labels
 from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset
@@ -28,7 +29,10 @@ def labels_like(data: Prepared, other: Dataset) -> Array:
     own = data.dataset.labels
     known = wordnet_classes(len(data.names))
     if own is not None:
-        known |= zip(map(folded, map(str, own)), data.labels.tolist(), strict=True)
+        indices = dict(zip(map(folded, map(str, own)), data.labels.tolist(), strict=True))
+        # If the data's labels count from 1, so does a number that it lacks.
+        names = names_from_labels(indices, len(data.names))
+        known |= {name: index for index, name in enumerate(names) if name.isdecimal()} | indices
     classes = {
         label: known[folded(label)] if folded(label) in known else class_index(data.names, label)
         for label in dict.fromkeys(other.labels)

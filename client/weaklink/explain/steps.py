@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.reopen import EarlierAudit, reopen_images
+from weaklink.audit.earlier import EarlierAudit
+from weaklink.audit.reopen import reopen_images
 from weaklink.data.prepare import Prepared
 from weaklink.data.single_images import prepare_images
 from weaklink.data.sources.dataset import Dataset
@@ -69,16 +71,21 @@ def prepare_to_explain(
     options: ExplainOptions,
     reporter: Reporter,
 ) -> Prepared:
-    """With an audit, `model` is as that read it. Options that are given take the place of its reading."""
+    """With an audit, `model` is as that read it."""
     subject_for(model)
     model = model.using(options.layers)
     if audit is None:
         data = prepare_images(model, dataset, options, reporter)
-    elif options.given_preprocessing():
+    elif audit.can_read(options):
+        data = audit.read(model, dataset, options, reporter)
+    else:
         named = options.model_copy(update={"classes": options.classes or audit.summary.classes})
         data = prepare_images(model, dataset, named, reporter)
-    else:
-        data = audit.read(model, dataset, reporter)
+    if model.task == "classify" and (rule := model.info.decision_rule):
+        reporter.note(
+            f"The model decides by a rule of its own: {rule}. Its scores are restated here, so that "
+            "the answer is the class with the highest, and a threshold lies at 50%."
+        )
     if len(data.input_format.size) != 2:
         raise InputError("`explain` draws maps of 2-D images, and this model takes none.")
     require_layers(data.model.layers)
@@ -100,6 +107,7 @@ def run_explain(
         folder.require_same(settings)
     rows, entries, maps = zip(*_explained(data, seed, reporter), strict=True)
     similar = _similar(model, audit, entries, reporter) if audit and folder else {}
+    own_suppression: Final = "fills" if model.fills else "zero"
     summary = ExplainSummary(
         task=model.task,
         settings=settings,
@@ -107,11 +115,7 @@ def run_explain(
         reading=data.reading,
         classes=data.names,
         layers=model.layers,
-        suppression=audit.summary.identity.suppression
-        if audit
-        else "fills"
-        if model.fills
-        else "zero",
+        suppression=audit.summary.identity.suppression if audit else own_suppression,
         images=list(entries),
         notes=reporter.notes,
     )
@@ -209,9 +213,7 @@ def _similar(
     try:
         data, rows = reopen_images(model, audit.record, audit.folder, reporter)
     except InputError:
-        reporter.note(
-            "The audit's images are not as it left them, so no similar patches are shown."
-        )
+        reporter.note("The audit's images cannot be found, so no similar patches are shown.")
         return {}
     with reporter.task("Finding similar patches", None):
         return similar_patches(data, rows, channels)

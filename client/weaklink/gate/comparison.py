@@ -217,12 +217,15 @@ def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], li
 
 
 def _renumbering(old: list[str], new: list[str]) -> Array:
-    """By name; or by index, if the names are the same or one audit has none."""
+    """By name; or by index, if the names are the same wherever both audits have one."""
     old = [folded(name) for name in old]
     new = [folded(name) for name in new]
     numbers = [str(index) for index in range(len(new))]
-    unnamed = (numbers, [f"class {number}" for number in numbers])
-    if old == new or (len(old) == len(new) and (old in unnamed or new in unnamed)):
+
+    def agree(index: int) -> bool:
+        return old[index] == new[index] or f"class {index}" in (old[index], new[index])
+
+    if len(old) == len(new) and (numbers in (old, new) or all(map(agree, range(len(new))))):
         return np.arange(len(new))
     if sorted(old) == sorted(new) and len(set(new)) == len(new):
         return np.array([new.index(name) for name in old])

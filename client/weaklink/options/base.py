@@ -59,7 +59,7 @@ def _layer_names(layers: Any) -> tuple[str, ...]:
     )
 
 
-OptionalPath = Annotated[Path | None, BeforeValidator(lambda path: Path(path) if path else None)]
+OptionalPath = Annotated[Path | None, BeforeValidator(lambda path: path or None)]
 LayerNames = Annotated[
     tuple[str, ...],
     BeforeValidator(_layer_names),

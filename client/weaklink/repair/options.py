@@ -37,7 +37,10 @@ class RepairOptions(DecisionOptions, DataOptions):
             takes=list[str],
         ),
     ] = ()
-    suppress: Annotated[Suppression, Flag("What a channel of --off becomes.")] = "zero"
+    suppress: Annotated[
+        Suppression | None,
+        Flag("What a channel of --off becomes. By default zero, or as in --audit."),
+    ] = None
     max_accuracy_loss: Annotated[float, Field(ge=0, le=1), Flag("A fraction of 1.", "X")] = 0.03
     export: Annotated[OptionalPath, Flag("Write the repaired model to a new file.", "MODEL")] = None
     layers: LayerNames = ()

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.reopen import EarlierAudit, reopen_images
+from weaklink.audit.earlier import EarlierAudit
+from weaklink.audit.reopen import reopen_images
 from weaklink.audit.shortcuts.patches import PatchTester
 from weaklink.data.any_task import prepare_for_task
 from weaklink.data.prepare import Prepared
@@ -119,7 +120,7 @@ def run_repair(
         has_pictures = sources.audit.allows_pictures(reporter)
 
     model = data.model if chosen or options.layers else _widened(data.model)
-    if not chosen or options.suppress == "mean":
+    if not chosen or _suppression(options, sources.audit, reporter) == "mean":
         model = model.filled(
             model.means(
                 samples.ordinary.inputs.subset(range(min(len(samples.ordinary), MEAN_IMAGES)))
@@ -159,9 +160,19 @@ def run_repair(
 def _prepared(
     model: Model, sources: RepairSources, options: RepairOptions, reporter: Reporter
 ) -> Prepared:
-    if sources.audit and not options.given_preprocessing():
+    if sources.audit and sources.audit.can_read(options):
         return sources.audit.read_labelled(model, sources.dataset, options, reporter)
     return prepare_for_task(model, sources.dataset, options, reporter)
+
+
+def _suppression(options: RepairOptions, audit: EarlierAudit | None, reporter: Reporter) -> str:
+    """What the channels of --off become."""
+    if options.suppress:
+        return options.suppress
+    if audit and audit.summary.identity.suppression == "mean":
+        reporter.note("As in the audit, the channels are set to their means.")
+        return "mean"
+    return "zero"
 
 
 def _widened(model: Model) -> Model:

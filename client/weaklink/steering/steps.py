@@ -14,7 +14,7 @@ from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.reopen import Reopened, reopen
 from weaklink.audit.schema import AuditSummary
-from weaklink.data.labels.lookup import Class, class_index
+from weaklink.data.labels.lookup import Class, class_arguments, class_index
 from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import FellShortError, InputError
@@ -174,8 +174,9 @@ def _goal(dictionary: Dictionary, names: list[str], source: Class, target: Class
     if goal.source == goal.target:
         raise InputError("--from and --to are the same class. Give two classes.")
     if not dictionary.channels(before=goal.source, after=goal.target):
-        others = [pair.names[1] for pair in dictionary.pairs(before=goal.source)[:3]]
-        advice = f"Try {', '.join(map(repr, others))}, or sweep" if others else "Sweep"
+        arguments = class_arguments(names)
+        others = [arguments[pair.after] for pair in dictionary.pairs(before=goal.source)[:3]]
+        advice = f"Try {', '.join(others)}, or sweep" if others else "Sweep"
         raise InputError(
             f"No channel turned {names[goal.source]!r} into {names[goal.target]!r}, "
             f"so there is nothing to steer with. {advice} more images."

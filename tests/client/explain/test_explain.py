@@ -12,7 +12,7 @@ import weaklink
 from marks import STICKER_MODEL, cifar, marked, plain_answers, sticker_share, stickers
 from oracle import Oracle
 from pages import assert_usable
-from support import DEMO_MODEL, quantized, run, write_folders
+from support import DEMO_MODEL, demo_with, quantized, run, write_folders
 
 SHIRT = 6
 
@@ -155,3 +155,12 @@ def test_a_model_takes_files_pil_images_and_class_names(client, fashion, ready, 
     assert client.explain(model, files[0]).images[0].image == "b.png"
     with pytest.raises(weaklink.InputError, match="Did you mean 'bag'"):
         model.gradient(x, "bagg")
+
+
+def test_scores_about_a_models_own_threshold_say_so(client, ready, tmp_path):
+    after = "logit = MatMul(scores, shirt)\n p = Sigmoid(logit)\n flag = Greater(p, bar)"
+    weights = {"shirt": np.eye(10)[:, [SHIRT]], "bar": np.array(0.8)}
+    gives = "float[N, 1] p, bool[N, 1] flag"
+    path = demo_with(tmp_path / "m.onnx", after=after, gives=gives, **weights)
+    (note,) = client.explain(path, ready[0][:1]).summary.notes
+    assert ("a score above 0.8" in note, "threshold lies at 50%" in note) == (True, True)

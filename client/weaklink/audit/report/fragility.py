@@ -16,7 +16,7 @@ TOLERATED = {
 DROPOUT = "fine-tune with a few percent of channel dropout, then audit again."
 IF_AT_MEAN = (
     "See what it detects. If that should not count, "
-    "`weaklink repair MODEL DATA --off CHANNEL --export without.onnx` "
+    "`weaklink repair MODEL DATA --off CHANNEL --suppress mean --export without.onnx` "
     f"removes it. Otherwise, {DROPOUT}"
 )
 IF_NO_REPAIR = f"See what it detects. To give the model a second source, {DROPOUT}"

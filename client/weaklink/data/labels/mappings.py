@@ -58,9 +58,8 @@ def mappings(
     }
     results = []
     for description in filter(set(distinct.values()).__contains__, readings):
-        by_index = {index: label for label, index in readings[description].items()}
         names = known or (imagenet if len(labels) < count else [])
-        shown = [x.shown for x in names] or [by_index.get(i, f"class {i}") for i in range(count)]
+        shown = [x.shown for x in names] or names_from_labels(readings[description], count)
         results.append(LabelMapping(readings[description], shown, description, guessed=True))
     if not results:
         raise InputError(
@@ -69,6 +68,21 @@ def mappings(
             "lists the model's class names in order."
         )
     return results
+
+
+def names_from_labels(indices: dict[str, int], count: int) -> list[str]:
+    """An output with no label in the data gets the number that its label would be, or else its index.
+
+    Where labels count from 1, the name "2" must not be left to mean the output of index 2.
+    """
+    by_index = {index: label for label, index in indices.items()}
+    others = [f"class {index}" for index in range(count)]
+    if any(whole_number(label) != index for index, label in by_index.items()):
+        width = min(map(len, indices)) if any(x.startswith("0") for x in indices) else 0
+        for numbers in (list(range(1, count + 1)), sorted(range(count), key=str)):
+            if all(whole_number(label) == numbers[index] for index, label in by_index.items()):
+                others = [str(number).zfill(width) for number in numbers]
+    return [by_index.get(index, others[index]) for index in range(count)]
 
 
 def _match(labels: Sequence[str], names: list[ClassName]) -> dict[str, int]:
