@@ -1,23 +1,17 @@
-"""Judge the changes between two audits.
+"""What `--against` compares, and the standard that it holds each comparison to."""
 
-A comparison fails if a rise is statistically clear, and larger than its tolerance. It passes only
-if the evidence rules out a rise that matters, which is called its margin. Between lies undecided.
-"""
-
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-
-from scipy import special
+from dataclasses import replace
 
 from weaklink.audit.schema import AuditSummary
-from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
+from weaklink.gate.bounds import ENOUGH_IMAGES
 from weaklink.gate.comparison import Comparison
-from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, undecided, worst
+from weaklink.gate.findings import Finding, Shortfall, undecided, worst
 from weaklink.gate.limits import without_footing
 from weaklink.gate.pairing import Change
 from weaklink.gate.rules import Rules
-from weaklink.wording import counted, listed
+from weaklink.gate.standards import Family, Standard
+from weaklink.wording import listed
 
 # The margins for all errors, and for one class or one confusion within it.
 ERROR_MARGIN = 0.05
@@ -33,124 +27,6 @@ Z_SAMPLE = 2.75
 FINDINGS = {"classify": 6, "multi-label": 7, "detect": 7, "segment": 8}
 
 
-@dataclass(frozen=True)
-class Standard:
-    """What a family of changes is held to."""
-
-    tolerance: float
-    margin: float
-    # The chance of a false alarm, for each change.
-    alpha: float
-    # The bound is the rise plus this many standard errors. 0 takes the counts as they are.
-    z: float
-    # If the audits are samples: how many more images of the data there are.
-    unused_images: int = 0
-    # And how many the smaller sample has.
-    used_images: int = 0
-    # The rows are objects, labels or regions, of which even a good model may find few.
-    of_targets: bool = False
-
-
-def status_of(change: Change, standard: Standard) -> Status:
-    doubt = standard.z * change.standard_error
-    # A sample must show that the whole data set, too, would be past the tolerance.
-    least = change.rise - doubt if standard.unused_images else change.rise
-    if least > standard.tolerance + SLACK and change.counts.p < standard.alpha:
-        return "failed"
-    # One image is never evidence against a class, unless it is half of the class.
-    is_one_image = not standard.z and change.rise * change.images < 1.5 and change.rise < 0.5
-    if standard.of_targets:
-        is_one_image &= change.counts.worsened <= 1
-        if change.rise > max((1 - change.before) / 2, standard.tolerance) and not is_one_image:
-            return "undecided"  # It lost most of what it found, however little that was.
-    is_within = _credited_rise(change) + doubt <= standard.margin + SLACK
-    return "passed" if is_within or is_one_image else "undecided"
-
-
-def _credited_rise(change: Change) -> float:
-    """On few images, a gain may be luck, and so it offsets no doubt."""
-    return change.rise if change.images >= ENOUGH_IMAGES else max(change.rise, 0)
-
-
-def _more_images(change: Change, standard: Standard) -> int:
-    """If the shares stayed as they are."""
-    if change.rise < standard.margin:
-        needed = standard.z
-        gap = standard.margin - _credited_rise(change)
-    else:
-        needed = max(-special.ndtri(standard.alpha), standard.z)
-        gap = change.rise - standard.tolerance * bool(standard.unused_images)
-    factor = min((needed * change.standard_error / max(gap, 1e-9)) ** 2, 100)
-    return max(math.ceil(change.images * (factor - 1)), 1)
-
-
-@dataclass(frozen=True)
-class Family:
-    rule: str
-    title: str
-    changes: list[Change]
-    standard: Standard
-    # What an audit does to the images that are compared: "predicted", or "swept".
-    step: str
-    # Shares of one class's images.
-    within_class: bool = False
-    # The shares are told as their complements: as accuracy, and not as errors.
-    as_right: bool = False
-    # What comes before the count of rows, and what they are.
-    counted_as: tuple[str, str] = ("of", "image")
-
-    def describe(self, change: Change) -> str:
-        before, after = (1 - x if self.as_right else x for x in (change.before, change.after))
-        rows = f"{self.counted_as[0]} {counted(change.images, self.counted_as[1])}"
-        if self.within_class:
-            return f"{change.name} went from {before:.0%} to {after:.0%} {rows}"
-        opening = "The share that is right went from" if self.as_right else "From"
-        return f"{opening} {before:.1%} to {after:.1%} {rows}"
-
-    def finding(self, opening: str = "") -> Finding:
-        if not self.changes:
-            return Finding(
-                self.rule, True, f"{opening}There is none in either model.", title=self.title
-            )
-        judged = [(status_of(x, self.standard), x) for x in self.changes]
-        judged.sort(key=lambda pair: (WORST_FIRST.index(pair[0]), -pair[1].rise))
-        status, first = judged[0]
-        counts = first.counts
-        statistics = (
-            f"{first.name}: {counts.worsened:,} shared images got worse and {counts.improved:,} better; "
-            f"p = {counts.p:.2g}, and below {self.standard.alpha:.2g} is clear."
-        )
-        if status == "passed":
-            detail = f"{self.describe(first)}."
-            if self.within_class:
-                detail = f"At worst, {detail}" if first.rise > 0 else "None got worse."
-            return Finding(
-                self.rule, True, opening + detail, title=self.title, statistics=statistics
-            )
-        same = [change for own, change in judged if own == status]
-        detail = f"{opening}{listed(map(self.describe, same), 3, '; ')}."
-        if status == "failed":
-            return Finding(self.rule, False, detail, title=self.title, statistics=statistics)
-        if first.rise > self.standard.margin:
-            detail += " On so few images, that could be chance."
-        else:
-            detail += f" A change of {100 * self.standard.margin:.3g} points for the worse cannot be ruled out."
-        return undecided(
-            self.rule, self.title, detail, self._shortfall(same), self.step, statistics
-        )
-
-    def _shortfall(self, changes: list[Change]) -> Shortfall:
-        standard = self.standard
-        more = max(_more_images(change, standard) for change in changes)
-        if standard.unused_images:
-            if self.within_class:
-                # A sample grows in every class at once.
-                growth = max(_more_images(x, standard) / max(x.images, 1) for x in changes)
-                more = max(math.ceil(growth * standard.used_images), more)
-            return Shortfall(min(more, standard.unused_images), True)
-        return Shortfall(more, False, "of the class" * self.within_class)
-
-
 def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
     alpha = rules.false_alarm_rate / FINDINGS[comparison.new.summary.task]
     ways = comparison.new.ways
@@ -158,7 +34,8 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
         list(_clean(comparison, x, ways[x], rules, alpha / len(ways))) for x in reversed(ways)
     ]
     for findings in zip(*each_way, strict=True):
-        yield _with_every_image(comparison, _unless_same_model(comparison, worst(list(findings))))
+        finding = _unless_same_model(comparison, worst(list(findings)))
+        yield _with_thresholds(comparison, _with_every_image(comparison, finding))
     for finding in _fragility(comparison, rules, alpha):
         finding = without_footing(comparison.new, _unless_same_model(comparison, finding))
         yield without_footing(comparison.old, finding) if finding.passed else finding
@@ -260,6 +137,15 @@ def _unless_same_model(comparison: Comparison, finding: Finding) -> Finding:
         return finding
     detail = "Both audits are of the same model, so only their images differ."
     return replace(finding, passed=True, detail=detail, undecided=False, more_images=None)
+
+
+def _with_thresholds(comparison: Comparison, finding: Finding) -> Finding:
+    """Each model is taken at its own threshold, which a reviewer must know if it has moved."""
+    old, new = (f"{x.summary.threshold:.4g}" for x in (comparison.old, comparison.new))
+    if old == new:
+        return finding
+    moved = f"That is at a threshold of {new}, and the baseline's was {old}."
+    return replace(finding, detail=f"{finding.detail} {moved}")
 
 
 def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:

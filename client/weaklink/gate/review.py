@@ -131,6 +131,8 @@ def _models(audits: list[Evidence]) -> Section:
         row("Data", map(data, audits)),
         row("Input", map(scaling, audits)),
     ]
+    if any(x.summary.threshold for x in audits):
+        rows.append(row("Threshold", (f"{x.summary.threshold:.4g}" for x in audits)))
     if (clean := audits[-1].summary.clean) and clean.metric:
         metrics = (x.summary.clean and x.summary.clean.metric for x in audits)
         rows.append(row(clean.metric.name, (f"{x.value:.1%}" if x else "" for x in metrics)))

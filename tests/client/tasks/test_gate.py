@@ -58,7 +58,8 @@ def test_a_detector_that_sees_things_fails(client, world, tmp_path):
     # At this threshold, every empty cell is an object.
     eager = client.audit(world.detector, world.yolo, sample=4, threshold=0.002, preprocess="unit")
     assert eager.accuracy == 1
-    assert "against: false objects" in failures(eager.check(against=baseline.folder))
+    detail = failures(eager.check(against=baseline.folder))["against: false objects"]
+    assert "at a threshold of 0.002, and the baseline's was 0.5" in detail
 
 
 def test_unlabelled_classifiers_are_compared_by_their_predictions(client, ready, tmp_path):
