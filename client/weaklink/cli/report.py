@@ -28,6 +28,8 @@ def report(
 ) -> None:
     """Draw report.html and the exports again, from the saved record alone."""
     if names := flags.keywords().get("names"):
+        if AuditFolder(folder).holds_run:
+            raise InputError(f"--names is for concepts, and {folder} holds an audit. Leave it out.")
         path = weaklink.load_concepts(folder).named(names).report()
     elif ConceptsFolder(folder).holds_run:
         path = weaklink.load_concepts(folder).report()

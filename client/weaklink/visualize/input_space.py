@@ -8,7 +8,7 @@ import numpy as np
 
 from weaklink.data.images.declared import declared_size
 from weaklink.data.images.input_size import input_format_of, model_size
-from weaklink.data.images.pixels import InputFormat
+from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.images.preprocessing import normalise, preset, suited
 from weaklink.data.prepare import Prepared
 from weaklink.data.schema import Preprocessing
@@ -36,12 +36,18 @@ def input_space(
     options: VisualizeOptions,
     reporter: Reporter,
 ) -> InputSpace:
-    """From the options if they give a scaling, and otherwise from the earlier run or the data."""
+    """As the earlier run or the data has it. The options replace the scaling, the order, or both."""
     given = options.given_preprocessing()
     input_format = _input_format(model, earlier, data, given.get("size"))
+    if earlier and tuple(given.get("size", input_format.size)) != input_format.size:
+        reporter.note(f"Drawing at {by(input_format.size)}, as the folder's run read the model.")
     known = earlier or data
+    if known and known.preprocessing:
+        given = {"channel_order": known.preprocessing.channel_order} | given
     if known and "name" not in given:
-        preprocessing = known.preprocessing
+        preprocessing = known.preprocessing and known.preprocessing.model_copy(
+            update={"channel_order": given["channel_order"]}
+        )
     else:
         preprocessing = _from_options(given, input_format, reporter)
 

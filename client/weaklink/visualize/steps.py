@@ -37,7 +37,9 @@ def run_visualize(
     if folder:
         _require_same_model(folder, earlier, settings)
     data = None
-    if options.data is not None and not earlier:
+    if options.data is not None and earlier:
+        reporter.note("--data is not used: the report's patches are from the run in this folder.")
+    elif options.data is not None:
         dataset = open_data(options.data, reporter, prefer_labels=False)
         data, _ = prepare_any(model, dataset, options, reporter)
     space = input_space(model, earlier, data, options, reporter)

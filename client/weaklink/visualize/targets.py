@@ -53,7 +53,7 @@ def target_of(entry: DrawingEntry) -> Target:
 def _class_names(
     model: Model, earlier: EarlierRun | None, data: Prepared | None, options: VisualizeOptions
 ) -> list[str]:
-    if earlier:
+    if earlier and options.classes is None:
         return earlier.classes
     return data.names if data else index_names(model, options)
 

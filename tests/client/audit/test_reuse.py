@@ -10,7 +10,7 @@ from scipy import special
 
 import weaklink
 from marks import plain_answers
-from support import DEMO_CLASSES, DEMO_MODEL, demo_with, write_folders
+from support import DEMO_CLASSES, DEMO_MODEL, demo_with, run, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 AUDITED = {"preprocess": "symmetric", "fit": "squash", "channel_order": "bgr"}
@@ -153,3 +153,20 @@ def test_failures_are_numbered_as_the_data_is(client, fashion, tmp_path):
     failures = write_folders(tmp_path / "failures", right, [1] * 10, names)
     with pytest.raises(weaklink.InputError, match="gets 0 of the 10"):
         client.repair(DEMO_MODEL, data, failures=failures, preprocess="unit")
+
+
+def test_drawings_keep_the_audits_channel_order(client, colour_model, wide, tmp_path):
+    client.audit(colour_model, wide, tmp_path, sample=4, **AUDITED)
+
+    def colour_of_first_channel(**options):
+        options |= {"for_classes": ["bag"], "classes": DEMO_CLASSES, "steps": 24}
+        (drawing,) = client.visualize(colour_model, tmp_path, **options)
+        pixels = np.asarray(drawing.image, float)
+        seen = drawing.x[0].ravel()
+        fits = [np.corrcoef(seen, pixels[..., colour].ravel())[0, 1] for colour in range(3)]
+        return "rgb"[np.argmax(fits)]
+
+    assert colour_of_first_channel() == colour_of_first_channel(preprocess="symmetric") == "b"
+    assert colour_of_first_channel(channel_order="rgb") == "r"
+    refused = run("report", tmp_path, "--names", colour_model)
+    assert (refused.returncode, "holds an audit" in refused.stderr) == (2, True)
