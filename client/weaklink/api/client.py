@@ -12,7 +12,7 @@ from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditFolder
 from weaklink.audit.reopen import audited_model
-from weaklink.audit.setup import open_sources
+from weaklink.audit.sources import open_sources
 from weaklink.audit.steps import run_audit
 from weaklink.concepts.options import ConceptOptions
 from weaklink.concepts.record import ConceptsFolder

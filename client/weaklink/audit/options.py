@@ -52,6 +52,12 @@ class AuditOptions(TaskOptions, DataOptions):
             parse=parsers.share_or_path,
         ),
     ] = 0.2
+    holdout_labels: Annotated[
+        OptionalPath, Flag("As --labels, for held-out data of its own.", "PATH")
+    ] = None
+    holdout_masks: Annotated[
+        OptionalPath, Flag("As --masks, for held-out data of its own.", "DIR")
+    ] = None
     sample: Annotated[PositiveInt | None, Flag("Sweep at most this many images.", "N")] = None
     # In seconds.
     time_budget: Annotated[

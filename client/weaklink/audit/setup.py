@@ -1,29 +1,20 @@
 """Everything that is settled before the sweep: images, split, layers, and the run's identity."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Identity
+from weaklink.audit.sources import Sources
 from weaklink.data.any_task import prepare_for_task
 from weaklink.data.prepare import Prepared
-from weaklink.data.sources.dataset import Dataset, fingerprint, joined
-from weaklink.data.sources.opening import Data, open_data, open_with_labels
-from weaklink.data.split import balanced_order, first_copies, held_out, strata
+from weaklink.data.sources.dataset import fingerprint
+from weaklink.data.split import balanced_order, first_copies, strata
 from weaklink.errors import InputError
 from weaklink.model import Model, require_layers
 from weaklink.progress import Reporter
-
-
-@dataclass(frozen=True)
-class Sources:
-    dataset: Dataset
-    # Per image.
-    held_out: Array
-    holdout_path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -52,28 +43,12 @@ class Setup:
         return self.class_sizes(self.held_out if len(self.held_out) else self.sweepable)
 
 
-def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
-    def opened(source: Data) -> Dataset:
-        if options.labels:
-            return open_with_labels(source, options.labels, reporter)
-        return open_data(source, reporter, prefer_labels=options.masks is None)
-
-    if options.labels and options.masks:
-        raise InputError("Give --labels or --masks, and not both.")
-    dataset = opened(data)
-    if (share := options.holdout_share) is not None:
-        return Sources(dataset, held_out(strata(dataset), share, options.seed))
-    other = opened(options.holdout)
-    both = joined(dataset, other)
-    return Sources(both, np.arange(len(both)) >= len(dataset), other.path)
-
-
 def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Reporter) -> Setup:
     if model.fills and options.suppress == "mean":
         raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
     model = replace(model.using(options.layers), memory=options.memory or model.memory)
     data = prepare_for_task(
-        model, sources.dataset, options, reporter, options.masks, options.binary_masks
+        model, sources.dataset, options, reporter, sources.mask_folders, options.binary_masks
     )
     model = data.model
     require_layers(model.layers)

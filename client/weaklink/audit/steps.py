@@ -25,9 +25,10 @@ from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.rerun import FinishedAudit
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSettings
-from weaklink.audit.setup import Setup, Sources, set_up
+from weaklink.audit.setup import Setup, set_up
 from weaklink.audit.shortcuts.findings import find_shortcuts
 from weaklink.audit.shortcuts.pictures import shortcut_pictures
+from weaklink.audit.sources import Sources
 from weaklink.audit.sweep import saved_batches, sweep, unswept
 from weaklink.data.split import balanced_order
 from weaklink.folder.files import temporary_space

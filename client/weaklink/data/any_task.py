@@ -1,5 +1,6 @@
 """Prepare the data for an audit: for any task, with labels or without."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,13 +26,15 @@ def prepare_for_task(
     dataset: Dataset,
     options: DataOptions,
     reporter: Reporter,
-    masks: Path | None = None,
+    masks: Sequence[Path] = (),
     binary: bool = False,
 ) -> Prepared:
+    """`masks` has, for each image, the folder of its mask."""
     task = model.info.known_task
-    if masks and task != "segment":
+    if (masks or binary) and task != "segment":
+        option = "--masks" if masks else "--binary-masks"
         raise InputError(
-            f"--masks is for a segmenter, and the model is a {WORDS[task].model}. Leave it out."
+            f"{option} is for a segmenter, and the model is a {WORDS[task].model}. Leave it out."
         )
     given = options.given_preprocessing()
     if task == "classify":

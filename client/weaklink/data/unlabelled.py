@@ -45,7 +45,9 @@ def prepare_any(
         raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
     prepare.index_names(model, options)  # A wrong file of names costs no work.
     masks = (
-        open_masks(masks_folder, dataset, input_format_of(model), binary) if masks_folder else None
+        open_masks([masks_folder] * len(dataset), dataset, input_format_of(model), binary)
+        if masks_folder
+        else None
     )
     objection = dataset.annotations.objection if dataset.annotations else ""
     if model.info.task == "classify" and (dataset.labels is not None or objection):

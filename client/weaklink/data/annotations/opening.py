@@ -1,5 +1,6 @@
 """Find the labels that suit a model's task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def open_labels(
     model: Model,
     dataset: Dataset,
     options: DataOptions,
-    masks: Path | None,
+    masks: Sequence[Path],
     binary: bool,
     reporter: Reporter,
 ) -> TaskLabels:

@@ -79,29 +79,38 @@ def _size(item: Loaded, input_format: InputFormat) -> tuple[int, ...]:
     return decode(item, input_format).shape[:-1]
 
 
-def open_masks(folder: Path, dataset: Dataset, input_format: InputFormat, binary: bool) -> Masks:
-    """Reads them all, and names every one that is missing or misshapen."""
+def _files_by_name(folder: Path) -> defaultdict[str, list[Path]]:
     if not folder.is_dir():
         raise InputError(f"--masks {folder} is not a folder. Give one with a mask for each image.")
-    if len(input_format.size) != 2:
-        raise InputError(
-            "Masks are for 2-D images, and this model takes others. Leave out --masks."
-        )
     known = defaultdict(list)
     for file in files_below(folder):
         bare = str(PurePath(image_id(file, folder)).with_suffix("")).casefold()
         for key in {bare, MASK_SUFFIX.sub("", bare)}:
             known[key].append(file)
+    return known
+
+
+def open_masks(
+    folders: Sequence[Path], dataset: Dataset, input_format: InputFormat, binary: bool
+) -> Masks:
+    """Reads them all, and names every one that is missing or misshapen. Each image has a folder."""
+    by_folder = {folder: _files_by_name(folder) for folder in dict.fromkeys(folders)}
+    if len(input_format.size) != 2:
+        raise InputError(
+            "Masks are for 2-D images, and this model takes others. Leave out --masks."
+        )
     stems = [PurePath(name).with_suffix("") for name in dataset.ids]
     # A mask may lie outside its image's subfolder, if no other image has the same name.
-    repeats = Counter(stem.name.casefold() for stem in stems)
+    repeats = Counter(zip(folders, (stem.name.casefold() for stem in stems), strict=True))
     files = []
     hashes = []
     faults = []
     labels: set[int] = set()
     for row, (name, stem) in enumerate(zip(dataset.ids, stems, strict=True)):
         short = stem.name.casefold()
-        found = known[str(stem).casefold()] or (known[short] if repeats[short] == 1 else [])
+        known = by_folder[folders[row]]
+        is_unique = repeats[folders[row], short] == 1
+        found = known[str(stem).casefold()] or (known[short] if is_unique else [])
         try:
             if len(found) != 1:
                 raise ValueError(f"{len(found)} masks have its name" if found else "it has no mask")
@@ -118,7 +127,7 @@ def open_masks(folder: Path, dataset: Dataset, input_format: InputFormat, binary
             labels.update(np.unique(values).tolist())
     if faults:
         raise InputError(
-            f"{counted(len(faults), 'image')} have no usable mask in {folder}: {listed(faults, 10, '; ')}. "
+            f"{counted(len(faults), 'image')} have no usable mask in {listed(by_folder)}: {listed(faults, 10, '; ')}. "
             "A mask has its image's name and size."
         )
 

@@ -1,0 +1,78 @@
+"""Open an audit's data and its held-out data, each with its own labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.audit.options import AuditOptions
+from weaklink.data.sources.dataset import Dataset, joined
+from weaklink.data.sources.opening import Data, open_data, open_with_labels
+from weaklink.data.split import held_out, strata
+from weaklink.errors import InputError
+from weaklink.progress import Reporter
+from weaklink.wording import listed
+
+
+@dataclass(frozen=True)
+class Sources:
+    dataset: Dataset
+    # Per image: whether it is held out, and the folder of its mask if masks were given.
+    held_out: Array
+    mask_folders: Sequence[Path] = ()
+    holdout_path: Path | None = None
+
+
+def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
+    _require_consistent(options)
+    dataset = _opened(data, options.labels, options, reporter)
+    folders = [options.masks] * len(dataset) if options.masks else []
+    if (share := options.holdout_share) is not None:
+        return Sources(dataset, held_out(strata(dataset), share, options.seed), folders)
+
+    other = _opened(options.holdout, options.holdout_labels, options, reporter)
+    if options.labels and not (options.holdout_labels or _is_labelled_like(other, dataset)):
+        _require_other_names(dataset, other, "labels")
+        other = open_with_labels(options.holdout, options.labels, reporter)
+    if options.masks:
+        if not options.holdout_masks:
+            _require_other_names(dataset, other, "masks")
+        folders += [options.holdout_masks or options.masks] * len(other)
+    both = joined(dataset, other)
+    return Sources(both, np.arange(len(both)) >= len(dataset), folders, other.path)
+
+
+def _require_consistent(options: AuditOptions) -> None:
+    if (options.labels or options.holdout_labels) and options.masks:
+        raise InputError("Give --labels or --masks, and not both.")
+    if (options.holdout_labels or options.holdout_masks) and options.holdout_share is not None:
+        raise InputError(
+            "--holdout-labels and --holdout-masks are for held-out data of its own. Give that as --holdout."
+        )
+    if options.holdout_masks and not options.masks:
+        raise InputError("With --holdout-masks, give the data's own as --masks.")
+
+
+def _opened(data: Data, labels: Path | None, options: AuditOptions, reporter: Reporter) -> Dataset:
+    if labels:
+        return open_with_labels(data, labels, reporter)
+    return open_data(data, reporter, prefer_labels=options.masks is None)
+
+
+def _is_labelled_like(other: Dataset, dataset: Dataset) -> bool:
+    """Folders that only group a detector's images, say, are no labels for it."""
+    if other.annotations:
+        return not other.annotations.fault
+    return other.labels is not None and dataset.labels is not None
+
+
+def _require_other_names(dataset: Dataset, other: Dataset, option: str) -> None:
+    """Labels and masks are matched by name, so one set of them cannot serve two images of one name."""
+    names = {PurePath(name).stem.casefold() for name in dataset.ids}
+    if shared := [name for name in other.ids if PurePath(name).stem.casefold() in names]:
+        raise InputError(
+            f"Some held-out images have the names of the data's ({listed(shared, 3)}), so --{option} "
+            f"cannot serve both. Give theirs with --holdout-{option}."
+        )
