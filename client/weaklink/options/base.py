@@ -3,6 +3,7 @@
 A field is a keyword in Python. If it carries a `Flag`, it is a flag of the command too.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +60,12 @@ def _layer_names(layers: Any) -> tuple[str, ...]:
     )
 
 
-OptionalPath = Annotated[Path | None, BeforeValidator(lambda path: path or None)]
+def _path_or_none(given: Any) -> Any:
+    """Whatever is no path is left for pydantic to refuse."""
+    return Path(given) if isinstance(given, os.PathLike) else given or None
+
+
+OptionalPath = Annotated[Path | None, BeforeValidator(_path_or_none)]
 LayerNames = Annotated[
     tuple[str, ...],
     BeforeValidator(_layer_names),

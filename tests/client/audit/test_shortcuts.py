@@ -11,8 +11,9 @@ from weaklink.audit.clean import CleanClasses
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.report.faults import of_failing_classes
-from weaklink.audit.setup import open_sources, set_up
+from weaklink.audit.setup import set_up
 from weaklink.audit.shortcuts.findings import find_shortcuts
+from weaklink.audit.sources import open_sources
 from weaklink.progress import Reporter
 
 SHIRT = 6
