@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 FORMAT = 1
 NEWEST_FORMAT = 2
 Interval = tuple[float, float]
+# Left, top, right and bottom, in fractions of the model's input.
+Box = tuple[float, float, float, float]
 
 
 class Schema(BaseModel):

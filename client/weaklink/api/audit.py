@@ -21,7 +21,6 @@ from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT
-from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
@@ -125,12 +124,10 @@ class Audit:
 
     def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
         """Apply the gate. Rules may also be given as keywords, and `against` may be an `Audit`."""
-        baseline = more.pop("against") if isinstance(more.get("against"), Audit) else None
+        baseline = more.pop("against").record if isinstance(more.get("against"), Audit) else None
         rules = (rules or Rules()).updated(more)
         evidence = Evidence(self.record)
-        if baseline:
-            return check(evidence, rules, Comparison(Evidence(baseline.record), evidence))
-        return check(evidence, rules, compared(evidence, rules))
+        return check(evidence, rules, compared(evidence, rules, baseline))
 
     @property
     def outline(self) -> list[Block]:

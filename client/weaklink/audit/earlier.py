@@ -13,12 +13,7 @@ from weaklink.data.calibration.candidates import YOURS
 from weaklink.data.known_reading import read_as
 from weaklink.data.labels.checks import best_order, check_labels
 from weaklink.data.options import DataOptions
-from weaklink.data.prepare import (
-    Prepared,
-    class_orders,
-    require_one_class_each,
-    shown_names,
-)
+from weaklink.data.prepare import Prepared, class_orders, require_one_class_each, shown_names
 from weaklink.data.schema import Fact
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order, strata

@@ -13,10 +13,7 @@ from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
 from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
-from weaklink.data.prepare import (
-    NO_LABEL,
-    Prepared,
-)
+from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.sources.dataset import Dataset, digest, joined, loaded
 from weaklink.data.sources.opening import Data, open_data
 from weaklink.errors import InputError
@@ -99,18 +96,17 @@ def reopen_images(
     in_data = np.isin(images["split"], ("swept", "unswept")) | isinstance(settings.holdout, float)
     rows = np.zeros(len(images), int)
 
-    def opener(wanted: Array, option: str) -> Callable[[Data], tuple[Dataset, list[int]]]:
-        return lambda source: _audited_rows(
-            model, open_data(source, reporter), images.filter(wanted), option
-        )
+    def found(
+        option: str, given: Data, place: float | str | None, wanted: Array
+    ) -> tuple[Dataset, list[int]]:
+        def check(source: Data) -> tuple[Dataset, list[int]]:
+            return _audited_rows(model, open_data(source, reporter), images.filter(wanted), option)
 
-    dataset, rows[in_data] = _find(
-        folder, data, settings.data_path, "data", opener(in_data, "data")
-    )
+        return _find(folder, given, place, option, check)
+
+    dataset, rows[in_data] = found("data", data, settings.data_path, in_data)
     if not in_data.all():
-        other, other_rows = _find(
-            folder, holdout, settings.holdout, "holdout", opener(~in_data, "holdout")
-        )
+        other, other_rows = found("holdout", holdout, settings.holdout, ~in_data)
         rows[~in_data] = np.add(other_rows, len(dataset))
         dataset = joined(dataset, other)
 

@@ -1,10 +1,9 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
-from weaklink.audit.shortcuts.schema import Box
 from weaklink.data.schema import RunIdentity
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.schema import FORMAT, OfClass, Schema
+from weaklink.schema import FORMAT, Box, OfClass, Schema
 
 CONTRAST = "contrast.json"
 # A group is shared if this many images of the other class hold it.

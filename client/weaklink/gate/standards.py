@@ -123,11 +123,15 @@ class Family:
 
     def _shortfall(self, changes: list[Change]) -> Shortfall:
         standard = self.standard
-        more = max(_more_images(change, standard) for change in changes)
+        lacking = [_more_images(change, standard) for change in changes]
+        more = max(lacking)
         if standard.unused_images:
             if self.within_class:
                 # A sample grows in every class at once.
-                growth = max(_more_images(x, standard) / max(x.images, 1) for x in changes)
+                growth = max(
+                    count / max(change.images, 1)
+                    for count, change in zip(lacking, changes, strict=True)
+                )
                 more = max(math.ceil(growth * standard.used_images), more)
             return Shortfall(min(more, standard.unused_images), True)
         return Shortfall(more, False, "of the class" * self.within_class)

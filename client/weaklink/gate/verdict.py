@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from weaklink.audit.record import AuditFolder
+from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.errors import InputError
 from weaklink.gate import limits
 from weaklink.gate.comparison import Comparison
@@ -12,9 +12,13 @@ from weaklink.gate.regression import regressions
 from weaklink.gate.rules import Rules
 
 
-def compared(audit: Evidence, rules: Rules) -> Comparison | None:
-    """Raises InputError if the baseline cannot be compared with the audit."""
-    return Comparison(Evidence(AuditFolder(rules.against).read()), audit) if rules.against else None
+def compared(
+    audit: Evidence, rules: Rules, baseline: AuditRecord | None = None
+) -> Comparison | None:
+    """With `baseline`, or else the rules' own. Raises InputError if the two cannot be compared."""
+    if baseline is None and rules.against:
+        baseline = AuditFolder(rules.against).read()
+    return None if baseline is None else Comparison(Evidence(baseline), audit)
 
 
 def check(audit: Evidence, rules: Rules, comparison: Comparison | None) -> Verdict:

@@ -3,7 +3,8 @@
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.finding import Finding
 from weaklink.audit.schema import AuditSummary
-from weaklink.audit.shortcuts.schema import Box, Shortcut
+from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.schema import Box
 from weaklink.wording import counted, share
 
 NAMED_CLASSES = 5

@@ -1,10 +1,7 @@
 """The `shortcuts` of audit.json."""
 
 from weaklink.layers import Channel
-from weaklink.schema import Interval, OfClass, Schema
-
-# Left, top, right and bottom, in fractions of the model's input.
-Box = tuple[float, float, float, float]
+from weaklink.schema import Box, Interval, OfClass, Schema
 
 
 class ShortcutExample(Schema):
