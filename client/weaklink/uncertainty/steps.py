@@ -152,8 +152,7 @@ def _measure(
                 "baseline": float(1 - perturbed.confidence.mean()),
             }
             if not data.model.info.is_segmentation:
-                cells["prediction"] = perturbed.prediction.item()
-                cells["label"] = None if data.labels[row] == NO_LABEL else int(data.labels[row])
+                cells |= _class_cells(data, row, perturbed.prediction.item())
             elif commit:
                 cells["map"] = _write_map(commit, data, row, perturbed.variance)
             else:
@@ -172,6 +171,16 @@ def _measure(
         maps=maps,
         reading=data.reading,
     )
+
+
+def _class_cells(data: Prepared, row: int, prediction: int) -> dict[str, object]:
+    label = None if data.labels[row] == NO_LABEL else int(data.labels[row])
+    return {
+        "prediction": prediction,
+        "label": label,
+        "prediction_name": data.names[prediction],
+        "label_name": None if label is None else data.names[label],
+    }
 
 
 def _write_map(commit: Commit, data: Prepared, row: int, variance: Array) -> str:

@@ -1,5 +1,7 @@
 """Uncertainty by dropout, against what algebra gives."""
 
+import csv
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,21 @@ def test_uncertainty_uses_the_models_own_dropout_and_one_softmax(client, tmp_pat
         sorted(expected)[::-1], rel=1e-4
     )
     assert result.auroc == pytest.approx(np.mean(expected[:8, None] > expected[8:]))
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_the_ranking_names_the_classes(client, tmp_path, is_labelled):
+    text = "g (float[N, 3] x) => (float[N, 3] y) { a = Relu(x)\n y = MatMul(a, w) }"
+    model = write_model(tmp_path / "m.onnx", text, w=np.eye(3))
+    x = np.tile(np.eye(3, dtype="f"), (10, 1)) * np.arange(1, 31, dtype="f")[:, None]
+    y = x.argmax(axis=1)
+    y[0] = 2
+    data = (x, y if is_labelled else None)
+    client.uncertainty(model, data, tmp_path / "out", classes=["cat", "dog", "=fox"])
+    with (tmp_path / "out/uncertainty.csv").open() as file:
+        found = {r["image"]: (r["prediction_name"], r["label_name"]) for r in csv.DictReader(file)}
+    assert found["0"] == ("cat", "'=fox" if is_labelled else "")
+    assert found["1"] == ("dog", "dog" if is_labelled else "")
 
 
 def test_dropout_saturates_an_integer_layer(client, tmp_path):
