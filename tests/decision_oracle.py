@@ -87,9 +87,13 @@ def object_flips(clean, found):
 
 
 def pixel_flips(clean, found):
+    def size(label):
+        own = np.sum(clean == label)
+        return own if own >= 16 else max(own, clean.size / 100)
+
     flips = []
     for a, b in itertools.product(np.unique(clean).tolist(), np.unique(found).tolist()):
-        smaller = max(min(np.sum(clean == a), np.sum(clean == b)), clean.size / 100)
+        smaller = min(size(a), size(b))
         if a != b and np.sum((clean == a) & (found == b)) >= smaller / 2:
             flips.append((a, a, b))
     return flips

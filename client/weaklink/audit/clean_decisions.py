@@ -130,7 +130,9 @@ class CleanDecisions(CleanPredictions):
         grader = self._grading.grader
         rows = sorted(self._audited)
         weights = self._outcomes["weight"][rows]
-        cases = np.concatenate([graded.cases for graded in self.graded(rows)])
+        each = [graded.cases for graded in self.graded(rows)]
+        cases = np.concatenate(each)
+        chances = np.array([grader.chance(own) for own in each])
 
         def metric_of(runs: dict[int, _Run]) -> float | None:
             return (
@@ -150,7 +152,7 @@ class CleanDecisions(CleanPredictions):
             accuracy=weighted_mean(self._outcomes["credit"][rows], weights),
             shipped_accuracy=shipped,
             shipped_differences=self._shipped_differences if self._shipped else None,
-            chance=weighted_mean(self._outcomes["chance"][rows], weights),
+            chance=weighted_mean(chances, weights),
             decisions=int(np.sum((cases["decision"] >= 0) & (cases["prediction"] >= 0))),
             targets=int(is_target(cases).sum()),
             found=int(is_found(cases).sum()),

@@ -19,7 +19,8 @@ CLASS_FIELDS = [
     ("confidence", "f8"),
     ("label_probability", "f8"),
 ]
-# `tasks.grader` defines the last three. A classifier's weight is 1, and its credit 0 or 1.
+# `tasks.grader` defines the last three, and calls the very last `least_credit`. A classifier's
+# weight is 1, and its credit 0 or 1.
 OUTCOME = np.dtype(
     [("row", "i8"), *CLASS_FIELDS, ("weight", "f8"), ("credit", "f8"), ("chance", "f8")]
 )
@@ -57,5 +58,5 @@ def of_cases(rows: Sequence[int] | Array, cases: Sequence[Array], grader: Grader
     result["row"] = rows
     result["weight"] = [grader.weight(own) for own in cases]
     result["credit"] = [grader.credit(own) for own in cases]
-    result["chance"] = [grader.chance(own) for own in cases]
+    result["chance"] = [grader.least_credit(own) for own in cases]
     return result

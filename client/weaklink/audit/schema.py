@@ -35,6 +35,8 @@ class Identity(Schema):
     split: str = Field(title="split, which --seed and --holdout set")
     # Empty if the highest score wins, or a single one is cut at its middle.
     decision: str = ""
+    # Empty for a task that has only ever had one, and for a segmenter's record from before it had two.
+    flip_rule: str = Field("", title="rule for a flip, which this version of weaklink changed")
     # A hash of the caller's own fills.
     fills: str | None = None
 

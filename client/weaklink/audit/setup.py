@@ -68,6 +68,7 @@ def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Repo
         suppression="fills" if fills else options.suppress,
         split=fingerprint(np.flatnonzero(is_held).tolist()),
         decision=model.info.decision_rule,
+        flip_rule=data.grading.grader.flip_rule if data.grading else "",
         fills=fingerprint(fills) if fills else None,
     )
     return Setup(data, model, sweepable, held, identity, is_held)

@@ -29,10 +29,12 @@ CASE = np.dtype(
         ("label_probability", np.float64),
         # A detector's: the decision's box, or else the target's.
         ("box", np.float32, 4),
-        # A segmenter's: where the class's pixels and its mask's meet, and both together, as shares
-        # of the image.
+        # A segmenter's, as shares of the image: the class's pixels, where they and its mask's meet,
+        # and both together. And whether those pixels are too few ever to flip.
+        ("area", np.float64),
         ("intersection", np.float64),
         ("union", np.float64),
+        ("is_too_small", bool),
     ]
 )
 # For mAP: an object of any score.
@@ -51,6 +53,8 @@ class Graded:
 class Grader(ABC):
     # The field's usual figure for such a model.
     metric_name: str
+    # Names the task's rule for a flip, if it has had more than one. Two rules' flips are never mixed.
+    flip_rule = ""
 
     def __init__(self, classes: int) -> None:
         self.classes = classes
@@ -88,6 +92,10 @@ class Grader(ABC):
     def chance(self, cases: Array) -> float:
         """The credit of a model that ignores the image."""
         return 0.0
+
+    def least_credit(self, cases: Array) -> float:
+        """The credit that is left once suppressions have broken the model."""
+        return self.chance(cases)
 
     def harms(
         self, flips: Array, groups: Array, cases: Array, labels: Array, targets: Array

@@ -9,10 +9,9 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import Graded, Grader, is_target, new_cases
+from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases
+from weaklink_proto.regions import FEWEST_PIXELS, MOVED_SHARE, counted_areas
 
-# Of the image: a smaller region has too few pixels to flip.
-SMALLEST_THAT_FLIPS = 0.005
 # An image's mean IoU counts as this many observations, and as no less than this.
 OBSERVATIONS = 8
 LEAST_IOU = 0.02
@@ -20,6 +19,7 @@ LEAST_IOU = 0.02
 
 class RegionGrader(Grader):
     metric_name = "mean IoU"
+    flip_rule = f"a region of {FEWEST_PIXELS} pixels or more counts at its own size"
 
     def confusion(self, found: Decisions, labels: Decisions) -> Array:
         """[labels, predictions], in shares of the image."""
@@ -45,8 +45,12 @@ class RegionGrader(Grader):
         cases["confidence"] = shares.max(axis=1)
         cases["margin"] = shares.max(axis=1) - np.sort(shares, axis=1)[:, -2]
         cases["label_probability"] = shares[np.arange(len(classes)), classes]
+        cases["area"] = predicted[classes]
         cases["intersection"] = confusion.diagonal()[classes]
         cases["union"] = (labelled + predicted - confusion.diagonal())[classes]
+        # The rule for a flip counts the pixels that the mask leaves void, too.
+        pixels = np.bincount(found.pixels.ravel().clip(0), minlength=self.classes)[classes]
+        cases["is_too_small"] = pixels < MOVED_SHARE * counted_areas(pixels, found.pixels.size)
         return Graded(cases)
 
     def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
@@ -55,10 +59,13 @@ class RegionGrader(Grader):
         return flip_labels, np.where(np.isin(flip_labels, cases["target"]), flip_labels, NOTHING)
 
     def chance(self, cases: Array) -> float:
-        """One class for all the pixels gets one region right, and the smallest regions never flip."""
-        targets = cases[is_target(cases)]
-        kept = 1 + np.sum(targets["union"] < SMALLEST_THAT_FLIPS)
-        return float(min(kept / max(len(targets), 1), 1))
+        """One class for all the pixels gets one region right."""
+        return 1 / max(self.weight(cases), 1)
+
+    def least_credit(self, cases: Array) -> float:
+        """A region that is too small to flip stays right, whatever is suppressed."""
+        kept = 1 + np.sum(is_found(cases) & cases["is_too_small"])
+        return float(min(kept * self.chance(cases), 1))
 
     def metric(self, graded: Sequence[Graded]) -> float | None:
         ious = class_ious(np.concatenate([image.cases for image in graded]), self.classes)

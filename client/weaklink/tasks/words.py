@@ -48,8 +48,9 @@ WORDS: dict[TaskName, Words] = {
         "region accuracy",
         "A region is all the pixels of one class in one mask. Region accuracy is the share of them "
         "that mostly get their class, and do not flip.",
-        "A class's pixels flip when at least half as many as the smaller of two classes has move from "
-        "the one to the other.",
+        "A region flips when half of its pixels move to another class, or when it loses enough to "
+        "make that class half as large again. A region of under 16 pixels, or one that appears, "
+        "counts as at least 1% of the image.",
         labels="--masks",
     ),
 }

@@ -1,8 +1,4 @@
-"""A segmenter makes a decision for each class: its pixels.
-
-It flips from a to b when the pixels that move from a to b number at least half the smaller of the
-two classes' clean areas. Each area counts as at least 1% of the image.
-"""
+"""A segmenter makes a decision for each class: its pixels. `weaklink_proto.regions` says when it flips."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.regions import MOVED_SHARE, counted_areas
 from weaklink_proto.tensors import Array
 from weaklink_service.graph.pixel_head import PixelHead
 from weaklink_service.graph.program import Spec
@@ -29,8 +26,6 @@ from weaklink_service.tasks.task import (
     reduction_of,
 )
 
-MOVED_SHARE = 0.5
-LEAST_AREA = 0.01
 # The shift is the logarithm of the share of pixels that stay, which is taken to be at least this.
 LEAST_KEPT = 1e-3
 
@@ -114,7 +109,9 @@ class _Maps(Comparison):
         self.reduced = (Spec((1, math.prod(task.size)), np.dtype(np.int32)), Spec((1,), FLOAT))
         self._task = task
         self._maps = maps
-        self._areas = [np.bincount(pixels, minlength=task.classes) for pixels in maps]
+        areas = np.array([np.bincount(pixels, minlength=task.classes) for pixels in maps])
+        self._is_present = areas > 0
+        self._sizes = counted_areas(areas, math.prod(task.size))
         self._regions = regions
 
     def feeds(self, images: Array, tolerance: float) -> list[Array]:
@@ -129,13 +126,12 @@ class _Maps(Comparison):
     def _row(self, image: int, pixels: Array, near_ties: float) -> Compared:
         classes = self._task.classes
         clean = self._maps[image]
-        areas = self._areas[image]
+        sizes = self._sizes[image]
         moved = np.flatnonzero(pixels != clean)
         moves = clean[moved].astype(np.int64) * classes + pixels[moved].clip(0, classes - 1)
         pairs, counts = np.unique(moves, return_counts=True)
         before, after = np.divmod(pairs, classes)
-        least = LEAST_AREA * len(clean)
-        needed = MOVED_SHARE * np.maximum(np.minimum(areas[before], areas[after]), least)
+        needed = MOVED_SHARE * np.minimum(sizes[before], sizes[after])
         flipped = counts >= needed
 
         flips = new_flips(
@@ -146,8 +142,9 @@ class _Maps(Comparison):
             flips["within"] = [_commonest(regions[moves == pair]) for pair in pairs[flipped]]
 
         # Any near tie could join or leave any of the moves, those that no pixel made included.
-        is_sure = near_ties < MOVED_SHARE * least and (np.abs(counts - needed) > near_ties).all()
-        lost = np.bincount(before, counts, classes)[areas > 0] / np.maximum(areas[areas > 0], least)
+        fewest_needed = MOVED_SHARE * sizes.min()
+        is_sure = near_ties < fewest_needed and (np.abs(counts - needed) > near_ties).all()
+        lost = (np.bincount(before, counts, classes) / sizes)[self._is_present[image]]
         shift = math.log(max(1 - lost.mean(), LEAST_KEPT))
         return Compared(flips, np.array([shift], np.float32), np.array([not is_sure]))
 
