@@ -1,5 +1,6 @@
 """What the JSON files of all commands share."""
 
+import re
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,6 +12,8 @@ NEWEST_FORMAT = 2
 Interval = tuple[float, float]
 # Left, top, right and bottom, in fractions of the model's input.
 Box = tuple[float, float, float, float]
+# Where a value may have several types, pydantic puts each type's name among an error's keys.
+TYPE_NAME = re.compile(r"int|float|str|bool|none|constrained-\w+|[\w-]+\[.*\]")
 
 
 class Schema(BaseModel):
@@ -39,8 +42,10 @@ def changed_fields(old: Schema, new: Schema) -> list[str]:
 
 
 def faults(error: ValidationError) -> str:
-    """The first few, on one line."""
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc'][:2]))}: {fault['msg']}".lstrip(": ")
-        for fault in error.errors()[:3]
-    )
+    """The first few, on one line, each after the keys that lead to it."""
+    by_place: dict[str, str] = {}
+    for fault in error.errors():
+        keys = [str(key) for key in fault["loc"] if not TYPE_NAME.fullmatch(str(key))]
+        by_place.setdefault(".".join(keys), fault["msg"])
+    first = list(by_place.items())[:3]
+    return "; ".join(f"{place}: {message}" if place else message for place, message in first)

@@ -39,10 +39,10 @@ def read(tmp_path):
         CLEAN.replace(" ", "  ").replace("\n", " \n "),
         CLEAN.replace("1 0.5", "1.0 5e-1"),
         CLEAN.replace("\n", " 0.93\n"),
-        CLEAN.replace("0.4\n", "0.4 0.45 0.4 2 0 0 0\n"),
+        CLEAN + CLEAN,
         CLEAN.replace("0.5 0.5 0.2 0.4", "0.4 0.3 0.6 0.3 0.6 0.7 0.4 0.7"),
     ],
-    ids=["clean", "Windows", "tabs", "spaces", "floats", "scores", "keypoints", "outline"],
+    ids=["clean", "Windows", "tabs", "spaces", "floats", "scores", "repeated", "outline"],
 )
 def test_yolo_labels_read_the_same_however_they_were_written(read, text):
     (item,) = read(text).items

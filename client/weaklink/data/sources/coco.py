@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
 
+from weaklink.arrays import Array
 from weaklink.data.sources.dataset import Annotations, Dataset, LabelledBoxes
 from weaklink.data.sources.folders import image_id
 from weaklink.data.sources.listed_images import ImageFinder, shareable_ids
@@ -30,8 +32,10 @@ class _Object(BaseModel):
     image_id: int | str
     category_id: NonNegativeInt
     # Left, top, width and height, in pixels.
-    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
-    iscrowd: bool = False
+    bbox: list[FiniteFloat] | None = None
+    # Outlines, each a list of x and y in turn; or a mask, run-length encoded.
+    segmentation: Any = None
+    iscrowd: bool | None = False
 
 
 class _Category(BaseModel):
@@ -115,23 +119,51 @@ def _annotations(contents: _File, images: list[_Image], path: Path) -> Annotatio
             f"Two images, or two categories, share an id in {path}. Give each its own."
         )
     by_image = defaultdict(list)
-    for found in contents.annotations:
-        if found.category_id not in classes or str(found.image_id) not in known_images:
+    for place, found in enumerate(contents.annotations):
+        where = f"annotations.{place} in {path}"
+        if found.category_id not in classes:
             raise InputError(
-                f"An annotation in {path} has the category {found.category_id} and the image "
-                f"{found.image_id}, and the file does not list both. Mend it."
+                f"{where} has the category_id {found.category_id}, which `categories` lacks. Mend it."
             )
-        by_image[str(found.image_id)].append(found)
+        if str(found.image_id) not in known_images:
+            raise InputError(
+                f"{where} has the image_id {found.image_id}, which `images` lacks. Mend it."
+            )
+        by_image[str(found.image_id)].append((found, where))
 
     def boxes_of(image: _Image) -> LabelledBoxes:
         own = by_image[str(image.id)]
-        boxes = np.reshape([found.bbox for found in own], (-1, 4)).astype(np.float64)
-        boxes[:, 2:] += boxes[:, :2]
+        boxes = np.reshape([_corners(found, where) for found, where in own], (-1, 4))
         return LabelledBoxes(
-            [found.category_id for found in own],
+            [found.category_id for found, _ in own],
             boxes / np.tile([image.width, image.height], 2),
-            np.array([found.iscrowd for found in own], bool),
+            np.array([bool(found.iscrowd) for found, _ in own], bool),
             proportions=image.width / image.height,
         )
 
     return Annotations("boxes", [boxes_of(image) for image in images], classes)
+
+
+def _corners(found: _Object, where: str) -> Array:
+    """Left, top, right and bottom. Tools that draw outlines may leave the bbox empty, or all 0."""
+    box = found.bbox or []
+    if not any(box) and len(points := _outline_points(found.segmentation)):
+        return np.concatenate([points.min(axis=0), points.max(axis=0)])
+    if not box:
+        raise InputError(
+            f"{where} has an empty or missing bbox, and no outline to take one from. Give it "
+            "[left, top, width, height], or remove it."
+        )
+    if len(box) != 4 or min(box[2:]) < 0:
+        raise InputError(f"{where} has the bbox {box}. Give it [left, top, width, height].")
+    left, top, width, height = box
+    return np.array([left, top, left + width, top + height])
+
+
+def _outline_points(segmentation: Any) -> Array:
+    """The x and y of every part's points: [points, 2]. It is empty for anything but outlines."""
+    try:
+        points = np.concatenate([np.array(part, float).reshape(-1, 2) for part in segmentation])
+    except (TypeError, ValueError):
+        return np.empty((0, 2))
+    return points if np.isfinite(points).all() else np.empty((0, 2))

@@ -16,6 +16,8 @@ from weaklink.errors import InputError
 Item = Path | Image.Image | Array
 # With a file's content in the place of its path, so that what is hashed is what is decoded.
 Loaded = bytes | Image.Image | Array
+# In the place of a class, for pixels that are not graded.
+IGNORED = 255
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ class Annotations:
 
 
 @dataclass(frozen=True)
+class DeclaredMasks:
+    """Where a data set says that its masks are, and what their values mean."""
+
+    # For each image, the folder of its mask.
+    folders: Sequence[Path]
+    # A value's class index, or IGNORED. A value that is not listed is its own index.
+    mapping: Mapping[int, int] = field(default_factory=dict)
+    names: Sequence[str] = ()
+    # Why they cannot be used, to be said if the model is a segmenter.
+    fault: str = ""
+
+
+@dataclass(frozen=True)
 class Dataset:
     # The path relative to the data's own, or the row number.
     ids: Sequence[str]
@@ -62,6 +77,9 @@ class Dataset:
     # Where a table lists images outside its folder: their paths, which `ids` leaves out.
     full_ids: Sequence[str] | None = None
     annotations: Annotations | None = None
+    declared_masks: DeclaredMasks | None = None
+    # What to say about label files among the images that were not read.
+    unread_labels: str = ""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,6 +88,14 @@ class Dataset:
     def holds_floats(self) -> bool:
         first = self.item(0)
         return isinstance(first, np.ndarray) and first.dtype.kind == "f"
+
+
+def require_no_unread_labels(dataset: Dataset) -> None:
+    """Before a run with no labels, which the owner of such files does not expect."""
+    if dataset.unread_labels:
+        raise InputError(
+            f"{dataset.unread_labels}\nTo audit the images without labels, pass --labels none."
+        )
 
 
 def loaded(item: Item) -> Loaded:
@@ -126,6 +152,24 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         annotations=first.annotations
         and second.annotations
         and _joined(first.annotations, second.annotations),
+        declared_masks=_joined_masks(first.declared_masks, second.declared_masks),
+        unread_labels=first.unread_labels,
+    )
+
+
+def _joined_masks(
+    first: DeclaredMasks | None, second: DeclaredMasks | None
+) -> DeclaredMasks | None:
+    if first is None and second is None:
+        return None
+    if first is None or second is None or first.mapping != second.mapping:
+        fault = (
+            "The data and the held-out data do not declare their masks alike. Give each a data.yaml "
+            "with `masks_dir` and the same `label_mapping`, or pass --masks and --holdout-masks."
+        )
+        return DeclaredMasks((), fault=fault)
+    return replace(
+        first, folders=[*first.folders, *second.folders], fault=first.fault or second.fault
     )
 
 

@@ -21,7 +21,7 @@ SYSTEM_FOLDERS = re.compile(
 CLUTTER = re.compile(
     r"\..*|~\$.*|Icon\r|README|LICEN[CS]ES?|.*(~|:Zone\.Identifier)"
     r"|.*\.(db|ini|txt|md|csv|tsv|xlsx?|json|jsonl|xml|ya?ml|toml|html?|pdf|log|lnk|url|xmp|aae"
-    r"|py|ipynb|sh|zip|tar|gz|cache|onnx)",
+    r"|py|ipynb|sh|zip|tar|gz|cache|onnx|parquet|tfrecord)",
     re.I | re.S,
 )
 SPLIT = re.compile(

@@ -1,6 +1,8 @@
 """Open whatever the user calls their data."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,9 @@ from weaklink.data.sources import coco, yolo
 from weaklink.data.sources.arrays import from_arrays, from_indexable, read_npz
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.folders import read_folders
+from weaklink.data.sources.other_formats import unread_labels
 from weaklink.data.sources.table import read_table
+from weaklink.data.sources.yolo_yaml import description_in
 from weaklink.data.text import YAML_SUFFIXES
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
@@ -19,6 +23,7 @@ Data = Any
 KINDS = "a folder of images, a CSV file of paths and labels, an .npz, a YOLO data.yaml or a COCO JSON file"
 ROBOFLOW_TABLE = "_classes.csv"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+NO_LABELS = Path("none")
 
 
 def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dataset:
@@ -36,7 +41,9 @@ def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dat
 
 
 def open_with_labels(data: Data, labels: Path, reporter: Reporter) -> Dataset:
-    """The images of the data, with labels that are kept elsewhere."""
+    """The images of the data, with labels that are kept elsewhere, or with none."""
+    if labels == NO_LABELS and not labels.exists():
+        return _images_alone(data, reporter)
     if not labels.exists():
         raise InputError(f"--labels {labels} does not exist.")
     suffix = labels.suffix.lower()
@@ -44,14 +51,31 @@ def open_with_labels(data: Data, labels: Path, reporter: Reporter) -> Dataset:
         if not (isinstance(data, str | os.PathLike) and Path(data).is_dir()):
             raise InputError("With a table as --labels, the data must be the folder of its images.")
         return read_table(labels, Path(data))
-    dataset = replace(open_data(data, reporter, prefer_labels=False), labels=None, annotations=None)
-    if labels.is_dir() or suffix in YAML_SUFFIXES:
-        return yolo.with_labels_from(dataset, labels)
-    if suffix == ".json":
-        return coco.with_coco_labels(dataset, labels)
-    raise InputError(
-        f"--labels {labels} is not a folder of YOLO text files, a data.yaml, a COCO JSON file or a CSV file."
-    )
+    dataset = _images_alone(data, reporter)
+    with _naming_unread_labels(labels, instead=True):
+        if labels.is_dir() or suffix in YAML_SUFFIXES:
+            return yolo.with_labels_from(dataset, labels)
+        if suffix == ".json":
+            return coco.with_coco_labels(dataset, labels)
+        raise InputError(
+            f"--labels {labels} is not a folder of YOLO text files, a data.yaml, a COCO JSON file or a CSV file."
+        )
+
+
+def _images_alone(data: Data, reporter: Reporter) -> Dataset:
+    dataset = open_data(data, reporter, prefer_labels=False)
+    return replace(dataset, labels=None, annotations=None, declared_masks=None, unread_labels="")
+
+
+@contextlib.contextmanager
+def _naming_unread_labels(place: Path, instead: bool = False) -> Iterator[None]:
+    """If reading fails where there are labels of another format, say so: as well, or `instead`."""
+    try:
+        yield
+    except InputError as error:
+        if cause := unread_labels(place):
+            raise InputError(cause if instead else f"{error}\n{cause}") from None
+        raise
 
 
 def _open_folder(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
@@ -59,10 +83,13 @@ def _open_folder(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset
         return read_table(path / ROBOFLOW_TABLE)
     if (path / coco.OWN_FILE).is_file():
         return coco.read_coco(path / coco.OWN_FILE)
-    if (description := yolo.description_in(path)) and yolo.lists_labelled_images(description):
+    if (description := description_in(path)) and yolo.lists_labelled_images(description):
         return yolo.read_description(description, reporter)
-    dataset = read_folders(path, reporter, prefer_labels)
-    return yolo.with_own_labels(dataset) if dataset.labels is None else dataset
+    with _naming_unread_labels(path):
+        dataset = read_folders(path, reporter, prefer_labels)
+    if dataset.labels is None:
+        dataset = yolo.with_own_labels(dataset)
+    return replace(dataset, unread_labels=unread_labels(path)) if prefer_labels else dataset
 
 
 def _open_path(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
@@ -80,7 +107,10 @@ def _open_path(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
     if suffix in YAML_SUFFIXES:
         return yolo.read_description(path, reporter)
     if suffix == ".json":
-        return coco.read_coco(path)
+        with _naming_unread_labels(path, instead=True):
+            return coco.read_coco(path)
+    if cause := unread_labels(path):
+        raise InputError(cause)
     advice = (
         "The model comes first, then the data."
         if suffix == ".onnx"
