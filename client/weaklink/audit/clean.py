@@ -31,6 +31,8 @@ class CleanTables:
     decisions: pa.Table | None
     summary: Clean
     per_class: list[PerClass]
+    # Only a labelled detector has them.
+    detections: pa.Table | None = None
 
 
 class CleanPredictions(ABC):

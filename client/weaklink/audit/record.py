@@ -25,6 +25,7 @@ FLIPS = "flips.parquet"
 IMAGES = "images.parquet"
 REST = "rest.parquet"
 DECISIONS = "decisions.parquet"
+DETECTIONS = "detections.parquet"
 EXPORTS = "exports"
 PROGRESS = "progress"
 
@@ -40,6 +41,8 @@ class AuditRecord:
     rest: pa.Table | None = None
     # For any task but a classifier's: a row for each decision, and for each target that was missed.
     decisions: pa.Table | None = None
+    # For a labelled detector: a row for each object that mAP ranks. An older record has none.
+    detections: pa.Table | None = None
 
     @property
     def predictions(self) -> pa.Table:
@@ -58,6 +61,7 @@ class AuditRecord:
             IMAGES: self.images,
             REST: self.rest,
             DECISIONS: self.decisions,
+            DETECTIONS: self.detections,
         }
         for name, table in tables.items():
             if table is not None:
@@ -75,7 +79,18 @@ def cases_of(images: pa.Table, rest: pa.Table | None, decisions: pa.Table | None
 
 class AuditFolder(RunFolder):
     marker = "run.json"
-    files = (SUMMARY, FLIPS, IMAGES, REST, DECISIONS, PROGRESS, REPORT, THUMBNAILS, EXPORTS)
+    files = (
+        SUMMARY,
+        FLIPS,
+        IMAGES,
+        REST,
+        DECISIONS,
+        DETECTIONS,
+        PROGRESS,
+        REPORT,
+        THUMBNAILS,
+        EXPORTS,
+    )
     other_run = "a different audit"
 
     def saved_settings(self) -> Identity:
@@ -108,6 +123,9 @@ class AuditFolder(RunFolder):
                 decisions=None
                 if summary.task == "classify"
                 else pq.ParquetFile(folder / DECISIONS).read(),
+                detections=pq.ParquetFile(folder / DETECTIONS).read()
+                if summary.clean and summary.clean.strict_metric
+                else None,
             )
         except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise InputError(f"The audit in {folder} is damaged ({error}). {again}.") from None

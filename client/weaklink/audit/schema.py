@@ -6,6 +6,7 @@ from pydantic import Field
 
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graph, Graphs
 from weaklink.audit.confusion.weakest_schema import Weakest
+from weaklink.audit.interface import Interface
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
@@ -145,6 +146,8 @@ class Clean(Schema):
     found: int | None = None
     false: int | None = None
     metric: Metric | None = None
+    # A detector's mAP from 0.5 to 0.95. Null in an older record.
+    strict_metric: Metric | None = None
 
 
 class Counts(Schema):
@@ -186,6 +189,8 @@ class AuditSettings(Schema):
     data_path: str | None
     # What the caller said about the task.
     task: TaskChoice = AS_FOUND
+    # Null in an older record.
+    interface: Interface | None = None
 
 
 class AuditSummary(Schema):
