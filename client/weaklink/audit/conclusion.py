@@ -101,7 +101,14 @@ def conclude(
     flips = swept.flips.to_table(model.layers, swept_ids)
     for name, values in box_columns(swept.boxes).items() if model.task == "detect" else ():
         flips = flips.append_column(name, pa.array(values))
-    return AuditRecord(summary, flips, clean.images, rest=clean.rest, decisions=clean.decisions)
+    return AuditRecord(
+        summary,
+        flips,
+        clean.images,
+        rest=clean.rest,
+        decisions=clean.decisions,
+        detections=clean.detections,
+    )
 
 
 def _with_dependences(classes: list[PerClass], measured: Measurements) -> list[PerClass]:

@@ -15,6 +15,7 @@ from weaklink.audit.clean import CleanClasses, CleanPredictions
 from weaklink.audit.clean_decisions import CleanDecisions
 from weaklink.audit.conclusion import conclude
 from weaklink.audit.halving import MOST_IMAGES
+from weaklink.audit.interface import Interface
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.pace import Pace, TimeBudget
@@ -195,4 +196,5 @@ def _settings(setup: Setup, sources: Sources, folder: Path, options: AuditOption
         model_path=place_of(setup.model.files.path, folder),
         data_path=place(sources.dataset.path),
         task=setup.model.choice,
+        interface=Interface.of(setup.model.info),
     )
