@@ -8,6 +8,8 @@ import numpy as np
 from weaklink.arrays import Array
 
 TaskName = Literal["classify", "multi-label", "detect", "segment"]
+Background = Literal["first", "last", "none"]
+MapScores = Literal["logits", "probabilities"]
 # The class of an object that is not there, or of a label that is off.
 NOTHING = -1
 NOTHING_NAME = "nothing"
@@ -21,6 +23,8 @@ class TaskChoice:
     threshold: float | None = None
     candidate_threshold: float | None = None
     objectness: bool | None = None
+    background: Background | None = None
+    map_scores: MapScores | None = None
 
 
 AS_FOUND = TaskChoice()

@@ -77,6 +77,18 @@ class NeedsObjectnessError(InputError):
     python_advice = "Pass objectness=True or objectness=False."
 
 
+class NeedsBackgroundError(InputError):
+    """Nothing shows which class of a detector's softmax means that there is no object."""
+
+    python_advice = 'Pass background="first", "last" or "none".'
+
+
+class NeedsMapScoresError(InputError):
+    """A segmenter's single plane could hold logits, or probabilities."""
+
+    python_advice = 'Pass map_scores="probabilities" or map_scores="logits".'
+
+
 class NeedsLayersError(InputError):
     """The model has no default layer."""
 

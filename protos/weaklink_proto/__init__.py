@@ -7,7 +7,7 @@ from pathlib import Path
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-PROTOCOL = 2
+PROTOCOL = 3
 MAX_MESSAGE_BYTES = 256 << 20
 MAIN_PART = ""
 ERROR_DOMAIN = "weaklink"

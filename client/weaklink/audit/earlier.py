@@ -54,6 +54,8 @@ class EarlierAudit:
             "threshold": summary.threshold,
             "candidate_threshold": summary.candidate_threshold,
             "objectness": summary.settings.task.objectness,
+            "background": summary.settings.task.background,
+            "map_scores": summary.settings.task.map_scores,
         }
         for name, own in audited.items():
             given = getattr(options, name, None)

@@ -2,7 +2,9 @@
 
 from weaklink.errors import (
     CudaUnusableError,
+    NeedsBackgroundError,
     NeedsLayersError,
+    NeedsMapScoresError,
     NeedsObjectnessError,
     NeedsScoresError,
     NeedsShapeError,
@@ -27,6 +29,10 @@ def _advice(error: WeaklinkError) -> str:
             return f"Pass --task {error.suggestion or 'NAME'}."
         case NeedsObjectnessError():
             return "Pass --objectness yes, or --objectness no."
+        case NeedsBackgroundError():
+            return "Pass --background first, --background last, or --background none."
+        case NeedsMapScoresError():
+            return "Pass --map-scores probabilities, or --map-scores logits."
         case NeedsLayersError():
             return "Pick some from `weaklink layers MODEL --all`, and pass them with --layer."
         case UnknownLayerError():

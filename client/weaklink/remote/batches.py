@@ -55,6 +55,8 @@ def model_ref(files: ModelFiles, output: str, choice: TaskChoice) -> pb.ModelRef
         threshold=choice.threshold or 0,
         candidate_threshold=choice.candidate_threshold or 0,
         objectness=choice.objectness,
+        background=choice.background or "",
+        map_scores=choice.map_scores or "",
     )
 
 

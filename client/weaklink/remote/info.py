@@ -66,6 +66,16 @@ class Stem:
 
 
 @dataclass(frozen=True)
+class ModelOutput:
+    """An output, as a program that runs the file gets it."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    squashed_by: str
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """Shapes leave out the batch axis."""
 
@@ -87,6 +97,7 @@ class ModelInfo:
     candidate_threshold: float
     detector_family: str
     map_size: tuple[int, ...]
+    assumes_logits: bool
     output: str
     output_found_by: str
     classes: int
@@ -97,6 +108,7 @@ class ModelInfo:
     labels: tuple[str, ...]
     resembles_features: bool
     # The file.
+    outputs: tuple[ModelOutput, ...]
     metadata: Mapping[str, str]
     producer: str
     low_precision: str
@@ -121,6 +133,7 @@ class ModelInfo:
             candidate_threshold=message.candidate_threshold,
             detector_family=message.detector_family,
             map_size=tuple(message.map_size),
+            assumes_logits=message.assumes_logits,
             output=message.output,
             output_found_by=message.output_found_by,
             classes=message.task_classes,
@@ -132,6 +145,9 @@ class ModelInfo:
             decision_rule=message.decision_rule,
             labels=tuple(message.labels),
             resembles_features=message.resembles_features,
+            outputs=tuple(
+                ModelOutput(x.name, x.dtype, tuple(x.shape), x.squashed_by) for x in message.outputs
+            ),
             metadata=dict(message.metadata),
             producer=message.producer,
             low_precision=message.low_precision,

@@ -8,6 +8,7 @@ from grpc_status import rpc_status
 
 from weaklink.errors import (
     CudaUnusableError,
+    NeedsBackgroundError,
     NeedsLayersError,
     NeedsObjectnessError,
     NeedsScoresError,
@@ -36,6 +37,8 @@ def typed_error(
             return NeedsTaskError(message, fields["suggestion"])
         case pb.ERROR_REASON_NEEDS_OBJECTNESS:
             return NeedsObjectnessError(message)
+        case pb.ERROR_REASON_NEEDS_BACKGROUND:
+            return NeedsBackgroundError(message)
         case pb.ERROR_REASON_NEEDS_LAYERS:
             return NeedsLayersError(message)
         case pb.ERROR_REASON_UNKNOWN_LAYER:

@@ -48,6 +48,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ModelRef.objectness must be set."""
     ERROR_REASON_NO_GRADIENT: _ErrorReason.ValueType  # 10
     """The model cannot be differentiated. Every call that needs no gradient still works."""
+    ERROR_REASON_NEEDS_BACKGROUND: _ErrorReason.ValueType  # 11
+    """ModelRef.background must be set."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, where the status and the message do not say enough for a program."""
@@ -75,6 +77,8 @@ ERROR_REASON_NEEDS_OBJECTNESS: ErrorReason.ValueType  # 9
 """ModelRef.objectness must be set."""
 ERROR_REASON_NO_GRADIENT: ErrorReason.ValueType  # 10
 """The model cannot be differentiated. Every call that needs no gradient still works."""
+ERROR_REASON_NEEDS_BACKGROUND: ErrorReason.ValueType  # 11
+"""ModelRef.background must be set."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -119,6 +123,8 @@ class ModelRef(_message.Message):
     THRESHOLD_FIELD_NUMBER: _builtins.int
     CANDIDATE_THRESHOLD_FIELD_NUMBER: _builtins.int
     OBJECTNESS_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    MAP_SCORES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """From UploadResponse."""
     output: _builtins.str
@@ -135,6 +141,12 @@ class ModelRef(_message.Message):
     """The score from which a detector's box is a candidate. 0 takes half the threshold."""
     objectness: _builtins.bool
     """Whether the first probability beside a detector's box is an objectness, and not a class."""
+    background: _builtins.str
+    """Which class of a detector's softmax is the background: "first", "last" or "none". Empty lets
+    the server find it.
+    """
+    map_scores: _builtins.str
+    """What a segmenter's single plane holds: "logits" or "probabilities". Empty lets the server find it."""
     def __init__(
         self,
         *,
@@ -144,10 +156,12 @@ class ModelRef(_message.Message):
         threshold: _builtins.float = ...,
         candidate_threshold: _builtins.float = ...,
         objectness: _builtins.bool | None = ...,
+        background: _builtins.str = ...,
+        map_scores: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_objectness", b"_objectness", "objectness", b"objectness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_objectness", b"_objectness", "candidate_threshold", b"candidate_threshold", "id", b"id", "objectness", b"objectness", "output", b"output", "task", b"task", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_objectness", b"_objectness", "background", b"background", "candidate_threshold", b"candidate_threshold", "id", b"id", "map_scores", b"map_scores", "objectness", b"objectness", "output", b"output", "task", b"task", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__objectness: _TypeAlias = _typing.Literal["objectness"]  # noqa: Y015
     _WhichOneofArgType__objectness: _TypeAlias = _typing.Literal["_objectness", b"_objectness"]  # noqa: Y015
@@ -735,6 +749,8 @@ class DescribeResponse(_message.Message):
     TASK_CLASSES_FIELD_NUMBER: _builtins.int
     DETECTOR_FAMILY_FIELD_NUMBER: _builtins.int
     MAP_SIZE_FIELD_NUMBER: _builtins.int
+    ASSUMES_LOGITS_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -777,7 +793,11 @@ class DescribeResponse(_message.Message):
     candidate_threshold: _builtins.float
     task_classes: _builtins.int
     detector_family: _builtins.str
-    """The kind of a detector's head: "yolo", "yolox" or "other"."""
+    """The kind of a detector's head: "yolo", "yolox", "detr" or "other"."""
+    assumes_logits: _builtins.bool
+    """A segmenter's single plane is read as logits, though nothing in its graph bounds it or parts it.
+    Only its values on real images can show whether that is right.
+    """
     @_builtins.property
     def declared_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """As declared, with 0 for a free size."""
@@ -805,6 +825,10 @@ class DescribeResponse(_message.Message):
     @_builtins.property
     def map_size(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The height and width of a segmenter's output."""
+
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelOutput]:
+        """Every output that is a tensor and depends on the input, in the file's order."""
 
     def __init__(
         self,
@@ -839,14 +863,50 @@ class DescribeResponse(_message.Message):
         task_classes: _builtins.int = ...,
         detector_family: _builtins.str = ...,
         map_size: _abc.Iterable[_builtins.int] | None = ...,
+        assumes_logits: _builtins.bool = ...,
+        outputs: _abc.Iterable[Global___ModelOutput] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_threshold", b"candidate_threshold", "channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "detector_family", b"detector_family", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "map_size", b"map_size", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem", "task", b"task", "task_classes", b"task_classes", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumes_logits", b"assumes_logits", "candidate_threshold", b"candidate_threshold", "channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "detector_family", b"detector_family", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "map_size", b"map_size", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "outputs", b"outputs", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem", "task", b"task", "task_classes", b"task_classes", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
+
+@_typing.final
+class ModelOutput(_message.Message):
+    """An output, as a program that runs the file gets it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    SQUASHED_BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    dtype: _builtins.str
+    squashed_by: _builtins.str
+    """"softmax" or "sigmoid" if it ends in one, and otherwise empty."""
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Without its first axis."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        dtype: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        squashed_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dtype", b"dtype", "name", b"name", "shape", b"shape", "squashed_by", b"squashed_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelOutput: _TypeAlias = ModelOutput  # noqa: Y015
 
 @_typing.final
 class Stem(_message.Message):

@@ -10,11 +10,17 @@ from weaklink_proto.tensors import Array
 from weaklink_service.graph import operators, tail
 from weaklink_service.graph.edit import constant
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.trials import WILD, Trials
 
 # An output much coarser than the image is a map of features or of anchors. Past the second stride,
 # it could be either.
 LARGEST_STRIDE = 8
 LARGEST_SURE_STRIDE = 4
+# What a plane of probabilities may run up to, and the share by which a quantizer may miss its ends.
+FULL_SCALES = (1, 255)
+RANGE_SLACK = 0.02
+# Past this, a probability cannot be told from 0 or 1.
+LARGEST_LOGIT = 30
 LABELLING = frozenset({"ArgMax", "TopK"})
 PASSED = operators.RESHAPES | operators.CONVERSIONS | {"Transpose", "Resize"}
 
@@ -28,14 +34,35 @@ class PixelHead:
     axis: int | None
     planes: int
     probabilities: bool
-    # The probability above which a single plane gives class 1.
-    threshold: float = 0.5
+    # The score that stands for a probability of 1. A matte may be scaled to a picture's levels.
+    full_scale: float = 1
+    # The score above which the model itself gives a single plane class 1, if it does.
+    own_level: float | None = None
     # The model outputs each pixel's class itself.
     decides: bool = False
+    # A single plane that neither the graph nor the caller shows to be logits or probabilities.
+    assumes_logits: bool = False
 
     @property
     def classes(self) -> int:
         return max(self.planes, 2)
+
+    @property
+    def threshold(self) -> float:
+        """The probability above which a single plane gives class 1, unless the caller names another."""
+        if self.own_level is None:
+            return 0.5
+        if self.probabilities:
+            return self.own_level / self.full_scale
+        return 1 / (1 + math.exp(-np.clip(self.own_level, -LARGEST_LOGIT, LARGEST_LOGIT)))
+
+    def level(self, threshold: float) -> float:
+        """The value of `logits` at which a single plane has this probability."""
+        if self.probabilities and self.logits == self.scores:
+            return threshold * self.full_scale
+        if self.own_level is not None and threshold == self.threshold and not self.probabilities:
+            return self.own_level
+        return math.log(threshold / (1 - threshold))
 
     def class_scores(self, output: Array) -> Array:
         """[classes, height, width]. A single logit is read as a sigmoid."""
@@ -44,7 +71,10 @@ class PixelHead:
         )
         if self.planes > 1:
             return x
-        return np.concatenate([1 - x if self.probabilities else np.zeros_like(x), x])
+        if not self.probabilities:
+            return np.concatenate([np.zeros_like(x), x])
+        x = (x / self.full_scale).clip(0, 1)
+        return np.concatenate([1 - x, x])
 
 
 def find_pixel_head(flow: Flow, axes: Mapping[str, int], named: str = "") -> PixelHead | None:
@@ -58,6 +88,28 @@ def find_pixel_head(flow: Flow, axes: Mapping[str, int], named: str = "") -> Pix
         if head := _of_scores(flow, axes, name):
             return next((own for own in decided if own.logits == head.logits), head)
     return next(iter(decided), None)
+
+
+def with_known_scale(
+    head: PixelHead, flow: Flow, probed: Mapping[str, Array], said: str, compile_graph: tail.Compile
+) -> PixelHead:
+    """Settle whether a single plane holds logits or probabilities.
+
+    `said` is the caller's word on that. Otherwise the plane holds probabilities if its last nodes
+    keep even wild values from 0 to 1, or to 255.
+    """
+    if head.planes > 1 or head.probabilities or said == "logits":
+        return head
+    trials = Trials(flow, probed, [head.scores], compile_graph)
+    runs = [trials.all_random(spread)[0] for spread in (WILD, WILD**2)]
+    values = np.nan_to_num(np.array(runs, np.float64))
+    for full_scale in FULL_SCALES:
+        shares = values / full_scale
+        if shares.min() >= -RANGE_SLACK and 0.5 < shares.max() <= 1 + RANGE_SLACK:
+            return replace(head, logits=head.scores, probabilities=True, full_scale=full_scale)
+    if said == "probabilities":
+        return replace(head, logits=head.scores, probabilities=True)
+    return replace(head, assumes_logits=not head.decides)
 
 
 def _pixels(flow: Flow, axes: Mapping[str, int], name: str) -> int:
@@ -85,7 +137,10 @@ def _of_scores(flow: Flow, axes: Mapping[str, int], name: str) -> PixelHead | No
         return None
     squashed = last is not None and last.op in ("Softmax", "Sigmoid")
     axis = axes.get(name, 1)
-    logits = flow.origin(name, operators.COPIES | {"Cast", "Softmax", "Sigmoid"})
+    copied = flow.origin(name, operators.COPIES | {"Cast"})
+    logits = flow.origin(copied, operators.COPIES | {"Cast", "Softmax", "Sigmoid"})
+    if squashed and logits == copied:
+        logits = name  # They are resized or moved after the sigmoid, so only probabilities remain.
     if flat:
         return PixelHead(name, logits, None, 1, squashed)
     return PixelHead(name, logits, axis - 1, spec.shape[axis], squashed)
@@ -107,8 +162,35 @@ def _behind_decision(flow: Flow, axes: Mapping[str, int], name: str) -> PixelHea
     level = constant(node.inputs[1])
     if level is None or level.size > 1 or head.planes > 1:
         return None
-    threshold = level.item() if head.probabilities else 1 / (1 + math.exp(-level.item()))
-    return replace(head, threshold=threshold, decides=True)
+    return replace(head, own_level=level.item(), decides=True)
+
+
+def picture_among(flow: Flow) -> str:
+    """An output with the input's height and width and three or four colours, or else nothing."""
+    given = flow.specs[flow.input].shape
+    if len(given) != 4:
+        return ""
+    size = given[2:] if given[1] <= given[3] else given[1:3]
+    for name in flow.outputs:
+        sides = tuple(x for x in flow.specs[name].shape if x > 1) if name in flow.specs else ()
+        if len(sides) != 3:
+            continue
+        for colours, own in ((sides[0], sides[1:]), (sides[2], sides[:2])):
+            is_enlarged = own[0] >= size[0] and own[0] * size[1] == own[1] * size[0]
+            if colours in (3, 4) and is_enlarged:
+                return name
+    return ""
+
+
+def unbatched_map_among(flow: Flow) -> str:
+    """An output with a plane for each class at the input's size and no batch axis, or else nothing."""
+    given = flow.specs[flow.input].shape
+    for name in flow.outputs:
+        shape = flow.specs[name].shape if name in flow.specs else ()
+        has_size = {shape[1:], shape[:2]} & {given[2:], given[1:3]}
+        if len(shape) == 3 and shape[0] != flow.batch and has_size:
+            return name
+    return ""
 
 
 def doubt_about(flow: Flow, head: PixelHead) -> str:
@@ -118,7 +200,7 @@ def doubt_about(flow: Flow, head: PixelHead) -> str:
     last = tail.last_operator(flow, head.scores, PASSED)
     if head.planes > 1 and last == "Sigmoid":
         return f"{head.scores!r} holds {head.planes} independent sigmoids for each pixel"
-    if last in operators.ACTIVATIONS - {"Sigmoid"}:
+    if last in operators.ACTIVATIONS and not head.probabilities:
         return f"{head.scores!r} ends in {last}, as features, depths and pictures do"
     given = flow.specs[flow.input].shape
     input_pixels = math.prod(given[1:]) // (min(given[1], given[-1]) if len(given) == 4 else 1)

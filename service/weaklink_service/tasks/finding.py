@@ -7,12 +7,24 @@ from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
 from weaklink_service.graph import tail
-from weaklink_service.graph.boxes.finding import find_box_head, has_boxes, has_tables
-from weaklink_service.graph.boxes.heads import DenseHead
+from weaklink_service.graph.boxes.finding import (
+    find_box_head,
+    has_boxes,
+    has_tables,
+    unbatched_tables,
+)
+from weaklink_service.graph.boxes.heads import BACKGROUNDS, DenseHead, ScoreLayout
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.head import MultiLabelError, find_head
 from weaklink_service.graph.outputs import has_class_scores, output_listing
-from weaklink_service.graph.pixel_head import PixelHead, doubt_about, find_pixel_head
+from weaklink_service.graph.pixel_head import (
+    PixelHead,
+    doubt_about,
+    find_pixel_head,
+    picture_among,
+    unbatched_map_among,
+    with_known_scale,
+)
 from weaklink_service.graph.tag_head import find_tag_head
 from weaklink_service.tasks.candidates import DenseReader, ListedReader
 from weaklink_service.tasks.classify import Classify
@@ -43,6 +55,10 @@ class TaskFinder:
         }
         if request.name and request.name not in makers:
             raise InputError(f"There is no task {request.name!r}. Use {', '.join(makers)}.")
+        if request.background not in ("", *BACKGROUNDS):
+            raise InputError(f"The background must be one of {', '.join(BACKGROUNDS)}.")
+        if request.map_scores not in ("", "logits", "probabilities"):
+            raise InputError("A map's scores must be logits or probabilities.")
         if not all(
             x is None or 0 < x < 1 for x in (request.threshold, request.candidate_threshold)
         ):
@@ -53,8 +69,14 @@ class TaskFinder:
 
     def pixel_head(self) -> PixelHead | None:
         """Whatever could be a map of classes. The concept calls are less strict than an audit."""
-        is_detector = self.request.name != Segment.name and self._likely_task() == Detect.name
-        return None if is_detector else find_pixel_head(self.flow, self.axes, self.request.output)
+        request = self.request
+        if request.name != Segment.name and self._likely_task() == Detect.name:
+            return None
+        if (head := find_pixel_head(self.flow, self.axes, request.output)) is None:
+            return None
+        return with_known_scale(
+            head, self.flow, self.probed, request.map_scores, self.compile_graph
+        )
 
     def _likely_task(self) -> str:
         flow = self.flow
@@ -63,9 +85,12 @@ class TaskFinder:
             return Detect.name
         if named:
             return Segment.name if find_pixel_head(flow, self.axes, named) else Classify.name
+        if unbatched_tables(flow):
+            return Detect.name
         if has_class_scores(flow):
             return Classify.name
-        return Detect.name if has_tables(flow) else Segment.name
+        is_map = picture_among(flow) or unbatched_map_among(flow)
+        return Detect.name if has_tables(flow) and not is_map else Segment.name
 
     def _classifier(self) -> Task:
         flow = self.flow
@@ -86,8 +111,9 @@ class TaskFinder:
 
     def _detector(self) -> Task:
         request = self.request
+        said = ScoreLayout(request.objectness, request.background)
         head = find_box_head(
-            self.flow, self.probed, self.axes, self.metadata, request.objectness, self.compile_graph
+            self.flow, self.probed, self.axes, self.metadata, said, self.compile_graph
         )
         if request.output not in ("", *head.outputs):
             raise InputError(
@@ -107,13 +133,7 @@ class TaskFinder:
     def _segmenter(self) -> Task:
         request = self.request
         if (head := self.pixel_head()) is None:
-            wanted = "a map of class scores"
-            if not request.name:
-                wanted = f"a row of class scores, a list of boxes with scores, or {wanted}"
-            raise InputError(
-                f"No output of the model is {wanted} (outputs: {output_listing(self.flow)}). "
-                "Export it with its head. A detector's boxes must be decoded in the file."
-            )
+            raise self._no_map()
         if not (request.name or request.output) and (doubt := doubt_about(self.flow, head)):
             raise InputError(
                 f"The model's task is not clear: {doubt} (outputs: {output_listing(self.flow)}). If "
@@ -124,16 +144,52 @@ class TaskFinder:
             )
         if head.planes > 1 and request.threshold:
             raise InputError("This segmenter takes each pixel's highest class, and no threshold.")
+        if request.map_scores and head.planes > 1:
+            raise InputError(
+                "This segmenter takes each pixel's highest class, whether its scores are logits or "
+                "probabilities. Leave out what they are."
+            )
+        if request.map_scores == "logits" and head.probabilities:
+            raise InputError("This segmenter's map is made by a sigmoid, so it holds no logits.")
         threshold = request.threshold or head.threshold
         return Segment(head, self.flow.specs[head.logits], threshold, self.compile_graph)
 
+    def _no_map(self) -> InputError:
+        flow = self.flow
+        listing = output_listing(flow)
+        if picture := picture_among(flow):
+            return InputError(
+                f"The model's output {picture!r} is a picture, which no task fits (outputs: "
+                f"{listing}). weaklink audits models that decide on classes, objects or pixels. If "
+                "those are a segmenter's class scores, export it with a batch axis and as floats."
+            )
+        if unbatched := unbatched_map_among(flow):
+            return InputError(
+                f"The model's map {unbatched!r} has no batch axis (outputs: {listing}). Export it "
+                "with one."
+            )
+        wanted = "a map of class scores"
+        if not self.request.name:
+            wanted = f"a row of class scores, a list of boxes with scores, or {wanted}"
+        return InputError(
+            f"No output of the model is {wanted} (outputs: {listing}). "
+            "Export it with its head. A detector's boxes must be decoded in the file."
+        )
+
     def _refuse_unused_options(self, task: Task) -> None:
         request = self.request
-        is_for_detectors = request.candidate_threshold or request.objectness is not None
+        is_for_detectors = (
+            request.candidate_threshold or request.background or request.objectness is not None
+        )
         if is_for_detectors and not isinstance(task, Detect):
             raise InputError(
                 f"The model's task is {task.name!r}. Only a detector has a threshold for "
-                "candidates, or an objectness: leave those out."
+                "candidates, a background or an objectness: leave those out."
+            )
+        if request.map_scores and not isinstance(task, Segment):
+            raise InputError(
+                f"The model's task is {task.name!r}, and only a segmenter has a map. Leave out what "
+                "its scores are."
             )
         if request.threshold and isinstance(task, Classify):
             raise InputError(

@@ -44,6 +44,8 @@ class Segment(Task):
         self.rule = "each pixel takes its highest class"
         if head.planes == 1:
             self.rule = f"a pixel is class 1 above a probability of {threshold:.6g}"
+            if head.probabilities and head.logits == head.scores:
+                self.rule += f", on a map that runs from 0 to {head.full_scale:g}"
         self.size = tuple(side for axis, side in enumerate(logits.shape[1:]) if axis != head.axis)
         self._head = head
         self._logits = logits
@@ -61,9 +63,7 @@ class Segment(Task):
         largest = emit.reduce("ReduceMax", emit("Abs", x), [1, 2], keep=True)
         slack = emit("Mul", emit("Max", largest, np.float32(1)), tolerance)
         if head.planes == 1:
-            are_probabilities = head.probabilities and head.logits == head.scores
-            odds = self.threshold / (1 - self.threshold)
-            level = np.float32(self.threshold if are_probabilities else math.log(odds))
+            level = np.float32(head.level(self.threshold))
             classes = emit("Greater", x, level)
             is_close = emit("LessOrEqual", emit("Abs", emit("Sub", x, level)), slack)
             winners = 0

@@ -38,6 +38,8 @@ class TaskRequest:
     threshold: float | None = None
     candidate_threshold: float | None = None
     objectness: bool | None = None
+    background: str = ""
+    map_scores: str = ""
 
 
 @dataclass(frozen=True)

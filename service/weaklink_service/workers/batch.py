@@ -31,6 +31,8 @@ def task_request(model: pb.ModelRef) -> TaskRequest:
         threshold=model.threshold or None,
         candidate_threshold=model.candidate_threshold or None,
         objectness=model.objectness if model.HasField("objectness") else None,
+        background=model.background,
+        map_scores=model.map_scores,
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import compile_on_cpu
-from weaklink_service.graph import stem
+from weaklink_service.graph import stem, tail
+from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.detect import Detect
 from weaklink_service.tasks.segment import Segment
@@ -30,6 +31,8 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         cost=network.cost,
         output=network.scores,
         pixel_classes=network.pixels.classes if network.pixels else 0,
+        assumes_logits=bool(network.pixels and network.pixels.assumes_logits),
+        outputs=_outputs(network.flow),
         producer=_text(source.proto.producer_name),
         input_doc=_text(source.proto.graph.input[0].doc_string),
         stem=_stem(network),
@@ -60,6 +63,20 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
 def _text(value: str | bytes) -> str:
     """Protobuf hands over bytes where the text is not UTF-8."""
     return value if isinstance(value, str) else ""
+
+
+def _outputs(flow: Flow) -> list[pb.ModelOutput]:
+    outputs = []
+    for name in flow.outputs:
+        if spec := flow.specs.get(name):
+            last = tail.last_operator(flow, name).removeprefix("QLinear")
+            squashed_by = last.lower() if last in ("Softmax", "Sigmoid") else ""
+            outputs.append(
+                pb.ModelOutput(
+                    name=name, dtype=spec.dtype.name, shape=spec.shape[1:], squashed_by=squashed_by
+                )
+            )
+    return outputs
 
 
 def _stem(network: Network) -> pb.Stem:

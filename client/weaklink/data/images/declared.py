@@ -39,14 +39,22 @@ def _metadata(model: Model, key: str) -> str:
 
 
 def _is_ultralytics(model: Model) -> bool:
-    return bool(_metadata(model, "imgsz")) and "ultralytics" in (
-        _metadata(model, "author") + _metadata(model, "description")
-    )
+    is_named = "ultralytics" in _metadata(model, "author") + _metadata(model, "description")
+    return is_named and bool(_metadata(model, "imgsz") or _metadata(model, "task"))
+
+
+def _fit_of_ultralytics(model: Model) -> str:
+    """As its predictors do it: they crop for a classifier, squash for RT-DETR, and else letterbox."""
+    if model.info.task in ("classify", "multi-label"):
+        return "crop"
+    is_rtdetr = "rtdetr" in _metadata(model, "head") or model.info.detector_family == "detr"
+    return "squash" if is_rtdetr else "letterbox"
 
 
 def _habit_of_detector(model: Model) -> str:
     family = model.info.detector_family
-    return f"the habit of {'detectors other than YOLO' if family == 'other' else family.upper()}"
+    kind = family.upper() if family in DETECTOR_SCALINGS else "detectors other than YOLO"
+    return f"the habit of {kind}"
 
 
 def declared_size(model: Model) -> tuple[int, ...] | None:
@@ -86,7 +94,7 @@ def declared_fit(model: Model) -> Declared | None:
     if _metadata(model, "CustomVision.Preprocess.ResizeMethod") == "stretch":
         return Declared({"fit": "squash"}, "the model's metadata, from Custom Vision")
     if _is_ultralytics(model):
-        fit = "letterbox" if model.info.task == "detect" else "crop"
+        fit = _fit_of_ultralytics(model)
         return Declared({"fit": fit}, "the model's metadata, which names Ultralytics")
     if family := model.info.detector_family:
         fit = "letterbox" if family in DETECTOR_SCALINGS else "squash"

@@ -14,17 +14,22 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
-from weaklink_service.graph.boxes.heads import BoxForm, Columns, DenseHead, unknown_head
-from weaklink_service.graph.boxes.trials import Trials, is_bin_mean
+from weaklink_service.graph.boxes.heads import (
+    NEARLY_ALL,
+    BoxForm,
+    Columns,
+    DenseHead,
+    ScoreLayout,
+    unknown_head,
+)
+from weaklink_service.graph.boxes.units import PixelUnits
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.trials import WILD, Trials, is_bin_mean
 
-WILD = 30
 # A sigmoid can pass 0 and 1 by this much.
 ROUNDING = 1e-3
-# Centres past this are in pixels, and not in fractions.
-LARGEST_FRACTION = 2
-# The share of noise's boxes that must be valid in a form, for that form to be taken.
-NEARLY_ALL = 0.95
+# A class is the background if, on noise, it is the likeliest at this share of the anchors.
+MOST_ANCHORS = 0.75
 
 
 class DenseFinder:
@@ -34,13 +39,12 @@ class DenseFinder:
         probed: Mapping[str, Array],
         trials: Trials,
         outputs: Sequence[str],
-        size: tuple[int, int],
+        units: PixelUnits,
     ) -> None:
-        """`size` is the input's width and height."""
         self._flow = flow
         self._trials = trials
         self._outputs = outputs
-        self._size = size
+        self._units = units
         self._anchors = 0
         self._on_noise = [probed[name] for name in outputs]
         self._on_level = trials.run({})
@@ -51,15 +55,15 @@ class DenseFinder:
         trials = self._trials
         return {name: trials.run({name: trials.random(name, WILD)}) for name in trials.maps}
 
-    def find(self, names: int | None, objectness: bool | None) -> DenseHead:
-        """`names` is how many the metadata has, and `objectness` is the caller's word on that."""
+    def find(self, names: int | None, said: ScoreLayout) -> DenseHead:
+        """`names` is how many the metadata has."""
         tables = {name: sides for name in self._outputs if (sides := self._sides(name))}
         boxes = [name for name, sides in tables.items() if 4 in sides]
         if boxes and len(tables) > 1:
-            return self._separate(tables, boxes[-1])
+            return self._separate(tables, boxes[-1], said.background)
         if len(tables) == 1 and not boxes:
             ((name, sides),) = tables.items()
-            return self._packed(name, sides, names, objectness)
+            return self._packed(name, sides, names, said)
         raise unknown_head(self._flow, "it has no table of boxes with their scores")
 
     def _sides(self, name: str) -> tuple[int, ...]:
@@ -89,7 +93,9 @@ class DenseFinder:
         }
         return {name: anchors for name, anchors in changed.items() if len(anchors)}
 
-    def _separate(self, tables: Mapping[str, tuple[int, ...]], box_table: str) -> DenseHead:
+    def _separate(
+        self, tables: Mapping[str, tuple[int, ...]], box_table: str, background: str
+    ) -> DenseHead:
         come_first = tables[box_table][1] != 4
         self._anchors = tables[box_table][come_first]
         boxes = Columns(box_table, 0, 4, come_first)
@@ -106,22 +112,48 @@ class DenseFinder:
             seen = f"{len(found)} outputs hold a probability for each of its boxes"
             raise unknown_head(self._flow, seen)
         (scores,) = found
-        description = "a probability for each class"
-        if scores.stop > 1 and np.allclose(self._wild(scores).sum(axis=1), 1, atol=1e-2):
-            # On noise, the background takes nearly all of a softmax.
-            is_last = self._values(scores, self._on_noise)[:, -1].mean() > 0.9
-            scores = replace(scores, stop=scores.stop - 1) if is_last else replace(scores, start=1)
-            description = (
-                f"a softmax whose {'last' if is_last else 'first'} class is the background"
-            )
+        scores, description = self._without_background(scores, background)
         if (form := self._decoded_form(boxes)) is None:
             raise unknown_head(
                 self._flow, "its boxes are offsets from anchors that it does not hold"
             )
-        return self._head(boxes, None, scores, form, "other", description)
+        family = "detr" if self._trials.has_queries else "other"
+        return self._head(boxes, None, scores, form, family, description)
+
+    def _without_background(self, scores: Columns, said: str) -> tuple[Columns, str]:
+        """The columns of the real classes, and what the scores are, in words."""
+        is_softmax = self._is_softmax(scores)
+        if said not in ("", "none") and scores.stop - scores.start == 1:
+            raise InputError("This detector has one class, so it has no background to name.")
+        background = said or (self._background_on_noise(scores) if is_softmax else "none")
+        if background == "none":
+            return scores, "a probability for each class"
+        if background == "first":
+            scores = replace(scores, start=scores.start + 1)
+        else:
+            scores = replace(scores, stop=scores.stop - 1)
+        kind = "a softmax" if is_softmax else "probabilities"
+        return scores, f"{kind} whose {background} class is the background"
+
+    def _is_softmax(self, scores: Columns) -> bool:
+        sums = self._wild(scores).sum(axis=1)
+        return scores.stop - scores.start > 1 and np.allclose(sums, 1, atol=1e-2)
+
+    def _background_on_noise(self, scores: Columns) -> str:
+        """Noise shows no object, so the class that nearly every anchor then takes is the background."""
+        values = self._values(scores, self._on_noise)
+        shares = np.bincount(values.argmax(axis=1), minlength=values.shape[1]) / len(values)
+        for background, share in (("first", shares[0]), ("last", shares[-1])):
+            if share >= MOST_ANCHORS:
+                return background
+        raise InputError(
+            f"The detector's output {scores.tensor!r} is a softmax of {len(shares)} classes, and "
+            "nothing shows which of them means that there is no object. Say which.",
+            pb.ERROR_REASON_NEEDS_BACKGROUND,
+        )
 
     def _packed(
-        self, name: str, sides: tuple[int, ...], names: int | None, said: bool | None
+        self, name: str, sides: tuple[int, ...], names: int | None, said: ScoreLayout
     ) -> DenseHead:
         """Four columns of a box, an optional objectness, the classes, and then perhaps others."""
         for come_first in sorted((False, True), key=lambda first: sides[not first]):
@@ -134,15 +166,26 @@ class DenseFinder:
             raise unknown_head(self._flow, "no probability follows the first four columns")
         boxes = Columns(name, 0, 4, come_first)
         scores = replace(boxes, start=4, stop=4 + count)
-        description = "a probability for each class"
-        objectness = None
-        if self._has_objectness(boxes, scores, names) if said is None else said and count > 1:
+        extras = self._extras(replace(boxes, start=scores.stop, stop=width))
+        has_objectness = said.objectness
+        if has_objectness is None:
+            has_objectness = not self._is_softmax(scores) and self._has_objectness(
+                boxes, scores, names
+            )
+        if has_objectness and count > 1:
             objectness = replace(scores, stop=5)
-            scores = replace(scores, start=5)
+            # The objectness says whether there is an object, so a softmax needs no background.
+            scores, description = self._without_background(
+                replace(scores, start=5), said.background or "none"
+            )
             description = f"an objectness times {description}"
-        description += self._extras(replace(boxes, start=scores.stop, stop=width))
+        else:
+            objectness = None
+            scores, description = self._without_background(scores, said.background)
+        description += extras
         if form := self._decoded_form(boxes):
-            return self._head(boxes, objectness, scores, form, "yolo", description)
+            family = "detr" if self._trials.has_queries else "yolo"
+            return self._head(boxes, objectness, scores, form, family, description)
         if objectness and (form := self._undecoded_form(boxes)):
             return self._head(boxes, objectness, scores, form, "yolox", description)
         raise unknown_head(
@@ -156,10 +199,16 @@ class DenseFinder:
         first, second = (set(self._makers(replace(scores, start=x, stop=x + 1))) for x in (4, 5))
         if first != second:
             return True  # It has convolutions of its own, as in YOLOX.
+        makes_whole_rows = first == set(self._makers(boxes))
+        cells = sum(math.prod(self._trials.grid(name)) for name in first)
+        if self._trials.has_queries:
+            return False  # A DETR has none.
+        if makes_whole_rows and self._anchors > cells:
+            return True  # Each cell has several anchors, as in YOLOv5 and YOLOv7.
         if scores.come_first or any(is_bin_mean(self._flow, node) for node in self._trials.nodes):
             return False  # As from YOLOv8 on.
-        if first == set(self._makers(boxes)):
-            return True  # One convolution makes a whole row, as in YOLOv5 and YOLOv7.
+        if makes_whole_rows:
+            return True  # One convolution makes a whole row, which has a single anchor.
         raise InputError(
             f"The detector's output {scores.tensor!r} has {count} probabilities for each box, and "
             "nothing shows whether the first is an objectness or a class. Say which.",
@@ -195,17 +244,16 @@ class DenseFinder:
             centres = (level[:, :2] + level[:, 2:]) / 2 if are_corners else level[:, :2]
             # Anchors go row by row, so x jumps back more often than y.
             jumps = (np.diff(centres, axis=0) < -centres.std(axis=0)).sum(axis=0)
-            return BoxForm(are_corners, bool(jumps[1] > jumps[0]), self._extent(centres))
+            y_comes_first = bool(jumps[1] > jumps[0])
+            extent = self._units.extent(boxes.tensor, centres, y_comes_first)
+            return BoxForm(are_corners, y_comes_first, extent)
         wild = self._wild(boxes)
         noise = self._values(boxes, self._on_noise)
         if np.mean(wild[:, 2:] >= wild[:, :2]) > NEARLY_ALL:
-            return BoxForm(True, False, self._extent(noise))
+            return BoxForm(True, False, self._units.extent(boxes.tensor, noise, False))
         if np.mean(wild[:, 2:] >= 0) > NEARLY_ALL:
-            return BoxForm(False, False, self._extent(noise[:, :2]))
+            return BoxForm(False, False, self._units.extent(boxes.tensor, noise[:, :2], False))
         return None
-
-    def _extent(self, places: Array) -> tuple[float, float]:
-        return self._size if places.max() > LARGEST_FRACTION else (1, 1)
 
     def _undecoded_form(self, boxes: Columns) -> BoxForm | None:
         """None unless each anchor is one cell of a map, row by row."""

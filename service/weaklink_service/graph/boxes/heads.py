@@ -14,6 +14,20 @@ from weaklink_service.graph.outputs import output_listing
 # Sizes that overflow are cut off here, in logarithms and in sides of the input.
 LARGEST_LOG_SIZE = 30
 FARTHEST = 1e12
+# Centres past this are in pixels, and not in fractions.
+LARGEST_FRACTION = 2
+# The share of a trial's boxes that must be valid in a form, for that form to be taken.
+NEARLY_ALL = 0.95
+BACKGROUNDS = ("first", "last", "none")
+
+
+@dataclass(frozen=True)
+class ScoreLayout:
+    """What the caller says about a detector's scores. Whatever is left out is found from the model."""
+
+    objectness: bool | None = None
+    # One of BACKGROUNDS.
+    background: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class BoxHead:
     maps: tuple[str, ...]
     classes: int
     form: BoxForm
-    # "yolo", "yolox", or "other". Each has its own habits of preprocessing.
+    # "yolo", "yolox", "detr" or "other". Each has its own conventions of preprocessing.
     family: str
     # In words: what it holds, and how that is known.
     description: str

@@ -1,28 +1,30 @@
 """Read a head that ends in its own suppression or top-k, and so lists its detections.
 
-On random maps it lists many. Four columns are then corners, one holds probabilities, and one whole
+On random maps it lists many. Four columns are then a box, one holds probabilities, and one whole
 numbers. With only the top right of the maps excited, the best boxes show which axis comes first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.graph.boxes.dense import LARGEST_FRACTION, NEARLY_ALL
-from weaklink_service.graph.boxes.heads import BoxForm, Field, ListedHead, unknown_head
-from weaklink_service.graph.boxes.trials import Trials, is_bin_mean
+from weaklink_service.graph.boxes.heads import NEARLY_ALL, BoxForm, Field, ListedHead, unknown_head
+from weaklink_service.graph.boxes.units import PixelUnits
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.trials import Trials
 
 SPREAD = 2
 TRIALS = 4
 BEST_BOXES = 8
+# The share of the boxes at either end that is left out of their span.
+OUTERMOST = 0.02
 
 
 def find_listed_head(
-    flow: Flow, trials: Trials, outputs: Sequence[str], size: tuple[int, int], names: int | None
+    flow: Flow, trials: Trials, outputs: Sequence[str], units: PixelUnits, names: int | None
 ) -> ListedHead:
-    """`size` is the input's width and height, and `names` how many the metadata has."""
+    """`names` is how many the metadata has."""
     runs = [trials.all_random(SPREAD) for _ in range(TRIALS)]
     fields = _fields(runs[0])
 
@@ -35,14 +37,16 @@ def find_listed_head(
     def next_four(field: Field) -> list[Field]:
         return [Field(field.output, field.width, field.column + step) for step in range(4)]
 
-    def are_corners(field: Field) -> bool:
-        if not set(next_four(field)) <= set(fractional):
-            return False
-        corners = values(field, 4)
-        return bool(np.mean(corners[:, 2:] >= corners[:, :2]) > NEARLY_ALL)
+    def share_of_boxes(field: Field, is_valid: Callable[[Array], Array]) -> float:
+        is_box = set(next_four(field)) <= set(fractional)
+        return float(np.mean(is_valid(values(field, 4)))) if is_box else 0
 
-    if (boxes := next(filter(are_corners, fractional), None)) is None:
-        raise unknown_head(flow, "it selects rows, and no four of their columns are corners")
+    with_corners = [
+        x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= b[:, :2]) > NEARLY_ALL
+    ]
+    with_sizes = [x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= 0) > NEARLY_ALL]
+    if (boxes := next(iter(with_corners + with_sizes), None)) is None:
+        raise unknown_head(flow, "it selects rows, and no four of their columns are a box")
     # Rows that only fill the list have a score of 0 or -1.
     others = [field for field in fractional if field not in next_four(boxes)]
     if (scores := next((x for x in others if np.abs(values(x)).max() <= 1), None)) is None:
@@ -52,18 +56,23 @@ def find_listed_head(
     is_listed = values(scores)[:, 0] > 0
     classes = int(values(labels)[is_listed].max()) + 1 if labels else 1
 
-    corners = values(boxes, 4)[is_listed]
-    in_pixels = np.median(corners[:, 2:]) > LARGEST_FRACTION
-    form = BoxForm(True, _y_comes_first(trials, boxes, scores), size if in_pixels else (1, 1))
+    stored = values(boxes, 4)[is_listed]
+    are_corners = bool(with_corners)
+    y_comes_first = _y_comes_first(trials, boxes, scores, are_corners)
+    typical = np.median(stored[:, 2:] if are_corners else stored[:, :2], keepdims=True)
+    extent = units.extent(outputs[boxes.output], typical, y_comes_first)
+    if not (are_corners or _start_with_centres(stored, extent[y_comes_first])):
+        seen = "it lists boxes by a corner and a size"
+        raise unknown_head(flow, seen, "Export it with two corners, or with a centre and a size.")
+    form = BoxForm(are_corners, y_comes_first, extent)
     used = sorted({field.output for field in (scores, boxes, labels) if field})
-    is_yolo = len(used) == 1 or any(is_bin_mean(flow, node) for node in trials.nodes)
     return ListedHead(
         outputs=tuple(outputs[place] for place in used),
         ends=tuple(trials.starts),
         maps=tuple(trials.maps),
         classes=max(classes, names or 0),
         form=form,
-        family="yolo" if is_yolo else "other",
+        family=_family(trials, form, len(used)),
         description=f"the model's own list of boxes as {form.description}",
         found_by="what the model's last nodes make of trial values",
         selection=trials.graph,
@@ -71,6 +80,25 @@ def find_listed_head(
         scores=scores,
         labels=labels,
     )
+
+
+def _family(trials: Trials, form: BoxForm, outputs: int) -> str:
+    """A YOLO finds its boxes on grids, and lists them in one table, in pixels."""
+    if trials.has_queries:
+        return "detr"
+    return "yolo" if outputs == 1 and form.extent != (1, 1) else "other"
+
+
+def _start_with_centres(boxes: Array, side: float) -> bool:
+    """Whether boxes that end in their size start with their centre, and not with a corner.
+
+    Trial boxes lie evenly about the middle of the image. Only the right reading shows them so.
+    """
+
+    def distance_from_middle(places: Array) -> float:
+        return float(abs(np.quantile(places, [OUTERMOST, 1 - OUTERMOST]).mean() - side / 2))
+
+    return distance_from_middle(boxes[:, 0]) <= distance_from_middle(boxes[:, 0] + boxes[:, 2] / 2)
 
 
 def _fields(outputs: Sequence[Array]) -> list[Field]:
@@ -87,7 +115,9 @@ def _fields(outputs: Sequence[Array]) -> list[Field]:
     return fields
 
 
-def _y_comes_first(trials: Trials, boxes: Field, scores: Field) -> bool:
+def _y_comes_first(trials: Trials, boxes: Field, scores: Field, are_corners: bool) -> bool:
+    if trials.has_queries:
+        return False  # A query has no place on a grid, and every DETR gives x first.
     excited = {}
     for name in trials.maps:
         if len(grid := trials.grid(name)) == 2:
@@ -96,4 +126,5 @@ def _y_comes_first(trials: Trials, boxes: Field, scores: Field) -> bool:
             excited[name][corner] = trials.random(name, SPREAD)[corner]
     outputs = trials.run(excited)
     best = boxes.of(outputs, 4)[np.argsort(-scores.of(outputs)[:, 0])[:BEST_BOXES]]
-    return bool(len(best) and np.mean(best[:, 1] + best[:, 3] > best[:, 0] + best[:, 2]) > 0.75)
+    centres = (best[:, :2] + best[:, 2:]) / 2 if are_corners else best[:, :2]
+    return bool(len(best) and np.mean(centres[:, 1] > centres[:, 0]) > 0.75)

@@ -1,4 +1,4 @@
-"""Run what follows a detector's last learned layers on made-up values, to see what it computes."""
+"""Run what follows a model's last learned layers on made-up values, to see what it computes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,8 @@ from weaklink_service.graph import operators, tail
 from weaklink_service.graph.edit import Emitter, writes
 from weaklink_service.graph.flow import Flow
 
+# A deviation that drives every sigmoid and clip to its ends.
+WILD = 30
 # A dense layer of at most this many weights only turns one form of box into another.
 BOX_MATRIX = 16
 BEFORE_A_MEAN = operators.MOVES | operators.CONVERSIONS | {"DynamicQuantizeLinear"}
@@ -72,6 +74,11 @@ class Trials:
 
     def all_random(self, spread: float) -> list[Array]:
         return self.run({name: self.random(name, spread) for name in self.maps})
+
+    @property
+    def has_queries(self) -> bool:
+        """Whether dense layers make the maps, as for a DETR's queries, and not convolutions on a grid."""
+        return not any(self.grid(name) for name in self.maps)
 
     def grid(self, name: str) -> tuple[int, ...]:
         """A map's height and width. It is empty if a dense layer made it."""
