@@ -23,6 +23,7 @@ from weaklink_service.errors import InputError
 from weaklink_service.graph.cut import copy_for_any_batch
 from weaklink_service.graph.edit import Emitter, reached_from
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.unfuse import RUNTIME_DOMAIN
 
 NO_GRADIENT = "weaklink has no gradient for"
 
@@ -67,7 +68,9 @@ def differentiate(
         if not (outputs and varying.intersection(flow.data_inputs(node))):
             continue
         try:
-            if node.op not in RULES or node.domain or (node.op != "Split" and outputs[-1][0]):
+            # ONNX Runtime's own Gelu, which its optimiser writes, is the standard one.
+            is_foreign = node.domain and (node.domain, node.op) != (RUNTIME_DOMAIN, "Gelu")
+            if node.op not in RULES or is_foreign or (node.op != "Split" and outputs[-1][0]):
                 raise NoRuleError
             for (number, output), (wrt, tensor) in itertools.product(outputs, inputs):
                 grad = RULES[node.op](b, node, gathered(output.name), number or wrt)

@@ -16,7 +16,10 @@ def channel_axes(flow: Flow) -> dict[str, int]:
     axes = {name: 1 for name, spec in flow.specs.items() if spec.shape[:-1] == (flow.batch,)}
     for node in flow.nodes:
         if node.op in operators.CONVOLUTIONS:
-            axes[node.inputs[0].name] = axes[node.outputs[0].name] = 1
+            # ONNX Runtime's optimiser moves a quantized convolution's channels to the end.
+            is_last = node.attrs.get("channels_last")
+            axis = len(flow.shape(node.outputs[0])) - 1 if is_last else 1
+            axes[node.inputs[0].name] = axes[node.outputs[0].name] = axis
     for node in flow.nodes:
         if node.op in operators.DENSE and isinstance(node.inputs[1], gs.Constant):
             axes.setdefault(node.outputs[0].name, len(flow.shape(node.outputs[0])) - 1)

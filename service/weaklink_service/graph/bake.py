@@ -12,6 +12,7 @@ import onnx.inliner
 from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import files
+from weaklink_service.graph.unfuse import unfuse
 
 MARK = "weaklink_steered"
 
@@ -26,12 +27,13 @@ class Mask:
 
 
 def in_one_file(parts: Mapping[str, Path], tensors: Iterable[str]) -> onnx.ModelProto:
-    """The user's model, with its functions inlined if any of these tensors lies inside one."""
+    """The user's model. Its functions and fused nodes are opened if they hide any of the tensors."""
     model = files.parse(parts[MAIN_PART])
     for tensor in files.find_all(model, onnx.TensorProto):
         files.read_external(tensor, parts)
     if not set(tensors) <= {name for node in model.graph.node for name in node.output}:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        unfuse(model)
     return model
 
 

@@ -11,10 +11,13 @@ import onnx_graphsurgeon as gs
 from weaklink_service.graph import operators
 from weaklink_service.graph.edit import writes
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.names import float_operator, is_clamped
 from weaklink_service.graph.tokens import attention_nodes, is_transformer_like, token_layouts
 
 NOT_FEATURES = operators.POOLS | operators.MOVES
 ENLARGERS = frozenset({"Resize", "Upsample", "ConvTranspose"})
+# An exporter writes SiLU, hard swish, Mish and GELU out in these.
+POINTWISE = operators.ACTIVATIONS | {"Add", "Mul", "Div", "Pow", "Erf"}
 
 
 class Defaults:
@@ -47,25 +50,29 @@ class Defaults:
             chosen += self._in_order(filter(self._is_candidate, shared))[-1:]
         return self._in_order(chosen)
 
-    def of_blocks(self) -> list[str]:
-        """Each block's last activation, for networks whose skips leave no crossings."""
+    def of_blocks(self, end: int | None = None) -> list[str]:
+        """Each block's last activation, for networks whose skips leave no crossings.
+
+        With `end`, only the nodes before that place count.
+        """
         flow = self._flow
         activations = [
             name
-            for node in flow.nodes
+            for node in flow.nodes[:end]
             for name in writes(node)
-            if node.op in operators.ACTIVATIONS
-            and name in self._allowed
-            and name not in flow.outputs
+            if name in self._allowed and name not in flow.outputs and _is_activation(flow, name)
         ]
         # Those with no positions are gates, which would split a block in two.
         activations = [x for x in activations if math.prod(self._size(x)) > 1] or activations
         return [list(names)[-1] for _, names in itertools.groupby(activations, self._size)]
 
     def of_segmenter(self, scores: str) -> list[str]:
+        # An activation after the last linear layer acts on the scores, and is not hidden.
+        last_linear = max(self._linear_places(scores), default=None)
+        blocks = self.of_blocks(last_linear) or self.of_blocks()
         if not attention_nodes(self._flow):
-            return self.of_blocks()
-        return self._in_order([*self._backbone(scores), *self.of_blocks()[-1:]])
+            return blocks
+        return self._in_order([*self._backbone(scores), *blocks[-1:]])
 
     def _backbone(self, otherwise: str) -> list[str]:
         """The stages on the way to the smallest map that is enlarged again, or else to this tensor."""
@@ -153,6 +160,39 @@ def _is_feature(flow: Flow, name: str) -> bool:
         return False
     origin = flow.producers.get(flow.origin(name, operators.CONVERSIONS))
     return origin is not None and origin.op not in NOT_FEATURES
+
+
+def _is_activation(flow: Flow, name: str) -> bool:
+    """Whether an activation gives the tensor: as an operator, written out, or within a quantizer."""
+    node = flow.producers[name]
+    if node.op == "Mul":
+        return _is_self_gated(flow, node)
+    if node.op == "QLinearConv":
+        return is_clamped(node)
+    if flow.quantized and _is_feature(flow, name):
+        return float_operator(flow, name) in operators.ACTIVATIONS
+    return node.op in operators.ACTIVATIONS
+
+
+def _is_self_gated(flow: Flow, product: gs.Node) -> bool:
+    """Whether a Mul is x * f(x) for a pointwise f, or is that times a constant."""
+    factors = flow.data_inputs(product)
+    if len(factors) == 2:
+        return bool(_pointwise_sources(flow, factors[0]) & _pointwise_sources(flow, factors[1]))
+    earlier = flow.producers.get(factors[0])
+    return earlier is not None and earlier.op == "Mul" and _is_self_gated(flow, earlier)
+
+
+def _pointwise_sources(flow: Flow, name: str) -> set[str]:
+    """The tensor, and all that it is computed from value by value."""
+    sources = {name}
+    pending = [name]
+    while pending:
+        node = flow.producers.get(pending.pop())
+        if node is not None and node.op in POINTWISE:
+            pending += set(flow.data_inputs(node)) - sources
+            sources.update(flow.data_inputs(node))
+    return sources
 
 
 def _narrowed(flow: Flow, name: str, crossings: list[str], candidates: list[str]) -> str:

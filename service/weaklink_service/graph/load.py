@@ -21,6 +21,7 @@ from weaklink_service.graph.attach import detach_map
 from weaklink_service.graph.batch_axis import add_batch_axis, lacks_batch_axis
 from weaklink_service.graph.edit import reads, writes
 from weaklink_service.graph.program import Program, is_large, placeholder
+from weaklink_service.graph.unfuse import unfuse
 from weaklink_service.limits import Limits, past_limit
 
 OLDEST_OPSET = 7
@@ -40,7 +41,7 @@ class Source:
     # With the batch axis; 0 stands for a free size.
     declared_shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    # The tensors that the file names outside any local function.
+    # The tensors that the file names outside any local function or fused node.
     top_level: frozenset[str]
     metadata: dict[str, str]
     # The file takes one image with no batch axis, and has been given an axis of length 1.
@@ -75,6 +76,7 @@ def load(parts: Mapping[str, Path], limits: Limits) -> Source:
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
     _check_operators(proto, limits)
+    unfuse(proto)
     _tidy(proto)
     if unbatched := len(proto.graph.input) == 1 and lacks_batch_axis(proto.graph):
         add_batch_axis(proto)

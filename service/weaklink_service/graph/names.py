@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import onnx_graphsurgeon as gs
 
 from weaklink_service.graph import operators
 from weaklink_service.graph.bake import MARK
@@ -45,7 +46,7 @@ def short_names(
     heirs = {float_name(tensor): tensor for tensor in [*tensors, *defaults]}
     inherited = {tensor: original for original, tensor in heirs.items()}
     ops = {
-        tensor: _float_operator(flow, tensor)
+        tensor: float_operator(flow, tensor)
         if tensor in inherited
         else _spare_operator(flow, tensor)
         for tensor in tensors
@@ -85,7 +86,7 @@ def _spare_operator(flow: Flow, tensor: str) -> str:
     return op if op in ABBREVIATIONS else f"q{op.removeprefix('QLinear')}"
 
 
-def _float_operator(flow: Flow, tensor: str) -> str:
+def float_operator(flow: Flow, tensor: str) -> str:
     """The operator that made the tensor in the float model."""
     made = before_export(flow, tensor)
     if float_name(tensor) == tensor and flow.producers[made].op != "DequantizeLinear":
@@ -94,17 +95,17 @@ def _float_operator(flow: Flow, tensor: str) -> str:
     if source is None:
         return str(flow.producers[made].op)
     op = str(source.op).removeprefix("QLinear").replace("QGemm", "Gemm")
-    # The quantizer drops a Relu, and puts the zero point at the bottom of the range instead.
-    last = flow.producers[made]
-    point = constant(last.inputs[7 if last.op == "QLinearConv" else -1])
-    is_clamped = (
-        point is not None
-        and point.dtype.kind in "iu"
-        and (point == np.iinfo(point.dtype).min).all()
-    )
     if named := re.search(r"/(Clip|Relu)(_\d+)?_output_\d+$", float_name(tensor)):
         return named[1]
-    return "Relu" if is_clamped and op in operators.LINEAR | {"Add"} else op
+    return "Relu" if op in operators.LINEAR | {"Add"} and is_clamped(flow.producers[made]) else op
+
+
+def is_clamped(node: gs.Node) -> bool:
+    """Whether a node's zero point is at the bottom of its range: how a quantizer replaces a Relu."""
+    point = constant(node.inputs[7 if node.op == "QLinearConv" else -1])
+    if point is None or point.dtype.kind not in "iu":
+        return False
+    return bool((point == np.iinfo(point.dtype).min).all())
 
 
 def _scopes(tensor: str, op: str) -> list[str]:

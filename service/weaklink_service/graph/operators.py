@@ -25,7 +25,8 @@ FILTERS = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique"})
 ACTIVATIONS = frozenset(
     {
         "Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish",
-        "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Softsign",
+        "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Softsign", "QuickGelu",
+        "FastGelu",
     }
 )  # fmt: skip
 
