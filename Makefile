@@ -41,6 +41,8 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/gradients.py $(if $(IMAGES),--images $(IMAGES))
 
 verify: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/verify_configs.py
+	.venv-bench/bin/python benchmarks/verify_yolo.py
 	.venv-bench/bin/python benchmarks/verify.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)
 
 .venv-bench/installed: pyproject.toml

@@ -21,6 +21,7 @@ from weaklink.concepts.steps import run_concepts
 from weaklink.contrast.options import ContrastOptions
 from weaklink.contrast.record import ContrastFolder
 from weaklink.contrast.steps import Contrast, pair_to_contrast, run_contrast
+from weaklink.data.images.configs import declared_task
 from weaklink.data.labels.lookup import Class
 from weaklink.data.options import DataOptions, DecisionOptions, UploadOptions
 from weaklink.data.prepare import likely_size
@@ -104,9 +105,11 @@ class Client:
             )
         )
         size_hint = size_hint or likely_size(options)
+        if isinstance(model, Model) and choice == AS_FOUND:
+            choice = model.choice
+        choice = replace(choice, task=choice.task or declared_task(options.classes))
         if isinstance(model, Model):
             shape = shape or model.info.image_shape
-            choice = model.choice if choice == AS_FOUND else choice
             uploaded = upload_again(
                 model, self._transport, scores or model.named_scores, shape, choice
             )
@@ -259,9 +262,11 @@ class Client:
             audit.require_same_decisions(options)
             path = model.files.path if isinstance(model, Model) else Path(model)
             return audited_model(self._transport, audit.record, audit.folder, path)
-        task = options.task_keywords() if isinstance(options, DecisionOptions) else {}
+        keywords = options.task_keywords() if isinstance(options, DecisionOptions) else {}
+        if options.classes is not None:
+            keywords["classes"] = options.classes
         return self.upload(
-            model, scores=options.scores, size_hint=likely_size(options, dataset), **task
+            model, scores=options.scores, size_hint=likely_size(options, dataset), **keywords
         )
 
 

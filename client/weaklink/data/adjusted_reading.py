@@ -9,6 +9,7 @@ from typing import Any
 from weaklink.data.calibration.candidates import GEOMETRY, YOURS
 from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.survey import Survey, survey
+from weaklink.data.images.geometry import FIT_FIELDS
 from weaklink.data.images.pixels import by
 from weaklink.data.known_reading import read_as
 from weaklink.data.prepare import Prepared
@@ -21,7 +22,6 @@ from weaklink.progress import Reporter
 AUDITS = "as in the audit"
 # Fields of `Preprocessing` that are replaced together.
 SCALING = ("name", "scale", "mean", "std", "per_image")
-FIT = ("resize", "pad", "pad_value", "pad_in_corner", "sampling")
 
 
 def read_adjusted(
@@ -71,5 +71,5 @@ def _adjusted(known: Preprocessing, given: dict[str, Any], data: Survey) -> Prep
     if "interpolation" in given:
         take(("interpolation", "sampling"), given)
     if given.keys() & {"fit", "resize"}:
-        take(FIT, data.geometries[0].fields)
+        take(FIT_FIELDS, data.geometries[0].fields)
     return Preprocessing.model_validate(fields)

@@ -9,13 +9,31 @@ from weaklink.schema import Schema
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
+class Proportional(Schema):
+    """A resize that keeps an image's proportions. With no size set, it keeps the size too."""
+
+    # The short side, unless the long side would then exceed `longest`.
+    shortest: PositiveInt | None = None
+    longest: PositiveInt | None = None
+    # A height and a width that the image just fits within, or just covers.
+    within: tuple[PositiveInt, PositiveInt] | None = None
+    covers: tuple[PositiveInt, PositiveInt] | None = None
+    # Each side is then rounded to a multiple of this.
+    multiple: PositiveInt = 1
+    rounds_up: bool = True
+    # Whether the centre is then taken. If not, the image must fit the input.
+    is_cropped: bool = False
+
+
 class Preprocessing(Schema):
-    """Resize, crop the centre to `size`, order the channels, then (x * scale - mean) / std."""
+    """Resize, crop or pad to `size`, order the channels, then (x * scale - mean) / std."""
 
     name: str
     size: tuple[PositiveInt, ...] = ()
-    # The short side, or height and width. None resizes just enough to cover `size`.
-    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    # The short side, or height and width, or a rule. None resizes just enough to cover `size`.
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | Proportional | None = None
+    # Where a crop's margin is not whole, transformers rounds it down, and torchvision to even.
+    crop_rounds_down: bool = False
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
         "bilinear"
     )
@@ -24,6 +42,8 @@ class Preprocessing(Schema):
     pad: bool = False
     pad_value: int = 0
     pad_in_corner: bool = False
+    # Pad with the colour that the scaling turns into 0, and not with `pad_value`.
+    pad_after_scaling: bool = False
     # Resize with no antialiasing, with pixels placed as this mode of ONNX's Resize places them.
     sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
     # In images that are not 8-bit, the stored value that becomes 255. None is 65,535.

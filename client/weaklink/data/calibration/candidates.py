@@ -12,6 +12,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.data.images import declared
+from weaklink.data.images.geometry import FIT_FIELDS
 from weaklink.data.images.input_size import OWN_RESIZE
 from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.images.preprocessing import PRESETS, VALUES, fits, preset, suited
@@ -26,7 +27,7 @@ CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
 YOURS = "your options"
 ESTIMATED = "the data's own mean and deviation"
-GEOMETRY = ("fit", "resize", "interpolation")
+GEOMETRY = ("fit", "interpolation", *FIT_FIELDS)
 
 
 class Trust(IntEnum):
@@ -292,7 +293,8 @@ def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
         fields["resize"] = size
     elif fit in ("pad", "letterbox"):
         fields |= {"pad": True, "resize": None}
-    if (resize := fields.get("resize")) is not None:
+    resize = fields.get("resize")
+    if isinstance(resize, int | tuple) and not fields.get("pad"):
         is_pair = not isinstance(resize, int)
         smaller = np.less(resize if is_pair else (resize, resize), size[:2])
         if len(size) != 2 or (smaller.any() if is_pair else smaller.all()):

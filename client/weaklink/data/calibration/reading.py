@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from weaklink.data.calibration.candidates import YOURS
 from weaklink.data.calibration.survey import Survey
+from weaklink.data.images.geometry import config_steps
 from weaklink.data.images.pixels import InputFormat, by
-from weaklink.data.schema import Fact, Preprocessing, Reading
+from weaklink.data.schema import Fact, Preprocessing, Proportional, Reading
 from weaklink.wording import counted, listed
 
 
@@ -49,17 +50,20 @@ def _geometry(data: Survey, preprocessing: Preprocessing | None, input_format: I
         and preprocessing.resize is None
     ):
         return "not resized"
-    if preprocessing.pad:
+    resize = preprocessing.resize
+    if preprocessing.pad_after_scaling or isinstance(resize, Proportional):
+        step = config_steps(preprocessing)
+    elif preprocessing.pad:
         place = "in the top left corner" if preprocessing.pad_in_corner else "whole"
         step = f"fitted {place}, and padded with {'grey' if preprocessing.pad_value else 'black'}"
-    elif preprocessing.resize == input_format.size:
+    elif resize == input_format.size:
         step = "squashed whole to that size"
-    elif preprocessing.resize is None:
+    elif resize is None:
         step = "resized to cover that size, and cropped at the centre"
-    elif isinstance(preprocessing.resize, int):
-        step = f"short side resized to {preprocessing.resize}, and cropped at the centre"
+    elif isinstance(resize, int):
+        step = f"short side resized to {resize}, and cropped at the centre"
     else:
-        step = f"resized to {by(preprocessing.resize)}, and cropped at the centre"
+        step = f"resized to {by(resize)}, and cropped at the centre"
     return f"{step} ({preprocessing.interpolation})"
 
 

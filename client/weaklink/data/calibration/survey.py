@@ -9,6 +9,7 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.data.calibration.candidates import Candidate, Choice, Choices, Trust
+from weaklink.data.images.geometry import FIT_FIELDS
 from weaklink.data.images.input_size import matched, ready_input_format, settle_size
 from weaklink.data.images.pixels import InputFormat, by, decode
 from weaklink.data.images.reader import ImageReader
@@ -81,14 +82,13 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
                 f"The arrays run from {found.low:.3g} to {found.high:.3g}, so they are not pixel "
                 "values. They pass to the model untouched, and your preprocessing is not applied."
             )
-        given = {key: value for key, value in given.items() if key not in ("resize", "fit")}
+        given = {key: value for key, value in given.items() if key not in ("fit", *FIT_FIELDS)}
     else:
         if dataset.holds_floats:
             pixel_sizes = _pixel_sizes(found, input_format, "name" in given)
             found = replace(found, image_sizes=[pixel_sizes[shape] for shape in found.image_sizes])
             sizes = found.sizes
-        wanted = tuple(given["size"]) if given.get("size") else None
-        input_format, size_source = settle_size(model, input_format, wanted, sizes)
+        input_format, size_source = settle_size(model, input_format, given, sizes)
     model = at_shape(model, input_format.model_shape)
     if model.info.device_note:
         reporter.note(model.info.device_note)

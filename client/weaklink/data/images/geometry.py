@@ -6,27 +6,32 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.data.schema import Preprocessing
+from weaklink.data.images.pixels import by
+from weaklink.data.schema import Preprocessing, Proportional
+from weaklink.errors import InputError
 
 Size = tuple[int, ...]
+# The fields of `Preprocessing` that say how an image is resized and placed, but for the interpolation.
+FIT_FIELDS = (
+    "resize", "crop_rounds_down", "pad", "pad_value", "pad_in_corner", "pad_after_scaling", "sampling",
+)  # fmt: skip
 
 
 def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
     """Preprocessings that agree in this give the same pixels from `fit`."""
     return (
-        preprocessing.resize,
-        preprocessing.pad,
-        preprocessing.pad_value,
-        preprocessing.pad_in_corner,
+        *(getattr(preprocessing, field) for field in FIT_FIELDS),
         preprocessing.interpolation,
-        preprocessing.sampling,
+        (_zero_colour(preprocessing), preprocessing.white)
+        if preprocessing.pad_after_scaling
+        else None,
     )
 
 
 def fit(
     pixels: Array, size: Size, preprocessing: Preprocessing, padding: int | None = None
 ) -> Array:
-    """Resize [*size, channels], then crop or pad about the centre. Gives uint8 or float32."""
+    """Resize [*size, channels], then crop or pad. Gives uint8, or float32 up to the stored white."""
     own = pixels.shape[:-1]
     if pixels.dtype != np.uint8:
         pixels = pixels.astype(np.float32)
@@ -41,13 +46,37 @@ def fit(
         else _filtered(pixels, resized, preprocessing)
     )
     top, left = _corner(resized, size, preprocessing)
-    if not preprocessing.pad:
-        return pixels[-top : size[0] - top, -left : size[1] - left]
-    white = 255 if pixels.dtype == np.uint8 else preprocessing.white or 65535
-    grey = preprocessing.pad_value * white / 255 if padding is None else padding
-    padded = np.full((*size, pixels.shape[-1]), grey, pixels.dtype)
-    padded[top : top + resized[0], left : left + resized[1]] = pixels
+    pixels = pixels[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
+    if padding is None:
+        pixels, fill = _with_fill(pixels, preprocessing)
+    else:
+        fill = np.array(padding)
+    if pixels.shape[:-1] == size:
+        return pixels
+    padded = np.full((*size, pixels.shape[-1]), fill, pixels.dtype)
+    top = max(top, 0)
+    left = max(left, 0)
+    padded[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     return padded
+
+
+def _with_fill(pixels: Array, preprocessing: Preprocessing) -> tuple[Array, Array]:
+    """The pixels, as floats if 8 bits cannot hold the padding's colour; and that colour."""
+    colour = np.array(
+        _zero_colour(preprocessing) if preprocessing.pad_after_scaling else preprocessing.pad_value
+    )
+    stored_per_level = (preprocessing.white or 65535) / 255
+    if pixels.dtype != np.uint8:
+        return pixels, colour * stored_per_level
+    if np.array_equal(colour, colour.round().clip(0, 255)):
+        return pixels, colour
+    return pixels * np.float32(stored_per_level), colour * stored_per_level
+
+
+def _zero_colour(preprocessing: Preprocessing) -> tuple[float, ...]:
+    """The RGB levels, from 0 to 255, that the scaling turns into 0."""
+    levels = tuple(mean / preprocessing.scale for mean in preprocessing.mean)
+    return levels[::-1] if preprocessing.channel_order == "bgr" else levels
 
 
 def extent_in_input(own: Size, size: Size, preprocessing: Preprocessing) -> Array:
@@ -60,22 +89,96 @@ def extent_in_input(own: Size, size: Size, preprocessing: Preprocessing) -> Arra
 def _corner(resized: Size, size: Size, preprocessing: Preprocessing) -> Size:
     """The input's pixel at which the resized image starts. It is negative where that is cropped."""
     gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
-    if not preprocessing.pad:
-        return tuple(-round(-gap / 2) for gap in gaps)
-    return tuple(0 if preprocessing.pad_in_corner else gap // 2 for gap in gaps)
+    if preprocessing.pad:
+        return tuple(0 if preprocessing.pad_in_corner else gap // 2 for gap in gaps)
+    if preprocessing.crop_rounds_down:
+        return tuple(math.trunc(gap / 2) for gap in gaps)
+    return tuple(round(gap / 2) for gap in gaps)
 
 
 def _resized_size(own: Size, size: Size, preprocessing: Preprocessing) -> Size:
-    if isinstance(preprocessing.resize, tuple):
-        return preprocessing.resize
+    resize = preprocessing.resize
+    if isinstance(resize, Proportional):
+        require_fitting(own, size, resize, preprocessing.pad)
+        return proportional_size(own, resize)
+    if isinstance(resize, tuple):
+        return resize
     scales = [wanted / side for wanted, side in zip(size, own, strict=True)]
-    scale = (
-        min(scales) if preprocessing.pad else max(*scales, (preprocessing.resize or 0) / min(own))
-    )
+    scale = min(scales) if preprocessing.pad else max(*scales, (resize or 0) / min(own))
     # YOLO's letterbox rounds to the nearest pixel, and the rest round down.
     if preprocessing.pad_value and not preprocessing.pad_in_corner:
         return tuple(max(round(side * scale), 1) for side in own)
     return tuple(max(math.floor(side * scale + 1e-6), 1) for side in own)
+
+
+def require_fitting(own: Size, size: Size, rule: Proportional, pads: bool) -> None:
+    """A config that neither crops nor pads has no way to make an image of other proportions fit."""
+    resized = proportional_size(own, rule)
+    if rule.is_cropped or resized == size or (pads and np.less_equal(resized, size).all()):
+        return
+    raise InputError(
+        f"The preprocessing config keeps proportions, so it makes an image of {by(own)} into "
+        f"{by(resized)}, and the model's input is {by(size)}. Say how your program brings images to "
+        "one size, with --fit squash, crop or pad, and --size if the model leaves it free."
+    )
+
+
+def proportional_size(own: Size, rule: Proportional) -> Size:
+    """The height and the width, rounded as the library that has this rule rounds them."""
+    if rule.shortest:
+        sides = _between_edges(own, rule.shortest, rule.longest)
+    elif rule.within:
+        scale = min(most / side for most, side in zip(rule.within, own, strict=True))
+        sides = tuple(int(side * scale) for side in own)
+    elif rule.covers:
+        shrink = min(side / least for least, side in zip(rule.covers, own, strict=True))
+        sides = tuple(round(side / shrink) for side in own)
+    else:
+        sides = own
+    rounded = math.ceil if rule.rounds_up else math.floor
+    return tuple(max(rounded(side / rule.multiple), 1) * rule.multiple for side in sides)
+
+
+def _between_edges(own: Size, shortest: int, longest: int | None) -> Size:
+    short = min(own)
+    long = max(own)
+    wanted: float = shortest
+    if longest and long / short * shortest > longest:
+        wanted = longest * short / long
+    if round(wanted) == short:
+        return own
+    sides = round(wanted), int(wanted * long / short)
+    return sides if own[0] <= own[1] else sides[::-1]
+
+
+def config_steps(preprocessing: Preprocessing) -> str:
+    """In words, a geometry that only a config file gives."""
+    resize = preprocessing.resize
+    if isinstance(resize, Proportional):
+        words = _rule_words(resize)
+    else:
+        words = f"resized to {by(np.ravel(resize or preprocessing.size).tolist())}"
+    if preprocessing.pad:
+        return f"{words}; any gap below and to the right is 0 after the scaling"
+    if isinstance(resize, Proportional) and resize.is_cropped:
+        return f"{words}, and cropped at the centre"
+    return words
+
+
+def _rule_words(rule: Proportional) -> str:
+    if rule.shortest:
+        words = f"short side resized to {rule.shortest}"
+        if rule.longest:
+            words += f", or the long side to at most {rule.longest}"
+    elif rule.within:
+        words = f"resized to fit within {by(rule.within)}"
+    elif rule.covers:
+        words = f"resized to cover {by(rule.covers)}"
+    else:
+        words = "not resized"
+    if rule.multiple > 1:
+        words += f", in multiples of {rule.multiple}"
+    return words
 
 
 def _filtered(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:

@@ -2,13 +2,17 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from weaklink.data.images.declared import declared_size
 from weaklink.data.images.flat import unflatten
+from weaklink.data.images.geometry import proportional_size, require_fitting
 from weaklink.data.images.pixels import InputFormat, by
+from weaklink.data.schema import Proportional
 from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError
 from weaklink.model import Model, at_shape
@@ -51,9 +55,13 @@ def matched(model: Model, dataset: Dataset) -> tuple[Dataset, InputFormat]:
 
 
 def settle_size(
-    model: Model, input_format: InputFormat, wanted: Size | None, sizes: Counter[Size]
+    model: Model, input_format: InputFormat, given: Mapping[str, Any], sizes: Counter[Size]
 ) -> tuple[InputFormat, str]:
-    """Also says how the size is known."""
+    """Also says how the size is known. `given` is what the user's options settle."""
+    wanted = tuple(given["size"]) if given.get("size") else None
+    rule = given.get("resize")
+    if isinstance(rule, Proportional) and len(input_format.size) == 2:
+        return _proportional(input_format, wanted, rule, given.get("pad", False), sizes)
     size, source = _size(model, input_format, wanted, sizes)
     input_format = model_size(input_format, size)
     if len(input_format.size) != 2 and set(sizes) != {input_format.size}:
@@ -61,6 +69,26 @@ def settle_size(
             f"The model takes inputs of size {by(input_format.size)}, and only 2-D images are resized. "
             f"These are {listed(map(by, sizes), 3)}: resize them first."
         )
+    return input_format, source
+
+
+def _proportional(
+    input_format: InputFormat,
+    wanted: Size | None,
+    rule: Proportional,
+    pads: bool,
+    sizes: Counter[Size],
+) -> tuple[InputFormat, str]:
+    """A free side is the largest among the resized images, as transformers pads a batch."""
+    largest = np.max([proportional_size(own, rule) for own in sizes], axis=0).tolist()
+    if all(input_format.size):
+        source = "the model's input"
+    else:
+        source = "your options" if wanted else "what your config makes of the images"
+    size = tuple(fixed or free for fixed, free in zip(input_format.size, largest, strict=True))
+    input_format = model_size(input_format, wanted or size)
+    for own in sizes:
+        require_fitting(own, input_format.size, rule, pads)
     return input_format, source
 
 

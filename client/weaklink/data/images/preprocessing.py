@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from weaklink.arrays import Array
 from weaklink.data.images.configs import read_config
 from weaklink.data.images.pixels import InputFormat
-from weaklink.data.schema import Preprocessing
+from weaklink.data.schema import Preprocessing, Proportional
 from weaklink.errors import InputError
 from weaklink.schema import faults
 from weaklink.wording import counted
@@ -33,9 +33,9 @@ def preset(name: str) -> dict[str, Any]:
 def requested(
     preprocess: str | os.PathLike[str] | None, explicit: dict[str, Any]
 ) -> dict[str, Any]:
-    """The fields of `Preprocessing` that the user settled, and `fit`, `bits` and `own_scale`.
+    """The fields of `Preprocessing` that the user settled, and a few more keys.
 
-    With no `name`, the scaling is open.
+    Those are `fit`, `bits`, `own_scale` and `reduce_labels`. With no `name`, the scaling is open.
     """
     explicit = {key: value for key, value in explicit.items() if value is not None}
     if explicit.get("fit", "crop") != "crop" and "resize" in explicit:
@@ -46,6 +46,7 @@ def requested(
         fields = preset(name)
     elif Path(preprocess).is_file():
         fields = {"name": Path(preprocess).name, **read_config(Path(preprocess))}
+        fields = _without_replaced(fields, explicit)
     else:
         raise InputError(
             f"{str(preprocess)!r} is neither a preset ({', '.join(PRESETS)}) nor a config file."
@@ -57,6 +58,17 @@ def requested(
     except ValidationError as error:
         raise InputError(f"The preprocessing is not valid: {faults(error)}.") from None
     return fields | explicit | ({"own_scale": True} if "scale" in explicit else {})
+
+
+def _without_replaced(config: dict[str, Any], explicit: dict[str, Any]) -> dict[str, Any]:
+    """The user's own way to fit an image takes the place of a config's padding or rule."""
+    replaced: set[str] = set()
+    has_own_fit = "pad" in config or isinstance(config.get("resize"), Proportional)
+    if has_own_fit and explicit.keys() & {"fit", "resize"}:
+        replaced |= {"resize", "pad", "pad_in_corner", "pad_after_scaling"}
+    if "interpolation" in explicit:
+        replaced.add("sampling")
+    return {key: value for key, value in config.items() if key not in replaced}
 
 
 def _explicit_values(explicit: dict[str, Any]) -> dict[str, Any]:
