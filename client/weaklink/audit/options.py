@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
 
 from weaklink.audit.confusion.graph_schema import EdgeWeight
 from weaklink.audit.schema import Suppression
-from weaklink.data.options import DataOptions, TaskOptions
+from weaklink.data.options import MaskOptions, TaskOptions
 from weaklink.model import Model
 from weaklink.options import parsers
 from weaklink.options.base import (
@@ -30,18 +30,15 @@ def _share_or_data(holdout: Any) -> Any:
     return float(holdout)
 
 
-class AuditOptions(TaskOptions, DataOptions):
+class AuditOptions(TaskOptions, MaskOptions):
     labels: Annotated[
         OptionalPath,
         Flag(
-            "Labels kept apart from the images: YOLO's folder or data.yaml, COCO JSON, or a CSV.",
+            "Labels kept apart from the images: YOLO's folder or data.yaml, COCO JSON, or a CSV. "
+            "`none` audits without them.",
             "PATH",
         ),
     ] = None
-    masks: Annotated[
-        OptionalPath, Flag("A segmenter's label masks, named as the images are.", "DIR")
-    ] = None
-    binary_masks: Annotated[bool, Flag("Take any value but 0 as the foreground.")] = False
     layers: LayerNames = ()
     holdout: Annotated[
         Any,

@@ -40,6 +40,8 @@ class Identity(Schema):
     flip_rule: str = Field("", title="rule for a flip, which this version of weaklink changed")
     # A hash of the caller's own fills.
     fills: str | None = None
+    # For a segmenter: the class of each value or colour in its masks, or -1 for void.
+    mask_values: dict[str, int] | None = Field(None, title="classes of the masks' values")
 
 
 class LayerFlips(Schema):

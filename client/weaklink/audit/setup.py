@@ -48,7 +48,7 @@ def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Repo
         raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
     model = replace(model.using(options.layers), memory=options.memory or model.memory)
     data = prepare_for_task(
-        model, sources.dataset, options, reporter, sources.mask_folders, options.binary_masks
+        model, sources.dataset, options, reporter, sources.mask_folders, options.value_map()
     )
     model = data.model
     require_layers(model.layers)
@@ -70,6 +70,7 @@ def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Repo
         decision=model.info.decision_rule,
         flip_rule=data.grading.grader.flip_rule if data.grading else "",
         fills=fingerprint(fills) if fills else None,
+        mask_values=answers.mask_values() if answers else None,
     )
     return Setup(data, model, sweepable, held, identity, is_held)
 

@@ -10,7 +10,7 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.concepts import dissection
 from weaklink.concepts.schema import Concept, Detector
-from weaklink.data.images.masks import Masks
+from weaklink.data.masks.labels import LabelMasks
 from weaklink.data.prepare import Prepared
 from weaklink.progress import Reporter
 
@@ -19,7 +19,7 @@ GRID = 256
 
 
 def find_detectors(
-    data: Prepared, rows: list[int], masks: Masks, ranges: dict[str, Array], reporter: Reporter
+    data: Prepared, rows: list[int], masks: LabelMasks, ranges: dict[str, Array], reporter: Reporter
 ) -> list[Detector]:
     """The best first. One pass sets each channel's thresholds, and a second counts its overlaps."""
     model = data.model
@@ -52,6 +52,7 @@ def find_detectors(
     with reporter.task("Dissecting (2 of 2)", None):
         overlaps = remote.dissect(model, inputs, read_masks, ranges, dissection.BINS, lowest_bins)
 
+    numbers = list(masks.labels)
     detectors = []
     for tensor, on in pixels_on.items():
         iou, iou_at_99 = dissection.iou(overlaps[tensor], on, areas)
@@ -61,7 +62,7 @@ def find_detectors(
                 Detector(
                     layer=tensor,
                     channel=channel,
-                    label=masks.labels[label],
+                    label=numbers[label],
                     iou=iou[label, channel],
                     iou_at_99=iou_at_99[label, channel],
                     chance=chance[label, channel],

@@ -44,7 +44,7 @@ class ConceptGraph:
         """`classes` are those to draw."""
         places = {layer.tensor: place for place, layer in enumerate(summary.layers)}
         self.concepts = {
-            concept.id: _node(concept, number, places[concept.layer])
+            concept.id: _node(summary, concept, number, places[concept.layer])
             for number, concept in enumerate(summary.concepts)
         }
         names = summary.classes
@@ -81,8 +81,8 @@ class ConceptGraph:
         return [(edge.target, edge) for edge in self.edges if edge.source == node]
 
 
-def _node(concept: Concept, number: int, column: int) -> Node:
-    detects = "" if concept.detects is None else f" (label {concept.detects})"
+def _node(summary: ConceptSummary, concept: Concept, number: int, column: int) -> Node:
+    detects = "" if concept.detects is None else f" (label {summary.label_name(concept.detects)})"
     title = concept.name or f"{concept.id}{detects}"
     return Node(
         f"concept-{number}",

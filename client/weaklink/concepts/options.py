@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from weaklink.concepts.schema import ClusterBy
-from weaklink.data.options import DataOptions
-from weaklink.options.base import Flag, LayerNames, OptionalPath, WithPictures
+from weaklink.data.options import MaskOptions
+from weaklink.options.base import Flag, LayerNames, WithPictures
 
 # A file, or a mapping from ids to names.
 ConceptNames = Annotated[
@@ -15,9 +15,7 @@ ConceptNames = Annotated[
 ]
 
 
-class ConceptOptions(DataOptions):
-    masks: Annotated[OptionalPath, Flag("Label masks, named as the images are.", "DIR")] = None
-    binary_masks: Annotated[bool, Flag("Take any value but 0 as one label.")] = False
+class ConceptOptions(MaskOptions):
     layers: LayerNames = ()
     names: ConceptNames = None
     cluster_by: Annotated[ClusterBy, Flag("What makes channels alike.")] = "filters"

@@ -139,7 +139,7 @@ class ClassFound(OfClass):
 class Detector(Schema):
     layer: str
     channel: int
-    # The value in the mask files.
+    # The value in the mask files, or the number that --mask-values gives it.
     label: int
     # At the quantile that matches the label's area, and at 0.99.
     iou: float
@@ -188,8 +188,13 @@ class ConceptSummary(Schema):
     trails: list[Trail]
     class_trails: list[ClassTrail] = Field(default_factory=list)
     detectors: list[Detector]
+    # The name of each label of the masks. Empty in an older record.
+    mask_labels: dict[int, str] = Field(default_factory=dict)
     notes: list[str]
     warnings: list[str]
+
+    def label_name(self, label: int) -> str:
+        return self.mask_labels.get(label, str(label))
 
     @property
     def leading_classes(self) -> list[ClassFound]:

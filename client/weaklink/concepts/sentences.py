@@ -86,5 +86,5 @@ def outline(summary: ConceptSummary, shown: int = LEADING_CLASSES) -> Iterator[B
         channel = f"{find_layer(summary.layers, first.layer).name}[{first.channel}]"
         yield (
             f"The best of {len(summary.detectors):,} detectors is {channel}, "
-            f"with an IoU of {first.iou:.2f} on label {first.label}."
+            f"with an IoU of {first.iou:.2f} on label {summary.label_name(first.label)}."
         )

@@ -27,8 +27,9 @@ from weaklink.concepts.schema import (
 )
 from weaklink.concepts.trail_checks import with_controls, with_support
 from weaklink.concepts.view import PATCHES, write_concepts_report
-from weaklink.data.images.masks import Masks
-from weaklink.data.prepare import Prepared
+from weaklink.data.masks.labels import LabelMasks, declared_map, label_masks
+from weaklink.data.masks.reader import open_masks
+from weaklink.data.prepare import Prepared, shown_names
 from weaklink.data.sources.dataset import Dataset, fingerprint
 from weaklink.data.split import balanced_order, strata
 from weaklink.data.unlabelled import prepare_any
@@ -48,7 +49,7 @@ class StudiedImages:
     data: Prepared
     # Those of the data that are used, in a seeded order whose every prefix is balanced by class.
     rows: list[int]
-    masks: Masks | None
+    masks: LabelMasks | None
 
     @property
     def inputs(self) -> Inputs:
@@ -79,12 +80,30 @@ def run_concepts(
 def _open_images(
     model: Model, dataset: Dataset, options: ConceptOptions, reporter: Reporter
 ) -> StudiedImages:
-    data, masks = prepare_any(
-        model, dataset, options, reporter, options.masks, options.binary_masks
-    )
+    masks = _open_masks(model, dataset, options, reporter)
+    data = prepare_any(model, dataset, options, reporter, masks)
     require_layers(data.model.layers)
     order = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed)
     return StudiedImages(data, order[: options.sample].tolist(), masks)
+
+
+def _open_masks(
+    model: Model, dataset: Dataset, options: ConceptOptions, reporter: Reporter
+) -> LabelMasks | None:
+    """Without an option that asks for masks, only a segmenter uses those that the data has."""
+    value_map = options.value_map()
+    is_segmentation = model.info.is_segmentation
+    if not (options.masks or value_map or is_segmentation):
+        return None
+    folders = [options.masks] * len(dataset) if options.masks else []
+    if not (masks := open_masks(model, dataset, folders, value_map, reporter)):
+        return None
+    for note in masks.notes:
+        reporter.note(f"{note[0].upper()}{note[1:]}.")
+    declared = None if folders else dataset.declared_masks
+    if declared and not value_map:
+        value_map = declared_map(masks, declared)
+    return label_masks(masks, value_map, shown_names(model, options) if is_segmentation else [])
 
 
 def _settings(images: StudiedImages, options: ConceptOptions) -> ConceptSettings:
@@ -94,7 +113,7 @@ def _settings(images: StudiedImages, options: ConceptOptions) -> ConceptSettings
         model=data.model.files.id,
         output=data.model.info.output,
         images=fingerprint([data.hashes[row] for row in images.rows]),
-        masks=fingerprint([masks.hashes, masks.binary]) if masks else None,
+        masks=fingerprint(masks.identity()) if masks else None,
         preprocessing=data.preprocessing,
         input_shape=data.input_format.model_shape,
         layers=list(data.model.chosen),
@@ -167,6 +186,7 @@ def _study(
         predicted=_predicted_classes(data, totals, examples, thresholds),
         trails=best_trails,
         detectors=detectors,
+        mask_labels=images.masks.labels if images.masks else {},
         notes=reporter.notes,
         warnings=reporter.warnings,
     )

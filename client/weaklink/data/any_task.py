@@ -11,6 +11,7 @@ from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.survey import survey
 from weaklink.data.calibration.task_race import TaskCalibration
 from weaklink.data.grading import Grading
+from weaklink.data.masks.value_map import ValueMap
 from weaklink.data.options import DataOptions
 from weaklink.data.prepare import NO_LABEL, Prepared, prepare, require_one_class_each
 from weaklink.data.sources.dataset import Dataset
@@ -27,12 +28,12 @@ def prepare_for_task(
     options: DataOptions,
     reporter: Reporter,
     masks: Sequence[Path] = (),
-    binary: bool = False,
+    value_map: ValueMap | None = None,
 ) -> Prepared:
     """`masks` has, for each image, the folder of its mask."""
     task = model.info.known_task
-    if (masks or binary) and task != "segment":
-        option = "--masks" if masks else "--binary-masks"
+    if (masks or value_map) and task != "segment":
+        option = value_map.option if value_map and not masks else "--masks"
         raise InputError(
             f"{option} is for a segmenter, and the model is a {WORDS[task].model}. Leave it out."
         )
@@ -43,9 +44,9 @@ def prepare_for_task(
             return prepare(model, dataset, options, reporter)
         return prepare_unlabelled(survey(model, dataset, given, reporter), options, reporter)
 
-    labels = open_labels(model, dataset, options, masks, binary, reporter)
+    labels = open_labels(model, dataset, options, masks, value_map, reporter)
     data = survey(model, dataset, given, reporter)
-    if not (ways := labels.fitted(data, options)):
+    if not (ways := labels.fitted(data, options, reporter)):
         prepared = prepare_unlabelled(data, options, reporter)
         return replace(prepared, grading=Grading.of(data, None, prepared.preprocessing))
     with data.undecided():

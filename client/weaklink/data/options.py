@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from weaklink.data.images.preprocessing import requested
-from weaklink.decisions import TaskName
+from weaklink.data.masks.value_map import BINARY, ValueMap, read_value_map
+from weaklink.decisions import Background, MapScores, TaskName
+from weaklink.errors import InputError
 from weaklink.options import parsers
-from weaklink.options.base import Flag, Options, ScoresName, Seed
+from weaklink.options.base import Flag, OptionalPath, Options, ScoresName, Seed
 
 PANEL = "Preprocessing"
 TASK_PANEL = "Task"
@@ -92,6 +94,15 @@ class DecisionOptions(Options):
             panel=TASK_PANEL,
         ),
     ] = None
+    map_scores: Annotated[
+        MapScores | None,
+        Flag(
+            "What the single plane of a segmenter holds, if nothing shows it.",
+            "logits|probabilities",
+            parse=str.lower,
+            panel=TASK_PANEL,
+        ),
+    ] = None
 
     def task_keywords(self) -> dict[str, Any]:
         return {name: own for name, own in self if name in TaskOptions.model_fields}
@@ -117,6 +128,15 @@ class TaskOptions(DecisionOptions):
             panel=TASK_PANEL,
         ),
     ] = None
+    background: Annotated[
+        Background | None,
+        Flag(
+            "Which class of a detector means that there is no object.",
+            "first|last|none",
+            parse=str.lower,
+            panel=TASK_PANEL,
+        ),
+    ] = None
 
 
 class DataOptions(PixelOptions):
@@ -127,7 +147,9 @@ class DataOptions(PixelOptions):
     classes: Annotated[
         Any, Flag("The model's class names, in output order.", "FILE", takes=Path)
     ] = None
-    trust_labels: Annotated[bool, Flag("Go on even if the labels look wrong to the model.")] = False
+    trust_labels: Annotated[
+        bool, Flag("Go on even if the labels, or the decisions of the model, look wrong.")
+    ] = False
     scores: ScoresName = ""
     preprocess: Annotated[
         str | os.PathLike[str] | None,
@@ -148,6 +170,35 @@ class DataOptions(PixelOptions):
         return requested(
             self.preprocess, {name: getattr(self, name) for name in PixelOptions.model_fields}
         )
+
+
+class MaskOptions(DataOptions):
+    """For a command that reads masks. docs/data.md describes them."""
+
+    masks: Annotated[OptionalPath, Flag("Label masks, named as the images are.", "DIR")] = None
+    # Text, a file, or a mapping.
+    mask_values: Annotated[
+        Any,
+        Flag(
+            "The class of each value or colour in the masks, such as 1=foreground,2=background,3=void.",
+            "LIST|FILE",
+            takes=str,
+        ),
+    ] = None
+    binary_masks: Annotated[bool, Flag("Take any value but 0 as the foreground.")] = False
+
+    @model_validator(mode="after")
+    def _mask_values_are_valid(self) -> Self:
+        self.value_map()
+        return self
+
+    def value_map(self) -> ValueMap | None:
+        """What these options say that the masks' values are."""
+        if self.mask_values is None:
+            return BINARY if self.binary_masks else None
+        if self.binary_masks:
+            raise InputError("Give --mask-values or --binary-masks, and not both.")
+        return read_value_map(self.mask_values)
 
 
 class UploadOptions(TaskOptions, DataOptions):

@@ -1,7 +1,5 @@
 """Open images whose labels are optional, and settle their preprocessing."""
 
-from pathlib import Path
-
 import numpy as np
 
 from weaklink import remote
@@ -11,9 +9,8 @@ from weaklink.data.calibration.mirror import best_by_mirror
 from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.survey import Survey, survey
 from weaklink.data.images.declared import IMAGENET_CLASSES
-from weaklink.data.images.input_size import input_format_of
-from weaklink.data.images.masks import Masks, open_masks
 from weaklink.data.labels.checks import features_error
+from weaklink.data.masks.labels import LabelMasks
 from weaklink.data.options import DataOptions
 from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import Dataset
@@ -36,19 +33,13 @@ def prepare_any(
     dataset: Dataset,
     options: DataOptions,
     reporter: Reporter,
-    masks_folder: Path | None = None,
-    binary: bool = False,
-) -> tuple[Prepared, Masks | None]:
+    masks: LabelMasks | None = None,
+) -> Prepared:
     """For the commands that need no labels. A classifier's are used, if there are any."""
     given = options.given_preprocessing()
     if model.fills:
         raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
     prepare.index_names(model, options)  # A wrong file of names costs no work.
-    masks = (
-        open_masks([masks_folder] * len(dataset), dataset, input_format_of(model), binary)
-        if masks_folder
-        else None
-    )
     objection = dataset.annotations.objection if dataset.annotations else ""
     if model.info.task == "classify" and (dataset.labels is not None or objection):
         try:
@@ -60,10 +51,8 @@ def prepare_any(
                 raise
             reporter.warn(f"The labels are not used. {error}")
         else:
-            return prepare.prepare(model, dataset, options, reporter), masks
-    return prepare_unlabelled(
-        survey(model, dataset, given, reporter), options, reporter, masks
-    ), masks
+            return prepare.prepare(model, dataset, options, reporter)
+    return prepare_unlabelled(survey(model, dataset, given, reporter), options, reporter, masks)
 
 
 def require_class_scores(model: Model, command: str) -> None:
@@ -82,7 +71,7 @@ def prepare_unlabelled(
     data: Survey,
     options: DataOptions,
     reporter: Reporter,
-    masks: Masks | None = None,
+    masks: LabelMasks | None = None,
     trusts_habit: bool = False,
 ) -> Prepared:
     """`trusts_habit` takes a classifier's usual scaling, if the model recognises the images with it."""
@@ -104,7 +93,7 @@ def prepare_unlabelled(
 
 
 def _without_labels(
-    data: Survey, masks: Masks | None, rows: list[int], trusts_habit: bool
+    data: Survey, masks: LabelMasks | None, rows: list[int], trusts_habit: bool
 ) -> tuple[Candidate, str]:
     """The candidate that the options, the model's file or the masks settle, and how it is known."""
     # Each scaling once, in its likeliest channel order.
@@ -143,7 +132,7 @@ def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
 
 
 def _best_against_masks(
-    data: Survey, candidates: list[Candidate], masks: Masks, rows: list[int]
+    data: Survey, candidates: list[Candidate], masks: LabelMasks, rows: list[int]
 ) -> tuple[Candidate, str]:
     """By Dice between what the network and the masks call foreground."""
     model = data.model

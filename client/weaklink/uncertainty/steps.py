@@ -84,7 +84,7 @@ def run_uncertainty(
     model = model.using(options.layers)
     layers = model.layers if model.has_own_layers else _dropout_layers(model) or model.layers[-1:]
     require_layers(layers)
-    data, _ = prepare_any(model, dataset, options, reporter)
+    data = prepare_any(model, dataset, options, reporter)
     if folder is None:
         return _measure(data, layers, options, None, reporter)
 

@@ -41,7 +41,7 @@ def run_visualize(
         reporter.note("--data is not used: the report's patches are from the run in this folder.")
     elif options.data is not None:
         dataset = open_data(options.data, reporter, prefer_labels=False)
-        data, _ = prepare_any(model, dataset, options, reporter)
+        data = prepare_any(model, dataset, options, reporter)
     space = input_space(model, earlier, data, options, reporter)
     model = at_shape(model, space.input_format.model_shape)
     entries = entries_for(model, earlier, data, options)

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
+from weaklink.data.labels.checks import ADVICE
 from weaklink.data.schema import Preprocessing
 from weaklink.decisions import Decisions
 from weaklink.tasks.grader import Grader
@@ -20,6 +22,9 @@ class Answers(ABC):
     # Completes "Classes: ...".
     description: str
 
+    # What to do if the decisions show the labels to be wrong.
+    advice: ClassVar[str] = ADVICE
+
     @abstractmethod
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
         """What the model should decide. Boxes are in fractions of the image, and masks fit its output."""
@@ -27,6 +32,10 @@ class Answers(ABC):
     @abstractmethod
     def identity(self) -> object:
         """All that the labels say, as JSON."""
+
+    def mask_values(self) -> dict[str, int] | None:
+        """For masks: the class of each value, or NOTHING if it is void."""
+        return None
 
     def misfit(
         self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]

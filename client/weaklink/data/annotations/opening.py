@@ -7,11 +7,11 @@ from pathlib import Path
 from weaklink.data import prepare
 from weaklink.data.annotations.answers import Answers
 from weaklink.data.annotations.boxes import box_answers, require_same_proportions
-from weaklink.data.annotations.regions import mask_answers
+from weaklink.data.annotations.regions import MaskLabels
 from weaklink.data.annotations.tags import tag_answers
 from weaklink.data.calibration.survey import Survey
-from weaklink.data.images.input_size import input_format_of
-from weaklink.data.images.masks import Masks, masks_from_arrays, open_masks
+from weaklink.data.masks.reader import open_masks
+from weaklink.data.masks.value_map import ValueMap
 from weaklink.data.options import DataOptions
 from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError
@@ -27,16 +27,13 @@ class TaskLabels:
     """As far as they can be read before the images are."""
 
     answers: list[Answers]
-    masks: Masks | None = None
+    masks: MaskLabels | None = None
 
-    def fitted(self, data: Survey, options: DataOptions) -> list[Answers]:
+    def fitted(self, data: Survey, options: DataOptions, reporter: Reporter) -> list[Answers]:
         """Every way to take them. It is empty if there are none."""
         dataset = data.reader.dataset
         if self.masks:
-            names = prepare.shown_names(data.model, options)
-            return mask_answers(
-                self.masks, names, data.reader.input_format, data.model.info.map_size
-            )
+            return [self.masks.answers(data, options, reporter)]
         if self.answers and dataset.annotations and dataset.annotations.kind == "boxes":
             require_same_proportions(dataset.annotations, dataset.ids, data.scan.image_sizes)
         return self.answers
@@ -47,14 +44,14 @@ def open_labels(
     dataset: Dataset,
     options: DataOptions,
     masks: Sequence[Path],
-    binary: bool,
+    value_map: ValueMap | None,
     reporter: Reporter,
 ) -> TaskLabels:
     task = model.info.task
     assert task
     words = WORDS[task]
-    if masks:
-        return TaskLabels([], open_masks(masks, dataset, input_format_of(model), binary))
+    if task == "segment" and (found := _mask_labels(model, dataset, masks, value_map, reporter)):
+        return TaskLabels([], found)
     labels = dataset.annotations
     if labels and labels.kind != KINDS[task] and not labels.fault:
         raise InputError(
@@ -77,12 +74,20 @@ def open_labels(
         return TaskLabels(tag_answers(dataset, count, given, own))
     if labels and labels.kind == KINDS[task] == "boxes":
         return TaskLabels(box_answers(labels, count, given, own))
-    if labels and labels.kind == KINDS[task] == "masks":
-        return TaskLabels(
-            [], masks_from_arrays(labels.items, dataset, input_format_of(model), binary)
-        )
     if dataset.labels is not None:
         reporter.note(
             f"A class for each image is no label for a {words.model}. Give them with {words.labels}."
         )
     return TaskLabels([])
+
+
+def _mask_labels(
+    model: Model,
+    dataset: Dataset,
+    folders: Sequence[Path],
+    value_map: ValueMap | None,
+    reporter: Reporter,
+) -> MaskLabels | None:
+    masks = open_masks(model, dataset, folders, value_map, reporter)
+    declared = None if folders else dataset.declared_masks
+    return MaskLabels(masks, value_map, declared) if masks else None

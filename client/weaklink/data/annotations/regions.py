@@ -5,82 +5,93 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weaklink.data import prepare
 from weaklink.data.annotations.answers import Answers
-from weaklink.data.images.masks import Masks
-from weaklink.data.images.pixels import InputFormat
+from weaklink.data.calibration.survey import Survey
+from weaklink.data.images.geometry import Size
+from weaklink.data.masks.mapping_text import as_option, entries
+from weaklink.data.masks.meaning import MaskMeaning
+from weaklink.data.masks.proof import MOSTLY
+from weaklink.data.masks.reader import Masks
+from weaklink.data.masks.value_map import ValueMap
+from weaklink.data.masks.values import spelled
+from weaklink.data.options import DataOptions
 from weaklink.data.schema import Preprocessing
+from weaklink.data.sources.dataset import DeclaredMasks
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.errors import InputError
+from weaklink.progress import Reporter
 from weaklink.tasks.grader import Grader
 from weaklink.tasks.segment import RegionGrader
 from weaklink.wording import listed
 
-# The usual value for pixels that are not to be judged.
-VOID = 255
-# A class is taken for another if this share of its pixels are.
-MOSTLY = 0.6
+# Only masks that number their objects have more values than this.
+MOST_RECORDED_VALUES = 1024
 
 
 @dataclass(frozen=True)
 class MaskAnswers(Answers):
     masks: Masks
-    # For 0, and then for each of the masks' labels: its class, or -1 if it is void.
-    classes: list[int]
-    input_format: InputFormat
-    size: tuple[int, ...]
+    # For each of the masks' values: its class, or NOTHING if it is void.
+    classes: tuple[int, ...]
+    input_size: Size
+    map_size: Size
+
+    advice = "If the model is right, say what the masks' values are with --mask-values"
 
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
         """Padding is void too."""
-        padding = len(self.classes)
-        (places,) = self.masks.read([row], self.input_format, preprocessing, self.size, padding)
-        return Decisions(
-            np.empty(0, int), np.empty(0), pixels=np.array([*self.classes, NOTHING])[places]
-        )
+        places = self.masks.fitted(row, self.input_size, preprocessing, self.map_size)
+        classes = np.array([*self.classes, NOTHING], np.int16)
+        return Decisions(np.empty(0, int), np.empty(0), pixels=classes[places])
 
     def identity(self) -> object:
-        return [self.masks.hashes, self.masks.binary, self.classes]
+        return [self.masks.hashes, self.masks.values, self.classes]
+
+    def mask_values(self) -> dict[str, int]:
+        values = self.masks.values[:MOST_RECORDED_VALUES]
+        return dict(zip(map(spelled, values), self.classes, strict=False))
 
     def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:
         """One class that is taken for another is the model's fault. Most of them, one for one, is not."""
         assert isinstance(grader, RegionGrader)
         confusion = np.sum(list(map(grader.confusion, found, labels)), axis=0)
-        present = np.flatnonzero(confusion.sum(axis=1))
+        present = np.flatnonzero(confusion.sum(axis=1)).tolist()
         clear = [x for x in present if confusion[x].max() > MOSTLY * confusion[x].sum()]
-        moved = {x: confusion[x].argmax() for x in clear if confusion[x].argmax() != x}
+        moved = {x: int(confusion[x].argmax()) for x in clear if confusion[x].argmax() != x}
         is_exchange = any(moved.get(other) == x for x, other in moved.items())
         if not (is_exchange or len(set(moved.values())) > max(len(present) / 2, 1)):
             return ""
         pairs = listed(f"{self.names[x]!r} as {self.names[other]!r}" for x, other in moved.items())
-        return f"The masks' values look permuted: their pixels keep getting another class ({pairs})"
+        option = as_option(self.masks.values, [moved.get(x, x) for x in self.classes], self.names)
+        return (
+            f"The masks' values, or the model's classes, look permuted: pixels keep getting another "
+            f"class ({pairs}). The decisions would fit {option}"
+        )
 
 
-def mask_answers(
-    masks: Masks, names: list[str], input_format: InputFormat, size: tuple[int, ...]
-) -> list[Answers]:
-    count = len(names)
-    values = [0, *masks.labels]
-    ways: dict[str, list[int]] = {}
-    if len(values) == count:
-        ways["the masks' values, in rising order"] = list(range(count))
-    as_indices = [NOTHING if value == VOID >= count else value for value in values]
-    if max(as_indices) < count and max(as_indices) > 0:
-        ways = {"the masks' values are output indices": as_indices}
-    elif max(as_indices) == count > 2:
-        ways["the masks' values count from 1, and 0 is void"] = [
-            max(x - 1, NOTHING) for x in as_indices
-        ]
-    if not ways or (masks.labels[-1] > 0xFFFF and count > 2):
-        other = (
-            "If they number objects or are smoothed, pass --binary-masks"
-            if count == 2
-            else "Save them so"
+@dataclass(frozen=True)
+class MaskLabels:
+    """The masks, and what the user and the data set say about them."""
+
+    masks: Masks
+    value_map: ValueMap | None
+    declared: DeclaredMasks | None
+
+    def answers(self, data: Survey, options: DataOptions, reporter: Reporter) -> MaskAnswers:
+        masks = self.masks
+        names = self._names(data, options)
+        way = MaskMeaning(data, masks, names, reporter).settled(
+            self.value_map, self.declared, options
         )
-        raise InputError(
-            f"The masks hold the values {listed(values, 8)}, and the model's classes run from 0 to "
-            f"{count - 1}. A mask holds each pixel's class, as a grey level or a palette's index, and "
-            f"{VOID} where it has none. {other}."
-        )
-    return [
-        MaskAnswers(names, text, masks, classes, input_format, size)
-        for text, classes in ways.items()
-    ]
+        mapping = listed(entries(masks.values, way.classes, names), 8)
+        description = "; ".join([f"{way.description} ({mapping})", *masks.notes])
+        sizes = data.reader.input_format.size, data.model.info.map_size
+        return MaskAnswers(names, description, masks, way.classes, *sizes)
+
+    def _names(self, data: Survey, options: DataOptions) -> list[str]:
+        """The user's or the model's, or else the data set's."""
+        names = prepare.shown_names(data.model, options)
+        is_named = any(prepare.known_names(data.model, options))
+        if self.declared and not is_named and len(self.declared.names) == len(names):
+            return list(self.declared.names)
+        return names

@@ -30,7 +30,7 @@ class ClassCalibration(Calibration[ClassOrder]):
         super().__init__(data, self._class_race, trust, reporter)
 
     def _support(self, best: Score) -> str:
-        return f"{best.accuracy:.0%} of {len(best.right)} images are predicted right"
+        return f"checked against the predictions on {len(best.right)} images"
 
     def _checked_labels(self, best: Score) -> ClassOrder:
         candidate = best.candidate

@@ -111,7 +111,7 @@ class TaskCalibration(Calibration[Answers]):
         super().__init__(data, self._task_race, trust, reporter)
 
     def _support(self, best: Score) -> str:
-        return f"{best.accuracy:.0%} of the labels of {len(best.right)} images are predicted right"
+        return f"checked against the predictions on {len(best.right)} images"
 
     def _checked_labels(self, best: Score) -> Answers:
         candidate = best.candidate
@@ -132,7 +132,7 @@ class TaskCalibration(Calibration[Answers]):
             if not self._trust:
                 raise InputError(
                     f"Classes: {answers.description}. {fault}. Check the labels and the preprocessing "
-                    f"({tried}). {ADVICE}. To go on regardless, pass --trust-labels."
+                    f"({tried}). {answers.advice}. To go on regardless, pass --trust-labels."
                 )
             self._reporter.warn(f"{fault}.")
         elif best.chance < 1 and best.accuracy - best.chance <= LEAST_LEAD * (1 - best.chance):

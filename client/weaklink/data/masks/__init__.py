@@ -1,0 +1,1 @@
+"""Label masks: find them, decode them, and settle what their values mean."""

@@ -1,0 +1,147 @@
+"""Restore masks that JPEG or antialiasing has blurred.
+
+Blur scatters values around each true one, and mixes true values along the edges between regions.
+The true values are those that fill calm areas. Every pixel is then given the nearest of them.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.data.masks.tally import CALM, SIDES, edge_pixels, neighbours, translated
+from weaklink.data.masks.values import COLOUR, OTHER, WHITE, channels, distance
+
+# Blur scatters a true value this far, but leaves most of its pixels within the core.
+SCATTER = 24
+CORE = 8
+# Of the pixels that are scattered around a true value: the least share in its core, and that is calm.
+LEAST_CORE = 0.45
+LEAST_CALM = 0.2
+FEWEST_CALM_PIXELS = 16
+# Specks are at least this share of the edges of a blurred mask.
+LEAST_SPECKS = 0.1
+# The true values account for at least this share of the calm pixels.
+LEAST_EXPLAINED = 0.9
+# A value whose flat areas cover this share of the masks is a class, and no noise.
+LEAST_AREA = 0.03
+# How far from a pixel on an edge the regions that it may belong to are sought.
+REACH = 4
+
+
+def is_blurred(tally: Array) -> bool:
+    """Whether one mask has stray values: ones that occur mostly as specks, and fill no area.
+
+    One such value may be an outline, and low ones may be thin classes.
+    """
+    values = tally["value"]
+    strays = tally[2 * tally["specks"] >= tally["pixels"]]
+    is_16_bit = ((values > WHITE) & (values < COLOUR)).any()
+    has_mixture = ((strays["value"] > SCATTER) & (strays["value"] != WHITE)).any()
+    if len(strays) < 2 or is_16_bit or not has_mixture:
+        return False
+    edges = np.sum(tally["pixels"] - tally["flat"])
+    return bool(strays["specks"].sum() >= LEAST_SPECKS * edges)
+
+
+def true_values(tally: Array, declared: Collection[int], usual: Collection[int]) -> list[int]:
+    """The values that blurred masks had, in rising order. Raises ValueError if that does not show.
+
+    `declared` are values that the user says they may have, and `usual` ones that masks often have.
+    """
+    found: set[int] = set()
+    for centre in _centres(tally):
+        if own := _within(SCATTER, centre, declared):
+            found.update(x for x in own if x == own[0] or _has_calm_area(tally, x))
+        else:
+            found.add((*_within(CORE, centre, usual), centre)[0])
+    # A small or thin region has no calm area, and is known only if it is declared, or white on grey.
+    is_grey = tally["value"].max() <= WHITE
+    for value in [*declared, WHITE] if is_grey else declared:
+        is_new = not _within(2 * SCATTER, value, found)
+        if is_new and _within(CORE, value, tally["value"].tolist()):
+            found.add(value)
+    values = sorted(found)
+    _require_explained(tally, values)
+    return values
+
+
+def _centres(tally: Array) -> list[int]:
+    """The peaks among the calm pixels' values, the largest first."""
+    tally = tally[tally["value"] != OTHER]
+    centres = []
+    free = tally[tally["calm"] > 0]
+    while len(free):
+        centre = free["value"][free["calm"].argmax()]
+        gaps = distance(tally["value"], centre)
+        scattered = tally[gaps <= SCATTER]
+        pixels = scattered["pixels"].sum()
+        is_peak = tally["pixels"][gaps <= CORE].sum() >= LEAST_CORE * pixels
+        if is_peak and scattered["calm"].sum() >= max(LEAST_CALM * pixels, FEWEST_CALM_PIXELS):
+            centres.append(int(centre))
+        free = free[distance(free["value"], centre) > SCATTER]
+    return centres
+
+
+def _within(reach: int, value: int, others: Collection[int]) -> list[int]:
+    """Those of the others that are so near the value, the nearest first."""
+    candidates = np.array(list(others), np.int32)
+    gaps = distance(candidates, np.array(value))
+    return [int(candidates[place]) for place in np.argsort(gaps) if gaps[place] <= reach]
+
+
+def _has_calm_area(tally: Array, value: int) -> bool:
+    is_near = distance(tally["value"], np.array(value)) <= 1
+    return bool(tally["flat"][is_near].sum() >= FEWEST_CALM_PIXELS)
+
+
+def _require_explained(tally: Array, values: list[int]) -> None:
+    if not values:
+        raise ValueError("no value fills an area")
+    gaps = distance(tally["value"], np.array(values)[_nearest(tally["value"], values)])
+    if tally["calm"][gaps <= SCATTER].sum() < LEAST_EXPLAINED * tally["calm"].sum():
+        raise ValueError("too many of their pixels are near no value that fills an area")
+    if _are_too_close(tally, values):
+        raise ValueError("their values are too close together to be told from the noise")
+
+
+def _are_too_close(tally: Array, values: list[int]) -> bool:
+    """Class indices such as 0, 1 and 2 differ by less than JPEG's noise."""
+    low = tally[tally["value"] <= SCATTER]
+    areas = np.sum(low["flat"] >= LEAST_AREA * tally["pixels"].sum())
+    steps = np.diff([value for value in values if value <= WHITE])
+    is_all_noise = len(values) == 1 and len(tally) > 1
+    return bool(areas > 1 or is_all_noise or (steps <= CORE).any())
+
+
+def _nearest(values: Array, true: list[int]) -> Array:
+    """For each value, the place of the nearest true one."""
+    from scipy.spatial import KDTree
+
+    return np.asarray(KDTree(channels(np.array(true))).query(channels(values))[1], np.int16)
+
+
+def restored(mask: Array, true: list[int]) -> Array:
+    """Each pixel's place among the true values."""
+    places = translated(mask, lambda values: _nearest(values, true))
+    if len(true) > 2:
+        _mend_mixtures(mask, places, true)
+    return places
+
+
+def _mend_mixtures(mask: Array, places: Array, true: list[int]) -> None:
+    """A mixture of two regions' values may be nearest to a third value. Give it to one of the two."""
+    rows, columns = edge_pixels(mask)
+    is_rough = distance(neighbours(mask, rows, columns, SIDES), mask[rows, columns]).max(0) > CALM
+    rows, columns = rows[is_rough], columns[is_rough]
+    calm_places = places.copy()
+    calm_places[rows, columns] = -1
+    steps = np.concatenate([SIDES * length for length in range(1, REACH + 1)])
+    regions = neighbours(calm_places, rows, columns, steps)
+
+    is_between = ((regions >= 0) & (regions != regions.max(axis=0))).any(axis=0)
+    is_mixture = is_between & (regions != places[rows, columns]).all(axis=0)
+    rows, columns, regions = rows[is_mixture], columns[is_mixture], regions[:, is_mixture]
+    differences = channels(np.array(true))[regions] - channels(mask[rows, columns])
+    gaps = np.where(regions >= 0, np.linalg.norm(differences, axis=-1), np.inf)
+    places[rows, columns] = regions[gaps.argmin(axis=0), np.arange(len(rows))]
