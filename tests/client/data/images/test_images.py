@@ -82,9 +82,9 @@ def test_presets(preset, expected):
         ({"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bilinear"),
         ({"size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, (224, 224), "bilinear"),
         ({"feature_extractor_type": "LevitFeatureExtractor", "size": 224, "do_center_crop": True, "resample": 3, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bicubic"),
-        ({"image_processor_type": "LevitImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bilinear"),
-        ({"image_processor_type": "PoolFormerImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "crop_pct": 0.9, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 248, "bilinear"),
-        ({"feature_extractor_type": "DeiTFeatureExtractor", "size": 256, "crop_size": 224, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, (256, 256), "bilinear"),
+        ({"image_processor_type": "LevitImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 256, "bicubic"),
+        ({"image_processor_type": "PoolFormerImageProcessor", "size": {"shortest_edge": 224}, "crop_size": {"height": 224, "width": 224}, "crop_pct": 0.9, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, 248, "bicubic"),
+        ({"feature_extractor_type": "DeiTFeatureExtractor", "size": 256, "crop_size": 224, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}, (256, 256), "bicubic"),
     ],
 )  # fmt: skip
 def test_config_files(tmp_path, config, resize, interpolation):
