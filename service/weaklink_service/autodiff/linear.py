@@ -5,7 +5,8 @@ import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.autodiff.builder import Builder, NoRuleError
-from weaklink_service.graph.window import window_of
+from weaklink_service.autodiff.windows import convolution_window
+from weaklink_service.graph.edit import ints
 
 
 def _weights(b: Builder, node: gs.Node, wrt: int) -> Array:
@@ -19,7 +20,7 @@ def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     weights = _weights(b, node, wrt)
     groups = node.attrs.get("group", 1)
     sizes, outputs = (np.array(b.shape(x)[2:]) for x in (node.inputs[0], node.outputs[0]))
-    window = window_of(node, sizes, outputs, weights.shape[2:])
+    window = convolution_window(b, node, weights.shape[2:])
     common = {"group": groups, "dilations": window.dilations.tolist()}
     margins = np.array([window.span - 1 - window.before, window.span - 1 - window.after])
     if (window.strides == 1).all() and margins.min() >= 0:
@@ -28,7 +29,7 @@ def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
         mirrored = np.flip(split.reshape(-1, *split.shape[2:]), tuple(range(2, weights.ndim)))
         return b("Conv", grad, mirrored, pads=margins.reshape(-1).tolist(), **common)
     unread = sizes + window.before + window.after - (outputs - 1) * window.strides - window.span
-    return b(
+    spread = b(
         "ConvTranspose",
         grad,
         weights,
@@ -37,19 +38,25 @@ def conv(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
         output_padding=unread.tolist(),
         **common,
     )
+    # Values that negative padding left out have no gradient.
+    return _padded(b, spread, np.maximum(-window.before, 0), np.maximum(-window.after, 0))
+
+
+def _padded(b: Builder, x: gs.Tensor, before: Array, after: Array) -> gs.Tensor:
+    """With zeros along the spatial axes. A negative amount crops."""
+    return b("Pad", x, ints(0, 0, *before, 0, 0, *after)) if before.any() or after.any() else x
 
 
 def conv_transpose(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
     """Its gradient is the convolution that it is the transpose of."""
     weights = _weights(b, node, wrt)
-    if "output_shape" in node.attrs:
-        raise NoRuleError("it sets output_shape")
-    window = window_of(
-        node, b.shape(node.outputs[0])[2:], b.shape(node.inputs[0])[2:], weights.shape[2:]
-    )
+    window = convolution_window(b, node, weights.shape[2:])
+    sizes, outputs = (np.array(b.shape(x)[2:]) for x in (node.inputs[0], node.outputs[0]))
+    # No input reaches what lies outside the windows, such as a long `output_padding`.
+    end = (sizes - 1) * window.strides + window.span - window.before
     return b(
         "Conv",
-        grad,
+        _padded(b, grad, np.minimum(window.before, 0), np.minimum(end - outputs, 0)),
         weights,
         strides=window.strides.tolist(),
         dilations=window.dilations.tolist(),

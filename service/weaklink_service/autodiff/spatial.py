@@ -8,8 +8,8 @@ import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.autodiff.builder import Builder, NoRuleError
+from weaklink_service.autodiff.windows import matrix_along
 from weaklink_service.graph.edit import Emitter, fresh_name, ints
-from weaklink_service.graph.window import window_of
 
 
 def _axis_by_axis(
@@ -25,22 +25,8 @@ def _axis_by_axis(
 
 
 def average_pool(b: Builder, node: gs.Node, grad: gs.Tensor, wrt: int) -> gs.Tensor:
-    sizes = b.shape(node.inputs[0])[2:]
-    outputs = b.shape(node.outputs[0])[2:]
-    taps = node.attrs["kernel_shape"]
-    window = window_of(node, sizes, outputs, taps)
-
     def matrix(axis: int) -> Array | None:
-        if (i := axis - 2) < 0:
-            return None
-        at = (
-            np.arange(outputs[i])[:, None] * window.strides[i]
-            + np.arange(taps[i]) * window.dilations[i]
-            - window.before[i]
-        )
-        reads = (at[..., None] == np.arange(sizes[i])).sum(axis=1)
-        counted = at < sizes[i] + window.after[i] if node.attrs.get("count_include_pad") else reads
-        return np.asarray(reads / counted.sum(axis=1, keepdims=True))
+        return matrix_along(b, node, axis - 2) if axis >= 2 else None
 
     return _axis_by_axis(b, node, grad, matrix)
 

@@ -1,4 +1,4 @@
-"""Where a convolution's or a pool's window lies, with `auto_pad` worked out."""
+"""Where a convolution's window lies, with `auto_pad` as ONNX describes it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,13 +19,14 @@ class Window:
     dilations: Array
     # From the first tap to the last.
     span: Array
-    # The padding.
+    # The padding. Where it is negative, so many values at that end are left out.
     before: Array
     after: Array
 
     @property
     def pads(self) -> list[int]:
-        return [*self.before.tolist(), *self.after.tolist()]
+        """As the attribute, which cannot be negative."""
+        return [max(int(pad), 0) for pad in (*self.before, *self.after)]
 
 
 def window_of(node: gs.Node, sizes: Sizes, outputs: Sizes, taps: Sizes) -> Window:
