@@ -14,6 +14,7 @@ from weaklink_service.graph.batch_axis import baked_batches
 from weaklink_service.graph.fixed_branches import fold_fixed_branches
 from weaklink_service.graph.flow import tensors_to_probe
 from weaklink_service.graph.load import Source, check_inferred_sizes
+from weaklink_service.graph.real_shapes import pin_real_shapes
 from weaklink_service.limits import Limits, past_limit
 
 Shape = tuple[int, ...]
@@ -73,6 +74,7 @@ def probe(
             _require_same(probed, run(noise(source, candidate), rows))
         if folded := fold_fixed_branches(source, probed):
             return probe(folded, candidate, limits, cores)
+        pin_real_shapes(source, probed)
         return source, probed
     size = "x".join(map(str, shapes[0]))
     failure = f"With an input of {size}: {failures[0]}"

@@ -13,6 +13,8 @@ from weaklink_proto.tensors import Array
 
 # What may stand as a node's input: a tensor, or an array that becomes a constant.
 Operand = Any
+# In a shape that `real_shapes` has pinned, this stands for each size that needs no pin.
+AS_INFERRED = "weaklink_as_inferred"
 # An uploaded model may itself have been written by weaklink.
 _prefix = f"weaklink_{secrets.token_hex(4)}"
 _serial = itertools.count()
@@ -44,6 +46,10 @@ def holds(node: gs.Node, ops: Container[str]) -> bool:
 
 def constant(tensor: gs.Tensor) -> Array | None:
     return tensor.values if isinstance(tensor, gs.Constant) else None
+
+
+def is_pinned(tensor: gs.Tensor) -> bool:
+    return AS_INFERRED in (tensor.shape or ())
 
 
 def needed_for(nodes: Sequence[gs.Node], outputs: Iterable[str]) -> list[gs.Node]:
@@ -102,9 +108,11 @@ class Emitter:
         if not tensor.name:
             return gs.Variable.empty()
         if tensor.name not in self.tensors:
-            values = constant(tensor)
-            made = gs.Variable(tensor.name) if values is None else gs.Constant(tensor.name, values)
-            self.tensors[tensor.name] = made
+            if (values := constant(tensor)) is not None:
+                self.tensors[tensor.name] = gs.Constant(tensor.name, values)
+            else:
+                shape = tensor.shape if is_pinned(tensor) else None
+                self.tensors[tensor.name] = gs.Variable(tensor.name, shape=shape)
         return self.tensors[tensor.name]
 
     def copy(self, node: gs.Node) -> gs.Node:

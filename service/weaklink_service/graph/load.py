@@ -231,7 +231,8 @@ def _image_input(proto: onnx.ModelProto) -> tuple[str, tuple[int, ...], np.dtype
         names = ", ".join(value.name for value in proto.graph.input)
         raise InputError(
             f"The model has {len(proto.graph.input)} inputs ({names}), and weaklink feeds one: "
-            "the images. Export it with the others fixed."
+            "the images. Export it with the others fixed. Fix one that gives the size of the image, "
+            "such as orig_target_sizes, at the size of the model's input."
         )
     value = proto.graph.input[0]
     described = value.type.tensor_type

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from weaklink_proto.tensors import DTYPES, Array
+from weaklink_service.graph.edit import AS_INFERRED, fresh_name, ints, is_pinned
 
 # Weights above this size travel beside the protobuf, so that building a session copies none.
 LARGE_BYTES = 1 << 16
@@ -55,6 +56,7 @@ def placeholder(name: str, values: Array) -> onnx.TensorProto:
 
 def export(graph: gs.Graph) -> Program:
     graph = graph.copy()
+    graph.nodes = [stated for node in graph.nodes for stated in _with_real_shapes(node)]
     weights = {}
     for name, tensor in graph.tensors().items():
         if isinstance(tensor, gs.Constant) and is_large(tensor.values):
@@ -66,3 +68,17 @@ def export(graph: gs.Graph) -> Program:
     model = gs.export_onnx(graph, do_type_check=False)
     model.ir_version = graph.ir_version
     return Program(model.SerializeToString(), weights)
+
+
+def _with_real_shapes(node: gs.Node) -> list[gs.Node]:
+    """The node, and a Reshape for each output whose shape `real_shapes` has pinned."""
+    nodes = [node]
+    for index, output in enumerate(node.outputs):
+        if is_pinned(output):
+            # To a Reshape, 0 means the size that it is given.
+            sizes = ints(*(0 if size == AS_INFERRED else size for size in output.shape))
+            output.shape = None
+            node.outputs[index] = gs.Variable(fresh_name())
+            operands = [node.outputs[index], gs.Constant(fresh_name(), sizes)]
+            nodes.append(gs.Node("Reshape", inputs=operands, outputs=[output]))
+    return nodes
