@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.errors import InputError
 from weaklink.folder.files import replacing, temporary_space
 from weaklink.layers import Channel
 from weaklink.model import Model, upload
+from weaklink.remote.inputs import Inputs
 from weaklink.remote.model_files import ModelFiles
+from weaklink.statistics import log_probabilities
 
 LARGEST_FILE = 2**31 - 2**24
 # By tensor name, [channels]: a channel becomes gain * value + (1 - gain) * its fill.
@@ -69,6 +72,13 @@ def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
         files = ModelFiles.find(draft)
         shape = model.info.image_shape
         yield upload(model.transport, files, model.named_scores, shape, choice=model.choice)
+
+
+def shipped_logs(model: Model, inputs: Inputs) -> Array:
+    """A classifier's log-probabilities, [images, classes], in a default ONNX Runtime session."""
+    batches = remote.predict(model, inputs, as_shipped=True)
+    scores = np.concatenate([np.empty((0, model.classes)), *batches])
+    return log_probabilities(scores, model.info.probabilities)
 
 
 def write_export(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.export import Gains
-from weaklink.repair.samples import Samples
+from weaklink.repair.samples import OrdinaryLogs, Samples
 from weaklink.statistics import cautious_loss
 
 # The objective is this times the failures' cross-entropy, plus the ordinary images' KL divergence
@@ -29,9 +29,13 @@ class Attempt:
     fixed: float
     unchanged: float
     cross_entropy: float
+    # On the ordinary images with any shortcut covered.
     divergence: float
-    # In accuracy, with a margin for other images.
+    # The accuracy lost on the ordinary images as they come, which is what the budget bounds.
+    measured_loss: float
+    # The same with a margin for other images; and that, with any shortcut covered.
     loss: float
+    covered_loss: float
 
     @property
     def channels(self) -> int:
@@ -49,6 +53,12 @@ class Attempt:
     def misfit(self) -> float:
         return FAILURE_WEIGHT * self.cross_entropy + self.divergence
 
+    @property
+    def demerit(self) -> float:
+        """Among attempts that the budget allows, the one with the least is the best."""
+        unchanged = max(self.unchanged, ORDINARY_ERRORS)
+        return unchanged + self.divergence + CHANNEL_PRICE * self.channels
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -56,22 +66,28 @@ class Baseline:
 
     samples: Samples
     failures: Array
-    ordinary: Array
+    ordinary: OrdinaryLogs
 
-    def attempt(self, gains: Gains, failures: Array, ordinary: Array) -> Attempt:
+    def attempt(self, gains: Gains, failures: Array, ordinary: OrdinaryLogs) -> Attempt:
         """From the changed model's log-probabilities."""
-        labels = self.samples.ordinary.labels
         answers = failures.argmax(axis=1)
+        was_right = self._is_right(self.ordinary.as_they_come)
+        is_right = self._is_right(ordinary.as_they_come)
         return Attempt(
             gains,
             fixed=float(np.mean(answers == self.samples.failures.labels)),
             unchanged=float(np.mean(answers == self.failures.argmax(axis=1))),
             cross_entropy=self.cross_entropy(failures),
-            divergence=divergence(self.ordinary, ordinary),
-            loss=cautious_loss(
-                self.ordinary.argmax(axis=1) == labels, ordinary.argmax(axis=1) == labels
+            divergence=divergence(self.ordinary.covered, ordinary.covered),
+            measured_loss=float(was_right.mean() - is_right.mean()),
+            loss=cautious_loss(was_right, is_right),
+            covered_loss=cautious_loss(
+                self._is_right(self.ordinary.covered), self._is_right(ordinary.covered)
             ),
         )
+
+    def _is_right(self, logs: Array) -> Array:
+        return np.asarray(logs.argmax(axis=1) == self.samples.ordinary.labels)
 
     def cross_entropy(self, failures: Array) -> float:
         return float(-failures[np.arange(len(failures)), self.samples.failures.labels].mean())
@@ -83,11 +99,21 @@ def divergence(before: Array, after: Array) -> float:
 
 
 def best_attempt(attempts: Sequence[Attempt], budget: float) -> Attempt:
-    """Of those that mend anything within the budget. If none does, the cheapest that mends anything."""
+    """The best that mends anything and keeps the budget with its margin.
+
+    Failing that, it is the cheapest that may yet keep the budget. If none can, it is the best at any
+    price, so that the user learns what mending the fault costs.
+    """
     mending = [x for x in attempts if x.fixed and x.unchanged <= 0.5] or attempts
-    if not (within := [x for x in mending if x.loss <= budget]):
-        return min(mending, key=lambda x: x.loss)
-    return min(
-        within,
-        key=lambda x: max(x.unchanged, ORDINARY_ERRORS) + x.divergence + CHANNEL_PRICE * x.channels,
-    )
+    if within := [x for x in mending if x.loss <= budget]:
+        return min(within, key=lambda x: x.demerit)
+    if near := [x for x in mending if x.measured_loss <= budget]:
+        return min(near, key=lambda x: x.loss)
+    return min(mending, key=lambda x: x.demerit)
+
+
+def loss_of_a_fuller_repair(attempts: Sequence[Attempt], chosen: Attempt) -> float | None:
+    """What mending most of the failures costs, if the budget forced a choice that does not."""
+    fullest = best_attempt(attempts, budget=1)
+    is_fuller = fullest.mends_most and not chosen.mends_most
+    return fullest.loss if is_fuller and fullest.loss > chosen.loss else None

@@ -5,6 +5,7 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.repair.attempts import Baseline
+from weaklink.repair.samples import OrdinaryLogs
 
 SIZES = np.geomspace(0.05, 100, 60)
 
@@ -21,10 +22,13 @@ def plain_bias(baseline: Baseline, budget: float) -> Array:
     biases = [np.zeros(classes), *(size * direction for size in SIZES for direction in directions)]
 
     def fixed(bias: Array) -> float:
-        logs = (
-            special.log_softmax(x + bias, axis=1) for x in (baseline.failures, baseline.ordinary)
+        def biased(logs: Array) -> Array:
+            return np.asarray(special.log_softmax(logs + bias, axis=1))
+
+        ordinary = OrdinaryLogs(
+            biased(baseline.ordinary.as_they_come), biased(baseline.ordinary.covered)
         )
-        attempt = baseline.attempt({}, *logs)
+        attempt = baseline.attempt({}, biased(baseline.failures), ordinary)
         return attempt.fixed if attempt.loss <= budget else -1
 
     return max(biases, key=fixed)

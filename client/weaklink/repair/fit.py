@@ -12,7 +12,7 @@ from weaklink.export import Gains
 from weaklink.model import Model
 from weaklink.progress import Deadline, Reporter
 from weaklink.repair.attempts import FAILURE_WEIGHT, PENALTY, Attempt, Baseline
-from weaklink.repair.samples import together
+from weaklink.repair.samples import Sample, together
 from weaklink.statistics import RandomStream
 
 STEPS = 80
@@ -68,10 +68,11 @@ class GainFit:
     def _attempt(self, gains: Array) -> Attempt:
         samples = self._baseline.samples
         by_layer = self._by_layer(gains)
-        logs, _ = remote.get_gain_gradients(
-            self._model, together(samples.failures, samples.ordinary).inputs, by_layer
-        )
-        return self._baseline.attempt(by_layer, *np.split(logs, [len(samples.failures)]))
+
+        def logs(sample: Sample) -> Array:
+            return remote.get_gain_gradients(self._model, sample.inputs, by_layer)[0]
+
+        return self._baseline.attempt(by_layer, logs(samples.failures), samples.ordinary.logs(logs))
 
     def _descend(
         self,
@@ -107,10 +108,10 @@ class GainFit:
             for x in (samples.failures, samples.ordinary)
         )
         right = np.arange(self._model.classes) == samples.failures.labels[failing, None]
-        targets = np.vstack(
-            [weight * right / len(failing), np.exp(baseline.ordinary[ordinary]) / len(ordinary)]
-        )
-        inputs = together(samples.failures.take(failing), samples.ordinary.take(ordinary)).inputs
+        kept = np.exp(baseline.ordinary.covered[ordinary])
+        targets = np.vstack([weight * right / len(failing), kept / len(ordinary)])
+        covered = samples.ordinary.covered.take(ordinary)
+        inputs = together(samples.failures.take(failing), covered).inputs
         _, slopes = remote.get_gain_gradients(self._model, inputs, self._by_layer(gains), targets)
         return np.concatenate([slopes[tensor] for tensor in self._model.chosen])
 

@@ -17,7 +17,7 @@ from weaklink.data.split import balanced_order, first_copies, held_out
 from weaklink.errors import InputError
 from weaklink.evidence.canvas import Window, covered, pasted
 from weaklink.progress import Reporter
-from weaklink.repair.samples import Sample, Samples, together
+from weaklink.repair.samples import NO_SHORTCUT, OrdinarySample, Sample, Samples, together
 from weaklink.statistics import RandomStream
 from weaklink.wording import counted
 
@@ -85,7 +85,7 @@ class Gathering:
             pastings = ordinary.dragged([patch], is_unseen=False)
             self._reporter.note(
                 f"The failures carry a patch that drags other images into {data.names[commonest]}. "
-                f"Pasting it gave {len(pastings)} more to fit."
+                f"Pasting it gave {len(pastings)} synthetic failures, which are only fitted."
             )
             # A patch may hold only a part of the cause, so the real ones keep half of the weight.
             repeated = np.resize(np.arange(len(fitted)), max(len(fitted), len(pastings)))
@@ -117,7 +117,8 @@ class Gathering:
         identity = fingerprint(
             [[x.index, [list(vars(p.window).values()) for p in x.patches]] for x in shortcuts]
         )
-        return ordinary.samples(halves[0], halves[1], identity, [x.index for x in shortcuts])
+        samples = ordinary.samples(halves[0], halves[1], identity, [x.index for x in shortcuts])
+        return replace(samples, are_pasted=True)
 
     def with_none(self) -> Samples:
         nothing = Sample(self._data.inputs, self._data.labels).take([])
@@ -134,6 +135,10 @@ class Gathering:
             )
         # A plain random sample, so that its accuracy estimates the data's.
         count = int(np.clip(ORDINARY_BUDGET / max(data.model.info.cost, 1), *ORDINARY_BOUNDS))
+        if len(rows) > count:
+            self._reporter.note(
+                f"The repair uses a random {count:,} of the {len(rows):,} ordinary images."
+            )
         rows = RandomStream.REPAIR.generator(self._seed).permutation(rows)[:count]
         with self._reporter.task("Predicting", None):
             predictions = data.model.predict(data.inputs.subset(rows)).argmax(axis=1)
@@ -200,16 +205,15 @@ class OrdinaryImages:
         identity: str,
         shortcut_classes: Sequence[int],
     ) -> Samples:
-        """In the images that carry one of those classes' shortcuts, it is covered."""
+        """The ordinary images are searched for the shortcuts of those classes, to cover them."""
         rows = self.known["row"]
         as_they_come = Sample(self.data.inputs.subset(rows), self.known["label"])
         windows: dict[int, Window] = {}
-        carriers = {}
+        shortcuts = np.full(len(rows), NO_SHORTCUT)
         for index in shortcut_classes:
             found = self._search.carriers(rows[self.known["prediction"] == index].tolist(), index)
             windows |= {patch.row: patch.window for patch in found}
-            is_carrier = np.isin(rows, [patch.row for patch in found])
-            carriers[index] = as_they_come.take(np.flatnonzero(is_carrier & self.is_unseen))
+            shortcuts[np.isin(rows, [patch.row for patch in found])] = index
 
         def read(some: Sequence[int]) -> Array:
             values = as_they_come.inputs.read(some)
@@ -221,8 +225,6 @@ class OrdinaryImages:
                     ).read([0])[0]
             return values
 
-        ordinary = Sample(replace(as_they_come.inputs, read=read), as_they_come.labels)
-        fitted, unseen = (
-            ordinary.take(np.flatnonzero(x)) for x in (~self.is_unseen, self.is_unseen)
-        )
-        return Samples(failures, fitted, unseen_failures, unseen, len(failures), identity, carriers)
+        with_covers = Sample(replace(as_they_come.inputs, read=read), as_they_come.labels)
+        ordinary = OrdinarySample(as_they_come, with_covers, shortcuts)
+        return Samples(failures, unseen_failures, ordinary, self.is_unseen, len(failures), identity)

@@ -1,5 +1,6 @@
 """Repair a model that has no gradients: set channels to their means, one more at a time."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -33,17 +34,18 @@ def search(
 ) -> list[Attempt]:
     """`model` has the channels' means as its fills. There is an attempt for each step."""
     samples = baseline.samples
+    covered = samples.ordinary.covered
 
     def logs(sample: Sample, off: list[Channel]) -> Array:
         advance(0)
         return log_probabilities(model.predict(sample.inputs, off), model.info.probabilities)
 
     # What each candidate costs alone, by a few ordinary images.
-    few = range(min(len(samples.ordinary), SCREENED_IMAGES))
+    few = range(min(len(covered), SCREENED_IMAGES))
     harms = {}
-    for channel in _candidates(model, samples.failures, samples.ordinary):
+    for channel in _candidates(model, samples.failures, covered):
         harms[channel] = divergence(
-            baseline.ordinary[few], logs(samples.ordinary.take(few), [channel])
+            baseline.ordinary.covered[few], logs(covered.take(few), [channel])
         )
         if deadline.is_past:
             break
@@ -60,11 +62,11 @@ def search(
             x: baseline.attempt(
                 gains_without(model, [*chosen, x]),
                 on_failures[x],
-                logs(samples.ordinary, [*chosen, x]),
+                samples.ordinary.logs(functools.partial(logs, off=[*chosen, x])),
             )
             for x in sorted(worth, key=lambda x: -worth[x])[:FINALISTS]
         }
-        best = min(tried, key=lambda x: (tried[x].loss > budget, tried[x].misfit))
+        best = min(tried, key=lambda x: (tried[x].covered_loss > budget, tried[x].misfit))
         chosen.append(best)
         del harms[best]
         attempts.append(tried[best])

@@ -41,13 +41,12 @@ class RepairOptions(DecisionOptions, DataOptions):
         Suppression | None,
         Flag("What a channel of --off becomes. By default zero, or as in --audit."),
     ] = None
-    max_accuracy_loss: Annotated[float, Field(ge=0, le=1), Flag("A fraction of 1.", "X")] = 0.03
+    max_accuracy_loss: Annotated[
+        float,
+        Field(ge=0, le=1),
+        Flag("The most that DATA may lose, as a fraction of 1. It bounds --off too.", "X"),
+    ] = 0.03
     export: Annotated[OptionalPath, Flag("Write the repaired model to a new file.", "MODEL")] = None
     layers: LayerNames = ()
     time_budget: TimeLimit = None
     images: WithPictures = True
-
-    @property
-    def has_budget(self) -> bool:
-        """Channels that the user chose are held to a budget only if the user gave one."""
-        return not self.off or "max_accuracy_loss" in self.model_fields_set

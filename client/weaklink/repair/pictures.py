@@ -49,5 +49,5 @@ def detected_by(
 
     if not channels:
         return {}
-    each = map(Detected, patches(samples.failures), patches(samples.ordinary))
+    each = map(Detected, patches(samples.failures), patches(samples.all_ordinary.covered))
     return dict(zip(channels, each, strict=True))

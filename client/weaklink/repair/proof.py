@@ -1,114 +1,139 @@
-"""Run the file as it would ship, on the images that no choice has seen, and judge it."""
+"""Run the file as it would ship, and judge it.
+
+What it mends is measured on the failures that no choice has seen. What it costs is measured on all
+the ordinary images as they come, as the gate measures it. The unseen ones among them show whether
+that cost holds beyond the images that were fitted.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.export import shipped_logs
 from weaklink.model import Model
-from weaklink.repair.record import ClassChange, Crutch, Figures, Verdict
-from weaklink.repair.samples import Sample, Samples
+from weaklink.repair.record import ClassChange, Figures, ShortcutReliance
+from weaklink.repair.samples import OrdinaryLogs, Sample, Samples
 from weaklink.schema import Interval
-from weaklink.statistics import log_probabilities, loss_interval
+from weaklink.statistics import loss_interval
 
 
 @dataclass(frozen=True)
-class Answers:
-    """Log-probabilities, in a default ONNX Runtime session."""
+class ShippedLogs:
+    """A model's log-probabilities in a default ONNX Runtime session."""
 
-    failures: Array
-    ordinary: Array
-    carriers: dict[int, Array]
+    unseen_failures: Array
+    ordinary: OrdinaryLogs
 
     @classmethod
-    def of(cls, model: Model, samples: Samples) -> "Answers":
+    def of(cls, model: Model, samples: Samples) -> "ShippedLogs":
         def logs(sample: Sample) -> Array:
-            batches = remote.predict(model, sample.inputs, as_shipped=True)
-            scores = np.concatenate([np.empty((0, model.classes)), *batches])
-            return log_probabilities(scores, model.info.probabilities)
+            return shipped_logs(model, sample.inputs)
 
-        carriers = {index: logs(sample) for index, sample in samples.carriers.items()}
-        return cls(logs(samples.unseen_failures), logs(samples.unseen_ordinary), carriers)
+        return cls(logs(samples.unseen_failures), samples.all_ordinary.logs(logs))
 
 
 @dataclass(frozen=True)
 class Proof:
     samples: Samples
-    before: Answers
-    after: Answers
+    before: ShippedLogs
+    after: ShippedLogs
 
-    def figures(self, answers: Answers, bias: Array | float = 0) -> Figures:
-        failures = (answers.failures + bias).argmax(axis=1)
-        labels = self.samples.unseen_failures.labels
-        is_right = failures == labels
+    def figures(self, logs: ShippedLogs, bias: Array | float = 0) -> Figures:
+        answers = (logs.unseen_failures + bias).argmax(axis=1)
+        is_mended = answers == self.samples.unseen_failures.labels
+        is_unchanged = answers == self.before.unseen_failures.argmax(axis=1)
+        is_right = self._is_right(logs.ordinary.as_they_come + bias)
+        is_right_covered = self._is_right(logs.ordinary.covered + bias)
         return Figures(
-            failures_right=int(is_right.sum()),
-            failures_unchanged=int(
-                np.sum((failures == self.before.failures.argmax(axis=1)) & ~is_right)
-            ),
-            accuracy=float(self._is_right(answers, bias).mean()),
+            failures_right=int(is_mended.sum()),
+            failures_unchanged=int(np.sum(is_unchanged & ~is_mended)),
+            accuracy=float(is_right.mean()),
+            unseen_accuracy=float(is_right[self.samples.is_unseen].mean()),
+            covered_accuracy=float(is_right_covered.mean()) if self._has_carriers else None,
         )
 
-    def _is_right(self, answers: Answers, bias: Array | float = 0) -> Array:
-        return np.asarray(
-            (answers.ordinary + bias).argmax(axis=1) == self.samples.unseen_ordinary.labels
+    @property
+    def _has_carriers(self) -> bool:
+        return len(self.samples.all_ordinary.carriers) > 0
+
+    def _is_right(self, logs: Array) -> Array:
+        return np.asarray(logs.argmax(axis=1) == self.samples.all_ordinary.labels)
+
+    @property
+    def _was_and_is_right(self) -> tuple[Array, Array]:
+        """Which of the ordinary images, as they come, are right before and after."""
+        return (
+            self._is_right(self.before.ordinary.as_they_come),
+            self._is_right(self.after.ordinary.as_they_come),
         )
 
     @property
     def loss_interval(self) -> Interval:
-        return loss_interval(self._is_right(self.before), self._is_right(self.after))
+        was_right, is_right = self._was_and_is_right
+        is_unseen = self.samples.is_unseen
+        return loss_interval(was_right[is_unseen], is_right[is_unseen])
 
-    def verdict(self, budget: float | None, fitted_loss: float | None) -> Verdict:
-        """`fitted_loss` is None for channels that the user chose, which need only change something."""
+    @property
+    def least_budget(self) -> float:
+        """The accuracy lost on all the images, or more if the unseen ones clearly lose more."""
+        was_right, is_right = self._was_and_is_right
+        loss = (int(was_right.sum()) - int(is_right.sum())) / len(was_right)
+        return max(loss, self.loss_interval[0])
+
+    @property
+    def changes_scores(self) -> bool:
+        pairs = (
+            (self.before.ordinary.as_they_come, self.after.ordinary.as_they_come),
+            (self.before.unseen_failures, self.after.unseen_failures),
+        )
+        return not all(np.allclose(*pair, atol=1e-4) for pair in pairs)
+
+    @property
+    def mends_failures(self) -> bool:
+        """Whether more of them are right, and at least half have lost their wrong answer."""
         before = self.figures(self.before)
         after = self.figures(self.after)
-        loss = before.accuracy - after.accuracy
-        if fitted_loss is None:
-            pairs = (
-                (self.before.ordinary, self.after.ordinary),
-                (self.before.failures, self.after.failures),
-            )
-            achieves = not all(np.allclose(*pair, atol=1e-4) for pair in pairs)
-        else:
-            is_better = after.failures_right > before.failures_right
-            achieves = is_better and 2 * after.failures_unchanged <= len(self.before.failures)
-            # A choice that kept the budget is overruled only where the unseen images clearly disagree.
-            loss = self.loss_interval[0] if fitted_loss <= (budget or 0) else loss
-        if not achieves:
-            return "achieves nothing"
-        return "over budget" if budget is not None and loss > budget + 1e-12 else "repaired"
+        is_better = after.failures_right > before.failures_right
+        return is_better and 2 * after.failures_unchanged <= len(self.samples.unseen_failures)
 
     def per_class(self) -> list[ClassChange]:
         """The largest loss first."""
-        labels = self.samples.unseen_ordinary.labels
+        labels = self.samples.all_ordinary.labels
         counts = np.bincount(labels)
-        before, after = (np.bincount(labels, self._is_right(x)) for x in (self.before, self.after))
+
+        def right(logs: Array) -> Array:
+            return np.bincount(labels, self._is_right(logs))
+
+        before = right(self.before.ordinary.as_they_come)
+        after = right(self.after.ordinary.as_they_come)
+        covered_before = right(self.before.ordinary.covered)
+        covered_after = right(self.after.ordinary.covered)
+        has_carriers = self._has_carriers
         return [
             ClassChange(
-                class_index=x,
-                images=counts[x],
-                before=before[x] / counts[x],
-                after=after[x] / counts[x],
+                class_index=index,
+                images=counts[index],
+                before=before[index] / counts[index],
+                after=after[index] / counts[index],
+                covered_before=covered_before[index] / counts[index] if has_carriers else None,
+                covered_after=covered_after[index] / counts[index] if has_carriers else None,
             )
-            for x in np.argsort(after - before, kind="stable").tolist()
-            if counts[x]
+            for index in np.argsort(after - before, kind="stable").tolist()
+            if counts[index]
         ]
 
-    def crutches(self) -> list[Crutch]:
-        def right(answers: Answers, index: int) -> int:
-            return int(
-                np.sum(
-                    answers.carriers[index].argmax(axis=1) == self.samples.carriers[index].labels
-                )
+    def reliances(self) -> list[ShortcutReliance]:
+        ordinary = self.samples.all_ordinary
+        was_right, is_right = self._was_and_is_right
+        reliances = []
+        for index in np.unique(ordinary.shortcuts[ordinary.carriers]).tolist():
+            is_carrier = ordinary.shortcuts == index
+            reliance = ShortcutReliance(
+                class_index=index,
+                carriers=int(is_carrier.sum()),
+                right_before=int(was_right[is_carrier].sum()),
+                right_after=int(is_right[is_carrier].sum()),
             )
-
-        return [
-            Crutch(
-                class_index=x,
-                carriers=len(own),
-                right_before=right(self.before, x),
-                right_after=right(self.after, x),
-            )
-            for x, own in self.samples.carriers.items()
-        ]
+            reliances.append(reliance)
+        return reliances

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from weaklink.data.schema import Reading, RunIdentity
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
@@ -22,31 +24,52 @@ class ChannelGain(Schema):
 
 
 class Figures(Schema):
-    """One variant of the model, in a default ONNX Runtime session, on images that no choice has seen."""
+    """One variant of the model, in a default ONNX Runtime session."""
 
-    # Of the failures: how many are right, and how many still get the wrong answer that they had.
+    # Of the unseen failures: how many are right, and how many still get the wrong answer that they had.
     failures_right: int
     failures_unchanged: int
-    # On the ordinary images. With no labels, it is agreement with the untouched model.
+    # On all the ordinary images, as they come. With no labels, it is agreement with the untouched model.
     accuracy: float
+    # On those that no choice has seen. An older record has null here: its `accuracy`, and its
+    # `per_class`, are of the unseen images with any shortcut covered.
+    unseen_accuracy: float | None = None
+    # On all of them, with the shortcuts that they carry covered. Null if they carry none.
+    covered_accuracy: float | None = None
 
 
 class ClassChange(OfClass):
+    """The share of a class's ordinary images that is right: as they come, and with shortcuts covered."""
+
     images: int
     before: float
     after: float
+    covered_before: float | None = None
+    covered_after: float | None = None
 
 
 class Split(Schema):
-    # How many the fit used, and how many were kept from it for the figures.
+    # How many the fit used, and how many were kept from it.
     fitted: int
     unseen: int
 
+    @property
+    def total(self) -> int:
+        return self.fitted + self.unseen
 
-class Crutch(OfClass):
-    """A proven shortcut among the ordinary images. It is covered in them, since losing it is the aim."""
 
-    # How many of the unseen images carry it; and how many of those were right, and now are, as they come.
+class FailureConfusion(Schema):
+    """How many of the failures have this label, and got this prediction from the untouched model."""
+
+    label: int
+    prediction: int
+    images: int
+
+
+class ShortcutReliance(OfClass):
+    """A proven shortcut among the ordinary images."""
+
+    # How many images carry it; and how many of those were right, and now are, as they come.
     carriers: int
     right_before: int
     right_after: int
@@ -67,9 +90,12 @@ class RepairSummary(Schema):
     labelled: bool
     layers: list[Layer]
     method: Method
-    # Null if the user chose the channels and gave none.
+    # Null only in an older record of channels that the user chose.
     max_accuracy_loss: float | None
     verdict: Verdict
+    # The `max_accuracy_loss` that allows this repair, if it is over the budget; or else that allows
+    # one that mends clearly more. Null if a larger budget would not help.
+    needed_budget: float | None = None
     # Whether the time budget ended the search.
     was_cut_short: bool = False
     # The file's name, if it was written.
@@ -78,23 +104,31 @@ class RepairSummary(Schema):
     channels: list[Channel]
     gains: list[ChannelGain]
     failures: Split
+    # Whether the failures are synthetic: ordinary images with an audit's shortcut pasted on.
+    failures_are_pasted: bool = False
+    # The most frequent first.
+    failure_confusions: list[FailureConfusion] = Field(default_factory=list)
     ordinary: Split
     # The classes that the failures were most often given.
     wrong_classes: list[int]
     before: Figures
     after: Figures
-    # 95%, for the accuracy lost.
+    # 95%, for the accuracy lost, from the unseen images.
     loss_interval: Interval
     # With no channel changed, and `bias` added to the logits instead. Null if there are no failures.
     biased: Figures | None
     bias: dict[int, float]
     per_class: list[ClassChange]
-    crutches: list[Crutch]
+    crutches: list[ShortcutReliance]
     notes: list[str]
 
     @property
     def loss(self) -> float:
         return self.before.accuracy - self.after.accuracy
+
+    @property
+    def has_covered_figures(self) -> bool:
+        return self.before.covered_accuracy is not None
 
     def channel_name(self, channel: Channel) -> str:
         return channel_name(self.layers, channel)

@@ -1,29 +1,36 @@
 """A repair in plain words."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from weaklink.audit.schema import FEWEST_TRIES, HARDLY_KNOWN
 from weaklink.outline import Block, Heading, Table
-from weaklink.repair.record import Figures, RepairSummary
+from weaklink.repair.record import ClassChange, Figures, RepairSummary
 from weaklink.statistics import wilson
 from weaklink.wording import counted, listed, points, share
 
 RETRAIN = "Retraining, with such images among the training data, is the only cure."
 NAMED_CHANNELS = 12
+NAMED_CLASSES = 4
+# Of the classes whose figures change, the terminal lists this many.
+LISTED_CLASSES = 6
 
 
 def outline(summary: RepairSummary) -> list[Block]:
-    gains = [f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains]
-    channels = f"Channels, with the share of each that is kept: {listed(gains, NAMED_CHANNELS)}"
-    (first, *headers), rows = table(summary)
-    figures = Table([first, *(f">{header}" for header in headers)], rows)
-    return [
-        Heading(headline(summary)),
-        *([channels] if gains else []),
-        "",
-        figures,
-        "",
-        *caveats(summary),
-        *next_steps(summary),
-    ]
+    blocks: list[Block] = [Heading(headline(summary)), *what_failed(summary)]
+    if summary.gains:
+        gains = [f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains]
+        blocks.append(
+            f"Channels, with the share of each that is kept: {listed(gains, NAMED_CHANNELS)}"
+        )
+    blocks += ["", model_table(summary), ""]
+    if changed := [own for own in summary.per_class if own.before != own.after]:
+        blocks += [
+            "The classes that lose most:" if summary.loss > 0 else "The classes that change:",
+            class_table(summary, changed[:LISTED_CLASSES]),
+            "",
+        ]
+    return [*blocks, *caveats(summary), *next_steps(summary)]
 
 
 def measure(summary: RepairSummary) -> str:
@@ -36,106 +43,186 @@ def headline(summary: RepairSummary) -> str:
             return "Those channels change nothing on these images."
         if summary.was_cut_short:
             return "The time ran out before a repair was found."
-        return "Turning channels down does not mend this kind of failure."
-    change = f"Turning {'down' if summary.method == 'gains' else 'off'} {counted(len(summary.channels), 'channel')}"
-    cost = f"costs {points(summary.loss)} points of" if summary.loss > 0 else "costs no"
-    cost += f" {measure(summary)}" + (
-        ", which is over the budget" if summary.verdict == "over budget" else ""
-    )
-    if any(crutch.right_after < crutch.right_before for crutch in summary.crutches):
-        cost += " on images without the shortcut"
-    if not (count := summary.failures.unseen):
-        return f"{change} {cost}."
-    mended = count - summary.after.failures_unchanged
-    return f"{change} ends the wrong answer on {mended} of {counted(count, 'unseen failure')}, and {cost}."
+        within = " within the budget" if summary.needed_budget else ""
+        return f"Turning channels down does not mend this kind of failure{within}."
+    direction = "down" if summary.method == "gains" else "off"
+    change = f"Turning {direction} {counted(len(summary.channels), 'channel')}"
+    if count := summary.failures.unseen:
+        mended = count - summary.after.failures_unchanged
+        kind = "unseen synthetic failure" if summary.failures_are_pasted else "unseen failure"
+        change += f" ends the wrong answer on {mended} of {counted(count, kind)}, and"
+    amount = f"{points(summary.loss)} points of" if summary.loss > 0 else "no"
+    images = f"{summary.ordinary.total:,} of your images"
+    return f"{change} costs {amount} {measure(summary)} on {images}.{_excess(summary)}"
 
 
-def table(summary: RepairSummary) -> tuple[list[str], list[list[str]]]:
-    """Its headers and its rows."""
+def _excess(summary: RepairSummary) -> str:
+    """A sentence, with a space before it, if the repair is over its budget."""
+    if summary.verdict != "over budget" or summary.max_accuracy_loss is None:
+        return ""
+    over = f"over the budget of {points(summary.max_accuracy_loss)} points"
+    if round(summary.loss, 9) > summary.max_accuracy_loss:
+        return f" That is {over}."
+    return f" But on those that were not fitted, it is clearly {over}."
+
+
+def what_failed(summary: RepairSummary) -> list[str]:
+    """What the failures are, and where they came from. It is empty if there are none."""
+    labels = Counter[str]()
+    answers = Counter[str]()
+    for confusion in summary.failure_confusions:
+        labels[summary.classes[confusion.label]] += confusion.images
+        answers[summary.classes[confusion.prediction]] += confusion.images
+    if not labels:
+        return []
+
+    def named(counts: Counter[str]) -> str:
+        if len(counts) == 1:
+            return next(iter(counts))
+        names = [f"{name} ({count})" for name, count in counts.most_common()]
+        return listed(names, NAMED_CLASSES)
+
+    lines = [
+        f"What failed: the model says {named(answers)} for {labels.total()} images whose class "
+        f"is {named(labels)}."
+    ]
+    if summary.failures_are_pasted:
+        lines.append(
+            "These failures are synthetic: weaklink made them by pasting the audit's shortcut on "
+            "your images. Real ones may differ, so give some with --failures if you have them."
+        )
+    return lines
+
+
+def model_table(summary: RepairSummary) -> Table:
     count = summary.failures.unseen
-
-    def of_failures(number: int) -> str:
-        return f"{number} of {count}"
+    headers = ["Model"]
+    if count:
+        headers += [">Failures with the same wrong answer", ">Failures now right"]
+    headers.append(f">{measure(summary).capitalize()} on your images")
+    if summary.has_covered_figures:
+        headers.append(">With the shortcut covered")
 
     def row(title: str, figures: Figures) -> list[str]:
-        failures = [of_failures(figures.failures_unchanged), of_failures(figures.failures_right)]
-        return [title, *(failures if count else []), share(figures.accuracy)]
+        cells = [title]
+        if count:
+            cells.append(f"{figures.failures_unchanged} of {count}")
+            cells.append(f"{figures.failures_right} of {count}")
+        cells.append(share(figures.accuracy))
+        if summary.has_covered_figures:
+            cells.append(share(figures.covered_accuracy))
+        return cells
 
-    headers = [
-        "Model",
-        *(["Failures with the same wrong answer", "Failures now right"] if count else []),
-    ]
     rows = [row("As it was", summary.before), row("Channels turned down", summary.after)]
     if summary.biased:
         rows.append(row("A plain bias on the logits", summary.biased))
-    return [
-        *headers,
-        f"{measure(summary).capitalize()} on {summary.ordinary.unseen:,} ordinary images",
-    ], rows
+    return Table(headers, rows)
+
+
+def class_table(summary: RepairSummary, classes: Sequence[ClassChange]) -> Table:
+    headers = ["Class", ">Images", ">Right before", ">Right after"]
+    if summary.has_covered_figures:
+        headers += [">Covered, before", ">Covered, after"]
+
+    def row(own: ClassChange) -> list[str]:
+        shares: list[float | None] = [own.before, own.after]
+        if summary.has_covered_figures:
+            shares += [own.covered_before, own.covered_after]
+        return [summary.classes[own.class_index], f"{own.images:,}", *map(share, shares)]
+
+    return Table(headers, [row(own) for own in classes])
 
 
 def caveats(summary: RepairSummary) -> list[str]:
-    low, high = summary.loss_interval
-    lines = [
-        "These figures are of the changed model in a default ONNX Runtime session, on images that no choice "
-        f"has seen. With 95% confidence, the loss lies between {points(low)} and {points(high)} points."
-    ]
-    if count := summary.failures.unseen:
-        most = wilson(summary.after.failures_unchanged / count, count)[1]
-        lines[0] += f" Up to {most:.0%} of such failures may keep their wrong answer."
-    budget = summary.max_accuracy_loss
-    if summary.verdict == "repaired" and budget is not None and summary.loss > budget:
+    lines = [_how_measured(summary)]
+    for reliance in summary.crutches:
         lines.append(
-            f"The loss was within the budget of {points(budget)} points on the fitted images, and "
-            "these are too few to show that it is not. Check it on more."
+            f"{reliance.carriers} of your images were found to carry a shortcut for "
+            f"{summary.classes[reliance.class_index]}. Of those, {reliance.right_before} were right "
+            f'and {reliance.right_after} now are. The "covered" figures have it painted over, and '
+            "so leave out the answers that rested on it."
         )
-    for crutch in summary.crutches:
-        name = summary.classes[crutch.class_index]
-        if crutch.carriers:
-            lines.append(
-                f"{crutch.carriers} of the ordinary images carry a shortcut for {name}, which is covered "
-                f"for these figures. As they come, {crutch.right_before} were right and {crutch.right_after} "
-                f"now are, so {measure(summary)} on data that carries it changes too."
-            )
     biased = summary.biased
     if (
         biased
         and biased.failures_right >= max(summary.after.failures_right, 1)
         and biased.accuracy >= summary.after.accuracy
+        and (biased.covered_accuracy or 0) >= (summary.after.covered_accuracy or 0)
     ):
         lines.append("A plain bias does as well here, so consider it first. repair.json has it.")
     return lines
 
 
+def _how_measured(summary: RepairSummary) -> str:
+    parts = ["These figures are of the changed model in a default ONNX Runtime session."]
+    before = summary.before.unseen_accuracy
+    after = summary.after.unseen_accuracy
+    if summary.ordinary.fitted and before is not None and after is not None:
+        parts.append(
+            f"The channels were chosen on {summary.ordinary.fitted:,} of your images. On the other "
+            f"{summary.ordinary.unseen:,}, the loss is {points(before - after)} points."
+        )
+    low, high = summary.loss_interval
+    parts.append(
+        f"With 95% confidence, new images like these lose between {points(low)} and {points(high)} "
+        "points."
+    )
+    if count := summary.failures.unseen:
+        most = wilson(summary.after.failures_unchanged / count, count)[1]
+        parts.append(f"Up to {most:.0%} of such failures may keep their wrong answer.")
+    return " ".join(parts)
+
+
 def next_steps(summary: RepairSummary) -> list[str]:
     if summary.was_cut_short and summary.verdict != "repaired":
-        return ["No model was written. Run it again with a longer --time-budget, or with none."]
+        return [
+            "No model was written. Run it again with a longer --time-budget, or with none.",
+            *_larger_budget(summary),
+        ]
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
             return ["No model was written. Choose channels that these images excite."]
+        if summary.needed_budget:
+            return ["No model was written.", *_larger_budget(summary)]
         return [
             "No model was written. The failures may have no cause in common, or the model may never "
-            f"have learned what they need. Try a set of one kind. Otherwise: {RETRAIN[0].lower()}{RETRAIN[1:]}"
+            f"have learned what they need. Try a set of one kind. If that fails too: {RETRAIN}"
         ]
+    steps = [*_never_learned(summary), *_larger_budget(summary)]
     if summary.verdict == "over budget":
         worst = summary.per_class[0]
         return [
-            f"No model was written. {summary.classes[worst.class_index]} loses most: from {worst.before:.0%} "
-            f"to {worst.after:.0%}. If that is a price to pay, raise --max-accuracy-loss. Otherwise, "
-            "retraining is the only cure."
+            f"No model was written. {summary.classes[worst.class_index]} loses most: from "
+            f"{worst.before:.0%} to {worst.after:.0%}.",
+            *steps,
         ]
-    steps = [
-        f"The model gets {own.after:.0%} of {summary.classes[own.class_index]} right. A repair takes a "
-        f"crutch away, and cannot teach what was never learned. {RETRAIN}"
-        for own in summary.per_class
-        if own.class_index in summary.wrong_classes
-        and summary.labelled
-        and own.images >= FEWEST_TRIES
-        if wilson(own.after, own.images)[1] < HARDLY_KNOWN * summary.after.accuracy
-    ]
     if summary.exported is None:
         return [*steps, "Give --export to write the model."]
     return [
         *steps,
         f"Audit {summary.exported}, and gate it with `weaklink check`. Other faults may remain.",
+    ]
+
+
+def _larger_budget(summary: RepairSummary) -> list[str]:
+    if summary.needed_budget is None:
+        return []
+    again = f"run the command again with `--max-accuracy-loss {summary.needed_budget:g}`"
+    if summary.verdict != "over budget":
+        return [f"A repair that mends more of the failures is over the budget. To get it, {again}."]
+    if summary.method == "chosen":
+        return [f"To pay that price, {again}."]
+    return [f"To pay that price, {again}. Retraining can mend the failures without it."]
+
+
+def _never_learned(summary: RepairSummary) -> list[str]:
+    """A line for each class that the failures were given, and that the repaired model hardly knows."""
+    if not summary.labelled or summary.method == "chosen":
+        return []
+    return [
+        f"The repaired model gets only {own.after:.0%} of {summary.classes[own.class_index]} right. "
+        f"A repair takes a shortcut away, and cannot teach what was never learned. {RETRAIN}"
+        for own in summary.per_class
+        if own.class_index in summary.wrong_classes and own.images >= FEWEST_TRIES
+        if wilson(own.after, own.images)[1] < HARDLY_KNOWN * summary.after.accuracy
     ]

@@ -1,5 +1,6 @@
 """A repair from start to end."""
 
+import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError, NoGradientError
 from weaklink.evidence.canvas import Window
-from weaklink.export import Gains, gains_without, uploaded_copy, with_gains, write_export
+from weaklink.export import gains_without, uploaded_copy, with_gains, write_export
 from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Channel, find_channel
 from weaklink.model import Model, require_layers
@@ -22,23 +23,15 @@ from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Deadline, Reporter
 from weaklink.repair import joint_passes, sentences
-from weaklink.repair.attempts import Baseline, best_attempt
-from weaklink.repair.bias import plain_bias
+from weaklink.repair.attempts import Baseline, best_attempt, loss_of_a_fuller_repair
 from weaklink.repair.fit import GainFit
 from weaklink.repair.gathering import Gathering, KnownShortcut
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.pictures import detected_by
-from weaklink.repair.proof import Answers, Proof
-from weaklink.repair.record import (
-    REPAIR,
-    ChannelGain,
-    Method,
-    RepairFolder,
-    RepairSettings,
-    RepairSummary,
-    Split,
-)
+from weaklink.repair.proof import Proof, ShippedLogs
+from weaklink.repair.record import REPAIR, Method, RepairFolder, RepairSettings, RepairSummary
 from weaklink.repair.samples import Sample, Samples
+from weaklink.repair.summary import Choice, summary_of
 from weaklink.statistics import log_probabilities
 from weaklink.tasks.words import WORDS
 
@@ -46,8 +39,6 @@ MEAN_IMAGES = 256
 MOST_LAYERS = 24
 # Of the time that a budget has left, the share for choosing the channels. The proof needs the rest.
 CHOOSING_SHARE = 0.75
-# A class counts among those that the failures are given if it has this share of them.
-WRONG_CLASS_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -66,15 +57,6 @@ class Repair:
 
     def _repr_html_(self) -> str:
         return as_html(sentences.outline(self.summary))
-
-
-@dataclass(frozen=True)
-class Choice:
-    method: Method
-    gains: Gains
-    # In accuracy, on the fitted images and with a margin. None if the user chose the channels.
-    fitted_loss: float | None
-    was_cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,23 +103,25 @@ def run_repair(
 
     model = data.model if chosen or options.layers else _widened(data.model)
     if not chosen or _suppression(options, sources.audit, reporter) == "mean":
-        model = model.filled(
-            model.means(
-                samples.ordinary.inputs.subset(range(min(len(samples.ordinary), MEAN_IMAGES)))
-            )
-        )
-    baseline = Baseline(samples, _logs(model, samples.failures), _logs(model, samples.ordinary))
+        covered = samples.ordinary.covered
+        model = model.filled(model.means(covered.inputs.subset(range(len(covered))[:MEAN_IMAGES])))
+    with reporter.task("Measuring the model as it is", None):
+        logs = functools.partial(_logs, model)
+        baseline = Baseline(samples, logs(samples.failures), samples.ordinary.logs(logs))
+        before = ShippedLogs.of(model, samples)
     if chosen:
-        choice = Choice("chosen", gains_without(model, chosen), fitted_loss=None)
+        choice = Choice("chosen", gains_without(model, chosen))
+        # The user chose the channels, so no image had a part in that.
+        samples = replace(samples, is_unseen=np.ones_like(samples.is_unseen))
     else:
         choice = _choose(model, baseline, options, deadline.share(CHOOSING_SHARE), reporter)
 
     content = with_gains(model, choice.gains)
     with reporter.task("Proving the result", None), uploaded_copy(model, content) as copy:
-        proof = Proof(samples, Answers.of(model, samples), Answers.of(copy, samples))
-    summary = _summary(
-        replace(data, model=model), settings, choice, baseline, proof, options, reporter
-    )
+        proof = Proof(samples, before, ShippedLogs.of(copy, samples))
+    budget = options.max_accuracy_loss
+    data = replace(data, model=model)
+    summary = summary_of(data, settings, choice, baseline, proof, budget, reporter.notes)
     exported = options.export if summary.verdict == "repaired" else None
     if exported:
         write_export(exported, content)
@@ -247,57 +231,5 @@ def _choose(
     if deadline.was_reached:
         reporter.note("The time budget cut the search short. More time may give a better repair.")
     best = best_attempt(attempts, budget)
-    return Choice(method, best.gains, best.loss, deadline.was_reached)
-
-
-def _summary(
-    data: Prepared,
-    settings: RepairSettings,
-    choice: Choice,
-    baseline: Baseline,
-    proof: Proof,
-    options: RepairOptions,
-    reporter: Reporter,
-) -> RepairSummary:
-    model = data.model
-    samples = proof.samples
-    lowered = [
-        ChannelGain(
-            channel=(tensor, index),
-            gain=own[index],
-            fill=model.fills[tensor][index] if model.fills else model.layer(tensor).zero,
-        )
-        for tensor, own in choice.gains.items()
-        for index in np.flatnonzero(own < 1).tolist()
-    ]
-    lowered.sort(key=lambda x: x.gain)
-    budget = options.max_accuracy_loss if options.has_budget else None
-    has_failures = len(samples.failures) > 0
-    bias = plain_bias(baseline, options.max_accuracy_loss) if has_failures else np.zeros(0)
-    given = np.bincount(baseline.failures.argmax(axis=1))
-    return RepairSummary(
-        settings=settings,
-        model_name=model.files.path.name,
-        reading=data.reading,
-        classes=data.names,
-        labelled=data.is_labelled,
-        layers=model.layers,
-        method=choice.method,
-        max_accuracy_loss=budget,
-        verdict=proof.verdict(budget, choice.fitted_loss),
-        was_cut_short=choice.was_cut_short,
-        exported=None,
-        channels=[x.channel for x in lowered],
-        gains=lowered,
-        failures=Split(fitted=samples.distinct_failures, unseen=len(samples.unseen_failures)),
-        ordinary=Split(fitted=len(samples.ordinary), unseen=len(samples.unseen_ordinary)),
-        wrong_classes=np.flatnonzero(given >= max(WRONG_CLASS_SHARE * given.sum(), 1)).tolist(),
-        before=proof.figures(proof.before),
-        after=proof.figures(proof.after),
-        loss_interval=proof.loss_interval,
-        biased=proof.figures(proof.before, bias) if has_failures else None,
-        bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
-        per_class=proof.per_class(),
-        crutches=proof.crutches(),
-        notes=reporter.notes,
-    )
+    fuller_loss = loss_of_a_fuller_repair(attempts, best)
+    return Choice(method, best.gains, best.loss, fuller_loss, deadline.was_reached)

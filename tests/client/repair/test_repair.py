@@ -1,6 +1,7 @@
 """Repairs, judged in plain ONNX Runtime on images that they never saw."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -102,7 +103,7 @@ def test_twenty_failures_mend_their_kind(
     assert page.locator("img").count() >= len(result.channels)
 
 
-def test_no_choice_sees_the_images_behind_the_figures(client, ordinary, failures, monkeypatch):
+def test_no_choice_sees_the_unseen_images(client, ordinary, failures, monkeypatch):
     seen = {"fit": set(), "proof": set()}
 
     def watched(name, call):
@@ -125,8 +126,11 @@ def test_no_choice_sees_the_images_behind_the_figures(client, ordinary, failures
     summary = client.repair(
         STICKER_MODEL, tuple(data), failures=failures, preprocess="unit"
     ).summary
-    assert (summary.ordinary.fitted + summary.ordinary.unseen, len(seen["proof"])) == (200, 70 + 6)
-    assert (len(seen["fit"]) > 130, seen["fit"] & seen["proof"]) == (True, set())
+    assert (summary.ordinary.fitted, summary.ordinary.unseen) == (130, 70)
+    assert (len(seen["fit"]) > 130, len(seen["proof"] - seen["fit"]) - summary.failures.unseen) == (
+        True,
+        70,
+    )
 
 
 def test_failures_that_no_channel_causes_write_no_model(fashion, tmp_path):
@@ -146,24 +150,33 @@ def test_failures_that_no_channel_causes_write_no_model(fashion, tmp_path):
     )
     result = run("repair", DEMO_MODEL, "data", *arguments, cwd=tmp_path)
     assert (result.returncode, (tmp_path / "m.onnx").exists()) == (1, False)
-    assert "retraining" in result.stdout
+    assert "retraining" in result.stdout.lower()
     assert json.loads((tmp_path / "out/repair.json").read_text())["verdict"] != "repaired"
 
 
-def test_chosen_channels_are_exported_as_they_are(client, fashion, ready, tmp_path):
+def test_chosen_channels_keep_the_budget_and_are_exported_as_they_are(
+    client, fashion, ready, tmp_path
+):
     np.savez(tmp_path / "x.npz", x=ready[0][:100], y=ready[1][:100])
     arguments = ("x.npz", "--off", "relu1[3]", "relu3:7", "--export", "m.onnx", "-o", "out")
-    assert "Turning off 2 channels" in run("repair", DEMO_MODEL, *arguments, cwd=tmp_path).stdout
+    refused = run("repair", DEMO_MODEL, *arguments, cwd=tmp_path)
+    assert (refused.returncode, (tmp_path / "m.onnx").exists()) == (1, False)
+    assert "Turning off 2 channels" in refused.stdout
+    assert "over the budget of 3.0 points" in refused.stdout
+
+    # The budget that the refusal names is enough, and a point less is not.
+    needed = float(re.search(r"--max-accuracy-loss ([\d.]+)", refused.stdout)[1])
+    for budget, verdict in ((needed - 0.01, "over budget"), (needed, "repaired")):
+        options = {"off": ["relu1[3]", "relu3:7"], "export": tmp_path / "m.onnx"}
+        result = client.repair(DEMO_MODEL, tmp_path / "x.npz", max_accuracy_loss=budget, **options)
+        assert result.summary.verdict == verdict
+        assert (tmp_path / "m.onnx").exists() == bool(result)
     layers = client.upload(DEMO_MODEL).layers
     expected = Oracle(DEMO_MODEL, layers).scores(
         ready[0][0], [(layers[0].tensor, 3), (layers[2].tensor, 7)]
     )
     session = ort.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
     assert session.run(None, {"image": ready[0][:1]})[0][0] == pytest.approx(expected, abs=1e-4)
-
-    ruinous = {"off": [("relu1", index) for index in range(12)], "export": tmp_path / "n.onnx"}
-    assert not client.repair(DEMO_MODEL, tmp_path / "x.npz", max_accuracy_loss=0.03, **ruinous)
-    assert not (tmp_path / "n.onnx").exists()
 
 
 @pytest.mark.usefixtures("quick_analyses")
