@@ -46,7 +46,15 @@ def outline_of(result: Steering, summary: AuditSummary) -> Iterator[Block]:
         ]
         for i in shown[:SHOWN_CLASSES]
     ]
-    rows.append(["All classes", "", "", "", *(share(tally.accuracy) for tally in tallies)])
+    rows.append(
+        [
+            f"These {result.images:,} images",
+            "",
+            "",
+            "",
+            *(share(tally.accuracy) for tally in tallies),
+        ]
+    )
     yield Table(
         ["Class", *(f">{what}\n{when}" for what in ("Predicted", "Right") for when in VARIANTS)],
         rows,

@@ -21,6 +21,7 @@ from weaklink.errors import FellShortError, InputError
 from weaklink.export import (
     check_destination,
     gains_without,
+    shipped_logs,
     uploaded_copy,
     with_gains,
     write_export,
@@ -84,7 +85,6 @@ def run_steering(
     if options.export:
         check_destination(options.export, model.files)
     swept, unseen, dictionary = _split(record, reopened)
-    scored = ScoredImages.of(data, unseen)
 
     budget = options.max_accuracy_loss
     with reporter.task("Choosing channels", None) as advance:
@@ -98,8 +98,12 @@ def run_steering(
     bias = plain_bias(_logs(model, fitted.inputs), fitted.labels, goal, int(moved))
 
     content = with_gains(model, gains_without(model, best.channels))
+    # The figures are those of the files in a default session, where a quantized model's can differ.
+    scored = ScoredImages.of(data, unseen)
+    logs = shipped_logs(model, scored.inputs)
+    scored = replace(scored, before=logs.argmax(axis=1))
     with uploaded_copy(model, content) as steered:
-        after = steered.predict(scored.inputs).argmax(axis=1)
+        after = shipped_logs(steered, scored.inputs).argmax(axis=1)
     result = Steering(
         source=goal.source,
         target=goal.target,
@@ -108,9 +112,7 @@ def run_steering(
         before=_tally(scored, scored.before, goal, model.classes),
         after=_tally(scored, after, goal, model.classes),
         loss_interval=loss_interval(scored.before == scored.labels, after == scored.labels),
-        biased=_tally(
-            scored, (_logs(model, scored.inputs) + bias).argmax(axis=1), goal, model.classes
-        ),
+        biased=_tally(scored, (logs + bias).argmax(axis=1), goal, model.classes),
         bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
         exported=options.export,
     )

@@ -1,7 +1,12 @@
-"""Make suppression permanent. The protobuf is edited in place, so that all else stays as it was."""
+"""Make suppression permanent. The protobuf is edited in place, so that all else stays as it was.
+
+A runtime gives a quantized model's operator an integer kernel only if DequantizeLinear nodes feed it
+and a QuantizeLinear follows it. A plain Mul among them would send a convolution back to float. So in
+such a model the mask is written as quantized operators too.
+"""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +17,12 @@ import onnx.inliner
 from weaklink_proto import MAIN_PART
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import files
+from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE, Quantizer, Quantizers
 from weaklink_service.graph.unfuse import unfuse
 
 MARK = "weaklink_steered"
+# Gains are whole hundredths, so this scale stores them exactly, signed or not.
+GAIN_SCALE = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,35 +48,83 @@ def in_one_file(parts: Mapping[str, Path], tensors: Iterable[str]) -> onnx.Model
 def bake(parts: Mapping[str, Path], masks: Mapping[str, Mask]) -> onnx.ModelProto:
     """The model in one file, with the same inputs, outputs and metadata."""
     model = in_one_file(parts, masks)
+    quantizers = Quantizers(model.graph)
+    # All are found first, since each mask changes the graph.
+    found = {name: quantizers.before(name) or quantizers.after(name) for name in masks}
     for name, mask in masks.items():
         index, producer = next((i, x) for i, x in enumerate(model.graph.node) if name in x.output)
         # The count keeps names apart when a steered model is steered again.
         whole = f"{MARK}_{len(model.graph.node)}"
         producer.output[list(producer.output).index(name)] = whole
-        for offset, node in enumerate(_suppression(whole, name, mask), 1):
+        writer = _MaskWriter(whole)
+        if mask.dtype.kind == "f":
+            writer.mask_floats(mask, found[name])
+        else:
+            writer.mask_integers(mask, found[name])
+        writer.nodes[-1].output[0] = name
+        for offset, node in enumerate(writer.nodes, 1):
             model.graph.node.insert(index + offset, node)
     return model
 
 
-def _suppression(source: str, target: str, mask: Mask) -> list[onnx.NodeProto]:
-    nodes: list[onnx.NodeProto] = []
+class _MaskWriter:
+    """Makes the nodes that apply one mask to `source`. The last node gives the result."""
 
-    def add(op: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{source}_{len(nodes)}"
-        nodes.append(onnx.helper.make_node(op, inputs, [name], name, **attributes))
-        return name
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.nodes: list[onnx.NodeProto] = []
 
-    def constant(values: Array) -> str:
+    def mask_floats(self, mask: Mask, quantizer: Quantizer | None) -> None:
+        if quantizer is None:
+            self._in_floats(self._source, mask)
+            return
+        stored = self._convert(QUANTIZE, self._source, quantizer)
+        self._convert(DEQUANTIZE, self._in_integers(stored, mask, quantizer), quantizer)
+
+    def mask_integers(self, mask: Mask, quantizer: Quantizer | None) -> None:
+        """The mask's fill is in stored values."""
+        if quantizer is None and mask.dtype.itemsize == 1:
+            # Between QLinear operators, the stored values can stand for themselves.
+            quantizer = Quantizer(np.float32(1), mask.dtype.type(0))
+        if quantizer is None:
+            values = self._add("Cast", self._source, to=onnx.TensorProto.FLOAT)
+            masked = self._in_floats(values, Mask(mask.keep, mask.fill.round(), np.dtype("f")))
+            self._add("Cast", masked, to=onnx.helper.np_dtype_to_tensor_dtype(mask.dtype))
+            return
+        steps = mask.fill - int(quantizer.zero_point) * (1 - mask.keep)
+        self._in_integers(self._source, replace(mask, fill=steps * quantizer.scale), quantizer)
+
+    def _in_floats(self, values: str, mask: Mask) -> str:
+        values = self._add("Mul", values, self._constant(mask.keep.astype(mask.dtype)))
+        if mask.fill.any():
+            values = self._add("Add", values, self._constant(mask.fill.astype(mask.dtype)))
+        return values
+
+    def _in_integers(self, stored: str, mask: Mask, quantizer: Quantizer) -> str:
+        def apply(op: str, stored: str, operand: Array, operand_quantizer: Quantizer) -> str:
+            constant = self._constant(operand_quantizer.stored(operand))
+            first = self._convert(DEQUANTIZE, stored, quantizer)
+            second = self._convert(DEQUANTIZE, constant, operand_quantizer)
+            return self._convert(QUANTIZE, self._add(op, first, second), quantizer)
+
+        gain_quantizer = Quantizer(
+            quantizer.scale.dtype.type(GAIN_SCALE),
+            quantizer.zero_point.dtype.type(0),
+            quantizer.domain,
+        )
+        stored = apply("Mul", stored, mask.keep, gain_quantizer)
+        return apply("Add", stored, mask.fill, quantizer) if mask.fill.any() else stored
+
+    def _convert(self, op: str, tensor: str, quantizer: Quantizer) -> str:
+        scale = self._constant(np.asarray(quantizer.scale))
+        zero_point = self._constant(np.asarray(quantizer.zero_point))
+        return self._add(op, tensor, scale, zero_point, domain=quantizer.domain)
+
+    def _constant(self, values: Array) -> str:
         # A node, because an initializer would have to be listed as an input in IR 3.
-        return add("Constant", value=onnx.numpy_helper.from_array(values.astype(working)))
+        return self._add("Constant", value=onnx.numpy_helper.from_array(values))
 
-    whole = mask.dtype.kind != "f"
-    working = np.dtype(np.float32) if whole else mask.dtype
-    x = add("Cast", source, to=onnx.TensorProto.FLOAT) if whole else source
-    x = add("Mul", x, constant(mask.keep))
-    if mask.fill.any():
-        x = add("Add", x, constant(mask.fill.round() if whole else mask.fill))
-    if whole:
-        add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(mask.dtype))
-    nodes[-1].output[0] = target
-    return nodes
+    def _add(self, op: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._source}_{len(self.nodes)}"
+        self.nodes.append(onnx.helper.make_node(op, inputs, [name], name, **attributes))
+        return name

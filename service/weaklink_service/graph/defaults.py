@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 from weaklink_service.graph import operators
 from weaklink_service.graph.edit import writes
 from weaklink_service.graph.flow import Flow
-from weaklink_service.graph.names import float_operator, is_clamped
+from weaklink_service.graph.names import before_export, float_operator, is_clamped
 from weaklink_service.graph.tokens import attention_nodes, is_transformer_like, token_layouts
 
 NOT_FEATURES = operators.POOLS | operators.MOVES
@@ -156,6 +156,7 @@ class Defaults:
 
 
 def _is_feature(flow: Flow, name: str) -> bool:
+    name = before_export(flow, name)
     if flow.producers[name].op in operators.COPIES | {"QuantizeLinear"}:
         return False
     origin = flow.producers.get(flow.origin(name, operators.CONVERSIONS))
@@ -164,7 +165,7 @@ def _is_feature(flow: Flow, name: str) -> bool:
 
 def _is_activation(flow: Flow, name: str) -> bool:
     """Whether an activation gives the tensor: as an operator, written out, or within a quantizer."""
-    node = flow.producers[name]
+    node = flow.producers[before_export(flow, name)]
     if node.op == "Mul":
         return _is_self_gated(flow, node)
     if node.op == "QLinearConv":
