@@ -13,8 +13,9 @@ from weaklink.data.calibration.task_race import TaskCalibration
 from weaklink.data.grading import Grading
 from weaklink.data.masks.value_map import ValueMap
 from weaklink.data.options import DataOptions
+from weaklink.data.plausibility import require_plausible
 from weaklink.data.prepare import NO_LABEL, Prepared, prepare, require_one_class_each
-from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.dataset import Dataset, require_no_unread_labels
 from weaklink.data.unlabelled import prepare_unlabelled
 from weaklink.errors import InputError
 from weaklink.model import Model
@@ -31,6 +32,19 @@ def prepare_for_task(
     value_map: ValueMap | None = None,
 ) -> Prepared:
     """`masks` has, for each image, the folder of its mask."""
+    data = _prepared(model, dataset, options, reporter, masks, value_map)
+    require_plausible(data, options, reporter)
+    return data
+
+
+def _prepared(
+    model: Model,
+    dataset: Dataset,
+    options: DataOptions,
+    reporter: Reporter,
+    masks: Sequence[Path],
+    value_map: ValueMap | None,
+) -> Prepared:
     task = model.info.known_task
     if (masks or value_map) and task != "segment":
         option = value_map.option if value_map and not masks else "--masks"
@@ -42,9 +56,12 @@ def prepare_for_task(
         require_one_class_each(dataset)
         if dataset.labels is not None:
             return prepare(model, dataset, options, reporter)
+        require_no_unread_labels(dataset)
         return prepare_unlabelled(survey(model, dataset, given, reporter), options, reporter)
 
     labels = open_labels(model, dataset, options, masks, value_map, reporter)
+    if not (labels.answers or labels.masks):
+        require_no_unread_labels(dataset)
     data = survey(model, dataset, given, reporter)
     if not (ways := labels.fitted(data, options, reporter)):
         prepared = prepare_unlabelled(data, options, reporter)

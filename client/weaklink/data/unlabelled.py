@@ -1,5 +1,7 @@
 """Open images whose labels are optional, and settle their preprocessing."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from weaklink import remote
@@ -83,6 +85,7 @@ def prepare_unlabelled(
         raise features_error(model, "it ends as features do, and no labels show otherwise")
     rows = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed).tolist()
     candidate, source = _without_labels(data, masks, rows, trusts_habit)
+    candidate = _with_borne_out_geometry(data, candidate, rows)
     sources = [source, *(x.source or "assumed, as the most usual" for x in candidate.choices[1:])]
     names_source = "named by --classes or by the model" if is_named else "by their indices"
     reading = describe_reading(data, candidate.preprocessing, sources, names, names_source)
@@ -107,7 +110,7 @@ def _without_labels(
     if masks and data.model.info.is_segmentation:
         return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
     if data.model.info.task == "detect" and (
-        best := best_by_mirror(data, candidates, rows[:MIRRORED_IMAGES])
+        best := best_by_mirror(data, candidates, lambda x: x.scaling, rows[:MIRRORED_IMAGES])
     ):
         return best
     fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
@@ -120,6 +123,23 @@ def _without_labels(
         f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
         f"{listed((as_options(x, False) for x in candidates), 8, ', or ')}, or a config file."
     )
+
+
+def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]) -> Candidate:
+    """A detector's geometry that is only a habit must hold against the other one."""
+    if data.model.info.task != "detect" or not candidate.geometry.is_habit:
+        return candidate
+    candidates = [replace(candidate, geometry=geometry) for geometry in data.geometries]
+    found = best_by_mirror(data, candidates, lambda x: x.geometry, rows[:MIRRORED_IMAGES])
+    if found is None:
+        usual, other = (x.geometry.label for x in candidates)
+        raise InputError(
+            f"Without labels, nothing shows how images must be fitted to this model. Such models "
+            f"usually want --fit {usual}, and this one finds many more objects with --fit {other}. "
+            "Give the one that it was trained with."
+        )
+    best, source = found
+    return replace(best, geometry=replace(best.geometry, source=source))
 
 
 def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:

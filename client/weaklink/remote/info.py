@@ -160,6 +160,11 @@ class ModelInfo:
         return self.pixel_classes > 0
 
     @property
+    def sees_whole_images(self) -> bool:
+        """A crop would cut off objects or pixels that the model is meant to decide on."""
+        return self.task == "detect" or self.is_segmentation
+
+    @property
     def known_task(self) -> TaskName:
         """Raises InputError, with what was seen, if the model has none."""
         if self.task is None:

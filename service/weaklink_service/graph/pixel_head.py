@@ -121,7 +121,8 @@ def is_flat_map(flow: Flow, name: str) -> bool:
     """Whether the tensor is one plane of the input's size, with no axis for classes."""
     shape = flow.specs[name].shape
     given = flow.specs[flow.input].shape
-    return len(shape) == 3 and len(given) == 4 and shape[1:] in (given[2:], given[1:3])
+    is_plane = len(shape) == 3 and shape[0] == flow.batch
+    return is_plane and len(given) == 4 and shape[1:] in (given[2:], given[1:3])
 
 
 def _of_scores(flow: Flow, axes: Mapping[str, int], name: str) -> PixelHead | None:

@@ -26,6 +26,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
 YOURS = "your options"
+SAME_PROPORTIONS = "the images have the model's proportions"
 ESTIMATED = "the data's own mean and deviation"
 GEOMETRY = ("fit", "interpolation", *FIT_FIELDS)
 
@@ -257,13 +258,15 @@ class Choices:
         if set(sizes) == {size}:
             return [choice({"fit": "crop"}, Trust.GIVEN, "the images have the model's size")]
         said = declared.declared_fit(self._model)
-        if said and self._model.info.task == "detect":
-            # A crop would cut objects off, so no detector is trained for one.
-            other = "squash" if said.fields["fit"] == "letterbox" else "letterbox"
-            return [
-                choice(said.fields, Trust.DECLARED, said.source),
-                choice({"fit": other}, Trust.UNUSUAL),
-            ]
+        have_its_proportions = all(own[0] * size[1] == own[1] * size[0] for own in sizes)
+        if said and self._model.info.sees_whole_images:
+            first = choice(said.fields, Trust.DECLARED, said.source)
+            if have_its_proportions and said.is_habit and self._model.info.is_segmentation:
+                return [choice({"fit": "crop"}, Trust.DECLARED, SAME_PROPORTIONS)]
+            if have_its_proportions:
+                return [first]
+            other = "squash" if first.label == "letterbox" else "letterbox"
+            return [replace(first, is_habit=said.is_habit), choice({"fit": other}, Trust.UNUSUAL)]
         if "name" in self._given and (said is None or said.is_habit):
             first = choice({"fit": "crop"}, Trust.DECLARED, "the default with your scaling")
         elif said and said.is_habit and said.fields["fit"] == "squash":
@@ -273,9 +276,8 @@ class Choices:
         else:
             first = choice({"fit": "crop"}, Trust.USUAL)
         zoomed = choice({"fit": "zoom", "resize": int(min(size) / CROP_SHARE)}, Trust.RARE)
-        if all(own[0] * size[1] == own[1] * size[0] for own in sizes):
-            source = "the images have the model's proportions"
-            return [choice({"fit": "crop"}, Trust.DECLARED, source), zoomed]
+        if have_its_proportions:
+            return [choice({"fit": "crop"}, Trust.DECLARED, SAME_PROPORTIONS), zoomed]
         second = choice({"fit": "squash" if first.label == "crop" else "crop"}, Trust.UNUSUAL)
         return [first, second, zoomed, choice({"fit": "pad"}, Trust.RARE)]
 
@@ -299,7 +301,7 @@ def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
         smaller = np.less(resize if is_pair else (resize, resize), size[:2])
         if len(size) != 2 or (smaller.any() if is_pair else smaller.all()):
             raise InputError(
-                f"--resize {by(resize if is_pair else [resize])} does not cover the input of {by(size)}."
+                f"--resize {by(np.ravel(resize).tolist())} does not cover the input of {by(size)}."
             )
     return fields
 

@@ -1,15 +1,15 @@
-"""With no labels, tell a detector's scaling by the objects that it finds again in a mirror.
+"""With no labels, tell a detector's scaling and geometry by the objects that it finds again in a mirror.
 
 A wrong scaling can give many confident boxes too, but they do not follow the picture.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from weaklink import remote
-from weaklink.data.calibration.candidates import Candidate
+from weaklink.data.calibration.candidates import Candidate, Choice
 from weaklink.data.calibration.survey import Survey
 from weaklink.data.grading import Grading
 from weaklink.decisions import Decisions
@@ -17,17 +17,20 @@ from weaklink.errors import NotFiniteError
 from weaklink.remote.inputs import Inputs
 from weaklink.tasks.grader import is_found
 
-# The scaling that wins finds at least this many objects, and this many times any other's.
+# The candidate that wins finds at least this many objects, and this many times any other's.
 FEWEST_OBJECTS = 4
 CLEAR_FACTOR = 2
 
 
 def best_by_mirror(
-    data: Survey, candidates: Sequence[Candidate], rows: list[int]
+    data: Survey,
+    candidates: Sequence[Candidate],
+    axis: Callable[[Candidate], Choice],
+    rows: list[int],
 ) -> tuple[Candidate, str] | None:
-    """None if it is not clear.
+    """None if it is not clear. `axis` gives the choice in which the candidates differ.
 
-    The habit of such models stands, unless another scaling clearly beats it. That one is taken only
+    The habit of such models stands, unless another choice clearly beats it. That one is taken only
     if the habit finds next to nothing: values far out of range can put a box on every cell.
     """
     counts = {candidate: _steady_objects(data, candidate, rows) for candidate in candidates}
@@ -37,13 +40,13 @@ def best_by_mirror(
     def beats(one: Candidate, other: Candidate) -> bool:
         return counts[one] >= max(FEWEST_OBJECTS, CLEAR_FACTOR * counts[other])
 
-    if first.scaling.is_habit and not beats(best, first):
-        return first, first.scaling.source
-    if not beats(best, second) or (first.scaling.is_habit and counts[first] >= FEWEST_OBJECTS):
+    if axis(first).is_habit and not beats(best, first):
+        return first, axis(first).source
+    if not beats(best, second) or (axis(first).is_habit and counts[first] >= FEWEST_OBJECTS):
         return None
     return best, (
         f"it finds {counts[best]} objects both in {len(rows)} images and in their mirror images; "
-        f"{second.scaling.label} finds {counts[second]}"
+        f"{axis(second).label} finds {counts[second]}"
     )
 
 

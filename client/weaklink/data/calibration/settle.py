@@ -96,7 +96,7 @@ class Calibration(ABC, Generic[Labels]):
     def _described(self, result: Score) -> str:
         options = as_options(
             result.candidate,
-            len(self._data.geometries) > 2 or self._data.model.info.task == "detect",
+            len(self._data.geometries) > 2 or self._data.model.info.sees_whole_images,
         )
         return f"{options} ({result.accuracy:.0%} right"
 

@@ -137,7 +137,8 @@ class TaskCalibration(Calibration[Answers]):
             self._reporter.warn(f"{fault}.")
         elif best.chance < 1 and best.accuracy - best.chance <= LEAST_LEAD * (1 - best.chance):
             poor = f"With {tried}, the model does no better on {len(rows)} images than one that ignores them."
-            if candidate.scaling.trust > Trust.DECLARED and not self._trust:
+            is_guessed = candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit
+            if is_guessed and not self._trust:
                 raise InputError(
                     f"{poor} No other preset does. Check the labels, or give --preprocess."
                 )

@@ -99,6 +99,8 @@ def declared_fit(model: Model) -> Declared | None:
     if family := model.info.detector_family:
         fit = "letterbox" if family in DETECTOR_SCALINGS else "squash"
         return Declared({"fit": fit}, _habit_of_detector(model), is_habit=True)
+    if model.info.is_segmentation:
+        return Declared({"fit": "squash"}, "the habit of segmenters", is_habit=True)
     if _metadata(model, "Image.BitmapPixelFormat"):
         return Declared({"fit": "crop"}, "the habit of Windows ML", is_habit=True)
     if model.info.classes in IMAGENET_CLASSES:

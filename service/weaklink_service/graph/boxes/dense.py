@@ -5,7 +5,8 @@ on a grid, which shows their form and their units. Changing one map shows which 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -30,6 +31,7 @@ from weaklink_service.graph.trials import WILD, Trials, is_bin_mean
 ROUNDING = 1e-3
 # A class is the background if, on noise, it is the likeliest at this share of the anchors.
 MOST_ANCHORS = 0.75
+BOX_NAMES = re.compile("box|dets|loc", re.IGNORECASE)
 
 
 class DenseFinder:
@@ -60,7 +62,7 @@ class DenseFinder:
         tables = {name: sides for name in self._outputs if (sides := self._sides(name))}
         boxes = [name for name, sides in tables.items() if 4 in sides]
         if boxes and len(tables) > 1:
-            return self._separate(tables, boxes[-1], said.background)
+            return self._separate(tables, self._box_table(tables, boxes), said.background)
         if len(tables) == 1 and not boxes:
             ((name, sides),) = tables.items()
             return self._packed(name, sides, names, said)
@@ -92,6 +94,26 @@ class DenseFinder:
             for name, run in self._with_each_map_wild.items()
         }
         return {name: anchors for name, anchors in changed.items() if len(anchors)}
+
+    def _box_table(self, tables: Mapping[str, tuple[int, ...]], four_wide: list[str]) -> str:
+        """The scores of four classes are as wide as boxes are."""
+
+        def columns(name: str) -> Columns:
+            come_first = tables[name][1] != 4
+            self._anchors = tables[name][come_first]
+            return Columns(name, 0, 4, come_first)
+
+        tests: list[Callable[[str], bool]] = [
+            lambda name: not self._is_softmax(columns(name)),
+            lambda name: not self._are_probabilities(columns(name)).all(),
+            lambda name: bool(BOX_NAMES.search(name)),
+        ]
+        for could_be_boxes in tests:
+            four_wide = list(filter(could_be_boxes, four_wide)) or four_wide
+        if len(four_wide) > 1:
+            seen = f"any of {', '.join(four_wide)} could hold its boxes"
+            raise unknown_head(self._flow, seen, 'Export it with that output named "boxes".')
+        return four_wide[0]
 
     def _separate(
         self, tables: Mapping[str, tuple[int, ...]], box_table: str, background: str
