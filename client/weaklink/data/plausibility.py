@@ -30,7 +30,7 @@ MOST_OUTSIDE = 0.25
 # How far coordinates may pass their range; and how near 0 or 1 one from a sigmoid may come.
 COORDINATE_SLACK = 0.1
 LEAST_UNSURE = 0.01
-COORDINATE_NAMES = re.compile(r"landmark|keypoint|kps|coord|points|bbox|box", re.IGNORECASE)
+COORDINATE_NAMES = re.compile(r"landmark|keypoint|kps|coord|^points|^b?box", re.IGNORECASE)
 # Points keep their places if they lie this many times farther apart than each of them moves.
 KEPT_PLACES = 3
 # From this correlation with the input on, an output is a picture.
