@@ -9,7 +9,7 @@ from collections.abc import Collection
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.data.masks.tally import CALM, SIDES, edge_pixels, neighbours, translated
+from weaklink.data.masks.tally import CALM, NOISE, SIDES, edge_pixels, neighbours, translated
 from weaklink.data.masks.values import COLOUR, OTHER, WHITE, channels, distance
 
 # Blur scatters a true value this far, but leaves most of its pixels within the core.
@@ -19,12 +19,16 @@ CORE = 8
 LEAST_CORE = 0.45
 LEAST_CALM = 0.2
 FEWEST_CALM_PIXELS = 16
+# Of the core of a true value that lies near another: the least share that is flat.
+LEAST_FLAT = 0.25
 # Specks are at least this share of the edges of a blurred mask.
 LEAST_SPECKS = 0.1
 # The true values account for at least this share of the calm pixels.
 LEAST_EXPLAINED = 0.9
 # A value whose flat areas cover this share of the masks is a class, and no noise.
 LEAST_AREA = 0.03
+# A photograph has thousands of values that could be tried as true ones.
+MOST_TRIED = 300
 # How far from a pixel on an edge the regions that it may belong to are sought.
 REACH = 4
 
@@ -40,6 +44,8 @@ def is_blurred(tally: Array) -> bool:
     has_mixture = ((strays["value"] > SCATTER) & (strays["value"] != WHITE)).any()
     if len(strays) < 2 or is_16_bit or not has_mixture:
         return False
+    if np.isin(strays["value"], range(WHITE - NOISE, WHITE)).any():
+        return True  # The best JPEG leaves only a few such specks.
     edges = np.sum(tally["pixels"] - tally["flat"])
     return bool(strays["specks"].sum() >= LEAST_SPECKS * edges)
 
@@ -51,10 +57,8 @@ def true_values(tally: Array, declared: Collection[int], usual: Collection[int])
     """
     found: set[int] = set()
     for centre in _centres(tally):
-        if own := _within(SCATTER, centre, declared):
-            found.update(x for x in own if x == own[0] or _has_calm_area(tally, x))
-        else:
-            found.add((*_within(CORE, centre, usual), centre)[0])
+        known = [*_within(2 * CORE, centre, declared), *_within(CORE, centre, usual)]
+        found.add(known[0] if known else centre)
     # A small or thin region has no calm area, and is known only if it is declared, or white on grey.
     is_grey = tally["value"].max() <= WHITE
     for value in [*declared, WHITE] if is_grey else declared:
@@ -69,18 +73,31 @@ def true_values(tally: Array, declared: Collection[int], usual: Collection[int])
 def _centres(tally: Array) -> list[int]:
     """The peaks among the calm pixels' values, the largest first."""
     tally = tally[tally["value"] != OTHER]
-    centres = []
-    free = tally[tally["calm"] > 0]
-    while len(free):
-        centre = free["value"][free["calm"].argmax()]
-        gaps = distance(tally["value"], centre)
-        scattered = tally[gaps <= SCATTER]
-        pixels = scattered["pixels"].sum()
-        is_peak = tally["pixels"][gaps <= CORE].sum() >= LEAST_CORE * pixels
-        if is_peak and scattered["calm"].sum() >= max(LEAST_CALM * pixels, FEWEST_CALM_PIXELS):
-            centres.append(int(centre))
-        free = free[distance(free["value"], centre) > SCATTER]
+    centres: list[int] = []
+    untried = tally["calm"].copy()
+    for _ in range(MOST_TRIED):
+        if not untried.any():
+            break
+        value = int(tally["value"][untried.argmax()])
+        gaps = distance(tally["value"], np.array(value))
+        core, scattered = tally[gaps <= CORE], tally[gaps <= SCATTER]
+        stands_apart = not _within(SCATTER, value, centres)
+        if _is_flat_area(core, scattered) or (stands_apart and _is_peak(core, scattered)):
+            centres.append(value)
+        untried[gaps <= 2 * CORE] = 0
     return centres
+
+
+def _is_peak(core: Array, scattered: Array) -> bool:
+    pixels = scattered["pixels"].sum()
+    is_calm = scattered["calm"].sum() >= max(LEAST_CALM * pixels, FEWEST_CALM_PIXELS)
+    return bool(is_calm and core["pixels"].sum() >= LEAST_CORE * pixels)
+
+
+def _is_flat_area(core: Array, scattered: Array) -> bool:
+    """Flat areas show a true value even within the scatter of another."""
+    least = max(LEAST_FLAT * core["pixels"].sum(), LEAST_AREA * scattered["pixels"].sum())
+    return bool(core["flat"].sum() >= max(least, FEWEST_CALM_PIXELS))
 
 
 def _within(reach: int, value: int, others: Collection[int]) -> list[int]:
@@ -88,11 +105,6 @@ def _within(reach: int, value: int, others: Collection[int]) -> list[int]:
     candidates = np.array(list(others), np.int32)
     gaps = distance(candidates, np.array(value))
     return [int(candidates[place]) for place in np.argsort(gaps) if gaps[place] <= reach]
-
-
-def _has_calm_area(tally: Array, value: int) -> bool:
-    is_near = distance(tally["value"], np.array(value)) <= 1
-    return bool(tally["flat"][is_near].sum() >= FEWEST_CALM_PIXELS)
 
 
 def _require_explained(tally: Array, values: list[int]) -> None:

@@ -18,7 +18,7 @@ from weaklink.data.masks.decoding import Plane, decode_mask
 from weaklink.data.masks.finding import find_masks
 from weaklink.data.masks.scan import MaskScan, MaskSource, scan_masks
 from weaklink.data.masks.tally import translated
-from weaklink.data.masks.value_map import ValueMap
+from weaklink.data.masks.value_map import BINARY, ValueMap
 from weaklink.data.masks.values import OTHER, TRANSPARENT, WHITE, listed_values, spelled
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset, digest
@@ -112,6 +112,8 @@ def open_masks(
         sources = find_masks(folders, dataset, model.info.any_classes)
     elif dataset.annotations and dataset.annotations.kind == "masks":
         sources = dataset.annotations.items
+        if value_map == BINARY:
+            sources = [x > 0 if x.dtype.kind == "f" else x for x in dataset.annotations.items]
     elif value_map:
         raise InputError(f"{value_map.option} is given, and no masks are. Give them with --masks.")
     else:
@@ -188,6 +190,7 @@ def _true_values(found: MaskScan, value_map: ValueMap | None, are_all: bool) -> 
     try:
         true = blur.true_values(tally, known, USUAL_COLOURS)
     except ValueError as error:
+        tally = tally[tally["value"] != OTHER]
         commonest = np.sort(tally["value"][np.argsort(-tally["pixels"])[:6]]).tolist()
         raise InputError(
             f"The masks are blurred, as by JPEG or by resizing, and cannot be restored: {error}. "

@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from weaklink.data.masks.values import COLOUR, OTHER, TRANSPARENT, colour_values
-from weaklink.data.text import SEPARATORS, folded, parse_structured, read_rows, read_text
+from weaklink.data.text import (
+    SEPARATORS,
+    STRUCTURED_SUFFIXES,
+    folded,
+    parse_structured,
+    read_rows,
+    read_text,
+    whole_number,
+)
 from weaklink.errors import InputError
 
 # A class's name or index, or a word for void.
@@ -121,7 +129,9 @@ def _text(item: Any) -> str:
     if isinstance(item, list | tuple | np.ndarray):
         return ",".join(map(str, item))
     text = str(item).strip().strip("'\"")
-    return text.partition(".")[0] if _matches(NUMBER, text) else text
+    # A spreadsheet may write 3 as 3.0. Plain digits stay, since 05 may be meant as an index.
+    number = None if text.isdecimal() else whole_number(text)
+    return text if number is None else str(number)
 
 
 def _mapping_entries(mapping: Mapping[Any, Any]) -> Iterator[tuple[str, Target]]:
@@ -146,6 +156,10 @@ def _file_entries(path: Path) -> Iterable[tuple[str, Target]]:
     if isinstance(structured, dict):
         nested = structured.get(NESTING_KEY)
         return _mapping_entries(nested if isinstance(nested, dict) else structured)
+    if path.suffix.lower() in (".json", *STRUCTURED_SUFFIXES):
+        raise InputError(
+            f"--mask-values {path} must hold a mapping from values to classes, and nothing else."
+        )
     return _table_entries(text) or _line_entries(text)
 
 

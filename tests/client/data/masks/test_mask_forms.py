@@ -132,6 +132,12 @@ def test_blurred_masks_are_restored(opened, blur, colours, values):
     assert np.mean([masks.places(row) == truth[row] for row in range(6)]) > 0.99
 
 
+def test_near_colours_stay_apart_after_jpeg(opened):
+    colours = np.uint8([(0, 0, 0), (0, 60, 100), (0, 80, 100)])
+    masks = opened([colours[discs(seed, 3, 160)] for seed in range(3)], suffix="jpg")
+    assert list(map(spelled, masks.values)) == ["0", "#003c64", "#005064"]
+
+
 def test_a_thin_crack_survives_jpeg(opened):
     crack = np.eye(40, dtype=np.uint8)
     masks = opened([255 * crack] * 2, BINARY, "jpg")
