@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 
@@ -39,7 +38,8 @@ def as_option(values: Sequence[int], classes: Sequence[int | None], names: Seque
     found = entries(values, classes, names)
     if len(found) > MOST_ENTRIES:
         found = [*found[:MOST_ENTRIES], f"other={UNKNOWN}"]
-    return f"--mask-values {shlex.quote(','.join(found))}"
+    # No entry holds a quote: a class whose name does is given by its index.
+    return f"--mask-values '{','.join(found)}'"
 
 
 def _targets(names: Sequence[str]) -> dict[int | None, str]:

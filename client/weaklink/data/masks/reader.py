@@ -113,7 +113,11 @@ def open_masks(
     elif dataset.annotations and dataset.annotations.kind == "masks":
         sources = dataset.annotations.items
         if value_map == BINARY:
-            sources = [x > 0 if x.dtype.kind == "f" else x for x in dataset.annotations.items]
+            # Fractions and negative numbers are no labels of their own then.
+            sources = [
+                x > 0 if x.dtype.kind == "f" or x.min() < 0 else x
+                for x in dataset.annotations.items
+            ]
     elif value_map:
         raise InputError(f"{value_map.option} is given, and no masks are. Give them with --masks.")
     else:
