@@ -25,7 +25,6 @@ Gains = Mapping[str, Array]
 def check_destination(path: Path, files: ModelFiles) -> None:
     """Refuses what cannot be exported. Only an earlier export is ever replaced."""
     from weaklink_service.graph.attach import MAP_NODE
-    from weaklink_service.graph.bake import MARK
 
     if files.size > LARGEST_FILE:
         raise InputError("The model is too large for one ONNX file. Leave out --export.")
@@ -36,10 +35,20 @@ def check_destination(path: Path, files: ModelFiles) -> None:
             f"{files.path.name} has a Grad-CAM map already, which would be wrong for a changed model. "
             "Export from the original, and add the map last."
         )
-    if not path.exists():
+    _require_replaceable(path)
+
+
+def _require_replaceable(path: Path) -> None:
+    """An empty file, as `mktemp` makes, has nothing to lose."""
+    from weaklink_service.graph.seal import is_export
+
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
-    if not path.is_file() or (path.stat().st_size and MARK.encode() not in path.read_bytes()):
-        raise InputError(f"{path} exists and is not an earlier export. Export to a new file.")
+    if not (path.is_file() and path.stat().st_size < 2**31 and is_export(path.read_bytes())):
+        raise InputError(
+            f"{path} exists and is not an earlier export, or has been changed since. Export to a "
+            "new file."
+        )
 
 
 def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
@@ -52,6 +61,7 @@ def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
 def with_gains(model: Model, gains: Gains) -> bytes:
     """The content of one ONNX file."""
     from weaklink_service.graph.bake import Mask, bake
+    from weaklink_service.graph.seal import sealed
 
     masks = {}
     for tensor, keep in gains.items():
@@ -60,7 +70,7 @@ def with_gains(model: Model, gains: Gains) -> bytes:
             values = model.fills.get(tensor, layer.zero) * (1 - keep)
             shape = [-1 if axis == layer.axis else 1 for axis in range(len(layer.shape) + 1)]
             masks[tensor] = Mask(keep.reshape(shape), values.reshape(shape), np.dtype(layer.dtype))
-    return bytes(bake(model.files.paths, masks).SerializeToString())
+    return sealed(bake(model.files.paths, masks))
 
 
 @contextlib.contextmanager
@@ -82,5 +92,7 @@ def shipped_logs(model: Model, inputs: Inputs) -> Array:
 
 
 def write_export(path: Path, content: bytes) -> None:
+    # The file may have appeared during the run.
+    _require_replaceable(path)
     with replacing(path.resolve()) as file:
         file.write(content)

@@ -1,5 +1,6 @@
 """What an unfinished audit has worked out so far, as named sets of arrays."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -29,6 +30,8 @@ class SavedProgress:
         """By name."""
         parts = {}
         for path in sorted(self._folder.glob(f"{prefix}*.npz")):
+            if not re.fullmatch(rf"{re.escape(prefix)}(-\d+)?", path.stem):
+                continue  # It is not one of ours.
             try:
                 with np.load(path) as file:
                     parts[path.stem] = dict(file)

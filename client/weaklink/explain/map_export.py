@@ -28,6 +28,7 @@ class ExportedMap:
 def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap:
     """At the last of the model's chosen layers that has positions."""
     from weaklink_service.graph.attach import MAP_OUTPUT, attach_map
+    from weaklink_service.graph.seal import sealed
 
     if model.task != "classify":
         raise InputError(
@@ -47,5 +48,5 @@ def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap
         raise InputError(
             "With its map, the model is too large for one ONNX file. Choose a later --layer."
         )
-    write_export(path, attach_map(model.files.paths, graph, shape).SerializeToString())
+    write_export(path, sealed(attach_map(model.files.paths, graph, shape)))
     return ExportedMap(path, MAP_OUTPUT, layer, tuple(shape[1:]), shape[0] or None)

@@ -6,13 +6,13 @@ count: whoever opens the folder next finishes the renaming, if the writer did no
 
 import contextlib
 import json
-import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
 from weaklink.errors import InputError
-from weaklink.folder.files import cannot_write, write_text
+from weaklink.folder.files import cannot_write, write_text, writing_partial
+from weaklink.folder.own_files import WRITTEN, OwnFiles
 
 JOURNAL = ".commit"
 
@@ -22,22 +22,31 @@ def _partial(folder: Path, name: str) -> Path:
 
 
 class Commit:
-    """Names are relative to the folder. Files take their places in the order that they are given."""
+    """Names are relative to the folder. Files take their places in the order that they are given.
 
-    def __init__(self, folder: Path) -> None:
+    It refuses to replace a file that weaklink did not write, and never removes one.
+    """
+
+    def __init__(self, folder: Path, own: OwnFiles) -> None:
         self.folder = folder
+        self._own = own
         self.written: list[str] = []
         self.removed: list[str] = []
 
     @contextlib.contextmanager
     def file(self, name: str) -> Iterator[IO[bytes]]:
+        self._own.require_replaceable([name])
+        with self._staged(name) as file:
+            yield file
+        self._own.add(name, _partial(self.folder, name))
+
+    @contextlib.contextmanager
+    def _staged(self, name: str) -> Iterator[IO[bytes]]:
         self.written.append(name)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with _partial(self.folder, name).open("wb") as file:
+            with writing_partial(_partial(self.folder, name)) as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
         except OSError as error:
             raise cannot_write(self.folder / name, error) from None
 
@@ -46,16 +55,23 @@ class Commit:
             file.write(text.encode(errors="backslashreplace"))
 
     def remove(self, name: str) -> None:
-        self.removed.append(name)
+        if self._own.holds(name):
+            self._own.remove(name)
+            self.removed.append(name)
+
+    def write_journal(self) -> None:
+        """From here on the commit counts."""
+        with self._staged(WRITTEN) as file:
+            file.write(self._own.as_json().encode())
+        write_text(self.folder / JOURNAL, json.dumps([self.written, self.removed]))
 
 
 @contextlib.contextmanager
-def committing(folder: Path) -> Iterator[Commit]:
-    finish_commit(folder)
-    commit = Commit(folder)
+def committing(folder: Path, own: OwnFiles) -> Iterator[Commit]:
+    commit = Commit(folder, own)
     try:
         yield commit
-        write_text(folder / JOURNAL, json.dumps([commit.written, commit.removed]))
+        commit.write_journal()
     finally:
         finish_commit(folder)
         for name in commit.written:
@@ -88,8 +104,14 @@ def finish_commit(folder: Path) -> None:
         raise cannot_write(folder, error) from None
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Those of a writer that was killed before its journal. The folder must be locked."""
-    if not (folder / JOURNAL).exists():
-        for path in folder.glob(".*.partial"):
+def remove_leftovers(folder: Path, names: Collection[str]) -> None:
+    """Remove what a writer left of these files and subfolders, if it was killed before its journal.
+
+    The folder must be locked.
+    """
+    if (folder / JOURNAL).exists():
+        return
+    for path in folder.glob(".*.partial"):
+        name = path.name.removeprefix(".").removesuffix(".partial").partition("%")[0]
+        if name in (*names, WRITTEN, JOURNAL):
             path.unlink(missing_ok=True)

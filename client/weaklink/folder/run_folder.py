@@ -14,10 +14,12 @@ from pydantic import ValidationError
 from weaklink.errors import InputError
 from weaklink.folder.commit import Commit, committing, finish_commit, remove_leftovers
 from weaklink.folder.files import cannot_write
+from weaklink.folder.own_files import OwnFiles
 from weaklink.schema import NEWEST_FORMAT, Schema, changed_fields, faults
 from weaklink.wording import listed
 
 REPORT = "report.html"
+LOCK = ".lock"
 
 Contents = TypeVar("Contents", bound=Schema)
 
@@ -52,17 +54,36 @@ class RunFolder(ABC):
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give -o a folder.")
         if not self.holds_run:
-            taken = [name for name in reserved_names() if (self.path / name).exists()]
+            taken = [name for name in reserved_names() if os.path.lexists(self.path / name)]
             if taken:
                 raise InputError(
                     f"{self.path} already holds {listed(taken)} from another run. Choose another folder."
                 )
+        self.require_own_files()
         if any(self.path.resolve().is_relative_to(path.resolve()) for path in data if path):
             raise InputError(
                 f"{self.path} is inside the data, where it would be read as a class. "
                 "Choose a folder outside it."
             )
         return self
+
+    def require_own_files(self) -> None:
+        """Refuse now, before any work, what a commit would refuse to replace."""
+        own = self.own_files()
+        own.require_replaceable([*self.files, *own.within(self.files)])
+
+    def own_files(self) -> OwnFiles:
+        """Those that any command wrote here."""
+        finish_commit(self.path)
+        if own := OwnFiles.read(self.path):
+            return own
+        kinds = RunFolder.__subclasses__()
+        names = {name for kind in kinds for name in kind(self.path).likely_names()}  # type: ignore[abstract]
+        return OwnFiles.recognised(self.path, names)
+
+    def likely_names(self) -> list[str]:
+        """What this command is taken to have written, if the folder has no list of that."""
+        return [self.marker, *self.files]
 
     def require_same(self, settings: Schema) -> None:
         """One folder never mixes two runs."""
@@ -84,7 +105,10 @@ class RunFolder(ABC):
     @contextlib.contextmanager
     def locked(self, settings: Schema | None = None) -> Iterator[None]:
         """Keep other writers out. A new run gives its settings, and a view of a saved one none."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        if (self.path / LOCK).is_file() and (self.path / LOCK).stat().st_size:
+            # Taking a lock can empty its file.
+            raise InputError(f"{self.path / LOCK} is not weaklink's. Choose another folder.")
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -100,13 +124,13 @@ class RunFolder(ABC):
                 # Another run may have come and gone since the first claim.
                 self.claim().require_same(settings)
             yield
-            remove_leftovers(self.path)
+            remove_leftovers(self.path, reserved_names())
         finally:
             lock.release()
 
     def committing(self) -> contextlib.AbstractContextManager[Commit]:
         """Replace some files together. The folder must be locked."""
-        return committing(self.path)
+        return committing(self.path, self.own_files())
 
     @contextlib.contextmanager
     def saving(self, settings: Schema | None = None) -> Iterator[Commit]:

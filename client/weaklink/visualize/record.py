@@ -1,6 +1,5 @@
 """The pictures on disk. They may share their folder with an audit or with concepts."""
 
-import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,11 +12,9 @@ from PIL import Image
 from weaklink.arrays import Array
 from weaklink.audit.record import AuditFolder
 from weaklink.concepts.record import ConceptsFolder
-from weaklink.errors import InputError
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.page.drawings import DRAWINGS, DrawingEntry, DrawingList, saved_drawings
 from weaklink.schema import Schema
-from weaklink.wording import listed
 
 # The pictures of the last run, as the model takes them.
 READY = "images.npz"
@@ -47,22 +44,24 @@ class DrawingsFolder(RunFolder):
         return read_json(self.path / DRAWINGS, DrawingList)
 
     def claim(self, *data: Path | None) -> Self:
-        if AuditFolder(self.path).holds_run or ConceptsFolder(self.path).holds_run:
-            return self
+        for earlier in (AuditFolder(self.path), ConceptsFolder(self.path)):
+            if earlier.holds_run:
+                # Its page is drawn again.
+                earlier.require_own_files()
+                return self
         return super().claim(*data)
+
+    def likely_names(self) -> list[str]:
+        try:
+            saved = self.saved_settings().entries
+        except (OSError, ValueError):
+            saved = []
+        names = [DRAWINGS, *(Path(entry.file).name for entry in saved)] if saved else []
+        return [*names, READY] if _holds_only(self.path / READY, saved) else names
 
     def require_free(self, entries: Sequence[DrawingEntry]) -> None:
         """Only what an earlier run of `visualize` wrote is ever replaced."""
-        saved = saved_drawings(self.path)
-        ours = {entry.file for entry in saved}
-        names = [entry.file for entry in entries if entry.file not in ours]
-        if not _holds_only(self.path / READY, saved):
-            names.append(READY)
-        if taken := [name for name in names if os.path.lexists(self.path / name)]:
-            raise InputError(
-                f"{self.path} holds {listed(taken)}, which weaklink did not write and would replace. "
-                "Move that away, or choose another folder."
-            )
+        self.own_files().require_replaceable([READY, *(entry.file for entry in entries)])
 
     def add(self, drawings: Sequence[Drawing], model: str) -> None:
         """The folder must be locked."""

@@ -21,10 +21,16 @@ from weaklink_service.settings import Settings
 HASH = re.compile(r"[0-9a-f]{64}")
 INCOMING = ".incoming-"
 NAMES = "names.json"
+# What the folder of an unfinished upload holds, and what that of a model does.
+UPLOAD = "model"
+PARTS = rf"\d+|{re.escape(NAMES)}"
 
 
 class Store:
-    """Each model is a folder: its parts, numbered, and a list of their names."""
+    """Each model is a folder: its parts, numbered, and a list of their names.
+
+    The user names the cache's folder, which may hold other things. Those are never touched.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -34,7 +40,8 @@ class Store:
         self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
         for folder in self._root.glob(f"{INCOMING}*"):
             # A newer one may belong to another server that shares the folder.
-            if time.time() - folder.stat().st_mtime > settings.max_call_seconds:
+            is_stale = time.time() - folder.stat().st_mtime > settings.max_call_seconds
+            if is_stale and _holds_only(folder, UPLOAD):
                 shutil.rmtree(folder, ignore_errors=True)
         self._evict()
 
@@ -55,7 +62,7 @@ class Store:
         size = self._checked_size(parts)
         try:
             with self._room_for(size), tempfile.TemporaryDirectory("", INCOMING, self._root) as top:
-                folder = Path(top, "model")
+                folder = Path(top, UPLOAD)
                 identifier = model_id(parts)
                 folder.mkdir()
                 for index, part in enumerate(parts):
@@ -65,7 +72,8 @@ class Store:
                 (folder / NAMES).write_text(json.dumps([part.name for part in parts]))
                 with self._lock:
                     if not (self._root / identifier / NAMES).exists():
-                        shutil.rmtree(self._root / identifier, ignore_errors=True)
+                        if _holds_only(self._root / identifier, PARTS):
+                            shutil.rmtree(self._root / identifier, ignore_errors=True)
                         folder.rename(self._root / identifier)
         except OSError as error:
             raise BusyError(f"The server cannot store the model: {error.strerror}.") from error
@@ -103,7 +111,7 @@ class Store:
     def _entries(self) -> list[tuple[float, int, Path]]:
         entries = []
         for folder in self._root.iterdir():
-            if HASH.fullmatch(folder.name):
+            if HASH.fullmatch(folder.name) and _holds_only(folder, PARTS):
                 with contextlib.suppress(FileNotFoundError):
                     size = sum(path.stat().st_size for path in folder.glob("[0-9]*"))
                     entries.append((folder.stat().st_mtime, size, folder))
@@ -118,6 +126,15 @@ class Store:
                 if room < 0:
                     (folder / NAMES).unlink(missing_ok=True)
                     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _holds_only(folder: Path, pattern: str) -> bool:
+    """Whether it is a folder, and all the names in it fit the pattern."""
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except OSError:
+        return False
+    return all(re.fullmatch(pattern, name) for name in names)
 
 
 def _receive(part: pb.Part, chunks: Iterator[bytes], path: Path) -> None:
