@@ -21,6 +21,13 @@ class Heading:
 
 
 @dataclass(frozen=True)
+class Command:
+    """To be copied into a shell. It stands on a line of its own, which is never wrapped."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Table:
     # One that starts with `>` is of a column that aligns to the right.
     headers: Sequence[str]
@@ -28,7 +35,7 @@ class Table:
 
 
 # Empty text is a gap.
-Block = Heading | Table | str
+Block = Heading | Command | Table | str
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -40,6 +47,8 @@ def as_html(blocks: Iterable[Block]) -> str:
 def _element(block: Block) -> str:
     if isinstance(block, Heading):
         return f"<p><b>{_text(block.text)}</b></p>"
+    if isinstance(block, Command):
+        return f"<p><code>{_text(block.text)}</code></p>"
     if isinstance(block, str):
         return f"<p>{_text(block)}</p>"
     sides = ["right" if header.startswith(">") else "left" for header in block.headers]

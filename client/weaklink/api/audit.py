@@ -43,7 +43,8 @@ class Audit:
 
     @property
     def accuracy(self) -> float:
-        return self.summary.accuracy
+        """Of the untouched model, on all the images that were predicted."""
+        return self._figures.accuracy.value
 
     @property
     def task(self) -> TaskName:
@@ -109,7 +110,7 @@ class Audit:
         return tables.fragile_images(tables.case_table(self.record, self._figures.flips))
 
     def suspect_labels(self) -> pa.Table:
-        """The decisions that are wrong, the least likely label first, with the sweep's evidence."""
+        """The labels that the model confidently contradicts, the least likely first, with the sweep's evidence."""
         return tables.suspect_labels(
             tables.case_table(self.record, self._figures.flips), self.summary
         )

@@ -24,7 +24,6 @@ from weaklink.audit.stored_decisions import box_columns
 from weaklink.progress import Reporter, Stopwatch
 from weaklink.schema import FORMAT, NEWEST_FORMAT
 from weaklink.statistics import effective_size, image_weights, sample_weights, wilson
-from weaklink.tasks.grader import is_found
 
 # The most scored images on which the usual figure is measured with the weakest set off.
 METRIC_IMAGES = 500
@@ -58,6 +57,7 @@ def conclude(
     scored_weights = image_weights(data.strata[scored["row"]], setup.scored_sizes, scored["weight"])
     accuracy = float(np.average(scored["credit"], weights=scored_weights))
     clean = measured.clean.tables(swept.images["row"], measured.held_out["row"])
+    cases = cases_of(clean.images, clean.rest, clean.decisions)
     is_plain = model.task == "classify" and data.is_labelled
     has_blocks = any(graph.blocks for graph in graphs.by_name().values())
     summary = AuditSummary(
@@ -77,7 +77,7 @@ def conclude(
         layers=model.layers,
         default_layers=[layer.tensor for layer in model.all_layers if layer.default],
         clean=clean.summary,
-        per_class=_with_dependences(clean.per_class, measured),
+        per_class=_with_dependences(clean.per_class, measured, cases),
         shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
         shortcut_search=measured.shortcuts.coverage,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
@@ -89,9 +89,7 @@ def conclude(
         graphs=graphs,
         weakest=weakest,
         layer_flips=tables.layer_flips(swept.flips, model.layers),
-        confusions=_confusions(
-            setup, measured, cases_of(clean.images, clean.rest, clean.decisions)
-        ),
+        confusions=_confusions(setup, measured, cases),
         sweep=swept.effort,
         seconds=clock.laps,
         notes=reporter.notes,
@@ -111,17 +109,10 @@ def conclude(
     )
 
 
-def _with_dependences(classes: list[PerClass], measured: Measurements) -> list[PerClass]:
-    swept = measured.swept
-    if isinstance(measured.clean, CleanDecisions):
-        cases = np.concatenate(
-            [x.cases for x in measured.clean.graded(swept.images["row"].tolist())]
-        )
-        right = cases["label"][is_found(cases)]
-    else:
-        right = swept.images["label"][swept.images["credit"] == 1]
-    counts = np.bincount(right, minlength=measured.model.classes)
-    found = dependences(swept.flips, measured.model.layers, counts)
+def _with_dependences(
+    classes: list[PerClass], measured: Measurements, cases: pa.Table
+) -> list[PerClass]:
+    found = dependences(measured.swept.flips, measured.model.layers, cases)
     return [x.model_copy(update={"depends_on": found.get(x.class_index, [])}) for x in classes]
 
 

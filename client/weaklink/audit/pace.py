@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit import halving
-from weaklink.audit.report.featured import SHOWN_MASKS
+from weaklink.audit.report.featured import IMAGES, SHOWN_MASKS
 from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.statistics import CONTROL_DRAWS
@@ -153,7 +153,7 @@ class Pace:
 
     def _finishing_seconds(self, swept: int) -> float:
         """The pictures take a run for each swept image, and for each mask that is shown."""
-        masks = SHOWN_MASKS * (self._model.task == "segment")
+        masks = (SHOWN_MASKS + 2 * IMAGES) * (self._model.task == "segment")
         return FINISHING_SECONDS + self._seconds_of(min(swept, halving.MOST_IMAGES) + masks)
 
     def start_sweep(self) -> None:

@@ -53,6 +53,7 @@ def audit_pictures(
     pictures.update(maker.lost_patches(featured.lost_patches()))
     if maker.task_pictures:
         pictures |= maker.task_pictures.changes(record, featured.changed_masks())
+        pictures |= maker.task_pictures.masks(featured.masked_images())
     return pictures
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graph, Graphs
 from weaklink.audit.confusion.weakest_schema import Weakest
 from weaklink.audit.interface import Interface
+from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Preprocessing, Reading
@@ -222,6 +223,8 @@ class AuditSummary(Schema):
     # Only those that were proven. The search is null if there was none, as for other tasks.
     shortcuts: list[Shortcut] = Field(default_factory=list)
     shortcut_search: ShortcutCoverage | None = None
+    # Empty with --no-images, and in an older record.
+    previews: list[Preview] = Field(default_factory=list)
     # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]
     counts: Counts

@@ -20,6 +20,7 @@ from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.pace import Pace, TimeBudget
 from weaklink.audit.pictures import audit_pictures
+from weaklink.audit.previews import previews
 from weaklink.audit.ranking import rank_channels
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report.view import write_audit_report
@@ -69,7 +70,9 @@ def run_audit(
                 )
                 for proof in measured.shortcuts.proofs:
                     pictures |= shortcut_pictures(proof, setup.data)
-                record = replace(record, pictures=pictures)
+                shown, shown_pictures = previews(record, measured.model, setup.data)
+                summary = record.summary.model_copy(update={"previews": shown})
+                record = replace(record, summary=summary, pictures=pictures | shown_pictures)
             with folder.committing() as commit:
                 write_audit_report(record, commit)
                 record.write(commit)
@@ -110,7 +113,7 @@ def _measure(
     saved = saved_batches(progress, setup)
     todo = unswept(wanted, saved)
     pace = Pace(setup, model, budget, len(wanted), len(todo), finished.scored)
-    _say_if_long(pace, reporter)
+    _say_if_long(pace, len(wanted), len(model.layers), reporter)
     _predict_unswept(clean, setup, wanted, finished, options.time_budget)
     swept = sweep(setup, model, wanted, saved, progress, pace, reporter)
     finished.require_covered(swept.images["row"])
@@ -140,19 +143,29 @@ def _measure(
     return Measurements(model, swept, ranking, held_out, clean, pace, shortcuts)
 
 
-def _say_if_long(pace: Pace, reporter: Reporter) -> None:
+def _say_if_long(pace: Pace, images: int, layers: int, reporter: Reporter) -> None:
+    """`images` and `layers` are how many are to be swept. What is few already cannot be cut."""
+    fewer_layers = (
+        " To be quicker, stop it and choose one late layer with --layer. `weaklink layers` shows "
+        "what each costs."
+        if layers > 1
+        else ""
+    )
+    fewer_images = (
+        f" For the worst channels much sooner, stop it and use --sample {QUICK_SAMPLE} or "
+        "--time-budget 5m: a few images are swept, and only the leading channels are measured on "
+        "the rest. A later run in the same folder goes on from there."
+        if images > QUICK_SAMPLE
+        else ""
+    )
     if pace.overrun_seconds:
         reporter.say(
             f"This will overrun the time budget: the least that an audit does takes about "
-            f"{duration(pace.overrun_seconds)} here. To be quicker, stop it and choose one or two "
-            "late layers with --layer. `weaklink layers` shows what each costs."
+            f"{duration(pace.overrun_seconds)} here.{fewer_layers}"
         )
     if pace.expected_seconds > LONG_SECONDS:
         reporter.say(
-            f"This audit will take about {duration(pace.expected_seconds)}. For the worst channels "
-            f"much sooner, stop it and add --sample {QUICK_SAMPLE} or --time-budget 5m: a few images "
-            "are swept, and only the leading channels are measured on the rest. A later run in the "
-            "same folder goes on from there."
+            f"This audit will take about {duration(pace.expected_seconds)}.{fewer_images or fewer_layers}"
         )
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from weaklink.audit.confusion.weights import scored_images
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.featured import Flipped
-from weaklink.audit.report.keys import GALLERY, change_key, weakest_key
+from weaklink.audit.report.keys import GALLERY, change_key, masks_key, weakest_key
 from weaklink.data.grading import Grading
 from weaklink.data.prepare import Prepared
 from weaklink.decisions import Decisions
@@ -53,22 +54,35 @@ class TaskPictures:
             }
         return pictures
 
+    def masks(self, hashes: Sequence[str]) -> dict[str, bytes]:
+        """A segmenter's images: each with its labels, if it has any, beside the model's decisions."""
+        rows = [self._rows[digest] for digest in hashes]
+        answers = self._grading.answers
+        pictures = {}
+        for digest, row, found in zip(hashes, rows, self._untouched(rows), strict=True):
+            labels = answers.of(row, self._grading.preprocessing) if answers else None
+            left = self._drawn(row, labels) if labels else self.whole(row)
+            pictures[masks_key(digest)] = plain_jpeg(beside(left, self._drawn(row, found)))
+        return pictures
+
     def _scored_rows(self, record: AuditRecord) -> list[int]:
         """Those of which the untouched model gets most right."""
-        split = "swept" if record.summary.in_sample else "held_out"
-        scored = record.images.filter(record.images["split"].to_numpy() == split)
+        scored = scored_images(record)
         right = scored["weight"].to_numpy() * scored["credit"].to_numpy()
         order = np.argsort(-right, kind="stable")[:GALLERY]
         return [self._rows[scored["hash"][int(place)].as_py()] for place in order if right[place]]
 
-    def _before_and_after(self, rows: list[int], off: Sequence[Channel]) -> list[bytes]:
-        inputs = self._data.inputs
+    def _untouched(self, rows: list[int]) -> list[Decisions]:
         if unknown := [row for row in rows if row not in self._clean]:
-            self._clean |= zip(unknown, self._model.decide(inputs.subset(unknown)), strict=True)
-        changed = self._model.decide(inputs.subset(rows), off)
+            decided = self._model.decide(self._data.inputs.subset(unknown))
+            self._clean |= zip(unknown, decided, strict=True)
+        return [self._clean[row] for row in rows]
+
+    def _before_and_after(self, rows: list[int], off: Sequence[Channel]) -> list[bytes]:
+        changed = self._model.decide(self._data.inputs.subset(rows), off)
         return [
-            plain_jpeg(beside(self._drawn(row, self._clean[row]), self._drawn(row, after)))
-            for row, after in zip(rows, changed, strict=True)
+            plain_jpeg(beside(self._drawn(row, before), self._drawn(row, after)))
+            for row, before, after in zip(rows, self._untouched(rows), changed, strict=True)
         ]
 
     def _drawn(self, row: int, found: Decisions) -> Image.Image:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from weaklink.api.audit import Audit
 from weaklink.audit.options import AuditOptions
+from weaklink.audit.report import outlines
+from weaklink.audit.report.figures import Figures
+from weaklink.audit.report.finding import Paths
 from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client_for
 from weaklink.cli.concepts import print_concepts
 from weaklink.cli.flags import Flags
@@ -26,25 +29,25 @@ def audit(
     options = flags.keywords()
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, **options)
-    _print(result)
+    _print(result, Paths.for_shell(model, data, output))
 
 
 def demo(service: Service, output: Output = Path("weaklink-demo")) -> None:
     """Audit a small Fashion-MNIST classifier that comes with weaklink, and show its concepts."""
-    model = str(files("weaklink_models") / "fashion.onnx")
-    data = str(files("weaklink_models") / "fashion.npz")
+    model = Path(str(files("weaklink_models") / "fashion.onnx"))
+    data = Path(str(files("weaklink_models") / "fashion.npz"))
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, preprocess="unit")
         concepts = client.concepts(model, data, output / "concepts", preprocess="unit")
-    _print(result)
+    _print(result, Paths.for_shell(model, data, output))
     print()
     print_concepts(concepts, shown=3)
 
 
-def _print(result: Audit) -> None:
+def _print(result: Audit, paths: Paths) -> None:
     summary = result.summary
     print_reading(summary.reading)
-    print_outline(result.outline)
+    print_outline(outlines.of_audit(Figures(result.record), paths))
     device = "GPU" if summary.device == "cuda" else "CPU"
     say()
     say(f"The sweep took {summary.sweep.seconds:,.1f} s on the {device}.")

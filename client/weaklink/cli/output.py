@@ -41,6 +41,8 @@ def print_outline(blocks: Iterable[outline.Block]) -> None:
             print_table(block.headers, block.rows)
         elif isinstance(block, outline.Heading):
             say(block.text, "bold")
+        elif isinstance(block, outline.Command):
+            print(f"  {printable(block.text)}")
         else:
             say(block)
 

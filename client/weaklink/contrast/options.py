@@ -4,17 +4,16 @@ from typing import Annotated
 
 from pydantic import Field
 
+from weaklink.audit.confusion.pairs import FEWEST_TO_CONTRAST
 from weaklink.audit.options import MovedFiles
 from weaklink.options.base import Flag, Seed, WithPictures
 
-# With fewer images of a class, no concept could pass its test.
-FEWEST_IMAGES = 10
 MOST_IMAGES = 100
 
 
 class ContrastOptions(MovedFiles):
     sample: Annotated[
-        int, Field(ge=FEWEST_IMAGES, le=MOST_IMAGES), Flag("Images of each class to use.", "N")
+        int, Field(ge=FEWEST_TO_CONTRAST, le=MOST_IMAGES), Flag("Images of each class to use.", "N")
     ] = 40
     layer: Annotated[
         str | None, Flag("Seek the concepts here, and not in the audit's last layer.", "NAME")

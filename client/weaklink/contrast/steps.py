@@ -9,13 +9,14 @@ import pyarrow as pa
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
+from weaklink.audit.confusion.pairs import FEWEST_TO_CONTRAST
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.reopen import audited_model, reopen_images
 from weaklink.contrast import sentences
 from weaklink.contrast.findings import ALPHA, SegmentedImages, flipping_channels, ranked, tested
 from weaklink.contrast.groups import directions, groups_of
-from weaklink.contrast.options import FEWEST_IMAGES, ContrastOptions
+from weaklink.contrast.options import ContrastOptions
 from weaklink.contrast.record import (
     CONTRAST,
     ContrastFolder,
@@ -71,10 +72,10 @@ def pair_to_contrast(record: AuditRecord, first: Class, second: Class) -> tuple[
         raise InputError("Those are the same class. Give two classes.")
     labels = _distinct_images(record)["label"].to_numpy()
     for index in pair:
-        if (count := int(np.sum(labels == index))) < FEWEST_IMAGES:
+        if (count := int(np.sum(labels == index))) < FEWEST_TO_CONTRAST:
             raise InputError(
                 f"The audit has {counted(count, 'image')} of {summary.classes[index]!r}, and a "
-                f"contrast needs {FEWEST_IMAGES} different ones of each class. Audit more images."
+                f"contrast needs {FEWEST_TO_CONTRAST} different ones of each class. Audit more images."
             )
     return pair
 

@@ -21,8 +21,11 @@ class LineChart:
     ticks: Sequence[str]
     own: Line
     control: Line
-    # Where the vertical axis starts. It ends at 1.
+    # Where the vertical axis starts and ends.
     floor: float = 0
+    ceiling: float = 1
+    # Whether the values are changes, which are shown as points and not as percentages.
+    is_in_points: bool = False
 
 
 @dataclass(frozen=True)

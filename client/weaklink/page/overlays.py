@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
+from scipy import ndimage
 
 from weaklink.arrays import Array
 
@@ -22,6 +23,8 @@ COLOURS = np.array(
     ]
 )
 MASK_STRENGTH = 0.55
+# The width of a stripe, in pixels.
+STRIPE = 4
 
 
 def whole_image(fitted: Image.Image, extent: Array, size: tuple[int, ...]) -> Image.Image:
@@ -64,15 +67,36 @@ def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Imag
 
 
 def with_mask(image: Image.Image, pixels: Array) -> Image.Image:
-    """Class 0, which is mostly the background, is left clear."""
+    """Class 0, which is mostly the background, is left clear. Void, which is -1, is striped."""
     resized = Image.fromarray(pixels.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
     classes = np.asarray(resized)
-    tinted = (1 - MASK_STRENGTH) * np.asarray(image) + MASK_STRENGTH * COLOURS[
-        (classes - 1) % len(COLOURS)
-    ]
+    is_stripe = np.indices(classes.shape).sum(axis=0) % (2 * STRIPE) < STRIPE
+    colours = np.where(classes[..., None] < 0, 255 * is_stripe[..., None], _mask_colours(classes))
+    # A region's edge has the plain colour, which the image under it would change.
+    is_edge = ndimage.maximum_filter(classes, 3) != ndimage.minimum_filter(classes, 3)
+    strength = np.where(is_edge & (classes > 0), 1, MASK_STRENGTH)[..., None]
+    tinted = (1 - strength) * np.asarray(image) + strength * colours
     return Image.fromarray(
-        np.where(classes[..., None] > 0, tinted, np.asarray(image)).astype(np.uint8)
+        np.where(classes[..., None] != 0, tinted, np.asarray(image)).astype(np.uint8)
     )
+
+
+def _mask_colours(classes: Array) -> Array:
+    return np.asarray(COLOURS[(classes - 1) % len(COLOURS)])
+
+
+def mask_colour(index: int) -> str:
+    """In CSS, that of a class in `with_mask`."""
+    return _in_css(_mask_colours(np.array(index))) if index else "transparent"
+
+
+def box_colour(index: int) -> str:
+    """In CSS, that of a class in `with_boxes`."""
+    return _in_css(COLOURS[index % len(COLOURS)])
+
+
+def _in_css(colour: Array) -> str:
+    return f"#{bytes(colour.tolist()).hex()}"
 
 
 def beside(first: Image.Image, second: Image.Image) -> Image.Image:

@@ -12,6 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from weaklink.page.colours import DARK, LIGHT
+from weaklink.page.overlays import box_colour, mask_colour
 from weaklink.page.thumbnails import is_black
 from weaklink.wording import counted, points, printable, share
 
@@ -35,6 +36,9 @@ def _environment() -> jinja2.Environment:
         "counted": counted,
         "count": "{:,}".format,
         "jpeg": _jpeg,
+        "inset": _inset,
+        "box_colour": box_colour,
+        "mask_colour": mask_colour,
         "with_code": _with_code,
     }
     environment.tests["prefixed"] = str.startswith
@@ -45,6 +49,12 @@ def _environment() -> jinja2.Environment:
 
 def _jpeg(data: bytes) -> str:
     return Markup(f"data:image/jpeg;base64,{base64.b64encode(data).decode()}")
+
+
+def _inset(box: Sequence[float]) -> str:
+    """From left, top, right and bottom in fractions, to CSS. What lies outside the picture is cut off."""
+    left, top, right, bottom = (min(max(side, 0), 1) for side in box)
+    return " ".join(f"{side:.1%}" for side in (top, 1 - right, 1 - bottom, left))
 
 
 def _with_code(text: str) -> Markup:

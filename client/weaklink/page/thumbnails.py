@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from weaklink.arrays import Array
 from weaklink.data.images.preprocessing import levels
 from weaklink.data.prepare import Prepared
+from weaklink.data.schema import Preprocessing
 
 SIDE = 88
 MAP_SIDE = 132
@@ -30,7 +31,10 @@ def picture(data: Prepared, row: int) -> Image.Image:
             data.input_format.unarrange(data.inputs.read([row]).reshape(data.input_format.shape))
         )
     pixels = data.reader.fitted(row, data.preprocessing)
-    return as_image(pixels) if pixels.dtype == np.uint8 else stretched(pixels)
+    # Padding of that kind turns even an 8-bit image into floats.
+    if pixels.dtype == np.uint8 or data.preprocessing.pad_after_scaling:
+        return as_image(levels(pixels, data.preprocessing).round().clip(0, 255).astype(np.uint8))
+    return stretched(pixels)
 
 
 def from_input(data: Prepared, values: Array) -> Image.Image:
@@ -49,19 +53,31 @@ def from_input(data: Prepared, values: Array) -> Image.Image:
     )
 
 
+def seen_picture(data: Prepared, row: int) -> Image.Image:
+    """As `picture`, but as bright as the model sees it, so that a wrong white level shows."""
+    if data.preprocessing is None:
+        return picture(data, row)
+    return _at_levels(data.reader.fitted(row, data.preprocessing), data.preprocessing)
+
+
+def _at_levels(pixels: Array, preprocessing: Preprocessing) -> Image.Image:
+    values = levels(pixels, preprocessing)
+    # A model that scales each image by its own values sees the same at any brightness.
+    if preprocessing.per_image:
+        return stretched(values)
+    return as_image(values.clip(0, 255).astype(np.uint8))
+
+
 def input_pictures(data: Prepared) -> dict[str, bytes]:
     """A few images of different classes, as the model sees them and as they are stored."""
     pictures = {}
     for number, row in enumerate(data.reader.preview_rows):
-        if (preprocessing := data.preprocessing) is None:
-            pictures[f"input-{number}"] = jpeg(picture(data, row))
-            continue
-        seen = data.reader.fitted(row, preprocessing)
-        whole = data.reader.preview(row)
-        for key, values in (("input", seen), ("stored", whole)):
-            if key == "input" or whole.shape != seen.shape:
-                shown = levels(values, preprocessing).clip(0, 255).astype(np.uint8)
-                pictures[f"{key}-{number}"] = jpeg(as_image(shown))
+        seen = seen_picture(data, row)
+        pictures[f"input-{number}"] = jpeg(seen)
+        if data.preprocessing is not None:
+            stored = _at_levels(data.reader.preview(row), data.preprocessing)
+            if stored.size != seen.size:
+                pictures[f"stored-{number}"] = jpeg(stored)
     return pictures
 
 

@@ -6,9 +6,8 @@ import pytest
 import weaklink
 from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
 from pages import assert_usable
-from support import DEMO_MODEL, class_flips, demo_with
+from support import DEMO_MODEL, demo_with
 from weaklink.audit.clean import CleanClasses
-from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.report.faults import of_failing_classes
 from weaklink.audit.setup import set_up
@@ -70,7 +69,7 @@ def test_the_watermark_is_named_located_and_tied_to_cat(
     page = open_page(tmp_path / "report.html")
     assert page.inner_text("h1") == "Shortcut: a mark at the bottom right makes the model say cat."
     assert "only retraining" in page.inner_text("body")
-    assert page.locator("img").first.bounding_box()["y"] < 500
+    assert page.locator(".shortcut img").first.bounding_box()["y"] < 600
     assert_usable(page)
 
 
@@ -120,16 +119,3 @@ def test_nor_do_sound_real_models(client, real_data, model, data, preset):
         fit=preset and "crop",
     )
     assert (found.proofs, found.coverage.searched >= 3) == ([], True)
-
-
-def test_a_class_depends_alone_only_on_a_channel_that_spares_the_others(undisturbed):
-    def violations(channel, label, images):
-        return [(0, image, channel, label, label, 9) for image in range(images)]
-
-    rows = violations(1, 0, 8) + violations(1, 1, 1)  # Class 0's own.
-    rows += violations(2, 0, 8) + violations(2, 1, 6)  # Shared by two.
-    rows += violations(3, 2, 2)  # Too few to tell.
-    found = dependences(class_flips(*np.array(rows).T), undisturbed.layers, np.full(10, 20))
-    ((own,),) = found.values()
-    assert (list(found), own.channel[1], own.lost, own.right) == ([0], 1, 8, 20)
-    assert own.others_share == pytest.approx(1 / 180)

@@ -4,47 +4,67 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import Flips, pair_number, split_pair
 from weaklink.audit.schema import Dependence
 from weaklink.layers import Layer
 
-# A class depends on a channel that costs it this many right answers, and this share of them...
+# A class depends on a channel that costs it this many right answers, and this share of them.
 FEWEST_LOST = 3
 LEAST_SHARE = 0.1
-# ... and does so alone if the others together lose this many times less, and none of them half as much.
-ALONE_FACTOR = 4
+# It does so alone if the others together lose this many times less, in number and as a share, ...
+ALL_OTHERS_FACTOR = 4
+# ... and each of them a share that is this many times smaller.
+EACH_OTHER_FACTOR = 2
 LISTED = 3
 
 
-def dependences(flips: Flips, layers: Sequence[Layer], right: Array) -> dict[int, list[Dependence]]:
-    """By class, the costliest first. `right` counts each class's right answers among the swept."""
+def dependences(
+    flips: Flips, layers: Sequence[Layer], cases: pa.Table
+) -> dict[int, list[Dependence]]:
+    """By class, the costliest first. `cases` are those of `AuditRecord`."""
+    right = _right_answers(cases)
     flips = flips.of_kind("violation")
     flips = flips[(flips.label >= 0) & (flips.harm > 0)]
-    channels, which, totals = np.unique(
-        pair_number(flips.layer, flips.channel), return_inverse=True, return_counts=True
-    )
-    pairs, counts = np.unique(pair_number(which, flips.label), return_counts=True)
-    numbers, labels = np.reshape(list(map(split_pair, pairs)), (-1, 2)).astype(int).T
-    shares = np.where(counts >= FEWEST_LOST, counts / np.maximum(right[labels], 1), 0)
-    highest = np.zeros(len(channels))
-    np.maximum.at(highest, numbers, shares)
-    # For each channel, the classes that lose at least half as much as the one that loses most.
-    sufferers = np.bincount(numbers, shares >= highest[numbers] / 2, len(channels))
-    is_alone = (shares == highest[numbers]) & (sufferers[numbers] == 1)
+    channels = pair_number(flips.layer, flips.channel)
+    order = np.argsort(channels, kind="stable")
+    numbers, starts = np.unique(channels[order], return_index=True)
 
     found = defaultdict(list)
-    for place in np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_LOST)]:
-        number, label = split_pair(pairs[place])
-        lost = int(counts[place])
-        others_share = (totals[number] - lost) / max(right.sum() - right[label], 1)
-        if is_alone[place] and shares[place] >= max(LEAST_SHARE, ALONE_FACTOR * others_share):
-            layer, index = split_pair(channels[number])
-            channel = layers[layer].tensor, index
+    for number, labels in zip(numbers, np.split(flips.label[order], starts[1:]), strict=False):
+        lost = np.bincount(labels, minlength=len(right))
+        label = int(lost.argmax())
+        others_share = (lost.sum() - lost[label]) / max(right.sum() - right[label], 1)
+        if _loses_alone(label, lost, lost / np.maximum(right, 1), others_share):
+            layer, index = split_pair(number)
             found[label].append(
                 Dependence(
-                    channel=channel, lost=lost, right=right[label], others_share=others_share
+                    channel=(layers[layer].tensor, index),
+                    lost=lost[label],
+                    right=right[label],
+                    others_share=others_share,
                 )
             )
-    return {label: own[:LISTED] for label, own in found.items()}
+    return {label: sorted(own, key=lambda x: -x.lost)[:LISTED] for label, own in found.items()}
+
+
+def _right_answers(cases: pa.Table) -> Array:
+    """By class, how many the untouched model gives on the swept images."""
+    labels = cases["label"].to_numpy()
+    is_right = (labels == cases["prediction"].to_numpy()) & (cases["split"].to_numpy() == "swept")
+    if "target" in cases.column_names:
+        is_right &= cases["target"].to_numpy() >= 0
+    return np.bincount(labels[is_right], minlength=labels.max(initial=0) + 1)
+
+
+def _loses_alone(label: int, lost: Array, shares: Array, others_share: float) -> bool:
+    """`lost` and `shares` are what one channel takes from each class."""
+    if lost[label] < FEWEST_LOST or shares[label] < LEAST_SHARE:
+        return False
+    return bool(
+        ALL_OTHERS_FACTOR * np.delete(lost, label).sum() <= lost[label]
+        and ALL_OTHERS_FACTOR * others_share <= shares[label]
+        and EACH_OTHER_FACTOR * np.delete(shares, label).max(initial=0) < shares[label]
+    )

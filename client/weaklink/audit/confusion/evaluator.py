@@ -8,7 +8,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.layers import Channel
 from weaklink.schema import Interval
-from weaklink.statistics import difference_interval, effective_size, image_weights
+from weaklink.statistics import difference_interval, effective_size, image_weights, mean_interval
 
 ChannelSets = Sequence[Sequence[Channel]]
 
@@ -44,14 +44,21 @@ class Evaluator:
 
     def losses(self, sets: ChannelSets, images: Array) -> list[tuple[float, Interval]]:
         """The accuracy that each set costs, with its 95% interval."""
-        clean, *each = self.right([[], *sets], images)
-        size = effective_size(self.weights(images))
-        losses = []
-        for right in each:
-            lost = float(self.accuracy(np.maximum(clean - right, 0), images))
-            gained = float(self.accuracy(np.maximum(right - clean, 0), images))
-            losses.append((lost - gained, difference_interval(lost, gained, size)))
-        return losses
+        return [self.loss(right, images) for right in self.right(sets, images)]
+
+    def loss(self, right: Array, images: Array) -> tuple[float, Interval]:
+        """The accuracy that is lost where the images have these credits, with its 95% interval."""
+        changes = self.outcomes["credit"][images] - right
+        lost = float(self.accuracy(np.maximum(changes, 0), images))
+        gained = float(self.accuracy(np.maximum(-changes, 0), images))
+        loss = lost - gained
+        weights = self.weights(images)
+        targets = self.outcomes["weight"][images]
+        if targets.max() <= 1:
+            return loss, difference_interval(lost, gained, effective_size(weights))
+        # An image can lose some of its targets and keep the rest. This is a ratio's interval.
+        each = weights * changes - loss * (weights - 1)
+        return loss, mean_interval(each, step=1 / targets.mean())
 
     @property
     def chance(self) -> float:

@@ -74,6 +74,9 @@ class Graph(Outlined):
     random_interval: Interval | None = None
     random_accuracies: list[float] = Field(default_factory=list)
     beats_random: bool | None = None
+    # For the accuracy that each of the two costs those images. An older record has neither.
+    loss_interval: Interval | None = None
+    random_loss_interval: Interval | None = None
     # If the graph and the random channels both leave the model at the floor: random parts of each.
     part: AgainstRandom | None = None
     # Per channel, the share of resamples of the swept images whose graph has it too.

@@ -61,7 +61,10 @@ class Causes:
             if matrices[broken].nnz
             else f"No channel of layer {name} caused a {kind}"
         )
-        return f"{cause}. Sweep more images, or leave that layer out with --layer."
+        # A graph needs two layers, so only one of three or more can be left out.
+        can_leave_out = len(self._layers) > 2
+        other = "leave that layer out" if can_leave_out else "choose other layers"
+        return f"{cause}. Sweep more images, or {other} with --layer."
 
 
 def _common(matrices: Sequence[sparse.csr_array]) -> Array:

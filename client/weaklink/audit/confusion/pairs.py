@@ -22,6 +22,8 @@ from weaklink.audit.schema import Confusion, Confusions
 from weaklink.statistics import sample_weights
 
 LISTED_PAIRS = 20
+# `weaklink contrast` needs this many images of each class. With fewer, no concept could pass its test.
+FEWEST_TO_CONTRAST = 10
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,14 @@ class PairCounts:
             seen_share=None if self.hidden_share is None else 1 - self.hidden_share,
             hidden_share=self.hidden_share,
         )
+
+
+def contrastable_classes(record: AuditRecord) -> list[int]:
+    """Of a classifier: those that have enough different images to be set against another."""
+    cases = record.cases
+    distinct = np.unique(cases["hash"].to_numpy(), return_index=True)[1]
+    counts = np.bincount(cases["label"].to_numpy()[distinct])
+    return [int(index) for index in np.flatnonzero(counts >= FEWEST_TO_CONTRAST)]
 
 
 def image_keys(table: pa.Table) -> pa.ChunkedArray:

@@ -41,11 +41,16 @@ def score_graphs(graphs: Graphs, layers: Sequence[Layer], images: Evaluator, see
 
     def scored(graph: Graph) -> Graph:
         own, draws = np.split(results[tuple(graph.channels)], [1])
-        found = _compared(len(graph.channels), own, draws, images, images.first(len(images)))
-        figures = found.model_dump(exclude={"channels", "images"})
-        return graph.model_copy(
-            update={**figures, "random_accuracies": images.accuracy(draws).tolist()}
-        )
+        every = images.first(len(images))
+        found = _compared(len(graph.channels), own, draws, images, every)
+        random_accuracies = images.accuracy(draws)
+        random_loss, over_images = images.loss(draws.mean(axis=0), every)
+        figures = found.model_dump(exclude={"channels", "images"}) | {
+            "random_accuracies": random_accuracies.tolist(),
+            "loss_interval": images.loss(own[0], every)[1],
+            "random_loss_interval": _widened(random_loss, over_images, random_accuracies),
+        }
+        return graph.model_copy(update=figures)
 
     named = graphs.by_name().items()
     return graphs.model_copy(
@@ -143,6 +148,12 @@ def _interval(draws: Array, images: float) -> Interval:
     mean = float(draws.mean())
     if len(draws) == 1:
         return wilson(mean, images)
+    low, high = _widened(mean, wilson(mean, images), draws)
+    return max(low, 0.0), high
+
+
+def _widened(mean: float, over_images: Interval, draws: Array) -> Interval:
+    """An interval for the sample of images, with the spread of the draws added to it."""
     spread = special.stdtrit(len(draws) - 1, 0.975) * draws.std(ddof=1) / np.sqrt(len(draws))
-    below, above = (np.hypot(bound - mean, spread) for bound in wilson(mean, images))
-    return float(max(mean - below, 0)), float(min(mean + above, 1))
+    below, above = (np.hypot(bound - mean, spread) for bound in over_images)
+    return float(max(mean - below, -1)), float(min(mean + above, 1))

@@ -19,6 +19,9 @@ from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSummary, LayerFlips
 from weaklink.layers import Channel, Layer
 
+# A label is suspect if the model gives its own answer this many times the label's probability.
+SUSPECT_ODDS = 2
+
 
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
     """A row per channel, the most harmful first. `weights` are from `swept_weights`.
@@ -144,12 +147,22 @@ def fragile_images(table: pa.Table) -> pa.Table:
 
 
 def suspect_labels(table: pa.Table, summary: AuditSummary) -> pa.Table:
-    """From `case_table`: the decisions that are wrong, the least likely label first.
+    """From `case_table`: the labels that the model confidently contradicts, the least likely first.
 
-    Last come those that a shortcut, or a class that the model hardly knows, would explain.
+    It names another class, or finds something that has no label. An object or a region that it
+    merely misses says nothing against its label. Last come those that a shortcut, or a class that
+    the model hardly knows, would explain.
     """
-    wrong = table.filter(table["label"].to_numpy() != table["prediction"].to_numpy())
-    wrong = wrong.sort_by("label_probability")
+    labels = table["label"].to_numpy()
+    predictions = table["prediction"].to_numpy()
+    # A detector's miss has neither figure, and so is left out.
+    is_contradicted = (labels != predictions) & (
+        table["confidence"].to_numpy() >= SUSPECT_ODDS * table["label_probability"].to_numpy()
+    )
+    if summary.task == "segment":
+        # A missed region goes to the background, which is the class that most masks hold.
+        is_contradicted &= predictions != np.bincount(labels[labels >= 0], minlength=1).argmax()
+    wrong = table.filter(is_contradicted).sort_by("label_probability")
     marked = [shortcut.class_index for shortcut in summary.shortcuts]
     doubted = marked + [own.class_index for own in summary.failing_classes]
     is_explained = np.isin(wrong["label"], doubted) | np.isin(wrong["prediction"], marked)

@@ -24,6 +24,18 @@ def weights_of(images: pa.Table) -> Array:
     return images["weight"].to_numpy() if "weight" in images.column_names else np.ones(len(images))
 
 
+def credits_of(images: pa.Table) -> Array:
+    """How right the untouched model is about each, from 0 to 1."""
+    if "credit" in images.column_names:
+        return np.asarray(images["credit"].to_numpy())
+    return np.asarray(images["label"].to_numpy() == images["prediction"].to_numpy(), float)
+
+
+def scored_images(record: AuditRecord) -> pa.Table:
+    split = "swept" if record.summary.in_sample else "held_out"
+    return record.images.filter(record.images["split"].to_numpy() == split)
+
+
 def all_sizes(record: AuditRecord) -> Array | None:
     """By class, all the images of the data. None if the record is too old to say."""
     summary = record.summary

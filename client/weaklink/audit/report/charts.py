@@ -7,15 +7,18 @@ from weaklink.audit.confusion.curves import anchored_curve
 from weaklink.audit.confusion.flips import split_pair
 from weaklink.audit.confusion.graph_schema import Graph
 from weaklink.audit.report.addresses import Links
-from weaklink.audit.report.figures import Estimate, Figures
-from weaklink.audit.report.fragility import harmful_set
-from weaklink.audit.report.sentences import scored_images
+from weaklink.audit.report.estimates import UNKNOWN, Accuracy
+from weaklink.audit.report.figures import Figures
+from weaklink.audit.report.sentences import graph_costs, scored_images
 from weaklink.audit.schema import AuditSummary
 from weaklink.page.charts import Bar, BarChart, BarRow, Cell, Line, LineChart, Matrix
+from weaklink.schema import Interval
 from weaklink.wording import counted
 
 # The most rows, and the most columns.
 MATRIX_SIDE = 20
+# A curve's axis has four steps, of the first of these sizes that is enough.
+AXIS_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5)
 
 
 def cost_chart(figures: Figures) -> BarChart | None:
@@ -27,56 +30,64 @@ def cost_chart(figures: Figures) -> BarChart | None:
         link = links.channel(channel)
         rows.append(BarRow(link.text, bars, link.address))
     title = f"Points of {figures.summary.words.measure} that one channel costs"
-    return BarChart(title, figures.cost_titles, rows) if rows else None
+    return BarChart(title, figures.shown_cost_titles, rows) if rows else None
 
 
 def set_chart(figures: Figures) -> BarChart | None:
-    if not harmful_set(figures):
+    if not figures.set_steps:
         return None
     summary = figures.summary
 
-    def row(label: str, left: Estimate, address: str = "") -> BarRow:
+    def row(label: str, left: Accuracy, address: str = "") -> BarRow:
         return BarRow(label, [Bar(left.value, left.interval, left.as_share)], address)
 
-    rows = [row("Nothing off", figures.accuracy)]
+    rows = [
+        row(f"Nothing off, on all {counted(figures.predicted_images, 'image')}", figures.accuracy)
+    ]
+    named = 0
     for channels, left in figures.set_steps:
-        link = Links(summary).channel(channels[-1])
-        first = summary.channel_name(channels[0]) if len(channels) == 2 else ""
-        rows.append(row(f"{first} + {link.text}".strip(), left, link.address))
+        added = " + ".join(map(summary.channel_name, channels[named:]))
+        address = Links(summary).channel(channels[-1]).address
+        rows.append(row(f"+ {added}" if named else added, left, address))
+        named = len(channels)
     title = f"{summary.words.measure.capitalize()} left as the weakest set goes"
     return BarChart(title, [f"On {scored_images(summary)}"], rows, full=1)
 
 
 def curve_chart(summary: AuditSummary, name: str, graph: Graph) -> LineChart | None:
-    if (curve := anchored_curve(graph, summary.accuracy)) is None:
+    """Of changes from the untouched model. There is none if its ends say nothing."""
+    untouched = summary.accuracy
+    curve = anchored_curve(graph, untouched)
+    if curve is None or set(graph_costs(summary, graph)) == {UNKNOWN}:
         return None
-    lowest = min(
-        *curve.accuracy,
-        *curve.random_accuracy,
-        *(graph.interval or ()),
-        *(graph.random_interval or ()),
-    )
+
+    def line(title: str, accuracies: list[float], loss: Interval | None) -> Line:
+        changes = [accuracy - untouched for accuracy in accuracies]
+        return Line(title, changes, (-loss[1], -loss[0]) if loss else None)
+
+    own = line("The graph", curve.accuracy, graph.loss_interval)
+    control = line("As many at random", curve.random_accuracy, graph.random_loss_interval)
+    heights = [y for x in (own, control) for y in (*x.values, *(x.last_interval or ()))]
+    floor, ceiling = _axis_ends(min(heights), max(heights))
     return LineChart(
-        title=f"{summary.words.measure.capitalize()} as the {name} graph goes",
+        title=f"Change in points as the {name} graph goes",
         axis=f"Share of its {counted(len(graph.channels), 'channel')} that is off",
         ticks=[f"{fraction:.0%}" for fraction in curve.fractions],
-        own=Line("The graph", curve.accuracy, graph.interval),
-        control=Line("As many at random", curve.random_accuracy, graph.random_interval),
-        # A multiple of 20%, so that the axis's quarters are whole.
-        floor=min(math.floor(lowest * 5) / 5, 0.8),
+        own=own,
+        control=control,
+        floor=floor,
+        ceiling=ceiling,
+        is_in_points=True,
     )
 
 
-def part_chart(summary: AuditSummary, name: str, graph: Graph) -> BarChart | None:
-    if (part := graph.part) is None:
-        return None
-    both = {
-        f"Of the {name} graph": Estimate(part.accuracy, part.interval, part.images),
-        "At random": Estimate(part.random_accuracy, part.random_interval, part.images),
-    }
-    rows = [BarRow(label, [Bar(x.value, x.interval, x.as_share)]) for label, x in both.items()]
-    title = f"{summary.words.measure.capitalize()} with {counted(part.channels, 'channel')} off"
-    return BarChart(title, [f"On {counted(part.images, 'scored image')}"], rows, full=1)
+def _axis_ends(lowest: float, highest: float) -> Interval:
+    """They hold both changes, and 0 is one of the ticks."""
+    for step in AXIS_STEPS:
+        ceiling = math.ceil(round(highest / step, 9)) * step
+        if (floor := ceiling - 4 * step) <= lowest:
+            break
+    return floor, ceiling
 
 
 def matrices(figures: Figures) -> list[Matrix]:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from weaklink.audit.report import keys
-from weaklink.audit.report.figures import Estimate, Figures
+from weaklink.audit.report import keys, sentences
+from weaklink.audit.report.estimates import Cost
+from weaklink.audit.report.figures import Figures
 from weaklink.audit.schema import AuditSummary, PerClass
 from weaklink.layers import Channel, channel_numbers
 from weaklink.wording import counted, printable, share
@@ -28,7 +29,7 @@ def of_channels(figures: Figures, featured: Sequence[Channel]) -> dict[str, Any]
         "names": [f"{layer_names[tensor]}[{index}]" for tensor, index in numbers],
         "order": [numbers[channel] for channel in figures.costs],
         "costTitle": figures.cost_titles[0],
-        "costs": [cost.in_points for cost in costs],
+        "costs": [cost.in_points if cost.is_known else None for cost in costs],
         "costImages": [cost.images for cost in costs],
         "facts": {numbers[channel]: own for channel, own in _channel_facts(figures).items()},
         "patches": {
@@ -59,24 +60,28 @@ def _channel_facts(figures: Figures) -> dict[Channel, list[str]]:
     return facts
 
 
-def _cost(title: str, cost: Estimate) -> str:
+def _cost(title: str, cost: Cost) -> str:
     return f"{title}, it costs {cost.in_points} points on {counted(cost.images, 'image')}."
 
 
-def of_classes(summary: AuditSummary) -> dict[int, dict[str, Any]]:
+def of_classes(figures: Figures) -> dict[int, dict[str, Any]]:
     """By index, those that the data has."""
+    summary = figures.summary
+    dependences = figures.dependences
     numbers = channel_numbers(summary.layers)
     return {
         own.class_index: {
             "tried": own.tried,
-            "recall": share(own.recall, own.recall_interval) if summary.labelled else "",
+            "recall": sentences.recall(own) if summary.labelled else "",
             "facts": _class_facts(summary, own),
             "dependsOn": [
                 {"channel": numbers[x.channel], "lost": x.lost, "right": x.right}
-                for x in own.depends_on
+                for x in dependences.get(own.class_index, [])
             ],
             "patches": [
-                keys.class_patch_key(own.class_index, rank) for rank in RANKS if own.depends_on
+                keys.class_patch_key(own.class_index, rank)
+                for rank in RANKS
+                if own.class_index in dependences
             ],
         }
         for own in summary.per_class
@@ -87,8 +92,7 @@ def _class_facts(summary: AuditSummary, own: PerClass) -> list[str]:
     if not (summary.labelled and own.tried):
         return []
     facts = [
-        f"The model gets {share(own.recall, own.recall_interval)} of its "
-        f"{counted(own.tried, summary.words.target)} right."
+        f"Its recall is {sentences.recall(own)}, and it has {counted(own.tried, summary.words.target)}."
     ]
     if own.shipped_recall is not None:
         facts.append(f"As it ships, it gets {share(own.shipped_recall)}.")

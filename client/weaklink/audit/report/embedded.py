@@ -78,6 +78,9 @@ class EmbeddedDictionary:
         described["pictureOf"] = {
             row: key for row, key in enumerate(map(keys.image_key, hashes)) if key in pictures
         }
+        described["masksOf"] = {
+            row: key for row, key in enumerate(map(keys.masks_key, hashes)) if key in pictures
+        }
         described["flipPictures"] = self._flip_pictures(hashes, pictures)
         return {**columns, "described": _packed_json(described), "pictures": pictures}
 
@@ -121,10 +124,11 @@ class EmbeddedDictionary:
             "scoreSteps": SCORE_STEPS,
             "classNames": list(map(printable, summary.names)),
             "classArguments": class_arguments(summary.classes),
+            "classesToContrast": self._figures.classes_to_contrast,
             "imageNames": list(map(printable, self._images["image"].to_pylist())),
             "splits": self._images["split"].to_pylist(),
             "channels": descriptions.of_channels(self._figures, self._featured.channels),
-            "classes": descriptions.of_classes(summary),
+            "classes": descriptions.of_classes(self._figures),
         }
 
     def _pictures(self, room: int) -> dict[str, str]:
@@ -135,7 +139,7 @@ class EmbeddedDictionary:
             for key, x in kept.items()
             if key.startswith(("patch-", "class-", "flip-")) and not is_black(x)
         }
-        changes = {key: x for key, x in kept.items() if key.startswith("change-")}
+        changes = {key: x for key, x in kept.items() if key.startswith(("change-", "masks-"))}
         drawings = {descriptions.drawing_key(name): x for name, x in self._drawings.items()}
         hashes = [*self._featured.image_hashes(), *self._images["hash"].to_pylist()]
         images = {key: kept[key] for key in map(keys.image_key, hashes) if key in kept}

@@ -1,9 +1,10 @@
 """The findings that lead an audit: proven shortcuts, and classes that the model hardly knows."""
 
 from weaklink.audit.report.addresses import Links
-from weaklink.audit.report.finding import Finding
+from weaklink.audit.report.finding import Finding, Paths
 from weaklink.audit.schema import AuditSummary
 from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.decisions import NOTHING
 from weaklink.schema import Box
 from weaklink.wording import counted, share
 
@@ -19,7 +20,7 @@ def place_of(box: Box) -> str:
     )
 
 
-def of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Finding:
+def of_shortcut(summary: AuditSummary, shortcut: Shortcut, paths: Paths) -> Finding:
     name = summary.classes[shortcut.class_index]
     left, top, right, bottom = shortcut.box
     place = "that moves from image to image" if shortcut.moves else place_of(shortcut.box)
@@ -34,20 +35,22 @@ def of_shortcut(summary: AuditSummary, shortcut: Shortcut) -> Finding:
         f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} were found to carry it. "
         f"With it covered, {kept} of those {'is' if kept == 1 else 'are'} still called {name}.",
     ]
-    step = (
-        "If the patch is no part of what the class means, "
-        "`weaklink repair MODEL DATA --audit AUDIT --export repaired.onnx` turns it down."
-    )
+    step = "If the patch is no part of what the class means, retrain on images without it."
     if 4 * kept < shortcut.carriers:
         step += (
-            f" That cannot teach the model {name}: only retraining on images without the patch can."
+            f" The model knows {name} mostly by the patch, so only retraining can teach it {name}."
         )
+    command = ""
+    # A repair is held to the model's accuracy, so it needs labels.
+    if summary.labelled:
+        step += " Until then, a repair turns the patch down, if that keeps within its budget of accuracy:"
+        command = f"weaklink repair {paths.model} {paths.data} --audit {paths.audit} --export repaired.onnx"
     headline = f"Shortcut: a mark {place} makes the model say {name}."
     links = [
         Links(summary).of_class(shortcut.class_index),
         *map(Links(summary).channel, shortcut.channels),
     ]
-    return Finding("shortcut", headline, evidence, step, links, shortcut=shortcut)
+    return Finding("shortcut", headline, evidence, step, links, shortcut=shortcut, command=command)
 
 
 def of_failing_classes(summary: AuditSummary) -> list[Finding]:
@@ -58,12 +61,12 @@ def of_failing_classes(summary: AuditSummary) -> list[Finding]:
     for own in failing[:NAMED_CLASSES]:
         tried = counted(own.tried, summary.words.target)
         text = f"It gets {share(own.recall, own.recall_interval)} of {tried} of {names[own.class_index]} right"
-        taken = (
-            f", and most often takes it for {names[own.confusions[0].other]}"
-            if own.confusions
-            else ""
-        )
-        evidence.append(f"{text}{taken}.")
+        for mistake in own.confusions[:1]:
+            does = (
+                "misses it" if mistake.other == NOTHING else f"takes it for {names[mistake.other]}"
+            )
+            text += f", and most often {does}"
+        evidence.append(f"{text}.")
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
     can_explain = summary.task in ("classify", "detect")
     look = (
@@ -75,8 +78,7 @@ def of_failing_classes(summary: AuditSummary) -> list[Finding]:
         "failing",
         f"The model hardly knows {names[failing[0].class_index]}{others}.",
         evidence,
-        f"Check those labels, and {look}. If the labels "
-        "are right, only retraining with more such images will help.",
+        f"Check those labels, and {look}. If the labels are right, retrain with more such images.",
         [Links(summary).of_class(own.class_index) for own in failing[:NAMED_CLASSES]],
     )
     return [finding]

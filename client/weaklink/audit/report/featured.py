@@ -56,18 +56,29 @@ class Featured:
             *self._figures.worst_channels,
             *summary.weakest.channels,
             *(x for shortcut in summary.shortcuts for x in shortcut.channels),
-            *(x.channel for own in self.classes for x in own.depends_on[:1]),
+            *(
+                x.channel
+                for own in self.classes
+                for x in self._figures.dependences.get(own.class_index, [])[:1]
+            ),
             *drawn_channels(summary.graphs.total, self.ranks),
         ]
         return list(dict.fromkeys(listed))
 
     def image_hashes(self) -> list[str]:
         """Those of the overview, and a few of each featured channel and class pair."""
-        shown: list[pa.Table] = [self.fragile[:IMAGES], self.suspect[:IMAGES]]
-        hashes = [digest for table in shown for digest in table["hash"].to_pylist()]
+        hashes = self._in_the_overview()
         for flips in (*self._of_pairs(), *self._of_channels()):
             hashes += [digest for digest, _ in self._one_for_each_image(flips)]
         return list(dict.fromkeys(hashes))
+
+    def masked_images(self) -> list[str]:
+        """A segmenter's images that get a picture of their masks."""
+        return self._in_the_overview() if self._summary.task == "segment" else []
+
+    def _in_the_overview(self) -> list[str]:
+        shown: list[pa.Table] = [self.fragile[:IMAGES], self.suspect[:IMAGES]]
+        return list(dict.fromkeys(x for table in shown for x in table["hash"].to_pylist()))
 
     def lost_patches(self) -> list[Flipped]:
         """For a classifier's nearest pairs: images, each with the flipping channel that best shows a part of it.

@@ -1,10 +1,31 @@
 """One thing that an audit found."""
 
+import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from weaklink.audit.report.addresses import Link
 from weaklink.audit.shortcuts.schema import Shortcut
+
+
+@dataclass(frozen=True)
+class Paths:
+    """What a suggested command calls the audit's files. A record keeps no paths, so a page has these."""
+
+    model: str = "MODEL"
+    data: str = "DATA"
+    audit: str = "AUDIT"
+
+    @classmethod
+    def for_shell(cls, model: Path, data: Path, audit: Path) -> "Paths":
+        def argument(path: Path) -> str:
+            return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+        return cls(argument(model), argument(data), argument(audit))
+
+
+STAND_INS = Paths()
 
 
 @dataclass(frozen=True)
@@ -18,3 +39,5 @@ class Finding:
     # It rests on too few images to act on.
     is_tentative: bool = False
     shortcut: Shortcut | None = None
+    # What `next_step` leads up to, if that is a command.
+    command: str = ""

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from weaklink.audit.report import faults, fragility
+from weaklink.audit.report import faults, fragility, sentences
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.report.finding import Finding
+from weaklink.audit.report.finding import STAND_INS, Finding, Paths
 from weaklink.data.labels.lookup import class_arguments
 from weaklink.wording import counted
 
@@ -25,19 +25,19 @@ class Findings:
         return next(x for x in self.leading if x.kind in ("at-mean", "tolerance"))
 
 
-def findings_of(figures: Figures) -> Findings:
+def findings_of(figures: Figures, paths: Paths = STAND_INS) -> Findings:
     summary = figures.summary
     found = [
-        *(faults.of_shortcut(summary, shortcut) for shortcut in summary.shortcuts),
+        *(faults.of_shortcut(summary, shortcut, paths) for shortcut in summary.shortcuts),
         *faults.of_failing_classes(summary),
         *fragility.of_means(figures),
         fragility.of_tolerance(figures),
-        *_of_nearest_pair(figures),
+        *_of_nearest_pair(figures, paths),
     ]
     return Findings([x for x in found if not x.is_tentative], [x for x in found if x.is_tentative])
 
 
-def _of_nearest_pair(figures: Figures) -> list[Finding]:
+def _of_nearest_pair(figures: Figures, paths: Paths) -> list[Finding]:
     if not figures.pairs.nearest:
         return []
     summary = figures.summary
@@ -48,19 +48,16 @@ def _of_nearest_pair(figures: Figures) -> list[Finding]:
             f" Untouched, it happens on {pair.errors:,} of the "
             f"{counted(figures.predicted_images, 'image')} that were predicted."
         )
-    is_tentative = pair.violated < FEWEST_PAIR_IMAGES
+    headline = f"The closest call is {summary.confusion_name(pair.label, pair.other)}."
+    links = [Links(summary).pair(pair.label, pair.other)]
+    if pair.violated < FEWEST_PAIR_IMAGES:
+        step = f"{sentences.sweep_more(summary)}."
+        return [Finding("pair", headline, evidence, step, links, is_tentative=True)]
+
     step = "Look through its images. If they share a look, add training images that have it."
-    if summary.task == "classify":
+    command = ""
+    if {pair.label, pair.other} <= set(figures.classes_to_contrast):
         arguments = class_arguments(summary.classes)
-        names = f"{arguments[pair.label]} {arguments[pair.other]}"
-        step += f" `weaklink contrast AUDIT {names} -o pair` shows what tells the two apart."
-    return [
-        Finding(
-            "pair",
-            f"The closest call is {summary.confusion_name(pair.label, pair.other)}.",
-            evidence,
-            "Sweep more images." if is_tentative else step,
-            [Links(summary).pair(pair.label, pair.other)],
-            is_tentative,
-        )
-    ]
+        step += " To see what tells the two apart:"
+        command = f"weaklink contrast {paths.audit} {arguments[pair.label]} {arguments[pair.other]} -o pair"
+    return [Finding("pair", headline, evidence, step, links, command=command)]

@@ -1,7 +1,8 @@
 """The findings about channels: those that matter at their means, and the tolerance of dead ones."""
 
+from weaklink.audit.report import sentences
 from weaklink.audit.report.addresses import Links
-from weaklink.audit.report.figures import SERIOUS, Estimate, Figures
+from weaklink.audit.report.figures import SERIOUS, Figures
 from weaklink.audit.report.finding import Finding
 from weaklink.layers import Channel
 from weaklink.wording import counted, listed, points
@@ -14,13 +15,16 @@ TOLERATED = {
     "fills": ("filled channels", "filling"),
 }
 DROPOUT = "fine-tune with a few percent of channel dropout, then audit again."
+# `repair --off` is no cure: such a channel costs more than a repair may.
 IF_AT_MEAN = (
-    "See what it detects. If that should not count, "
-    "`weaklink repair MODEL DATA --off CHANNEL --suppress mean --export without.onnx` "
-    f"removes it. Otherwise, {DROPOUT}"
+    "If what it detects should not count, retrain on images without that. Otherwise, give "
+    f"the model a second source: {DROPOUT}"
 )
-IF_NO_REPAIR = f"See what it detects. To give the model a second source, {DROPOUT}"
-IF_UNSURE = "Audit more images. With --suppress mean, every channel is measured so."
+# However many images there are, an audit that zeroes channels tries their means on only a few.
+IF_UNSURE_AT_MEAN = (
+    "Audit into a new folder with --suppress mean, which measures each channel at its mean on all "
+    "the swept images."
+)
 IF_INTOLERANT = (
     "This matters where a channel can be lost, as by pruning, quantization or faulty hardware. "
     f"If one can, {DROPOUT}"
@@ -41,19 +45,24 @@ def of_means(figures: Figures) -> list[Finding]:
     if not (found := sure or figures.serious_at_mean):
         return []
     links = [Links(summary).channel(channel) for channel in found]
-    images = counted(next(iter(found.values())).images, "image")
-    costs = (f"{summary.channel_name(x)} costs {own.in_points}" for x, own in found.items())
-    evidence = f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
     if len(found) == 1:
         headline = (
             f"{links[0].text} {'matters' if sure else 'may matter'} even when replaced by its mean."
         )
     else:
         headline = f"{len(found)} channels {'matter' if sure else 'may matter'} even when replaced by their means."
+    images = counted(next(iter(found.values())).images, "image")
     if sure:
-        step = IF_AT_MEAN if summary.task == "classify" else IF_NO_REPAIR
-        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], step, links)]
-    return [Finding("at-mean", headline, [evidence], IF_UNSURE, links, is_tentative=True)]
+        costs = (f"{summary.channel_name(x)} costs {own.in_points}" for x, own in sure.items())
+        evidence = (
+            f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
+        )
+        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
+    evidence = f"{images} are too few to tell what that costs."
+    step = (
+        f"{sentences.measure_more(summary)}." if figures.suppresses_to_mean else IF_UNSURE_AT_MEAN
+    )
+    return [Finding("at-mean", headline, [evidence], step, links, is_tentative=True)]
 
 
 def of_tolerance(figures: Figures) -> Finding:
@@ -62,40 +71,33 @@ def of_tolerance(figures: Figures) -> Finding:
     tolerated, verb = TOLERATED[summary.identity.suppression]
     worst = next(iter(figures.costs))
     cost = figures.cost(worst)
-    evidence = [_of_worst(figures, worst)] if cost.value > 0 else []
+    evidence = [_of_worst(figures, worst)] if cost.value > 0 and cost.is_known else []
     step = IF_INTOLERANT
 
-    if harmful := harmful_set(figures):
-        channels, left = harmful
+    if figures.set_steps:
+        channels, left = figures.set_steps[-1]
         total = sum(layer.channels for layer in summary.layers)
-        change = f"from {summary.accuracy:.1%} to {left.value:.1%}"
+        change = f"from {figures.accuracy.value:.1%} to {left.value:.1%}"
         found = f"{verb} {len(channels)} of {total:,} channels takes {measure} {change}."
         evidence += _of_set(figures)
     elif cost.is_above_zero:
         found = (
             f"{verb} {summary.channel_name(worst)} costs {points(cost.value)} points of {measure}."
         )
-        evidence += _of_set(figures) if len(summary.weakest.worst_channels) == 1 else []
+        is_alone = len(summary.weakest.worst_channels) == 1
+        evidence += _of_set(figures) if is_alone else of_unsure_set(figures)
     else:
         most = max(x.interval[1] for x in figures.costs.values() if x.images == cost.images)
         found = f"no single channel is shown to lower {measure}."
         if not len(figures.flips):
             found = f"no single channel changed a decision on the {counted(summary.counts.swept, 'swept image')}."
-        elif cost.value >= SERIOUS:
+        elif cost.value >= SERIOUS or not cost.is_known:
             found = "there are too few images to tell."
         evidence.append(f"On these images, one could still cost up to {points(most)} points.")
-        unsure = _of_unsure_set(figures)
+        unsure = of_unsure_set(figures)
         evidence += unsure
-        step = "Audit more images, and harder ones." if most >= SERIOUS or unsure else IF_TOLERANT
+        step = f"{sentences.measure_more(summary)}." if most >= SERIOUS or unsure else IF_TOLERANT
     return Finding("tolerance", f"Tolerance of {tolerated}: {found}", evidence, step)
-
-
-def harmful_set(figures: Figures) -> tuple[list[Channel], Estimate] | None:
-    """The weakest set, if it has several channels and clearly lowers accuracy."""
-    for channels, left in figures.set_steps[-1:]:
-        if left.interval and left.interval[1] < figures.summary.accuracy_interval[0]:
-            return channels, left
-    return None
 
 
 def _of_worst(figures: Figures, channel: Channel) -> str:
@@ -115,14 +117,17 @@ def _of_worst(figures: Figures, channel: Channel) -> str:
     return f"{text} {ONLY_A_LEVEL}" if is_a_level else text
 
 
-def _of_unsure_set(figures: Figures) -> list[str]:
+def of_unsure_set(figures: Figures) -> list[str]:
     """For a weakest set that seems to do serious harm, on too few images to be sure."""
     summary = figures.summary
+    if not figures.weakest_set:
+        return []
+    channels, left = figures.weakest_set
+    if summary.accuracy - left.value < SERIOUS:
+        return []
     return [
-        f"Together, {len(channels)} channels take {summary.words.measure} from {summary.accuracy:.1%} "
-        f"to {left.as_share} on {counted(left.images, 'scored image')}, which are too few to be sure."
-        for channels, left in figures.set_steps[-1:]
-        if summary.accuracy - left.value >= SERIOUS
+        f"Together, {len(channels)} channels take {summary.words.measure} to {left.value:.1%} on "
+        f"{counted(left.images, 'scored image')}, which are too few to be sure."
     ]
 
 
@@ -130,11 +135,21 @@ def _of_set(figures: Figures) -> list[str]:
     summary = figures.summary
     weakest = summary.weakest
     lines = []
+    if weakest.collapse == 1:
+        lines.append(
+            f"{summary.channel_name(weakest.channels[0])} alone takes {summary.words.measure} to "
+            f"{weakest.accuracy[0]:.1%} on {sentences.scored_images(summary)}."
+        )
     if weakest.metric and summary.clean and summary.clean.metric:
         fall = weakest.metric.before - weakest.metric.after
+        change = f"{'falls' if fall >= 0 else 'rises'} by {points(abs(fall))} points"
+        if points(fall) == "0.0":
+            change = "does not change"
+        elif weakest.metric.after < fall:
+            # On a sample, so large a fall could be more than the whole of the model's figure.
+            change = f"falls to {weakest.metric.after:.1%}"
         lines.append(
-            f"With the weakest set off, {summary.clean.metric.name} "
-            f"{'falls' if fall >= 0 else 'rises'} by {points(abs(fall))} points on "
+            f"With the weakest set off, {summary.clean.metric.name} {change} on "
             f"{counted(weakest.metric.images, 'scored image')}."
         )
     if weakest.collapse is None:

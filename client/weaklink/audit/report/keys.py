@@ -45,5 +45,15 @@ def shortcut_key(index: int, kind: str, place: int) -> str:
     return f"shortcut-{index}-{kind}-{place}"
 
 
+def preview_key(place: int, mask: str = "") -> str:
+    """An image as the model saw it. A segmenter's has one with the mask of its "labels" or "decisions" too."""
+    return f"preview-{place}-{mask}".rstrip("-")
+
+
+def masks_key(digest: str) -> str:
+    """An image with its mask, beside the image with the segmenter's."""
+    return f"masks-{digest[:DIGITS]}"
+
+
 def weakest_key(place: int) -> str:
     return f"weakest-{place}"

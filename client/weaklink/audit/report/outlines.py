@@ -3,29 +3,34 @@
 from collections.abc import Iterator
 
 from weaklink.audit.confusion.graph_schema import Graph
-from weaklink.audit.report import sentences
+from weaklink.audit.report import fragility, sentences
 from weaklink.audit.report.faults import search_coverage
 from weaklink.audit.report.figures import Figures
+from weaklink.audit.report.finding import STAND_INS, Paths
 from weaklink.audit.report.findings import findings_of
-from weaklink.audit.report.fragility import harmful_set
 from weaklink.audit.schema import AuditSummary
-from weaklink.outline import Block, Heading, Table, first_rows
-from weaklink.wording import listed, share
+from weaklink.outline import Block, Command, Heading, Table, first_rows
+from weaklink.wording import listed
 
 NAMED_CHANNELS = 8
 
 
-def of_audit(figures: Figures) -> Iterator[Block]:
+def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
     summary = figures.summary
-    findings = findings_of(figures)
+    findings = findings_of(figures, paths)
     for finding in findings.leading:
         yield Heading(finding.headline)
         yield from finding.evidence
-        if finding.kind == "tolerance" and (harmful := harmful_set(figures)):
-            yield f"The weakest set, in order: {listed(map(summary.channel_name, harmful[0]), NAMED_CHANNELS)}."
+        if finding.kind == "tolerance" and figures.set_steps:
+            names = listed(map(summary.channel_name, figures.set_steps[-1][0]), NAMED_CHANNELS)
+            images = sentences.scored_images(summary)
+            yield f"The weakest set, in order: {names}. What it leaves is measured on {images}."
         if finding is findings.beside_costs:
             yield from _costs(figures)
-        yield from (f"Next: {finding.next_step}", "")
+        yield f"Next: {finding.next_step}"
+        if finding.command:
+            yield Command(finding.command)
+        yield ""
     if findings.tentative:
         yield Heading("Too few images to be sure")
         yield from (" ".join([x.headline, *x.evidence, x.next_step]) for x in findings.tentative)
@@ -33,7 +38,7 @@ def of_audit(figures: Figures) -> Iterator[Block]:
 
     yield Heading("What was measured")
     measured = [
-        sentences.accuracy(summary),
+        sentences.accuracy(figures),
         sentences.untouched(summary),
         sentences.shipping(summary),
         sentences.flip_counts(summary),
@@ -46,16 +51,17 @@ def of_audit(figures: Figures) -> Iterator[Block]:
 def _costs(figures: Figures) -> Iterator[Block]:
     if not figures.worst_channels:
         return
+    headers = ["Channel", *(f">{title}" for title in figures.shown_cost_titles)]
     rows = [
         [
             figures.summary.channel_name(x),
             figures.cost(x).in_points,
             other.in_points if (other := figures.other_cost(x)) else "-",
-        ]
+        ][: len(headers)]
         for x in figures.worst_channels
     ]
     yield f"Points of {figures.summary.words.measure} that one channel costs, with 95% intervals:"
-    yield Table(["Channel", *(f">{title}" for title in figures.cost_titles)], rows)
+    yield Table(headers, rows)
     yield sentences.cost_samples(figures)
 
 
@@ -66,30 +72,20 @@ def of_weakest(figures: Figures) -> Iterator[Block]:
         rows = [[listed(map(summary.channel_name, x), len(x)), left.as_share] for x, left in steps]
         yield f"The weakest set, on {sentences.scored_images(summary)}:"
         yield Table(["Off together", f">{summary.words.measure.capitalize()} left"], rows)
+    else:
+        yield from fragility.of_unsure_set(figures)
 
 
 def of_graphs(summary: AuditSummary) -> Iterator[Block]:
     yield Heading("The graphs, which link the channels that cause the same confusions")
     rows = [
-        [
-            f"{name.capitalize()} graph",
-            len(x.channels),
-            share(x.accuracy, x.interval),
-            share(x.random_accuracy, x.random_interval),
-        ]
-        for name, x in summary.telling_graphs.items()
-        if x.channels
+        [f"{name.capitalize()} graph", len(graph.channels), *sentences.graph_costs(summary, graph)]
+        for name, graph in summary.telling_graphs.items()
+        if graph.channels
     ]
     if rows:
-        yield Table(
-            [
-                "Turned off",
-                ">Channels",
-                f">{summary.words.measure.capitalize()}",
-                ">As many at random",
-            ],
-            rows,
-        )
+        yield f"Points of {summary.words.measure} that each costs, on {sentences.scored_images(summary)}:"
+        yield Table(["Turned off", ">Channels", ">The graph", ">As many at random"], rows)
     for name, graph in summary.telling_graphs.items():
         if name != "total":
             yield sentences.graph_verdict(summary, name, graph)

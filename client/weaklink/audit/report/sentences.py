@@ -1,8 +1,10 @@
 """What stands around an audit's findings, in plain words."""
 
-from weaklink.audit.confusion.graph_schema import Graph
+from weaklink.audit.confusion.graph_schema import AgainstRandom, Graph
+from weaklink.audit.report.estimates import UNKNOWN, Cost, is_narrow
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.schema import AuditSummary
+from weaklink.audit.schema import AuditSummary, PerClass
+from weaklink.schema import Interval
 from weaklink.wording import counted, points, share
 
 # A channel counts as stable if it stays in its graph in this share of resamples.
@@ -18,14 +20,40 @@ def scored_images(summary: AuditSummary) -> str:
     )
 
 
-def accuracy(summary: AuditSummary) -> str:
-    figure = share(summary.accuracy, summary.accuracy_interval)
-    if not summary.labelled:
-        return summary.words.meaning
-    return (
-        f"Untouched, its {summary.words.measure} is {figure} on "
-        f"{scored_images(summary)}. {summary.words.meaning}"
-    ).strip()
+def accuracy(figures: Figures) -> str:
+    words = figures.summary.words
+    if not figures.summary.labelled:
+        return words.meaning
+    own = figures.accuracy
+    images = counted(own.images, "image") + (
+        "" if own.interval else ", which are too few to rely on"
+    )
+    return f"Untouched, its {words.measure} is {own.as_share} on {images}. {words.meaning}".strip()
+
+
+def recall(own: PerClass) -> str:
+    """A class that has too few tries for a share gets its count."""
+    if own.recall is None or own.recall_interval is None:
+        return "-"
+    if is_narrow(own.recall_interval):
+        return share(own.recall, own.recall_interval)
+    return f"{round(own.recall * own.tried)} of {own.tried}"
+
+
+def sweep_more(summary: AuditSummary) -> str:
+    """How to get more flips, as the start of a sentence."""
+    if not summary.counts.unswept:
+        return "Audit more images"
+    if summary.settings.time_budget and summary.counts.swept != summary.settings.sample:
+        return "Run the audit again with a longer --time-budget"
+    return "Run the audit again with a larger --sample"
+
+
+def measure_more(summary: AuditSummary) -> str:
+    """How to get surer costs. The leading channels are measured on the images that --sample left out too."""
+    if summary.settings.time_budget and summary.counts.unswept:
+        return "Run the audit again with a longer --time-budget"
+    return "Audit more images"
 
 
 def untouched(summary: AuditSummary) -> str:
@@ -45,8 +73,8 @@ def untouched(summary: AuditSummary) -> str:
             f" Of the {clean.targets:,} {target}s that should be there it gets {clean.found:,} right, "
             f"and it adds {clean.false:,} that should not."
         )
-    if clean.metric:
-        text += f" Its {clean.metric.name} is {clean.metric.value:.1%}."
+    if metrics := [x for x in (clean.metric, clean.strict_metric) if x]:
+        text += f" Its {', and its '.join(f'{x.name} is {x.value:.1%}' for x in metrics)}."
     return text
 
 
@@ -99,42 +127,64 @@ def cost_samples(figures: Figures) -> str:
     summary = figures.summary
     swept = counted(summary.counts.swept, "swept image")
     images = figures.cost(figures.worst_channels[0]).images
+    text = f"These led on the {swept}."
+    if images != summary.counts.swept:
+        text = (
+            f"These led on the {swept}, and were then measured on {images:,} in all. A channel that "
+            "fell behind on the way is not shown to be safe."
+        )
     how = "when zeroed" if figures.suppresses_to_mean else "at their means"
-    other = f"Their costs {how} are from {counted(summary.weakest.effect_images, 'scored image')}."
-    if images == summary.counts.swept:
-        return f"These led on the {swept}. {other}"
-    return (
-        f"These led on the {swept}, and were then measured on {images:,} in all. A channel that fell "
-        f"behind on the way is not shown to be safe. {other}"
-    )
+    sample = counted(summary.weakest.effect_images, "scored image")
+    known = [figures.other_cost(channel) for channel in figures.worst_channels]
+    if not any(known):
+        return f"{text} {sample} are too few to tell their costs {how}."
+    text += f" Their costs {how} are from {sample}"
+    return f"{text}." if all(known) else f"{text}, and are given where those tell."
+
+
+def graph_costs(summary: AuditSummary, graph: Graph) -> list[str]:
+    """In points, on the scored images: of a graph that has channels, and of as many random ones."""
+
+    def in_points(left: float | None, interval: Interval | None) -> str:
+        assert left is not None
+        # So large a loss on a sample could be more than the whole of the model's accuracy.
+        if left <= summary.weakest.collapse_level < summary.accuracy:
+            return f"all but {points(left)}"
+        if interval is None and not is_narrow(summary.accuracy_interval):
+            return UNKNOWN
+        return Cost(summary.accuracy - left, interval, summary.counts.scored).in_points
+
+    return [
+        in_points(graph.accuracy, graph.loss_interval),
+        in_points(graph.random_accuracy, graph.random_loss_interval),
+    ]
 
 
 def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
     if graph.accuracy is None or graph.random_accuracy is None:
         return f"The {name} graph is empty. {graph.reason or ''}".strip()
-    if graph.part:
-        part = graph.part
+    floored = f"The {name} graph and as many random channels both leave next to nothing"
+    if part := graph.part:
         return (
-            f"The {name} graph and as many random channels both leave next to nothing, so parts of each were "
-            f"compared on {counted(part.images, 'image')}. With {counted(part.channels, 'channel')} "
-            f"of the graph off, {summary.words.measure} is "
-            f"{share(part.accuracy, part.interval)}, and with as many at random "
-            f"{share(part.random_accuracy, part.random_interval)}. "
-            f"Compared image by image, it {_harm(part.beats_random)}."
+            f"{floored}, so parts of each were compared on {counted(part.images, 'image')}. "
+            f"A part of {counted(part.channels, 'channel')} {_harm(summary, part)}."
         )
     if max(graph.accuracy, graph.random_accuracy) <= summary.weakest.collapse_level:
-        return f"The {name} graph and as many random channels both leave next to nothing, so they cannot be told apart."
+        return f"{floored}, so they cannot be told apart."
+    return f"Compared image by image, the {name} graph {_harm(summary, graph)}."
+
+
+def _harm(summary: AuditSummary, own: Graph | AgainstRandom) -> str:
+    if not own.beats_random:
+        return "is not shown to do more harm than as many random channels"
+    gap = (own.random_accuracy or 0) - (own.accuracy or 0)
     return (
-        f"The {name} graph leaves {graph.accuracy:.1%}, and as many random channels leave "
-        f"{graph.random_accuracy:.1%}. Compared image by image, it {_harm(bool(graph.beats_random))}."
+        "does clearly more harm than as many random channels: it costs "
+        f"{points(gap)} points of {summary.words.measure} more"
     )
 
 
-def _harm(beats_random: bool) -> str:
-    return "does clearly more harm" if beats_random else "is not shown to do more harm"
-
-
-def stability(graph: Graph) -> str:
+def stability(summary: AuditSummary, graph: Graph) -> str:
     stable = sum(stays >= STABLE for stays in graph.stability)
     verb = "stays" if stable == 1 else "stay"
     text = (
@@ -144,7 +194,7 @@ def stability(graph: Graph) -> str:
     return (
         text
         if 2 * stable >= len(graph.channels)
-        else f"{text} Sweep more images before you rely on it."
+        else f"{text} {sweep_more(summary)} before you rely on it."
     )
 
 

@@ -1,5 +1,6 @@
 """Each verdict and figure is read from the page, and held against the record and the chart beside it."""
 
+import itertools
 import re
 from collections import defaultdict
 
@@ -93,7 +94,10 @@ def test_the_tolerance_is_named_and_is_its_charts(opened):
     assert bool(takes) == bool(rows)
     if takes:
         count = int(takes[1])
-        left = [audit.accuracy, *audit.weakest.accuracy[1:count]]
+        # A row names the channels that it adds.
+        sizes = itertools.accumulate(row["label"].count("[") for row in rows[1:])
+        left = [audit.accuracy, *(audit.weakest.accuracy[size - 1] for size in sizes)]
+        assert left[-1] == audit.weakest.accuracy[count - 1]
         assert [row["figures"][0].split()[0] for row in rows] == list(map(share, left))
         assert [row["widths"][0] for row in rows] == pytest.approx([250 * x for x in left], abs=0.1)
         assert (takes[2], takes[3]) == (share(left[0]), share(left[-1]))
@@ -122,23 +126,27 @@ def test_each_graphs_verdict_table_curve_and_drawing_agree(opened):
             .locator("td")
             .all_inner_texts()
         )
-        assert cells[2:] == [
-            share(graph.accuracy, graph.interval),
-            share(graph.random_accuracy, graph.random_interval),
-        ]
+        summary = audit.summary
+        lefts = graph.accuracy, graph.random_accuracy
+        intervals = graph.loss_interval, graph.random_loss_interval
+        for cell, left, interval in zip(cells[2:], lefts, intervals, strict=True):
+            if cell.startswith("all but"):
+                assert (cell, left <= audit.weakest.collapse_level) == (
+                    f"all but {points(left)}",
+                    True,
+                )
+            elif cell != "too few images":
+                assert cell == points_within(summary.accuracy - left, interval)
         verdict = text_of(own.locator("p").first)
-        lines = [own.locator(f".{kind} circle") for kind in ("own", "control")]
-        ends = [[text_of(line.first), text_of(line.last)] for line in lines]
-        assert ends == [
-            [share(audit.accuracy), share(x)] for x in (graph.accuracy, graph.random_accuracy)
-        ]
-        if "both leave next to nothing" in verdict:
-            assert ("does clearly more harm" in verdict) == bool(
-                graph.part and graph.part.beats_random
-            )
-        else:
-            assert re.findall(r"leaves? ([\d.]+%)", verdict) == [end for _, end in ends]
-            assert ("does clearly more harm" in verdict) == graph.beats_random
+        compared = graph.part or graph
+        if "cannot be told apart" not in verdict:
+            assert ("does clearly more harm" in verdict) == compared.beats_random
+        if compared.beats_random:
+            assert f"costs {points(compared.random_accuracy - compared.accuracy)} points" in verdict
+        if set(cells[2:]) != {"too few images"}:
+            lines = [own.locator(f".{kind} circle") for kind in ("own", "control")]
+            ends = [[text_of(line.first), text_of(line.last)] for line in lines]
+            assert ends == [["0.0", points(left - summary.accuracy)] for left in lefts]
             heights = [float(line.last.get_attribute("cy")) for line in lines]
             assert heights[0] > heights[1] or not graph.beats_random
 
@@ -221,7 +229,11 @@ def test_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(op
     assert ("pair" in kinds, page.locator("li.pair").count()) == (most >= 5, 0 < most < 5)
     for own in audit.summary.per_class[:3] if audit.summary.labelled else ():
         row = page.locator("#classes tr", has=page.locator(f"a[href='#class/{own.class_index}']"))
-        assert share(own.recall, own.recall_interval) in row.inner_text()
+        count = f"{round(own.recall * own.tried)} of {own.tried}"
+        assert row.locator("td").nth(2).inner_text() in (
+            share(own.recall, own.recall_interval),
+            count,
+        )
 
 
 def test_a_channel_that_matters_at_its_mean_leads_one_that_is_only_a_level(audits):

@@ -122,7 +122,7 @@ def test_each_chart_is_saved_with_its_legend(audits, open_page):
         ("Accuracy left", "400 held-out images"),
         ("Errors", "Row: true class"),
         ("The violation graph", "unstable"),
-        ("Accuracy as the violation graph", "As many at random"),
+        ("Change in points as the violation graph", "As many at random"),
     ):
         assert legend in saved_chart(page, chart)
 
@@ -162,9 +162,9 @@ def test_axe_is_really_run(audits, open_page):
     ],
 )
 def test_an_advised_command_names_the_classes_of_its_pair(
-    client, ready, tmp_path, open_page, names
+    client, ready, quick_analyses, tmp_path, open_page, names
 ):
-    data = ready[0][:60], ready[1][:60]
+    data = ready[0][:200], ready[1][:200]
     audit = client.audit(DEMO_MODEL, data, tmp_path / "out", classes=names, sample=4, images=False)
     page = open_page(tmp_path / "out/report.html")
     for label in range(0, 10, 2):

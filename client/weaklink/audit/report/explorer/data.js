@@ -39,18 +39,18 @@ function rowsWhere(table, test) {
   return rows;
 }
 
-/** For each key: its first row, and its number of rows and of distinct images. Most images first. */
+/** For each key: its first row, all its rows, and its number of distinct images. Most images first. */
 function grouped(table, rows, keyOf) {
   const groups = new Map();
   for (const row of rows) {
     const key = keyOf(row);
-    if (!groups.has(key)) groups.set(key, { key, row, rows: 0, images: 0, lastImage: -1 });
+    if (!groups.has(key)) groups.set(key, { key, row, rows: [], images: 0, lastImage: -1 });
     const group = groups.get(key);
-    group.rows += 1;
+    group.rows.push(row);
     group.images += group.lastImage !== table.image[row];
     group.lastImage = table.image[row];
   }
-  return [...groups.values()].sort((a, b) => b.images - a.images || b.rows - a.rows);
+  return [...groups.values()].sort((a, b) => b.images - a.images || b.rows.length - a.rows.length);
 }
 
 const byImage = (table, rows) => grouped(table, rows, (row) => table.image[row]);

@@ -32,13 +32,7 @@ function pairLink(label, other, text = pairText(label, other)) {
   return element("a", { href: address("pair", label, other) }, text);
 }
 
-/** A correction belongs to the pair whose error it undoes. */
-function flipLink(row) {
-  const before = flips.before[row];
-  const after = flips.after[row];
-  const text = pairText(before, after);
-  return isCorrection(row) ? pairLink(after, before, text) : pairLink(before, after, text);
-}
+const flipLink = (row) => pairLink(flips.before[row], flips.after[row]);
 
 function imageLink(image, isShort = false) {
   const name = audit.imageNames[image];
@@ -88,11 +82,18 @@ function section(heading, items, draw) {
 
 /** A detector's box, for a row of the flips or of the cases. */
 function box(columns, row, isNew) {
-  if (!columns.left) return null;
   const percent = (side) => (100 * columns[side][row]) / audit.boxSteps;
   const inset = [percent("top"), 100 - percent("right"), 100 - percent("bottom"), percent("left")];
   const style = `inset: ${inset.map((value) => `${value}%`).join(" ")}`;
   return element("span", { class: isNew ? "box new" : "box", style });
+}
+
+/** For each row, but only once where several rows have the same. */
+function boxesOf(columns, rows, isDashed) {
+  if (!columns.left) return [];
+  const place = (row) => ["left", "top", "right", "bottom"].map((side) => columns[side][row]).join();
+  const distinct = new Map(rows.map((row) => [place(row), row]));
+  return [...distinct.values()].map((row) => box(columns, row, isDashed(row)));
 }
 
 function figure({ key, name, caption, boxes, kind = "" }) {

@@ -3,6 +3,7 @@
 const SPLIT_NAMES = { swept: "Swept", held_out: "Held out", unswept: "Not swept", unscored: "Held out" };
 
 const score = (row) => (cases.score[row] < 0 ? "" : `${((100 * cases.score[row]) / audit.scoreSteps).toFixed(1)}%`);
+const andMore = (count) => (count > 0 ? `, and ${number(count)} more` : "");
 const flipPicture = (row) => audit.flipPictures[`${flips.image[row]}/${flips.channel[row]}`];
 
 function kindOf(row) {
@@ -14,7 +15,7 @@ function channelTable(channels) {
   return table(
     channels,
     ["Channel", channelLink],
-    [`>${audit.channels.costTitle}: points of ${audit.measure} lost`, (channel) => audit.channels.costs[channel]],
+    [`>${audit.channels.costTitle}: points of ${audit.measure} lost`, (channel) => audit.channels.costs[channel] ?? "too few images"],
     [">On images", (channel) => number(audit.channels.costImages[channel])],
     [">Flips in the sweep", (channel) => number(flipsOfChannel[channel])],
   );
@@ -50,20 +51,27 @@ function imageGallery(images) {
   });
 }
 
+/** What the model says in some cases of one image. */
+function said(rows) {
+  const missed = rows.filter((row) => cases.prediction[row] === NOTHING).length;
+  if (missed === rows.length && cases.left) return `Misses ${number(missed)}`;
+  return `Says ${className(cases.prediction[rows[0]])} ${score(rows[0])}`.trim() + andMore(rows.length - 1);
+}
+
 /** From groups of cases, by image. */
 function caseGallery(groups) {
   const keyOf = (group) => audit.pictureOf[group.key];
-  return gallery(groups, keyOf, ({ key: image, row }) =>
+  return gallery(groups, keyOf, ({ key: image, rows }) =>
     figure({
       key: audit.pictureOf[image],
       name: audit.imageNames[image],
-      caption: [imageLink(image, true), `Says ${className(cases.prediction[row])} ${score(row)}`],
-      boxes: box(cases, row, cases.label[row] === NOTHING),
+      caption: [imageLink(image, true), said(rows)],
+      boxes: boxesOf(cases, rows, (own) => cases.label[own] === NOTHING),
     }),
   );
 }
 
-/** One flip of each image. A segmenter's is shown before and after, where the page has that picture. */
+/** Each image once, with every object that flips. A segmenter's flip is shown before and after, where the page has that picture. */
 function flipGallery(rows, note) {
   const changeOf = (row) => audit.task === "segment" && flipPicture(row);
   const shownRow = new Map(rows.filter(changeOf).map((row) => [flips.image[row], row]));
@@ -71,7 +79,7 @@ function flipGallery(rows, note) {
   groups.sort((a, b) => shownRow.has(b.key) - shownRow.has(a.key));
   const keyOf = (group) => changeOf(group.row) || audit.pictureOf[group.key];
   const legend = {
-    detect: "The box is the object that flips. A dashed one appears from nothing.",
+    detect: "A box is an object that flips. A dashed one appears from nothing.",
     segment: shownRow.size > 0 && "A pair of pictures shows the mask before and after.",
   }[audit.task];
   return [
@@ -81,7 +89,7 @@ function flipGallery(rows, note) {
         key: keyOf(group),
         name: audit.imageNames[group.key],
         caption: [imageLink(group.key, true), note(group)],
-        boxes: box(flips, group.row, flips.before[group.row] === NOTHING),
+        boxes: boxesOf(flips, group.rows, (row) => flips.before[row] === NOTHING),
         kind: changeOf(group.row) ? "pair" : "",
       }),
     ),

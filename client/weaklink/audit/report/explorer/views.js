@@ -10,7 +10,9 @@ function channelView(channel) {
   );
   const content = [
     facts([
-      `${costTitle}, it costs ${costs[channel]} points of ${audit.measure} on ${counted(costImages[channel], "image")}.`,
+      costs[channel]
+        ? `${costTitle}, it costs ${costs[channel]} points of ${audit.measure} on ${counted(costImages[channel], "image")}.`
+        : `It was measured on ${counted(costImages[channel], "image")}: too few to tell what it costs.`,
       ...(otherFacts[channel] ?? []),
       ...dependants.map((index) => ["Only ", classLink(Number(index)), " depends on it."]),
       `In the sweep, it flipped ${counted(rows.length, "decision")}.`,
@@ -25,7 +27,7 @@ function channelView(channel) {
         [">Images", (group) => number(group.images)],
       ),
     ),
-    section("Images that it flips", byImage(flips, rows), () => flipGallery(rows, (group) => flipLink(group.row))),
+    section("Images that it flips", byImage(flips, rows), () => flipGallery(rows, (group) => [flipLink(group.row), andMore(group.rows.length - 1)])),
   ];
   return { title: `Channel ${name}`, content };
 }
@@ -61,6 +63,7 @@ function pairView(label, other) {
   const forward = rowsWhere(flips, isChange(label, other));
   const violations = forward.filter(isViolation);
   const drifts = forward.filter((row) => !isViolation(row) && !isCorrection(row));
+  const mended = forward.filter(isCorrection);
   const corrections = rowsWhere(flips, isChange(other, label)).filter(isCorrection);
 
   const own = rowsWhere(cases, (row) => cases.label[row] === label);
@@ -68,14 +71,15 @@ function pairView(label, other) {
   const near = byImage(flips, violations);
   const isNear = new Set(near.map((group) => group.key));
   const steady = own.filter((row) => !isError(row) && isSwept(cases.image[row]) && !isNear.has(cases.image[row]));
-  const byChannels = (group) => (group.rows === 1 ? ["By ", channelLink(flips.channel[group.row])] : counted(group.rows, "flip"));
+  const byChannels = (group) => (group.rows.length === 1 ? ["By ", channelLink(flips.channel[group.row])] : counted(group.rows.length, "flip"));
   const contrast = `weaklink contrast AUDIT ${audit.classArguments[label]} ${audit.classArguments[other]} -o pair`;
 
   const content = [
     facts([
       audit.isLabelled && `Untouched, the model takes ${first} for ${second} in ${counted(errors.length, "image")}.`,
       `In ${counted(near.length, "swept image")}, it ${audit.isLabelled ? "rightly " : ""}says ${first}, and one channel turns that to ${second}.`,
-      audit.task === "classify" && ["For what tells the two apart, run ", element("code", {}, contrast), "."],
+      mended.length > 0 && `In ${counted(byImage(flips, mended).length, "swept image")}, it wrongly says ${first}, and one channel corrects that to ${second}.`,
+      [label, other].every((index) => audit.classesToContrast.includes(index)) && ["For what tells the two apart, run ", element("code", {}, contrast), "."],
       ["See also ", classLink(label), ", ", classLink(other), " and ", pairLink(other, label), "."],
     ]),
     section(`One channel away: ${first} that turns to ${second}`, near, () => flipGallery(violations, byChannels)),
@@ -84,6 +88,7 @@ function pairView(label, other) {
     section(`Errors: ${first} that is taken for ${second}`, errors, caseGallery),
     section("Channels whose loss corrects those errors", byChannel(corrections), causeTable),
     section(`Steady: ${first} that no channel turns to ${second}`, byImage(cases, steady), caseGallery),
+    section(`Corrections: a wrong ${first} that one channel turns to ${second}`, byImage(flips, mended), () => flipGallery(mended, byChannels)),
     section(`Of neither class, and turned from ${first} to ${second}`, byImage(flips, drifts), () => flipGallery(drifts, byChannels)),
   ];
   return { title: pairText(label, other), content };
@@ -106,10 +111,12 @@ function imageView(image) {
   const name = audit.imageNames[image];
   const own = rowsWhere(cases, (row) => cases.image[row] === image);
   const rows = rowsWhere(flips, (row) => flips.image[row] === image);
-  const boxes = own.map((row) => box(cases, row, cases.prediction[row] === NOTHING));
+  const boxes = boxesOf(cases, own, (row) => cases.prediction[row] === NOTHING);
   const picture = figure({ key: audit.pictureOf[image], name, boxes, kind: "big" });
+  const masksCaption = `${audit.isLabelled ? "Its labels" : "The image"}, and the model's mask`;
+  const masks = image in audit.masksOf && figure({ key: audit.masksOf[image], name, caption: masksCaption, kind: "pair" });
   const content = [
-    image in audit.pictureOf ? element("div", { class: "gallery" }, picture) : muted("The page has no picture of it."),
+    image in audit.pictureOf ? element("div", { class: "gallery" }, picture, masks) : muted("The page has no picture of it."),
     facts([
       isSwept(image) ? `It was swept, and has ${counted(rows.length, "flip")}.` : `${SPLIT_NAMES[audit.splits[image]]}, so its flips are not known.`,
       cases.left && audit.isLabelled && "A dashed box is an object that the model missed.",

@@ -1,0 +1,19 @@
+"""The `previews` of audit.json: the few images that the report shows as the model saw them."""
+
+from weaklink.schema import Box, OfClass, Schema
+
+
+class Mark(OfClass):
+    """A label or a decision: a class, an object, or a region."""
+
+    # A decision's probability. A region has none.
+    score: float | None = None
+    # An object's.
+    box: Box | None = None
+
+
+class Preview(Schema):
+    image: str
+    # Null if the images have no labels.
+    labels: list[Mark] | None
+    decisions: list[Mark]

@@ -1,0 +1,57 @@
+"""A figure with its 95% interval, and how it is put in words. One that says nothing is not given."""
+
+from dataclasses import dataclass
+
+from weaklink.schema import Interval
+from weaklink.wording import points_within, share
+
+# An interval says nothing of a change if it allows for none, and is wider than this.
+WIDEST_CHANGE = 0.2
+# A share says nothing if its interval is wider than this.
+WIDEST_SHARE = 0.5
+UNKNOWN = "too few images"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The accuracy that some images lose when channels are off."""
+
+    value: float
+    # An older record lacks some.
+    interval: Interval | None
+    images: int
+
+    @property
+    def is_above_zero(self) -> bool:
+        return self.interval is not None and self.interval[0] > 0
+
+    @property
+    def is_known(self) -> bool:
+        return self.interval is None or tells_from(self.interval, 0)
+
+    @property
+    def in_points(self) -> str:
+        return points_within(self.value, self.interval) if self.is_known else UNKNOWN
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    value: float
+    # None if it would say nothing.
+    interval: Interval | None
+    images: int
+
+    @property
+    def as_share(self) -> str:
+        return share(self.value, self.interval)
+
+
+def tells_from(interval: Interval, unchanged: float) -> bool:
+    """Whether it shows a change from that value, or else that any change is small."""
+    low, high = interval
+    return not low <= unchanged <= high or high - low <= WIDEST_CHANGE
+
+
+def is_narrow(interval: Interval) -> bool:
+    """Whether a share with this interval says something."""
+    return interval[1] - interval[0] <= WIDEST_SHARE
