@@ -13,7 +13,7 @@ from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline
 from weaklink.errors import InputError
 from weaklink.gate import outputs, verdict
-from weaklink.gate.destinations import check_destination, write_output, write_section
+from weaklink.gate.destinations import check_destinations, write_output, write_section
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import CAN_RUN, Finding, Verdict
 from weaklink.gate.review import Review, build_review
@@ -28,7 +28,7 @@ def check(
     ] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a review in Markdown.")
+        Path | None, Option(metavar="FILE", help="Add a review in Markdown to this file.")
     ] = None,
     html: Annotated[
         Path | None,
@@ -47,8 +47,7 @@ def check(
         if html:
             write_output(html, outputs.html(review))
 
-    for destination in filter(None, (junit, markdown, html)):
-        check_destination(destination)
+    check_destinations([path for path in (junit, html) if path], markdown, rules)
     given: dict[str, Any] = {}
     try:
         given = flags.parsed()

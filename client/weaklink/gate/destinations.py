@@ -1,13 +1,16 @@
 """Write to a path that the user names, which may be a link, a device, or a file that others share."""
 
+import contextlib
+import hashlib
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
 from weaklink.audit.record import AuditFolder
 from weaklink.errors import InputError
-from weaklink.folder.files import cannot_write
+from weaklink.folder.files import cannot_write, replacing
 from weaklink.folder.run_folder import reserved_names
 
 END = "<!-- end of weaklink check -->"
@@ -16,12 +19,53 @@ OUR_SECTION = re.compile(
     rf"^### weaklink check .*\n(?:(?:(?!### weaklink check ).*\n)*?{END}\n|\n(?:\|.*\n)+)".encode(),
     re.MULTILINE,
 )
+# It stands before the end mark, and shows whether someone has since written within the summary.
+CHECKSUM = re.compile(rb"^<!-- checksum (\w+) -->\n", re.MULTILINE)
+# The whole of a page, and of a JUnit file, that a check wrote. Names within them are escaped.
+OUR_PAGE = re.compile(rb"<!doctype html>.*: weaklink review</title>.*</html>\s*", re.DOTALL)
+OUR_JUNIT = re.compile(
+    rb'(?:<\?xml[^>]*>\s*)?<testsuites[^>]*>\s*<testsuite name="weaklink"'
+    rb"(?:(?!<testsuite).)*</testsuites>\s*",
+    re.DOTALL,
+)
+# No file of a check's is larger, and no text has these bytes near its start.
+LARGEST_OUTPUT = 64 << 20
+NOT_TEXT = re.compile(rb"[\x00-\x08]")
+SNIFFED_BYTES = 8192
 
 
-def check_destination(path: Path) -> None:
-    real = path.resolve()
+def check_destinations(written: list[Path], added_to: Path | None, rules: Path | None) -> None:
+    """Refuse, before anything is written, whatever would spoil a file. `added_to` takes the Markdown."""
+    paths = [*written, *filter(None, [added_to])]
+    for place, path in enumerate(paths):
+        try:
+            _check_place(path, paths[:place], rules)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+    for path in written:
+        content = _read(path, LARGEST_OUTPUT)
+        if content and not (OUR_PAGE.fullmatch(content) or OUR_JUNIT.fullmatch(content)):
+            raise InputError(
+                f"{path} exists, and `weaklink check` did not write it. Choose another name, or remove it."
+            )
+    if added_to and NOT_TEXT.search(_read(added_to, SNIFFED_BYTES)):
+        raise InputError(
+            f"{added_to} is not plain text in UTF-8, so a review cannot be added to it. Choose another name."
+        )
+
+
+def _check_place(path: Path, others: list[Path], rules: Path | None) -> None:
+    real = Path(os.path.realpath(path))
     if real.name in reserved_names() and (real.parent / AuditFolder.marker).exists():
         raise InputError(f"{path} is part of an audit. Choose another name.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if _is_stream(path):
+        return
+    if rules and _are_same(path, rules):
+        raise InputError(f"{path} holds the rules. Choose another name.")
+    if any(_are_same(path, other) for other in others):
+        raise InputError(f"{path} is named for two outputs. Give each a name of its own.")
 
 
 def write_output(path: Path, content: bytes) -> None:
@@ -31,18 +75,51 @@ def write_output(path: Path, content: bytes) -> None:
 
 def write_section(path: Path, markdown: str) -> None:
     """Add to what others wrote. An earlier summary of ours is replaced, but not in a step summary."""
-    section = f"{markdown}\n{END}\n".encode(errors="backslashreplace")
-    if not path.is_file() or _is_our_output(path):
-        return _write(path, section, "ab")
+    body = f"{markdown}\n".encode(errors="backslashreplace")
+    section = body + f"<!-- checksum {_checksum(body)} -->\n{END}\n".encode()
+    earlier = _read(path)
+    ours = list(OUR_SECTION.finditer(earlier))
+    if not (ours and _is_untouched(ours[-1][0]) and _can_replace(path)):
+        return _write(path, b"\n\n" * bool(earlier) + section, "ab")
+    # The others' text is in the new file too, so the old one stays until that is whole.
+    real = path.resolve()
+    with replacing(real) as file:
+        shutil.copymode(real, file.name)
+        file.write(earlier[: ours[-1].start()] + section + earlier[ours[-1].end() :])
+    return None
+
+
+def _checksum(body: bytes) -> str:
+    return hashlib.sha256(body).hexdigest()[:12]
+
+
+def _is_untouched(section: bytes) -> bool:
+    """An earlier version wrote no checksum."""
+    if not (checksum := CHECKSUM.search(section)):
+        return True
+    has_same_body = checksum[1].decode() == _checksum(section[: checksum.start()])
+    return has_same_body and section[checksum.end() :] == f"{END}\n".encode()
+
+
+def _can_replace(path: Path) -> bool:
+    """Whether a new file can take this one's place, and be the same to all who use it."""
+    step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if step_summary and _are_same(path, Path(step_summary)):
+        return False
+    real = path.resolve()
+    return real.stat().st_nlink == 1 and all(os.access(x, os.W_OK) for x in (real, real.parent))
+
+
+def _are_same(path: Path, other: Path) -> bool:
     try:
-        earlier = path.read_bytes()
-    except OSError as error:
-        raise cannot_write(path, error) from None
-    step_summary = Path(os.environ.get("GITHUB_STEP_SUMMARY", ""))
-    is_step_summary = step_summary.is_file() and path.samefile(step_summary)
-    if (ours := list(OUR_SECTION.finditer(earlier))) and not is_step_summary:
-        return _write(path, earlier[: ours[-1].start()] + section + earlier[ours[-1].end() :], "wb")
-    return _write(path, b"\n\n" * bool(earlier) + section, "ab")
+        return path.samefile(other)
+    except OSError:
+        return os.path.realpath(path) == os.path.realpath(other)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device, a pipe or our own output, none of which holds anything to lose."""
+    return _is_our_output(path) or (path.exists() and not path.is_file())
 
 
 def _is_our_output(path: Path) -> bool:
@@ -53,7 +130,19 @@ def _is_our_output(path: Path) -> bool:
         return False
 
 
+def _read(path: Path, most: int = -1) -> bytes:
+    """Empty for a stream, and for a file that does not exist."""
+    if _is_stream(path) or not path.exists():
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
 def _write(path: Path, content: bytes, mode: str) -> None:
+    kept = None
     try:
         if _is_our_output(path):
             # Opening it again would write over what has been printed.
@@ -62,8 +151,13 @@ def _write(path: Path, content: bytes, mode: str) -> None:
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open(mode) as file:
+            kept = os.fstat(file.fileno()).st_size
             file.write(content)
     except BrokenPipeError:
         return
     except OSError as error:
+        # A part of our output would spoil the file, and the next run would not know it for ours.
+        if kept is not None:
+            with contextlib.suppress(OSError):
+                os.truncate(path, kept)
         raise cannot_write(path, error) from None
