@@ -69,6 +69,7 @@ def audit_of(
         "unswept": len(others),
     }
     changes = {
+        "identity": summary.identity.model_copy(update={"images": str(sorted(data.tolist()))}),
         "counts": summary.counts.model_copy(update=counts),
         "settings": summary.settings.model_copy(update={"sample": sample}),
         "per_class": per_class(pa.concat_tables([images, rest]), sizes, sizes),

@@ -1,11 +1,14 @@
-"""mAP at 0.5, as pycocotools measures it."""
+"""mAP, as pycocotools measures it."""
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 
-def coco_map(found, labels):
-    """For each image, (score, class, corners) and (is a crowd, class, corners)."""
+def coco_map(found, labels, strict=False):
+    """For each image, (score, class, corners) and (is a crowd, class, corners).
+
+    It is at an IoU of 0.5 or, if strict, from 0.5 to 0.95.
+    """
 
     def entries(images, key, kind):
         return [
@@ -33,4 +36,4 @@ def coco_map(found, labels):
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
-    return evaluation.stats[1]
+    return evaluation.stats[0 if strict else 1]

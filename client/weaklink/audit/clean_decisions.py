@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,17 +89,30 @@ class CleanDecisions(CleanPredictions):
     def tables(self, swept: Array, scored: Array) -> CleanTables:
         splits = self._splits(swept, scored)
         used, rest = self._used_and_rest(splits)
-        decisions = [
-            self._decision_table([*used, *rest], splits, runs, runs is self._shipped)
+        images = self._table([*used, *rest], splits, {})
+        ways = [
+            ([runs[row].graded for row in (*used, *rest)], runs is self._shipped)
             for runs in (self._audited, self._shipped)
             if runs
         ]
+        task = self._setup.model.task
+        decisions = pa.concat_tables(
+            stored_decisions.decision_table(images, graded, task, as_shipped)
+            for graded, as_shipped in ways
+        )
+        summary = self._summary()
+        detections = None
+        if summary.strict_metric:
+            detections = pa.concat_tables(
+                stored_decisions.detection_table(images, *way) for way in ways
+            )
         return CleanTables(
             self._image_table(used, splits),
             self._image_table(rest, splits),
-            pa.concat_tables(decisions),
-            self._summary(),
+            decisions,
+            summary,
             self._per_class(),
+            detections,
         )
 
     def _credits(self, runs: dict[int, _Run], rows: list[int]) -> Array:
@@ -118,13 +131,14 @@ class CleanDecisions(CleanPredictions):
                 columns[name] = pa.array([runs[row].stored for row in rows], stored_decisions.TYPE)
         return self._table(rows, splits, columns)
 
-    def _decision_table(
-        self, rows: list[int], splits: Array, runs: dict[int, _Run], as_shipped: bool
-    ) -> pa.Table:
-        each = [runs[row].graded.cases for row in rows]
-        columns = stored_decisions.case_columns(np.concatenate(each), self._setup.model.task)
-        columns["as_shipped"] = np.full(sum(map(len, each)), as_shipped)
-        return self._table(np.repeat(rows, list(map(len, each))).tolist(), splits, columns)
+    def _metric(
+        self, name: str, figure_of: Callable[[list[Graded]], float | None]
+    ) -> Metric | None:
+        rows = sorted(self._audited)
+        if not self._grading.answers or (value := figure_of(self.graded(rows))) is None:
+            return None
+        shipped = figure_of([self._shipped[row].graded for row in rows]) if self._shipped else None
+        return Metric(name=name, value=value, shipped=shipped)
 
     def _summary(self) -> Clean:
         grader = self._grading.grader
@@ -133,17 +147,9 @@ class CleanDecisions(CleanPredictions):
         each = [graded.cases for graded in self.graded(rows)]
         cases = np.concatenate(each)
         chances = np.array([grader.chance(own) for own in each])
-
-        def metric_of(runs: dict[int, _Run]) -> float | None:
-            return (
-                grader.metric([runs[row].graded for row in rows])
-                if runs and self._grading.answers
-                else None
-            )
-
-        metric = None
-        if (value := metric_of(self._audited)) is not None:
-            metric = Metric(name=grader.metric_name, value=value, shipped=metric_of(self._shipped))
+        strict_metric = None
+        if grader.measure_name != grader.metric_name:
+            strict_metric = self._metric(grader.measure_name, lambda x: grader.measure(x).value)
         shipped = (
             weighted_mean(self._credits(self._shipped, rows), weights) if self._shipped else None
         )
@@ -157,7 +163,8 @@ class CleanDecisions(CleanPredictions):
             targets=int(is_target(cases).sum()),
             found=int(is_found(cases).sum()),
             false=int(is_false(cases).sum()),
-            metric=metric,
+            metric=self._metric(grader.metric_name, grader.metric),
+            strict_metric=strict_metric,
         )
 
     def _per_class(self) -> list[PerClass]:

@@ -1,5 +1,7 @@
 """What a model takes and gives, as a program that runs it sees that. Shapes leave out the batch."""
 
+from dataclasses import asdict
+
 from weaklink.remote.info import ModelInfo
 from weaklink.schema import Schema
 
@@ -20,4 +22,7 @@ class Interface(Schema):
 
     @classmethod
     def of(cls, info: ModelInfo) -> "Interface":
-        return cls(input_dtype=info.input_dtype, declared_shape=info.declared_shape, outputs=[])
+        outputs = [Output(**asdict(output)) for output in info.outputs]
+        return cls(
+            input_dtype=info.input_dtype, declared_shape=info.declared_shape, outputs=outputs
+        )

@@ -15,7 +15,6 @@ from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSummary, Identity
 from weaklink.errors import InputError
 from weaklink.folder.commit import Commit
-from weaklink.folder.files import write_text
 from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.folder.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
 from weaklink.schema import FORMAT
@@ -100,7 +99,8 @@ class AuditFolder(RunFolder):
         """Mark the folder as this audit's, unless it is already. It must be locked."""
         if not self.holds_run:
             contents = {"format": FORMAT, **identity.model_dump(mode="json")}
-            write_text(self.path / self.marker, json.dumps(contents, indent=1))
+            with self.committing() as commit:
+                commit.text(self.marker, json.dumps(contents, indent=1))
         return SavedProgress(self.path / PROGRESS)
 
     def read(self) -> AuditRecord:

@@ -1,15 +1,24 @@
 """How a record keeps the decisions of a detector, a segmenter or a multi-label model."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from weaklink.arrays import Array
 from weaklink.decisions import Decisions, TaskName
+from weaklink.tasks.grader import DETECTION, MAP_IOUS, Graded, joined, new_cases
 
 BOX_COLUMNS = ("left", "top", "right", "bottom")
+LABEL_BOX_COLUMNS = tuple(f"label_{name}" for name in BOX_COLUMNS)
+NUMBER_COLUMNS = ("decision", "target", "label", "prediction")
+REGION_COLUMNS = ("area", "intersection", "union")
+# A detection's flags are kept as the bits of a number. The lowest bit is for an IoU of 0.5.
+IOU_BITS = 1 << np.arange(len(MAP_IOUS), dtype=np.int16)
+FLAG_COLUMNS = {"hits": "is_hit", "ignored": "is_ignored"}
 # A segmenter's map is kept at this many points on each side.
 MAP_SIDE = 64
 TYPE = pa.struct(
@@ -47,18 +56,69 @@ def from_row(row: dict[str, Any]) -> Decisions:
     return Decisions(classes, scores, pixels=pixels)
 
 
-def case_columns(cases: Array, task: TaskName) -> dict[str, object]:
-    """Those of decisions.parquet that come from `tasks.grader.CASE`."""
-    columns: dict[str, object] = {
-        name: cases[name] for name in ("decision", "target", "label", "prediction")
-    }
+def decision_table(
+    images: pa.Table, graded: Sequence[Graded], task: TaskName, as_shipped: bool
+) -> pa.Table:
+    """Rows of decisions.parquet. `images` has a row for each graded image."""
+    owners, cases = joined([image.cases for image in graded])
+    columns: dict[str, object] = {name: cases[name] for name in NUMBER_COLUMNS}
     for name in ("confidence", "margin", "label_probability"):
-        columns[name] = pa.array(cases[name], mask=np.isnan(cases[name]))
+        columns[name] = _or_null(cases[name])
     if task == "detect":
         columns |= box_columns(cases["box"])
+        columns |= dict(zip(LABEL_BOX_COLUMNS, map(_or_null, cases["label_box"].T), strict=True))
     if task == "segment":
         columns["iou"] = cases["intersection"] / cases["union"]
-    return columns
+        columns |= {name: cases[name] for name in REGION_COLUMNS}
+    columns["as_shipped"] = np.full(len(cases), as_shipped)
+    own = images.select(["image", "split", "hash"]).take(owners)
+    return pa.table({"image": own["image"], **columns, "split": own["split"], "hash": own["hash"]})
+
+
+def detection_table(images: pa.Table, graded: Sequence[Graded], as_shipped: bool) -> pa.Table:
+    """Rows of detections.parquet. `images` has a row for each graded image."""
+    owners, detections = joined([image.detections for image in graded])
+    columns = {name: images[name].take(owners) for name in ("image", "split")}
+    columns |= {name: detections[name] for name in ("class", "score")}
+    columns |= {name: detections[flags] @ IOU_BITS for name, flags in FLAG_COLUMNS.items()}
+    return pa.table({**columns, "as_shipped": np.full(len(detections), as_shipped)})
+
+
+def read_graded(
+    images: pa.Table, decisions: pa.Table, detections: pa.Table | None, as_shipped: bool
+) -> list[Graded]:
+    """Each of these images as it was graded, as far as a task's measure needs it."""
+    decisions, starts = _by_image(decisions, images, as_shipped)
+    cases = new_cases(len(decisions))
+    for name in {*NUMBER_COLUMNS, *REGION_COLUMNS}.intersection(decisions.column_names):
+        cases[name] = decisions[name].to_numpy()
+    own_cases = np.split(cases, starts)
+    if detections is None:
+        return [Graded(own) for own in own_cases]
+
+    detections, starts = _by_image(detections, images, as_shipped)
+    found = np.empty(len(detections), DETECTION)
+    for name in ("class", "score"):
+        found[name] = detections[name].to_numpy()
+    for name, flags in FLAG_COLUMNS.items():
+        found[flags] = detections[name].to_numpy()[:, None] & IOU_BITS
+    return list(map(Graded, own_cases, np.split(found, starts)))
+
+
+def _by_image(table: pa.Table, images: pa.Table, as_shipped: bool) -> tuple[pa.Table, Array]:
+    """The rows of these images, in their order; and where each image's start, but for the first."""
+
+    def names(rows: pa.Table) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(rows["split"], rows["image"], "/")
+
+    places = pc.index_in(names(table), names(images)).fill_null(-1).to_numpy()
+    rows = np.flatnonzero((places >= 0) & (table["as_shipped"].to_numpy() == as_shipped))
+    rows = rows[np.argsort(places[rows], kind="stable")]
+    return table.take(rows), np.searchsorted(places[rows], np.arange(1, len(images)))
+
+
+def _or_null(values: Array) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))
 
 
 def box_columns(boxes: Array) -> dict[str, object]:

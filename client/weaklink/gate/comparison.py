@@ -1,5 +1,6 @@
 """Line two audits up, or refuse them. Retraining renumbers channels, so only images are compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import pair_number, split_pair
 from weaklink.audit.confusion.weights import weights_of
 from weaklink.audit.schema import AuditSummary
+from weaklink.audit.stored_decisions import BOX_COLUMNS, LABEL_BOX_COLUMNS
 from weaklink.data.text import folded
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
@@ -16,6 +18,7 @@ from weaklink.gate.evidence import Evidence, Images
 from weaklink.gate.pairing import Change, Pairing
 from weaklink.gate.targets import labelled_by
 from weaklink.schema import changed_fields
+from weaklink.tasks.detect import MATCHING_IOU, paired_overlaps
 from weaklink.wording import listed
 
 # Of the baseline's images: with this share in common, two audits are of the same data.
@@ -32,6 +35,8 @@ class CleanChanges:
     false: Change | None = None
     # For a segmenter, by class: in what each region's IoU falls short of 1.
     ious: dict[int, Change] = field(default_factory=dict)
+    # For a detector: the same for each box, among the objects that both models find.
+    boxes: Change | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Comparison:
         # From the old audit's classes to the new one's. Nothing, which is -1, stays.
         self.renumbered = np.append(_renumbering(old.summary.classes, new.summary.classes), NOTHING)
         _require_same_sweep(old.summary, new.summary)
+        _require_same_masks(old.summary, new.summary, self.renumbered)
         if old.is_at_chance:
             raise InputError(
                 "The baseline's accuracy is about what chance gives, so any model would pass. "
@@ -61,9 +67,11 @@ class Comparison:
         # The two audits, as their clean decisions are compared.
         self.graded = (old, new) if new.summary.labelled else self._graded_by_the_baseline()
         old_targets, new_targets = (audit.predicted for audit in self.graded)
+        labels = self.renumbered[old_targets.labels], new_targets.labels
+        keys = self._target_keys(old_targets, labels[0]), self._target_keys(new_targets, labels[1])
         self.predicted = Pairing.of(
-            (old_targets.keys, new_targets.keys),
-            (self.renumbered[old_targets.labels], new_targets.labels),
+            keys,
+            labels,
             new_targets.sizes[:-1],
             new_targets.column("hash"),
         )
@@ -72,14 +80,28 @@ class Comparison:
             raise InputError("The two audits swept no class in common, so they cannot be compared.")
         shared_images = set(old_targets.column("hash")) & set(new_targets.column("hash"))
         both = max(
-            len(set(own.keys[np.isin(own.column("hash"), list(shared_images))]))
-            for own in (old_targets, new_targets)
+            len(
+                {
+                    key
+                    for key, image in zip(own, targets.column("hash"), strict=True)
+                    if image in shared_images
+                }
+            )
+            for own, targets in zip(keys, (old_targets, new_targets), strict=True)
         )
         if self.predicted.shared < SAME_DATA * both:
             raise InputError(
                 f"The two audits give different labels to {both - self.predicted.shared:,} of the "
                 f"{both:,} {new_targets.noun}s that they share. Audit both models on the same labels."
             )
+
+    def _target_keys(self, targets: Images, labels: Array) -> Array:
+        """What each is known by in both audits. A region or a label is numbered by its class."""
+        task = self.new.summary.task
+        if task == "classify":
+            return targets.keys
+        numbers = targets.column("target") if task == "detect" else labels
+        return np.array([f"{x}/{n}" for x, n in zip(targets.keys, numbers, strict=True)], object)
 
     def _image_pairing(self, old: Images, new: Images) -> Pairing:
         old_labels = self.renumbered[old.labels] if self.new.summary.is_stratified else old.labels
@@ -103,10 +125,25 @@ class Comparison:
         return covered and self.old.images.is_complete and self.new.images.is_complete
 
     @property
-    def is_same_model(self) -> bool:
-        """Read in the same way, so that any image has the same flips in both."""
-        differing = changed_fields(self.old.summary.identity, self.new.summary.identity)
-        return not set(differing) - {"images", "labels", "split"}
+    def is_same_audit(self) -> bool:
+        """Whether both are of one model, read in one way, on the very same images and labels."""
+        old = self.old.summary
+        new = self.new.summary
+        differing = set(changed_fields(old.identity, new.identity)) - {"split", "flip_rule"}
+        # An older record hashes its masks otherwise. Other masks would give another mean IoU.
+        if old.clean and new.clean and old.clean.metric and old.clean.metric == new.clean.metric:
+            differing -= {"labels", "mask_values"}
+        return not differing
+
+    @property
+    def has_same_images(self) -> bool:
+        """Whether both models predicted just the same images."""
+        return self.images.shared == len(self.images.old) == len(self.images.new)
+
+    @property
+    def has_label_boxes(self) -> bool:
+        """False if both of a detector's audits are too old to hold the boxes of their labels."""
+        return any(_label_boxes(audit.predicted) is not None for audit in self.graded)
 
     @property
     def missing_classes(self) -> list[int]:
@@ -116,12 +153,9 @@ class Comparison:
         )
 
     def decisions(self, column: str) -> tuple[Array, Array]:
-        """Of the old and the new model. A float model ships as it is audited."""
-        old, new = (x.predicted.column(self._way(x, column)) for x in self.graded)
+        """Of the old and the new model."""
+        old, new = (x.predicted.column(x.own_way(column)) for x in self.graded)
         return self.renumbered[old], new
-
-    def _way(self, audit: Evidence, column: str) -> str:
-        return column if column in audit.ways else "prediction"
 
     @cached_property
     def clean(self) -> dict[str, CleanChanges]:
@@ -146,11 +180,15 @@ class Comparison:
                 confusions[label, other] = own.change(name, was == other, now == other)
         if self.new.summary.task == "classify":
             return CleanChanges(errors, classes, confusions)
-        if self.new.summary.task == "segment":
-            return CleanChanges(
-                errors, classes, confusions, self._false_change(column), self._iou_changes(column)
-            )
-        return CleanChanges(errors, classes, confusions, self._false_change(column))
+        task = self.new.summary.task
+        return CleanChanges(
+            errors,
+            classes,
+            confusions,
+            self._false_change(column),
+            self._iou_changes(column) if task == "segment" else {},
+            self._box_change(column) if task == "detect" else None,
+        )
 
     def _false_change(self, column: str) -> Change:
         old, new = self.graded
@@ -161,13 +199,36 @@ class Comparison:
 
     def _iou_changes(self, column: str) -> dict[int, Change]:
         was, now = (
-            1 - x.predicted.column("shipped_iou" if self._way(x, column) == "shipped" else "iou")
+            1 - x.predicted.column("shipped_iou" if x.own_way(column) == "shipped" else "iou")
             for x in self.graded
         )
         return {
             label: own.change(self.names[label], was[own.old], now[own.new])
             for label, own in self.predicted.by_class().items()
         }
+
+    def _box_change(self, column: str) -> Change | None:
+        """An older audit takes its labels' boxes from the other. With none, the baseline's stand in."""
+        pairing = self.predicted
+        rows = pairing.old[: pairing.shared], pairing.new[: pairing.shared]
+        boxes = []
+        label_boxes = []
+        for audit, own in zip(self.graded, rows, strict=True):
+            prefix = "shipped_" * (audit.own_way(column) == "shipped")
+            boxes.append(_boxes(audit.predicted, [prefix + x for x in BOX_COLUMNS])[own])
+            if (labelled := _label_boxes(audit.predicted)) is not None:
+                label_boxes.append(labelled[own])
+        label_boxes = label_boxes or [boxes[0]]
+        was = paired_overlaps(boxes[0], label_boxes[0])
+        now = paired_overlaps(boxes[1], label_boxes[-1])
+
+        old, new = self.decisions(column)
+        labels = pairing.new_labels[: pairing.shared]
+        # A box that was found fits its label, unless the other audit numbers the labels otherwise.
+        is_kept = (old[rows[0]] == labels) & (new[rows[1]] == labels) & (was >= MATCHING_IOU)
+        if not is_kept.any():
+            return None
+        return pairing.shared_where(is_kept).change("boxes", 1 - was[is_kept], 1 - now[is_kept])
 
     @cached_property
     def sweep(self) -> SweepChanges:
@@ -204,6 +265,15 @@ class Comparison:
                 for label, own in classes.items()
             },
         )
+
+
+def _boxes(targets: Images, columns: Sequence[str]) -> Array:
+    return np.stack([targets.column(name) for name in columns], axis=1).astype(float)
+
+
+def _label_boxes(targets: Images) -> Array | None:
+    has_them = LABEL_BOX_COLUMNS[0] in targets.table.column_names
+    return _boxes(targets, LABEL_BOX_COLUMNS) if has_them else None
 
 
 def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], list[int]]:
@@ -244,6 +314,16 @@ def _require_same_task(old: AuditSummary, new: AuditSummary) -> None:
         )
 
 
+def _require_same_masks(old: AuditSummary, new: AuditSummary, renumbered: Array) -> None:
+    before = old.identity.mask_values or {}
+    after = new.identity.mask_values or {}
+    if values := [x for x in before if x in after and renumbered[before[x]] != after[x]]:
+        raise InputError(
+            f"The two audits take the masks' values {listed(values)} for different classes. "
+            "Audit both with the same --mask-values."
+        )
+
+
 def _require_same_sweep(old: AuditSummary, new: AuditSummary) -> None:
     if old.identity.suppression != new.identity.suppression:
         raise InputError(
@@ -251,7 +331,8 @@ def _require_same_sweep(old: AuditSummary, new: AuditSummary) -> None:
         )
     old_names, new_names = ([layer.name for layer in x.layers] for x in (old, new))
     same_shapes = [x.shape for x in old.layers] == [x.shape for x in new.layers]
-    if old_names == new_names or same_shapes:
+    same_tensors = set(old.identity.layers) == set(new.identity.layers)
+    if old_names == new_names or same_shapes or same_tensors:
         return
     # Different architectures are compared on all of their default layers.
     is_part = set(old_names) < set(new_names) or set(new_names) < set(old_names)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from weaklink.arrays import Array
+from weaklink.audit import stored_decisions
 from weaklink.audit.confusion.flips import Flips, swept_images
 from weaklink.audit.confusion.tables import channel_table, swept_cases
 from weaklink.audit.confusion.weights import (
@@ -22,13 +23,16 @@ from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.agreement import near_chance
 from weaklink.decisions import NOTHING
 from weaklink.gate.bounds import ENOUGH_IMAGES, Share
-from weaklink.gate.targets import target_table
+from weaklink.gate.targets import grader_of, target_table
 from weaklink.statistics import effective_size
+from weaklink.tasks.measures import Measure
 
 AS_SHIPPED = "As it ships: "
 HELD_OUT = ("held_out", "unscored")
 # The share of its lead over chance below which a model that is no classifier has none.
 LEAST_LEAD = 0.05
+# Of the image: an earlier version counted any smaller region as this large.
+SMALL_REGION = 0.01
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Images:
 
     @property
     def keys(self) -> Array:
-        """What a row is known by in another audit of the same data."""
-        return self.column("key" if "key" in self.table.column_names else "hash")
+        """What a row's image is known by in another audit of the same data."""
+        return self.column("hash")
 
     def share(self, events: Array) -> Share:
         """`events` has a flag, or a share, for each row."""
@@ -76,6 +80,13 @@ class Images:
         size = math.ceil(seen * self.sizes.sum() / len(self))
         rate = min(amounts.sum() / max(weights.sum(), 1), 1)
         return Share(np.array([size]), np.array([seen]), np.array([rate * seen]))
+
+
+@dataclass(frozen=True)
+class Measured:
+    measure: Measure
+    # The hash of each of its images.
+    keys: Array
 
 
 class Evidence:
@@ -138,11 +149,42 @@ class Evidence:
             return np.asarray(images.column(way) == images.column("label"), float)
         return images.column("credit" if way == "prediction" else "shipped_credit")
 
+    def measured(self, images: Images, way: str) -> Measured | None:
+        """The figure that the task's users measure. None if an older record holds only its total."""
+        record = self.record
+        assert record.decisions is not None
+        lacks_boxes = self.summary.task == "detect" and record.detections is None
+        lacks_areas = "iou" in record.decisions.column_names and not self._has_areas
+        if lacks_boxes or lacks_areas:
+            return None
+        # Objects with equal scores rank in the order of their images, which must not follow the split.
+        table = images.table.select(["image", "split", "hash"]).sort_by("image")
+        graded = stored_decisions.read_graded(
+            table, record.decisions, record.detections, as_shipped=self.own_way(way) == "shipped"
+        )
+        return Measured(grader_of(record).measure(graded), table["hash"].to_numpy())
+
+    @property
+    def _has_areas(self) -> bool:
+        return "area" in self.record.cases.column_names
+
+    @property
+    def has_small_regions(self) -> bool:
+        """Whether the two rules for a segmenter's flips could differ on its images."""
+        if not self._has_areas:
+            return True
+        areas = self.record.cases["area"].to_numpy()
+        return bool(((areas > 0) & (areas < SMALL_REGION)).any())
+
+    def own_way(self, way: str) -> str:
+        """A float model ships as it is audited."""
+        return way if way in self.ways else "prediction"
+
     def false_counts(self, way: str) -> Array:
         """For each of `images`, its decisions about things that are not there."""
         decisions = self.record.decisions
         assert decisions is not None
-        is_own_way = decisions["as_shipped"].to_numpy() == (way == "shipped" and way in self.ways)
+        is_own_way = decisions["as_shipped"].to_numpy() == (self.own_way(way) == "shipped")
         is_false = (decisions["label"].to_numpy() == NOTHING) & is_own_way
         # Copies of an image have the same.
         names = (
@@ -183,8 +225,8 @@ class Evidence:
     def _ships_otherwise(self) -> bool:
         clean = self.summary.clean
         if clean and self.summary.task != "classify":
-            same_accuracy = clean.shipped_accuracy in (None, clean.accuracy)
-            return bool(clean.shipped_differences) or not same_accuracy
+            # Its boxes or its maps may differ, even where no decision does.
+            return clean.shipped_accuracy is not None
         images = self.images
         return "shipped" in images.table.column_names and not np.array_equal(
             images.column("shipped"), images.column("prediction")
@@ -217,9 +259,11 @@ class Evidence:
     def is_at_chance(self) -> bool:
         clean = self.summary.clean
         if clean and clean.chance is not None:
-            return not clean.decisions or clean.accuracy - clean.chance <= LEAST_LEAD * (
-                1 - clean.chance
-            )
+            chance = clean.chance
+            if self.summary.task == "segment" and clean.targets:
+                # One region in each image. An older record counts its small regions too.
+                chance = np.count_nonzero(self.images.column("weight")) / clean.targets
+            return not clean.decisions or clean.accuracy - chance <= LEAST_LEAD * (1 - chance)
         images = self.images
         return near_chance(
             images.column("label"), images.column("prediction"), len(self.summary.classes)

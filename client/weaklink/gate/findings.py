@@ -11,6 +11,8 @@ WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
 # The one rule of a check that an error stopped.
 CAN_RUN = "the check can run"
+# For a rule that needs what an earlier version did not record.
+AUDIT_AGAIN = "An earlier version of weaklink made it, so audit that model again."
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Shortfall:
     in_the_data: bool
     # Such as "of shirt".
     which: str = ""
+    # The audit that left them out, if there are two.
+    where: str = ""
 
     def advice(self, step: str) -> str:
         """`step` is what an audit does to the images: "swept", or "predicted"."""
@@ -47,6 +51,7 @@ class Shortfall:
         if not self.in_the_data:
             return f"About {images} in the data would settle it."
         how = "raise --sample or --time-budget" if step == "swept" else "leave out --time-budget"
+        how += f" in {self.where}" * bool(self.where)
         return f"About {images} would settle it, if {step}: {how}."
 
 
@@ -55,6 +60,11 @@ def undecided(
 ) -> Finding:
     text = f"{detail} {lack.advice(step)}"
     return Finding(rule, False, text, True, lack.images, title, statistics)
+
+
+def unknown(rule: str, detail: str, title: str = "") -> Finding:
+    """Undecided, where more images would not help. The detail says what would."""
+    return Finding(rule, False, detail, undecided=True, title=title)
 
 
 def worst(findings: list[Finding]) -> Finding:

@@ -12,7 +12,7 @@ from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, Share, judge, judge_share
 from weaklink.gate.evidence import Evidence, Images
-from weaklink.gate.findings import Finding, Shortfall, Status, undecided, worst
+from weaklink.gate.findings import Finding, Shortfall, Status, undecided, unknown, worst
 from weaklink.gate.rules import Protected
 from weaklink.statistics import Z_95, wilson
 from weaklink.wording import counted
@@ -44,7 +44,7 @@ def _on_all(images: Images) -> str:
     return _on(images.share(np.zeros(len(images))))
 
 
-def _require_labels(audit: Evidence, rule: str) -> None:
+def require_labels(audit: Evidence, rule: str) -> None:
     if not audit.summary.labelled:
         raise InputError(
             f"The rule {rule} needs labels, and this audit has none. Audit labelled images."
@@ -68,7 +68,7 @@ def _least_right(rule: str, title: str, errors: list[tuple[str, Share]], least: 
 
 
 def min_accuracy(audit: Evidence, least: float) -> Finding:
-    _require_labels(audit, "min_accuracy")
+    require_labels(audit, "min_accuracy")
     images = audit.evaluated_images
     measure = audit.summary.words.measure
     errors = []
@@ -83,7 +83,7 @@ def min_accuracy(audit: Evidence, least: float) -> Finding:
 
 
 def min_recall(audit: Evidence, least: float) -> Finding:
-    _require_labels(audit, "min_recall")
+    require_labels(audit, "min_recall")
     images = audit.evaluated
     errors = []
     for column, opening in audit.ways.items():
@@ -108,7 +108,7 @@ def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
 
 
 def max_confusion(audit: Evidence, pair: Protected) -> Finding:
-    _require_labels(audit, "max_confusion")
+    require_labels(audit, "max_confusion")
     source, target = _ends(audit, pair)
     if source == NOTHING:
         raise InputError(
@@ -252,8 +252,8 @@ def min_collapse_channels(audit: Evidence, least: int) -> Finding:
             f"The {len(weakest.channels)} most harmful channels found do not collapse the model."
         )
         if len(weakest.channels) < least - 1:
-            unknown = f"{detail} Whether {least - 1} would is not known. Lower the rule."
-            return Finding(rule, False, unknown, undecided=True, title=title)
+            open_question = f"Whether {least - 1} would is not known. Lower the rule."
+            return unknown(rule, f"{detail} {open_question}", title)
     if least == 1:
         return Finding(rule, True, detail, title=title)
     withstood = weakest.collapse - 1 if weakest.collapse else math.inf

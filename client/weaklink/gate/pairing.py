@@ -1,7 +1,7 @@
 """How a share of images changed between two audits, paired on the images that both have."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,8 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.statistics import effective_size, sample_weights
+from weaklink.tasks.estimates import Difference
+from weaklink.wording import points
 
 # An image whose share changes by less than this, as an IoU does by rounding, is no better and no worse.
 NOTICEABLE = 0.01
@@ -25,6 +27,14 @@ class Counts:
     old_only: tuple[int, int] = (0, 0)
     new_only: tuple[int, int] = (0, 0)
 
+    @property
+    def hangs_on_one_image(self) -> bool:
+        return self.worsened <= 1
+
+    @property
+    def description(self) -> str:
+        return f"{self.worsened:,} shared images got worse and {self.improved:,} better"
+
     @cached_property
     def p(self) -> float:
         """An exact one-sided test: McNemar's on the shared images, joined with Fisher's on the rest.
@@ -32,18 +42,39 @@ class Counts:
         If nothing changed, a shared image on which the audits differ is faulty in either with equal
         chance, and the faults among the other images fall at random between the two audits.
         """
-        from scipy import stats
-
         differing = self.worsened + self.improved
         faults = self.old_only[0] + self.new_only[0]
         if not faults:
             return float(special.bdtrc(self.worsened - 1, differing, 0.5)) if self.worsened else 1.0
+        # It is slow to import, and audits of the same images never get here.
+        from scipy import stats
+
         paired = stats.binom.pmf(np.arange(differing + 1), differing, 0.5)
         others = self.old_only[1] + self.new_only[1]
         unpaired = stats.hypergeom.pmf(np.arange(faults + 1), others, faults, self.new_only[1])
         return float(
             min(np.convolve(paired, unpaired)[self.worsened + self.new_only[0] :].sum(), 1)
         )
+
+
+@dataclass(frozen=True)
+class Jackknifed:
+    """The test of a figure that is no mean over images, such as mAP."""
+
+    difference: Difference
+
+    @property
+    def hangs_on_one_image(self) -> bool:
+        return self.difference.least_loss <= NOTICEABLE
+
+    @property
+    def description(self) -> str:
+        own = self.difference
+        return f"it fell by {points(own.loss)} points, with a standard error of {points(own.standard_error)}"
+
+    @property
+    def p(self) -> float:
+        return self.difference.p
 
 
 @dataclass(frozen=True)
@@ -55,7 +86,7 @@ class Change:
     standard_error: float
     # How many were compared, in the audit that has fewer.
     images: int
-    counts: Counts
+    test: Counts | Jackknifed
 
     @property
     def rise(self) -> float:
@@ -119,6 +150,20 @@ class Pairing:
     def is_paired(self) -> bool:
         """Whether the shared images are enough to estimate a change from them alone."""
         return self.shared > 0 and 2 * self.shared >= min(len(self.old), len(self.new))
+
+    def shared_where(self, is_kept: Array) -> "Pairing":
+        """Only some of the shared rows. `is_kept` has a flag for each of those."""
+        places = np.flatnonzero(is_kept)
+        return replace(
+            self,
+            old=self.old[places],
+            new=self.new[places],
+            shared=len(places),
+            old_labels=self.old_labels[places],
+            new_labels=self.new_labels[places],
+            class_sizes=None,
+            images=self.images[places],
+        )
 
     def by_class(self) -> dict[int, "Pairing"]:
         """For each class that both audits have."""

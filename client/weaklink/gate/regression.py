@@ -1,21 +1,26 @@
 """What `--against` compares, and the standard that it holds each comparison to."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from weaklink.audit.schema import AuditSummary
-from weaklink.gate.bounds import ENOUGH_IMAGES
+from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
 from weaklink.gate.comparison import Comparison
-from weaklink.gate.findings import Finding, Shortfall, undecided, worst
+from weaklink.gate.contract import contract_finding
+from weaklink.gate.findings import AUDIT_AGAIN, Finding, Shortfall, undecided, unknown, worst
 from weaklink.gate.limits import without_footing
+from weaklink.gate.metrics import metric_changes
 from weaklink.gate.pairing import Change
 from weaklink.gate.rules import Rules
+from weaklink.gate.shortcuts import why_recall_fell
 from weaklink.gate.standards import Family, Standard
 from weaklink.wording import listed
 
 # The margins for all errors, and for one class or one confusion within it.
 ERROR_MARGIN = 0.05
 CLASS_MARGIN = 0.15
+# Rounding alone moves an IoU or a mAP, so a smaller fall in one never fails.
+ROUNDING = 0.005
 # Within one class, the tolerance for fragility is this many times as large.
 PAIR_FACTOR = 3
 # A share that is small may at most double, down to this part of the tolerance for fragility.
@@ -23,22 +28,29 @@ SMALLEST_PART = 0.4
 # In standard errors: the bound on a whole data set that is small, and that on a sample.
 Z_WHOLE = 1.645
 Z_SAMPLE = 2.75
-# The rate of false alarms is shared equally between these findings.
-FINDINGS = {"classify": 6, "multi-label": 7, "detect": 7, "segment": 8}
+# The rate of false alarms is shared equally between these findings. The contract's is no test.
+FINDINGS = {"classify": 6, "multi-label": 9, "detect": 10, "segment": 10}
 
 
 def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
     alpha = rules.false_alarm_rate / FINDINGS[comparison.new.summary.task]
     ways = comparison.new.ways
-    each_way = [
-        list(_clean(comparison, x, ways[x], rules, alpha / len(ways))) for x in reversed(ways)
-    ]
-    for findings in zip(*each_way, strict=True):
-        finding = _unless_same_model(comparison, worst(list(findings)))
-        yield _with_thresholds(comparison, _with_every_image(comparison, finding))
+    by_rule: dict[str, list[Finding]] = {}
+    for way in reversed(ways):
+        for finding in _CleanRules(comparison, way, rules, alpha / len(ways)).findings():
+            by_rule.setdefault(finding.rule, []).append(finding)
+    for findings in by_rule.values():
+        finding = worst(findings)
+        # One model can give other answers on another device, and that is a true loss.
+        if finding.undecided:
+            finding = _unless_same_audit(comparison, finding)
+        finding = _with_other_images(comparison, _with_every_image(comparison, finding))
+        yield _with_thresholds(comparison, finding)
     for finding in _fragility(comparison, rules, alpha):
-        finding = without_footing(comparison.new, _unless_same_model(comparison, finding))
+        finding = _unless_same_audit(comparison, _with_flip_rules(comparison, finding))
+        finding = without_footing(comparison.new, _with_other_images(comparison, finding))
         yield without_footing(comparison.old, finding) if finding.passed else finding
+    yield contract_finding(comparison, rules.allow_change)
 
 
 def found_measure(summary: AuditSummary) -> str:
@@ -48,95 +60,184 @@ def found_measure(summary: AuditSummary) -> str:
     return "recall" if summary.task == "multi-label" else summary.words.measure
 
 
-def _clean(
-    comparison: Comparison, column: str, opening: str, rules: Rules, alpha: float
-) -> Iterator[Finding]:
-    changes = comparison.clean[column]
-    whole = comparison.has_same_data
-    z = Z_WHOLE if whole else Z_SAMPLE
-    summary = comparison.new.summary
-    noun = summary.words.target
+@dataclass(frozen=True)
+class _CleanRules:
+    """The comparisons of the untouched models, in one way of running them."""
 
-    def standard(margin: float, count: int, z: float, of_targets: bool = False) -> Standard:
-        margin = max(margin, rules.tolerance)
+    comparison: Comparison
+    way: str
+    rules: Rules
+    alpha: float
+
+    @property
+    def _summary(self) -> AuditSummary:
+        return self.comparison.new.summary
+
+    def findings(self) -> Iterator[Finding]:
+        changes = self.comparison.clean[self.way]
+        summary = self._summary
+        noun = summary.words.target
+        title = f"Change in {found_measure(summary)}"
+        errors = self._overall("errors", title, changes.errors)
+        yield self._judged(
+            replace(errors, counted_as=("of", noun), subject="The share that is right")
+        )
+        if changes.false:
+            title = f"False {noun}s, as a share of the true ones"
+            if not summary.labelled:
+                title = f"New {noun}s, as a share of the baseline's"
+            false = self._overall(f"false {noun}s", title, changes.false)
+            yield self._judged(replace(false, as_right=False))
+        if summary.words.metric:
+            yield from self._metrics()
+        if changes.boxes:
+            yield self._boxes(changes.boxes)
+        if changes.ious:
+            title = "Change in the mean IoU of each class's regions"
+            regions = self._by_class(
+                "IoU of regions", title, changes.ious.values(), self._iou_margin
+            )
+            yield self._judged(replace(regions, counted_as=("on", noun)))
+        yield self._recall(changes.classes.values())
+        title = "Change in each kind of mistake"
+        mistakes = self._by_class("confusions", title, changes.confusions.values())
+        standard = replace(mistakes.standard, of_targets=False)
+        yield self._judged(replace(mistakes, as_right=False, standard=standard))
+
+    def _judged(self, family: Family) -> Finding:
+        return family.finding(self.comparison.new.ways[self.way])
+
+    def _standard(self, margin: float, count: int, z: float) -> Standard:
+        margin = max(margin, self.rules.tolerance)
         # With no labels, a change may be for the better. So it fails only once it is past the margin.
-        tolerance = rules.tolerance if summary.labelled else margin
-        return Standard(tolerance, margin, alpha / max(count, 1), z, of_targets=of_targets)
+        tolerance = self.rules.tolerance if self._summary.labelled else margin
+        return Standard(tolerance, margin, self.alpha / max(count, 1), z)
 
-    def overall(
-        rule: str, title: str, change: Change, as_right: bool, counted_as: tuple[str, str]
-    ) -> Finding:
-        family = Family(
-            rule,
+    def _overall(
+        self, name: str, title: str, change: Change, margin: float = ERROR_MARGIN
+    ) -> Family:
+        z = Z_WHOLE if self.comparison.has_same_data else Z_SAMPLE
+        return Family(
+            f"against: {name}",
             title,
             [change],
-            standard(ERROR_MARGIN, 1, z),
+            self._standard(margin, 1, z),
             "predicted",
-            False,
-            as_right,
-            counted_as,
+            as_right=True,
+            counted_as=("on", "image"),
         )
-        return family.finding(opening)
 
-    def within_class(
-        rule: str,
-        title: str,
-        own: Iterable[Change],
-        as_right: bool,
-        margin: float = CLASS_MARGIN,
-        before_count: str = "of",
-    ) -> Finding:
-        own = list(own)
-        each = standard(
-            margin, len(own), 0 if whole else z, as_right and summary.task != "classify"
-        )
-        each = replace(each, margin=each.margin - 1e-9)
+    def _by_class(
+        self, name: str, title: str, changes: Iterable[Change], margin: float = CLASS_MARGIN
+    ) -> Family:
+        changes = list(changes)
+        z = 0 if self.comparison.has_same_data else Z_SAMPLE
+        standard = self._standard(margin, len(changes), z)
+        of_targets = self._summary.task != "classify"
         return Family(
-            rule, title, own, each, "predicted", True, as_right, (before_count, noun)
-        ).finding(opening)
-
-    yield overall(
-        "against: errors", f"Change in {found_measure(summary)}", changes.errors, True, ("of", noun)
-    )
-    if changes.false:
-        title = (
-            f"False {noun}s, as a share of the true ones"
-            if summary.labelled
-            else f"New {noun}s, as a share of the baseline's"
+            f"against: {name}",
+            title,
+            changes,
+            replace(standard, margin=standard.margin - 1e-9, of_targets=of_targets),
+            "predicted",
+            within_class=True,
+            as_right=True,
+            counted_as=("of", self._summary.words.target),
         )
-        yield overall(f"against: false {noun}s", title, changes.false, False, ("on", "image"))
-    if summary.task == "segment":
-        title = "Change in the IoU of each class's regions"
-        margin = ERROR_MARGIN if summary.labelled else CLASS_MARGIN
-        yield within_class("against: IoU", title, changes.ious.values(), True, margin, "on")
 
-    title = "Change in how often each class is recognised"
-    recall = within_class("against: recall", title, changes.classes.values(), True)
-    if (missing := comparison.missing_classes) and recall.passed:
-        names = listed(comparison.names[index] for index in missing)
-        lack = Shortfall(
-            int(sum(comparison.predicted.old_labels == missing[0])), False, "of the class"
+    @property
+    def _iou_margin(self) -> float:
+        """Two good models' boxes or maps differ more from each other than their IoUs with labels do."""
+        return ERROR_MARGIN if self._summary.labelled else CLASS_MARGIN
+
+    def _recall(self, changes: Iterable[Change]) -> Finding:
+        comparison = self.comparison
+        title = "Change in how often each class is recognised"
+        recall = self._judged(self._by_class("recall", title, changes))
+        if (missing := comparison.missing_classes) and recall.passed:
+            names = listed(comparison.names[index] for index in missing)
+            count = int(sum(comparison.predicted.old_labels == missing[0]))
+            lack = Shortfall(count, False, "of the class")
+            detail = f"This audit has no image of {names}."
+            return undecided(recall.rule, title, detail, lack, "predicted")
+        reasons = [] if recall.passed else why_recall_fell(comparison, self.way)
+        return replace(recall, detail=" ".join([recall.detail, *reasons]))
+
+    def _metrics(self) -> Iterator[Finding]:
+        changes = metric_changes(self.comparison, self.way)
+        words = self._summary.words
+        basis = "" if self._summary.labelled else ", with the baseline's answers as labels"
+        families = []
+        if changes.mean:
+            title = f"Change in {changes.name}{basis}"
+            mean = self._overall(words.metric, title, changes.mean, self._iou_margin)
+            families.append(replace(mean, subject=f"The {changes.name}"))
+        if changes.classes:
+            title = f"Change in each class's {words.class_metric}, over all the images{basis}"
+            margin = self._iou_margin if self._summary.task == "segment" else CLASS_MARGIN
+            each = self._by_class(words.class_metric, title, changes.classes.values(), margin)
+            families.append(replace(each, counted_as=("on", "image")))
+        for family in map(_past_rounding, families):
+            finding = self._judged(family)
+            yield finding if changes.is_by_image else self._from_totals(family, finding)
+
+    def _from_totals(self, family: Family, finding: Finding) -> Finding:
+        """With no test by image, only a total that did not fall, on the same images, can pass."""
+        if finding.status == "failed":
+            return finding
+        worst_change = max(family.changes, key=lambda change: change.rise)
+        detail = f"{self.comparison.new.ways[self.way]}{family.describe(worst_change)}."
+        has_held = worst_change.rise <= family.standard.tolerance + SLACK
+        if has_held and self.comparison.has_same_images:
+            return Finding(finding.rule, True, detail, title=finding.title)
+        lacking = f"An audit holds only that total, which cannot settle it. {AUDIT_AGAIN}"
+        return unknown(finding.rule, f"{detail} {lacking}", finding.title)
+
+    def _boxes(self, change: Change) -> Finding:
+        title = "Change in how well the boxes fit, for the objects that both models find"
+        family = _past_rounding(self._overall("IoU of boxes", title, change, self._iou_margin))
+        has_labels = self._summary.labelled and self.comparison.has_label_boxes
+        subject = "their labels" if has_labels else "the baseline's"
+        family = replace(
+            family,
+            # The comparison of mAP carries the doubt about other images.
+            standard=replace(family.standard, z=0),
+            counted_as=("on", "object"),
+            subject=f"The boxes' mean IoU with {subject}",
         )
-        recall = undecided(
-            recall.rule, title, f"This audit has no image of {names}.", lack, "predicted"
-        )
-    yield recall
-    yield within_class(
-        "against: confusions",
-        "Change in each kind of mistake",
-        changes.confusions.values(),
-        False,
-    )
+        if self.comparison.has_label_boxes or change.rise <= family.standard.tolerance:
+            return self._judged(family)
+        lacking = "Neither audit holds its labels' boxes, to show which fit better."
+        return unknown(family.rule, f"{family.describe(change)}. {lacking} {AUDIT_AGAIN}", title)
 
 
-def _unless_same_model(comparison: Comparison, finding: Finding) -> Finding:
-    """A model is no worse than itself. Only a clear loss on other data is still worth a failure."""
-    if finding.passed or not comparison.is_same_model:
+def _past_rounding(family: Family) -> Family:
+    tolerance = max(family.standard.tolerance, ROUNDING)
+    return replace(family, standard=replace(family.standard, tolerance=tolerance, of_targets=True))
+
+
+def _unless_same_audit(comparison: Comparison, finding: Finding) -> Finding:
+    """On the same images, a model is no worse than itself, whichever of them were swept."""
+    if finding.passed or not comparison.is_same_audit:
         return finding
-    if finding.status == "failed" and not comparison.has_same_data:
+    detail = "Both audits are of the same model, on the same images."
+    return Finding(finding.rule, True, detail, title=finding.title)
+
+
+def _with_flip_rules(comparison: Comparison, finding: Finding) -> Finding:
+    """A segmenter's earlier rule gave small regions fewer flips, and so flatters the audit that had it."""
+    old = comparison.old
+    new = comparison.new
+    if old.summary.identity.flip_rule == new.summary.identity.flip_rule:
         return finding
-    detail = "Both audits are of the same model, so only their images differ."
-    return replace(finding, passed=True, detail=detail, undecided=False, more_images=None)
+    is_baseline_earlier = not old.summary.identity.flip_rule
+    later = new if is_baseline_earlier else old
+    is_in_doubt = not finding.passed if is_baseline_earlier else finding.status != "failed"
+    if not (is_in_doubt and later.has_small_regions):
+        return finding
+    which = "The baseline" if is_baseline_earlier else "This audit"
+    detail = f"{which} counted fewer flips of small regions, so the two sweeps cannot settle it."
+    return unknown(finding.rule, f"{detail} {AUDIT_AGAIN}", finding.title)
 
 
 def _with_thresholds(comparison: Comparison, finding: Finding) -> Finding:
@@ -146,6 +247,16 @@ def _with_thresholds(comparison: Comparison, finding: Finding) -> Finding:
         return finding
     moved = f"That is at a threshold of {new}, and the baseline's was {old}."
     return replace(finding, detail=f"{finding.detail} {moved}")
+
+
+def _with_other_images(comparison: Comparison, finding: Finding) -> Finding:
+    is_other_data = not comparison.images.is_paired and all(
+        audit.images.is_complete for audit in (comparison.old, comparison.new)
+    )
+    if not (finding.more_images and is_other_data):
+        return finding
+    advice = "Far fewer are needed if both models are audited on the same images."
+    return replace(finding, detail=f"{finding.detail} {advice}")
 
 
 def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
@@ -158,26 +269,40 @@ def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
     return undecided(finding.rule, finding.title, detail, lack, "predicted")
 
 
+def _sampled(comparison: Comparison) -> str:
+    """The audit that left images unswept, unless it is only the new one."""
+    if not comparison.old.summary.counts.unswept:
+        return ""
+    return "both audits" if comparison.new.summary.counts.unswept else "the baseline's audit"
+
+
 def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[Finding]:
     changes = comparison.sweep
     pairing = comparison.swept
     unused = max(x.summary.counts.unswept for x in (comparison.old, comparison.new))
     used = min(x.summary.counts.swept for x in (comparison.old, comparison.new))
-    same_data = pairing.is_paired and (comparison.has_same_data or comparison.is_same_model)
+    same_data = pairing.is_paired and (comparison.has_same_data or comparison.is_same_audit)
     is_whole = same_data and not unused
     z = Z_SAMPLE
     if is_whole:
         z = 0 if pairing.shared >= ENOUGH_IMAGES else Z_WHOLE
     tolerance = max(rules.fragility_tolerance, rules.tolerance)
-    standard = Standard(tolerance, tolerance or ERROR_MARGIN, alpha, z, unused, used)
-    pairs = list(changes.pairs.values())
-    each = Standard(
-        PAIR_FACTOR * tolerance,
-        PAIR_FACTOR * standard.margin,
-        alpha / max(len(pairs), 1),
-        0 if is_whole else z,
+    standard = Standard(
+        tolerance,
+        tolerance or ERROR_MARGIN,
+        alpha,
+        z,
         unused,
         used,
+        smaller_audit=_sampled(comparison),
+    )
+    pairs = list(changes.pairs.values())
+    each = replace(
+        standard,
+        tolerance=PAIR_FACTOR * tolerance,
+        margin=PAIR_FACTOR * standard.margin,
+        alpha=alpha / max(len(pairs), 1),
+        z=0 if is_whole else z,
     )
     if not is_whole:
         pairs += changes.unseen_pairs.values()

@@ -9,14 +9,16 @@ import numpy as np
 
 from weaklink.audit.report.keys import image_key
 from weaklink.audit.report.sentences import shipping
-from weaklink.audit.schema import AuditSummary
+from weaklink.audit.schema import FEWEST_TRIES, AuditSummary
 from weaklink.audit.stored_decisions import BOX_COLUMNS
 from weaklink.gate.comparison import CleanChanges, Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import CAN_RUN, WORST_FIRST, Status, Verdict
+from weaklink.gate.metrics import metric_changes
 from weaklink.gate.pairing import Change
 from weaklink.gate.regression import found_measure
-from weaklink.wording import counted
+from weaklink.gate.shortcuts import shortcut_sentences
+from weaklink.wording import counted, points
 
 SHOWN_CLASSES = 25
 SHOWN_CONFUSIONS = 8
@@ -80,7 +82,9 @@ def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdic
         changes = comparison.clean[column]
         sections += [
             _predictions(comparison, changes, column),
+            Section("Shortcuts", shortcut_sentences(comparison, column)),
             _classes(changes, audit.summary),
+            *([_class_metrics(comparison, column)] if audit.summary.words.metric else []),
             _confusions(changes, audit.summary.words.target),
             _fragility(audits, comparison),
             *_changed_images(comparison, changes, column),
@@ -91,7 +95,7 @@ def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdic
             _fragility(audits, None),
         ]
     if tests := [[x.title, x.statistics] for x in verdict.findings if x.statistics]:
-        note = "Each test is exact and one-sided, and is shown for the change that came out worst."
+        note = "Each test is one-sided, and is shown for the change that came out worst."
         sections.append(Section("Statistics", [note], ["Check", "Test"], tests, folded=True))
     return Review(_file_name(audit), verdict, [x for x in sections if x.rows or x.paragraphs])
 
@@ -133,9 +137,10 @@ def _models(audits: list[Evidence]) -> Section:
     ]
     if any(x.summary.threshold for x in audits):
         rows.append(row("Threshold", (f"{x.summary.threshold:.4g}" for x in audits)))
-    if (clean := audits[-1].summary.clean) and clean.metric:
-        metrics = (x.summary.clean and x.summary.clean.metric for x in audits)
-        rows.append(row(clean.metric.name, (f"{x.value:.1%}" if x else "" for x in metrics)))
+    cleans = [audit.summary.clean for audit in audits]
+    for metrics in ([x and x.metric for x in cleans], [x and x.strict_metric for x in cleans]):
+        if names := [metric.name for metric in metrics if metric]:
+            rows.append(row(names[0], (f"{x.value:.1%}" if x else "not recorded" for x in metrics)))
     notes = [text for text in [shipping(audits[-1].summary)] if text]
     return Section("Models and data", notes, _sides(audits, ""), rows)
 
@@ -176,6 +181,11 @@ def _predictions(comparison: Comparison, changes: CleanChanges, column: str) -> 
     return Section("Predictions", paragraphs)
 
 
+def _share_of(share: float, count: int) -> str:
+    """A percentage of so few would look more precise than it is."""
+    return f"{share:.1%}" if count >= FEWEST_TRIES else f"{share * count:.0f} of {count}"
+
+
 def _is_notable(change: Change) -> bool:
     return change.rise >= 0.1 and change.rise * change.images > 1.5
 
@@ -185,7 +195,13 @@ def _classes(changes: CleanChanges, summary: AuditSummary) -> Section:
     ranked = sorted(changes.classes.values(), key=lambda change: -change.rise)
     shown = ranked[:SHOWN_CLASSES]
     rows = [
-        [x.name, f"{x.images:,}", f"{1 - x.before:.1%}", f"{1 - x.after:.1%}", _points(-x.rise)]
+        [
+            x.name,
+            f"{x.images:,}",
+            _share_of(1 - x.before, x.images),
+            _share_of(1 - x.after, x.images),
+            _points(-x.rise) if x.images >= FEWEST_TRIES else "too few",
+        ]
         for x in shown
     ]
     what = "is recognised (its recall)" if summary.labelled else "keeps the baseline's answer"
@@ -196,6 +212,23 @@ def _classes(changes: CleanChanges, summary: AuditSummary) -> Section:
     return Section(
         "Each class", [note], headers, rows, {i for i, x in enumerate(shown) if _is_notable(x)}
     )
+
+
+def _class_metrics(comparison: Comparison, column: str) -> Section:
+    name = comparison.new.summary.words.class_metric
+    changes = (metric_changes(comparison, column).classes or {}).values()
+    ranked = sorted((x for x in changes if x.images >= FEWEST_TRIES), key=lambda x: -x.rise)
+    shown = ranked[:SHOWN_CLASSES]
+    rows = [
+        [x.name, f"{x.images:,}", f"{1 - x.before:.1%}", f"{1 - x.after:.1%}", _points(-x.rise)]
+        for x in shown
+    ]
+    note = "Over all the images, also those that lack the class. The largest loss is first."
+    if len(ranked) < len(changes):
+        note += f" A class that fewer than {FEWEST_TRIES} images hold is left out."
+    headers = ["Class", ">Images that hold it", ">Before", ">After", ">Change, in points"]
+    marked = {place for place, change in enumerate(shown) if _is_notable(change)}
+    return Section(f"Each class's {name}", [note] if rows else [], headers, rows, marked)
 
 
 def _confusions(changes: CleanChanges, noun: str) -> Section:
@@ -224,7 +257,7 @@ def _own_classes(audit: Evidence) -> Section:
         [
             names[x.class_index],
             f"{x.targets or x.images:,}",
-            f"{x.recall:.1%}",
+            _share_of(x.recall or 0, x.tried),
             ", ".join(f"{names[y.other]} ({y.images:,})" for y in x.confusions[:3]),
         ]
         for x in found[:SHOWN_CLASSES]
@@ -242,7 +275,7 @@ def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section
     def worst_channel(audit: Evidence) -> str:
         first = audit.worst_channel
         name = audit.summary.channel_name((first["layer"], first["channel"]))
-        return f"{100 * first['drop']:.1f} points ({name})"
+        return f"{points(first['drop'])} points ({name})" if first["drop"] > 0 else "none"
 
     def collapse(audit: Evidence) -> str:
         weakest = audit.summary.weakest
@@ -260,9 +293,9 @@ def _fragility(audits: list[Evidence], comparison: Comparison | None) -> Section
         ],
         [
             f"Images that one dead channel can {'turn wrong' if summary.labelled else 'change'}",
-            *(f"{share:.1%}" for share in fragile),
+            *(_share_of(share, len(x.swept)) for share, x in zip(fragile, audits, strict=True)),
         ],
-        ["Dead channels that make the model useless", *map(collapse, audits)],
+        ["Dead channels that it takes to break the model (more is better)", *map(collapse, audits)],
         ["Images tried", *(f"{len(x.swept):,} of {x.swept.sizes.sum():,}" for x in audits)],
     ]
     note = (

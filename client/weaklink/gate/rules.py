@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
@@ -13,6 +13,18 @@ from weaklink.schema import faults
 from weaklink.wording import did_you_mean
 
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
+# The parts of what a program relies on, when it feeds a model and reads it.
+ContractPart = Literal[
+    "size",
+    "layout",
+    "type",
+    "scaling",
+    "channel-order",
+    "geometry",
+    "class-order",
+    "threshold",
+    "output",
+]
 
 
 class Protected(BaseModel):
@@ -37,6 +49,23 @@ def _pairs_flag(text: str) -> Flag:
     return Flag(text, "FROM:TO:X", parse=_pair, takes=list[str])
 
 
+def _contract_parts(given: object) -> object:
+    """One or a list, each perhaps with commas, and spelt like an option or like a key."""
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple):
+        return given
+    typed = (part.strip() for text in texts for part in str(text).split(","))
+    parts = [folded(part).replace(" ", "-") for part in typed if part]
+    known = get_args(ContractPart)
+    for part in parts:
+        if part not in known:
+            raise InputError(
+                f"The rule allow_change has no part {part!r}.{did_you_mean(part, known)} "
+                f"The parts: {', '.join(known)}."
+            )
+    return parts
+
+
 class Rules(Options):
     """docs/gate.md describes each."""
 
@@ -44,6 +73,13 @@ class Rules(Options):
     min_recall: Annotated[
         Fraction | None, Flag("The least share of any class that is right.", "X")
     ] = None
+    min_map: Annotated[
+        Fraction | None, Flag("A detector's least mAP, from an IoU of 0.5 to 0.95.", "X")
+    ] = None
+    min_mean_iou: Annotated[Fraction | None, Flag("A segmenter's least mean IoU.", "X")] = None
+    min_mean_f1: Annotated[Fraction | None, Flag("A multi-label model's least mean F1.", "X")] = (
+        None
+    )
     max_confusion: Annotated[
         list[Protected], _pairs_flag("The largest share of FROM that may be taken for TO.")
     ] = Field(default_factory=list)
@@ -57,6 +93,14 @@ class Rules(Options):
         list[Protected], _pairs_flag("The largest share of FROM that one channel may turn to TO.")
     ] = Field(default_factory=list)
     against: Annotated[Path | None, Flag("An earlier audit not to regress from.", "DIR")] = None
+    allow_change: Annotated[
+        list[ContractPart],
+        Flag(
+            f"What may differ from the earlier audit: {', '.join(get_args(ContractPart))}. Repeat it.",
+            "PART",
+            takes=list[str],
+        ),
+    ] = Field(default_factory=list)
     # For `against`: the chance of any false alarm.
     false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.01
     tolerance: Annotated[Fraction, Flag("A regression too small to matter.", "X")] = 0
@@ -65,7 +109,7 @@ class Rules(Options):
     ] = 0.05
 
     def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
-        """Pairs of classes add up; any other rule replaces the one before."""
+        """Pairs of classes and allowed changes add up; any other rule replaces the one before."""
         given = _keys(changes)
         for key in given.keys() - Rules.model_fields.keys():
             hint = did_you_mean(key, Rules.model_fields)
@@ -76,12 +120,14 @@ class Rules(Options):
             if isinstance(more := given.get(key, []), list):
                 typed = [_keys(x) if isinstance(x, dict) else x for x in more]
                 given[key] = [*getattr(self, key), *typed]
+        if isinstance(parts := _contract_parts(given.get("allow_change", [])), list):
+            given["allow_change"] = [*self.allow_change, *parts]
         try:
             return Rules.model_validate({**dict(self), **given})
         except ValidationError as error:
-            raise InputError(
-                f"In {source}, {faults(error)}. Accuracies and shares are fractions of 1."
-            ) from None
+            is_too_large = any(x["type"] == "less_than_equal" for x in error.errors())
+            hint = " Accuracies and shares are fractions of 1." * is_too_large
+            raise InputError(f"In {source}, {faults(error)}.{hint}") from None
 
     @classmethod
     def read(cls, path: Path) -> "Rules":

@@ -31,18 +31,20 @@ class Standard:
     used_images: int = 0
     # The rows are objects, labels or regions, of which even a good model may find few.
     of_targets: bool = False
+    # If they are samples: the audit, or audits, that would have to grow.
+    smaller_audit: str = ""
 
 
 def status_of(change: Change, standard: Standard) -> Status:
     doubt = standard.z * change.standard_error
     # A sample must show that the whole data set, too, would be past the tolerance.
     least = change.rise - doubt if standard.unused_images else change.rise
-    if least > standard.tolerance + SLACK and change.counts.p < standard.alpha:
+    if least > standard.tolerance + SLACK and change.test.p < standard.alpha:
         return "failed"
     # One image is never evidence against a class, unless it is half of the class.
     is_one_image = not standard.z and change.rise * change.images < 1.5 and change.rise < 0.5
     if standard.of_targets:
-        is_one_image &= change.counts.worsened <= 1
+        is_one_image &= change.test.hangs_on_one_image
         if change.rise > max((1 - change.before) / 2, standard.tolerance) and not is_one_image:
             return "undecided"  # It lost most of what it found, however little that was.
     is_within = _credited_rise(change) + doubt <= standard.margin + SLACK
@@ -80,13 +82,15 @@ class Family:
     as_right: bool = False
     # What comes before the count of rows, and what they are.
     counted_as: tuple[str, str] = ("of", "image")
+    # What a sentence about the only change opens with. It is not needed within a class.
+    subject: str = ""
 
     def describe(self, change: Change) -> str:
         before, after = (1 - x if self.as_right else x for x in (change.before, change.after))
         rows = f"{self.counted_as[0]} {counted(change.images, self.counted_as[1])}"
         if self.within_class:
             return f"{change.name} went from {before:.0%} to {after:.0%} {rows}"
-        opening = "The share that is right went from" if self.as_right else "From"
+        opening = f"{self.subject} went from" if self.subject else "From"
         return f"{opening} {before:.1%} to {after:.1%} {rows}"
 
     def finding(self, opening: str = "") -> Finding:
@@ -97,15 +101,14 @@ class Family:
         judged = [(status_of(x, self.standard), x) for x in self.changes]
         judged.sort(key=lambda pair: (WORST_FIRST.index(pair[0]), -pair[1].rise))
         status, first = judged[0]
-        counts = first.counts
         statistics = (
-            f"{first.name}: {counts.worsened:,} shared images got worse and {counts.improved:,} better; "
-            f"p = {counts.p:.2g}, and below {self.standard.alpha:.2g} is clear."
+            f"{first.name}: {first.test.description}; "
+            f"p = {first.test.p:.2g}, and below {self.standard.alpha:.2g} is clear."
         )
         if status == "passed":
             detail = f"{self.describe(first)}."
             if self.within_class:
-                detail = f"At worst, {detail}" if first.rise > 0 else "None got worse."
+                detail = f"At worst, {detail}" if first.rise > SLACK else "None got worse."
             return Finding(
                 self.rule, True, opening + detail, title=self.title, statistics=statistics
             )
@@ -133,5 +136,5 @@ class Family:
                     for count, change in zip(lacking, changes, strict=True)
                 )
                 more = max(math.ceil(growth * standard.used_images), more)
-            return Shortfall(min(more, standard.unused_images), True)
+            return Shortfall(min(more, standard.unused_images), True, where=standard.smaller_audit)
         return Shortfall(more, False, "of the class" * self.within_class)

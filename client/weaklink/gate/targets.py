@@ -15,8 +15,15 @@ from weaklink.tasks import grader_for
 from weaklink.tasks.grader import Grader
 
 
+def grader_of(record: AuditRecord) -> Grader:
+    summary = record.summary
+    return grader_for(
+        summary.task, len(summary.classes), summary.threshold, summary.candidate_threshold
+    )
+
+
 def target_table(record: AuditRecord) -> pa.Table:
-    """A row for each. `shipped`, and a segmenter's `shipped_iou`, stand beside the audited figures."""
+    """A row for each. `shipped` is the class as the model ships, and `shipped_iou` and the like go with it."""
     decisions = record.decisions
     if decisions is None:
         return record.predictions
@@ -26,13 +33,9 @@ def target_table(record: AuditRecord) -> pa.Table:
     shipped = decisions.filter(decisions["as_shipped"])
     if record.summary.low_precision:
         table = table.append_column("shipped", shipped["prediction"])
-        table = (
-            table.append_column("shipped_iou", shipped["iou"])
-            if "iou" in table.column_names
-            else table
-        )
-    keys = pc.binary_join_element_wise(table["hash"], table["target"].cast(pa.string()), "/")
-    return table.append_column("key", keys)
+        for name in {"iou", *stored_decisions.BOX_COLUMNS}.intersection(table.column_names):
+            table = table.append_column(f"shipped_{name}", shipped[name])
+    return table
 
 
 def labelled_by(record: AuditRecord, baseline: AuditRecord, renumbered: Array) -> AuditRecord:
@@ -52,34 +55,29 @@ def labelled_by(record: AuditRecord, baseline: AuditRecord, renumbered: Array) -
     summary = record.summary
     if summary.task == "segment":
         _require_comparable_maps(record, baseline)
-
-    def grader_of(own: AuditRecord) -> Grader:
-        return grader_for(
-            summary.task,
-            len(summary.classes),
-            own.summary.threshold,
-            own.summary.candidate_threshold,
-        )
-
     grader = grader_of(record)
     stand_ins = [
         grader_of(baseline).as_labels(_renumbered(stored_decisions.from_row(row), renumbered))
         for row in old["found"].to_pylist()
     ]
-    tables = []
+    decisions = []
+    detections = []
     for column in {"found", "shipped_found"}.intersection(images.column_names):
         found = map(stored_decisions.from_row, images[column].to_pylist())
-        each = [
-            grader.grade(own, stand_in, are_stand_ins=True).cases
+        graded = [
+            grader.grade(own, stand_in, are_stand_ins=True)
             for own, stand_in in zip(found, stand_ins, strict=True)
         ]
-        owners = images.select(["image", "split", "hash"]).take(
-            np.repeat(np.arange(len(each)), list(map(len, each)))
-        )
-        columns = stored_decisions.case_columns(np.concatenate(each), summary.task)
-        columns["as_shipped"] = np.full(len(owners), column == "shipped_found")
-        tables.append(pa.table({**columns, **{name: owners[name] for name in owners.column_names}}))
-    return replace(record, images=images, rest=None, decisions=pa.concat_tables(tables))
+        as_shipped = column == "shipped_found"
+        decisions.append(stored_decisions.decision_table(images, graded, summary.task, as_shipped))
+        detections.append(stored_decisions.detection_table(images, graded, as_shipped))
+    return replace(
+        record,
+        images=images,
+        rest=None,
+        decisions=pa.concat_tables(decisions),
+        detections=pa.concat_tables(detections),
+    )
 
 
 def _renumbered(found: Decisions, renumbered: Array) -> Decisions:

@@ -8,6 +8,7 @@ from weaklink.gate import limits
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
+from weaklink.gate.metrics import LEAST_RULES, least_metric
 from weaklink.gate.regression import regressions
 from weaklink.gate.rules import Rules
 
@@ -37,6 +38,9 @@ def _limits(audit: Evidence, rules: Rules) -> Iterator[Finding]:
         yield limits.min_accuracy(audit, rules.min_accuracy)
     if rules.min_recall is not None:
         yield limits.min_recall(audit, rules.min_recall)
+    for rule in LEAST_RULES:
+        if (least := getattr(rules, rule)) is not None:
+            yield least_metric(audit, rule, least)
     for pair in rules.max_confusion:
         yield limits.max_confusion(audit, pair)
     on_the_sweep = []

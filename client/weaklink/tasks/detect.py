@@ -12,24 +12,28 @@ from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.tasks.grader import (
     DETECTION,
+    MAP_IOUS,
     Graded,
     Grader,
     is_found,
     is_target,
+    joined,
     new_cases,
     recalibrated,
+    targets_of,
 )
+from weaklink.tasks.measures import AveragePrecision, Measure
 from weaklink_proto.boxes import areas, overlaps, shared_areas
 
 MATCHING_IOU = 0.5
-# As COCO has them: the objects of one class that count in an image, and the recalls that AP is read at.
+# As COCO has it: the objects of one class that count in an image.
 MOST_OF_A_CLASS = 100
-RECALLS = np.linspace(0, 1, 101)
 LEAST_PROBABILITY = 0.02
 
 
 class ObjectGrader(Grader):
     metric_name = "mAP at 0.5"
+    measure_name = "mAP from 0.5 to 0.95"
 
     def __init__(self, classes: int, threshold: float, candidate_threshold: float) -> None:
         super().__init__(classes)
@@ -68,12 +72,13 @@ class ObjectGrader(Grader):
         is_right = decided["label"] == objects.classes
         decided["label_probability"] = np.where(is_right, objects.scores, 1 - objects.scores)
         decided["box"] = objects.boxes
+        decided["label_box"][targets >= 0] = labels.boxes[targets[targets >= 0]]
 
         numbers = np.setdiff1d(np.flatnonzero(~is_crowd), targets)
         missed = new_cases(len(numbers))
         missed["target"] = numbers
         missed["label"] = labels.classes[numbers]
-        missed["box"] = labels.boxes[numbers]
+        missed["box"] = missed["label_box"] = labels.boxes[numbers]
         cases = np.concatenate([decided[is_confident | (targets >= 0)], missed])
         return Graded(cases, _detections(found, labels))
 
@@ -102,17 +107,12 @@ class ObjectGrader(Grader):
             flip_labels[places] = labels.classes[targets[places]]
         return flip_labels, targets
 
+    def measure(self, graded: Sequence[Graded], ious: int = len(MAP_IOUS)) -> Measure:
+        detections = joined([image.detections for image in graded])
+        return AveragePrecision(len(graded), self.classes, targets_of(graded), detections, ious)
+
     def metric(self, graded: Sequence[Graded]) -> float | None:
-        cases = np.concatenate([image.cases for image in graded])
-        detections = np.concatenate([image.detections for image in graded])
-        detections = detections[np.argsort(-detections["score"], kind="stable")]
-        precisions = [
-            _average_precision(detections["is_hit"][detections["class"] == label], count)
-            for label, count in zip(
-                *np.unique(cases["label"][is_target(cases)], return_counts=True), strict=True
-            )
-        ]
-        return float(np.mean(precisions)) if precisions else None
+        return self.measure(graded, ious=1).value
 
     def losses(self, found: Decisions, labels: Decisions) -> Array:
         """Of the boxes alone, so that the order of the classes makes no difference."""
@@ -136,6 +136,14 @@ def overlapping(boxes: Array, box: Array) -> Array:
     return np.asarray(overlaps(boxes, box[None])[:, 0] >= MATCHING_IOU)
 
 
+def paired_overlaps(boxes: Array, others: Array) -> Array:
+    """The IoU of each box with the one in the same row: [n, 4] and [n, 4] -> [n]."""
+    starts = np.maximum(boxes[:, :2], others[:, :2])
+    ends = np.minimum(boxes[:, 2:], others[:, 2:])
+    shared = areas(np.hstack([starts, ends]))
+    return np.asarray(shared / np.maximum(areas(boxes) + areas(others) - shared, 1e-30))
+
+
 def _from_score(found: Decisions, least: float) -> Decisions:
     # In single precision, as the service compares them.
     count = np.count_nonzero(found.scores >= np.float32(least))
@@ -144,42 +152,40 @@ def _from_score(found: Decisions, least: float) -> Decisions:
 
 def _matched(ious: Array) -> Array:
     """From [objects, labels]: for each object in turn, the best label that is still free, or -1."""
-    targets = np.full(len(ious), NOTHING)
-    is_free = np.ones(ious.shape[1], bool)
-    for place in np.flatnonzero((ious >= MATCHING_IOU).any(axis=1)):
+    return _matched_at(ious, np.array([MATCHING_IOU]))[:, 0]
+
+
+def _matched_at(ious: Array, least_ious: Array) -> Array:
+    """As `_matched`, at each of several IoUs, the lowest first: [objects, IoUs]."""
+    targets = np.full((len(ious), len(least_ious)), NOTHING)
+    is_free = np.ones((len(least_ious), ious.shape[1]), bool)
+    for place in np.flatnonzero((ious >= least_ious[0]).any(axis=1)):
         free = ious[place] * is_free
-        if free.max() >= MATCHING_IOU:
-            targets[place] = free.argmax()
-            is_free[targets[place]] = False
+        levels = np.flatnonzero(free.max(axis=1) >= least_ious)
+        targets[place, levels] = free.argmax(axis=1)[levels]
+        is_free[levels, targets[place, levels]] = False
     return targets
 
 
+def _crowd_shares(classes: Array, boxes: Array, labels: Decisions) -> Array:
+    """The largest share of each box that lies in a crowd of its class."""
+    is_own_crowd = (labels.scores == 0) & (classes[:, None] == labels.classes)
+    inside = np.max(shared_areas(boxes, labels.boxes) * is_own_crowd, axis=1, initial=0)
+    return np.asarray(inside / np.maximum(areas(boxes), 1e-30))
+
+
 def _in_crowds(classes: Array, boxes: Array, labels: Decisions) -> Array:
-    """Whether half of each box lies in a crowd of its class."""
-    is_inside = (
-        shared_areas(boxes, labels.boxes) >= MATCHING_IOU * np.maximum(areas(boxes), 1e-30)[:, None]
-    )
-    return np.asarray(
-        (is_inside & (labels.scores == 0) & (classes[:, None] == labels.classes)).any(axis=1)
-    )
+    return _crowd_shares(classes, boxes, labels) >= MATCHING_IOU
 
 
 def _detections(found: Decisions, labels: Decisions) -> Array:
-    is_same_class = found.classes[:, None] == labels.classes
-    is_hit = (
-        _matched(overlaps(found.boxes, labels.boxes) * is_same_class * (labels.scores > 0)) >= 0
-    )
+    can_match = (found.classes[:, None] == labels.classes) & (labels.scores > 0)
+    is_hit = _matched_at(overlaps(found.boxes, labels.boxes) * can_match, MAP_IOUS) >= 0
+    is_in_crowd = _crowd_shares(found.classes, found.boxes, labels)[:, None] >= MAP_IOUS
+    detections = np.empty(len(found.classes), DETECTION)
+    detections["class"] = found.classes
+    detections["score"] = found.scores
+    detections["is_hit"] = is_hit
+    detections["is_ignored"] = is_in_crowd & ~is_hit
     ranks = np.tril(found.classes[:, None] == found.classes).sum(axis=1)
-    counts = (ranks <= MOST_OF_A_CLASS) & (is_hit | ~_in_crowds(found.classes, found.boxes, labels))
-    detections = np.empty(counts.sum(), DETECTION)
-    detections["class"] = found.classes[counts]
-    detections["score"] = found.scores[counts]
-    detections["is_hit"] = is_hit[counts]
-    return detections
-
-
-def _average_precision(is_hit: Array, targets: int) -> float:
-    """The mean, over the recalls, of the best precision at that recall or any higher one."""
-    hits = np.cumsum(is_hit)
-    precisions = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
-    return float(np.append(precisions, 0)[np.searchsorted(hits / targets, RECALLS)].mean())
+    return np.asarray(detections[ranks <= MOST_OF_A_CLASS])

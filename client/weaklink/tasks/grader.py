@@ -14,6 +14,7 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
+from weaklink.tasks.measures import Measure
 
 # A target, a decision, or a decision with the target that it is about.
 CASE = np.dtype(
@@ -27,8 +28,9 @@ CASE = np.dtype(
         ("confidence", np.float64),
         ("margin", np.float64),
         ("label_probability", np.float64),
-        # A detector's: the decision's box, or else the target's.
+        # A detector's: the decision's box, or else the target's; and the target's, if there is one.
         ("box", np.float32, 4),
+        ("label_box", np.float32, 4),
         # A segmenter's, as shares of the image: the class's pixels, where they and its mask's meet,
         # and both together. And whether those pixels are too few ever to flip.
         ("area", np.float64),
@@ -37,8 +39,17 @@ CASE = np.dtype(
         ("is_too_small", bool),
     ]
 )
-# For mAP: an object of any score.
-DETECTION = np.dtype([("class", np.int32), ("score", np.float32), ("is_hit", bool)])
+# The IoUs at which COCO matches objects with labels.
+MAP_IOUS = np.linspace(0.5, 0.95, 10)
+# For mAP: an object of any score. At each of those IoUs, it is a hit, or lies in a crowd, or is false.
+DETECTION = np.dtype(
+    [
+        ("class", np.int32),
+        ("score", np.float32),
+        ("is_hit", bool, len(MAP_IOUS)),
+        ("is_ignored", bool, len(MAP_IOUS)),
+    ]
+)
 # Scores are recalibrated by each pair of these, as a factor and a term of their log-odds.
 SLOPES = (0.5, 1, 2)
 OFFSETS = (-4, -3, -2, -1, 0, 1, 2)
@@ -51,8 +62,9 @@ class Graded:
 
 
 class Grader(ABC):
-    # The field's usual figure for such a model.
+    # The field's usual figure for such a model, and what `measure` gives. Only a detector's differ.
     metric_name: str
+    measure_name: str
     # Names the task's rule for a flip, if it has had more than one. Two rules' flips are never mixed.
     flip_rule = ""
 
@@ -72,8 +84,12 @@ class Grader(ABC):
         """The label of each flip, and the target that it concerns or else -1."""
 
     @abstractmethod
+    def measure(self, graded: Sequence[Graded]) -> Measure:
+        """The figure by which two models are compared, over some images."""
+
     def metric(self, graded: Sequence[Graded]) -> float | None:
-        """Over some images. None if they have no target."""
+        """The usual figure, over some images. None if they have no target."""
+        return self.measure(graded).value
 
     @abstractmethod
     def losses(self, found: Decisions, labels: Decisions) -> Array:
@@ -120,7 +136,19 @@ def new_cases(count: int) -> Array:
         cases[name] = NOTHING
     for name in ("confidence", "margin", "label_probability"):
         cases[name] = np.nan
+    cases["label_box"] = np.nan
     return cases
+
+
+def joined(each: Sequence[Array]) -> tuple[Array, Array]:
+    """From the cases, or the detections, of each image: the image of each row, and all the rows."""
+    return np.repeat(np.arange(len(each)), [len(own) for own in each]), np.concatenate(each)
+
+
+def targets_of(graded: Sequence[Graded]) -> tuple[Array, Array]:
+    """The image and the class of each target."""
+    images, cases = joined([image.cases for image in graded])
+    return images[is_target(cases)], cases["label"][is_target(cases)]
 
 
 def is_target(cases: Array) -> Array:

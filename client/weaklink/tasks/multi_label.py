@@ -10,14 +10,24 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases, recalibrated
+from weaklink.tasks.grader import (
+    Graded,
+    Grader,
+    is_found,
+    is_target,
+    joined,
+    new_cases,
+    recalibrated,
+    targets_of,
+)
+from weaklink.tasks.measures import Measure, Parts, Ratio
 
 # The share of labels that are taken to be noise, so that one wrong label decides nothing.
 LABEL_NOISE = 0.01
 
 
 class LabelGrader(Grader):
-    metric_name = "mean F1"
+    metric_name = measure_name = "mean F1"
 
     def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
         classes = np.union1d(found.classes, labels.classes).astype(int)
@@ -59,13 +69,12 @@ class LabelGrader(Grader):
         credits = np.where(involved > 0, found / np.maximum(involved, 1), 1)
         return np.asarray(((self.credit(cases) - credits) / sizes)[groups])
 
-    def metric(self, graded: Sequence[Graded]) -> float | None:
-        """Over the labels that some image has."""
-        cases = np.concatenate([image.cases for image in graded])
-        found = np.bincount(cases["decision"][is_found(cases)], minlength=self.classes)
-        involved = np.bincount(cases["decision"], minlength=self.classes)
-        used = np.unique(cases["label"][is_target(cases)])
-        return float(np.mean(2 * found[used] / (found + involved)[used])) if len(used) else None
+    def measure(self, graded: Sequence[Graded]) -> Measure:
+        """F1 is twice the hits, over the labels that are on plus those that should be."""
+        images, cases = joined([image.cases for image in graded])
+        hits = is_found(cases)
+        parts = Parts(images, cases["decision"], 2.0 * hits, 1.0 + hits)
+        return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=True)
 
     def losses(self, found: Decisions, labels: Decisions) -> Array:
         is_labelled = np.isin(np.arange(self.classes), labels.classes)

@@ -9,7 +9,8 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import Graded, Grader, is_found, is_target, new_cases
+from weaklink.tasks.grader import Graded, Grader, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.measures import Measure, Parts, Ratio
 from weaklink_proto.regions import FEWEST_PIXELS, MOVED_SHARE, counted_areas
 
 # An image's mean IoU counts as this many observations, and as no less than this.
@@ -18,7 +19,7 @@ LEAST_IOU = 0.02
 
 
 class RegionGrader(Grader):
-    metric_name = "mean IoU"
+    metric_name = measure_name = "mean IoU"
     flip_rule = f"a region of {FEWEST_PIXELS} pixels or more counts at its own size"
 
     def confusion(self, found: Decisions, labels: Decisions) -> Array:
@@ -67,19 +68,21 @@ class RegionGrader(Grader):
         kept = 1 + np.sum(is_found(cases) & cases["is_too_small"])
         return float(min(kept * self.chance(cases), 1))
 
-    def metric(self, graded: Sequence[Graded]) -> float | None:
-        ious = class_ious(np.concatenate([image.cases for image in graded]), self.classes)
-        return None if np.isnan(ious).all() else float(np.nanmean(ious))
+    def measure(self, graded: Sequence[Graded]) -> Measure:
+        """A class's IoU is of the pixels of all the images together, also those whose mask lacks it."""
+        images, cases = joined([image.cases for image in graded])
+        parts = Parts(images, _class_of(cases), cases["intersection"], cases["union"])
+        return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=False)
 
     def losses(self, found: Decisions, labels: Decisions) -> Array:
         iou = self.metric([self.grade(found, labels)])
         return np.array([0.0 if iou is None else -OBSERVATIONS * np.log(max(iou, LEAST_IOU))])
 
 
+def _class_of(cases: Array) -> Array:
+    return np.where(is_target(cases), cases["label"], cases["prediction"])
+
+
 def class_ious(cases: Array, classes: int) -> Array:
     """With the pixels of all the images together. NaN for a class that has none."""
-    own = np.where(is_target(cases), cases["label"], cases["prediction"])
-    union = np.bincount(own, cases["union"], classes)
-    return np.asarray(
-        np.bincount(own, cases["intersection"], classes) / np.where(union, union, np.nan)
-    )
+    return RegionGrader(classes).measure([Graded(cases)]).per_class(np.ones(1, bool))

@@ -17,6 +17,9 @@ class Words:
     flip: str
     # The option that gives labels.
     labels: str = "--labels"
+    # Short names for the figure that its users measure, and for one class's. A classifier has none.
+    metric: str = ""
+    class_metric: str = ""
 
 
 WORDS: dict[TaskName, Words] = {
@@ -33,6 +36,8 @@ WORDS: dict[TaskName, Words] = {
         "accuracy",
         "An image's accuracy is the labels that are rightly on, out of those that are on or should be.",
         "A label flips when it goes off, to nothing, or comes on.",
+        metric="mean F1",
+        class_metric="F1",
     ),
     "detect": Words(
         "detector",
@@ -41,6 +46,8 @@ WORDS: dict[TaskName, Words] = {
         "Recall is the share of the labelled objects that the model finds confidently, in the right class.",
         "A confident object flips when it vanishes, to nothing, or takes another class. A confident "
         "object that appears is a flip from nothing.",
+        metric="mAP",
+        class_metric="AP",
     ),
     "segment": Words(
         "segmenter",
@@ -52,6 +59,8 @@ WORDS: dict[TaskName, Words] = {
         "make that class half as large again. A region of under 16 pixels, or one that appears, "
         "counts as at least 1% of the image.",
         labels="--masks",
+        metric="mean IoU",
+        class_metric="IoU",
     ),
 }
 

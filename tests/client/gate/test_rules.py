@@ -55,6 +55,7 @@ def test_a_planted_bottleneck_fails_every_rule_but_accuracy(audits):
         "against: errors",
         "against: recall",
         "against: confusions",
+        "against: contract",
     ]
     assert good.check(against=bad.folder).passed
 
@@ -88,6 +89,13 @@ def test_the_command_exits_by_the_contract_and_writes_junit_and_markdown(audits,
         ("min_acuracy = 0.5", "Did you mean 'min_accuracy'"),
         ("min_accuracy = 90", "fractions of 1"),
         ("min_accuracy = nan", "fractions of 1"),
+        ('[[protect]]\nfrom = "shirt"\nmax_share = 0.1', r"protect\W+0\W+to: .*required\.$"),
+        (
+            'allow_change = ["scalling"]',
+            "allow_change has no part 'scalling'. Did you mean 'scaling'",
+        ),
+        ("allow_change = true", "allow_change: .*list"),
+        ("min_map = 0.5", "for a detector, and this audit is of a classifier. Use min_accuracy"),
         ("min_accuracy = false", "valid number"),
         ("min_accuracy = 0,9", "not valid TOML"),
         ('[[protect]]\nfrom = "shrit"\nto = "bag"\nmax_share = 0.1', "Did you mean 'shirt'"),

@@ -39,3 +39,5 @@ class ShortcutCoverage(Schema):
     searched: int
     classes: int
     images: int
+    # Which were searched. Null in an older record.
+    searched_classes: list[int] | None = None

@@ -103,17 +103,18 @@ class ShortcutSearch:
         affordable = max(int(passes / (self._tester.passes_to_cut + SCREENED_ON)), LEAST_DONORS)
         donors = int(np.clip(affordable // max(len(classes), 1), FEWEST_DONORS, MOST_DONORS))
         proofs: list[Proof] = []
-        searched = 0
+        searched: list[int] = []
         for index in classes[: max(affordable // donors, 1)]:
             if time.monotonic() > deadline:
                 break
             if len(self.recipients(index)) >= FEWEST_RECIPIENTS:
                 proofs += filter(None, [self.of_class(index, donors)])
-                searched += 1
+                searched.append(index)
         coverage = ShortcutCoverage(
-            searched=searched,
+            searched=len(searched),
             classes=len(present),
             images=min(donors, counts.max()),
+            searched_classes=sorted(searched),
         )
         return sorted(proofs, key=lambda proof: -proof.dragged), coverage
 
