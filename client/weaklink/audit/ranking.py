@@ -24,6 +24,7 @@ from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
 from weaklink.layers import Channel, Layer, channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.remote.shift_levels import shift_levels, shift_roots
 from weaklink.remote.transport import overlapped
 from weaklink.statistics import (
     difference_interval,
@@ -35,6 +36,8 @@ from weaklink.statistics import (
 
 PREFIX = "ranking"
 LISTED = 2 * FINALISTS
+# The steps in which shifts are compared. Another sample of images would move them by more.
+LEVELS_PER_DOUBLING = 4
 # What one channel's flips cost one image. For a classifier, 1 is a violation, and -1 a correction.
 HARM = np.dtype([("row", np.int32), ("channel", np.int32), ("harm", np.float64)])
 
@@ -67,7 +70,7 @@ class Tally:
         self.numbers = channel_numbers(layers)
         self.channels = list(self.numbers)
         self.outcomes = swept.images
-        self.shifts = swept.shifts.copy()
+        self._shifts = swept.shifts.copy()
         self._images = np.full(len(self.channels), len(swept.images))
         flips = swept.flips
         self._harms = _harms(
@@ -77,7 +80,7 @@ class Tally:
     def add(self, batch: SavedBatch, field: Array) -> None:
         self.outcomes = np.concatenate([self.outcomes, batch["images"]])
         self._images[field] = len(self.outcomes)
-        self.shifts[field] += batch["shifts"][np.searchsorted(batch["field"], field)]
+        self._shifts[field] += batch["shifts"][np.searchsorted(batch["field"], field)]
         harms = batch["harms"]
         self._harms = np.concatenate([self._harms, harms[np.isin(harms["channel"], field)]])
 
@@ -96,6 +99,18 @@ class Tally:
         harm = by_row[self._harms["row"]] * self._harms["harm"]
         totals = np.bincount(self._harms["channel"], harm, len(self.channels))
         return np.asarray(totals[field].round(9) / len(weights))
+
+    def shift_levels(self, field: Array, model: Model) -> Array:
+        """Of channels that were measured on every image so far."""
+        inputs = self._setup.data.inputs.subset(np.sort(self.outcomes["row"]).tolist())
+
+        def measure_exactly(channels: list[Channel]) -> Array:
+            roots = shift_roots(remote.exact_shifts(model, inputs, channels))
+            return np.asarray(roots.mean(axis=0))
+
+        channels = [self.channels[number] for number in field]
+        roots = self._shifts[field] / len(self.outcomes)
+        return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
 
     def ranked(self, channel: Channel) -> RankedChannel:
         number = self.numbers[channel]
@@ -138,7 +153,8 @@ def rank_channels(
         rounds = Rounds(setup, model, tally.channels, progress, pace)
         while len(rows):
             images = len(tally.outcomes)
-            ordered = field[by_promise(tally.shifts[field], tally.drops(field), images)]
+            levels = tally.shift_levels(field, model)
+            ordered = field[by_promise(levels, tally.drops(field), images)]
             size = field_size(costs[ordered], images, min(images, len(rows)))
             for batch in rounds.run(ordered[:size], rows[:images], costs[ordered[:size]].sum()):
                 tally.add(batch, ordered[:size])
@@ -151,7 +167,9 @@ def rank_channels(
 
     drops = tally.drops(field)
     # Among those that cost nothing, the ones that came nearest to a flip go first.
-    finalists = field[np.lexsort((-tally.shifts[field] * (drops == 0), -drops))].tolist()
+    levels = np.zeros(len(field))
+    levels[drops == 0] = tally.shift_levels(field[drops == 0], model)
+    finalists = field[np.lexsort((-levels, -drops))].tolist()
     order = [tally.channels[number] for number in finalists + left_behind]
     return Ranking(order, len(finalists), np.sort(tally.outcomes, order="row"), tally)
 

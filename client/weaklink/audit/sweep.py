@@ -18,6 +18,7 @@ from weaklink.audit.schema import Effort
 from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
+from weaklink.remote.shift_levels import shift_roots
 from weaklink.remote.transport import overlapped
 
 PREFIX = "sweep"
@@ -131,9 +132,8 @@ def _to_save(setup: Setup, judge: Judge, batch: remote.SweptBatch, seconds: floa
 
 
 def total_shifts(batch: remote.SweptBatch) -> Array:
-    """Their square roots are summed, so that one unsure image does not outweigh all the others."""
-    roots = np.sqrt(np.abs(np.hstack(list(batch.shifts.values()))))
-    return np.asarray(roots.sum(axis=0, dtype=np.float64))
+    """For every channel, layer after layer: the sum of its shifts' roots."""
+    return np.asarray(shift_roots(np.hstack(list(batch.shifts.values()))).sum(axis=0))
 
 
 def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:

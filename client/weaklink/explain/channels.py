@@ -13,12 +13,15 @@ from weaklink.explain.record import ChannelEffect
 from weaklink.explain.subjects import Claim, Outcome, Subject
 from weaklink.layers import Channel
 from weaklink.remote.inputs import Inputs
+from weaklink.remote.shift_levels import shift_levels, shift_roots
 
 # How many channels have their effect on the score measured, and how many of those are shown.
 MEASURED = 16
 SHOWN = 8
 # The first layer often matters most, and says least about the class.
 FROM_ONE_LAYER = 3
+# The steps in which shifts are compared.
+LEVELS_PER_DOUBLING = 16
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,22 @@ class SweptImage:
         self._swept = remote.sweep_rows(subject.model, self._image, [0], advance, is_brief=True)
         self._outcomes = functools.cache(self._run)
 
+    @functools.cached_property
+    def _by_shift(self) -> list[Channel]:
+        """Every channel, those that most weaken the image's decisions first."""
+        shifts = self._swept.shifts
+        channels = [(tensor, index) for tensor, own in shifts.items() for index in range(own.size)]
+
+        def harm(values: Array) -> Array:
+            return shift_roots(np.minimum(values[0], 0))
+
+        def measure_exactly(some: list[Channel]) -> Array:
+            return harm(remote.exact_shifts(self._subject.model, self._image, some))
+
+        roots = harm(np.hstack(list(shifts.values())))
+        levels = shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
+        return [channels[place] for place in np.argsort(-levels, kind="stable")]
+
     def _run(self, *off: Channel) -> list[Outcome]:
         return self._subject.outcomes(self._image, self._claims, off)[0]
 
@@ -58,7 +77,7 @@ class SweptImage:
             for flip in flips[flips["decision"] == claim.number]
         }
         # A shift is of all of an image's decisions together, so an object's own estimates help.
-        by_shift = _ranked({tensor: -own[0] for tensor, own in self._swept.shifts.items()})
+        by_shift = self._by_shift
         promising = _ranked(estimates)[: MEASURED // 2] if claim.box else []
         flipping = [channel for channel in by_shift if channel in afters]
         measured = list(

@@ -27,7 +27,14 @@ from weaklink.remote.model_calls import (
     summarize,
     suppress,
 )
-from weaklink.remote.sweep_calls import Speed, SweptBatch, estimate_sweep, sweep, sweep_rows
+from weaklink.remote.sweep_calls import (
+    Speed,
+    SweptBatch,
+    estimate_sweep,
+    exact_shifts,
+    sweep,
+    sweep_rows,
+)
 
 __all__ = [
     "LayerEvidence",
@@ -40,6 +47,7 @@ __all__ = [
     "describe",
     "dissect",
     "estimate_sweep",
+    "exact_shifts",
     "get_activations",
     "get_class_maps",
     "get_evidence",

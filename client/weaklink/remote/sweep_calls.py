@@ -9,7 +9,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.decisions import Decisions
 from weaklink.errors import ServiceError
-from weaklink.layers import AnyChannel, sweep_cost
+from weaklink.layers import AnyChannel, Channel, sweep_cost
 from weaklink.remote.batches import (
     UploadedModel,
     call_on_rows,
@@ -91,17 +91,22 @@ def sweep_rows(
     only: Iterable[AnyChannel] = (),
     regions: Array | None = None,
     is_brief: bool = False,
+    is_exact: bool = False,
 ) -> SweptBatch:
     """One call, on every channel or on `only` these.
 
     Each suppression that is settled advances by its layer's weight, or by 1. `is_brief` says that
-    too few images will follow to repay tuning.
+    too few images will follow to repay tuning. `is_exact` runs each on the whole model.
     """
     channels = channel_set(only)
 
     def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
         return pb.SweepRequest(
-            batch=batch, only=channels, regions=encoded_regions(regions), is_brief=is_brief
+            batch=batch,
+            only=channels,
+            regions=encoded_regions(regions),
+            is_brief=is_brief,
+            is_exact=is_exact,
         )
 
     def settled(responses: list[pb.SweepResponse]) -> float:
@@ -129,6 +134,17 @@ def sweep_rows(
         near_ties=method.near_ties,
         multiply_adds=method.multiply_adds,
     )
+
+
+def exact_shifts(model: UploadedModel, inputs: Inputs, channels: Sequence[Channel]) -> Array:
+    """[images, channels], from the whole model. So neither tuning nor batching rounds them."""
+
+    def call(rows: range) -> Array:
+        shifts = sweep_rows(model, inputs, rows, only=channels, is_exact=True).shifts
+        return np.stack([shifts[tensor][:, index] for tensor, index in channels], axis=1)
+
+    batches = split_rows(model, inputs, len(channels) * model.info.cost)
+    return np.vstack(list(overlapped(model.transport, call, batches)))
 
 
 def _flips(responses: list[pb.SweepResponse]) -> list[pb.Flips]:

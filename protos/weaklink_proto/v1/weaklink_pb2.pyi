@@ -1243,8 +1243,11 @@ class SweepRequest(_message.Message):
     ONLY_FIELD_NUMBER: _builtins.int
     REGIONS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
+    IS_EXACT_FIELD_NUMBER: _builtins.int
     is_brief: _builtins.bool
     """Few images will follow, so the server tunes the sweep only once the work has repaid that."""
+    is_exact: _builtins.bool
+    """Every suppression runs on the whole model, alone. That is slow, and tuning cannot round its shift."""
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
@@ -1262,10 +1265,11 @@ class SweepRequest(_message.Message):
         only: Global___ChannelSet | None = ...,
         regions: Global___Tensor | None = ...,
         is_brief: _builtins.bool = ...,
+        is_exact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_brief", b"is_brief", "only", b"only", "regions", b"regions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_brief", b"is_brief", "is_exact", b"is_exact", "only", b"only", "regions", b"regions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
-from weaklink_service.engine.plan import Plan
+from weaklink_service.engine.plan import Exact, Plan
 from weaklink_service.engine.suppressions import SingleChannels
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.graph.layers import Layer
@@ -43,8 +43,9 @@ def sweep(
     only: ChannelSet = (),
     regions: Array | None = None,
     is_brief: bool = False,
+    is_exact: bool = False,
 ) -> Iterator[Clean | Flips]:
-    """Of every channel of the plan's layers, or of `only` these."""
+    """Of every channel of the plan's layers, or of `only` these. The .proto describes the rest."""
     network = plan.network
     # Per layer: [channels].
     is_swept = {
@@ -55,8 +56,9 @@ def sweep(
         plan.tune_if_repaid(
             len(images) * sum(x.cost * own.sum() for x, own in is_swept.items()) / 4
         )
-    else:
+    elif not is_exact:
         plan.tune()
+    exact = Exact.SHIFTS if is_exact else Exact.BOXES
     last = [layer for layer in plan.layers if is_swept[layer].any()][-1]
     for group in plan.groups(images, tally, last=last):
         first = group.rows.start
@@ -77,7 +79,7 @@ def sweep(
             for layer, own in zip(plan.layers, statistics, strict=True)
         ]
         for singles, own, settled in zip(
-            wanted, statistics, group.settle(wanted, comparison), strict=True
+            wanted, statistics, group.settle(wanted, comparison, exact), strict=True
         ):
             layer = singles.layer
             flipped = settled.flips["row"]

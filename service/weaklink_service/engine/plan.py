@@ -1,6 +1,7 @@
 """Settle suppressions on the fastest path that agrees with the whole model."""
 
 import contextlib
+import enum
 import itertools
 import math
 from collections import Counter, deque
@@ -27,6 +28,7 @@ from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.rewrites.row_by_row import can_batch_exactly
 from weaklink_service.profiles import SAFETY
 from weaklink_service.tasks.task import (
+    NOTHING,
     Compared,
     Comparison,
     NonFiniteOutputError,
@@ -43,6 +45,15 @@ TUNING_PASSES = 600
 TUNING_MULTIPLY_ADDS = 1e10
 
 Result = TypeVar("Result")
+
+
+class Exact(enum.Enum):
+    """How much of a result must be the whole model's, to the last bit. Each includes the last."""
+
+    FLIPS = enum.auto()
+    # Also the box of each object that appears.
+    BOXES = enum.auto()
+    SHIFTS = enum.auto()
 
 
 class Plan:
@@ -187,10 +198,12 @@ class Group:
         self._clean = clean
         self._tally = tally
 
-    def settle(self, wanted: Sequence[Suppressions], comparison: Comparison) -> Iterator[Compared]:
+    def settle(
+        self, wanted: Sequence[Suppressions], comparison: Comparison, exact: Exact = Exact.FLIPS
+    ) -> Iterator[Compared]:
         """Each in turn. They, and the comparison, number the images from the group's first."""
         pending = deque(wanted)
-        running = self._run(list(pending), comparison)
+        running = self._run(list(pending), comparison, exact)
 
         def next_settled() -> Compared:
             nonlocal running
@@ -198,7 +211,7 @@ class Group:
                 return next(running)
             except OutOfMemoryError:
                 # It starts only when it is next asked, and so with the smaller batches.
-                running = self._run(list(pending), comparison)
+                running = self._run(list(pending), comparison, exact)
                 raise
 
         try:
@@ -209,7 +222,7 @@ class Group:
             running.close()
 
     def _run(
-        self, wanted: Sequence[Suppressions], comparison: Comparison
+        self, wanted: Sequence[Suppressions], comparison: Comparison, exact: Exact
     ) -> Generator[Compared, None, None]:
         """All the jobs are queued at once, so that no lane waits at the end of a layer."""
         network = self._plan.network
@@ -219,10 +232,13 @@ class Group:
             """Also counts the rows that the uncut model ran."""
             suppressions, pipeline, rows = job
             if pipeline:
-                return self._on_chain(whole, suppressions, comparison, pipeline, rows)
+                return self._on_chain(whole, suppressions, comparison, pipeline, rows, exact)
             return self._on_whole_model(whole, suppressions, comparison, rows[0]), 1
 
-        pipelines = [self._plan.pipeline(self._clean, x, comparison) for x in wanted]
+        pipelines = [
+            None if exact is Exact.SHIFTS else self._plan.pipeline(self._clean, x, comparison)
+            for x in wanted
+        ]
         jobs = [
             [(suppressions, pipeline, rows) for rows in _shares(pipeline, len(suppressions.images))]
             for suppressions, pipeline in zip(wanted, pipelines, strict=True)
@@ -246,6 +262,7 @@ class Group:
         comparison: Comparison,
         pipeline: Pipeline,
         rows: range,
+        exact: Exact,
     ) -> tuple[Compared, int]:
         plan = self._plan
         images = suppressions.images[rows.start : rows.stop]
@@ -255,12 +272,15 @@ class Group:
             plan.chain, self._images, suppressions, rows.start + near_ties, comparison
         ):
             compared = with_rows(compared, near_ties, batched)
-        if len(closest := np.flatnonzero(compared.is_doubtful)):
+        closest = np.flatnonzero(compared.is_doubtful)
+        if exact is Exact.BOXES:
+            closest = np.union1d(closest, _rows_with_new_boxes(compared))
+        if len(closest):
             alone = [
                 self._on_whole_model(whole, suppressions, comparison, rows[x]) for x in closest
             ]
             compared = with_rows(compared, closest, joined(alone))
-        return compared, len(near_ties)
+        return compared, len(np.union1d(near_ties, closest))
 
     def _on_whole_model(
         self, whole: WholeModel, suppressions: Suppressions, comparison: Comparison, row: int
@@ -275,6 +295,11 @@ class Group:
         except NonFiniteOutputError:
             off = [f"{name}[{x}]" for name, kept in keep.items() for x in np.flatnonzero(kept == 0)]
             raise not_finite("a score", self.rows[image], ", ".join(off[:3])) from None
+
+
+def _rows_with_new_boxes(compared: Compared) -> Array:
+    flips = compared.flips
+    return np.asarray(flips["row"][(flips["before"] == NOTHING) & flips["box"].any(axis=1)])
 
 
 def _shares(pipeline: Pipeline | None, count: int) -> list[range]:

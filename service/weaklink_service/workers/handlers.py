@@ -71,7 +71,9 @@ def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.
     tally = Counter[str]()
     regions = batch.regions(request.regions)
     only = batch.sets[0]
-    events = sweep.sweep(plan, batch.images, batch.fills, tally, only, regions, request.is_brief)
+    events = sweep.sweep(
+        plan, batch.images, batch.fills, tally, only, regions, request.is_brief, request.is_exact
+    )
     for event in events:
         if isinstance(event, sweep.Clean):
             yield pb.SweepResponse(clean=encoding.clean(batch.network.task, event))

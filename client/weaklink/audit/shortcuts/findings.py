@@ -100,5 +100,5 @@ def _channels(proof: Proof, data: Prepared, model: Model) -> list[Channel]:
     channels = [(x.tensor, index) for x in model.layers for index in range(x.channels)]
     order = np.argsort(-rises.mean(axis=0) / np.maximum(spreads, 1e-12), kind="stable")
     tried = [channels[place] for place in order[:TRIED_CHANNELS]]
-    shifts = remote.sweep_rows(model, marked, range(len(rows)), only=tried, is_brief=True).shifts
-    return sorted(tried, key=lambda x: shifts[x[0]][:, x[1]].mean())[:NAMED_CHANNELS]
+    shifts = remote.exact_shifts(model, marked, tried).mean(axis=0)
+    return [tried[place] for place in np.argsort(shifts, kind="stable")[:NAMED_CHANNELS]]
