@@ -16,7 +16,7 @@ from PIL import Image
 from weaklink.data.images.geometry import fit, proportional_size
 from weaklink.data.images.pixels import InputFormat
 from weaklink.data.images.preprocessing import normalise, requested
-from weaklink.data.images.processors import PROCESSORS
+from weaklink.data.images.processors import PROCESSOR_OF_MODEL, PROCESSORS
 from weaklink.data.schema import Preprocessing
 from weaklink.errors import InputError
 
@@ -103,9 +103,15 @@ def processed(folder: Path, pixels: np.ndarray, backend: str) -> np.ndarray | No
 def processor_cases(folder: Path) -> Iterator[tuple[str, str]]:
     """Each comparison's outcome, with what was compared."""
     path = folder / "preprocessor_config.json"
-    for name, config, size in itertools.product(PROCESSORS, CONFIGS, IMAGE_SIZES):
-        path.write_text(json.dumps(config | {"image_processor_type": f"{name}ImageProcessor"}))
-        case = f"{name}, {config}, {size}"
+    named = [
+        ("", config | {"image_processor_type": f"{name}ImageProcessor"})
+        for name, config in itertools.product(PROCESSORS, CONFIGS)
+    ]
+    unnamed = [(model_type, {"do_rescale": True}) for model_type in PROCESSOR_OF_MODEL]
+    for (model_type, config), size in itertools.product(named + unnamed, IMAGE_SIZES):
+        path.write_text(json.dumps(config))
+        (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+        case = f"{config} {model_type}, {size}"
         pixels = picture(size)
         if (theirs := processed(folder, pixels, "torchvision")) is None:
             yield "refused by transformers", case

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from weaklink.errors import InputError
 from weaklink.schema import faults
 
 BY_HAND = "give the steps as --size, --resize or --fit, --mean and --std"
+# Class names are read from files that are not strict JSON too, and this key must not get lost there.
+PROBLEM_TYPE = re.compile(r"""\bproblem_type["']?\s*[:=]\s*["']?(\w+)""")
 
 
 class _TimmConfig(BaseModel):
@@ -31,9 +34,10 @@ class _TimmConfig(BaseModel):
 def read_config(path: Path) -> dict[str, Any]:
     """Fields of `Preprocessing`, and `reduce_labels` if masks count their classes from 1."""
     try:
-        config = _json_object(path)
+        contents = json.loads(read_text(path))
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}). Mend it, or {BY_HAND}.") from None
+    config: dict[str, Any] = contents if isinstance(contents, dict) else {}
     for key in ("pretrained_cfg", "image_processor"):
         if isinstance(config.get(key), dict):
             config = config[key]
@@ -44,7 +48,7 @@ def read_config(path: Path) -> dict[str, Any]:
         if "input_size" in config and not is_processor(config):
             return _timm(_TimmConfig.model_validate(config))
         if is_processor(config):
-            return processor_fields(config)
+            return processor_fields(config, _model_type(path.with_name("config.json")))
     except ValidationError as error:
         raise InputError(f"In {path}, {faults(error)}. Mend it, or {BY_HAND}.") from None
     except CannotReproduceError as error:
@@ -62,10 +66,8 @@ def declared_task(classes: object) -> TaskName | None:
     """The task, if the file of class names is a config.json whose `problem_type` gives it."""
     if not isinstance(classes, str | Path):
         return None
-    try:
-        problem = _json_object(Path(classes)).get("problem_type")
-    except ValueError:
-        return None  # Class names come in many other forms.
+    found = PROBLEM_TYPE.search(read_text(Path(classes)))
+    problem = found[1] if found else ""
     if problem == "regression":
         raise InputError(
             f"{classes} has the problem_type regression, so the model's outputs are quantities. "
@@ -74,9 +76,12 @@ def declared_task(classes: object) -> TaskName | None:
     return "multi-label" if problem == "multi_label_classification" else None
 
 
-def _json_object(path: Path) -> dict[str, Any]:
-    contents = json.loads(read_text(path))
-    return contents if isinstance(contents, dict) else {}
+def _model_type(path: Path) -> str:
+    """What a model's config.json calls it. It is empty if there is no such file."""
+    try:
+        return str(json.loads(read_text(path))["model_type"])
+    except (InputError, ValueError, KeyError, TypeError):
+        return ""
 
 
 def _timm(config: _TimmConfig) -> dict[str, Any]:

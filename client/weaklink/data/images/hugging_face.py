@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, PositiveInt
 
-from weaklink.data.images.processors import PROCESSORS, REDUCE_KEYS, Processor
+from weaklink.data.images.processors import REDUCE_KEYS, Processor, processor_named
 from weaklink.data.schema import Positive, Proportional
 from weaklink.wording import listed
 
@@ -96,9 +96,12 @@ def is_processor(config: dict[str, Any]) -> bool:
     return any(key in config for key in (*TYPE_KEYS, *SCALING_KEYS))
 
 
-def processor_fields(given: dict[str, Any]) -> dict[str, Any]:
-    """Fields of `Preprocessing`, and `reduce_labels` if it is on."""
-    processor = _processor(given)
+def processor_fields(given: dict[str, Any], model_type: str) -> dict[str, Any]:
+    """Fields of `Preprocessing`, and `reduce_labels` if it is on.
+
+    `model_type` chooses the processor for a file that names none.
+    """
+    processor = _processor(given, model_type)
     heeded = {key: value for key, value in given.items() if key in processor.keys}
     config = _Config.model_validate(_modernised(heeded, processor))
     fields = _scaling(config) | _geometry(config, processor)
@@ -112,14 +115,12 @@ def processor_fields(given: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _processor(given: dict[str, Any]) -> Processor:
+def _processor(given: dict[str, Any], model_type: str) -> Processor:
     kind = next((str(given[key]) for key in TYPE_KEYS if key in given), None)
     if kind is None:
-        return _unnamed_processor(given)
-    name = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", kind.strip())
-    for known, processor in PROCESSORS.items():
-        if known.lower() == name.lower():
-            return processor
+        return processor_named(model_type) or _unnamed_processor(given)
+    if processor := processor_named(kind):
+        return processor
     raise CannotReproduceError(f"the processor {kind}")
 
 

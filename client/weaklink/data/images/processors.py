@@ -4,6 +4,7 @@ A processor passes over any key that belongs to another. `make verify` checks th
 the library.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -52,9 +53,7 @@ DETR = Processor(
     COMMON_KEYS - {"default_to_square"} | PAD_KEYS | {"max_size", "pad_and_return_pixel_mask"},
 )
 MASKFORMER = Processor(
-    IMAGENET
-    | SHORT_SIDE
-    | {"size": {"shortest_edge": 800, "longest_edge": 1333}, "size_divisor": 32, "do_pad": True},
+    IMAGENET | SHORT_SIDE | {"size": 800, "max_size": 1333, "size_divisor": 32, "do_pad": True},
     COMMON_KEYS - {"default_to_square"} | REDUCE_KEYS | {"max_size", "size_divisor", "pad_size"},
 )
 
@@ -123,3 +122,26 @@ PROCESSORS: dict[str, Processor] = {
     "ViT": Processor(HALVES | {"size": 224}),
     "Yolos": replace(DETR, resize_rule="yolos"),
 }
+# By a config.json's `model_type`, where that is not the processor's own name.
+PROCESSOR_OF_MODEL = {
+    "convnextv2": "ConvNext",
+    "cvt": "ConvNext",
+    "deimv2": "RTDetr",
+    "dinov2": "Bit",
+    "focalnet": "Bit",
+    "lw_detr": "DeformableDetr",
+    "mobilevitv2": "MobileViT",
+    "regnet": "ConvNext",
+    "resnet": "ConvNext",
+    "swiftformer": "ViT",
+    "swin": "ViT",
+    "table-transformer": "Detr",
+    "upernet": "Segformer",
+}
+
+
+def processor_named(name: str) -> Processor | None:
+    """By the name of its class, of any age, or by the type of a model that uses it."""
+    name = PROCESSOR_OF_MODEL.get(name, name)
+    bare = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$|[_-]", "", name.strip())
+    return next((x for known, x in PROCESSORS.items() if known.lower() == bare.lower()), None)

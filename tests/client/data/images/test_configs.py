@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from weaklink import InputError
+from weaklink.data.images.configs import declared_task
 from weaklink.data.images.geometry import extent_in_input, fit, proportional_size
 from weaklink.data.images.pixels import InputFormat
 from weaklink.data.images.preprocessing import normalise, requested
@@ -147,3 +148,24 @@ def test_reduced_labels_are_declared(read, processor, keys, is_reduced):
 def test_what_cannot_be_reproduced_is_refused_by_name(read, processor, keys, cause):
     with pytest.raises(InputError, match=cause):
         read(processor, keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        ('{"problem_type": "multi_label_classification", "id2label": {"0": "a"},}', "multi-label"),
+        ('{"problem_type": null, "id2label": {"0": "a"}}', None),
+        ("cat\ndog", None),
+    ],
+)
+def test_a_problem_type_counts_in_any_file_that_gives_class_names(tmp_path, text, task):
+    (tmp_path / "config.json").write_text(text)
+    assert declared_task(tmp_path / "config.json") == task
+
+
+def test_the_models_own_config_names_the_processor_where_the_file_does_not(tmp_path):
+    path = tmp_path / "preprocessor_config.json"
+    path.write_text(json.dumps({"size": 224, "image_mean": [0.5], "image_std": [0.5]}))
+    assert requested(path, {})["resize"] == (224, 224)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "resnet"}))
+    assert requested(path, {})["resize"] == 256
