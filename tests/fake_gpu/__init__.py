@@ -22,6 +22,7 @@ LIBRARIES = (
     "libcudnn.so.9",
 )  # fmt: skip
 LAUNCH_FAILURE = 719
+NO_DEVICE = 100
 
 
 class Card(ctypes.Structure):
@@ -29,7 +30,16 @@ class Card(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("capacity", "peak", "launches", "bad_launches", "next_fault")
+        for name in (
+            "capacity",
+            "peak",
+            "launches",
+            "bad_launches",
+            "next_fault",
+            "lacks_kernels",
+            "refused_channels",
+            "driver_status",
+        )
     )
 
 
@@ -77,6 +87,6 @@ def insert_card(libraries, path, capacity):
     environment = {
         "FAKE_GPU_CARD": str(path),
         "LD_LIBRARY_PATH": str(libraries),
-        "PYTHONPATH": str(HERE / "twin"),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE / "twin"), os.getenv("PYTHONPATH")])),
     }
     return card, environment

@@ -22,6 +22,12 @@ static struct {
     int64_t bad_launches;
     /* If not 0, the next launch fails with this code, and so does all that its process does later. */
     int64_t next_fault;
+    /* If not 0, none of ONNX Runtime's own kernels was compiled for this card. cuDNN still runs. */
+    int64_t lacks_kernels;
+    /* If not 0, cuDNN refuses to plan a convolution with a tensor of so many channels. */
+    int64_t refused_channels;
+    /* What cuInit returns. */
+    int64_t driver_status;
 } *card;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,6 +47,7 @@ static int new_handle(void **handle) {
 
 /* The device. */
 
+int cuInit(unsigned flags) { return card->driver_status; }
 int cudaGetDeviceCount(int *count) { *count = 1; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cudaGetDevice(int *device) { *device = 0; return 0; }
@@ -96,10 +103,12 @@ cudaError_t cudaGetLastError(void) {
 }
 
 const char *cudaGetErrorName(cudaError_t error) {
+    if (error == cudaErrorNoKernelImageForDevice) return "cudaErrorNoKernelImageForDevice";
     return error == cudaErrorMemoryAllocation ? "cudaErrorMemoryAllocation" : "cudaErrorLaunchFailure";
 }
 
 const char *cudaGetErrorString(cudaError_t error) {
+    if (error == cudaErrorNoKernelImageForDevice) return "no kernel image is available for execution on the device";
     return error == cudaErrorMemoryAllocation ? "out of memory" : "unspecified launch failure";
 }
 
@@ -184,6 +193,7 @@ int __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **s
 
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block) {
     __atomic_add_fetch(&card->launches, 1, __ATOMIC_RELAXED);
+    if (card->lacks_kernels) return last_error = cudaErrorNoKernelImageForDevice;
     if (card->next_fault) lasting_fault = __atomic_exchange_n(&card->next_fault, 0, __ATOMIC_RELAXED);
     const int *most = PROPERTIES.maxGridSize;
     int is_empty = !grid.x || !grid.y || !grid.z;
@@ -209,14 +219,22 @@ int cublasGetMathMode(int *handle, int *mode) { *mode = *handle; return 0; }
 /* cuDNN. It offers one engine for everything, which needs no workspace. */
 
 enum { TYPE_INT64 = 3, TYPE_KNOB = 23 };
-enum { HEURISTIC_RESULTS = 202, CONFIGURATION_ENGINE = 300, ENGINE_COUNT = 802 };
+enum { HEURISTIC_RESULTS = 202, CONFIGURATION_ENGINE = 300, ENGINE_COUNT = 802, TENSOR_DIMENSIONS = 902 };
+enum { NOT_SUPPORTED = 3000 };
 
 size_t cudnnGetVersion(void) { return 91400; }
-const char *cudnnGetErrorString(int status) { return "CUDNN_STATUS_EXECUTION_FAILED"; }
+const char *cudnnGetErrorString(int status) {
+    return status == NOT_SUPPORTED ? "CUDNN_STATUS_NOT_SUPPORTED" : "CUDNN_STATUS_EXECUTION_FAILED";
+}
 void cudnnGetLastErrorString(char *text, size_t size) { memset(text, 0, size); }
 int cudnnSetStream(void **handle, void *stream) { *handle = stream; return 0; }
 int cudnnGetStream(void **handle, void **stream) { *stream = *handle; return 0; }
 int cudnnBackendCreateDescriptor(int type, void **descriptor) { return new_handle(descriptor); }
+
+int cudnnBackendSetAttribute(void *descriptor, int name, int type, int64_t count, const int64_t *values) {
+    int is_refused = name == TENSOR_DIMENSIONS && count > 1 && values[1] == card->refused_channels;
+    return is_refused ? NOT_SUPPORTED : 0;
+}
 
 int cudnnBackendGetAttribute(void *descriptor, int name, int type, int64_t room, int64_t *count, void *values) {
     if (count) *count = type == TYPE_INT64 || type == TYPE_KNOB || name == HEURISTIC_RESULTS || name == CONFIGURATION_ENGINE;

@@ -1,4 +1,4 @@
-"""Choose the device. What a build lists says nothing of the machine, so run a convolution."""
+"""Choose the device. What a build lists says nothing of the machine, so run a small model."""
 
 import ctypes
 import functools
@@ -6,6 +6,7 @@ import gc
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,17 +14,27 @@ import onnx.parser
 
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
-from weaklink_service.engine.runtime import Device, Session, preload_cuda
-from weaklink_service.errors import DeviceError, ServiceError
+from weaklink_service.engine.runtime import Device, NoKernelsError, RunError, Session, preload_cuda
+from weaklink_service.errors import DeviceError, OutOfMemoryError, ServiceError
 from weaklink_service.graph.program import Program
 
 MOST_LANES = 16
 # Of the GPU's memory that is free, the most that batches take unless they are given more.
 FREE_SHARE = 0.6
+# NVIDIA's libraries convolve on any card that CUDA supports. The Mul is one of ONNX Runtime's own
+# kernels, which its wheel holds for only some cards.
 PROBE = """
 <ir_version: 7, opset_import: ["" : 13]>
-probe (float[1, 4, 8, 8] x, float[4, 4, 3, 3] w) => (float[1, 4, 6, 6] y) { y = Conv(x, w) }
+probe (float[1, 4, 8, 8] x, float[4, 4, 3, 3] w) => (float[1, 4, 6, 6] y) {
+    sums = Conv(x, w)
+    y = Mul(sums, sums)
+}
 """
+# On inputs of ones.
+PROBE_RESULT = (4 * 3 * 3) ** 2
+DRIVER = "libcuda.so.1"
+# What cuInit returns when no card is visible, or the driver's library is only a stub.
+NO_CARD = (34, 100)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,19 +52,37 @@ def gpu(cores: int) -> Device:
 
 
 def choose(wanted: str, cores: int) -> Device:
-    if wanted == "cpu":
+    if wanted == "cpu" or (wanted == "auto" and not _has_nvidia_card()):
         return cpu(cores)
-    if not (obstacle := preload_cuda() or _try_convolution()):
+    if not (obstacle := preload_cuda() or _try_probe()):
         return gpu(cores)
     if wanted == "cuda":
         raise DeviceError(f"CUDA cannot be used: {obstacle}.", pb.ERROR_REASON_CUDA_UNUSABLE)
-    return cpu(cores)
+    return replace(cpu(cores), note=f"The work runs on the CPU, and not on the GPU: {obstacle}.")
+
+
+def _has_nvidia_card() -> bool:
+    """Whether its driver shows one, even one that does not work."""
+    try:
+        return ctypes.CDLL(DRIVER).cuInit(0) not in NO_CARD
+    except OSError:
+        return False
+
+
+def is_refusal(error: ServiceError, device: Device) -> bool:
+    """Whether the device only declined one graph, as cuDNN does a shape that it has no engine for.
+
+    After a real fault, CUDA fails every later call. So the device is asked whether it still works.
+    """
+    if isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError):
+        return device.kind == "cuda" and not _try_probe()
+    return isinstance(error, RunError)
 
 
 def gpu_count() -> int:
     """Only for a process in which CUDA works."""
     count = ctypes.c_int(1)
-    ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count))
+    ctypes.CDLL(DRIVER).cuDeviceGetCount(ctypes.byref(count))
     return count.value
 
 
@@ -84,15 +113,21 @@ def _probe_inputs() -> tuple[Array, Array]:
     return np.ones((1, 4, 8, 8), np.float32), np.ones((4, 4, 3, 3), np.float32)
 
 
-def _try_convolution() -> str:
+def _try_probe() -> str:
+    """What stands in the way of CUDA. Empty if nothing does."""
     try:
         (y,) = _probe_session().run(*_probe_inputs())
+    except NoKernelsError as error:
+        return (
+            f"{str(error).removesuffix('.')}. Install an onnxruntime-gpu that was built for this "
+            "card's compute capability"
+        )
     except ServiceError as error:
         return (
-            f"a test convolution did not run ({error}). It needs an NVIDIA GPU from Turing on, driver 580 or "
-            "later, and the [cuda] extra"
+            f"a test model did not run ({error}). It needs an NVIDIA GPU from Turing on, driver 580 "
+            "or later, and the [cuda] extra"
         )
-    return "" if np.allclose(y, 36) else "a test convolution gave a wrong result"
+    return "" if np.allclose(y, PROBE_RESULT) else "a test model gave a wrong result"
 
 
 @functools.cache

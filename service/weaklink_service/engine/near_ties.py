@@ -15,12 +15,13 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.batching import weight_bytes
 from weaklink_service.engine.chain import Chain
+from weaklink_service.engine.device import is_refusal
 from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.pipeline import Stage, Step
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.suppressions import SingleChannels, Suppressions
-from weaklink_service.errors import OutOfMemoryError
+from weaklink_service.errors import DeviceError, OutOfMemoryError
 from weaklink_service.graph.cut import Segment, copy_for_any_batch, cut
 from weaklink_service.graph.edit import writes
 from weaklink_service.graph.layers import Layer
@@ -54,7 +55,26 @@ class BatchedWholeModel:
         comparison: Comparison,
     ) -> Compared | None:
         """Some of the rows may still be in doubt. None if it is no help."""
-        if len(rows) < FEWEST_ROWS or not (step := self._built(chain)):
+        if len(rows) < FEWEST_ROWS:
+            return None
+        try:
+            return self._run(chain, images, suppressions, rows, comparison)
+        except DeviceError as error:
+            if not is_refusal(error, chain.device):
+                raise
+            self._step = None
+            self._is_built = True
+            return None
+
+    def _run(
+        self,
+        chain: Chain,
+        images: Array,
+        suppressions: Suppressions,
+        rows: Array,
+        comparison: Comparison,
+    ) -> Compared | None:
+        if not (step := self._built(chain)):
             return None
         own_images = suppressions.images[rows]
         stages = [
@@ -72,7 +92,8 @@ class BatchedWholeModel:
                 self._is_built = True
         # Its batch follows the chain's, if that has been halved since.
         most_rows = min(step.rows for step in chain.plain)
-        return self._step and replace(self._step, rows=min(self._step.rows, most_rows))
+        step = self._step
+        return step and replace(step, rows=min(step.rows, most_rows))
 
     def _build(self, chain: Chain) -> None:
         network = self._network

@@ -129,7 +129,9 @@ class Network:
 
     @cached_property
     def device_note(self) -> str:
-        """Empty unless all or a part of the model cannot use the GPU that it was given."""
+        """Empty unless all or a part of the model cannot use the machine's GPU."""
+        if self.device.note:
+            return self.device.note
         if self._left_the_gpu:
             return (
                 "This model is quantized, so it runs on the CPU: CUDA lacks its integer operators."

@@ -13,7 +13,7 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.batching import MOST_ROWS, Batching
 from weaklink_service.engine.chain import Chain, CleanTensors, Rewrites
-from weaklink_service.engine.device import across_lanes, in_shares, release_memory
+from weaklink_service.engine.device import across_lanes, in_shares, is_refusal, release_memory
 from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.near_ties import BatchedWholeModel
 from weaklink_service.engine.network import Network
@@ -22,7 +22,7 @@ from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.suppressions import ChannelSets, Suppressions
 from weaklink_service.engine.tuning import tune
 from weaklink_service.engine.whole_model import ImageResult, WholeModel
-from weaklink_service.errors import OutOfMemoryError, not_finite
+from weaklink_service.errors import DeviceError, OutOfMemoryError, not_finite
 from weaklink_service.graph.cut import UncuttableError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.rewrites.row_by_row import can_batch_exactly
@@ -126,14 +126,24 @@ class Plan:
         self._release_buffers()
 
     def within_memory(self, attempt: Callable[[], Result]) -> Result:
-        """When the device runs out of memory, halve the batches and try again."""
+        """Try again with half the batches, if the device runs out of memory.
+
+        And with no rewrites, if it refuses a graph. cuDNN plans anew for each size of batch, so
+        it can refuse a rewrite that ran while it was tuned.
+        """
         while True:
             try:
                 return attempt()
             except OutOfMemoryError:
                 if not (self._chain and self._chain.can_halve):
                     raise
-            self._chain = self.chain.halved()
+                self._chain = self.chain.halved()
+            except DeviceError as error:
+                has_rewrites = self._chain and self._chain.rewrites.steps
+                if not (has_rewrites and is_refusal(error, self.network.device)):
+                    raise
+                self._chain = self.chain.with_rewrites(Rewrites())
+                self.notes.append("Dropped the rewrites, as the device refused one.")
             self._release_buffers()
 
     def _release_buffers(self) -> None:
@@ -209,8 +219,8 @@ class Group:
             nonlocal running
             try:
                 return next(running)
-            except OutOfMemoryError:
-                # It starts only when it is next asked, and so with the smaller batches.
+            except DeviceError:
+                # It starts only when it is next asked, and so on the chain that the plan has then.
                 running = self._run(list(pending), comparison, exact)
                 raise
 

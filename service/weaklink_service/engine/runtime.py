@@ -43,6 +43,7 @@ OUT_OF_MEMORY = re.compile(
     "Failed to allocate|out of memory|bad_alloc|ALLOC(ATION)?_FAILED|Available memory of|cudaErrorMemoryAllocation",
     re.IGNORECASE,
 )
+NO_KERNELS = re.compile("NoKernelImageForDevice|no kernel image is available")
 DEVICE_FAULT = re.compile("CUDA (failure|error)|cudaError|CUDNN|CUBLAS|CUFFT|CURAND")
 # ONNX Runtime leaves these on the CPU where they only work on shapes, which costs nothing.
 SHAPE_ARITHMETIC = frozenset(
@@ -61,6 +62,10 @@ class RunError(InputError):
     """ONNX Runtime refused a graph or its inputs."""
 
 
+class NoKernelsError(DeviceError):
+    """ONNX Runtime's own kernels were not compiled for the card."""
+
+
 @dataclass(frozen=True)
 class Device:
     kind: str
@@ -72,6 +77,8 @@ class Device:
     fixed_shapes: bool = False
     # The CPU's, for whatever cannot use a GPU.
     cores: int = 1
+    # Why it is the CPU, if the machine has a GPU that was to be used.
+    note: str = ""
 
     @property
     def profile(self) -> Profile:
@@ -148,6 +155,11 @@ def _translated() -> Iterator[None]:
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
             raise out_of_memory("device") from error
+        if NO_KERNELS.search(str(error)):
+            raise NoKernelsError(
+                f"ONNX Runtime {VERSION} has no kernels for this GPU.",
+                pb.ERROR_REASON_CUDA_UNUSABLE,
+            ) from error
         text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
         # Its messages quote its own source files and C++ signatures.
         text = re.sub(r"\S+\.(cc|h|cu|cpp):\d+ (.*?onnxruntime::\S+\(.*?\)( const)?)?", "", text)

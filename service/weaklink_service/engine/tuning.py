@@ -9,13 +9,13 @@ import numpy as np
 
 from weaklink_service.engine.batching import MOST_ROWS, weight_bytes
 from weaklink_service.engine.chain import Chain, CleanTensors, Rewrites
-from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.device import across_lanes, is_refusal
 from weaklink_service.engine.equivalence_check import EquivalenceCheck
 from weaklink_service.engine.network import relative_error
 from weaklink_service.engine.pipeline import Stage, Step
 from weaklink_service.engine.runtime import RunError
 from weaklink_service.engine.suppressions import SingleChannels
-from weaklink_service.errors import OutOfMemoryError
+from weaklink_service.errors import DeviceError, OutOfMemoryError
 from weaklink_service.graph.cut import copy_for_any_batch, pick
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.rewrites.correction import correction
@@ -74,7 +74,9 @@ def tune(chain: Chain, check: EquivalenceCheck, eager: bool = False) -> tuple[Ch
             elif eager or candidate.is_surely_faster or _is_faster(chain, candidate):
                 chain = chain.with_rewrites(chain.rewrites | candidate.rewrites)
                 notes.append(f"In use: {candidate.name}.")
-        except (RunError, OutOfMemoryError):
+        except (RunError, DeviceError) as error:
+            if not (isinstance(error, OutOfMemoryError) or is_refusal(error, chain.device)):
+                raise
             notes.append("Dropped a rewrite that did not run on this device.")
     return chain, notes
 

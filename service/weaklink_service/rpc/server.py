@@ -54,6 +54,8 @@ class Server:
             self._serve_metrics(settings.metrics_listen, metrics)
         self._server.start()
         log.info("listening", extra={"address": self.address, "device": self._pool.device})
+        if self._pool.device_note:
+            log.warning(self._pool.device_note)
         if not (is_local(settings.listen) or settings.tls_cert):
             log.warning("Without TLS, the token and the images cross the network in the clear.")
 

@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
@@ -76,16 +77,19 @@ def _serve(model_cache: ModelCache, call: bytes, request: bytes, replies: Replie
 
 def main() -> None:
     replies = Replies()
-    wanted, cores, limits = json.loads(sys.argv[1])
+    wanted, note, cores, limits = json.loads(sys.argv[1])
     calls: queue.Queue[tuple[bytes, bytes]] = queue.Queue()
     threading.Thread(target=_listen, args=(calls,), daemon=True).start()
     try:
-        model_cache = ModelCache(device.choose(wanted, cores), Limits(**limits))
+        chosen = device.choose(wanted, cores)
     except ServiceError as error:
         replies.send(frames.ERROR, frames.encode_error(error))
         os._exit(1)
-    gpus = device.gpu_count() if model_cache.device.kind == "cuda" else 0
-    replies.send(frames.DONE, json.dumps([gpus, runtime.VERSION]).encode())
+    # Only the first worker looks for a GPU. The others are told what it found.
+    chosen = replace(chosen, note=chosen.note or note)
+    model_cache = ModelCache(chosen, Limits(**limits))
+    gpus = device.gpu_count() if chosen.kind == "cuda" else 0
+    replies.send(frames.DONE, json.dumps([gpus, runtime.VERSION, chosen.note]).encode())
     threading.Thread(target=_beat, args=(replies,), daemon=True).start()
     while True:
         _serve(model_cache, *calls.get(), replies)

@@ -34,6 +34,8 @@ class Pool:
         self._settings = settings
         first = Worker(settings, settings.device)
         self.device = "cuda" if first.gpus else "cpu"
+        # Why it is the CPU, if the machine has a GPU.
+        self.device_note = first.device_note
         self.runtime_version = first.runtime_version
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(first.gpus))))
         self._gpus: list[str | None] = [*visible.split(",")[: first.gpus]] or [None]
@@ -143,7 +145,7 @@ class Pool:
         if worker is None or not worker.alive:
             if worker is not None:
                 worker.kill()
-            worker = Worker(self._settings, self.device, self._gpus[slot])
+            worker = Worker(self._settings, self.device, self._gpus[slot], self.device_note)
             self.started += 1
         with self._lock:
             self._busy.add(worker)

@@ -40,7 +40,9 @@ class Call:
 
 
 class Worker:
-    def __init__(self, settings: Settings, device: str, gpu: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, device: str, gpu: str | None = None, device_note: str = ""
+    ) -> None:
         self._settings = settings
         self.last_used = time.monotonic()
         environment = {
@@ -51,7 +53,9 @@ class Worker:
         environment.setdefault("GLIBC_TUNABLES", MALLOC)
         if gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu
-        options = json.dumps([device, settings.threads, dataclasses.asdict(settings.limits)])
+        options = json.dumps(
+            [device, device_note, settings.threads, dataclasses.asdict(settings.limits)]
+        )
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "weaklink_service.workers.main", options],
             stdin=subprocess.PIPE,
@@ -68,6 +72,7 @@ class Worker:
             raise
         self.gpus: int = json.loads(hello)[0]
         self.runtime_version: str = json.loads(hello)[1]
+        self.device_note: str = json.loads(hello)[2]
 
     @property
     def alive(self) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -16,7 +17,7 @@ from serving import Served
 from support import DEMO_MODEL, Family, flip_set, quantized, write_model
 from weaklink import remote
 from weaklink.remote.inputs import as_inputs
-from weaklink_service.engine import runtime
+from weaklink_service.engine import device, runtime
 from weaklink_service.errors import DeviceError, OutOfMemoryError
 
 RNG = np.random.default_rng(0)
@@ -128,6 +129,52 @@ def test_a_fault_is_the_devices_and_the_next_call_gets_a_new_worker(gpu, ready):
         model.predict(ready[0][:2])
     assert np.array_equal(model.predict(ready[0][:2]), expected)
     assert "INVALID_ARGUMENT" not in json.dumps(server.events())
+
+
+def test_a_card_that_the_wheel_has_no_kernels_for_is_not_chosen(libraries, tmp_path):
+    card, environment = fake_gpu.insert_card(libraries, tmp_path / "card", 8 << 30)
+    card.lacks_kernels = 1
+    reason = "has no kernels for this GPU"
+    refused = Family(**environment).run("layers", DEMO_MODEL, "--device", "cuda")
+    assert (refused.returncode, reason in refused.stderr) == (3, True)
+
+    with Served(tmp_path, environment, device="auto") as server, server.connect() as on_cpu:
+        assert on_cpu.device == "cpu"
+        # The second model has a worker of its own, which looks for no GPU.
+        for path in (DEMO_MODEL, scenes.tagger(tmp_path / "m.onnx")):
+            assert reason in on_cpu.upload(path).info.device_note
+    assert reason in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("status", "is_said"), [(None, False), (fake_gpu.NO_DEVICE, False), (0, True)]
+)
+def test_the_cpu_is_explained_only_on_a_machine_with_a_card(monkeypatch, status, is_said):
+    def load_driver(name):
+        if status is None:
+            raise OSError(f"{name}: cannot open shared object file")
+        return SimpleNamespace(cuInit=lambda flags: status)
+
+    monkeypatch.setattr(device.ctypes, "CDLL", load_driver)
+    monkeypatch.setattr(device, "preload_cuda", lambda: "this is the CPU build")
+    chosen = device.choose("auto", cores=1)
+    assert (chosen.kind, "this is the CPU build" in chosen.note) == ("cpu", is_said)
+
+
+@pytest.mark.parametrize("is_refused_later", [False, True])
+def test_a_rewrite_that_cudnn_refuses_is_dropped(client, gpu, tmp_path, is_refused_later):
+    """Only a correction convolves a single channel here."""
+    card, _, on_gpu = gpu()
+    path = scenes.detector(tmp_path / "m.onnx")
+    x = scenes.Scenes(12).pixels[:, 8:40, :32].transpose(0, 3, 1, 2) / np.float32(255)
+    model = on_gpu.upload(path)
+    if is_refused_later:
+        notes = remote.sweep_rows(model, as_inputs(x), [0]).notes
+        assert any(note.startswith("In use: correction") for note in notes)
+    card.refused_channels = 1
+    assert flips(model, x) == flips(client.upload(path), x) != set()
+    notes = remote.sweep_rows(model, as_inputs(x), [0]).notes
+    assert any(note.startswith("Dropped") and "device" in note for note in notes)
 
 
 @pytest.mark.usefixtures("quick_analyses")
