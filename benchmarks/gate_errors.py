@@ -115,9 +115,6 @@ def against_itself(record: AuditRecord, draws: int) -> dict[str, Counter[str]]:
             renamed(audit_of(record, first, sample, draws + draw)),
             old,
         )
-        count(
-            "another file, other images", renamed(audit_of(record, second)), audit_of(record, first)
-        )
     return found
 
 

@@ -115,3 +115,5 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
         boxes = from_centres(rows[:, 1:])
         labels.append([(False, *label) for label in zip(rows[:, 0], boxes, strict=True)])
     assert clean.metric.value == pytest.approx(coco_map(found, labels), abs=0.003)
+    strict = coco_map(found, labels, strict=True)
+    assert clean.strict_metric.value == pytest.approx(strict, abs=0.003)

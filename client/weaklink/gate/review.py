@@ -11,12 +11,12 @@ from weaklink.audit.report.keys import image_key
 from weaklink.audit.report.sentences import shipping
 from weaklink.audit.schema import FEWEST_TRIES, AuditSummary
 from weaklink.audit.stored_decisions import BOX_COLUMNS
+from weaklink.gate.clean_rules import found_measure
 from weaklink.gate.comparison import CleanChanges, Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import CAN_RUN, WORST_FIRST, Status, Verdict
 from weaklink.gate.metrics import metric_changes
 from weaklink.gate.pairing import Change
-from weaklink.gate.regression import found_measure
 from weaklink.gate.shortcuts import shortcut_sentences
 from weaklink.wording import counted, points
 

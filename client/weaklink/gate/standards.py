@@ -14,6 +14,12 @@ from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, unde
 from weaklink.gate.pairing import Change
 from weaklink.wording import counted, listed
 
+# The margin for all of a model's errors.
+ERROR_MARGIN = 0.05
+# In standard errors: the bound on a whole data set that is small, and that on a sample.
+Z_WHOLE = 1.645
+Z_SAMPLE = 2.75
+
 
 @dataclass(frozen=True)
 class Standard:

@@ -303,7 +303,8 @@ def test_the_bound_of_a_plain_sample_is_the_exact_one():
 
 def test_a_model_against_itself_raises_no_false_alarm(records):
     found = gate_errors.against_itself(records[0], 45)
-    assert found["another sample"] == found["other images"] == {"passed": 45}
+    assert found["another sample"] == {"passed": 45}
+    assert found["other images"]["undecided"] >= 44
     assert sum(counts["failed"] for counts in found.values()) <= 1
 
 

@@ -1,6 +1,7 @@
 """A region of 16 pixels or more counts at its own size, however small a part of the image it is."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,6 +74,30 @@ def test_a_perfect_segmenter_of_small_defects_is_a_baseline(client, tmp_path):
     assert old.check(max_channel_drop=0.5).status == "passed"
     new = audit_of(client, inspector(tmp_path / "new.onnx", 1), data, tmp_path / "new")
     assert new.check(against=old).status == "failed"
+
+    # As an earlier version recorded it: with no flips, and at chance.
+    summary = old.summary
+    changes = {
+        "identity": summary.identity.model_copy(update={"flip_rule": "", "model": "a copy"}),
+        "clean": summary.clean.model_copy(update={"chance": 1.0}),
+    }
+    earlier = replace(old.record, summary=summary.model_copy(update=changes), flips=old.flips[:0])
+    findings = old.check(against=weaklink.Audit(earlier)).findings
+    (fragile,) = (x for x in findings if "any one channel" in x.rule)
+    assert (fragile.status, "fewer flips of small" in fragile.detail) == ("undecided", True)
+
+
+def test_false_regions_that_grow_fail_on_the_whole_sets_iou(client, tmp_path):
+    """One pixel of each harmless spot looks like a defect, so both models have as many false regions."""
+    x, masks = parts(40, 20)
+    x[np.arange(40), DEFECT, np.arange(40), 0] = 1
+    old, new = (
+        audit_of(client, inspector(tmp_path / f"{n}.onnx", n), (x, masks), tmp_path / f"out{n}")
+        for n in (0, 1)
+    )
+    failed = {x.rule: x.detail for x in new.check(against=old).findings if x.status == "failed"}
+    assert list(failed) == ["against: mean IoU", "against: IoU"]
+    assert "went from 95% to 50% on 20 images" in failed["against: IoU"]
 
 
 def test_defects_too_small_to_flip_are_still_not_chance(client, tmp_path):

@@ -1,105 +1,43 @@
-"""Whether a program that feeds and reads the baseline's model could use the new one as it is.
-
-Each audit finds how its own model wants to be read, so a model that now needs BGR scores as well as
-ever. The user's program does not adapt. All that it relies on is called the model's *contract*.
-"""
+"""How the two models are fed: the input's shape and type, and the preprocessing."""
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.interface import Output
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.pixels import by
+from weaklink.data.images.preprocessing import PRESETS, preset
 from weaklink.data.schema import Fact, Preprocessing
 from weaklink.gate.comparison import Comparison
-from weaklink.gate.findings import Finding
+from weaklink.gate.contract.departure import ROUNDING, Departure, went
 from weaklink.gate.rules import ContractPart
 from weaklink.wording import listed
 
-RULE = "against: contract"
-TITLE = "The model is fed and read as before"
-# Numbers that were typed with fewer digits, or stored as float16, are still the same.
-ROUNDING = 2e-3
 # Ready arrays whose ranges differ by this factor were scaled otherwise.
 OTHER_RANGE = 10
 
 # The fields of `Preprocessing` that are not its geometry. Any other field is.
 NOT_GEOMETRY = {"name", "size", "white", "channel_order", "scale", "mean", "std", "per_image"}
 RESAMPLING = ("interpolation", "sampling")
-# A record tells how a part of its reading is known, and what its decisions are, only in words.
+# A record tells how a part of its reading is known only in words.
 ASSUMED = "assumed"
 TIED_WITH = re.compile(r"cannot tell it from (.*?)(?:, and |$)")
 IMAGES_FIT = "the images have the model's"
 NOT_RESIZED = "not resized"
 INTEGER_INPUT = re.compile(r"the model takes (u?int\d+) pixels")
-OUTPUT_TERMS = re.compile(
-    r"corners|centres|grids|in pixels|in fractions|y first|objectness|first class|last class"
-    r"|own list|lowest|score below"
-)
-OWN_THRESHOLD = re.compile(
-    r"(?:score above|score below|probability of|logit of) ([-\d.e]+)(?: to ([-\d.e]+))?"
-)
-
-# "changed" is shown by the two audits, and "unknown" is not ruled out. "harmless" is only mentioned.
-Certainty = Literal["changed", "unknown", "harmless"]
 
 
-@dataclass(frozen=True)
-class Departure:
-    """One way in which the new model's contract is not the baseline's."""
-
-    part: ContractPart
-    sentence: str
-    certainty: Certainty = "changed"
-
-
-def contract_finding(comparison: Comparison, allowed: list[ContractPart]) -> Finding:
-    departures = list(_departures(comparison))
-    open_ones = [x for x in departures if x.certainty != "harmless" and x.part not in allowed]
-    if not open_ones:
-        notes = [
-            x.sentence + " A rule allows that." * (x.certainty != "harmless") for x in departures
-        ]
-        is_the_same = all(x.certainty == "harmless" for x in departures)
-        detail = " ".join(
-            [*["No change was found that would mislead a program."] * is_the_same, *notes]
-        )
-        return Finding(RULE, True, detail, title=TITLE)
-
-    options = " ".join(dict.fromkeys(f"--allow-change {x.part}" for x in open_ones))
-    is_changed = any(x.certainty == "changed" for x in open_ones)
-    if (
-        is_changed
-        and comparison.old.summary.identity.model != comparison.new.summary.identity.model
-    ):
-        advice = "A program that was written for the baseline would misuse this model. Export it as before"
-    else:
-        advice = "Audit both models with the same options"
-    sentences = " ".join(x.sentence for x in open_ones)
-    detail = f"{sentences} {advice}, or if the program changes too, pass {options}."
-    return Finding(RULE, False, detail, undecided=not is_changed, title=TITLE)
-
-
-def _departures(comparison: Comparison) -> Iterator[Departure]:
+def input_departures(comparison: Comparison) -> Iterator[Departure]:
     old = comparison.old.summary
     new = comparison.new.summary
     shares_images = comparison.images.shared > 0
     yield from _input_shape(old, new, shares_images)
     yield from _input_type(old, new)
     yield from _preprocessing(old, new, shares_images)
-    yield from _class_order(comparison)
-    yield from _thresholds(old, new)
-    yield from _outputs(old, new)
-
-
-def _went(what: str, before: object, after: object) -> str:
-    return f"{what} went from {before} to {after}."
 
 
 def _input_shape(old: AuditSummary, new: AuditSummary, shares_images: bool) -> Iterator[Departure]:
@@ -107,7 +45,7 @@ def _input_shape(old: AuditSummary, new: AuditSummary, shares_images: bool) -> I
     after = new.settings.input_shape
     if before == after:
         return
-    sentence = _went("The input's shape", by(before), by(after))
+    sentence = went("The input's shape", by(before), by(after))
     declared = new.settings.interface.declared_shape if new.settings.interface else after
     takes_the_old = len(declared) == len(before) and all(
         wanted in (0, size) for wanted, size in zip(declared, before, strict=True)
@@ -125,7 +63,7 @@ def _input_type(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
     if before and after:
         # ONNX Runtime refuses the wrong width of float, so that mistake is never a silent one.
         is_harmless = _kind(before) == _kind(after)
-        sentence = _went("The input's type", before, after)
+        sentence = went("The input's type", before, after)
         yield Departure("type", sentence, "harmless" if is_harmless else "changed")
     elif _kind(known := before or after) != "float":
         pixels = (new if before else old).identity.preprocessing
@@ -165,16 +103,16 @@ def _preprocessing(
     after = after or untouched
     if not _scale_alike(before, after, shares_images):
         values = [_value(x, "scaling", own.name) for x, own in ((old, before), (new, after))]
-        yield _as_known(old, new, "scaling", _went("The scaling", *values), before.name)
+        yield _as_known(old, new, "scaling", went("The scaling", *values), _preset_name(before))
     if before.channel_order != after.channel_order:
         orders = before.channel_order.upper(), after.channel_order.upper()
-        yield _as_known(old, new, "channel-order", _went("The channel order", *orders), orders[0])
+        yield _as_known(old, new, "channel-order", went("The channel order", *orders), orders[0])
     was, now = _geometries((old, before), (new, after))
     if fields := [name for name in was if was[name] != now[name]]:
         values = [_value(x, "geometry", "") for x in (old, new)]
         if values[0] == values[1] or "" in values:
             values = [listed(f"{name} = {x[name]}" for name in fields) for x in (was, now)]
-        sentence = _went("The geometry", *(f'"{value}"' for value in values))
+        sentence = went("The geometry", *(f'"{value}"' for value in values))
         yield _as_known(old, new, "geometry", sentence, _fit_name(before))
 
 
@@ -183,7 +121,7 @@ def _ready_arrays(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
     narrow, wide = sorted(high - low for low, high in ranges)
     if wide > OTHER_RANGE * narrow:
         values = (f"[{low:.3g}, {high:.3g}]" for low, high in ranges)
-        yield Departure("scaling", _went("The range of the ready arrays", *values))
+        yield Departure("scaling", went("The range of the ready arrays", *values))
 
 
 def _scale_alike(before: Preprocessing, after: Preprocessing, shares_images: bool) -> bool:
@@ -200,6 +138,12 @@ def _scale_alike(before: Preprocessing, after: Preprocessing, shares_images: boo
     if 1 not in (was.shape[1], now.shape[1]) and was.shape != now.shape:
         return False
     return bool((np.abs(was - now) <= ROUNDING * (was[1] - was[0])).all())
+
+
+def _preset_name(own: Preprocessing) -> str:
+    """As the search for the preprocessing calls this scaling, however the user gave it."""
+    alike = (x for x in PRESETS if _scale_alike(own, Preprocessing(**preset(x)), False))
+    return next(alike, own.name)
 
 
 def _geometries(*audits: tuple[AuditSummary, Preprocessing]) -> list[dict[str, Any]]:
@@ -257,74 +201,3 @@ def _as_known(
     if is_assumed:
         return Departure(part, f"{sentence} One of the audits only assumed it.", "unknown")
     return Departure(part, sentence)
-
-
-def _class_order(comparison: Comparison) -> Iterator[Departure]:
-    moves = [
-        f"{comparison.names[now]} went from {was} to {now}"
-        for was, now in enumerate(comparison.renumbered[:-1].tolist())
-        if was != now
-    ]
-    if moves:
-        yield Departure("class-order", f"The classes are in another order: {listed(moves, 3)}.")
-
-
-def _thresholds(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
-    before, after = map(_thresholds_of, (old, new))
-    candidates = [f"{x.candidate_threshold:.4g}" for x in (old, new)]
-    if len(before) != len(after) or not np.allclose(before, after, rtol=ROUNDING, atol=0):
-        values = (
-            " to ".join(f"{x:.4g}" for x in own) or "the usual one" for own in (before, after)
-        )
-        yield Departure("threshold", _went("The threshold", *values))
-    elif candidates[0] != candidates[1]:
-        yield Departure("threshold", _went("The threshold for candidates", *candidates))
-
-
-def _thresholds_of(summary: AuditSummary) -> list[float]:
-    """A threshold that lies within a classifier or a multi-label model is only in its rule's words."""
-    if summary.task == "detect":
-        return [summary.threshold]
-    if own := OWN_THRESHOLD.search(summary.identity.decision):
-        return [float(number.rstrip(".")) for number in own.groups() if number]
-    return []
-
-
-def _outputs(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
-    if old.identity.model == new.identity.model:
-        return
-    rules = [x.identity.decision for x in (old, new)]
-    if len({frozenset(OUTPUT_TERMS.findall(rule)) for rule in rules}) > 1:
-        values = (f'"{rule.partition(";")[0] or "the highest score wins"}"' for rule in rules)
-        yield Departure("output", _went("The output", *values))
-    elif old.settings.interface and new.settings.interface:
-        is_resized = old.settings.input_shape != new.settings.input_shape
-        yield from _output_tensors(
-            old.settings.interface.outputs, new.settings.interface.outputs, is_resized
-        )
-    else:
-        sentence = "The output tensors were not compared, since an older audit does not list them."
-        yield Departure("output", sentence, "harmless")
-
-
-def _output_tensors(old: list[Output], new: list[Output], is_resized: bool) -> Iterator[Departure]:
-    """A program takes outputs by name or by place. More of them, after the others, harm neither."""
-
-    def form(output: Output) -> tuple[object, ...]:
-        # Their sizes follow the input's, which is a part of its own.
-        return (
-            _kind(output.dtype),
-            output.squashed_by,
-            len(output.shape) if is_resized else output.shape,
-        )
-
-    def described(outputs: list[Output]) -> str:
-        return listed(f"{x.name} ({by(x.shape) or 1}, {x.squashed_by or x.dtype})" for x in outputs)
-
-    old_names, new_names = ([x.name for x in own] for own in (old, new[: len(old)]))
-    is_reordered = old_names != new_names and set(old_names) <= {x.name for x in new}
-    sentence = _went("The outputs", described(old), described(new))
-    if is_reordered or list(map(form, old)) != list(map(form, new[: len(old)])):
-        yield Departure("output", sentence)
-    elif old_names != new_names:
-        yield Departure("output", f"{sentence} Only their names differ.", "harmless")

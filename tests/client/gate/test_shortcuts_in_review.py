@@ -1,0 +1,78 @@
+"""The review says that a shortcut is gone, or new, only if the other audit searched for it."""
+
+from dataclasses import replace
+
+import pytest
+
+from marks import STICKER_MODEL, stickers
+from support import DEMO_MODEL
+from weaklink.audit.confusion import stability, weakest
+from weaklink.gate import outputs
+from weaklink.gate.comparison import Comparison
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.review import build_review
+from weaklink.gate.rules import Rules
+from weaklink.gate.verdict import check
+
+SHIRT = 6
+
+
+@pytest.fixture(scope="module")
+def records(client, fashion):
+    """Of a model that knows shirts by their stickers, and of one that does not."""
+    y = fashion[1][:400]
+    x = stickers.with_stickers(fashion[0][:400], 0.9 * (y == SHIRT), seed=0)
+    options = {"preprocess": "unit", "sample": 2, "images": False}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(weakest, "MOST_CHANNELS", 3)
+        patch.setattr(stability, "MOST_RESAMPLES", 2)
+        return [
+            client.audit(path, (x, y), **options).record for path in (STICKER_MODEL, DEMO_MODEL)
+        ]
+
+
+def review(new, old):
+    audit = Evidence(new)
+    comparison = Comparison(Evidence(old), audit)
+    return outputs.markdown(build_review(audit, comparison, check(audit, Rules(), comparison)))
+
+
+def with_summary(record, **changes):
+    return replace(record, summary=record.summary.model_copy(update=changes))
+
+
+def test_a_shortcut_that_is_gone_explains_the_fall_in_recall(records):
+    marked, sound = records
+    checks, sections = review(sound, marked).split("#### Shortcuts")
+    assert "shortcut into shirt is gone, which explains a fall" in checks
+    assert "The shortcut into shirt is gone." in sections
+    assert "That explains a fall in its recall" in sections
+
+
+def test_a_shortcut_is_new_or_kept(records):
+    marked, sound = records
+    assert "This model has a new shortcut" in review(marked, sound)
+    assert "Both models have a shortcut into shirt" in review(marked, marked)
+    assert "Shortcuts" not in review(sound, sound)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [None, {"searched_classes": [0, 1]}, {"searched_classes": None, "searched": 9}],
+    ids=["no search", "other classes", "an older record of some classes"],
+)
+def test_nothing_is_claimed_of_a_class_that_was_not_searched(records, search):
+    marked, sound = records
+    coverage = search and sound.summary.shortcut_search.model_copy(update=search)
+    unsearched = with_summary(sound, shortcut_search=coverage)
+    text = review(unsearched, marked)
+    assert ("gone" in text, "may still be there" in text) == (False, True)
+    assert "new shortcut" not in review(marked, unsearched)
+
+
+def test_a_shortcut_is_not_gone_if_the_images_that_showed_it_are(records):
+    marked, sound = records
+    (shortcut,) = marked.summary.shortcuts
+    examples = [x.model_copy(update={"hash": "elsewhere"}) for x in shortcut.examples]
+    shortcuts = [shortcut.model_copy(update={"examples": examples})]
+    assert "gone" not in review(sound, with_summary(marked, shortcuts=shortcuts))
