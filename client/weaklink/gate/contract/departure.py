@@ -21,3 +21,8 @@ class Departure:
 
 def went(what: str, before: object, after: object) -> str:
     return f"{what} went from {before} to {after}."
+
+
+def number_kind(dtype: str) -> str:
+    """Floats of every width mean the same."""
+    return "float" if "float" in dtype else dtype

@@ -13,7 +13,7 @@ from weaklink.data.images.pixels import by
 from weaklink.data.images.preprocessing import PRESETS, preset
 from weaklink.data.schema import Fact, Preprocessing
 from weaklink.gate.comparison import Comparison
-from weaklink.gate.contract.departure import ROUNDING, Departure, went
+from weaklink.gate.contract.departure import ROUNDING, Departure, number_kind, went
 from weaklink.gate.rules import ContractPart
 from weaklink.wording import listed
 
@@ -62,10 +62,10 @@ def _input_type(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
         return
     if before and after:
         # ONNX Runtime refuses the wrong width of float, so that mistake is never a silent one.
-        is_harmless = _kind(before) == _kind(after)
+        is_harmless = number_kind(before) == number_kind(after)
         sentence = went("The input's type", before, after)
         yield Departure("type", sentence, "harmless" if is_harmless else "changed")
-    elif _kind(known := before or after) != "float":
+    elif number_kind(known := before or after) != "float":
         pixels = (new if before else old).identity.preprocessing
         is_scaled = pixels is not None and not pixels.name.startswith("raw")
         sentence = f"One model takes {known}, and the other's audit does not show that it does too."
@@ -78,10 +78,6 @@ def _input_dtype(summary: AuditSummary) -> str:
         return summary.settings.interface.input_dtype
     said = INTEGER_INPUT.search(summary.reading.scaling.source) if summary.reading else None
     return said[1] if said else ""
-
-
-def _kind(dtype: str) -> str:
-    return "float" if "float" in dtype else dtype
 
 
 def _preprocessing(

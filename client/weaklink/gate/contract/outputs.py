@@ -9,7 +9,7 @@ from weaklink.audit.interface import Output
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.pixels import by
 from weaklink.gate.comparison import Comparison
-from weaklink.gate.contract.departure import ROUNDING, Departure, went
+from weaklink.gate.contract.departure import ROUNDING, Departure, number_kind, went
 from weaklink.wording import listed
 
 # A record tells how its decisions are made only in words. These are the ones that a program depends on.
@@ -69,24 +69,27 @@ def _outputs(old: AuditSummary, new: AuditSummary) -> Iterator[Departure]:
         values = (f'"{rule.partition(";")[0] or "the highest score wins"}"' for rule in rules)
         yield Departure("output", went("The output", *values))
     elif old.settings.interface and new.settings.interface:
+        # An output's sizes follow the input's, and a list of boxes is as long as an image makes it.
         is_resized = old.settings.input_shape != new.settings.input_shape
+        have_free_sizes = is_resized or "own list" in rules[0]
         yield from _output_tensors(
-            old.settings.interface.outputs, new.settings.interface.outputs, is_resized
+            old.settings.interface.outputs, new.settings.interface.outputs, have_free_sizes
         )
     else:
         sentence = "The output tensors were not compared, since an older audit does not list them."
         yield Departure("output", sentence, "harmless")
 
 
-def _output_tensors(old: list[Output], new: list[Output], is_resized: bool) -> Iterator[Departure]:
+def _output_tensors(
+    old: list[Output], new: list[Output], have_free_sizes: bool
+) -> Iterator[Departure]:
     """A program takes outputs by name or by place. More of them, after the others, harm neither."""
 
     def form(output: Output) -> tuple[object, ...]:
-        # Their sizes follow the input's, which is a part of its own.
         return (
-            _kind(output.dtype),
+            number_kind(output.dtype),
             output.squashed_by,
-            len(output.shape) if is_resized else output.shape,
+            len(output.shape) if have_free_sizes else output.shape,
         )
 
     def described(outputs: list[Output]) -> str:
