@@ -34,9 +34,9 @@ def test_a_model_that_lost_a_class_fails(client, world, tmp_path, build, lost, i
         }[build]
     baseline = client.audit(build(tmp_path / "old.onnx"), output=tmp_path / "old", **options)
     assert baseline.check(against=baseline.folder)
-    is_at_chance = is_labelled and len(lost) == 3
-    with pytest.warns(weaklink.WeaklinkWarning) if is_at_chance else contextlib.nullcontext():
-        worse = client.audit(build(tmp_path / "new.onnx", lost), **options)
+    is_blind = len(lost) == 3
+    with pytest.warns(weaklink.WeaklinkWarning) if is_blind else contextlib.nullcontext():
+        worse = client.audit(build(tmp_path / "new.onnx", lost), trust_labels=is_blind, **options)
     assert "green went from 100% to 0%" in " ".join(
         failures(worse.check(against=baseline.folder)).values()
     )
