@@ -49,7 +49,7 @@ def shift_levels(
     highest = level(roots + slack)
     doubtful = np.flatnonzero((highest > levels) & (highest >= _least_leading(channels, levels)))
     if len(doubtful):
-        levels[doubtful] = level(measure_exactly([channels[place] for place in doubtful]))
+        levels[doubtful] = level(measure_exactly([channels[place] for place in doubtful.tolist()]))
     return np.where(levels >= _least_leading(channels, levels), levels, 0)
 
 
