@@ -6,15 +6,20 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 from PIL import Image
 
+from in_process import run_here
 from marks import plain_answers
-from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, run, write_folders
+from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, write_folders
+from weaklink import remote
+from weaklink.audit.shortcuts import findings, search
 from weaklink.gate.rules import Rules
+from weaklink.repair import fit
 from weaklink_service.settings import Settings
 
 
@@ -30,7 +35,22 @@ def project(fashion, tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_readmes_commands(project, fashion):
+@pytest.fixture
+def short_optimisations(monkeypatch):
+    """For tests that ask whether a command runs, and not how good its pictures or its repair are."""
+    visualize = remote.visualize
+
+    def briefly(model, targets, settings, *more):
+        return visualize(model, targets, replace(settings, steps=min(settings.steps, 8)), *more)
+
+    monkeypatch.setattr(remote, "visualize", briefly)
+    monkeypatch.setattr(fit, "STEP_BUDGET", 0)
+    monkeypatch.setattr(fit, "STEPS", 8)
+    monkeypatch.setattr(fit, "REFIT_STEPS", 2)
+
+
+@pytest.mark.usefixtures("quick_analyses", "short_optimisations")
+def test_the_readmes_commands(client, project, fashion):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
     # Steering needs enough held-out images to show that it achieves something.
     write_folders(project / "val", fashion[0][:700], fashion[1][:700], DEMO_CLASSES)
@@ -39,22 +59,31 @@ def test_the_readmes_commands(project, fashion):
     is_wrong = plain_answers(DEMO_MODEL, x) != y
     write_folders(project / "wrong", x[is_wrong][:12], y[is_wrong][:12], DEMO_CLASSES)
     for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
-        result = run(*arguments)
+        result = run_here(client, *arguments)
         # These failures have no cause in common, so their repair may fall short.
         assert result.returncode in (0, arguments[0] == "repair"), result.stderr
     for made in ("out/report.html", "out/images.npz", "steered.onnx", "pair/contrast.json"):
         assert (project / made).exists()
 
 
-def test_the_walk_through_ends_in_a_gate_that_passes(tmp_path):
+@pytest.mark.usefixtures("quick_analyses")
+def test_the_walk_through_ends_in_a_gate_that_passes(client, tmp_path, monkeypatch):
     (tmp_path / "models").symlink_to(ROOT / "models")
-    family = Family(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     lines = [line for block in blocks("docs/walk-through.md", "sh") for line in block.splitlines()]
     said = {}
     for line in lines:
-        result = family.run("-ec", line, command=["bash"], cwd=tmp_path)
+        program, *arguments = shlex.split(line, comments=True)
+        # Only the audit that is to find the shortcut searches for one.
+        can_search = search.can_search if "val/" in arguments else lambda data: False
+        monkeypatch.setattr(findings, "can_search", can_search)
+        if program == "python":
+            result = Family().run(*arguments, command=[sys.executable], cwd=tmp_path)
+        else:
+            assert program == "weaklink"
+            result = run_here(client, *arguments, cwd=tmp_path)
         assert result.returncode == ("# fails" in line), line + result.stdout + result.stderr
-        said.setdefault(line.split()[1], result.stdout)
+        said[arguments[0]] = said.get(arguments[0], "") + result.stdout
+    assert "These failures are synthetic" in said["repair"]
     assert "a mark that moves from image to image makes the model say shirt" in said["audit"]
     assert "says shirt" in said["explain"]
     assert (lines[-1].startswith("weaklink check"), "Wrote repaired.onnx" in said["repair"]) == (
@@ -63,6 +92,7 @@ def test_the_walk_through_ends_in_a_gate_that_passes(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quick_analyses", "short_optimisations")
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_python_examples(project, page):
     names = {}

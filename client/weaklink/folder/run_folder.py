@@ -78,7 +78,7 @@ class RunFolder(ABC):
         if own := OwnFiles.read(self.path):
             return own
         kinds = RunFolder.__subclasses__()
-        names = {name for kind in kinds for name in kind(self.path).likely_names()}  # type: ignore[abstract]
+        names = {name for kind in kinds for name in kind(self.path).likely_names()}
         return OwnFiles.recognised(self.path, names)
 
     def likely_names(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Labelled inputs, and the sets of them that a repair works with."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,13 +26,16 @@ class Sample:
 
 
 def together(first: Sample, *others: Sample) -> Sample:
-    places = [(sample.inputs, row) for sample in (first, *others) for row in range(len(sample))]
+    parts = [sample.inputs for sample in (first, *others)]
+    places = [(part, row) for part, inputs in enumerate(parts) for row in range(inputs.count)]
 
     def read(rows: Sequence[int]) -> Array:
-        return np.concatenate([places[row][0].read([places[row][1]]) for row in rows])
+        runs = itertools.groupby((places[row] for row in rows), key=lambda place: place[0])
+        return np.concatenate([parts[part].read([row for _, row in run]) for part, run in runs])
 
     def name(row: int) -> str:
-        return places[row][0].name(places[row][1])
+        part, own_row = places[row]
+        return parts[part].name(own_row)
 
     labels = np.concatenate([sample.labels for sample in (first, *others)])
     return Sample(Inputs(len(places), first.inputs.shape, read, name), labels)

@@ -37,6 +37,12 @@ def measure(summary: RepairSummary) -> str:
     return "accuracy" if summary.labelled else "agreement"
 
 
+def _name(summary: RepairSummary, index: int) -> str:
+    """A class's name for a sentence, where a bare number would read as a count."""
+    name = summary.classes[index]
+    return f"class {name}" if name.isdigit() else name
+
+
 def headline(summary: RepairSummary) -> str:
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
@@ -71,8 +77,8 @@ def what_failed(summary: RepairSummary) -> list[str]:
     labels = Counter[str]()
     answers = Counter[str]()
     for confusion in summary.failure_confusions:
-        labels[summary.classes[confusion.label]] += confusion.images
-        answers[summary.classes[confusion.prediction]] += confusion.images
+        labels[_name(summary, confusion.label)] += confusion.images
+        answers[_name(summary, confusion.prediction)] += confusion.images
     if not labels:
         return []
 
@@ -83,8 +89,8 @@ def what_failed(summary: RepairSummary) -> list[str]:
         return listed(names, NAMED_CLASSES)
 
     lines = [
-        f"What failed: the model says {named(answers)} for {labels.total()} images whose class "
-        f"is {named(labels)}."
+        f"What failed: the model says {named(answers)} for {labels.total()} images of "
+        f"{named(labels)}."
     ]
     if summary.failures_are_pasted:
         lines.append(
@@ -138,7 +144,7 @@ def caveats(summary: RepairSummary) -> list[str]:
     for reliance in summary.crutches:
         lines.append(
             f"{reliance.carriers} of your images were found to carry a shortcut for "
-            f"{summary.classes[reliance.class_index]}. Of those, {reliance.right_before} were right "
+            f"{_name(summary, reliance.class_index)}. Of those, {reliance.right_before} were right "
             f'and {reliance.right_after} now are. The "covered" figures have it painted over, and '
             "so leave out the answers that rested on it."
         )
@@ -188,12 +194,12 @@ def next_steps(summary: RepairSummary) -> list[str]:
             "No model was written. The failures may have no cause in common, or the model may never "
             f"have learned what they need. Try a set of one kind. If that fails too: {RETRAIN}"
         ]
-    steps = [*_never_learned(summary), *_larger_budget(summary)]
+    steps = [*_larger_budget(summary), *_never_learned(summary)]
     if summary.verdict == "over budget":
         worst = summary.per_class[0]
         return [
-            f"No model was written. {summary.classes[worst.class_index]} loses most: from "
-            f"{worst.before:.0%} to {worst.after:.0%}.",
+            f"No model was written. The largest loss is in {_name(summary, worst.class_index)}, "
+            f"from {worst.before:.0%} to {worst.after:.0%}.",
             *steps,
         ]
     if summary.exported is None:
@@ -210,9 +216,9 @@ def _larger_budget(summary: RepairSummary) -> list[str]:
     again = f"run the command again with `--max-accuracy-loss {summary.needed_budget:g}`"
     if summary.verdict != "over budget":
         return [f"A repair that mends more of the failures is over the budget. To get it, {again}."]
-    if summary.method == "chosen":
+    if summary.method == "chosen" or _never_learned(summary):
         return [f"To pay that price, {again}."]
-    return [f"To pay that price, {again}. Retraining can mend the failures without it."]
+    return [f"To pay that price, {again}. Retraining may mend the failures for less."]
 
 
 def _never_learned(summary: RepairSummary) -> list[str]:
@@ -220,7 +226,7 @@ def _never_learned(summary: RepairSummary) -> list[str]:
     if not summary.labelled or summary.method == "chosen":
         return []
     return [
-        f"The repaired model gets only {own.after:.0%} of {summary.classes[own.class_index]} right. "
+        f"The repaired model gets only {own.after:.0%} of {_name(summary, own.class_index)} right. "
         f"A repair takes a shortcut away, and cannot teach what was never learned. {RETRAIN}"
         for own in summary.per_class
         if own.class_index in summary.wrong_classes and own.images >= FEWEST_TRIES

@@ -11,6 +11,7 @@ import onnxruntime as ort
 import pytest
 
 import weaklink
+from in_process import run_here
 from support import DEMO_MODEL, ROOT, run
 from weaklink.folder.own_files import RECORD_SUFFIXES, WRITTEN
 from weaklink.steering import steps as steering
@@ -151,7 +152,7 @@ def test_every_file_of_an_old_folder_stays_weaklinks_once_it_has_a_list(client, 
 def test_the_commands_with_no_call_of_their_own_refuse_too(given, mine, tmp_path, command):
     out = shutil.copytree(given.audit.folder, tmp_path / "out")
     shutil.copy(mine, out / "report.html")
-    result = run(*command, cwd=out)
+    result = run_here(given.client, *command, cwd=out)
     assert (result.returncode, (out / "report.html").read_bytes()) == (2, MINE)
     assert "report.html, which weaklink did not write" in result.stderr
 

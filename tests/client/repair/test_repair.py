@@ -10,11 +10,12 @@ import pytest
 
 import scenes
 import weaklink
+from in_process import run_here
 from marks import STICKER_MODEL, cifar, marked, plain_answers, stickers
 from oracle import Oracle
 from pages import assert_usable
 from random_graphs import RandomGraph
-from support import DEMO_MODEL, quantized, run, write_folders
+from support import DEMO_MODEL, quantized, write_folders
 from weaklink import export, progress, remote
 from weaklink.remote.inputs import as_inputs
 from weaklink.repair import fit, sentences
@@ -133,7 +134,7 @@ def test_no_choice_sees_the_unseen_images(client, ordinary, failures, monkeypatc
     )
 
 
-def test_failures_that_no_channel_causes_write_no_model(fashion, tmp_path):
+def test_failures_that_no_channel_causes_write_no_model(client, fashion, tmp_path):
     x, y = fashion
     write_folders(tmp_path / "data", x[:200], y[:200], stickers.CLASSES)
     # Trousers that someone wants called bags.
@@ -148,7 +149,7 @@ def test_failures_that_no_channel_causes_write_no_model(fashion, tmp_path):
         "--preprocess",
         "unit",
     )
-    result = run("repair", DEMO_MODEL, "data", *arguments, cwd=tmp_path)
+    result = run_here(client, "repair", DEMO_MODEL, "data", *arguments, cwd=tmp_path)
     assert (result.returncode, (tmp_path / "m.onnx").exists()) == (1, False)
     assert "retraining" in result.stdout.lower()
     assert json.loads((tmp_path / "out/repair.json").read_text())["verdict"] != "repaired"
@@ -159,7 +160,7 @@ def test_chosen_channels_keep_the_budget_and_are_exported_as_they_are(
 ):
     np.savez(tmp_path / "x.npz", x=ready[0][:100], y=ready[1][:100])
     arguments = ("x.npz", "--off", "relu1[3]", "relu3:7", "--export", "m.onnx", "-o", "out")
-    refused = run("repair", DEMO_MODEL, *arguments, cwd=tmp_path)
+    refused = run_here(client, "repair", DEMO_MODEL, *arguments, cwd=tmp_path)
     assert (refused.returncode, (tmp_path / "m.onnx").exists()) == (1, False)
     assert "Turning off 2 channels" in refused.stdout
     assert "over the budget of 3.0 points" in refused.stdout

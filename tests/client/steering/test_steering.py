@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import weaklink
-from support import DEMO_DATA, DEMO_MODEL, run
+from in_process import run_here
+from support import DEMO_DATA, DEMO_MODEL
 from test_real_exports import VALUES
 from weaklink.data import split
 from weaklink.steering import steps
@@ -37,9 +38,11 @@ def assert_steered(result, predictions, labels):
     assert min(result["biased"]["moved"], result["after"]["moved"]) > 0
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
     audit = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path / "out", preprocess="unit")
-    done = run(
+    done = run_here(
+        client,
         "steer",
         "out",
         "--from",
@@ -70,6 +73,7 @@ def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
     model = real_data / "exports/pytorch17_cifar10_winml.onnx"
     data = real_data / "cifar10"
@@ -84,6 +88,7 @@ def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion, tmp_path):
     model = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx")
     data = tmp_path / "d.npz"
