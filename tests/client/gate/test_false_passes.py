@@ -168,8 +168,9 @@ def test_an_audit_that_its_budget_cut_short_is_undecided(client, data, baseline)
     audit = client.audit(DEMO_MODEL, data, time_budget=1e-3)
     verdict = audit.check(against=baseline.folder, max_channel_drop=0.9, min_collapse_channels=2)
     assert audit.summary.counts.swept < 100
-    assert set(statuses(verdict).values()) == {"undecided"}
-    assert all(finding.more_images > 0 for finding in verdict.findings)
+    *measured, contract = verdict.findings
+    assert ({finding.status for finding in measured}, contract.passed) == ({"undecided"}, True)
+    assert all(finding.more_images > 0 for finding in measured)
 
 
 def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
