@@ -14,6 +14,8 @@ from weaklink.audit.confusion import stability, weakest
 from weaklink.audit.shortcuts import findings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests run side by side, where BLAS's threads only spin against each other. Child processes obey this.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # A shell that runs the tests in the background has them, and so their children, ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -56,8 +58,22 @@ def plain_flips(client, ready):
 
 @pytest.fixture(scope="session")
 def undisturbed(client):
-    """The demo's audit, as it must also come out of a run that is killed, restarted or spread."""
+    """The demo's audit."""
     return client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+
+
+@pytest.fixture(scope="session")
+def short_data(fashion, tmp_path_factory):
+    """A file of enough of the demo's images for a sweep of several calls."""
+    path = tmp_path_factory.mktemp("short") / "fashion.npz"
+    np.savez(path, x=fashion[0][:300], y=fashion[1][:300])
+    return path
+
+
+@pytest.fixture(scope="session")
+def short_audit(client, short_data):
+    """Its audit, as it must also come out of a run that is killed, restarted or spread."""
+    return client.audit(DEMO_MODEL, short_data, preprocess="unit")
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,8 @@ class Flag:
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # A command uses few of these classes, and building them all slows its start.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def checked(cls, given: Mapping[str, object], spell: Callable[[str], str] = str) -> Self:

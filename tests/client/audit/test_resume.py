@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import weaklink
-from support import DEMO_DATA, DEMO_MODEL, Family, wait_for
+from support import DEMO_MODEL, Family, wait_for
 from weaklink.audit.record import AuditFolder
 
 
 @pytest.mark.parametrize("victim", ["client", "interrupt", "weaklink_service", "workers.main"])
-def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, victim):
+def test_a_kill_in_mid_sweep_ends_in_the_same_record(short_data, short_audit, tmp_path, victim):
     family = Family()
     out = tmp_path / "out"
-    arguments = ("audit", DEMO_MODEL, DEMO_DATA, "-o", out, "--preprocess", "unit")
+    arguments = ("audit", DEMO_MODEL, short_data, "-o", out, "--preprocess", "unit")
     process = family.start(*arguments)
     wait_for(lambda: list(out.glob("progress/sweep*.npz")), unless_ended=process)
     if victim in ("client", "interrupt"):
@@ -30,8 +30,8 @@ def test_a_kill_in_mid_sweep_ends_in_the_same_record(undisturbed, tmp_path, vict
         target.kill()
         assert process.communicate()[0]
     resumed = weaklink.load(out)
-    assert (resumed.flips, resumed.images) == (undisturbed.flips, undisturbed.images)
-    assert resumed.graphs == undisturbed.graphs
+    assert (resumed.flips, resumed.images) == (short_audit.flips, short_audit.images)
+    assert resumed.graphs == short_audit.graphs
     assert family.members() == []
 
 
@@ -102,13 +102,13 @@ def test_a_full_disk_leaves_an_audit_that_resumes(client, ready, tmp_path):
 
 
 def test_a_time_budget_sweeps_a_balanced_sample_and_a_later_run_goes_on(
-    client, undisturbed, tmp_path
+    client, short_data, short_audit, tmp_path
 ):
     # Spent before the sweep starts, so that the result does not depend on the machine's speed.
-    first = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path, preprocess="unit", time_budget=1e-3)
+    first = client.audit(DEMO_MODEL, short_data, tmp_path, preprocess="unit", time_budget=1e-3)
     labels = [x["label"] for x in first.images.to_pylist() if x["split"] == "swept"]
-    assert 0 < len(labels) < 200
+    assert 0 < len(labels) < 30
     assert np.ptp(np.bincount(labels, minlength=10)) <= 1
-    assert f"covered {len(labels)} of 1,600" in first.summary.notes[-1]
-    rest = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path, preprocess="unit")
-    assert (rest.flips, rest.graphs) == (undisturbed.flips, undisturbed.graphs)
+    assert f"covered {len(labels)} of 240" in first.summary.notes[-1]
+    rest = client.audit(DEMO_MODEL, short_data, tmp_path, preprocess="unit")
+    assert (rest.flips, rest.graphs) == (short_audit.flips, short_audit.graphs)

@@ -9,7 +9,7 @@ import distributed
 import scenes
 import weaklink
 from serving import free_port
-from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
+from support import DEMO_MODEL, Family, run, said, wait_for
 
 DASK = [sys.executable, "-m", "dask"]
 
@@ -67,9 +67,9 @@ def test_a_detectors_audit_is_the_same_on_a_cluster(client, quick_analyses, tmp_
     assert got.weakest == expected.weakest
 
 
-def test_killing_one_of_two_workers_changes_nothing(undisturbed, tmp_path):
+def test_killing_one_of_two_workers_changes_nothing(short_data, short_audit, tmp_path):
     with cluster(tmp_path, workers=2, threads=1) as (address, family, processes):
-        arguments = (DEMO_MODEL, DEMO_DATA, "-o", tmp_path / "out", "--preprocess", "unit")
+        arguments = (DEMO_MODEL, short_data, "-o", tmp_path / "out", "--preprocess", "unit")
         audit = Family().start("audit", *arguments, "--cluster", address)
         wait_for(lambda: list(tmp_path.glob("out/progress/sweep*")) or audit.poll() is not None)
         assert len(family.members("weaklink_service")) == 2
@@ -82,5 +82,5 @@ def test_killing_one_of_two_workers_changes_nothing(undisturbed, tmp_path):
         wrong = run("audit", *arguments, "--cluster", address, "--scores", "nothing")
         assert (wrong.returncode, "no scores named" in wrong.stderr) == (2, True)
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs) == (undisturbed.flips, undisturbed.graphs)
-    assert got.weakest == undisturbed.weakest
+    assert (got.flips, got.graphs) == (short_audit.flips, short_audit.graphs)
+    assert got.weakest == short_audit.weakest

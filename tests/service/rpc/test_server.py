@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import weaklink
 from serving import Served, free_port, messages
-from support import DEMO_DATA, DEMO_MODEL, Family, wait_for, write_model
+from support import DEMO_MODEL, Family, wait_for, write_model
 from weaklink.remote import grpc_transport
 from weaklink_proto import SERVICE
 from weaklink_proto.tensors import encode
@@ -227,9 +227,9 @@ def test_sigterm_lets_a_running_call_finish(ready, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_an_audit_goes_on_through_a_restart(undisturbed, tmp_path, how):
+def test_an_audit_goes_on_through_a_restart(short_data, short_audit, tmp_path, how):
     with Served(tmp_path) as server:
-        arguments = (DEMO_MODEL, DEMO_DATA, "-o", tmp_path / "out", "--preprocess", "unit")
+        arguments = (DEMO_MODEL, short_data, "-o", tmp_path / "out", "--preprocess", "unit")
         audit = Family().start("audit", *arguments, "--server", server.address)
         wait_for(lambda: list(tmp_path.glob("out/progress/sweep*")))
         server.process.send_signal(how)
@@ -239,5 +239,5 @@ def test_an_audit_goes_on_through_a_restart(undisturbed, tmp_path, how):
         # The cache survived.
         assert [event.get("method") for event in server.events()].count("Upload") == 1
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs) == (undisturbed.flips, undisturbed.graphs)
-    assert got.weakest == undisturbed.weakest
+    assert (got.flips, got.graphs) == (short_audit.flips, short_audit.graphs)
+    assert got.weakest == short_audit.weakest
