@@ -43,8 +43,8 @@ class Audit:
 
     @property
     def accuracy(self) -> float:
-        """Of the untouched model, on all the images that were predicted."""
-        return self._figures.accuracy.value
+        """On the scored images, like those of the graphs. `summary.clean` has that of all the images."""
+        return self.summary.accuracy
 
     @property
     def task(self) -> TaskName:
@@ -141,7 +141,9 @@ class Audit:
     def __repr__(self) -> str:
         swept = self.summary.counts.swept
         flips = len(self.flips)
-        return f"<Audit: {swept} images swept, {flips} flips, {self.summary.words.measure} {self.accuracy:.3f}>"
+        measure = self.summary.words.measure
+        own = self._figures.accuracy
+        return f"<Audit: {swept} images swept, {flips} flips, {measure} {own.value:.3f} on {own.images} images>"
 
 
 def load(folder: str | os.PathLike[str]) -> Audit:

@@ -150,7 +150,9 @@ def test_the_thresholds_can_be_set(client, world):
 
     # With its strong channel off, a colour still scores about 0.005.
     assert flips(world.detector, candidate_threshold=0.003) == 0 < flips(world.detector)
-    assert flips(world.tagger, threshold=0.001) == 0 < flips(world.tagger)
+    with pytest.warns(match="nothing but"):
+        assert flips(world.tagger, threshold=0.001, trust_labels=True) == 0
+    assert flips(world.tagger) > 0
     with pytest.raises(weaklink.InputError, match="above that for decisions"):
         flips(world.detector, candidate_threshold=0.6)
 

@@ -22,8 +22,8 @@ def test_a_detectors_held_out_boxes_are_its_own(client, world, other, tmp_path):
 
     yolo = other.write_yolo(tmp_path / "yolo")
     flat = other.write_images(tmp_path / "flat")
-    assert audited(yolo / "data.yaml").summary.accuracy == 1
-    assert audited(flat, holdout_labels=yolo / "labels/val").summary.accuracy == 1
+    assert audited(yolo / "data.yaml").accuracy == 1
+    assert audited(flat, holdout_labels=yolo / "labels/val").accuracy == 1
     with pytest.raises(weaklink.InputError, match="Give theirs with --holdout-labels"):
         audited(flat)
     with pytest.raises(weaklink.InputError, match="Give that as --holdout"):
@@ -34,7 +34,7 @@ def test_a_segmenters_held_out_masks_are_its_own(client, world, other, tmp_path)
     options = SQUASHED | {"masks": world.masks, "holdout": other.write_images(tmp_path / "flat")}
     masks = other.write_images(tmp_path / "masks", masks=True)
     audit = client.audit(world.segmenter, world.flat, holdout_masks=masks, **options)
-    assert (audit.summary.accuracy, audit.summary.counts.scored) == (1, 20)
+    assert (audit.accuracy, audit.summary.counts.scored) == (1, 20)
     with pytest.raises(weaklink.InputError, match="Give theirs with --holdout-masks"):
         client.audit(world.segmenter, world.flat, **options)
 
@@ -46,4 +46,4 @@ def test_one_folder_of_masks_serves_images_of_other_names(client, world, tmp_pat
         (folder / file.name).write_bytes(file.read_bytes())
     options = SQUASHED | {"masks": world.masks, "holdout": tmp_path / "held"}
     audit = client.audit(world.segmenter, tmp_path / "swept", **options)
-    assert (audit.summary.accuracy, audit.summary.counts.scored) == (1, 10)
+    assert (audit.accuracy, audit.summary.counts.scored) == (1, 10)

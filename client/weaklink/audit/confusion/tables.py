@@ -17,10 +17,13 @@ from weaklink.audit.confusion.flips import (
 )
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSummary, LayerFlips
+from weaklink.decisions import NOTHING
 from weaklink.layers import Channel, Layer
 
 # A label is suspect if the model gives its own answer this many times the label's probability.
 SUSPECT_ODDS = 2
+# A predicted region that the mask lacks makes it suspect from this share of the image on.
+SUSPECT_AREA = 0.01
 
 
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
@@ -162,6 +165,8 @@ def suspect_labels(table: pa.Table, summary: AuditSummary) -> pa.Table:
     if summary.task == "segment":
         # A missed region goes to the background, which is the class that most masks hold.
         is_contradicted &= predictions != np.bincount(labels[labels >= 0], minlength=1).argmax()
+    if "area" in table.column_names:
+        is_contradicted |= (labels == NOTHING) & (table["area"].to_numpy() >= SUSPECT_AREA)
     wrong = table.filter(is_contradicted).sort_by("label_probability")
     marked = [shortcut.class_index for shortcut in summary.shortcuts]
     doubted = marked + [own.class_index for own in summary.failing_classes]

@@ -146,7 +146,8 @@ def graph_costs(summary: AuditSummary, graph: Graph) -> list[str]:
     """In points, on the scored images: of a graph that has channels, and of as many random ones."""
 
     def in_points(left: float | None, interval: Interval | None) -> str:
-        assert left is not None
+        if left is None:
+            return "-"
         # So large a loss on a sample could be more than the whole of the model's accuracy.
         if left <= summary.weakest.collapse_level < summary.accuracy:
             return f"all but {points(left)}"

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 
 from pages import go
+from weaklink.audit.report.figures import Figures
 from weaklink.outline import Heading
 from weaklink.wording import points, points_within, share
 
@@ -96,7 +97,10 @@ def test_the_tolerance_is_named_and_is_its_charts(opened):
         count = int(takes[1])
         # A row names the channels that it adds.
         sizes = itertools.accumulate(row["label"].count("[") for row in rows[1:])
-        left = [audit.accuracy, *(audit.weakest.accuracy[size - 1] for size in sizes)]
+        left = [
+            Figures(audit.record).accuracy.value,
+            *(audit.weakest.accuracy[size - 1] for size in sizes),
+        ]
         assert left[-1] == audit.weakest.accuracy[count - 1]
         assert [row["figures"][0].split()[0] for row in rows] == list(map(share, left))
         assert [row["widths"][0] for row in rows] == pytest.approx([250 * x for x in left], abs=0.1)

@@ -80,24 +80,25 @@ def any_audit(request, audits):
 def test_the_one_accuracy_is_that_of_all_the_predicted_images(any_audit):
     audit = any_audit
     targets = [x for x in audit.decisions.to_pylist() if x["label"] >= 0]
-    assert audit.accuracy == pytest.approx(
-        np.mean([x["label"] == x["prediction"] for x in targets])
-    )
+    accuracy = audit.summary.clean.accuracy
+    assert f"{accuracy:.3f}" in repr(audit)
+    assert accuracy == pytest.approx(np.mean([x["label"] == x["prediction"] for x in targets]))
     of_held_out = share(audit.summary.accuracy)
-    assert of_held_out != share(audit.accuracy)
+    assert of_held_out != share(accuracy)
     # The classes' recalls and the images' scores are other quantities, and come later.
     page = (audit.folder / "report.html").read_text()
     page = re.sub(r'<section id="(classes|images)">.*?</section>', "", page, flags=re.DOTALL)
     for text in (said(audit), plain(page)):
-        assert f"is {share(audit.accuracy)}" in text
-        assert set(re.findall(r"from ([\d.]+%) to", text)) == {share(audit.accuracy)}
+        assert f"is {share(accuracy)}" in text
+        assert set(re.findall(r"from ([\d.]+%) to", text)) == {share(accuracy)}
         assert of_held_out not in text
 
 
 def test_a_record_of_the_first_format_has_that_accuracy_too(audits):
     audit = audits("release")
     images = audit.images.to_pylist()
-    assert audit.accuracy == np.mean([x["label"] == x["prediction"] for x in images])
+    accuracy = np.mean([x["label"] == x["prediction"] for x in images])
+    assert f"its accuracy is {share(accuracy)}" in said(audit)
 
 
 def test_a_detectors_collapse_is_said_though_its_recall_is_low(flawed):
@@ -107,7 +108,7 @@ def test_a_detectors_collapse_is_said_though_its_recall_is_low(flawed):
         weaklink.statistics.wilson(0, summary.counts.effective_scored)[1]
         > summary.accuracy_interval[0]
     )
-    headline = f"zeroing 3 of 12 channels takes recall from {share(flawed.accuracy)} to 0.0%"
+    headline = f"zeroing 3 of 12 channels takes recall from {share(summary.clean.accuracy)} to 0.0%"
     assert headline in said(flawed)
     assert headline in (flawed.folder / "report.html").read_text()
 
@@ -125,6 +126,24 @@ def test_a_detectors_misses_are_not_suspect_labels(flawed):
     assert flawed.summary.clean.targets - flawed.summary.clean.found > 50
     suspects = {(x["label"], x["prediction"]) for x in flawed.suspect_labels().to_pylist()}
     assert (suspects, len(flawed.suspect_labels())) == ({(1, 0), (-1, 0)}, 2)
+
+
+def test_a_region_that_a_mask_lacks_is_a_suspect_label(client, quick_analyses, tmp_path):
+    drawn = scenes.Scenes(12)
+    row = next(row for row in range(12) if 0 in drawn.tags(row))
+    drawn.masks[row][drawn.masks[row] == 1] = 0
+    options = {"preprocess": "unit", "fit": "squash", "images": False}
+    model = scenes.segmenter(tmp_path / "s.onnx")
+    suspects = client.audit(model, (drawn.pixels, drawn.masks), **options).suspect_labels()
+    assert [(x["image"], x["prediction"]) for x in suspects.to_pylist()] == [(str(row), 1)]
+
+
+def test_a_detectors_two_maps_are_given(audits):
+    audit = audits("detector")
+    strict = audit.summary.clean.strict_metric
+    text = f"mAP at 0.5 is 100.0%, and its mAP from 0.5 to 0.95 is {share(strict.value)}."
+    assert text in said(audit)
+    assert text in (audit.folder / "report.html").read_text()
 
 
 def test_a_classifiers_near_ties_are_not_suspect_labels(audits):
