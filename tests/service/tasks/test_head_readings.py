@@ -47,6 +47,16 @@ def test_a_list_of_centres_and_sizes_is_read(client, tmp_path, table):
     assert_finds_the_squares(model)
 
 
+@pytest.mark.parametrize(
+    "table", ["Identity(corners)", "Div(corners, side)", "Div(box_rows, side)"]
+)
+def test_a_score_may_come_before_its_box(client, tmp_path, table):
+    body = f"{GRID} table = {table}\n {BEST_ROWS} y = Concat<axis = 2>(label, score, boxes)"
+    assert_finds_the_squares(
+        client.upload(write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body))
+    )
+
+
 def test_a_list_of_corners_and_sizes_is_not_taken_for_centres(client, tmp_path):
     body = f"{GRID} table = Concat<axis = 2>(low, sizes)\n {BEST_ROWS} {ONE_TABLE}"
     path = write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body)

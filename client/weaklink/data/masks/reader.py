@@ -25,6 +25,7 @@ from weaklink.data.sources.dataset import Dataset, digest
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.wording import counted
 
 # Masks at the model's size are kept, up to about this many pixels in all.
 CACHED_PIXELS = 1 << 26
@@ -67,11 +68,14 @@ class Masks:
 
     def _fitted(self, size: Size, row: int, input_size: Size, geometry: Preprocessing) -> Array:
         places = self.places(row).astype(np.uint8 if self.padding <= WHITE else np.float32)
-        in_input = Image.fromarray(
-            fit(places[..., None], input_size, geometry, self.padding)[..., 0]
-        )
-        resized = in_input.resize((size[1], size[0]), Image.Resampling.NEAREST)
-        return np.asarray(resized).astype(np.min_scalar_type(self.padding))
+        in_input = fit(places[..., None], input_size, geometry, self.padding)[..., 0]
+        return _resized(in_input, size).astype(np.min_scalar_type(self.padding))
+
+
+def _resized(places: Array, size: Size) -> Array:
+    """Each pixel takes the nearest one's value."""
+    resized = Image.fromarray(places).resize((size[1], size[0]), Image.Resampling.NEAREST)
+    return np.asarray(resized).astype(places.dtype)
 
 
 def _geometry_only(preprocessing: Preprocessing | None) -> Preprocessing:
@@ -144,6 +148,8 @@ def _masks(sources: Sequence[MaskSource], found: MaskScan, value_map: ValueMap |
         notes.append(
             "JPEG or antialiasing blurred the masks, so each pixel takes the nearest value"
         )
+    if found.wanted_sizes:
+        notes.append(f"resized to match their images: {counted(len(found.wanted_sizes), 'mask')}")
     # Where no mask has both, black and transparent are two ways to save the background.
     merges_transparent = TRANSPARENT in stored and not found.has_black_on_transparent
     meant = [0 if merges_transparent and value == TRANSPARENT else value for value in stored]
@@ -170,8 +176,10 @@ def _masks(sources: Sequence[MaskSource], found: MaskScan, value_map: ValueMap |
             )
         mask = decode_mask(content, found.plane).values
         if row in blurred_rows:
-            return np.asarray(place_of_stored[blur.restored(mask, stored)])
-        return translated(mask, exact_places)
+            own = np.asarray(place_of_stored[blur.restored(mask, stored)])
+        else:
+            own = translated(mask, exact_places)
+        return _resized(own, found.wanted_sizes[row]) if row in found.wanted_sizes else own
 
     return Masks(
         values=values,

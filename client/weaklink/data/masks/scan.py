@@ -37,6 +37,8 @@ class _OneMask:
     colours: dict[int, int]
     is_blurred: bool
     has_varying_alpha: bool
+    # Its image's size, if that is not its own.
+    wanted_size: tuple[int, ...] | None
 
 
 @dataclass
@@ -48,6 +50,8 @@ class MaskScan:
     blurred: Array = field(default_factory=summed)
     blurred_rows: set[int] = field(default_factory=set)
     masks_with_edges: int = 0
+    # By row, for masks that were saved larger or smaller than their images: the image's size.
+    wanted_sizes: dict[int, tuple[int, ...]] = field(default_factory=dict)
     # By value: the most pixels that one mask has of it, and that mask's row.
     largest: dict[int, tuple[int, int]] = field(default_factory=dict)
     # The colours that palettes give to each index, and whether a mask with no palette has a label.
@@ -69,6 +73,8 @@ class MaskScan:
         self.hashes.append(mask.hash)
         if mask.is_blurred:
             self.blurred_rows.add(row)
+        if mask.wanted_size:
+            self.wanted_sizes[row] = mask.wanted_size
         self.masks_with_edges += len(values) > 1
         if len(self.largest) + len(values) <= MOST_EXAMPLES:
             for value, pixels in mask.tally[["value", "pixels"]].tolist():
@@ -146,7 +152,7 @@ def scan_masks(
         verb = "has" if len(faults) == 1 else "have"
         raise InputError(
             f"{counted(len(faults), 'image')} {verb} no usable mask{where}: "
-            f"{listed(faults, 10, '; ')}. A mask has its image's size, and its name, with or "
+            f"{listed(faults, 10, '; ')}. A mask has its image's proportions, and its name, with or "
             "without a suffix such as _mask."
         )
     return found
@@ -165,14 +171,25 @@ def _content(source: MaskSource) -> bytes | Array:
 
 def _scanned(content: bytes | Array, size: tuple[int, ...], plane: Plane) -> _OneMask:
     mask = decode_mask(content, plane)
-    if mask.values.shape != size:
+    if not _have_same_proportions(mask.values.shape, size):
         raise ValueError(f"its mask is {by(mask.values.shape)}, and it is {by(size)}")
     tally = tally_of(mask.values)
     colours = {}
     if mask.palette is not None:
         colours = {index: int(mask.palette[index]) for index in tally["value"].tolist()}
     shows_blur = mask.is_jpeg or is_blurred(tally)
-    return _OneMask(digest(content), tally, colours, shows_blur, mask.has_varying_alpha)
+    wanted_size = None if mask.values.shape == size else size
+    return _OneMask(
+        digest(content), tally, colours, shows_blur, mask.has_varying_alpha, wanted_size
+    )
+
+
+def _have_same_proportions(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether the smaller is the larger, scaled down and rounded to whole pixels."""
+    small, large = sorted((first, second))
+    if len(small) != 2 or len(large) != 2:
+        return first == second
+    return abs(small[0] * large[1] - small[1] * large[0]) < max(large)
 
 
 def _size(item: Loaded, input_format: InputFormat) -> tuple[int, ...]:

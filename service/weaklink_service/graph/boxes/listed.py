@@ -19,6 +19,8 @@ TRIALS = 4
 BEST_BOXES = 8
 # The share of the boxes at either end that is left out of their span.
 OUTERMOST = 0.02
+# Down a sorted column, at most this share of the steps rise: where another class or trial starts.
+MOST_RISES = 0.25
 
 
 def find_listed_head(
@@ -45,19 +47,28 @@ def find_listed_head(
         x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= b[:, :2]) > NEARLY_ALL
     ]
     with_sizes = [x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= 0) > NEARLY_ALL]
-    if (boxes := next(iter(with_corners + with_sizes), None)) is None:
+    if not (with_corners or with_sizes):
         raise unknown_head(flow, "it selects rows, and no four of their columns are a box")
     # Rows that only fill the list have a score of 0 or -1.
-    others = [field for field in fractional if field not in next_four(boxes)]
-    if (scores := next((x for x in others if np.abs(values(x)).max() <= 1), None)) is None:
+    probabilities = [x for x in fractional if np.abs(values(x)).max() <= 1]
+    # A list has its best rows first, which tells a score from a side of a box in fractions.
+    probabilities.sort(key=lambda x: np.mean(np.diff(values(x)[:, 0]) > 0) > MOST_RISES)
+    readings = (
+        (box, score)
+        for score in probabilities
+        for box in with_corners + with_sizes
+        if score not in next_four(box)
+    )
+    if (reading := next(readings, None)) is None:
         raise unknown_head(flow, "it lists boxes, with no probability beside them")
+    boxes, scores = reading
     # A column that numbers the images of the batch has fewer values, and comes before the class.
     labels = max(reversed(whole_numbers), key=lambda x: len(np.unique(values(x))), default=None)
     is_listed = values(scores)[:, 0] > 0
     classes = int(values(labels)[is_listed].max()) + 1 if labels else 1
 
     stored = values(boxes, 4)[is_listed]
-    are_corners = bool(with_corners)
+    are_corners = boxes in with_corners
     y_comes_first = _y_comes_first(trials, boxes, scores, are_corners)
     typical = np.median(stored[:, 2:] if are_corners else stored[:, :2], keepdims=True)
     extent = units.extent(outputs[boxes.output], typical, y_comes_first)

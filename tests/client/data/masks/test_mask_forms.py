@@ -53,6 +53,8 @@ def white(mask):
         pytest.param(lambda mask: np.dstack([mask] * 4), id="in all four channels"),
         pytest.param(lambda mask: with_alpha(mask, 255), id="opaque alpha"),
         pytest.param(lambda mask: with_alpha(0 * VOC[mask], mask), id="indices in the alpha"),
+        pytest.param(lambda mask: mask[::2, ::2], id="half the size"),
+        pytest.param(lambda mask: mask.repeat(3, axis=0).repeat(3, axis=1), id="enlarged"),
         pytest.param(lambda mask: 85 * mask, id="spread out"),
         pytest.param(lambda mask: with_palette(mask, BRIGHT), id="palette"),
         pytest.param(lambda mask: with_palette(3 - mask, VOC[::-1]), id="reordered palette"),
