@@ -1,7 +1,7 @@
 """Line two audits up, or refuse them. Retraining renumbers channels, so only images are compared."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,8 @@ from weaklink.wording import listed
 
 # Of the baseline's images: with this share in common, two audits are of the same data.
 SAME_DATA = 0.9
+# A decision that holds by less than this much probability can turn in float16.
+HAIR = 0.01
 
 
 @dataclass(frozen=True)
@@ -168,16 +170,22 @@ class Comparison:
         errors = pairing.change(
             "errors", old[pairing.old] != pairing.old_labels, new[pairing.new] != pairing.new_labels
         )
+        margins = self.graded[0].predicted.column("margin")
         classes = {}
         confusions = {}
         for label, own in pairing.by_class().items():
             was = old[own.old]
             now = new[own.new]
-            classes[label] = own.change(self.names[label], was != label, now != label)
+            is_lost = ((was == label)[: own.shared]) & ((now != label)[: own.shared])
+            lost_margins = margins[own.old[: own.shared]][is_lost]
+            is_by_a_hair = bool(is_lost.any() and (lost_margins < HAIR).all())
+            recall = own.change(self.names[label], was != label, now != label)
+            classes[label] = replace(recall, is_by_a_hair=is_by_a_hair)
             # A target that is lost to nothing is no confusion.
             for other in sorted({*was.tolist(), *now.tolist()} - {label, NOTHING}):
                 name = f"{self.names[label]} taken for {self.names[other]}"
-                confusions[label, other] = own.change(name, was == other, now == other)
+                confusion = own.change(name, was == other, now == other)
+                confusions[label, other] = replace(confusion, is_by_a_hair=is_by_a_hair)
         if self.new.summary.task == "classify":
             return CleanChanges(errors, classes, confusions)
         task = self.new.summary.task

@@ -87,6 +87,8 @@ class Change:
     # How many were compared, in the audit that has fewer.
     images: int
     test: Counts | Jackknifed
+    # All that was lost had been right so narrowly that rounding could lose it.
+    is_by_a_hair: bool = False
 
     @property
     def rise(self) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from scipy import special
 
+from weaklink.audit.schema import FEWEST_TRIES
 from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK
 from weaklink.gate.findings import WORST_FIRST, Finding, Shortfall, Status, undecided
 from weaklink.gate.pairing import Change
@@ -47,8 +48,9 @@ def status_of(change: Change, standard: Standard) -> Status:
     least = change.rise - doubt if standard.unused_images else change.rise
     if least > standard.tolerance + SLACK and change.test.p < standard.alpha:
         return "failed"
-    # One image is never evidence against a class, unless it is half of the class.
-    is_one_image = not standard.z and change.rise * change.images < 1.5 and change.rise < 0.5
+    # One image is never evidence against a class, unless it is half of the class and was clearly right.
+    is_minor = change.rise < 0.5 or change.is_by_a_hair
+    is_one_image = not standard.z and change.rise * change.images < 1.5 and is_minor
     if standard.of_targets:
         is_one_image &= change.test.hangs_on_one_image
         if change.rise > max((1 - change.before) / 2, standard.tolerance) and not is_one_image:
@@ -119,7 +121,7 @@ class Family:
                 self.rule, True, opening + detail, title=self.title, statistics=statistics
             )
         same = [change for own, change in judged if own == status]
-        detail = f"{opening}{listed(map(self.describe, same), 3, '; ')}."
+        detail = opening + self._described(same)
         if status == "failed":
             return Finding(self.rule, False, detail, title=self.title, statistics=statistics)
         if first.rise > self.standard.margin:
@@ -129,6 +131,16 @@ class Family:
         return undecided(
             self.rule, self.title, detail, self._shortfall(same), self.step, statistics
         )
+
+    def _described(self, changes: list[Change]) -> str:
+        """Those that rose. A share that did not rise, on a handful of images, says nothing."""
+        if risen := [change for change in changes if change.rise > SLACK]:
+            return f"{listed(map(self.describe, risen), 3, '; ')}."
+        if self.within_class:
+            return "None got worse."
+        if changes[0].images < FEWEST_TRIES:
+            return f"It got no worse, on only {counted(changes[0].images, self.counted_as[1])}."
+        return f"{self.describe(changes[0])}."
 
     def _shortfall(self, changes: list[Change]) -> Shortfall:
         standard = self.standard

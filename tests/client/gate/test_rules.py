@@ -1,6 +1,7 @@
 """The gate fails what it should, passes what it should, and never passes on nothing."""
 
 import shutil
+from dataclasses import replace
 
 import junitparser
 import numpy as np
@@ -130,3 +131,29 @@ def test_names_stay_text_in_markdown():
     (row,) = markdown(Review("m", found)).splitlines()[6:]
     assert row.count("|") == 4
     assert not any(mark in row for mark in ("<", "[", "://", "@"))
+
+
+@pytest.mark.parametrize(("margin", "status"), [(0.001, "passed"), (0.3, "undecided")])
+def test_half_of_a_tiny_class_may_be_lost_only_by_a_hair(audits, margin, status):
+    record = audits[0].record
+    labels, predictions = (record.images[x].to_numpy().copy() for x in ("label", "prediction"))
+    first, second = np.flatnonzero((labels == 1) & (predictions == 1))[:2]
+    is_kept = (labels != 1) | np.isin(np.arange(len(labels)), [first, second])
+
+    def audit(model, predicted):
+        images = record.images.drop_columns(["prediction", "margin"])
+        images = images.append_column("prediction", [predicted])
+        images = images.append_column("margin", [np.full(len(labels), margin)]).filter(is_kept)
+        identity = record.summary.identity.model_copy(update={"model": model})
+        counts = record.summary.counts.model_copy(update={"images": len(images)})
+        changes = {"identity": identity, "counts": counts, "per_class": []}
+        summary = record.summary.model_copy(update=changes)
+        flips = record.flips[:0]
+        return weaklink.Audit(
+            replace(record, summary=summary, images=images, flips=flips, rest=None)
+        )
+
+    old = audit("old", predictions.copy())
+    predictions[first] = 0
+    findings = audit("new", predictions).check(against=old).findings
+    assert [x.status for x in findings if x.rule == "against: recall"] == [status]
