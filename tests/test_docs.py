@@ -20,6 +20,7 @@ from weaklink import remote
 from weaklink.audit.shortcuts import findings, search
 from weaklink.gate.rules import Rules
 from weaklink.repair import fit
+from weaklink.steering import steps as steering
 from weaklink_service.settings import Settings
 
 
@@ -37,7 +38,7 @@ def project(fashion, tmp_path, monkeypatch):
 
 @pytest.fixture
 def short_optimisations(monkeypatch):
-    """For tests that ask whether a command runs, and not how good its pictures or its repair are."""
+    """For tests that ask whether a command runs, and not how good its result is."""
     visualize = remote.visualize
 
     def briefly(model, targets, settings, *more):
@@ -47,6 +48,7 @@ def short_optimisations(monkeypatch):
     monkeypatch.setattr(fit, "STEP_BUDGET", 0)
     monkeypatch.setattr(fit, "STEPS", 8)
     monkeypatch.setattr(fit, "REFIT_STEPS", 2)
+    monkeypatch.setattr(steering, "MOST_PASSES", 5000)
 
 
 @pytest.mark.usefixtures("quick_analyses", "short_optimisations")
@@ -58,8 +60,12 @@ def test_the_readmes_commands(client, project, fashion):
     x, y = fashion[0][700:1100], fashion[1][700:1100]
     is_wrong = plain_answers(DEMO_MODEL, x) != y
     write_folders(project / "wrong", x[is_wrong][:12], y[is_wrong][:12], DEMO_CLASSES)
+    few = project / "few"
+    write_folders(few / "val", fashion[0][:40], fashion[1][:40], DEMO_CLASSES)
+    shutil.copy(DEMO_MODEL, few / "model.onnx")
     for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
-        result = run_here(client, *arguments)
+        needs_no_audit = arguments[0] in ("concepts", "uncertainty")
+        result = run_here(client, *arguments, cwd=few if needs_no_audit else project)
         # These failures have no cause in common, so their repair may fall short.
         assert result.returncode in (0, arguments[0] == "repair"), result.stderr
     for made in ("out/report.html", "out/images.npz", "steered.onnx", "pair/contrast.json"):

@@ -206,7 +206,7 @@ def next_steps(summary: RepairSummary) -> list[str]:
         return [*steps, "Give --export to write the model."]
     return [
         *steps,
-        f"Audit {summary.exported}, and gate it with `weaklink check`. Other faults may remain.",
+        f"Audit {summary.exported}, and check it as you would any new model. Other faults may remain.",
     ]
 
 

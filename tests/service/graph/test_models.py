@@ -193,7 +193,12 @@ def test_odd_models_go_through_every_command(client, tmp_path, wanted):
             np.sum(expected.argmax(axis=1) == pair.after) == steered.after.predictions[pair.after]
         )
     assert client.repair(
-        path, data, off=[(audit.layers[0], 0)], suppress="mean", export=tmp_path / "r.onnx"
+        path,
+        data,
+        max_accuracy_loss=1,
+        off=[(audit.layers[0], 0)],
+        suppress="mean",
+        export=tmp_path / "r.onnx",
     )
     if graph.rank == 2:
         assert client.explain(path, x[:1], audit=audit).images[0].prediction == data[1][0]
