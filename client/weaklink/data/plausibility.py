@@ -5,6 +5,7 @@ makes of a few real images. None of them needs labels.
 """
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator
 
@@ -27,6 +28,10 @@ MOST_IMAGES = 1000
 FEWEST_ALIKE = 10
 # The share of a detector's objects whose centres may lie outside its input.
 MOST_OUTSIDE = 0.25
+# Whole maps of scores are large, so they are fetched for few images.
+MAPPED_IMAGES = 4
+# The share of the pixels at which a segmenter may have no class on.
+MOST_UNCLAIMED = 0.1
 # How far coordinates may pass their range; and how near 0 or 1 one from a sigmoid may come.
 COORDINATE_SLACK = 0.1
 LEAST_UNSURE = 0.01
@@ -48,6 +53,7 @@ def require_plausible(data: Prepared, options: DataOptions, reporter: Reporter) 
     first = list(_decisions(data, first_rows))
     fault = (
         _another_kind_of_output(data, options, first_rows, first)
+        or _pixels_with_no_class(data, first_rows[:MAPPED_IMAGES])
         or _boxes_outside(data, first)
         or _one_decision(data, first, rows[:MOST_IMAGES])
     )
@@ -154,6 +160,25 @@ def _evidence_of_coordinates(data: Prepared, values: Array) -> str:
     return (
         f"on {len(values)} images they all lie between {low:.3g} and {high:.3g}, and each stays "
         "near a value of its own"
+    )
+
+
+def _pixels_with_no_class(data: Prepared, rows: list[int]) -> str:
+    """With a sigmoid for each class, the highest is no decision where all of them are off."""
+    info = data.model.info
+    output = next((x for x in info.outputs if x.name == info.output), None)
+    if not (info.is_segmentation and output and output.squashed_by == "sigmoid"):
+        return ""
+    if math.prod(output.shape) == math.prod(info.map_size):
+        return ""
+    class_axis = 1 if output.shape[1:] == info.map_size else 3
+    highest = data.model.predict(data.inputs.subset(rows)).max(axis=class_axis)
+    if (unclaimed := np.mean(highest < 0.5)) <= MOST_UNCLAIMED:
+        return ""
+    return (
+        f"The model has a sigmoid for each class, and at {unclaimed:.0%} of the pixels none of them "
+        "is on. Those are its background, and taking each pixel's highest class would misread "
+        "them. Export it with one more plane in front, of 0.5 throughout, for the background."
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.data import prepare
 from weaklink.data.calibration.candidates import Candidate, Trust, as_options
-from weaklink.data.calibration.mirror import best_by_mirror
+from weaklink.data.calibration.mirror import CLEAR_GEOMETRY, CLEAR_SCALING, best_by_mirror
 from weaklink.data.calibration.reading import describe_reading
 from weaklink.data.calibration.survey import Survey, survey
 from weaklink.data.images.declared import IMAGENET_CLASSES
@@ -110,7 +110,9 @@ def _without_labels(
     if masks and data.model.info.is_segmentation:
         return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
     if data.model.info.task == "detect" and (
-        best := best_by_mirror(data, candidates, lambda x: x.scaling, rows[:MIRRORED_IMAGES])
+        best := best_by_mirror(
+            data, candidates, lambda x: x.scaling, CLEAR_SCALING, rows[:MIRRORED_IMAGES]
+        )
     ):
         return best
     fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
@@ -130,7 +132,9 @@ def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]
     if data.model.info.task != "detect" or not candidate.geometry.is_habit:
         return candidate
     candidates = [replace(candidate, geometry=geometry) for geometry in data.geometries]
-    found = best_by_mirror(data, candidates, lambda x: x.geometry, rows[:MIRRORED_IMAGES])
+    found = best_by_mirror(
+        data, candidates, lambda x: x.geometry, CLEAR_GEOMETRY, rows[:MIRRORED_IMAGES]
+    )
     if found is None:
         usual, other = (x.geometry.label for x in candidates)
         raise InputError(

@@ -85,6 +85,18 @@ def test_a_picture_is_not_taken_for_a_map_of_three_classes(client, tmp_path):
         client.audit(path, PIXELS, **QUICK)
 
 
+def test_pixels_at_which_no_sigmoid_is_on_are_not_given_the_highest(client, tmp_path):
+    body = "m = Conv(a, head, bias)\n s = Sigmoid(m)\n"
+    bare = write_head(tmp_path / "bare.onnx", "float[N, 3, 32, 32] s", body)
+    with pytest.raises(weaklink.InputError, match="at 94% of the pixels none of them is on"):
+        client.audit(bare, PIXELS, task="segment", **QUICK)
+
+    body += "y = Pad(s, in_front, half)"
+    in_front = np.array([0, 1, 0, 0, 0, 0, 0, 0])
+    advised = write_head(tmp_path / "m.onnx", "float[N, 4, 32, 32] y", body, in_front=in_front)
+    assert client.audit(advised, PIXELS, **QUICK).summary.clean.decisions == 24
+
+
 def test_boxes_outside_the_image_stop_the_run(client, tmp_path):
     body = f"{GRID} table = Div(corners, half)\n p = Sigmoid(logits)"
     path = write_head(tmp_path / "m.onnx", "float[N, 16, 4] table, float[N, 16, 3] p", body)

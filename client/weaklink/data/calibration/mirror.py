@@ -19,13 +19,16 @@ from weaklink.tasks.grader import is_found
 
 # The candidate that wins finds at least this many objects, and this many times any other's.
 FEWEST_OBJECTS = 4
-CLEAR_FACTOR = 2
+CLEAR_SCALING = 2
+# Squashing enlarges objects, which alone can double how many a small model finds.
+CLEAR_GEOMETRY = 4
 
 
 def best_by_mirror(
     data: Survey,
     candidates: Sequence[Candidate],
     axis: Callable[[Candidate], Choice],
+    clear_factor: float,
     rows: list[int],
 ) -> tuple[Candidate, str] | None:
     """None if it is not clear. `axis` gives the choice in which the candidates differ.
@@ -38,7 +41,7 @@ def best_by_mirror(
     first = candidates[0]
 
     def beats(one: Candidate, other: Candidate) -> bool:
-        return counts[one] >= max(FEWEST_OBJECTS, CLEAR_FACTOR * counts[other])
+        return counts[one] >= max(FEWEST_OBJECTS, clear_factor * counts[other])
 
     if axis(first).is_habit and not beats(best, first):
         return first, axis(first).source

@@ -94,10 +94,9 @@ class Calibration(ABC, Generic[Labels]):
         return best, [x for x in kept if race.is_tied(best, x)], True
 
     def _described(self, result: Score) -> str:
-        options = as_options(
-            result.candidate,
-            len(self._data.geometries) > 2 or self._data.model.info.sees_whole_images,
-        )
+        geometries = len(self._data.geometries)
+        is_fit_open = geometries > (1 if self._data.model.info.sees_whole_images else 2)
+        options = as_options(result.candidate, is_fit_open)
         return f"{options} ({result.accuracy:.0%} right"
 
     def _refuse_estimate(self, best: Score) -> None:

@@ -140,7 +140,8 @@ class TaskCalibration(Calibration[Answers]):
             is_guessed = candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit
             if is_guessed and not self._trust:
                 raise InputError(
-                    f"{poor} No other preset does. Check the labels, or give --preprocess."
+                    f"{poor} Nor does it with any other preset. Check the labels, or give the "
+                    "scaling of its training with --scale, --mean and --std."
                 )
             self._reporter.warn(poor)
         if others and misfits[others[0]] - misfits[first] < race.CLEAR_LEAD and not self._trust:

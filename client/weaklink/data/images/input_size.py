@@ -108,7 +108,7 @@ def _size(
         return size, OWN_RESIZE
     if len(sizes) > 1:
         raise InputError(
-            f"The model takes images of size {by(input_format.size)}, and these differ "
+            "The model leaves the size of its input free, and the sizes of these images differ "
             f"({listed(map(by, sizes), 3)}). Give the size it was trained at, "
             "such as --size 224x224."
         )
