@@ -14,8 +14,10 @@ from weaklink.audit.confusion import stability, weakest
 from weaklink.audit.shortcuts import findings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# Tests run side by side, where BLAS's threads only spin against each other. Child processes obey this.
+# Tests run side by side, where the default thread pools of BLAS and of a plain ONNX Runtime session
+# only spin against each other. The service sets its own sessions' threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("ORT_INTRA_OP_NUM_THREADS", "1")
 # A shell that runs the tests in the background has them, and so their children, ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
