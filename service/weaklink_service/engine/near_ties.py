@@ -55,33 +55,22 @@ class BatchedWholeModel:
         comparison: Comparison,
     ) -> Compared | None:
         """Some of the rows may still be in doubt. None if it is no help."""
-        if len(rows) < FEWEST_ROWS:
-            return None
+        own_images = suppressions.images[rows]
         try:
-            return self._run(chain, images, suppressions, rows, comparison)
+            if len(rows) < FEWEST_ROWS or not (step := self._built(chain)):
+                return None
+            stages = [
+                self._stage(step, images, suppressions, rows),
+                chain.reduction_stage(comparison, own_images, self._near_tie),
+            ]
+            reduced = chain.pipeline(stages).run(range(len(rows)))
         except DeviceError as error:
             if not is_refusal(error, chain.device):
                 raise
+            # It only saves time, so the plan goes on without it.
             self._step = None
             self._is_built = True
             return None
-
-    def _run(
-        self,
-        chain: Chain,
-        images: Array,
-        suppressions: Suppressions,
-        rows: Array,
-        comparison: Comparison,
-    ) -> Compared | None:
-        if not (step := self._built(chain)):
-            return None
-        own_images = suppressions.images[rows]
-        stages = [
-            self._stage(step, images, suppressions, rows),
-            chain.reduction_stage(comparison, own_images, self._near_tie),
-        ]
-        reduced = chain.pipeline(stages).run(range(len(rows)))
         return comparison.read(own_images, reduced, self._near_tie)
 
     def _built(self, chain: Chain) -> Step | None:

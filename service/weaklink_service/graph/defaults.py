@@ -18,6 +18,8 @@ NOT_FEATURES = operators.POOLS | operators.MOVES
 ENLARGERS = frozenset({"Resize", "Upsample", "ConvTranspose"})
 # An exporter writes SiLU, hard swish, Mish and GELU out in these.
 POINTWISE = operators.ACTIVATIONS | {"Add", "Mul", "Div", "Pow", "Erf"}
+# The most default layers of a segmenter that never changes its size.
+MOST_AT_ONE_SIZE = 4
 
 
 class Defaults:
@@ -50,29 +52,39 @@ class Defaults:
             chosen += self._in_order(filter(self._is_candidate, shared))[-1:]
         return self._in_order(chosen)
 
-    def of_blocks(self, end: int | None = None) -> list[str]:
-        """Each block's last activation, for networks whose skips leave no crossings.
+    def of_blocks(self) -> list[str]:
+        """Each block's last activation, for networks whose skips leave no crossings."""
+        return self._block_ends(self._activations(self._flow.nodes))
 
-        With `end`, only the nodes before that place count.
-        """
+    def of_segmenter(self, scores: str) -> list[str]:
+        flow = self._flow
+        # An activation after the last linear layer acts on the scores, and is not hidden.
+        last_linear = max(self._linear_places(scores), default=None)
+        activations = self._activations(flow.nodes[:last_linear]) or self._activations(flow.nodes)
+        blocks = self._block_ends(activations)
+        if attention_nodes(flow):
+            return self._in_order([*self._backbone(scores), *blocks[-1:]])
+        if len(blocks) == 1:
+            # The network keeps one size, which marks no blocks. A graph needs several layers.
+            step = math.ceil(len(activations) / MOST_AT_ONE_SIZE)
+            return self._in_order(activations[::-step])
+        return blocks
+
+    def _activations(self, nodes: Sequence[gs.Node]) -> list[str]:
         flow = self._flow
         activations = [
             name
-            for node in flow.nodes[:end]
+            for node in nodes
             for name in writes(node)
             if name in self._allowed and name not in flow.outputs and _is_activation(flow, name)
         ]
-        # Those with no positions are gates, which would split a block in two.
-        activations = [x for x in activations if math.prod(self._size(x)) > 1] or activations
-        return [list(names)[-1] for _, names in itertools.groupby(activations, self._size)]
+        # The gate of an activation that is written out is only a part of it.
+        whole = [x for x in activations if not _is_a_factor(flow, x, activations)]
+        # Those with no positions are gates too, which would split a block in two.
+        return [x for x in whole if math.prod(self._size(x)) > 1] or whole
 
-    def of_segmenter(self, scores: str) -> list[str]:
-        # An activation after the last linear layer acts on the scores, and is not hidden.
-        last_linear = max(self._linear_places(scores), default=None)
-        blocks = self.of_blocks(last_linear) or self.of_blocks()
-        if not attention_nodes(self._flow):
-            return blocks
-        return self._in_order([*self._backbone(scores), *blocks[-1:]])
+    def _block_ends(self, activations: list[str]) -> list[str]:
+        return [list(names)[-1] for _, names in itertools.groupby(activations, self._size)]
 
     def _backbone(self, otherwise: str) -> list[str]:
         """The stages on the way to the smallest map that is enlarged again, or else to this tensor."""
@@ -173,6 +185,14 @@ def _is_activation(flow: Flow, name: str) -> bool:
     if flow.quantized and _is_feature(flow, name):
         return float_operator(flow, name) in operators.ACTIVATIONS
     return node.op in operators.ACTIVATIONS
+
+
+def _is_a_factor(flow: Flow, name: str, activations: Container[str]) -> bool:
+    """Whether a tensor is read only by the products that are among these activations."""
+    readers = flow.consumers[name]
+    return bool(readers) and all(
+        node.op == "Mul" and node.outputs[0].name in activations for node in readers
+    )
 
 
 def _is_self_gated(flow: Flow, product: gs.Node) -> bool:

@@ -88,6 +88,20 @@ def test_a_segmenter_keeps_its_layers_and_gradients_with_any_activation(tmp_path
     np.testing.assert_allclose(*gradients, atol=1e-4)
 
 
+@pytest.mark.parametrize("activation", ["relu", "silu", "gelu"])
+@pytest.mark.parametrize(("depth", "expected"), [(2, [1, 2]), (9, [3, 6, 9])])
+def test_a_segmenter_of_one_size_has_a_few_layers(tmp_path, activation, depth, expected):
+    act = ACTIVATIONS[activation].format
+    blocks = [f"c{n} = Conv(a{n}, w)\n {act(x=f'c{n}', y=f'a{n + 1}')}" for n in range(depth)]
+    text = f"""g (float[N, 3, 16, 16] a0) => (float[N, 3, 16, 16] map) {{
+        {" ".join(blocks)}\n map = Conv(a{depth}, w)
+    }}"""
+    weights = np.random.default_rng(0).normal(size=(3, 3, 1, 1))
+    path = write_model(tmp_path / "m.onnx", text, 17, w=weights, **NUMBERS)
+    for own in (path, optimised(path)):
+        assert [x.tensor for x in network_of(own).defaults()] == [f"a{n}" for n in expected]
+
+
 def test_a_fused_sum_and_a_fused_dense_layer_compute_what_they_did(tmp_path):
     text = """<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]>
     g (float[N, 3, 2, 2] x) => (float[N, 3] scores) {
