@@ -63,7 +63,9 @@ class WeakestSearch:
                 break
             longest = len(chosen) - 1 if reached else MOST_CHANNELS
             own = [x for x in self._ranking if x[0] == layer.tensor][:longest]
-            if len(own) > 2 and self._accuracies([own])[0] <= self._aim:
+            # A set that collapses the model, short of the aim, is better than one that does not.
+            enough = self._collapsed if accuracies[-1] > self._collapsed else self._aim
+            if len(own) > 2 and self._accuracies([own])[0] <= enough:
                 chosen, accuracies = self._shortened(own)
         if accuracies[-1] > self._aim:
             return chosen
