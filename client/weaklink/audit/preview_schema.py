@@ -17,3 +17,7 @@ class Preview(Schema):
     # Null if the images have no labels.
     labels: list[Mark] | None
     decisions: list[Mark]
+
+    @property
+    def classes(self) -> set[int]:
+        return {mark.class_index for mark in (*(self.labels or ()), *self.decisions)}

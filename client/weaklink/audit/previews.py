@@ -11,7 +11,7 @@ from weaklink.audit.report.keys import preview_key
 from weaklink.data.prepare import Prepared
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.model import Model
-from weaklink.page.overlays import enlarged, with_mask
+from weaklink.page.overlays import enlarged, palette, with_mask
 from weaklink.page.thumbnails import plain_jpeg, seen_picture
 from weaklink.schema import Box
 from weaklink.statistics import log_probabilities
@@ -45,9 +45,12 @@ def previews(
         )
         seen = enlarged(seen_picture(data, row), side)
         pictures[preview_key(place)] = plain_jpeg(seen)
+        colours = palette(entries[-1].classes, is_mask=True)
         for part, own in (("labels", labels), ("decisions", found)):
             if own is not None and own.pixels.size:
-                pictures[preview_key(place, part)] = plain_jpeg(with_mask(seen, own.pixels))
+                pictures[preview_key(place, part)] = plain_jpeg(
+                    with_mask(seen, own.pixels, colours)
+                )
     return entries, pictures
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,7 @@ from weaklink.data.prepare import Prepared
 from weaklink.decisions import Decisions
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.page.overlays import beside, whole_image, with_boxes, with_mask
+from weaklink.page.overlays import Palette, beside, palette, whole_image, with_boxes, with_mask
 from weaklink.page.thumbnails import picture, plain_jpeg
 
 
@@ -61,8 +62,8 @@ class TaskPictures:
         pictures = {}
         for digest, row, found in zip(hashes, rows, self._untouched(rows), strict=True):
             labels = answers.of(row, self._grading.preprocessing) if answers else None
-            left = self._drawn(row, labels) if labels else self.whole(row)
-            pictures[masks_key(digest)] = plain_jpeg(beside(left, self._drawn(row, found)))
+            unmarked = replace(found, pixels=np.zeros_like(found.pixels))
+            pictures[masks_key(digest)] = self._pair(row, labels or unmarked, found)
         return pictures
 
     def _scored_rows(self, record: AuditRecord) -> list[int]:
@@ -81,13 +82,19 @@ class TaskPictures:
     def _before_and_after(self, rows: list[int], off: Sequence[Channel]) -> list[bytes]:
         changed = self._model.decide(self._data.inputs.subset(rows), off)
         return [
-            plain_jpeg(beside(self._drawn(row, before), self._drawn(row, after)))
+            self._pair(row, before, after)
             for row, before, after in zip(rows, self._untouched(rows), changed, strict=True)
         ]
 
-    def _drawn(self, row: int, found: Decisions) -> Image.Image:
+    def _pair(self, row: int, left: Decisions, right: Decisions) -> bytes:
+        is_mask = bool(right.pixels.size)
+        classes = (np.unique(x.pixels if is_mask else x.classes) for x in (left, right))
+        colours = palette(np.concatenate(list(classes)), is_mask)
+        return plain_jpeg(beside(self._drawn(row, left, colours), self._drawn(row, right, colours)))
+
+    def _drawn(self, row: int, found: Decisions, colours: Palette) -> Image.Image:
         if found.pixels.size:
-            return self._unfitted(row, with_mask(picture(self._data, row), found.pixels))
+            return self._unfitted(row, with_mask(picture(self._data, row), found.pixels, colours))
         is_confident = found.scores >= self._model.info.threshold
         boxes = self._grading.boxes_in_image(row, found.boxes)
-        return with_boxes(self.whole(row), boxes, found.classes, is_confident)
+        return with_boxes(self.whole(row), boxes, found.classes, is_confident, colours)

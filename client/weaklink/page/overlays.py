@@ -1,6 +1,8 @@
 """Draw boxes and masks on small pictures."""
 
-from collections.abc import Sequence
+import colorsys
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
@@ -25,6 +27,33 @@ COLOURS = np.array(
 MASK_STRENGTH = 0.55
 # The width of a stripe, in pixels.
 STRIPE = 4
+Colour = tuple[int, int, int]
+# By class.
+Palette = dict[int, Colour]
+
+
+def palette(classes: Iterable[int], is_mask: bool) -> Palette:
+    """A different colour for each class of the pictures that are compared. A mask's class 0 has none.
+
+    A class has its usual colour unless a lower class has taken that.
+    """
+    first = int(is_mask)
+    shown = sorted({int(index) for index in classes if index >= first})
+    holders: dict[int, int] = {}
+    for index in shown:
+        holders.setdefault((index - first) % len(COLOURS), index)
+    free = (place for place in itertools.count() if place not in holders)
+    places = {index: place for place, index in holders.items()}
+    return {index: _colour(places[index] if index in places else next(free)) for index in shown}
+
+
+def _colour(place: int) -> Colour:
+    """Past the list, the hues go round by the golden ratio, and are paler than any in it."""
+    if place < len(COLOURS):
+        red, green, blue = COLOURS[place].tolist()
+    else:
+        red, green, blue = (round(255 * x) for x in colorsys.hsv_to_rgb(place * 0.618 % 1, 0.4, 1))
+    return red, green, blue
 
 
 def whole_image(fitted: Image.Image, extent: Array, size: tuple[int, ...]) -> Image.Image:
@@ -35,7 +64,7 @@ def whole_image(fitted: Image.Image, extent: Array, size: tuple[int, ...]) -> Im
 
 
 def with_boxes(
-    image: Image.Image, boxes: Array, classes: Array, is_confident: Array
+    image: Image.Image, boxes: Array, classes: Array, is_confident: Array, colours: Palette
 ) -> Image.Image:
     """`boxes` are in fractions. Those that are not confident are thin."""
     drawn = image.copy()
@@ -44,7 +73,7 @@ def with_boxes(
         boxes * np.tile(image.size, 2), classes, is_confident, strict=True
     ):
         corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
-        pen.rectangle(corners, outline=tuple(COLOURS[index % len(COLOURS)]), width=1 + int(is_bold))
+        pen.rectangle(corners, outline=colours[index], width=1 + int(is_bold))
     return drawn
 
 
@@ -66,37 +95,21 @@ def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Imag
     return drawn
 
 
-def with_mask(image: Image.Image, pixels: Array) -> Image.Image:
+def with_mask(image: Image.Image, pixels: Array, colours: Palette) -> Image.Image:
     """Class 0, which is mostly the background, is left clear. Void, which is -1, is striped."""
     resized = Image.fromarray(pixels.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
     classes = np.asarray(resized)
     is_stripe = np.indices(classes.shape).sum(axis=0) % (2 * STRIPE) < STRIPE
-    colours = np.where(classes[..., None] < 0, 255 * is_stripe[..., None], _mask_colours(classes))
+    tints = np.repeat(255 * is_stripe[..., None], 3, axis=2)
+    for index, colour in colours.items():
+        tints[classes == index] = colour
     # A region's edge has the plain colour, which the image under it would change.
     is_edge = ndimage.maximum_filter(classes, 3) != ndimage.minimum_filter(classes, 3)
     strength = np.where(is_edge & (classes > 0), 1, MASK_STRENGTH)[..., None]
-    tinted = (1 - strength) * np.asarray(image) + strength * colours
+    tinted = (1 - strength) * np.asarray(image) + strength * tints
     return Image.fromarray(
         np.where(classes[..., None] != 0, tinted, np.asarray(image)).astype(np.uint8)
     )
-
-
-def _mask_colours(classes: Array) -> Array:
-    return np.asarray(COLOURS[(classes - 1) % len(COLOURS)])
-
-
-def mask_colour(index: int) -> str:
-    """In CSS, that of a class in `with_mask`."""
-    return _in_css(_mask_colours(np.array(index))) if index else "transparent"
-
-
-def box_colour(index: int) -> str:
-    """In CSS, that of a class in `with_boxes`."""
-    return _in_css(COLOURS[index % len(COLOURS)])
-
-
-def _in_css(colour: Array) -> str:
-    return f"#{bytes(colour.tolist()).hex()}"
 
 
 def beside(first: Image.Image, second: Image.Image) -> Image.Image:

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from weaklink.page.colours import DARK, LIGHT
-from weaklink.page.overlays import box_colour, mask_colour
+from weaklink.page.overlays import palette
 from weaklink.page.thumbnails import is_black
 from weaklink.wording import counted, points, printable, share
 
@@ -37,13 +37,12 @@ def _environment() -> jinja2.Environment:
         "count": "{:,}".format,
         "jpeg": _jpeg,
         "inset": _inset,
-        "box_colour": box_colour,
-        "mask_colour": mask_colour,
+        "css_colour": lambda colour: f"#{bytes(colour).hex()}" if colour else "transparent",
         "with_code": _with_code,
     }
     environment.tests["prefixed"] = str.startswith
     environment.tests["black"] = is_black
-    environment.globals |= {"zip": zip, "colour": LIGHT, "dark_colour": DARK}
+    environment.globals |= {"zip": zip, "palette": palette, "colour": LIGHT, "dark_colour": DARK}
     return environment
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from weaklink.audit.report import keys, sentences
 from weaklink.audit.report.estimates import Cost
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.schema import AuditSummary, PerClass
+from weaklink.audit.schema import PerClass
 from weaklink.layers import Channel, channel_numbers
 from weaklink.wording import counted, printable, share
 
@@ -72,8 +72,8 @@ def of_classes(figures: Figures) -> dict[int, dict[str, Any]]:
     return {
         own.class_index: {
             "tried": own.tried,
-            "recall": sentences.recall(own) if summary.labelled else "",
-            "facts": _class_facts(summary, own),
+            "recall": sentences.recall(figures, own) if summary.labelled else "",
+            "facts": _class_facts(figures, own),
             "dependsOn": [
                 {"channel": numbers[x.channel], "lost": x.lost, "right": x.right}
                 for x in dependences.get(own.class_index, [])
@@ -88,11 +88,12 @@ def of_classes(figures: Figures) -> dict[int, dict[str, Any]]:
     }
 
 
-def _class_facts(summary: AuditSummary, own: PerClass) -> list[str]:
+def _class_facts(figures: Figures, own: PerClass) -> list[str]:
+    summary = figures.summary
     if not (summary.labelled and own.tried):
         return []
     facts = [
-        f"Its recall is {sentences.recall(own)}, and it has {counted(own.tried, summary.words.target)}."
+        f"Its recall is {sentences.recall(figures, own)}, and it has {counted(own.tried, summary.words.target)}."
     ]
     if own.shipped_recall is not None:
         facts.append(f"As it ships, it gets {share(own.shipped_recall)}.")

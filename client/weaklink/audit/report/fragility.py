@@ -87,17 +87,30 @@ def of_tolerance(figures: Figures) -> Finding:
         is_alone = len(summary.weakest.worst_channels) == 1
         evidence += _of_set(figures) if is_alone else of_unsure_set(figures)
     else:
-        most = max(x.interval[1] for x in figures.costs.values() if x.images == cost.images)
+        leading = [x for x in figures.costs.values() if x.images == cost.images]
+        most = max(x.interval[1] for x in leading)
         found = f"no single channel is shown to lower {measure}."
         if not len(figures.flips):
             found = f"no single channel changed a decision on the {counted(summary.counts.swept, 'swept image')}."
         elif cost.value >= SERIOUS or not cost.is_known:
             found = "there are too few images to tell."
-        evidence.append(f"On these images, one could still cost up to {points(most)} points.")
+        evidence.append(_of_bound(figures, len(leading), cost.images, most))
         unsure = of_unsure_set(figures)
         evidence += unsure
         step = f"{sentences.measure_more(summary)}." if most >= SERIOUS or unsure else IF_TOLERANT
+        if max(x.interval[1] for x in figures.costs.values()) > max(most, SERIOUS):
+            step = f"{sentences.sweep_more(summary)}."
     return Finding("tolerance", f"Tolerance of {tolerated}: {found}", evidence, step)
+
+
+def _of_bound(figures: Figures, leading: int, images: int, most: float) -> str:
+    """`most` is the highest cost that the leading channels, on so many images, could still have."""
+    if not (others := len(figures.costs) - leading):
+        return f"On these images, one could still cost up to {points(most)} points."
+    return (
+        f"Of the {leading:,} that were measured on {counted(images, 'image')}, one could still cost up to "
+        f"{points(most)} points. The other {others:,} were tried on fewer, and are not shown to be safe."
+    )
 
 
 def _of_worst(figures: Figures, channel: Channel) -> str:

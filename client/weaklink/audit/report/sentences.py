@@ -1,5 +1,7 @@
 """What stands around an audit's findings, in plain words."""
 
+import math
+
 from weaklink.audit.confusion.graph_schema import AgainstRandom, Graph
 from weaklink.audit.report.estimates import UNKNOWN, Cost, is_narrow
 from weaklink.audit.report.figures import Figures
@@ -31,12 +33,22 @@ def accuracy(figures: Figures) -> str:
     return f"Untouched, its {words.measure} is {own.as_share} on {images}. {words.meaning}".strip()
 
 
-def recall(own: PerClass) -> str:
+def recall(figures: Figures, own: PerClass) -> str:
     """A class that has too few tries for a share gets its count."""
     if own.recall is None or own.recall_interval is None:
         return "-"
-    if is_narrow(own.recall_interval):
-        return share(own.recall, own.recall_interval)
+    interval: Interval | None = own.recall_interval
+    clean = figures.summary.clean
+    # The recall of a model's only class is the model's, which has one interval.
+    if (
+        clean
+        and own.targets
+        and own.targets == clean.targets
+        and math.isclose(own.recall, clean.accuracy)
+    ):
+        interval = figures.accuracy.interval
+    if interval and is_narrow(interval):
+        return share(own.recall, interval)
     return f"{round(own.recall * own.tried)} of {own.tried}"
 
 
@@ -73,6 +85,9 @@ def untouched(summary: AuditSummary) -> str:
             f" Of the {clean.targets:,} {target}s that should be there it gets {clean.found:,} right, "
             f"and it adds {clean.false:,} that should not."
         )
+        rest = clean.decisions - (clean.found or 0) - (clean.false or 0)
+        if rest and summary.task == "detect":
+            text += f" The other {rest:,} it gives the wrong class, or finds within a crowd."
     if metrics := [x for x in (clean.metric, clean.strict_metric) if x]:
         text += f" Its {', and its '.join(f'{x.name} is {x.value:.1%}' for x in metrics)}."
     return text

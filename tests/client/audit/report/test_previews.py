@@ -10,7 +10,7 @@ import scenes
 import weaklink
 from pages import go
 from weaklink.audit.report import keys
-from weaklink.page.overlays import COLOURS
+from weaklink.page.overlays import COLOURS, palette
 
 DRAWN = scenes.Scenes(60)
 # Of each box that is laid over a picture: left, top, right and bottom, in fractions of that picture.
@@ -85,6 +85,12 @@ def test_a_mask_that_the_model_does_not_share_shows_on_its_own_side(
     # Each red region is missed, which says nothing against its label.
     assert audit.summary.clean.found < audit.summary.clean.targets
     assert len(audit.suspect_labels()) == 0
+
+
+def test_the_classes_of_one_picture_have_different_colours():
+    assert len(set(palette([0, 8, 15, -1], is_mask=True).values())) == 2
+    assert len(set(palette(range(0, 210, 7), is_mask=False).values())) == 30
+    assert palette([2, 8, 15], is_mask=True)[2] == tuple(COLOURS[1])
 
 
 def test_a_segmenters_galleries_have_masks(audits, open_page):

@@ -219,6 +219,24 @@ def test_an_unsure_cost_at_a_mean_asks_for_the_option_that_measures_it(audits):
     )
 
 
+def test_a_bound_on_the_ranked_channels_is_not_given_for_the_others(audits):
+    audit = audits("sample")
+    harmless = {"drop": 0.0, "interval": (-0.01, 0.01)}
+    ranking = [x.model_copy(update=harmless) for x in audit.weakest.ranking]
+    text = said(changed(audit, weakest={"ranking": ranking, "accuracy": [1.0], "collapse": None}))
+    assert f"The other {144 - len(ranking)} were tried on fewer" in text
+    assert "Next: Run the audit again with a larger --sample." in text
+
+
+def test_the_recall_of_a_models_only_class_has_the_models_interval(flawed):
+    clean = flawed.summary.clean
+    only = flawed.summary.per_class[0].model_copy(
+        update={"targets": clean.targets, "recall": clean.accuracy}
+    )
+    figures = Figures(flawed.record)
+    assert sentences.recall(figures, only) == figures.accuracy.as_share
+
+
 def test_more_flips_are_sought_from_whatever_held_the_sweep_back(audits):
     sampled = audits("sample")
     hurried = changed(sampled, settings={"sample": None, "time_budget": 60})
