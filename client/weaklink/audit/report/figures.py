@@ -11,7 +11,7 @@ import numpy as np
 
 from weaklink.audit.confusion.costs import channel_costs
 from weaklink.audit.confusion.dependence import dependences
-from weaklink.audit.confusion.flips import Flips
+from weaklink.audit.confusion.flips import Flips, swept_images
 from weaklink.audit.confusion.pairs import PairCounts, contrastable_classes
 from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.confusion.weights import (
@@ -92,6 +92,12 @@ class Figures:
     def _on_scored(self, accuracy: float) -> Interval:
         counts = self.summary.counts
         return wilson(accuracy, counts.effective_scored or counts.scored)
+
+    @property
+    def could_lose_any(self) -> bool:
+        """Whether the untouched model has anything right in the swept images."""
+        swept = swept_images(self.record)
+        return bool(np.any(weights_of(swept) * credits_of(swept)))
 
     @property
     def weakest_set(self) -> Step | None:

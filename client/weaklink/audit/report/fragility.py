@@ -86,6 +86,11 @@ def of_tolerance(figures: Figures) -> Finding:
         )
         is_alone = len(summary.weakest.worst_channels) == 1
         evidence += _of_set(figures) if is_alone else of_unsure_set(figures)
+    elif not figures.could_lose_any:
+        swept = counted(summary.counts.swept, "swept image")
+        found = f"not measured, since the model has nothing to lose in the {swept}."
+        evidence += of_unsure_set(figures)
+        step = f"{sentences.sweep_more(summary)}."
     else:
         leading = [x for x in figures.costs.values() if x.images == cost.images]
         most = max(x.interval[1] for x in leading)

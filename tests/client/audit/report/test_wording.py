@@ -228,6 +228,16 @@ def test_a_bound_on_the_ranked_channels_is_not_given_for_the_others(audits):
     assert "Next: Run the audit again with a larger --sample." in text
 
 
+def test_no_bound_is_given_if_the_swept_images_have_nothing_to_lose(audits):
+    audit = audits("no flips")
+    place = audit.images.column_names.index("prediction")
+    all_wrong = audit.images.set_column(
+        place, "prediction", [(audit.images["label"].to_numpy() + 1) % 3]
+    )
+    text = said(weaklink.Audit(dataclasses.replace(audit.record, images=all_wrong)))
+    assert ("nothing to lose" in text, "could still cost" in text) == (True, False)
+
+
 def test_the_recall_of_a_models_only_class_has_the_models_interval(flawed):
     clean = flawed.summary.clean
     only = flawed.summary.per_class[0].model_copy(
