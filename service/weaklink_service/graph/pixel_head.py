@@ -42,6 +42,8 @@ class PixelHead:
     decides: bool = False
     # A single plane that neither the graph nor the caller shows to be logits or probabilities.
     assumes_logits: bool = False
+    # Other outputs that are maps of other scores, such as a second head's.
+    other_maps: tuple[str, ...] = ()
 
     @property
     def classes(self) -> int:
@@ -84,10 +86,11 @@ def find_pixel_head(flow: Flow, axes: Mapping[str, int], named: str = "") -> Pix
     """
     names = [name for name in ([named] if named else flow.outputs) if name in flow.specs]
     decided = [head for name in names if (head := _behind_decision(flow, axes, name))]
-    for name in names:
-        if head := _of_scores(flow, axes, name):
-            return next((own for own in decided if own.logits == head.logits), head)
-    return next(iter(decided), None)
+    maps = [head for name in names if (head := _of_scores(flow, axes, name))]
+    if not maps:
+        return next(iter(decided), None)
+    first = next((own for own in decided if own.logits == maps[0].logits), maps[0])
+    return replace(first, other_maps=tuple(x.scores for x in maps if x.logits != first.logits))
 
 
 def with_known_scale(

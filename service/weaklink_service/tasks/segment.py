@@ -40,6 +40,11 @@ class Segment(Task):
         self.ends = (head.logits,)
         self.output = head.scores
         self.found_by = "the model's map of classes"
+        if head.other_maps:
+            others = ", ".join(head.other_maps)
+            self.found_by = (
+                f"the model's first map; name another as the scores to audit it: {others}"
+            )
         self.threshold = threshold
         self.rule = "each pixel takes its highest class"
         if head.planes == 1:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import weaklink
-from heads import BEST_ROWS, GRID, as_inputs, squares_in_cells, write_head
+from heads import BEST_ROWS, GRID, WEIGHTS, as_inputs, squares_in_cells, write_head
 from support import write_model
 from weaklink.errors import NeedsBackgroundError
 
@@ -55,6 +55,24 @@ def test_a_score_may_come_before_its_box(client, tmp_path, table):
     assert_finds_the_squares(
         client.upload(write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body))
     )
+
+
+def test_corners_that_trials_turn_inside_out_are_still_corners(client, tmp_path):
+    """As in YOLO26, nothing keeps the sizes above zero but the weights."""
+    sizes = np.array([0, 0, 8, 8.0])
+    grid = GRID.replace("Conv(b, nudge)", "Conv(b, nudge, sizes_bias)")
+    body = f"{grid} table = Identity(corners)\n {BEST_ROWS} {ONE_TABLE}"
+    cells = WEIGHTS["cells"] - sizes[:, None, None]
+    path = write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body, cells=cells, sizes_bias=sizes)
+    assert_finds_the_squares(client.upload(path))
+
+
+def test_scores_that_trials_drive_to_one_are_still_found(client, tmp_path):
+    """So it is behind a quantized convolution, whose integers a large scale multiplies."""
+    rows = BEST_ROWS.replace("p = Sigmoid(logits)", "z = Mul(logits, steep)\n p = Sigmoid(z)")
+    body = f"{GRID} table = Identity(corners)\n {rows} {ONE_TABLE}"
+    path = write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body, steep=200.0)
+    assert_finds_the_squares(client.upload(path))
 
 
 def test_a_list_of_corners_and_sizes_is_not_taken_for_centres(client, tmp_path):
@@ -151,3 +169,14 @@ def test_a_plane_that_its_graph_bounds_is_parted_in_the_middle(client, tmp_path,
     )  # fmt: skip
     masks = np.array([x.pixels for x in client.upload(path).decide(X)])
     assert np.array_equal(masks, PIXELS.max(axis=3) > 200)
+
+
+def test_a_second_map_is_named(client, tmp_path):
+    outputs = "float[N, 3, 32, 32] road, float[N, 1, 32, 32] lanes"
+    path = write_head(
+        tmp_path / "m.onnx", outputs, "road = Conv(a, head)\n lanes = Conv(a, any_colour)"
+    )
+    info = client.upload(path).info
+    assert info.output == "road"
+    assert info.output_found_by.endswith("to audit it: lanes")
+    assert client.upload(path, scores="lanes").classes == 2

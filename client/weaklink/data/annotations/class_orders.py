@@ -50,10 +50,13 @@ def numbered_orders(
             key = tuple(indices[number] for number in sorted(used))
             orders.setdefault(key, NumberedOrder(indices, names, description))
     if not orders:
+        advice = "Name the model's classes with --classes"
+        if not are_named:
+            advice = f"Number them from 0 to {count - 1}, in the model's order"
         raise InputError(
             f"The labels have {len(numbers)} classes, numbered up to {max(used)} "
-            f"({listed(labels.classes.values())}), and the model has {count}. Name the model's "
-            "classes with --classes, or give only the images, to audit them with no labels."
+            f"({listed(labels.classes.values())}), and the model has {count}. {advice}, or pass "
+            "--labels none to audit the images alone."
         )
     return list(orders.values())
 

@@ -4,7 +4,7 @@ On random maps it lists many. Four columns are then a box, one holds probabiliti
 numbers. With only the top right of the maps excited, the best boxes show which axis comes first.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from weaklink_service.graph.boxes.units import PixelUnits
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.trials import Trials
 
-SPREAD = 2
+# Deviations of the random maps. A quantized map may need a smaller one, or every score is 1.
+SPREADS = (2, 0.4, 0.08)
 TRIALS = 4
 BEST_BOXES = 8
 # The share of the boxes at either end that is left out of their span.
@@ -23,53 +24,83 @@ OUTERMOST = 0.02
 MOST_RISES = 0.25
 
 
+class _TrialLists:
+    """What the model lists on random maps."""
+
+    def __init__(self, trials: Trials, spread: float) -> None:
+        self.spread = spread
+        self._runs = [trials.all_random(spread) for _ in range(TRIALS)]
+        fields = _fields(self._runs[0])
+        self._whole_numbers = [x for x in fields if not (self.values(x) % 1).any()]
+        self._fractional = [x for x in fields if x not in self._whole_numbers]
+
+    def values(self, field: Field, count: int = 1) -> Array:
+        """[rows, count], from this column on."""
+        return np.concatenate([field.of(run, count) for run in self._runs]).astype(np.float64)
+
+    def are_corners(self, first: Field) -> bool:
+        """The second corner lies beyond the first, or at least moves with it.
+
+        A head that lets distances be negative, as YOLO26 does, turns some trial boxes inside out.
+        """
+        boxes = self.values(first, 4)
+        if np.mean(boxes[:, 2:] >= boxes[:, :2]) > NEARLY_ALL:
+            return True
+        covariances = np.cov(boxes.T)
+        return all(covariances[x, x + 2] > covariances[x, x] / 2 for x in (0, 1))
+
+    def box_starts(self) -> list[Field]:
+        """The columns at which a box could start, those of corners first."""
+        starts = [x for x in self._fractional if set(_next_four(x)) <= set(self._fractional)]
+        with_corners = list(filter(self.are_corners, starts))
+        with_sizes = [x for x in starts if np.mean(self.values(x, 4)[:, 2:] >= 0) > NEARLY_ALL]
+        return with_corners + with_sizes
+
+    def boxes_and_scores(self) -> tuple[Field, Field] | None:
+        # Rows that only fill the list have a score of 0 or -1.
+        probabilities = [x for x in self._fractional if np.abs(self.values(x)).max() <= 1]
+        # A list has its best rows first, which tells a score from a side of a box in fractions.
+        probabilities.sort(key=lambda x: np.mean(np.diff(self.values(x)[:, 0]) > 0) > MOST_RISES)
+        for scores in probabilities:
+            for boxes in self.box_starts():
+                if scores not in _next_four(boxes):
+                    return boxes, scores
+        return None
+
+    def labels(self) -> Field | None:
+        """A column that numbers the images of the batch has fewer values, and comes before the class."""
+        columns = reversed(self._whole_numbers)
+        return max(columns, key=lambda x: len(np.unique(self.values(x))), default=None)
+
+
+def _next_four(field: Field) -> list[Field]:
+    return [Field(field.output, field.width, field.column + step) for step in range(4)]
+
+
+def _readable_lists(flow: Flow, trials: Trials) -> tuple[_TrialLists, Field, Field]:
+    """The first trial lists that show where the boxes and the scores are, with those columns."""
+    seen = "it selects rows, and no four of their columns are a box"
+    for spread in SPREADS:
+        lists = _TrialLists(trials, spread)
+        if found := lists.boxes_and_scores():
+            return lists, *found
+        if lists.box_starts():
+            seen = "it lists boxes, with no probability beside them"
+    raise unknown_head(flow, seen)
+
+
 def find_listed_head(
     flow: Flow, trials: Trials, outputs: Sequence[str], units: PixelUnits, names: int | None
 ) -> ListedHead:
     """`names` is how many the metadata has."""
-    runs = [trials.all_random(SPREAD) for _ in range(TRIALS)]
-    fields = _fields(runs[0])
+    lists, boxes, scores = _readable_lists(flow, trials)
+    labels = lists.labels()
+    is_listed = lists.values(scores)[:, 0] > 0
+    classes = int(lists.values(labels)[is_listed].max()) + 1 if labels else 1
 
-    def values(field: Field, count: int = 1) -> Array:
-        return np.concatenate([field.of(run, count) for run in runs]).astype(np.float64)
-
-    whole_numbers = [field for field in fields if not (values(field) % 1).any()]
-    fractional = [field for field in fields if field not in whole_numbers]
-
-    def next_four(field: Field) -> list[Field]:
-        return [Field(field.output, field.width, field.column + step) for step in range(4)]
-
-    def share_of_boxes(field: Field, is_valid: Callable[[Array], Array]) -> float:
-        is_box = set(next_four(field)) <= set(fractional)
-        return float(np.mean(is_valid(values(field, 4)))) if is_box else 0
-
-    with_corners = [
-        x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= b[:, :2]) > NEARLY_ALL
-    ]
-    with_sizes = [x for x in fractional if share_of_boxes(x, lambda b: b[:, 2:] >= 0) > NEARLY_ALL]
-    if not (with_corners or with_sizes):
-        raise unknown_head(flow, "it selects rows, and no four of their columns are a box")
-    # Rows that only fill the list have a score of 0 or -1.
-    probabilities = [x for x in fractional if np.abs(values(x)).max() <= 1]
-    # A list has its best rows first, which tells a score from a side of a box in fractions.
-    probabilities.sort(key=lambda x: np.mean(np.diff(values(x)[:, 0]) > 0) > MOST_RISES)
-    readings = (
-        (box, score)
-        for score in probabilities
-        for box in with_corners + with_sizes
-        if score not in next_four(box)
-    )
-    if (reading := next(readings, None)) is None:
-        raise unknown_head(flow, "it lists boxes, with no probability beside them")
-    boxes, scores = reading
-    # A column that numbers the images of the batch has fewer values, and comes before the class.
-    labels = max(reversed(whole_numbers), key=lambda x: len(np.unique(values(x))), default=None)
-    is_listed = values(scores)[:, 0] > 0
-    classes = int(values(labels)[is_listed].max()) + 1 if labels else 1
-
-    stored = values(boxes, 4)[is_listed]
-    are_corners = boxes in with_corners
-    y_comes_first = _y_comes_first(trials, boxes, scores, are_corners)
+    stored = lists.values(boxes, 4)[is_listed]
+    are_corners = lists.are_corners(boxes)
+    y_comes_first = _y_comes_first(trials, lists.spread, boxes, scores, are_corners)
     typical = np.median(stored[:, 2:] if are_corners else stored[:, :2], keepdims=True)
     extent = units.extent(outputs[boxes.output], typical, y_comes_first)
     if not (are_corners or _start_with_centres(stored, extent[y_comes_first])):
@@ -126,7 +157,9 @@ def _fields(outputs: Sequence[Array]) -> list[Field]:
     return fields
 
 
-def _y_comes_first(trials: Trials, boxes: Field, scores: Field, are_corners: bool) -> bool:
+def _y_comes_first(
+    trials: Trials, spread: float, boxes: Field, scores: Field, are_corners: bool
+) -> bool:
     if trials.has_queries:
         return False  # A query has no place on a grid, and every DETR gives x first.
     excited = {}
@@ -134,7 +167,7 @@ def _y_comes_first(trials: Trials, boxes: Field, scores: Field, are_corners: boo
         if len(grid := trials.grid(name)) == 2:
             corner = np.s_[..., : grid[0] // 3, grid[1] - grid[1] // 3 :]
             excited[name] = trials.level(name)
-            excited[name][corner] = trials.random(name, SPREAD)[corner]
+            excited[name][corner] = trials.random(name, spread)[corner]
     outputs = trials.run(excited)
     best = boxes.of(outputs, 4)[np.argsort(-scores.of(outputs)[:, 0])[:BEST_BOXES]]
     centres = (best[:, :2] + best[:, 2:]) / 2 if are_corners else best[:, :2]
