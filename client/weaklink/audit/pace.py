@@ -100,6 +100,10 @@ class Pace:
         return remote.estimate_sweep(self._model, self._setup.data.inputs)
 
     @property
+    def is_limited(self) -> bool:
+        return self._budget.is_limited
+
+    @property
     def expected_seconds(self) -> float:
         """For the rest of the audit. It is 0 for one that is short, or that a budget bounds."""
         return self._whole_seconds() if self._estimate and not self._budget.is_limited else 0

@@ -100,16 +100,19 @@ class Tally:
         totals = np.bincount(self._harms["channel"], harm, len(self.channels))
         return np.asarray(totals[field].round(9) / len(weights))
 
-    def shift_levels(self, field: Array, model: Model) -> Array:
+    def shift_levels(self, field: Array, model: Model, pace: Pace) -> Array:
         """Of channels that were measured on every image so far."""
+        roots = self._shifts[field] / len(self.outcomes)
+        if pace.is_limited:
+            # The record depends on the clock in any case, so no time goes to steadying the order.
+            return np.asarray(roots)
         inputs = self._setup.data.inputs.subset(np.sort(self.outcomes["row"]).tolist())
 
         def measure_exactly(channels: list[Channel]) -> Array:
-            roots = shift_roots(remote.exact_shifts(model, inputs, channels))
-            return np.asarray(roots.mean(axis=0))
+            exact = shift_roots(remote.exact_shifts(model, inputs, channels))
+            return np.asarray(exact.mean(axis=0))
 
         channels = [self.channels[number] for number in field]
-        roots = self._shifts[field] / len(self.outcomes)
         return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
 
     def ranked(self, channel: Channel) -> RankedChannel:
@@ -153,7 +156,9 @@ def rank_channels(
         rounds = Rounds(setup, model, tally.channels, progress, pace)
         while len(rows):
             images = len(tally.outcomes)
-            levels = tally.shift_levels(field, model)
+            levels = np.zeros(len(field))
+            if len(field) > FINALISTS:  # Otherwise all of them go on.
+                levels = tally.shift_levels(field, model, pace)
             ordered = field[by_promise(levels, tally.drops(field), images)]
             size = field_size(costs[ordered], images, min(images, len(rows)))
             for batch in rounds.run(ordered[:size], rows[:images], costs[ordered[:size]].sum()):
@@ -168,7 +173,7 @@ def rank_channels(
     drops = tally.drops(field)
     # Among those that cost nothing, the ones that came nearest to a flip go first.
     levels = np.zeros(len(field))
-    levels[drops == 0] = tally.shift_levels(field[drops == 0], model)
+    levels[drops == 0] = tally.shift_levels(field[drops == 0], model, pace)
     finalists = field[np.lexsort((-levels, -drops))].tolist()
     order = [tally.channels[number] for number in finalists + left_behind]
     return Ranking(order, len(finalists), np.sort(tally.outcomes, order="row"), tally)
