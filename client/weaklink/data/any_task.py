@@ -32,6 +32,11 @@ def prepare_for_task(
     value_map: ValueMap | None = None,
 ) -> Prepared:
     """`masks` has, for each image, the folder of its mask."""
+    if late := [x.name for x in model.layers if x.tensor in model.info.unsweepable]:
+        raise InputError(
+            f"The layer {late[0]!r} is not hidden: it holds the model's scores or boxes, or does not "
+            "lead to them. It cannot be swept. Choose an earlier one."
+        )
     data = _prepared(model, dataset, options, reporter, masks, value_map)
     require_plausible(data, options, reporter)
     return data

@@ -89,6 +89,7 @@ class ModelInfo:
     # Every layer, in graph order; and by tensor name, those that read each one.
     layers: tuple[Layer, ...]
     feeds: Mapping[str, tuple[str, ...]]
+    unsweepable: frozenset[str]
     # Multiply-adds for one image.
     cost: int
     # The output. If the task is None, `classes` is 0 and `refusal` says why.
@@ -127,6 +128,7 @@ class ModelInfo:
             stem=Stem.of(message.stem),
             layers=tuple(map(_layer, message.layers)),
             feeds={layer.tensor: tuple(layer.feeds) for layer in message.layers},
+            unsweepable=frozenset(message.unsweepable),
             cost=message.cost,
             task=cast(TaskName, message.task) or None,
             threshold=message.threshold,

@@ -751,6 +751,7 @@ class DescribeResponse(_message.Message):
     MAP_SIZE_FIELD_NUMBER: _builtins.int
     ASSUMES_LOGITS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    UNSWEEPABLE_FIELD_NUMBER: _builtins.int
     input_dtype: _builtins.str
     channel_axis: _builtins.int
     """The input's channel axis, counting the batch as 0; 0 if it has none."""
@@ -830,6 +831,10 @@ class DescribeResponse(_message.Message):
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelOutput]:
         """Every output that is a tensor and depends on the input, in the file's order."""
 
+    @_builtins.property
+    def unsweepable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """By tensor name, the layers that Sweep refuses, since they do not come before the task's scores."""
+
     def __init__(
         self,
         *,
@@ -865,10 +870,11 @@ class DescribeResponse(_message.Message):
         map_size: _abc.Iterable[_builtins.int] | None = ...,
         assumes_logits: _builtins.bool = ...,
         outputs: _abc.Iterable[Global___ModelOutput] | None = ...,
+        unsweepable: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stem", b"stem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumes_logits", b"assumes_logits", "candidate_threshold", b"candidate_threshold", "channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "detector_family", b"detector_family", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "map_size", b"map_size", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "outputs", b"outputs", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem", "task", b"task", "task_classes", b"task_classes", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumes_logits", b"assumes_logits", "candidate_threshold", b"candidate_threshold", "channel_axis", b"channel_axis", "classes", b"classes", "cost", b"cost", "decision_rule", b"decision_rule", "declared_shape", b"declared_shape", "detector_family", b"detector_family", "device", b"device", "device_note", b"device_note", "image_shape", b"image_shape", "input_doc", b"input_doc", "input_dtype", b"input_dtype", "labels", b"labels", "layers", b"layers", "low_precision", b"low_precision", "map_size", b"map_size", "metadata", b"metadata", "output", b"output", "output_found_by", b"output_found_by", "outputs", b"outputs", "pixel_classes", b"pixel_classes", "probabilities", b"probabilities", "producer", b"producer", "refusal", b"refusal", "refusal_fields", b"refusal_fields", "refusal_reason", b"refusal_reason", "resembles_features", b"resembles_features", "stem", b"stem", "task", b"task", "task_classes", b"task_classes", "threshold", b"threshold", "unsweepable", b"unsweepable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,12 +10,16 @@ from weaklink_service.tasks.segment import Segment
 from weaklink_service.tasks.task import Task
 
 
+def hidden_tensors(task: Task, flow: Flow) -> set[str]:
+    """The tensors on the way to the task's ends. Only these can be swept."""
+    made = {name for node in flow.leading_to(*task.ends) for name in writes(node)}
+    return made - set(task.ends)
+
+
 def layers_for(task: Task | None, flow: Flow, axes: dict[str, int], source: Source) -> list[Layer]:
     if task is None:
         return find_layers(flow, axes, source, lambda x: Defaults(flow, axes, x).of_blocks())
-    hidden = {name for node in flow.leading_to(*task.ends) for name in writes(node)} - set(
-        task.ends
-    )
+    hidden = hidden_tensors(task, flow)
 
     def choose(allowed: set[str]) -> list[str]:
         defaults = Defaults(flow, axes, allowed & hidden)

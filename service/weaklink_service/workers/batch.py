@@ -10,8 +10,8 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.whole_model import Fills
 from weaklink_service.errors import InputError
-from weaklink_service.graph.edit import writes
 from weaklink_service.graph.layers import Layer
+from weaklink_service.tasks.layers import hidden_tensors
 from weaklink_service.tasks.segment import Segment
 from weaklink_service.tasks.task import TaskRequest
 from weaklink_service.workers.model_cache import ModelCache
@@ -102,11 +102,10 @@ class Batch:
 
     def plan(self) -> Plan:
         network = self.network
-        ends = network.task.ends
         layers = self.layers or network.defaults()
-        before_the_ends = {name for node in network.flow.leading_to(*ends) for name in writes(node)}
+        hidden = hidden_tensors(network.task, network.flow)
         for layer in layers:
-            if layer.tensor in ends or layer.tensor not in before_the_ends:
+            if layer.tensor not in hidden:
                 raise InputError(
                     f"The layer {layer.name!r} does not come before the model's scores, so it "
                     "cannot be swept. Choose an earlier one."

@@ -9,6 +9,7 @@ from weaklink_service.graph import stem, tail
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.detect import Detect
+from weaklink_service.tasks.layers import hidden_tensors
 from weaklink_service.tasks.segment import Segment
 from weaklink_service.workers.batch import task_request
 from weaklink_service.workers.model_cache import ModelCache
@@ -41,6 +42,8 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         low_precision="quantized" if network.flow.quantized else "float16" * network.half_precision,
     )
     if task := network.known_task:
+        hidden = hidden_tensors(task, network.flow)
+        response.unsweepable.extend(x.tensor for x in network.layers if x.tensor not in hidden)
         response.task = task.name
         response.task_classes = task.classes
         response.output = task.output

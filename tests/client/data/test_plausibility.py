@@ -97,6 +97,13 @@ def test_pixels_at_which_no_sigmoid_is_on_are_not_given_the_highest(client, tmp_
     assert client.audit(advised, PIXELS, **QUICK).summary.clean.decisions == 24
 
 
+def test_a_layer_that_cannot_be_swept_is_refused_before_any_image_is_read(client, tmp_path):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images/broken.png").write_text("no image")
+    with pytest.raises(weaklink.InputError, match="The layer 'map' is not hidden"):
+        client.audit(segmenter(tmp_path / "m.onnx"), tmp_path / "images", layers=["map"])
+
+
 def test_boxes_outside_the_image_stop_the_run(client, tmp_path):
     body = f"{GRID} table = Div(corners, half)\n p = Sigmoid(logits)"
     path = write_head(tmp_path / "m.onnx", "float[N, 16, 4] table, float[N, 16, 3] p", body)
