@@ -101,7 +101,7 @@ def test_a_layer_that_cannot_be_swept_is_refused_before_any_image_is_read(client
     (tmp_path / "images").mkdir()
     (tmp_path / "images/broken.png").write_text("no image")
     with pytest.raises(weaklink.InputError, match="The layer 'map' is not hidden"):
-        client.audit(segmenter(tmp_path / "m.onnx"), tmp_path / "images", layers=["map"])
+        client.audit(segmenter(tmp_path / "m.onnx"), tmp_path / "images", layers=["map"], **QUICK)
 
 
 def test_boxes_outside_the_image_stop_the_run(client, tmp_path):
