@@ -19,7 +19,7 @@ TYPE_NAME = re.compile(r"int|float|str|bool|none|constrained-\w+|[\w-]+\[.*\]")
 class Schema(BaseModel):
     """A saved file's contents, or a part of them."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     def comparable(self) -> Self:
         """Without whatever makes no difference to a result."""

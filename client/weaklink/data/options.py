@@ -45,10 +45,10 @@ class PixelOptions(Options):
         ),
     ] = None
     fit: Annotated[
-        Literal["crop", "squash", "pad", "letterbox"] | None,
+        Literal["crop", "squash", "pad", "letterbox", "corner"] | None,
         _flag(
             "How an image of other proportions is made to fit the input.",
-            "crop|squash|pad|letterbox",
+            "crop|squash|pad|letterbox|corner",
             str.lower,
         ),
     ] = None

@@ -156,6 +156,25 @@ def test_a_detector_that_was_trained_squashed_is_not_letterboxed(client, tmp_pat
     assert source in summary.reading.geometry.source
 
 
+def test_a_yolox_that_decodes_its_boxes_is_letterboxed_in_the_corner(client, tmp_path):
+    body = GRID.replace(
+        "box_map = Add(shift, cells)", "grown = Exp(shift)\n box_map = Mul(grown, cells)"
+    )
+    body += """object_map = Conv(b, any_colour)\n object_rows = Reshape(object_map, by_row)
+        o = Sigmoid(object_rows)\n p = Sigmoid(logits)\n y = Concat<axis = 2>(box_rows, o, p)"""
+    path = write_head(tmp_path / "m.onnx", "float[N, 16, 8] y", body, by_row=np.array([0, 16, 1]))
+    pixels = PIXELS[:, :16]
+    corners = [
+        client.audit(model, pixels, **QUICK, **options).summary.identity.preprocessing.pad_in_corner
+        for model, options in [
+            (path, {}),
+            (detector(tmp_path / "yolo.onnx"), {}),
+            (tmp_path / "yolo.onnx", {"fit": "corner"}),
+        ]
+    ]
+    assert corners == [True, False, True]
+
+
 def test_ultralytics_rt_detr_is_squashed(client, tmp_path):
     body = f"{GRID} table = Div(box_rows, side)\n {BEST_ROWS} y = Concat<axis = 2>(boxes, score, label)"
     metadata = {"author": "Ultralytics", "task": "detect", "head": "RTDETRDecoder"}

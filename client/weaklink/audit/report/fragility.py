@@ -58,7 +58,7 @@ def of_means(figures: Figures) -> list[Finding]:
             f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
         )
         return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
-    evidence = f"{images} are too few to tell what that costs."
+    evidence = f"With only {images}, there is no telling what that costs."
     step = (
         f"{sentences.measure_more(summary)}." if figures.suppresses_to_mean else IF_UNSURE_AT_MEAN
     )

@@ -152,7 +152,7 @@ def cost_samples(figures: Figures) -> str:
     sample = counted(summary.weakest.effect_images, "scored image")
     known = [figures.other_cost(channel) for channel in figures.worst_channels]
     if not any(known):
-        return f"{text} {sample} are too few to tell their costs {how}."
+        return f"{text} With only {sample}, there is no telling their costs {how}."
     text += f" Their costs {how} are from {sample}"
     return f"{text}." if all(known) else f"{text}, and are given where those tell."
 

@@ -25,6 +25,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 # torchvision resizes to 256 and crops 224.
 CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
+LETTERBOXES = ("letterbox", "corner")
 YOURS = "your options"
 SAME_PROPORTIONS = "the images have the model's proportions"
 ESTIMATED = "the data's own mean and deviation"
@@ -246,8 +247,8 @@ class Choices:
 
         def choice(fields: dict[str, Any], trust: Trust, source: str = "") -> Choice:
             wanted = {"size": size} | fields | given
-            if wanted.get("fit") == "letterbox":
-                wanted = self._letterbox() | wanted
+            if wanted.get("fit") in LETTERBOXES:
+                wanted = self._letterbox(wanted["fit"]) | wanted
             resolved = _resolved(wanted, size)
             return Choice(fields.get("fit", "given"), resolved, trust, source)
 
@@ -281,10 +282,10 @@ class Choices:
         second = choice({"fit": "squash" if first.label == "crop" else "crop"}, Trust.UNUSUAL)
         return [first, second, zoomed, choice({"fit": "pad"}, Trust.RARE)]
 
-    def _letterbox(self) -> dict[str, Any]:
+    def _letterbox(self, fit: str) -> dict[str, Any]:
         """As YOLO's own code does it, with OpenCV's resize."""
         fields: dict[str, Any] = {"pad_value": LETTERBOX_GREY}
-        fields["pad_in_corner"] = self._model.info.detector_family == "yolox"
+        fields["pad_in_corner"] = fit == "corner" or self._model.info.detector_family == "yolox"
         return fields if "interpolation" in self._given else fields | {"sampling": "half_pixel"}
 
 
@@ -293,7 +294,7 @@ def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
     fit = fields.pop("fit", "crop")
     if fit == "squash" and len(size) == 2:
         fields["resize"] = size
-    elif fit in ("pad", "letterbox"):
+    elif fit in ("pad", *LETTERBOXES):
         fields |= {"pad": True, "resize": None}
     resize = fields.get("resize")
     if isinstance(resize, int | tuple) and not fields.get("pad"):

@@ -15,6 +15,7 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
+from weaklink_service.graph.boxes.families import family_of
 from weaklink_service.graph.boxes.heads import (
     NEARLY_ALL,
     BoxForm,
@@ -139,7 +140,7 @@ class DenseFinder:
             raise unknown_head(
                 self._flow, "its boxes are offsets from anchors that it does not hold"
             )
-        family = "detr" if self._trials.has_queries else "other"
+        family = family_of(self._flow, self._trials, has_one_table=False)
         return self._head(boxes, None, scores, form, family, description)
 
     def _without_background(self, scores: Columns, said: str) -> tuple[Columns, str]:
@@ -206,7 +207,7 @@ class DenseFinder:
             scores, description = self._without_background(scores, said.background)
         description += extras
         if form := self._decoded_form(boxes):
-            family = "detr" if self._trials.has_queries else "yolo"
+            family = family_of(self._flow, self._trials, has_one_table=True)
             return self._head(boxes, objectness, scores, form, family, description)
         if objectness and (form := self._undecoded_form(boxes)):
             return self._head(boxes, objectness, scores, form, "yolox", description)

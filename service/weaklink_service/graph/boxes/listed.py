@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_service.graph.boxes.families import family_of
 from weaklink_service.graph.boxes.heads import NEARLY_ALL, BoxForm, Field, ListedHead, unknown_head
 from weaklink_service.graph.boxes.units import PixelUnits
 from weaklink_service.graph.flow import Flow
@@ -108,13 +109,15 @@ def find_listed_head(
         raise unknown_head(flow, seen, "Export it with two corners, or with a centre and a size.")
     form = BoxForm(are_corners, y_comes_first, extent)
     used = sorted({field.output for field in (scores, boxes, labels) if field})
+    # A YOLO lists its boxes in pixels.
+    family = family_of(flow, trials, has_one_table=len(used) == 1 and extent != (1, 1))
     return ListedHead(
         outputs=tuple(outputs[place] for place in used),
         ends=tuple(trials.starts),
         maps=tuple(trials.maps),
         classes=max(classes, names or 0),
         form=form,
-        family=_family(trials, form, len(used)),
+        family=family,
         description=f"the model's own list of boxes as {form.description}",
         found_by="what the model's last nodes make of trial values",
         selection=trials.graph,
@@ -122,13 +125,6 @@ def find_listed_head(
         scores=scores,
         labels=labels,
     )
-
-
-def _family(trials: Trials, form: BoxForm, outputs: int) -> str:
-    """A YOLO finds its boxes on grids, and lists them in one table, in pixels."""
-    if trials.has_queries:
-        return "detr"
-    return "yolo" if outputs == 1 and form.extent != (1, 1) else "other"
 
 
 def _start_with_centres(boxes: Array, side: float) -> bool:
