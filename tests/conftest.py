@@ -1,17 +1,18 @@
 import importlib.util
+import json
 import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
+import filelock
 import numpy as np
 import pytest
 
 import weaklink
-from support import DEMO_DATA, DEMO_MODEL, by_row
-from weaklink.audit import analyses
-from weaklink.audit.confusion import stability, weakest
-from weaklink.audit.shortcuts import findings
+from quick import brief_analyses
+from support import DEMO_DATA, DEMO_MODEL, by_row, run
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, where the default thread pools of BLAS and of a plain ONNX Runtime session
@@ -42,26 +43,38 @@ def ready(fashion):
 
 
 @pytest.fixture
-def quick_analyses(monkeypatch):
+def quick_analyses():
     """For tests that look only at the reading and the flips, and not at the analyses after them."""
-    monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
-    monkeypatch.setattr(weakest, "MOST_CHANNELS", 3)
-    monkeypatch.setattr(findings, "can_search", lambda data: False)
-    monkeypatch.setattr(stability, "MOST_RESAMPLES", 2)
+    with brief_analyses():
+        yield
 
 
 @pytest.fixture(scope="session")
 def plain_flips(client, ready):
     """Of the demo model on its first 60 images."""
-    flips = by_row(client.audit(DEMO_MODEL, (ready[0][:60], ready[1][:60]), holdout=0))
+    with brief_analyses():
+        flips = by_row(client.audit(DEMO_MODEL, (ready[0][:60], ready[1][:60]), holdout=0))
     assert len(flips) > 100
     return flips
 
 
 @pytest.fixture(scope="session")
-def undisturbed(client):
+def demo_run(tmp_path_factory, worker_id):
+    """What `weaklink demo` printed, and its folder. It runs once, also if the tests run side by side."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
+    said = root / "demo.json"
+    with filelock.FileLock(root / "demo.lock"):
+        if not said.exists():
+            result = run("demo", cwd=root)
+            said.write_text(json.dumps(vars(result)))
+    return SimpleNamespace(folder=root / "weaklink-demo", **json.loads(said.read_text()))
+
+
+@pytest.fixture(scope="session")
+def undisturbed(demo_run):
     """The demo's audit."""
-    return client.audit(DEMO_MODEL, DEMO_DATA, preprocess="unit")
+    return weaklink.load(demo_run.folder)
 
 
 @pytest.fixture(scope="session")

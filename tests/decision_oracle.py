@@ -62,9 +62,11 @@ def listed(rows):
     return sorted((x for x in found if x[0] >= 0.25), key=lambda candidate: -candidate[0])
 
 
-def objects_among(found):
+def objects_among(found, most=None):
     kept = []
     for score, label, box in found:
+        if len(kept) == most:
+            break
         if all(label != other or iou(box, place) <= 0.45 for _, other, place in kept):
             kept.append((score, label, box))
     return kept

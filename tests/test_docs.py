@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import yaml
@@ -122,19 +121,20 @@ def test_the_workflow_passes_actionlint(tmp_path):
     assert (result.returncode, result.stdout) == (0, "")
 
 
-def test_the_workflows_commands_pass_a_sound_int8_export(fashion, ready, tmp_path):
+@pytest.mark.usefixtures("quick_analyses")
+def test_the_workflows_commands_pass_a_sound_int8_export(
+    client, fashion, ready, tmp_path, monkeypatch
+):
     (tmp_path / "base").mkdir()
     shutil.copy(DEMO_MODEL, tmp_path / "base/model.onnx")
     quantized(tmp_path / "model.onnx", ready[0][1500:])
     write_folders(tmp_path / "val", fashion[0][:1200], fashion[1][:1200], DEMO_CLASSES)
     steps = yaml.safe_load(blocks("docs/gate.md", "yaml")[0])["jobs"]["audit"]["steps"]
     commands = [step["run"] for step in steps if step.get("run", "").startswith("weaklink")]
-    family = Family(
-        GITHUB_STEP_SUMMARY=str(tmp_path / "summary"),
-        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    )
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
     for command in commands:
-        result = family.run("-ec", command, command=["bash"], cwd=tmp_path)
+        _, *arguments = map(os.path.expandvars, shlex.split(command))
+        result = run_here(client, *arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stdout + result.stderr
     assert (len(commands), (tmp_path / "audits/review.html").exists()) == (3, True)
     assert (tmp_path / "summary").read_text().startswith("### weaklink check passed")

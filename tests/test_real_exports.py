@@ -9,6 +9,7 @@ from PIL import Image
 
 import weaklink
 from oracle import Oracle
+from quick import clean_run
 from support import DEMO_MODEL, ROOT, flip_set, self_labelled
 from weaklink.statistics import wilson
 
@@ -133,11 +134,9 @@ def test_with_no_options_an_export_reaches_its_accuracy(
         dogs = {index[str(number)][0] for number in range(151, 269)} | {"n02115641"}
         for folder in (x for x in (real_data / "photos").iterdir() if x.name not in dogs):
             (data / folder.name).symlink_to(folder)
-    model = client.upload(real_data / f"exports/{name}.onnx")
-    # One layer and one swept image: only the accuracy is of interest.
-    audit = client.audit(model, data, layers=model.layers[-1:], holdout=0.6, sample=1)
-    assert audit.summary.identity.preprocessing.name in presets
-    assert wilson(audit.accuracy, audit.summary.counts.scored)[1] >= published
+    preprocessing, clean = clean_run(client, real_data / f"exports/{name}.onnx", data)
+    assert preprocessing.name in presets
+    assert wilson(clean.accuracy, clean.images)[1] >= published
 
 
 def test_a_custom_vision_model_gets_raw_bgr_from_its_file_or_stops(client, real_data, tmp_path):

@@ -9,6 +9,7 @@ from scipy import ndimage
 import decision_oracle
 from coco_tools import coco_map
 from decision_oracle import DecisionOracle, by_suppression, from_centres, objects_among
+from quick import clean_run
 
 
 def letterboxed(image, side, centred):
@@ -86,15 +87,10 @@ def test_the_nuclei_networks_flips_are_those_of_a_plain_run(client, real_data):
     ("name", "objects", "matching"), [("yolov8n_320", 145, 126), ("yolox_nano", 192, 159)]
 )
 def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
-    client, real_data, photographs, quick_analyses, name, objects, matching
+    client, real_data, photographs, name, objects, matching
 ):
     path = real_data / f"detection/{name}.onnx"
-    model = client.upload(path)
-    # One layer and one swept image: only the clean run is of interest.
-    audit = client.audit(
-        model, real_data / "detection/coco", layers=model.layers[-1:], sample=1, images=False
-    )
-    clean = audit.summary.clean
+    _, clean = clean_run(client, path, real_data / "detection/coco")
     assert [clean.decisions, clean.found] == pytest.approx([objects, matching], rel=0.05)
 
     session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
@@ -107,7 +103,7 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
         found.append(
             [
                 (score, label, ((box - np.tile(corner, 2)) / np.tile(size, 2)).clip(0, 1))
-                for score, label, box in objects_among(decode(outputs, least=0.001))[:300]
+                for score, label, box in objects_among(decode(outputs, least=0.001), most=300)
             ]
         )
         text = file.parents[2] / f"labels/val/{file.stem}.txt"

@@ -10,6 +10,7 @@ from scipy import special
 
 import weaklink
 from marks import plain_answers
+from quick import brief_analyses
 from support import DEMO_CLASSES, DEMO_MODEL, demo_with, run, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -37,7 +38,8 @@ def wide(fashion):
 
 @pytest.fixture(scope="module")
 def audit(client, colour_model, wide):
-    return client.audit(colour_model, wide, sample=4, suppress="mean", **AUDITED)
+    with brief_analyses():
+        return client.audit(colour_model, wide, sample=4, suppress="mean", **AUDITED)
 
 
 def plain_score(path, pixels, resample=Image.BILINEAR, crop=False, bgr=True, low=-1):

@@ -6,13 +6,10 @@ import pytest
 import weaklink
 from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
 from pages import assert_usable
+from quick import start_of_audit
 from support import DEMO_MODEL, demo_with
-from weaklink.audit.clean import CleanClasses
-from weaklink.audit.options import AuditOptions
 from weaklink.audit.report.faults import of_failing_classes
-from weaklink.audit.setup import set_up
 from weaklink.audit.shortcuts.findings import find_shortcuts
-from weaklink.audit.sources import open_sources
 from weaklink.progress import Reporter
 
 SHIRT = 6
@@ -21,10 +18,8 @@ CAT = 3
 
 def search(client, model, data, **keywords):
     """The search alone, as an audit makes it."""
-    options = AuditOptions(**keywords)
-    reporter = Reporter()
-    setup = set_up(client.upload(model), open_sources(data, options, reporter), options, reporter)
-    return find_shortcuts(setup.data, CleanClasses(setup, reporter), 0, None, reporter)
+    setup, clean = start_of_audit(client, model, data, **keywords)
+    return find_shortcuts(setup.data, clean, 0, None, Reporter())
 
 
 def test_a_sticker_that_moves_is_found_on_each_example(client, fashion, tmp_path, open_page):
@@ -110,11 +105,14 @@ def test_nor_does_a_model_of_two_classes(client, ready, tmp_path, pair):
         ("food/customvision", "food/images", None),
     ],
 )
-def test_nor_do_sound_real_models(client, real_data, model, data, preset):
+def test_nor_do_sound_real_models(client, real_data, tmp_path, model, data, preset):
+    # Photographs are costly, so a few of their classes must do.
+    for folder in sorted((real_data / data).iterdir())[:: 4 if data == "photos" else 1]:
+        (tmp_path / folder.name).symlink_to(folder)
     found = search(
         client,
         real_data / f"{model}.onnx",
-        real_data / data,
+        tmp_path,
         preprocess=preset,
         fit=preset and "crop",
     )

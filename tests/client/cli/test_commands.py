@@ -13,14 +13,13 @@ import weaklink
 from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
 
 
-def test_the_demo_gives_graphs_and_a_summary(tmp_path):
-    result = run("demo", cwd=tmp_path)
-    assert (result.returncode, said(result.stderr)) == (0, [])
-    assert "Violation graph" in result.stdout
-    assert "unit: pixel / 255 (your options)" in result.stdout
-    audit = weaklink.load(tmp_path / "weaklink-demo")
+def test_the_demo_gives_graphs_and_a_summary(demo_run):
+    assert (demo_run.returncode, said(demo_run.stderr)) == (0, [])
+    assert "Violation graph" in demo_run.stdout
+    assert "unit: pixel / 255 (your options)" in demo_run.stdout
+    audit = weaklink.load(demo_run.folder)
     assert audit.accuracy >= 0.9
-    assert weaklink.load_concepts(tmp_path / "weaklink-demo/concepts").trails
+    assert weaklink.load_concepts(demo_run.folder / "concepts").trails
     assert all(graph.channels for graph in audit.graphs.by_name().values())
 
 

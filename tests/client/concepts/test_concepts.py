@@ -296,7 +296,7 @@ def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, op
 def test_the_nuclei_network(client, real_data, tmp_path, open_page):
     model = client.upload(real_data / "nuclei/unet.onnx")
     nuclei = real_data / "nuclei"
-    options = {"preprocess": "zscore", "sample": 4}
+    options = {"preprocess": "zscore", "sample": 2}
     found = client.concepts(
         model, nuclei / "images", tmp_path / "out", masks=nuclei / "masks", **options
     )

@@ -13,6 +13,7 @@ from PIL import Image
 
 import weaklink
 from oracle import Oracle
+from quick import brief_analyses
 from support import (
     COMMAND,
     DEMO_CLASSES,
@@ -43,7 +44,8 @@ def folder(fashion, tmp_path):
 
 @pytest.fixture(scope="module")
 def saved(client, data, tmp_path_factory):
-    return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("saved") / "out").folder
+    with brief_analyses():
+        return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("saved") / "out").folder
 
 
 def contents(folder):

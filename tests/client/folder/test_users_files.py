@@ -12,6 +12,7 @@ import pytest
 
 import weaklink
 from in_process import run_here
+from quick import brief_analyses
 from support import DEMO_MODEL, ROOT, run
 from weaklink.folder.own_files import RECORD_SUFFIXES, WRITTEN
 from weaklink.steering import steps as steering
@@ -55,7 +56,8 @@ def given(client, ready, tmp_path_factory):
     model = folder / "model.onnx"
     onnx.save(onnx.load(DEMO_MODEL), model, save_as_external_data=True, location="weights.bin")
     data = ready[0][:120], ready[1][:120]
-    audit = client.audit(model, data, folder / "audit", sample=20, **LAYERS)
+    with brief_analyses():
+        audit = client.audit(model, data, folder / "audit", sample=20, **LAYERS)
     concepts = client.concepts(model, (data[0][:30], data[1][:30]), **LAYERS)
     pair = audit.dictionary.pairs()[0].names
     return SimpleNamespace(

@@ -6,6 +6,7 @@ import pytest
 
 import weaklink
 from colour_models import Weights, labelled_data
+from quick import brief_analyses
 from scenes import Scenes
 from support import DEMO_MODEL
 from weaklink.audit.interface import Output
@@ -24,7 +25,10 @@ def options(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def audit(client, options):
-    return client.audit(Weights().save(options["data"].with_name("m.onnx"), "classify"), **options)
+    with brief_analyses():
+        return client.audit(
+            Weights().save(options["data"].with_name("m.onnx"), "classify"), **options
+        )
 
 
 def edited(audit, model, pixels=(), sources=(), interface=(), decision="", **settings):

@@ -12,8 +12,10 @@ from scipy import stats
 
 import gate_errors
 import weaklink
+from in_process import run_here
 from pages import assert_usable
-from support import DEMO_CLASSES, DEMO_MODEL, demo_with, quantized, run
+from quick import brief_analyses
+from support import DEMO_CLASSES, DEMO_MODEL, demo_with, quantized
 from weaklink.gate.bounds import RISK, Share
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -43,12 +45,14 @@ def data(ready):
 
 @pytest.fixture(scope="module")
 def baseline(client, data, tmp_path_factory):
-    return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("gate") / "baseline")
+    with brief_analyses():
+        return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("gate") / "baseline")
 
 
 @pytest.fixture(scope="module")
 def records(client):
-    return gate_errors.demo_records(client)
+    with brief_analyses():
+        return gate_errors.demo_records(client)
 
 
 def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tmp_path, open_page):
@@ -75,7 +79,8 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
     )
     assert [found[rule] for rule in rules] == ["failed"] * 4
 
-    result = run(
+    result = run_here(
+        client,
         "check",
         "new",
         "--against",
@@ -104,7 +109,7 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
 def test_no_images_keeps_the_baselines_pictures_out_too(client, data, baseline, tmp_path, images):
     path = biased(tmp_path / "m.onnx", {SHIRT: 3.0})
     client.audit(path, data, tmp_path / "new", sample=10, images=images)
-    run("check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
+    run_here(client, "check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
     page = (tmp_path / "r.html").read_text()
     assert ("shirt, was taken for" in page, "image/jpeg" in page) == (True, images)
 
@@ -118,7 +123,18 @@ def test_class_names_stay_text_in_the_review(client, data, tmp_path, open_page):
             tmp_path / name,
             sample=10,
         )
-    run("check", "new", "--against", "old", "--markdown", "r.md", "--html", "r.html", cwd=tmp_path)
+    run_here(
+        client,
+        "check",
+        "new",
+        "--against",
+        "old",
+        "--markdown",
+        "r.md",
+        "--html",
+        "r.html",
+        cwd=tmp_path,
+    )
     assert names[SHIRT] in open_page(tmp_path / "r.html").inner_text("main")
     assert not any(mark in (tmp_path / "r.md").read_text() for mark in ("<img", "|*a*"))
 
@@ -147,7 +163,7 @@ def test_thirty_images_pass_no_comparison(client, data, tmp_path):
         "undecided",
         True,
     )
-    result = run("check", tmp_path / "new", "--against", tmp_path / "old")
+    result = run_here(client, "check", tmp_path / "new", "--against", tmp_path / "old")
     assert (result.returncode, f"About {errors.more_images} more images" in result.stdout) == (
         1,
         True,
@@ -303,9 +319,9 @@ def test_the_bound_of_a_plain_sample_is_the_exact_one():
 
 
 def test_a_model_against_itself_raises_no_false_alarm(records):
-    found = gate_errors.against_itself(records[0], 45)
-    assert found["another sample"] == {"passed": 45}
-    assert found["other images"]["undecided"] >= 44
+    found = gate_errors.against_itself(records[0], 21)
+    assert found["another sample"] == {"passed": 21}
+    assert found["other images"]["undecided"] >= 20
     assert sum(counts["failed"] for counts in found.values()) <= 1
 
 

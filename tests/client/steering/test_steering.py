@@ -12,11 +12,16 @@ from PIL import Image
 
 import weaklink
 from in_process import run_here
-from support import DEMO_DATA, DEMO_MODEL
+from support import DEMO_MODEL
 from test_real_exports import VALUES
 from weaklink.data import split
 from weaklink.steering import steps
 from weaklink.steering.search import Attempt, Goal, plain_bias
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    monkeypatch.setattr(steps, "MOST_PASSES", 15_000)
 
 
 def plain_predictions(path, x):
@@ -38,13 +43,12 @@ def assert_steered(result, predictions, labels):
     assert min(result["biased"]["moved"], result["after"]["moved"]) > 0
 
 
-@pytest.mark.usefixtures("quick_analyses")
-def test_the_demo_model_is_steered_and_exported(client, ready, tmp_path):
-    audit = client.audit(DEMO_MODEL, DEMO_DATA, tmp_path / "out", preprocess="unit")
+def test_the_demo_model_is_steered_and_exported(client, ready, undisturbed, tmp_path):
+    audit = undisturbed
     done = run_here(
         client,
         "steer",
-        "out",
+        audit.folder,
         "--from",
         "shirt",
         "--to",

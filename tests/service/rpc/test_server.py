@@ -126,7 +126,7 @@ def test_mismatches_of_version_device_and_port_are_explained(tmp_path, monkeypat
         with pytest.raises(weaklink.ServiceError, match="the server runs on cpu"):
             server.connect(device="cuda")
         monkeypatch.setattr(grpc_transport, "PROTOCOL", 99)
-        with pytest.raises(weaklink.ServiceError, match=r"protocol 99.*protocol 2.*Upgrade"):
+        with pytest.raises(weaklink.ServiceError, match=r"protocol 99.*protocol 3.*Upgrade"):
             server.connect()
 
 

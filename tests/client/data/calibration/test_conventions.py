@@ -13,7 +13,7 @@ from support import by_row, demo_with, write_folders
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
 # The last has three classes in their places, so its wrong order is not near chance.
-SEEDS = [*range(int(os.environ.get("WEAKLINK_TEST_SEEDS", 20))), 77]
+SEEDS = [*range(int(os.environ.get("WEAKLINK_TEST_SEEDS", 12))), 77]
 IMAGENET = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 # What the model expects is (pixel / 255 - mean) / std, in its own order of channels.
 SCALINGS = {

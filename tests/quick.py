@@ -1,0 +1,45 @@
+"""Ways to leave out the parts of an audit that a test does not look at."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from weaklink.audit import analyses
+from weaklink.audit.clean import CleanClasses
+from weaklink.audit.clean_decisions import CleanDecisions
+from weaklink.audit.confusion import stability, weakest
+from weaklink.audit.options import AuditOptions
+from weaklink.audit.setup import set_up
+from weaklink.audit.shortcuts import findings
+from weaklink.audit.sources import open_sources
+from weaklink.progress import Reporter
+
+
+@contextlib.contextmanager
+def brief_analyses():
+    """Within it, an audit seeks no shortcut, and does the least that it can after its sweep."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(analyses, "LEAST_BUDGET", 0)
+        patched.setattr(weakest, "MOST_CHANNELS", 3)
+        patched.setattr(findings, "can_search", lambda data: False)
+        patched.setattr(stability, "MOST_RESAMPLES", 2)
+        yield
+
+
+def start_of_audit(client, model, data, **keywords):
+    """How an audit would read the model and the data, and its clean predictions, not yet made."""
+    options = AuditOptions(**keywords)
+    reporter = Reporter()
+    setup = set_up(client.upload(model), open_sources(data, options, reporter), options, reporter)
+    if grading := setup.data.grading:
+        return setup, CleanDecisions(setup, grading, False, reporter)
+    return setup, CleanClasses(setup, reporter)
+
+
+def clean_run(client, model, data, **keywords):
+    """An audit's preprocessing and its `clean` figures, with no sweep."""
+    setup, clean = start_of_audit(client, model, data, **keywords)
+    rows = np.arange(len(setup.data.dataset))
+    clean.predict(rows)
+    return setup.data.preprocessing, clean.tables(rows, rows[:0]).summary
