@@ -9,10 +9,11 @@ protoc = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 demo: .venv/installed
 	$(BIN)/weaklink demo
 
-# The tests start hundreds of processes, which must not each compile the source.
+# The tests start hundreds of processes, which must not each compile the source. They often wait
+# for those, so three workers keep two cores busy.
 test: lint
 	$(BIN)/python -m compileall -q client service protos
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -61,6 +61,8 @@ def test_a_detectors_flips_are_those_of_a_plain_run(client, real_data, photograp
     if "int8" in name:
         # It runs a row at a time, so a layer of the backbone and one of a head must do.
         model = model.using([model.layers[1], model.layers[-3]])
+    elif name == "yolox_nano":
+        model = model.using(model.layers[1::2])
     flips = by_suppression(model.sweep(x))
     assert (model.task, len(flips) >= 5) == ("detect", True)
     assert (

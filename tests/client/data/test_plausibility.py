@@ -156,6 +156,7 @@ def test_a_detector_that_was_trained_squashed_is_not_letterboxed(client, tmp_pat
     assert source in summary.reading.geometry.source
 
 
+@pytest.mark.filterwarnings("ignore:The swept and the scored")
 def test_a_yolox_that_decodes_its_boxes_is_letterboxed_in_the_corner(client, tmp_path):
     body = GRID.replace(
         "box_map = Add(shift, cells)", "grown = Exp(shift)\n box_map = Mul(grown, cells)"

@@ -24,7 +24,7 @@ from weaklink.uncertainty.options import UncertaintyOptions
             "fit",
             "Zoom",
             "zoom",
-            "'crop', 'squash', 'pad' or 'letterbox'",
+            "'crop', 'squash', 'pad', 'letterbox' or 'corner'",
         ),
         ("uncertainty", UncertaintyOptions, "passes", 1, 1, "greater than or equal to 2"),
     ],

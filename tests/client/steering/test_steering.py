@@ -19,7 +19,7 @@ from weaklink.steering import steps
 from weaklink.steering.search import Attempt, Goal, plain_bias
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def short_search(monkeypatch):
     monkeypatch.setattr(steps, "MOST_PASSES", 15_000)
 
@@ -43,6 +43,7 @@ def assert_steered(result, predictions, labels):
     assert min(result["biased"]["moved"], result["after"]["moved"]) > 0
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_demo_model_is_steered_and_exported(client, ready, undisturbed, tmp_path):
     audit = undisturbed
     done = run_here(
@@ -127,6 +128,7 @@ def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion
         client.steer(audit, "trouser", "sandal")
 
 
+@pytest.mark.usefixtures("short_search")
 def test_held_out_images_choose_nothing_and_a_useless_set_is_not_exported(
     client, ready, tmp_path, quick_analyses, monkeypatch
 ):
