@@ -8,11 +8,13 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.data.images.declared import declared_scaling
 from weaklink.data.options import DataOptions
 from weaklink.data.prepare import Prepared, known_names
 from weaklink.data.split import first_copies
@@ -47,7 +49,7 @@ def require_plausible(data: Prepared, options: DataOptions, reporter: Reporter) 
     is_first_copy = first_copies(data.value_hashes) == np.arange(len(data.dataset))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(is_first_copy)).tolist()
     first_rows = rows[:FIRST_IMAGES]
-    require_known_map(data, first_rows)
+    _require_known_map(data, first_rows)
     if data.is_labelled and not data.grading:
         return  # A classifier's labels have borne its reading out.
     first = list(_decisions(data, first_rows))
@@ -55,15 +57,26 @@ def require_plausible(data: Prepared, options: DataOptions, reporter: Reporter) 
         _another_kind_of_output(data, options, first_rows, first)
         or _pixels_with_no_class(data, first_rows[:MAPPED_IMAGES])
         or _boxes_outside(data, first)
-        or _one_decision(data, first, rows[:MOST_IMAGES])
     )
-    if fault and not options.trust_labels:
+    may_go_on = options.trust_labels
+    if not fault and (fault := _one_decision(data, first, rows[:MOST_IMAGES])):
+        # Fed just as its makers say, a classifier is not misread. Its images may all be alike.
+        may_go_on |= data.model.task == "classify" and _has_declared_scaling(data, options)
+    if fault and not may_go_on:
         raise InputError(f"{fault} To go on regardless, pass --trust-labels.")
     if fault:
         reporter.warn(fault)
 
 
-def require_known_map(data: Prepared, rows: list[int]) -> None:
+def _has_declared_scaling(data: Prepared, options: DataOptions) -> bool:
+    """Whether the scaling comes from a config file, or from the model's own file."""
+    if "name" in options.given_preprocessing():
+        return options.preprocess is not None and Path(options.preprocess).is_file()
+    said = declared_scaling(data.model)
+    return said is not None and not said.is_habit
+
+
+def _require_known_map(data: Prepared, rows: list[int]) -> None:
     """A single plane that its graph leaves open holds logits only if it goes clearly below zero."""
     if not data.model.info.assumes_logits:
         return
@@ -221,7 +234,7 @@ def _one_decision(data: Prepared, first: list[Decisions], rows: list[int]) -> st
         return ""
     used = "the arrays were passed on untouched"
     if data.preprocessing and data.reading:
-        used = f"the scaling is {data.preprocessing.name}; images are {data.reading.geometry.value}"
+        used = f"the scaling is {data.preprocessing.name}; geometry: {data.reading.geometry.value}"
     threshold = " Or the threshold does not suit it." if data.model.info.threshold else ""
     tried = f"any of the {len(rows):,} images" if len(rows) > 1 else "the image"
     return (

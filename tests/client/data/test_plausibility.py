@@ -43,6 +43,17 @@ def test_one_decision_for_every_image_stops_the_run(client, tmp_path, write, res
     assert result in str(warned[0].message)
 
 
+def test_a_classifier_that_is_fed_as_its_config_says_may_see_one_class(client, tmp_path):
+    config = tmp_path / "preprocessor_config.json"
+    config.write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": 32, "do_normalize": false}'
+    )
+    red = squares_in_cells(36)[0][::3]
+    with pytest.warns(weaklink.WeaklinkWarning, match="nothing but 'class 0'"):
+        audit = client.audit(classifier(tmp_path / "m.onnx"), red, **QUICK | {"preprocess": config})
+    assert audit.summary.clean.images == 12
+
+
 def test_one_defect_among_many_images_is_enough(client, tmp_path):
     pixels = np.random.default_rng(0).integers(104, 124, (80, 32, 32, 3), np.uint8)
     pixels[41] = PIXELS[0]
