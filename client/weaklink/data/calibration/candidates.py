@@ -248,7 +248,7 @@ class Choices:
         def choice(fields: dict[str, Any], trust: Trust, source: str = "") -> Choice:
             wanted = {"size": size} | fields | given
             if wanted.get("fit") in LETTERBOXES:
-                wanted = self._letterbox(wanted["fit"]) | wanted
+                wanted = self._letterbox(str(wanted["fit"])) | wanted
             resolved = _resolved(wanted, size)
             return Choice(fields.get("fit", "given"), resolved, trust, source)
 
