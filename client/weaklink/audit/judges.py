@@ -146,7 +146,7 @@ class DecisionJudge(Judge):
         """Its cases; and its flips' labels, harms and boxes. The flips of one suppression share a group."""
         grading = self._grading
         labels = grading.labels(row, clean)
-        cases = grading.grade(row, clean, labels).cases
+        cases = grading.cases(row, clean, labels)
         flips = flips.copy()
         flips["box"] = grading.boxes_in_image(row, flips["box"])
         flip_labels, targets = grading.grader.about(flips, cases, labels)

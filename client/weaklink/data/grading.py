@@ -63,6 +63,9 @@ class Grading:
     def grade(self, row: int, found: Decisions, labels: Decisions) -> Graded:
         return self.grader.grade(self.in_image(row, found), labels, are_stand_ins=not self.answers)
 
+    def cases(self, row: int, found: Decisions, labels: Decisions) -> Array:
+        return self.grader.cases(self.in_image(row, found), labels, are_stand_ins=not self.answers)
+
     def regions(self, rows: Sequence[int] | Array) -> Array | None:
         """A segmenter's masks, by which the service tells where moved pixels lie."""
         if not self.answers or not self.answers.of(int(rows[0]), self.preprocessing).pixels.size:

@@ -46,6 +46,9 @@ class ObjectGrader(Grader):
         return replace(objects, scores=(objects.scores >= np.float32(self._threshold)) * 1.0)
 
     def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        return Graded(self.cases(found, labels, are_stand_ins), _detections(found, labels))
+
+    def cases(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
         least = self._candidate_threshold if are_stand_ins else self._threshold
         objects = _from_score(found, least)
         is_crowd = labels.scores == 0
@@ -79,8 +82,7 @@ class ObjectGrader(Grader):
         missed["target"] = numbers
         missed["label"] = labels.classes[numbers]
         missed["box"] = missed["label_box"] = labels.boxes[numbers]
-        cases = np.concatenate([decided[is_confident | (targets >= 0)], missed])
-        return Graded(cases, _detections(found, labels))
+        return np.concatenate([decided[is_confident | (targets >= 0)], missed])
 
     def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
         """A new object concerns a target that it overlaps and that was not found, of its class if it can."""

@@ -79,6 +79,10 @@ class Grader(ABC):
     def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
         """Stand-ins are another run's decisions, so a detector's objects hold as they do in a sweep."""
 
+    def cases(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
+        """The cases that `grade` gives, without the work that only the task's usual figure needs."""
+        return self.grade(found, labels, are_stand_ins).cases
+
     @abstractmethod
     def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
         """The label of each flip, and the target that it concerns or else -1."""

@@ -76,7 +76,7 @@ class Network:
             self.refusal = InputError(str(error), error.reason, **error.fields)
         task = self.known_task
         self.head = task.head if isinstance(task, Classify) else None
-        self.pixels = finder.pixel_head() if task is None or isinstance(task, Segment) else None
+        self.pixels = finder.pixel_head if task is None or isinstance(task, Segment) else None
         # What a plain prediction gives, and the tensors that the decisions are made from.
         self.scores = self._scores_among(probed)
         self.ends = task.ends if task else (self.scores,)

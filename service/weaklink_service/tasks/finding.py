@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
@@ -67,6 +68,7 @@ class TaskFinder:
         self._refuse_unused_options(task)
         return task
 
+    @cached_property
     def pixel_head(self) -> PixelHead | None:
         """Whatever could be a map of classes. The concept calls are less strict than an audit."""
         request = self.request
@@ -132,7 +134,7 @@ class TaskFinder:
 
     def _segmenter(self) -> Task:
         request = self.request
-        if (head := self.pixel_head()) is None:
+        if (head := self.pixel_head) is None:
             raise self._no_map()
         if not (request.name or request.output) and (doubt := doubt_about(self.flow, head)):
             raise InputError(

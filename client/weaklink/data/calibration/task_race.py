@@ -84,7 +84,7 @@ class TaskRace(Race):
         images = []
         for row, found in zip(rows, decisions, strict=True):
             labels = [answers.of(row, candidate.preprocessing) for answers in self._answers]
-            cases = [grader.grade(found, own).cases for own in labels]
+            cases = [grader.cases(found, own) for own in labels]
             losses = [grader.losses(found, own) for own in labels]
             credits = list(map(grader.credit, cases))
             images.append(_Image(losses, credits, grader.weight(cases[0]), grader.chance(cases[0])))

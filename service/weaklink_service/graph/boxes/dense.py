@@ -96,17 +96,17 @@ class DenseFinder:
         }
         return {name: anchors for name, anchors in changed.items() if len(anchors)}
 
+    def _as_boxes(self, name: str, tables: Mapping[str, tuple[int, ...]]) -> Columns:
+        """The columns of a table that is four wide. Its rows are taken for the anchors from here on."""
+        come_first = tables[name][1] != 4
+        self._anchors = tables[name][come_first]
+        return Columns(name, 0, 4, come_first)
+
     def _box_table(self, tables: Mapping[str, tuple[int, ...]], four_wide: list[str]) -> str:
         """The scores of four classes are as wide as boxes are."""
-
-        def columns(name: str) -> Columns:
-            come_first = tables[name][1] != 4
-            self._anchors = tables[name][come_first]
-            return Columns(name, 0, 4, come_first)
-
         tests: list[Callable[[str], bool]] = [
-            lambda name: not self._is_softmax(columns(name)),
-            lambda name: not self._are_probabilities(columns(name)).all(),
+            lambda name: not self._is_softmax(self._as_boxes(name, tables)),
+            lambda name: not self._are_probabilities(self._as_boxes(name, tables)).all(),
             lambda name: bool(BOX_NAMES.search(name)),
         ]
         for could_be_boxes in tests:
@@ -119,9 +119,7 @@ class DenseFinder:
     def _separate(
         self, tables: Mapping[str, tuple[int, ...]], box_table: str, background: str
     ) -> DenseHead:
-        come_first = tables[box_table][1] != 4
-        self._anchors = tables[box_table][come_first]
-        boxes = Columns(box_table, 0, 4, come_first)
+        boxes = self._as_boxes(box_table, tables)
         others = [
             Columns(name, 0, math.prod(sides) // self._anchors, sides[0] != self._anchors)
             for name, sides in tables.items()
