@@ -20,7 +20,7 @@ import peers
 import weaklink
 from common import DEMO, ROOT, hardware, images, model_path
 from weaklink import remote
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 
 sys.path.append(str(ROOT / "tests"))
 

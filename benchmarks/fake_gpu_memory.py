@@ -17,7 +17,7 @@ import numpy as np
 import weaklink
 from common import ROOT, images, model_path
 from weaklink import remote
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 
 sys.path.append(str(ROOT / "tests"))
 

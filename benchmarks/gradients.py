@@ -12,7 +12,7 @@ import torch
 import weaklink
 from common import TIMM, hardware, images, model_path
 from weaklink import remote
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 from weaklink_service.analyses.parameterization import COLOURS
 
 TARGETS = 8

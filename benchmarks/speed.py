@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from common import DEMO, hardware, images, model_path, peak_memory
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 
 # How many images weaklink sweeps.
 COUNTS = {

@@ -10,10 +10,10 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.errors import InputError
-from weaklink.folder.files import replacing, temporary_space
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model, upload
-from weaklink.remote.inputs import Inputs
+from weaklink.records.files import replacing, temporary_space
 from weaklink.remote.model_files import ModelFiles
 from weaklink.statistics import log_probabilities
 

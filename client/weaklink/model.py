@@ -13,10 +13,10 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.decisions import AS_FOUND, Decisions, TaskChoice, TaskName
 from weaklink.errors import NeedsLayersError
+from weaklink.inputs import Inputs, ModelReady, as_inputs
 from weaklink.layers import AnyChannel, Layer, find_channel, find_layer
 from weaklink.outline import Heading, as_html, first_rows
 from weaklink.remote.gradient_calls import Target
-from weaklink.remote.inputs import Inputs, ModelReady, as_inputs
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
 

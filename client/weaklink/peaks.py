@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.remote.inputs import Inputs
 
 Groups = Sequence[Sequence[Channel]]
 

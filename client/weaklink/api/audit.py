@@ -20,13 +20,13 @@ from weaklink.audit.shortcuts.schema import Shortcut
 from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
-from weaklink.folder.run_folder import REPORT
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
 from weaklink.gate.verdict import check, compared
 from weaklink.layers import Layer
 from weaklink.outline import Block, as_html
+from weaklink.records.run_folder import REPORT
 
 
 class Audit:

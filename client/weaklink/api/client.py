@@ -23,22 +23,18 @@ from weaklink.contrast.record import ContrastFolder
 from weaklink.contrast.steps import Contrast, pair_to_contrast, run_contrast
 from weaklink.data.images.configs import declared_task
 from weaklink.data.labels.lookup import Class
-from weaklink.data.options import DataOptions, DecisionOptions, UploadOptions
-from weaklink.data.prepare import likely_size
-from weaklink.data.single_images import UsersReading
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.given_images import open_images
 from weaklink.data.sources.opening import Data, open_data
-from weaklink.data.unlabelled import require_class_scores
 from weaklink.decisions import AS_FOUND, TaskChoice
 from weaklink.explain.map_export import ExportedMap, export_map
 from weaklink.explain.options import ExplainOptions
 from weaklink.explain.record import ExplainFolder
 from weaklink.explain.steps import Explanations, prepare_to_explain, require_few, run_explain
 from weaklink.export import check_destination
-from weaklink.folder.run_folder import RunFolder
 from weaklink.model import Model, upload, upload_again
 from weaklink.progress import Deadline, Reporter
+from weaklink.records.run_folder import RunFolder
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
 from weaklink.repair.options import RepairOptions
@@ -47,6 +43,10 @@ from weaklink.repair.steps import Repair, RepairSources, require_a_goal, run_rep
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.schema import Steering
 from weaklink.steering.steps import run_steering
+from weaklink.subject.options import DataOptions, DecisionOptions, UploadOptions
+from weaklink.subject.prepare import likely_size
+from weaklink.subject.single_images import UsersReading
+from weaklink.subject.unlabelled import require_class_scores
 from weaklink.uncertainty.options import UncertaintyOptions
 from weaklink.uncertainty.record import UncertaintyFolder
 from weaklink.uncertainty.steps import Uncertainty, run_uncertainty

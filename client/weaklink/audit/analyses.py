@@ -17,11 +17,11 @@ from weaklink.audit.judges import judge_for
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.setup import Setup
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.layers import sweep_cost
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.subject.prepare import Prepared
 
 # Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
 BUDGET_SHARE = 0.08

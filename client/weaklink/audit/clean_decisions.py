@@ -17,10 +17,10 @@ from weaklink.audit.confusion.per_class import LISTED_MISTAKES
 from weaklink.audit.outcomes import of_cases
 from weaklink.audit.schema import Clean, Metric, Mistake, PerClass
 from weaklink.audit.setup import Setup
-from weaklink.data.grading import Grading
 from weaklink.decisions import Decisions
 from weaklink.progress import Reporter
 from weaklink.statistics import weighted_mean
+from weaklink.subject.grading import Grading
 from weaklink.tasks.grader import Graded, is_false, is_found, is_target
 from weaklink.tasks.segment import class_ious
 

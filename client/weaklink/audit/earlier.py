@@ -8,18 +8,18 @@ import numpy as np
 
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSummary
-from weaklink.data.adjusted_reading import read_adjusted
-from weaklink.data.calibration.candidates import YOURS
-from weaklink.data.known_reading import read_as
-from weaklink.data.labels.checks import best_order, check_labels
-from weaklink.data.options import DataOptions
-from weaklink.data.prepare import Prepared, class_orders, require_one_class_each, shown_names
 from weaklink.data.schema import Fact
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.subject.adjusted_reading import read_adjusted
+from weaklink.subject.calibration.candidates import YOURS
+from weaklink.subject.known_reading import read_as
+from weaklink.subject.label_checks import best_order, check_labels
+from weaklink.subject.options import DataOptions
+from weaklink.subject.prepare import Prepared, class_orders, require_one_class_each, shown_names
 from weaklink.wording import listed
 
 CHECKED_LABELS = 128

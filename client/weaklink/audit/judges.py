@@ -8,11 +8,11 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_cases, outcomes
-from weaklink.data.grading import Grading
-from weaklink.data.prepare import Prepared
 from weaklink.decisions import Decisions
 from weaklink.layers import Channel
 from weaklink.model import Model
+from weaklink.subject.grading import Grading
+from weaklink.subject.prepare import Prepared
 
 ChannelSets = Sequence[Sequence[Channel]]
 JUDGED_FLIP = np.dtype(

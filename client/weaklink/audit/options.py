@@ -8,7 +8,6 @@ from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
 
 from weaklink.audit.confusion.graph_schema import EdgeWeight
 from weaklink.audit.schema import Suppression
-from weaklink.data.options import MaskOptions, TaskOptions
 from weaklink.model import Model
 from weaklink.options import parsers
 from weaklink.options.base import (
@@ -18,6 +17,7 @@ from weaklink.options.base import (
     Options,
     WithPictures,
 )
+from weaklink.subject.options import MaskOptions, TaskOptions
 
 IF_MOVED = "if it is not where the audit found it."
 

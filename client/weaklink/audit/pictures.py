@@ -12,12 +12,12 @@ from weaklink.audit.report.featured import Featured, Flipped
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.keys import GALLERY, class_patch_key, flip_key, image_key, patch_key
 from weaklink.audit.task_pictures import TaskPictures
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.thumbnails import input_pictures, is_black, jpeg, patch, picture, thumbnail
 from weaklink.peaks import Peak, peaks
+from weaklink.subject.prepare import Prepared
 
 # The patches that excite a channel most are sought in at most this many swept images. Of the best
 # so many, those that are not black are kept.

@@ -8,13 +8,13 @@ from weaklink.arrays import Array
 from weaklink.audit.preview_schema import Mark, Preview
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.keys import preview_key
-from weaklink.data.prepare import Prepared
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.model import Model
 from weaklink.page.overlays import enlarged, palette, with_mask
 from weaklink.page.thumbnails import plain_jpeg, seen_picture
 from weaklink.schema import Box
 from weaklink.statistics import log_probabilities
+from weaklink.subject.prepare import Prepared
 
 # How many images are shown, and the side of each: where classes are named, and where they are drawn.
 NAMED = 8, 176

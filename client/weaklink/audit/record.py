@@ -14,9 +14,9 @@ from weaklink.audit.judges import class_harms
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSummary, Identity
 from weaklink.errors import InputError
-from weaklink.folder.commit import Commit
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
-from weaklink.folder.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
+from weaklink.records.commit import Commit
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
+from weaklink.records.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
 from weaklink.schema import FORMAT
 
 SUMMARY = "audit.json"

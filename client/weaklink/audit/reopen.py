@@ -11,17 +11,17 @@ import pyarrow as pa
 from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
-from weaklink.data.images.input_size import matched
 from weaklink.data.images.reader import ImageReader
-from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.sources.dataset import Dataset, digest, joined, loaded
 from weaklink.data.sources.opening import Data, open_data
 from weaklink.errors import InputError
-from weaklink.folder.places import paths_at
 from weaklink.model import Model, upload
 from weaklink.progress import Reporter
+from weaklink.records.places import paths_at
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
+from weaklink.subject.input_size import matched
+from weaklink.subject.prepare import NO_LABEL, Prepared
 from weaklink.wording import listed
 
 Found = TypeVar("Found")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.folder.files import replacing
+from weaklink.records.files import replacing
 
 
 class SavedProgress:

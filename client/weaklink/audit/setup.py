@@ -8,13 +8,13 @@ from weaklink.arrays import Array
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Identity
 from weaklink.audit.sources import Sources
-from weaklink.data.any_task import prepare_for_task
-from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import fingerprint
 from weaklink.data.split import balanced_order, first_copies, strata
 from weaklink.errors import InputError
 from weaklink.model import Model, require_layers
 from weaklink.progress import Reporter
+from weaklink.subject.any_task import prepare_for_task
+from weaklink.subject.prepare import Prepared
 
 
 @dataclass(frozen=True)

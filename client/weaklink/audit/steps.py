@@ -33,10 +33,10 @@ from weaklink.audit.shortcuts.pictures import shortcut_pictures
 from weaklink.audit.sources import Sources
 from weaklink.audit.sweep import saved_batches, sweep, unswept
 from weaklink.data.split import balanced_order
-from weaklink.folder.files import temporary_space
-from weaklink.folder.places import place_of
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.records.files import temporary_space
+from weaklink.records.places import place_of
 from weaklink.wording import duration
 
 MEAN_IMAGES = 512

@@ -11,13 +11,13 @@ from weaklink.audit.confusion.weights import scored_images
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.featured import Flipped
 from weaklink.audit.report.keys import GALLERY, change_key, masks_key, weakest_key
-from weaklink.data.grading import Grading
-from weaklink.data.prepare import Prepared
 from weaklink.decisions import Decisions
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.overlays import Palette, beside, palette, whole_image, with_boxes, with_mask
 from weaklink.page.thumbnails import picture, plain_jpeg
+from weaklink.subject.grading import Grading
+from weaklink.subject.prepare import Prepared
 
 
 class TaskPictures:

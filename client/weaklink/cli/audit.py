@@ -15,7 +15,7 @@ from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client
 from weaklink.cli.concepts import print_concepts
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 
 
 def audit(

@@ -6,7 +6,7 @@ from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.concepts import sentences
 from weaklink.concepts.options import ConceptOptions
 from weaklink.concepts.result import Concepts
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 
 SHOWN = 10
 

@@ -12,7 +12,7 @@ from weaklink.cli.output import print_outline, say
 from weaklink.contrast import sentences
 from weaklink.contrast.options import ContrastOptions
 from weaklink.contrast.steps import pair_to_contrast
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 
 ClassName = Annotated[str, Argument(metavar="CLASS", help="A name or an index.")]
 Folder = Annotated[

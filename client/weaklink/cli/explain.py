@@ -13,7 +13,7 @@ from weaklink.explain import sentences
 from weaklink.explain.map_export import ExportedMap
 from weaklink.explain.options import ExplainOptions
 from weaklink.explain.steps import Explanations
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 
 Images = Annotated[
     list[Path] | None, Argument(metavar="IMAGE...", help="Image files, or folders of them.")

@@ -11,15 +11,15 @@ from weaklink.cli.advice import with_advice
 from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_table, say
-from weaklink.data.images.declared import declared_size
-from weaklink.data.images.input_size import input_format_of, model_size
 from weaklink.data.images.pixels import by
-from weaklink.data.options import DataOptions, InputSize, TaskOptions
-from weaklink.data.prepare import likely_size
+from weaklink.inputs import as_inputs
 from weaklink.layers import sweep_cost
 from weaklink.model import Model, at_shape
 from weaklink.options.base import ScoresName
-from weaklink.remote.inputs import as_inputs
+from weaklink.subject.declared import declared_size
+from weaklink.subject.input_size import input_format_of, model_size
+from weaklink.subject.options import DataOptions, InputSize, TaskOptions
+from weaklink.subject.prepare import likely_size
 from weaklink.tasks.words import WORDS
 from weaklink.wording import counted, duration
 

@@ -7,7 +7,7 @@ import typer
 from weaklink.cli.arguments import AnyData, ModelPath, OptionalOutput, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 from weaklink.repair import sentences
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair

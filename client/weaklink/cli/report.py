@@ -12,8 +12,8 @@ from weaklink.cli.output import say
 from weaklink.concepts.options import ConceptNames
 from weaklink.concepts.record import ConceptsFolder
 from weaklink.errors import InputError
-from weaklink.folder.run_folder import REPORT
 from weaklink.options.base import Options
+from weaklink.records.run_folder import REPORT
 
 
 class ReportOptions(Options):

@@ -10,7 +10,7 @@ from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_table, say
 from weaklink.errors import InputError
-from weaklink.folder.run_folder import REPORT
+from weaklink.records.run_folder import REPORT
 from weaklink.visualize.options import VisualizeOptions
 
 INDICES = re.compile(r"\d{1,6}(-\d{1,6})?(,\d{1,6}(-\d{1,6})?)*,?")

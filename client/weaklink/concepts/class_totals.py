@@ -7,9 +7,9 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.remote.inputs import Inputs
 
 # The columns of what `remote.score` gives.
 PROBABILITY = 0

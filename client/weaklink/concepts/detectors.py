@@ -11,8 +11,8 @@ from weaklink.arrays import Array
 from weaklink.concepts import dissection
 from weaklink.concepts.schema import Concept, Detector
 from weaklink.data.masks.labels import LabelMasks
-from weaklink.data.prepare import Prepared
 from weaklink.progress import Reporter
+from weaklink.subject.prepare import Prepared
 
 # Channels and masks are compared on a grid of at most this many points a side.
 GRID = 256

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from weaklink.concepts.schema import ClusterBy
-from weaklink.data.options import MaskOptions
 from weaklink.options.base import Flag, LayerNames, WithPictures
+from weaklink.subject.options import MaskOptions
 
 # A file, or a mapping from ids to names.
 ConceptNames = Annotated[

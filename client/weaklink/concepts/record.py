@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from weaklink.concepts.schema import ConceptSettings, ConceptSummary
 from weaklink.errors import InputError
-from weaklink.folder.commit import Commit, finish_commit
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
-from weaklink.folder.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
+from weaklink.records.commit import Commit, finish_commit
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
+from weaklink.records.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
 
 CONCEPTS = "concepts.json"
 

@@ -10,8 +10,8 @@ from weaklink.concepts.names import Names, named, read_names
 from weaklink.concepts.record import ConceptRecord, ConceptsFolder
 from weaklink.concepts.view import write_concepts_report
 from weaklink.errors import InputError
-from weaklink.folder.run_folder import REPORT
 from weaklink.outline import as_html
+from weaklink.records.run_folder import REPORT
 
 if TYPE_CHECKING:
     import networkx

@@ -8,9 +8,9 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.concepts.dependence import MOST_POINTS
+from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.remote.inputs import Inputs
 from weaklink.statistics import RandomStream
 
 

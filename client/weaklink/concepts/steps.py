@@ -29,15 +29,16 @@ from weaklink.concepts.trail_checks import with_controls, with_support
 from weaklink.concepts.view import PATCHES, write_concepts_report
 from weaklink.data.masks.labels import LabelMasks, declared_map, label_masks
 from weaklink.data.masks.reader import open_masks
-from weaklink.data.prepare import Prepared, shown_names
 from weaklink.data.sources.dataset import Dataset, fingerprint
 from weaklink.data.split import balanced_order, strata
-from weaklink.data.unlabelled import prepare_any
-from weaklink.folder.places import place_of
+from weaklink.inputs import Inputs
 from weaklink.model import Model, require_layers
 from weaklink.peaks import Peak, top_peaks
 from weaklink.progress import Reporter
-from weaklink.remote.inputs import Inputs
+from weaklink.records.places import place_of
+from weaklink.subject.input_size import input_format_of
+from weaklink.subject.prepare import Prepared, shown_names
+from weaklink.subject.unlabelled import prepare_any
 
 # The graph is measured on as many images as this many multiply-adds a pass allow.
 GRAPH_BUDGET = 4e11
@@ -96,7 +97,11 @@ def _open_masks(
     if not (options.masks or value_map or is_segmentation):
         return None
     folders = [options.masks] * len(dataset) if options.masks else []
-    if not (masks := open_masks(model, dataset, folders, value_map, reporter)):
+    if not (
+        masks := open_masks(
+            dataset, folders, model.info.any_classes, input_format_of(model), value_map, reporter
+        )
+    ):
         return None
     for note in masks.notes:
         reporter.note(f"{note[0].upper()}{note[1:]}.")

@@ -9,11 +9,11 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.concepts.class_totals import ClassTotals, class_totals
 from weaklink.concepts.schema import LEAST_LEAD, ConceptSummary, Trail
-from weaklink.data.prepare import Prepared
 from weaklink.errors import InputError
 from weaklink.layers import random_like
 from weaklink.progress import Reporter
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, p_lower
+from weaklink.subject.prepare import Prepared
 
 TINY = 1e-30
 # A trail is checked on this many of its class's clearest images, and on so many of other classes.

@@ -6,10 +6,10 @@ from weaklink.concepts import sentences
 from weaklink.concepts.graph_view import ConceptGraph
 from weaklink.concepts.record import ConceptRecord
 from weaklink.concepts.schema import ConceptSummary, Detector
-from weaklink.folder.commit import Commit
-from weaklink.folder.run_folder import REPORT
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
+from weaklink.records.commit import Commit
+from weaklink.records.run_folder import REPORT
 
 # How many pictures each concept gets, and how many detectors are shown.
 PATCHES = 6

@@ -1,8 +1,8 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
 from weaklink.data.schema import RunIdentity
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Box, OfClass, Schema
 
 CONTRAST = "contrast.json"

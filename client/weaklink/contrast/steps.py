@@ -28,16 +28,16 @@ from weaklink.contrast.segments import Segment, SegmentPictures, segments_of
 from weaklink.contrast.tcav import margin_slopes, tcav
 from weaklink.contrast.view import contrast_page
 from weaklink.data.labels.lookup import Class, class_index
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order, first_copies
 from weaklink.errors import InputError
 from weaklink.evidence.canvas import Canvas
-from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Layer
 from weaklink.outline import as_html
 from weaklink.progress import Reporter
+from weaklink.records.run_folder import REPORT
 from weaklink.remote.transport import Transport
 from weaklink.statistics import RandomStream
+from weaklink.subject.prepare import Prepared
 from weaklink.wording import counted
 
 # A smaller input cannot be cut into segments.

@@ -12,9 +12,9 @@ from scipy import special
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.inputs import Inputs
 from weaklink.layers import Layer
 from weaklink.model import Model
-from weaklink.remote.inputs import Inputs
 
 # How many vectors are drawn for a concept, and for the random ones that it must beat.
 DRAWS = 50

@@ -13,10 +13,10 @@ from weaklink.contrast import sentences
 from weaklink.contrast.findings import SegmentedImages, Tested
 from weaklink.contrast.record import ContrastSummary
 from weaklink.contrast.segments import Segment
-from weaklink.data.prepare import Prepared
 from weaklink.layers import Channel
 from weaklink.page.render import render
 from weaklink.page.thumbnails import MAP_SIDE, jpeg, picture
+from weaklink.subject.prepare import Prepared
 
 # A picture shows at least this share of the image's sides, and this many of its pixels.
 LEAST_SHARE = 0.4

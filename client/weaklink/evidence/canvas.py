@@ -7,8 +7,8 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.data.images.pixels import InputFormat
-from weaklink.data.prepare import Prepared
-from weaklink.remote.inputs import Inputs
+from weaklink.inputs import Inputs
+from weaklink.subject.prepare import Prepared
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.explain.record import ChannelEffect
 from weaklink.explain.subjects import Claim, Outcome, Subject
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
-from weaklink.remote.inputs import Inputs
 from weaklink.remote.shift_levels import shift_levels, shift_roots
 
 # How many channels have their effect on the score measured, and how many of those are shown.

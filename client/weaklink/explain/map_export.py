@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weaklink import remote
-from weaklink.data.images.input_size import input_format_of, model_size
 from weaklink.errors import InputError, NeedsShapeError
 from weaklink.explain.options import ExplainOptions
 from weaklink.export import LARGEST_FILE, check_destination, write_export
 from weaklink.layers import Layer
 from weaklink.model import Model, at_shape
+from weaklink.subject.input_size import input_format_of, model_size
 from weaklink.tasks.words import WORDS
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from weaklink.data.options import DataOptions, TaskOptions
 from weaklink.options.base import Flag, LayerNames
+from weaklink.subject.options import DataOptions, TaskOptions
 
 
 class ExplainOptions(TaskOptions, DataOptions):

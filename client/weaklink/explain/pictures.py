@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.split import balanced_order
 from weaklink.evidence.maps import mapped_layers
 from weaklink.explain.record import Explained
@@ -15,6 +14,7 @@ from weaklink.layers import Channel
 from weaklink.page.overlays import enlarged, outlined
 from weaklink.page.thumbnails import heat, jpeg, patch, picture, plain_jpeg
 from weaklink.peaks import group_maps, top_peaks
+from weaklink.subject.prepare import NO_LABEL, Prepared
 
 SIDE = 300
 SIMILAR = 5

@@ -4,8 +4,8 @@ from typing import Literal
 
 from weaklink.data.schema import Reading, RunIdentity
 from weaklink.decisions import NOTHING_NAME, TaskName
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Box, Schema
 
 EXPLAIN = "explain.json"

@@ -10,8 +10,6 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.reopen import reopen_images
-from weaklink.data.prepare import Prepared
-from weaklink.data.single_images import prepare_images
 from weaklink.data.sources.dataset import Dataset
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
@@ -30,12 +28,14 @@ from weaklink.explain.record import (
     ExplainSummary,
 )
 from weaklink.explain.subjects import MOST_OBJECTS, Claim, subject_for
-from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Channel
 from weaklink.model import Model, require_layers
 from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Reporter
+from weaklink.records.run_folder import REPORT
+from weaklink.subject.prepare import Prepared
+from weaklink.subject.single_images import prepare_images
 
 MOST_IMAGES = 500
 

@@ -12,9 +12,9 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.errors import InputError
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.remote.inputs import Inputs
 from weaklink.statistics import log_odds, log_probabilities
 from weaklink.tasks.detect import overlapping
 from weaklink.tasks.words import WORDS

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from weaklink.audit.record import AuditFolder
 from weaklink.errors import InputError
-from weaklink.folder.files import cannot_write, replacing
-from weaklink.folder.run_folder import reserved_names
+from weaklink.records.files import cannot_write, replacing
+from weaklink.records.run_folder import reserved_names
 
 END = "<!-- end of weaklink check -->"
 # One of our summaries: up to its end mark or, if it has none, to the end of its table.

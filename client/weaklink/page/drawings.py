@@ -6,9 +6,9 @@ from PIL import Image
 from pydantic import Field
 
 from weaklink.errors import InputError
-from weaklink.folder.run_folder import read_json
 from weaklink.layers import Channel
 from weaklink.page.thumbnails import jpeg
+from weaklink.records.run_folder import read_json
 from weaklink.schema import FORMAT, Schema
 
 DRAWINGS = "visualize.json"

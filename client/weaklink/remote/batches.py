@@ -9,9 +9,9 @@ from google.protobuf.message import Message
 from weaklink.arrays import Array
 from weaklink.decisions import TaskChoice
 from weaklink.errors import NotFiniteError
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Layer
 from weaklink.remote.info import ModelInfo
-from weaklink.remote.inputs import Inputs
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Response, Transport, Watcher, overlapped
 from weaklink_proto.tensors import encode

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from weaklink.arrays import Array
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Channel, find_layer
 from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set, encoded
-from weaklink.remote.inputs import Inputs
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel
 from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set
-from weaklink.remote.inputs import Inputs
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 

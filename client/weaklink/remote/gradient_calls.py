@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.inputs import Inputs, as_inputs
 from weaklink.layers import AnyChannel
 from weaklink.remote.batches import (
     UploadedModel,
@@ -16,7 +17,6 @@ from weaklink.remote.batches import (
     encoded,
     progress_watcher,
 )
-from weaklink.remote.inputs import Inputs, as_inputs
 from weaklink_proto import possession
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb

@@ -9,10 +9,10 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import TaskChoice
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Layer
 from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set, model_ref
 from weaklink.remote.info import ModelInfo
-from weaklink.remote.inputs import Inputs
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
 from weaklink_proto.tensors import decode

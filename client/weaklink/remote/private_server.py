@@ -11,7 +11,7 @@ import weakref
 from pathlib import Path
 
 from weaklink.errors import InputError, ServiceError
-from weaklink.folder.files import temporary_space
+from weaklink.records.files import temporary_space
 from weaklink.remote.reasons import typed_error
 
 # A socket's path may have about 100 bytes in all.

@@ -9,6 +9,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.decisions import Decisions
 from weaklink.errors import ServiceError
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Channel, sweep_cost
 from weaklink.remote.batches import (
     UploadedModel,
@@ -23,7 +24,6 @@ from weaklink.remote.decision_calls import (
     encoded_regions,
     fill_changes,
 )
-from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import overlapped
 from weaklink_proto.tensors import decode
 from weaklink_proto.v1 import weaklink_pb2 as pb

@@ -10,8 +10,6 @@ from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
 from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
-from weaklink.data.known_reading import labels_like, read_as
-from weaklink.data.prepare import Prepared, require_one_class_each
 from weaklink.data.sources.dataset import Dataset, fingerprint
 from weaklink.data.split import balanced_order, first_copies, held_out
 from weaklink.errors import InputError
@@ -19,6 +17,8 @@ from weaklink.evidence.canvas import Window, covered, pasted
 from weaklink.progress import Reporter
 from weaklink.repair.samples import NO_SHORTCUT, OrdinarySample, Sample, Samples, together
 from weaklink.statistics import RandomStream
+from weaklink.subject.known_reading import labels_like, read_as
+from weaklink.subject.prepare import Prepared, require_one_class_each
 from weaklink.wording import counted
 
 UNSEEN_FAILURES = 0.3

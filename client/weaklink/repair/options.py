@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from weaklink.audit.schema import Suppression
-from weaklink.data.options import DataOptions, DecisionOptions
 from weaklink.options.base import Flag, LayerNames, OptionalPath, TimeLimit, WithPictures
+from weaklink.subject.options import DataOptions, DecisionOptions
 
 
 class RepairOptions(DecisionOptions, DataOptions):

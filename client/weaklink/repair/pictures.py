@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from weaklink.data.prepare import Prepared
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.thumbnails import from_input, jpeg, patch
 from weaklink.peaks import top_peaks
 from weaklink.repair.samples import Sample, Samples
+from weaklink.subject.prepare import Prepared
 
 SHOWN_CHANNELS = 16
 PATCHES = 4

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from weaklink.data.schema import Reading, RunIdentity
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.layers import Channel, Layer, channel_name
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 
 REPAIR = "repair.json"

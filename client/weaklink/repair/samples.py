@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.remote.inputs import Inputs
+from weaklink.inputs import Inputs
 
 NO_SHORTCUT = -1
 

@@ -10,18 +10,16 @@ from weaklink.arrays import Array
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.reopen import reopen_images
 from weaklink.audit.shortcuts.patches import PatchTester
-from weaklink.data.any_task import prepare_for_task
-from weaklink.data.prepare import Prepared
 from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError, NoGradientError
 from weaklink.evidence.canvas import Window
 from weaklink.export import gains_without, uploaded_copy, with_gains, write_export
-from weaklink.folder.run_folder import REPORT
 from weaklink.layers import Channel, find_channel
 from weaklink.model import Model, require_layers
 from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Deadline, Reporter
+from weaklink.records.run_folder import REPORT
 from weaklink.repair import joint_passes, sentences
 from weaklink.repair.attempts import Baseline, best_attempt, loss_of_a_fuller_repair
 from weaklink.repair.fit import GainFit
@@ -33,6 +31,8 @@ from weaklink.repair.record import REPAIR, Method, RepairFolder, RepairSettings,
 from weaklink.repair.samples import Sample, Samples
 from weaklink.repair.summary import Choice, summary_of
 from weaklink.statistics import log_probabilities
+from weaklink.subject.any_task import prepare_for_task
+from weaklink.subject.prepare import Prepared
 from weaklink.tasks.words import WORDS
 
 MEAN_IMAGES = 256

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weaklink.data.prepare import Prepared
 from weaklink.export import Gains
 from weaklink.model import Model
 from weaklink.repair.attempts import Baseline
@@ -21,6 +20,7 @@ from weaklink.repair.record import (
     Split,
     Verdict,
 )
+from weaklink.subject.prepare import Prepared
 
 # A class counts among those that the failures are given if it has this share of them.
 WRONG_CLASS_SHARE = 0.25

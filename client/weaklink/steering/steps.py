@@ -15,7 +15,6 @@ from weaklink.audit.record import AuditRecord
 from weaklink.audit.reopen import Reopened, reopen
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.labels.lookup import Class, class_arguments, class_index
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import FellShortError, InputError
 from weaklink.export import (
@@ -26,15 +25,16 @@ from weaklink.export import (
     with_gains,
     write_export,
 )
+from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.progress import Deadline, Reporter
-from weaklink.remote.inputs import Inputs
 from weaklink.remote.transport import Transport
 from weaklink.statistics import cautious_loss, log_probabilities, loss_interval
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.outline import outline_of
 from weaklink.steering.schema import Steering, Tally
 from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
+from weaklink.subject.prepare import Prepared
 from weaklink.wording import points
 
 # Multiply-adds for one step of the search, and the most passes worth making in one.

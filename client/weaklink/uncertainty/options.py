@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from weaklink.data.options import DataOptions
 from weaklink.options.base import Flag, LayerNames
+from weaklink.subject.options import DataOptions
 
 
 class UncertaintyOptions(DataOptions):

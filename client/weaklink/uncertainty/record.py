@@ -1,7 +1,7 @@
 """A ranking by uncertainty on disk: its folder, and the contents of uncertainty.json."""
 
 from weaklink.data.schema import Preprocessing, Reading, RunIdentity
-from weaklink.folder.run_folder import RunFolder, read_json
+from weaklink.records.run_folder import RunFolder, read_json
 from weaklink.schema import FORMAT
 
 UNCERTAINTY = "uncertainty.json"

@@ -8,18 +8,18 @@ import pyarrow as pa
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.data.prepare import NO_LABEL, Prepared
 from weaklink.data.schema import Reading
 from weaklink.data.sources.dataset import Dataset
-from weaklink.data.unlabelled import prepare_any
-from weaklink.folder.commit import Commit
 from weaklink.layers import Layer
 from weaklink.model import Model, require_layers
 from weaklink.outline import Block, Heading, Table, as_html
 from weaklink.page.spreadsheet import as_csv
 from weaklink.page.thumbnails import heat, picture
 from weaklink.progress import Reporter
+from weaklink.records.commit import Commit
 from weaklink.statistics import RandomStream, auroc
+from weaklink.subject.prepare import NO_LABEL, Prepared
+from weaklink.subject.unlabelled import prepare_any
 from weaklink.uncertainty.options import UncertaintyOptions
 from weaklink.uncertainty.record import (
     MAPS,

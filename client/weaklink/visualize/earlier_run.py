@@ -11,8 +11,8 @@ from weaklink.concepts.record import ConceptRecord, ConceptsFolder
 from weaklink.concepts.schema import Concept
 from weaklink.concepts.view import write_concepts_report
 from weaklink.data.schema import Preprocessing
-from weaklink.folder.commit import Commit
 from weaklink.layers import Channel
+from weaklink.records.commit import Commit
 from weaklink.schema import Interval
 
 

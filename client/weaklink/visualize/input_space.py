@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from weaklink.data.images.declared import declared_size
-from weaklink.data.images.input_size import input_format_of, model_size
 from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.images.preprocessing import normalise, preset, suited
-from weaklink.data.prepare import Prepared
 from weaklink.data.schema import Preprocessing
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.subject.declared import declared_size
+from weaklink.subject.input_size import input_format_of, model_size
+from weaklink.subject.prepare import Prepared
 from weaklink.visualize.earlier_run import EarlierRun
 from weaklink.visualize.options import VisualizeOptions
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveInt
 
-from weaklink.data.options import DataOptions
 from weaklink.options.base import Flag
+from weaklink.subject.options import DataOptions
 
 NoneAsEmpty = BeforeValidator(lambda values: () if values is None else values)
 

@@ -12,8 +12,8 @@ from PIL import Image
 from weaklink.arrays import Array
 from weaklink.audit.record import AuditFolder
 from weaklink.concepts.record import ConceptsFolder
-from weaklink.folder.run_folder import REPORT, RunFolder, read_json
 from weaklink.page.drawings import DRAWINGS, DrawingEntry, DrawingList, saved_drawings
+from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import Schema
 
 # The pictures of the last run, as the model takes them.

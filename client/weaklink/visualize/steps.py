@@ -6,7 +6,6 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.data.sources.opening import open_data
-from weaklink.data.unlabelled import prepare_any
 from weaklink.errors import InputError
 from weaklink.model import Model, at_shape
 from weaklink.page.drawings import DrawingEntry
@@ -14,6 +13,7 @@ from weaklink.page.thumbnails import as_image
 from weaklink.progress import Reporter
 from weaklink.remote.gradient_calls import AscentSettings, OptimisedImage
 from weaklink.remote.transport import overlapped
+from weaklink.subject.unlabelled import prepare_any
 from weaklink.visualize.earlier_run import EarlierRun
 from weaklink.visualize.input_space import InputSpace, input_space
 from weaklink.visualize.options import VisualizeOptions

@@ -6,13 +6,13 @@ from typing import Any
 
 from weaklink.concepts.schema import Concept
 from weaklink.data.labels.lookup import class_index
-from weaklink.data.prepare import Prepared, index_names
-from weaklink.data.unlabelled import require_class_scores
 from weaklink.errors import InputError
 from weaklink.layers import Layer, find_channel
 from weaklink.model import Model
 from weaklink.page.drawings import DrawingEntry
 from weaklink.remote.gradient_calls import Target
+from weaklink.subject.prepare import Prepared, index_names
+from weaklink.subject.unlabelled import require_class_scores
 from weaklink.visualize.earlier_run import EarlierRun
 from weaklink.visualize.options import VisualizeOptions
 from weaklink.wording import listed

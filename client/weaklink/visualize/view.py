@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from weaklink.data.prepare import Prepared
-from weaklink.folder.commit import Commit
-from weaklink.folder.run_folder import REPORT
 from weaklink.page.drawings import DrawingEntry, shown_drawings
 from weaklink.page.render import render
 from weaklink.page.thumbnails import jpeg, patch, picture
 from weaklink.peaks import top_peaks
+from weaklink.records.commit import Commit
+from weaklink.records.run_folder import REPORT
+from weaklink.subject.prepare import Prepared
 
 PATCHES = 6
 

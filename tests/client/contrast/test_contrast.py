@@ -11,7 +11,7 @@ from pages import assert_usable
 from support import DEMO_CLASSES, DEMO_MODEL, flat_images, quantized, run, two_layers
 from weaklink.contrast.segments import GRIDS, segments_of
 from weaklink.contrast.tcav import margin_slopes, tcav
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 
 pytestmark = [
     pytest.mark.usefixtures("quick_analyses"),

@@ -13,7 +13,7 @@ import weaklink
 from colour_models import TASKS, Weights, labelled_data
 from scenes import Scenes
 from weaklink.audit.stored_decisions import LABEL_BOX_COLUMNS, REGION_COLUMNS
-from weaklink.data.calibration import settle
+from weaklink.subject.calibration import settle
 
 pytestmark = [
     pytest.mark.usefixtures("quick_analyses"),

@@ -17,7 +17,7 @@ from pages import assert_usable
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, quantized, write_folders
 from weaklink import export, progress, remote
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 from weaklink.repair import fit, sentences
 
 SHIRT = 6

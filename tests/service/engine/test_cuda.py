@@ -16,7 +16,7 @@ import weaklink
 from serving import Served
 from support import DEMO_MODEL, Family, flip_set, quantized, write_model
 from weaklink import remote
-from weaklink.remote.inputs import as_inputs
+from weaklink.inputs import as_inputs
 from weaklink_service.engine import device, runtime
 from weaklink_service.errors import DeviceError, OutOfMemoryError
 

@@ -17,11 +17,11 @@ from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.findings import findings_of
 from weaklink.audit.report.graph_views import GraphDrawing, drawing_of, write_graphml
 from weaklink.audit.schema import AuditSummary
-from weaklink.folder.commit import Commit
-from weaklink.folder.run_folder import REPORT
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
 from weaklink.page.spreadsheet import as_csv
+from weaklink.records.commit import Commit
+from weaklink.records.run_folder import REPORT
 
 # Each uses what those before it define.
 SCRIPTS = [

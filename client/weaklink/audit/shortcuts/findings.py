@@ -12,13 +12,13 @@ from weaklink.audit.clean import CleanPredictions
 from weaklink.audit.shortcuts.patches import PatchTester
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage, ShortcutExample
 from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search, planned_passes
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
+from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.remote.inputs import Inputs
 from weaklink.statistics import wilson
+from weaklink.subject.prepare import Prepared
 
 # Of a time budget, the most that the search may take; and of that, predicting its images.
 BUDGET_SHARE = 0.1

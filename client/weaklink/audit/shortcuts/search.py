@@ -14,10 +14,10 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart, mismatch
 from weaklink.audit.shortcuts.schema import ShortcutCoverage
-from weaklink.data.prepare import Prepared
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered
 from weaklink.statistics import RandomStream, wilson
+from weaklink.subject.prepare import Prepared
 
 FEWEST_DONORS = 3
 MOST_DONORS = 24

@@ -19,7 +19,7 @@ from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset, Loaded, digest, loaded
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
-from weaklink.remote.inputs import Inputs
+from weaklink.inputs import Inputs
 
 # How many images a report shows whole, and about how many pixels their shorter side keeps.
 PREVIEWS = 6

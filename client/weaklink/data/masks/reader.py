@@ -11,7 +11,7 @@ from PIL import Image
 
 from weaklink.arrays import Array
 from weaklink.data.images.geometry import Size, fit
-from weaklink.data.images.input_size import input_format_of
+from weaklink.data.images.pixels import InputFormat
 from weaklink.data.masks import blur
 from weaklink.data.masks.conventions import USUAL_COLOURS
 from weaklink.data.masks.decoding import Plane, decode_mask
@@ -23,7 +23,6 @@ from weaklink.data.masks.values import OTHER, TRANSPARENT, WHITE, listed_values,
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset, digest
 from weaklink.errors import InputError
-from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.wording import counted
 
@@ -97,9 +96,10 @@ def _geometry_only(preprocessing: Preprocessing | None) -> Preprocessing:
 
 
 def open_masks(
-    model: Model,
     dataset: Dataset,
     folders: Sequence[Path],
+    classes: int,
+    input_format: InputFormat,
     value_map: ValueMap | None,
     reporter: Reporter,
 ) -> Masks | None:
@@ -113,7 +113,7 @@ def open_masks(
         folders = declared.folders
     sources: Sequence[MaskSource]
     if folders:
-        sources = find_masks(folders, dataset, model.info.any_classes)
+        sources = find_masks(folders, dataset, classes)
     elif dataset.annotations and dataset.annotations.kind == "masks":
         sources = dataset.annotations.items
         if value_map == BINARY:
@@ -126,7 +126,6 @@ def open_masks(
         raise InputError(f"{value_map.option} is given, and no masks are. Give them with --masks.")
     else:
         return None
-    input_format = input_format_of(model)
     if len(input_format.size) != 2:
         raise InputError("Masks are for 2-D images, and this model takes others. Leave them out.")
 

@@ -17,8 +17,8 @@ from PIL import Image
 from weaklink.arrays import Array
 from weaklink.data.sources.dataset import Annotations, Dataset, Item
 from weaklink.errors import InputError
-from weaklink.folder.files import temporary_space
 from weaklink.progress import Reporter
+from weaklink.records.files import temporary_space
 
 # The names of the images and their labels, in order of preference. MedMNIST's are third.
 KEYS = (

@@ -7,8 +7,8 @@ from PIL import Image
 import scenes
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.sources import open_sources
-from weaklink.data.any_task import prepare_for_task
 from weaklink.progress import Reporter
+from weaklink.subject.any_task import prepare_for_task
 
 NAMES = ["background", *scenes.COLOURS]
 

@@ -1,0 +1,334 @@
+"""The preprocessings that a model could want.
+
+A candidate makes one choice on each of three axes: the scaling, the channel order and the geometry.
+"""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.data.images.geometry import FIT_FIELDS
+from weaklink.data.images.pixels import InputFormat, by
+from weaklink.data.images.preprocessing import PRESETS, VALUES, fits, preset, suited
+from weaklink.data.images.scan import Scan
+from weaklink.data.schema import Preprocessing
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.subject import declared
+from weaklink.subject.input_size import OWN_RESIZE
+
+BIT_DEPTHS = (8, 10, 12, 14, 16)
+# torchvision resizes to 256 and crops 224.
+CROP_SHARE = 0.875
+LETTERBOX_GREY = 114
+LETTERBOXES = ("letterbox", "corner")
+YOURS = "your options"
+SAME_PROPORTIONS = "the images have the model's proportions"
+ESTIMATED = "the data's own mean and deviation"
+GEOMETRY = ("fit", "interpolation", *FIT_FIELDS)
+
+
+class Trust(IntEnum):
+    """How much a choice is trusted before any label is seen, the most trusted first."""
+
+    GIVEN = 0
+    DECLARED = 1
+    USUAL = 2
+    UNUSUAL = 3
+    RARE = 4
+
+
+@dataclass(frozen=True)
+class Choice:
+    label: str
+    # Fields of `Preprocessing`. None passes float arrays on untouched.
+    fields: dict[str, Any] | None = field(compare=False)
+    trust: Trust = field(compare=False)
+    # How it is known, if it is given or declared.
+    source: str = field(default="", compare=False)
+    is_habit: bool = field(default=False, compare=False)
+    # For a scaling: it comes from the images' own statistics; its means suit only its own channel
+    # order; it is one of several bit depths that the images allow.
+    is_estimated: bool = field(default=False, compare=False)
+    fixes_order: bool = field(default=False, compare=False)
+    guesses_depth: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    scaling: Choice
+    order: Choice
+    geometry: Choice
+
+    @property
+    def choices(self) -> tuple[Choice, Choice, Choice]:
+        return self.scaling, self.order, self.geometry
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.scaling.is_estimated
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        if self.scaling.fields is None:
+            return None
+        fields = self.scaling.fields | (self.order.fields or {}) | (self.geometry.fields or {})
+        return Preprocessing.model_validate(fields)
+
+
+class Choices:
+    """The choices on each axis. The first is the one to take if nothing speaks against it."""
+
+    def __init__(
+        self, model: Model, input_format: InputFormat, scan: Scan, given: dict[str, Any]
+    ) -> None:
+        self._model = model
+        self._input_format = input_format
+        self._scan = scan
+        self._given = given
+
+    def colours(self, untouched: bool) -> list[tuple[Choice, Choice]]:
+        """Pairs of a scaling and an order. `untouched` says that the arrays fit the model."""
+        pairs = [(scaling, order) for scaling in self.scalings() for order in self._orders(scaling)]
+        if untouched:
+            pairs = self._with_untouched(pairs)
+        return sorted(pairs, key=lambda pair: (pair[0].trust, pair[1].trust))
+
+    def _with_untouched(self, pairs: list[tuple[Choice, Choice]]) -> list[tuple[Choice, Choice]]:
+        """Passing the floats on takes the place of the preset that would change nothing."""
+        white = self._scan.float_white
+        given = self._given.get("name")
+        same = "unit" if white == 1 else "raw"
+        as_stored = Choice("RGB", {}, Trust.DECLARED, "as stored")
+        if white is None or (given in (same, "raw") and self._given.get("channel_order") != "bgr"):
+            source = YOURS if white else "they are floats, and not pixel values"
+            return [(Choice("untouched", None, Trust.GIVEN, source), as_stored)]
+        if given or self._given.get("channel_order") == "bgr":
+            return pairs
+        others = [pair for pair in pairs if (pair[0].label, pair[1].label) != (same, "RGB")]
+        if white == 1:
+            choice = Choice("untouched", None, Trust.DECLARED, "they are floats from 0 to 1")
+            doubted = [(replace(x, trust=Trust.UNUSUAL, source=""), order) for x, order in others]
+            return [(choice, as_stored), *doubted]
+        # The usual slip is to leave out the division. Any other change must win outright.
+        for at, (scaling, order) in enumerate(others):
+            if (scaling.fields or {}).get("scale", 1) == 1:
+                others[at] = replace(scaling, trust=Trust.RARE, source=""), order
+        raw = next(scaling for scaling, _ in pairs if scaling.label == "raw")
+        return [(Choice("untouched", None, raw.trust, raw.source), as_stored), *others]
+
+    def scalings(self) -> list[Choice]:
+        given = self._given
+        if not self._input_format.takes_floats or "name" in given:
+            fields = suited(given, self._input_format)
+            source = (
+                YOURS if "name" in given else f"the model takes {self._input_format.dtype} pixels"
+            )
+            return self._at_each_depth(Choice(fields["name"], fields, Trust.GIVEN, source))
+        choices = {choice.label: choice for choice in self.presets()}
+        said = declared.declared_scaling(self._model)
+        if said and fits(said.fields, self._input_format):
+            name = said.fields["name"]
+            choices[name] = Choice(name, said.fields, Trust.DECLARED, said.source, said.is_habit)
+        return [deep for choice in choices.values() for deep in self._at_each_depth(choice)]
+
+    def presets(self) -> list[Choice]:
+        choices = []
+        for name, fields in PRESETS.items():
+            trust = Trust.UNUSUAL if name == "zscore" else Trust.USUAL
+            if fits(fields, self._input_format):
+                choices.append(Choice(name, preset(name), trust))
+        if self._input_format.channels == 3:
+            # The same means, on the colours that they belong to, in the other order of channels.
+            for name, order in (("imagenet", "bgr"), ("caffe", "rgb")):
+                turned = {
+                    key: PRESETS[name][key][::-1] for key in ("mean", "std") if key in PRESETS[name]
+                }
+                label = f"{name} for {order.upper()}"
+                fields = PRESETS[name] | turned | {"name": label, "channel_order": order}
+                choices.append(Choice(label, fields, Trust.USUAL, fixes_order=True))
+        return choices
+
+    def estimated(self, pixels: list[Array]) -> list[tuple[Choice, Choice]]:
+        """Standardising by these images' own statistics, if the scaling is open."""
+        if "name" in self._given or not self._input_format.takes_floats:
+            return []
+        white = self._whites()[0]
+        top = 255 if pixels[0].dtype == np.uint8 else white or 65535
+        values = np.stack(pixels).reshape(-1, self._input_format.channels)
+        pairs = []
+        # Training code takes them by channel, or over all channels together.
+        for axis in (0, None) if self._input_format.channels > 1 else (0,):
+            mean = np.atleast_1d(values.mean(axis=axis, dtype=np.float64)) / top
+            std = np.maximum(np.atleast_1d(values.std(axis=axis, dtype=np.float64)) / top, 1e-3)
+            label = f"{ESTIMATED}, pooled" if axis is None else ESTIMATED
+            for order in self._orders(Choice(label, {}, Trust.UNUSUAL)):
+                step = -1 if order.label == "BGR" else 1
+                fields = {"name": ESTIMATED, "scale": 1 / 255, "white": white}
+                fields |= {
+                    "mean": mean[::step].round(4).tolist(),
+                    "std": std[::step].round(4).tolist(),
+                }
+                pairs.append((Choice(label, fields, Trust.UNUSUAL, is_estimated=True), order))
+        return pairs
+
+    def _whites(self) -> list[float | None]:
+        """The stored values that could be full brightness. None is 65,535."""
+        if not self._scan.has_16_bits:
+            return [self._scan.float_white]
+        if (bits := self._given.get("bits")) and self._scan.high >= 2**bits:
+            raise InputError(
+                f"--bits is {bits}, and the images hold values up to {self._scan.high:.0f}. Raise it."
+            )
+        depths = [bits] if bits else [n for n in BIT_DEPTHS if 2**n > self._scan.high]
+        return [None if n == 16 else 2**n - 1 for n in depths]
+
+    def _at_each_depth(self, choice: Choice) -> list[Choice]:
+        """A choice for each bit depth that the values allow."""
+        fields = dict(choice.fields or {})
+        whites = self._whites()
+        if not self._scan.has_16_bits or "bits" in self._given:
+            whites = whites[:1]
+        elif fields.get("per_image"):
+            whites = [None]
+        elif self._given.get("own_scale"):
+            # No scale for 8-bit levels is this small, so it is meant for the stored values.
+            whites = [255 if fields["scale"] < 1 / 512 else None]
+        if len(whites) == 1:
+            return [replace(choice, fields=fields | {"white": whites[0]})]
+        if choice.label == "raw" and self._input_format.takes_floats:
+            # 255 gives the stored counts themselves.
+            whites = [255] if self._scan.high <= 255 else [*whites, 255]
+        trust = max(choice.trust, Trust.USUAL)
+        return [
+            Choice(
+                f"{choice.label} up to {white or 65535:,}",
+                fields | {"white": white},
+                trust,
+                fixes_order=choice.fixes_order,
+                guesses_depth=True,
+            )
+            for white in whites
+        ]
+
+    def _orders(self, scaling: Choice) -> list[Choice]:
+        def choice(order: str, trust: Trust, source: str = "") -> Choice:
+            return Choice(order.upper(), {"channel_order": order}, trust, source)
+
+        if self._input_format.channels != 3:
+            return [choice("rgb", Trust.GIVEN, "the model's input")]
+        own = (scaling.fields or {}).get("channel_order")
+        if order := self._given.get("channel_order"):
+            return [choice(order, Trust.GIVEN, YOURS)]
+        said = declared.declared_order(self._model)
+        if own and scaling.fixes_order:
+            agrees = said is not None and said.fields["channel_order"] == own
+            return [choice(own, Trust.USUAL if agrees else Trust.UNUSUAL)]
+        if said and not (said.is_habit and own):
+            first = choice(said.fields["channel_order"], Trust.DECLARED, said.source)
+        elif own:
+            first = choice(own, Trust.USUAL)
+        elif "name" in self._given:
+            first = choice("rgb", Trust.DECLARED, "the default with your scaling")
+        elif scaling.is_habit and scaling.label == "imagenet":
+            first = choice("rgb", Trust.DECLARED, scaling.source)
+        else:
+            first = choice("rgb", Trust.USUAL)
+        return [first, choice("rgb" if first.label == "BGR" else "bgr", Trust.UNUSUAL)]
+
+    def geometries(self, size_source: str, sizes: list[tuple[int, ...]]) -> list[Choice]:
+        """`sizes` are the images' own."""
+        size = self._input_format.size
+        given = {key: self._given[key] for key in GEOMETRY if key in self._given}
+
+        def choice(fields: dict[str, Any], trust: Trust, source: str = "") -> Choice:
+            wanted = {"size": size} | fields | given
+            if wanted.get("fit") in LETTERBOXES:
+                wanted = self._letterbox(str(wanted["fit"])) | wanted
+            resolved = _resolved(wanted, size)
+            return Choice(fields.get("fit", "given"), resolved, trust, source)
+
+        if given.keys() & {"fit", "resize"}:
+            return [choice({}, Trust.GIVEN, YOURS)]
+        if size_source == OWN_RESIZE:
+            return [choice(declared.own_resize(self._model), Trust.GIVEN, OWN_RESIZE)]
+        if set(sizes) == {size}:
+            return [choice({"fit": "crop"}, Trust.GIVEN, "the images have the model's size")]
+        said = declared.declared_fit(self._model)
+        have_its_proportions = all(own[0] * size[1] == own[1] * size[0] for own in sizes)
+        if said and self._model.info.sees_whole_images:
+            first = choice(said.fields, Trust.DECLARED, said.source)
+            if have_its_proportions and said.is_habit and self._model.info.is_segmentation:
+                return [choice({"fit": "crop"}, Trust.DECLARED, SAME_PROPORTIONS)]
+            if have_its_proportions:
+                return [first]
+            other = "squash" if first.label == "letterbox" else "letterbox"
+            return [replace(first, is_habit=said.is_habit), choice({"fit": other}, Trust.UNUSUAL)]
+        if "name" in self._given and (said is None or said.is_habit):
+            first = choice({"fit": "crop"}, Trust.DECLARED, "the default with your scaling")
+        elif said and said.is_habit and said.fields["fit"] == "squash":
+            first = choice(said.fields, Trust.USUAL)  # Such models are often cropped for, too.
+        elif said:
+            first = choice(said.fields, Trust.DECLARED, said.source)
+        else:
+            first = choice({"fit": "crop"}, Trust.USUAL)
+        zoomed = choice({"fit": "zoom", "resize": int(min(size) / CROP_SHARE)}, Trust.RARE)
+        if have_its_proportions:
+            return [choice({"fit": "crop"}, Trust.DECLARED, SAME_PROPORTIONS), zoomed]
+        second = choice({"fit": "squash" if first.label == "crop" else "crop"}, Trust.UNUSUAL)
+        return [first, second, zoomed, choice({"fit": "pad"}, Trust.RARE)]
+
+    def _letterbox(self, fit: str) -> dict[str, Any]:
+        """As YOLO's own code does it, with OpenCV's resize."""
+        fields: dict[str, Any] = {"pad_value": LETTERBOX_GREY}
+        fields["pad_in_corner"] = fit == "corner" or self._model.info.detector_family == "yolox"
+        return fields if "interpolation" in self._given else fields | {"sampling": "half_pixel"}
+
+
+def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
+    """With `fit` put in the terms of `Preprocessing`."""
+    fit = fields.pop("fit", "crop")
+    if fit == "squash" and len(size) == 2:
+        fields["resize"] = size
+    elif fit in ("pad", *LETTERBOXES):
+        fields |= {"pad": True, "resize": None}
+    resize = fields.get("resize")
+    if isinstance(resize, int | tuple) and not fields.get("pad"):
+        is_pair = not isinstance(resize, int)
+        smaller = np.less(resize if is_pair else (resize, resize), size[:2])
+        if len(size) != 2 or (smaller.any() if is_pair else smaller.all()):
+            raise InputError(
+                f"--resize {by(np.ravel(resize).tolist())} does not cover the input of {by(size)}."
+            )
+    return fields
+
+
+def as_options(candidate: Candidate, with_geometry: bool) -> str:
+    """What a user would type to get this candidate."""
+    if (preprocessing := candidate.preprocessing) is None:
+        return "--preprocess raw"
+    if preprocessing.name == "raw" and preprocessing.white == 1:
+        words = ["--scale 1"]
+    elif preprocessing.name in PRESETS:
+        words = [f"--preprocess {preprocessing.name}"]
+    else:
+        numbers = {
+            key: ",".join(f"{x:g}" for x in np.ravel(getattr(preprocessing, key))) for key in VALUES
+        }
+        words = [f"--mean {numbers['mean']}", f"--std {numbers['std']}"]
+    if preprocessing.channel_order != PRESETS.get(preprocessing.name, {}).get(
+        "channel_order", "rgb"
+    ):
+        words.append(f"--channel-order {preprocessing.channel_order}")
+    if candidate.scaling.guesses_depth:
+        words.append(f"--bits {int(preprocessing.white or 65535).bit_length()}")
+    if with_geometry:
+        zoomed = isinstance(preprocessing.resize, int)
+        words.append(
+            f"--resize {preprocessing.resize}" if zoomed else f"--fit {candidate.geometry.label}"
+        )
+    return " ".join(words)

@@ -1,0 +1,74 @@
+"""With no labels, tell a detector's scaling and geometry by the objects that it finds again in a mirror.
+
+A wrong scaling can give many confident boxes too, but they do not follow the picture.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.decisions import Decisions
+from weaklink.errors import NotFiniteError
+from weaklink.inputs import Inputs
+from weaklink.subject.calibration.candidates import Candidate, Choice
+from weaklink.subject.calibration.survey import Survey
+from weaklink.subject.grading import Grading
+from weaklink.tasks.grader import is_found
+
+# The candidate that wins finds at least this many objects, and this many times any other's.
+FEWEST_OBJECTS = 4
+CLEAR_SCALING = 2
+# Squashing enlarges objects, which alone can double how many a small model finds.
+CLEAR_GEOMETRY = 4
+
+
+def best_by_mirror(
+    data: Survey,
+    candidates: Sequence[Candidate],
+    axis: Callable[[Candidate], Choice],
+    clear_factor: float,
+    rows: list[int],
+) -> tuple[Candidate, str] | None:
+    """None if it is not clear. `axis` gives the choice in which the candidates differ.
+
+    The habit of such models stands, unless another choice clearly beats it. That one is taken only
+    if the habit finds next to nothing: values far out of range can put a box on every cell.
+    """
+    counts = {candidate: _steady_objects(data, candidate, rows) for candidate in candidates}
+    best, second, *_ = sorted(candidates, key=lambda candidate: -counts[candidate])
+    first = candidates[0]
+
+    def beats(one: Candidate, other: Candidate) -> bool:
+        return counts[one] >= max(FEWEST_OBJECTS, clear_factor * counts[other])
+
+    if axis(first).is_habit and not beats(best, first):
+        return first, axis(first).source
+    if not beats(best, second) or (axis(first).is_habit and counts[first] >= FEWEST_OBJECTS):
+        return None
+    return best, (
+        f"it finds {counts[best]} objects both in {len(rows)} images and in their mirror images; "
+        f"{axis(second).label} finds {counts[second]}"
+    )
+
+
+def _steady_objects(data: Survey, candidate: Candidate, rows: list[int]) -> int:
+    input_format = data.reader.input_format
+    width_axis = 2 if input_format.channel_axis == 2 else 3
+    inputs = data.reader.inputs(candidate.preprocessing).subset(rows)
+    mirrored = replace(inputs, read=lambda some: np.flip(inputs.read(some), width_axis))
+
+    def decided(images: Inputs) -> list[Decisions]:
+        return [own for batch in remote.decide(data.model, images) for own in batch]
+
+    try:
+        pairs = zip(decided(inputs), decided(mirrored), strict=True)
+    except NotFiniteError:
+        return 0
+    grader = Grading.of(data, None, None).grader
+    count = 0
+    for plain, turned in pairs:
+        back = replace(turned, boxes=turned.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0])
+        count += is_found(grader.grade(back, grader.as_labels(plain)).cases).sum()
+    return int(count)

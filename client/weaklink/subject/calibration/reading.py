@@ -1,0 +1,88 @@
+"""Put in words how the model and the data are read, and how each part of that is known."""
+
+from collections.abc import Sequence
+
+from weaklink.data.images.geometry import config_steps
+from weaklink.data.images.pixels import InputFormat, by
+from weaklink.data.schema import Fact, Preprocessing, Proportional, Reading
+from weaklink.subject.calibration.candidates import YOURS
+from weaklink.subject.calibration.survey import Survey
+from weaklink.wording import counted, listed
+
+
+def describe_reading(
+    data: Survey,
+    preprocessing: Preprocessing | None,
+    sources: Sequence[str],
+    names: list[str],
+    classes_source: str,
+) -> Reading:
+    """`sources` are those of the scaling, the channel order and the geometry."""
+    info = data.model.info
+    input_format = data.reader.input_format
+    output = f"{info.output}, {counted(len(names), 'class')}"
+    if info.decision_rule:
+        output += f"; {info.decision_rule}"
+    size = (
+        f"{by(input_format.size)}, {counted(input_format.channels, 'channel')}"
+        + ", flattened" * input_format.flat
+    )
+    order = (
+        Fact(value=preprocessing.channel_order.upper(), source=sources[1])
+        if preprocessing
+        else None
+    )
+    task_source = YOURS if data.model.choice.task else "the model's outputs"
+    return Reading(
+        task=Fact(value=info.task, source=task_source) if info.task else None,
+        output=Fact(value=output, source=info.output_found_by or "the model's map of classes"),
+        size=Fact(value=size, source=data.size_source),
+        geometry=Fact(value=_geometry(data, preprocessing, input_format), source=sources[2]),
+        scaling=Fact(value=_scaling(data, preprocessing), source=sources[0]),
+        channel_order=order if input_format.channels == 3 else None,
+        classes=Fact(value=listed(names, 12), source=classes_source),
+    )
+
+
+def _geometry(data: Survey, preprocessing: Preprocessing | None, input_format: InputFormat) -> str:
+    if preprocessing is None or (
+        set(data.scan.sizes) <= {input_format.size, input_format.shape}
+        and preprocessing.resize is None
+    ):
+        return "not resized"
+    resize = preprocessing.resize
+    if preprocessing.pad_after_scaling or isinstance(resize, Proportional):
+        step = config_steps(preprocessing)
+    elif preprocessing.pad:
+        place = "in the top left corner" if preprocessing.pad_in_corner else "whole"
+        step = f"fitted {place}, and padded with {'grey' if preprocessing.pad_value else 'black'}"
+    elif resize == input_format.size:
+        step = "squashed whole to that size"
+    elif resize is None:
+        step = "resized to cover that size, and cropped at the centre"
+    elif isinstance(resize, int):
+        step = f"short side resized to {resize}, and cropped at the centre"
+    else:
+        step = f"resized to {by(resize)}, and cropped at the centre"
+    return f"{step} ({preprocessing.interpolation})"
+
+
+def _scaling(data: Survey, preprocessing: Preprocessing | None) -> str:
+    stored = f"stored values run from {data.scan.low:.4g} to {data.scan.high:.5g}"
+    if preprocessing is None:
+        return f"none; the {stored}"
+    white = 255 if not data.scan.dtypes else preprocessing.white or 65535
+    divisor = white / 255 / preprocessing.scale
+    formula = "pixel" if abs(divisor - 1) < 1e-9 else f"pixel / {divisor:.6g}"
+    if any(preprocessing.mean):
+        formula = f"{formula} - {_numbers(preprocessing.mean)}"
+    if set(preprocessing.std) != {1}:
+        formula = f"({formula}) / {_numbers(preprocessing.std)}"
+    if preprocessing.per_image:
+        formula = "each image less its own mean, over its own deviation"
+    return f"{preprocessing.name}: {formula}" + (f"; the {stored}" if data.scan.dtypes else "")
+
+
+def _numbers(values: Sequence[float]) -> str:
+    text = ", ".join(f"{value:g}" for value in values)
+    return f"[{text}]" if len(values) > 1 else text

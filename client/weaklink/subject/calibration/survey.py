@@ -1,0 +1,121 @@
+"""All that is known about the images and the model's input before any label is used."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.data.images.geometry import FIT_FIELDS
+from weaklink.data.images.pixels import InputFormat, by, decode
+from weaklink.data.images.reader import ImageReader
+from weaklink.data.images.scan import Scan, scan
+from weaklink.data.sources.dataset import Dataset
+from weaklink.errors import InputError
+from weaklink.model import Model, at_shape
+from weaklink.progress import Reporter
+from weaklink.subject.calibration.candidates import Candidate, Choice, Choices, Trust
+from weaklink.subject.input_size import matched, ready_input_format, settle_size
+from weaklink.wording import listed
+
+STATISTICS_IMAGES = 64
+# Distances from a BatchNorm's statistics: the most for a fit, and how much worse rules one out.
+GOOD_FIT = 0.1
+WORSE_FACTOR = 3
+WORSE_GAP = 0.02
+
+
+@dataclass(frozen=True)
+class Survey:
+    # At the size of the input.
+    model: Model
+    reader: ImageReader
+    scan: Scan
+    size_source: str
+    choices: Choices
+    # The choices of scaling with channel order, and of geometry, the most trusted first.
+    colours: list[tuple[Choice, Choice]]
+    geometries: list[Choice]
+    scaling_is_given: bool
+
+    def undecided(self) -> AbstractContextManager[None]:
+        """Within it, an image is fitted in every geometry at once, so that it is decoded only once."""
+        candidates = (Candidate(*self.colours[-1], geometry) for geometry in self.geometries)
+        return self.reader.undecided_between(
+            [x.preprocessing for x in candidates if x.preprocessing]
+        )
+
+    def fitting_statistics(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those that the model's first BatchNorm does not rule out. Empty if it cannot say."""
+        if not self.model.info.stem.has_statistics:
+            return []
+        count = len(self.reader.dataset)
+        rows = np.unique(np.linspace(0, count - 1, STATISTICS_IMAGES).astype(int)).tolist()
+        distances = {
+            x: remote.compare_statistics(
+                self.model, self.reader.inputs(x.preprocessing).subset(rows)
+            )
+            for x in candidates
+        }
+        # Standardising any images by their own statistics fits, and so shows nothing.
+        fixed = [distances[x] for x in candidates if x.scaling.trust <= Trust.USUAL]
+        if not fixed or (least := min(fixed)) > GOOD_FIT:
+            return []
+        return [x for x in candidates if distances[x] <= max(WORSE_FACTOR * least, WORSE_GAP)]
+
+
+def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Reporter) -> Survey:
+    """`given` is what the user's options settle."""
+    dataset, input_format = matched(model, dataset)
+    found = scan(dataset, input_format, reporter)
+    sizes = found.sizes
+    ready = ready_input_format(input_format, sizes) if dataset.holds_floats else None
+    if ready:
+        input_format = ready
+        found = replace(found, image_sizes=[ready.size] * len(dataset))
+        sizes = found.sizes
+        size_source = "the model's input" if 0 not in model.info.declared_shape else "the arrays"
+        if found.float_white is None and given.keys() - {"size"}:
+            reporter.warn(
+                f"The arrays run from {found.low:.3g} to {found.high:.3g}, so they are not pixel "
+                "values. They pass to the model untouched, and your preprocessing is not applied."
+            )
+        given = {key: value for key, value in given.items() if key not in ("fit", *FIT_FIELDS)}
+    else:
+        if dataset.holds_floats:
+            pixel_sizes = _pixel_sizes(found, input_format, "name" in given)
+            found = replace(found, image_sizes=[pixel_sizes[shape] for shape in found.image_sizes])
+            sizes = found.sizes
+        input_format, size_source = settle_size(model, input_format, given, sizes)
+    model = at_shape(model, input_format.model_shape)
+    if model.info.device_note:
+        reporter.note(model.info.device_note)
+    choices = Choices(model, input_format, found, given)
+    return Survey(
+        model=model,
+        reader=ImageReader(dataset, input_format, found.hashes),
+        scan=found,
+        size_source=size_source,
+        choices=choices,
+        colours=choices.colours(untouched=ready is not None),
+        geometries=choices.geometries(size_source, list(sizes)),
+        scaling_is_given="name" in given,
+    )
+
+
+def _pixel_sizes(
+    found: Scan, input_format: InputFormat, has_scaling: bool
+) -> dict[tuple[int, ...], tuple[int, ...]]:
+    """By their shapes, for float arrays that do not fit the model as they are."""
+    if found.float_white == 255 or (found.float_white and has_scaling):
+        try:
+            return {x: decode(np.zeros(x, np.uint8), input_format).shape[:-1] for x in found.sizes}
+        except ValueError:
+            pass
+    raise InputError(
+        f"The model takes images of shape {by(input_format.shape)}, and these are "
+        f"{listed(map(by, found.sizes), 3)}. Float arrays pass to the model untouched: put their "
+        "axes in its order. Pixels from 0 to 1 are resized and scaled if you give --preprocess."
+    )

@@ -1,0 +1,97 @@
+"""A segmenter's labels: masks, whose values become the model's classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from weaklink.data.images.geometry import Size
+from weaklink.data.masks.mapping_text import as_option, entries
+from weaklink.data.masks.proof import MOSTLY
+from weaklink.data.masks.reader import Masks
+from weaklink.data.masks.value_map import ValueMap
+from weaklink.data.masks.values import spelled
+from weaklink.data.schema import Preprocessing
+from weaklink.data.sources.dataset import DeclaredMasks
+from weaklink.decisions import NOTHING, Decisions
+from weaklink.progress import Reporter
+from weaklink.subject import prepare
+from weaklink.subject.calibration.survey import Survey
+from weaklink.subject.masks.meaning import MaskMeaning
+from weaklink.subject.options import DataOptions
+from weaklink.tasks.grader import Grader
+from weaklink.tasks.labels.truth import GroundTruth
+from weaklink.tasks.segment import RegionGrader
+from weaklink.wording import listed
+
+# Only masks that number their objects have more values than this.
+MOST_RECORDED_VALUES = 1024
+
+
+@dataclass(frozen=True)
+class MaskTruth(GroundTruth):
+    masks: Masks
+    # For each of the masks' values: its class, or NOTHING if it is void.
+    classes: tuple[int, ...]
+    input_size: Size
+    map_size: Size
+
+    advice = "If the model is right, say what the masks' values are with --mask-values"
+
+    def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
+        """Padding is void too."""
+        places = self.masks.fitted(row, self.input_size, preprocessing, self.map_size)
+        classes = np.array([*self.classes, NOTHING], np.int16)
+        return Decisions(np.empty(0, int), np.empty(0), pixels=classes[places])
+
+    def identity(self) -> object:
+        return [self.masks.hashes, self.masks.values, self.classes]
+
+    def mask_values(self) -> dict[str, int]:
+        values = self.masks.values[:MOST_RECORDED_VALUES]
+        return dict(zip(map(spelled, values), self.classes, strict=False))
+
+    def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:
+        """One class that is taken for another is the model's fault. Most of them, one for one, is not."""
+        assert isinstance(grader, RegionGrader)
+        confusion = np.sum(list(map(grader.confusion, found, labels)), axis=0)
+        present = np.flatnonzero(confusion.sum(axis=1)).tolist()
+        clear = [x for x in present if confusion[x].max() > MOSTLY * confusion[x].sum()]
+        moved = {x: int(confusion[x].argmax()) for x in clear if confusion[x].argmax() != x}
+        is_exchange = any(moved.get(other) == x for x, other in moved.items())
+        if not (is_exchange or len(set(moved.values())) > max(len(present) / 2, 1)):
+            return ""
+        pairs = listed(f"{self.names[x]!r} as {self.names[other]!r}" for x, other in moved.items())
+        option = as_option(self.masks.values, [moved.get(x, x) for x in self.classes], self.names)
+        return (
+            f"The masks' values, or the model's classes, look permuted: pixels keep getting another "
+            f"class ({pairs}). The decisions would fit {option}"
+        )
+
+
+@dataclass(frozen=True)
+class MaskLabels:
+    """The masks, and what the user and the data set say about them."""
+
+    masks: Masks
+    value_map: ValueMap | None
+    declared: DeclaredMasks | None
+
+    def answers(self, data: Survey, options: DataOptions, reporter: Reporter) -> MaskTruth:
+        masks = self.masks
+        names = self._names(data, options)
+        way = MaskMeaning(data, masks, names, reporter).settled(
+            self.value_map, self.declared, options
+        )
+        mapping = listed(entries(masks.values, way.classes, names), 8)
+        description = "; ".join([f"{way.description} ({mapping})", *masks.notes])
+        sizes = data.reader.input_format.size, data.model.info.map_size
+        return MaskTruth(names, description, masks, way.classes, *sizes)
+
+    def _names(self, data: Survey, options: DataOptions) -> list[str]:
+        """The user's or the model's, or else the data set's."""
+        names = prepare.shown_names(data.model, options)
+        is_named = any(prepare.known_names(data.model, options))
+        if self.declared and not is_named and len(self.declared.names) == len(names):
+            return list(self.declared.names)
+        return names
