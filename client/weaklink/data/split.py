@@ -1,10 +1,9 @@
 """Seeded, class-aware choices of images."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.data.images import hashes
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.text import folded
 from weaklink.errors import InputError
@@ -18,10 +17,7 @@ def strata(dataset: Dataset) -> Array:
     return np.unique([folded(label) for label in dataset.labels], return_inverse=True)[1]
 
 
-def first_copies(value_hashes: Sequence[str]) -> Array:
-    """For each image, the row of the first one that has the same pixels."""
-    _, first, which = np.unique(value_hashes, return_index=True, return_inverse=True)
-    return np.asarray(first[which])
+first_copies = hashes.first_copies
 
 
 def balanced_order(strata: Array, rows: Array, seed: int) -> Array:

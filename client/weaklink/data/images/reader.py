@@ -12,11 +12,12 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.data.images.geometry import fit, geometry_of
+from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.pixels import UNREADABLE, InputFormat, decode
 from weaklink.data.images.preprocessing import normalise
 from weaklink.data.images.spool import Spool
 from weaklink.data.schema import Preprocessing
-from weaklink.data.sources.dataset import Dataset, Loaded, digest, loaded
+from weaklink.data.sources.dataset import Dataset, Loaded, loaded
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.inputs import Inputs
@@ -66,7 +67,7 @@ class ImageReader:
                 f"The image {name} cannot be read any more ({error.strerror or error}). Put it back, "
                 "and run the same command again."
             ) from None
-        if digest(item) != self.hashes[row]:
+        if content_hash(item) != self.hashes[row]:
             raise InputError(
                 f"The image {name} changed during the run, and nothing was made from the new one. "
                 "Put it back, or start again in a new folder. A data set from Python must give the "

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from weaklink.data.images.hashes import content_hash, value_hash
 from weaklink.data.images.pixels import UNREADABLE, InputFormat, decode
-from weaklink.data.sources.dataset import Dataset, digest, loaded
+from weaklink.data.sources.dataset import Dataset, loaded
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.wording import listed
@@ -100,7 +101,7 @@ def _scan_one(dataset: Dataset, row: int, input_format: InputFormat, floats: boo
     else:
         values = decode(item, input_format)
         size = values.shape[:-1]
-    found = Scan([digest(item)], [digest(values)], [size])
+    found = Scan([content_hash(item)], [value_hash(values)], [size])
     if values.dtype != np.uint8:
         if not np.isfinite(values).all():
             raise ValueError("it holds NaN or infinity")

@@ -11,6 +11,7 @@ from PIL import Image
 
 from weaklink.arrays import Array
 from weaklink.data.images.geometry import Size, fit
+from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.pixels import InputFormat
 from weaklink.data.masks import blur
 from weaklink.data.masks.conventions import USUAL_COLOURS
@@ -21,7 +22,7 @@ from weaklink.data.masks.tally import translated
 from weaklink.data.masks.value_map import BINARY, ValueMap
 from weaklink.data.masks.values import OTHER, TRANSPARENT, WHITE, listed_values, spelled
 from weaklink.data.schema import Preprocessing
-from weaklink.data.sources.dataset import Dataset, digest
+from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.wording import counted
@@ -169,7 +170,7 @@ def _masks(sources: Sequence[MaskSource], found: MaskScan, value_map: ValueMap |
     def places(row: int) -> Array:
         source = sources[row]
         content = source[0].read_bytes() if isinstance(source, list) else source
-        if isinstance(source, list) and digest(content) != found.hashes[row]:
+        if isinstance(source, list) and content_hash(content) != found.hashes[row]:
             raise InputError(
                 f"The mask {source[0].name} changed during the run. Run the command again."
             )

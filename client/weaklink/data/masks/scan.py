@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.image_files import upright_size
 from weaklink.data.images.pixels import UNREADABLE, InputFormat, by, decode
 from weaklink.data.masks.blur import is_blurred
 from weaklink.data.masks.decoding import Plane, decode_mask
 from weaklink.data.masks.tally import summed, tally_of
 from weaklink.data.masks.values import TRANSPARENT, WHITE, is_colour
-from weaklink.data.sources.dataset import Dataset, Loaded, digest, loaded
+from weaklink.data.sources.dataset import Dataset, Loaded, loaded
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.wording import counted, listed
@@ -180,7 +181,7 @@ def _scanned(content: bytes | Array, size: tuple[int, ...], plane: Plane) -> _On
     shows_blur = mask.is_jpeg or is_blurred(tally)
     wanted_size = None if mask.values.shape == size else size
     return _OneMask(
-        digest(content), tally, colours, shows_blur, mask.has_varying_alpha, wanted_size
+        content_hash(content), tally, colours, shows_blur, mask.has_varying_alpha, wanted_size
     )
 
 

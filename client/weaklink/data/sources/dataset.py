@@ -1,7 +1,5 @@
 """Labelled images, wherever they are kept. An image is read only when it is needed."""
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
+from weaklink.data.images import hashes
 from weaklink.errors import InputError
 
 Item = Path | Image.Image | Array
@@ -100,15 +99,6 @@ def require_no_unread_labels(dataset: Dataset) -> None:
 
 def loaded(item: Item) -> Loaded:
     return item.read_bytes() if isinstance(item, Path) else item
-
-
-def digest(item: Loaded) -> str:
-    if isinstance(item, bytes):
-        return hashlib.sha256(item).hexdigest()
-    array = np.asarray(item)
-    hashed = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    hashed.update(np.ascontiguousarray(array).data)
-    return hashed.hexdigest()
 
 
 def tags_of(dataset: Dataset) -> Annotations:
@@ -208,5 +198,5 @@ def _joined(first: Annotations, second: Annotations) -> Annotations:
     )
 
 
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+digest = hashes.content_hash
+fingerprint = hashes.fingerprint

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from weaklink.data.images.pixels import InputFormat
 from weaklink.data.masks.finding import find_masks
 from weaklink.data.masks.reader import open_masks
 from weaklink.data.masks.value_map import BINARY
@@ -101,13 +102,15 @@ def discs(seed, classes, side):
 
 
 @pytest.fixture
-def opened(segmenter, tmp_path):
+def opened(tmp_path):
     def open_saved(masks, value_map=None, suffix="png"):
         for row, mask in enumerate(masks):
             Image.fromarray(mask).save(tmp_path / f"{row}.{suffix}")
         image = np.zeros((*masks[0].shape[:2], 3), np.uint8)
         dataset = Dataset([str(row) for row in range(len(masks))], lambda _: image, None)
-        return open_masks(segmenter(), dataset, [tmp_path] * len(masks), value_map, Reporter())
+        folders = [tmp_path] * len(masks)
+        rgb = InputFormat((3, 0, 0), 0, "float32")
+        return open_masks(dataset, folders, 4, rgb, value_map, Reporter())
 
     return open_saved
 
