@@ -9,11 +9,12 @@ protoc = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Ipro
 demo: .venv/installed
 	$(BIN)/weaklink demo
 
-# The tests start hundreds of processes, which must not each compile the source. They often wait
-# for those, so three workers keep two cores busy.
+# TESTS chooses by marker. The slow tests run real exports and the manual, and kill real processes.
+# Processes that the tests start must not each compile the source.
+TESTS ?= not slow
 test: lint
 	$(BIN)/python -m compileall -q client service protos
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "$(TESTS)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,17 +1,17 @@
 import importlib.util
-import json
 import os
 import shutil
 import signal
 from pathlib import Path
 from types import SimpleNamespace
 
-import filelock
 import numpy as np
 import pytest
 
 import weaklink
+from in_process import service_in_process
 from quick import brief_analyses
+from sharing import Shared
 from support import DEMO_DATA, DEMO_MODEL, by_row, run
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,10 +23,29 @@ os.environ.setdefault("ORT_INTRA_OP_NUM_THREADS", "1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by .ci/run")
+
+
 @pytest.fixture(scope="session")
 def client():
+    """A client of the real service in the test's own process, on one thread."""
+    with service_in_process():
+        return weaklink.connect(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def socket_client():
+    """A client of a private server, with its socket, its worker processes and all the cores."""
     with weaklink.connect(device="cpu") as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, worker_id):
+    """The files that are made once for the whole run."""
+    root = tmp_path_factory.getbasetemp()
+    return Shared((root if worker_id == "master" else root.parent) / "shared")
 
 
 @pytest.fixture(scope="session")
@@ -50,25 +69,26 @@ def quick_analyses():
 
 
 @pytest.fixture(scope="session")
-def plain_flips(client, ready):
-    """Of the demo model on its first 60 images."""
-    with brief_analyses():
-        flips = by_row(client.audit(DEMO_MODEL, (ready[0][:60], ready[1][:60]), holdout=0))
+def plain_flips(client, ready, shared):
+    """The demo model's flips on its first 60 images, by row."""
+
+    def sweep(_):
+        with brief_analyses():
+            return by_row(client.audit(DEMO_MODEL, (ready[0][:60], ready[1][:60]), holdout=0))
+
+    flips = shared.value("plain flips", sweep)
     assert len(flips) > 100
     return flips
 
 
 @pytest.fixture(scope="session")
-def demo_run(tmp_path_factory, worker_id):
-    """What `weaklink demo` printed, and its folder. It runs once, also if the tests run side by side."""
-    root = tmp_path_factory.getbasetemp()
-    root = root if worker_id == "master" else root.parent
-    said = root / "demo.json"
-    with filelock.FileLock(root / "demo.lock"):
-        if not said.exists():
-            result = run("demo", cwd=root)
-            said.write_text(json.dumps(vars(result)))
-    return SimpleNamespace(folder=root / "weaklink-demo", **json.loads(said.read_text()))
+def demo_run(shared):
+    """What `weaklink demo` printed, and its folder."""
+
+    def run_demo(folder):
+        return SimpleNamespace(folder=folder / "weaklink-demo", **vars(run("demo", cwd=folder)))
+
+    return shared.value("demo", run_demo)
 
 
 @pytest.fixture(scope="session")
@@ -78,17 +98,21 @@ def undisturbed(demo_run):
 
 
 @pytest.fixture(scope="session")
-def short_data(fashion, tmp_path_factory):
-    """A file of enough of the demo's images for a sweep of several calls."""
-    path = tmp_path_factory.mktemp("short") / "fashion.npz"
-    np.savez(path, x=fashion[0][:300], y=fashion[1][:300])
-    return path
+def short_data(fashion, shared):
+    """A file of 300 of the demo's images, which are enough for a sweep of several calls."""
+
+    def write(folder):
+        np.savez(folder / "fashion.npz", x=fashion[0][:300], y=fashion[1][:300])
+
+    return shared.folder("short data", write) / "fashion.npz"
 
 
 @pytest.fixture(scope="session")
-def short_audit(client, short_data):
-    """Its audit, as it must also come out of a run that is killed, restarted or spread."""
-    return client.audit(DEMO_MODEL, short_data, preprocess="unit")
+def short_audit(client, short_data, shared):
+    """The saved audit of `short_data`. A run that is killed, restarted or spread must equal it."""
+    return shared.audit(
+        "short audit", lambda to: client.audit(DEMO_MODEL, short_data, to, preprocess="unit")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Small models, files and processes for the tests."""
 
 import contextlib
+import io
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -13,8 +15,11 @@ import numpy as np
 import onnx
 import onnx.parser
 import psutil
+import pytest
 from PIL import Image
 
+from in_process import service_in_process
+from weaklink import cli
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.judges import class_harms
 
@@ -173,7 +178,7 @@ class Family:
 
     def __init__(self, **environment):
         self.mark = uuid.uuid4().hex
-        # Tests run side by side, so more threads would only contend. The `client` fixture has them all.
+        # Tests run side by side, so more threads would only contend. `socket_client` has them all.
         own = {"TEST_FAMILY": self.mark, "WEAKLINK_THREADS": "1"}
         self.environment = os.environ | own | environment
 
@@ -202,5 +207,27 @@ class Family:
                 process.kill()
 
 
-def run(*arguments, **options):
-    return Family().run(*arguments, **options)
+def run(*arguments, cwd=".", **process_options):
+    """Run a command line through the real `main`, with the service, in the test's own process.
+
+    Patches apply to the command. An option that only a process has, such as `stdout` or `command`,
+    starts one, as `Family().run` always does.
+    """
+    if process_options or arguments[:1] == ("serve",):
+        return Family().run(*arguments, cwd=cwd, **process_options)
+    out = io.StringIO()
+    err = io.StringIO()
+    on_termination = signal.getsignal(signal.SIGTERM)
+    with (
+        service_in_process(),
+        pytest.MonkeyPatch.context() as patched,
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stopped,
+    ):
+        patched.setattr(sys, "argv", ["weaklink", *map(str, arguments)])
+        cli.main()
+    signal.signal(signal.SIGTERM, on_termination)
+    status = stopped.value.code
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
