@@ -17,20 +17,18 @@ from weaklink.records.files import replacing, temporary_space
 from weaklink.remote.model_files import ModelFiles
 from weaklink.statistics import log_probabilities
 
-LARGEST_FILE = 2**31 - 2**24
-# By tensor name, [channels]: a channel becomes gain * value + (1 - gain) * its fill.
+# The gain of each channel, [channels], by tensor name. A channel becomes
+# gain * value + (1 - gain) * its fill.
 Gains = Mapping[str, Array]
 
 
 def check_destination(path: Path, files: ModelFiles) -> None:
-    """Refuses what cannot be exported. Only an earlier export is ever replaced."""
-    from weaklink_service.graph.attach import MAP_NODE
-
-    if files.size > LARGEST_FILE:
+    """Refuse a model that cannot be exported, and a path that holds anything but an earlier export."""
+    if files.size > remote.LARGEST_FILE:
         raise InputError("The model is too large for one ONNX file. Leave out --export.")
-    if path.exists() and any(path.samefile(own) for own in files.paths.values()):
+    if path.exists() and any(path.samefile(part) for part in files.paths.values()):
         raise InputError(f"{path} is your own model, which is never changed. Export to a new file.")
-    if MAP_NODE.encode() in files.path.read_bytes():
+    if remote.MAP_NODE.encode() in files.path.read_bytes():
         raise InputError(
             f"{files.path.name} has a Grad-CAM map already, which would be wrong for a changed model. "
             "Export from the original, and add the map last."
@@ -39,12 +37,10 @@ def check_destination(path: Path, files: ModelFiles) -> None:
 
 
 def _require_replaceable(path: Path) -> None:
-    """An empty file, as `mktemp` makes, has nothing to lose."""
-    from weaklink_service.graph.seal import is_export
-
+    # An empty file, as `mktemp` makes, has nothing to lose.
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
-    if not (path.is_file() and path.stat().st_size < 2**31 and is_export(path.read_bytes())):
+    if not (path.is_file() and path.stat().st_size < 2**31 and remote.is_export(path.read_bytes())):
         raise InputError(
             f"{path} exists and is not an earlier export, or has been changed since. Export to a "
             "new file."
@@ -52,6 +48,7 @@ def _require_replaceable(path: Path) -> None:
 
 
 def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
+    """Make the gains that turn these channels off and leave the others alone."""
     gains = {tensor: np.ones(model.layer(tensor).channels) for tensor, _ in channels}
     for tensor, index in channels:
         gains[tensor][index] = 0
@@ -59,23 +56,13 @@ def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
 
 
 def with_gains(model: Model, gains: Gains) -> bytes:
-    """The content of one ONNX file."""
-    from weaklink_service.graph.bake import Mask, bake
-    from weaklink_service.graph.seal import sealed
-
-    masks = {}
-    for tensor, keep in gains.items():
-        if (keep != 1).any():
-            layer = model.layer(tensor)
-            values = model.fills.get(tensor, layer.zero) * (1 - keep)
-            shape = [-1 if axis == layer.axis else 1 for axis in range(len(layer.shape) + 1)]
-            masks[tensor] = Mask(keep.reshape(shape), values.reshape(shape), np.dtype(layer.dtype))
-    return sealed(bake(model.files.paths, masks))
+    """Fetch the content of one ONNX file: the model with these gains baked in."""
+    return remote.export_gains(model, gains)
 
 
 @contextlib.contextmanager
 def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
-    """The changed file on the service, so that it can be tried before it is written."""
+    """Upload a changed file, read as the original is, so that it can be tried before it is written."""
     with temporary_space("try the export"), tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "draft.onnx")
         draft.write_bytes(content)
@@ -85,7 +72,7 @@ def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
 
 
 def shipped_logs(model: Model, inputs: Inputs) -> Array:
-    """A classifier's log-probabilities, [images, classes], in a default ONNX Runtime session."""
+    """Run a classifier in a default ONNX Runtime session, for log-probabilities [images, classes]."""
     batches = remote.predict(model, inputs, as_shipped=True)
     scores = np.concatenate([np.empty((0, model.classes)), *batches])
     return log_probabilities(scores, model.info.probabilities)

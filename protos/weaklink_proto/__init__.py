@@ -40,7 +40,11 @@ def is_local(address: str) -> bool:
 
 
 def possession(parts: Mapping[str, Path]) -> str:
-    """A hash that only someone who has the model's files can make."""
+    """Make the proof that the calls which return weights ask for.
+
+    Only someone who has the model's files can make it. The prefix keeps it from being equal to, or
+    an extension of, the plain hashes that records publish.
+    """
     digest = hashlib.sha256(b"weaklink")
     for name in sorted(parts):
         with parts[name].open("rb") as file:

@@ -25,7 +25,3 @@ def past_limit(what: str, setting: str, limit: object) -> LimitError:
         f"{what}; the server's limit is {limit}. "
         f"If the model is sound, raise WEAKLINK_{setting.upper()} on the server."
     )
-
-
-# For a client that reads its user's own file. "*" admits every domain.
-UNLIMITED = Limits(1 << 62, 1 << 62, operator_domains=("*",), denied_operators=())

@@ -1,7 +1,8 @@
-"""Form each layer's concepts, from the filters in the user's own file or from activations."""
+"""Form each layer's concepts, by clustering its channels' filters or their activations."""
 
 import numpy as np
 
+from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.concepts import clustering
 from weaklink.concepts.schema import Concept, ConceptSettings, Formation
@@ -10,18 +11,8 @@ from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.statistics import RandomStream
 
-# Each concept costs two passes an image.
+# The most concepts that --distance may split a layer into. Each costs two passes an image.
 MOST_BY_DISTANCE = 64
-
-
-def read_filters(model: Model) -> dict[str, Array | None]:
-    """No call returns weights, so they are read here. The service has already accepted the file."""
-    from weaklink_service.graph.filters import filters
-    from weaklink_service.graph.load import load
-    from weaklink_service.limits import UNLIMITED
-
-    graph = load(model.files.paths, UNLIMITED).graph
-    return {layer.tensor: filters(graph, layer.tensor, layer.channels) for layer in model.layers}
 
 
 def form_concepts(
@@ -31,25 +22,31 @@ def form_concepts(
     settings: ConceptSettings,
     reporter: Reporter,
 ) -> tuple[list[Formation], list[Concept]]:
-    filters = read_filters(model) if settings.cluster_by == "filters" else {}
+    """Cluster each chosen layer's live channels, and say how well each layer's clusters hold.
+
+    By tensor name, `ranges` has each channel's lowest and highest value, [2, channels], and
+    `samples` has its values at some points of the images, [points, channels].
+    """
+    wants_filters = settings.cluster_by == "filters"
+    filters_by_tensor = remote.get_filters(model) if wants_filters else {}
     formations = []
     concepts = []
     generator = RandomStream.COHERENCE.generator(settings.seed)
     for layer in model.layers:
         low, high = ranges[layer.tensor]
         live = np.flatnonzero(high > low)
-        own_filters = filters.get(layer.tensor)
+        filters = filters_by_tensor.get(layer.tensor)
         if not len(live):
             raise InputError(
                 f"Every channel of {layer.name} is constant on these images. Use more images, or other layers."
             )
-        if filters and own_filters is None:
+        if wants_filters and filters is None:
             reporter.note(
                 f"{layer.name} has no single set of filters, so its activations were clustered."
             )
         correlation = clustering.correlations(samples[layer.tensor][:, live])
         clusters = clustering.cluster(
-            correlation if own_filters is None else clustering.cosines(own_filters[live]),
+            correlation if filters is None else clustering.cosines(filters[live]),
             settings.distance,
         )
         if (count := clusters.labels.max() + 1) > MOST_BY_DISTANCE:
@@ -60,7 +57,7 @@ def form_concepts(
         formations.append(
             Formation(
                 layer=layer.tensor,
-                by="activations" if own_filters is None else "filters",
+                by="activations" if filters is None else "filters",
                 silhouette=clusters.silhouette,
                 within=within,
                 between=between,

@@ -6,7 +6,7 @@ from pathlib import Path
 from weaklink import remote
 from weaklink.errors import InputError, NeedsShapeError
 from weaklink.explain.options import ExplainOptions
-from weaklink.export import LARGEST_FILE, check_destination, write_export
+from weaklink.export import check_destination, write_export
 from weaklink.layers import Layer
 from weaklink.model import Model, at_shape
 from weaklink.subject.input_size import input_format_of, model_size
@@ -19,17 +19,14 @@ class ExportedMap:
     # The name of the new output, which is [images, 1, *layer.size].
     output: str
     layer: Layer
-    # The input's size is now fixed at this, without the batch axis.
+    # The shape at which the input is now fixed, without the batch axis.
     input_shape: tuple[int, ...]
-    # None if the file takes any number of images at once.
+    # How many images the file takes at once, or None if it takes any number.
     batch: int | None
 
 
 def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap:
-    """At the last of the model's chosen layers that has positions."""
-    from weaklink_service.graph.attach import MAP_OUTPUT, attach_map
-    from weaklink_service.graph.seal import sealed
-
+    """Write the model with a map of the last layer that was asked for, or of its Grad-CAM layer."""
     if model.task != "classify":
         raise InputError(
             f"A map is exported for a classifier's top class, and this model is a "
@@ -43,10 +40,6 @@ def export_map(model: Model, path: Path, options: ExplainOptions) -> ExportedMap
         raise NeedsShapeError("The model takes images of any size, and a map is exported for one.")
     model = model.using(options.layers)
     layer = model.layers[-1] if options.layers else model.grad_cam_layer
-    graph, shape = remote.get_map_graph(model.using([layer]))
-    if model.files.size + len(graph) > LARGEST_FILE:
-        raise InputError(
-            "With its map, the model is too large for one ONNX file. Choose a later --layer."
-        )
-    write_export(path, sealed(attach_map(model.files.paths, graph, shape)))
-    return ExportedMap(path, MAP_OUTPUT, layer, tuple(shape[1:]), shape[0] or None)
+    content, shape = remote.export_map(model.using([layer]))
+    write_export(path, content)
+    return ExportedMap(path, remote.MAP_OUTPUT, layer, tuple(shape[1:]), shape[0] or None)

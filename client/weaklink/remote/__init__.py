@@ -16,7 +16,6 @@ from weaklink.remote.gradient_calls import (
     get_evidence,
     get_gain_gradients,
     get_gradients,
-    get_map_graph,
     visualize,
 )
 from weaklink.remote.model_calls import (
@@ -35,8 +34,13 @@ from weaklink.remote.sweep_calls import (
     sweep,
     sweep_rows,
 )
+from weaklink.remote.weight_calls import export_gains, export_map, get_filters
+from weaklink_proto.exports import LARGEST_FILE, MAP_NODE, MAP_OUTPUT, is_export
 
 __all__ = [
+    "LARGEST_FILE",
+    "MAP_NODE",
+    "MAP_OUTPUT",
     "LayerEvidence",
     "Speed",
     "SweptBatch",
@@ -48,15 +52,18 @@ __all__ = [
     "dissect",
     "estimate_sweep",
     "exact_shifts",
+    "export_gains",
+    "export_map",
     "get_activations",
     "get_class_maps",
     "get_evidence",
+    "get_filters",
     "get_flips",
     "get_gain_gradients",
     "get_gradients",
-    "get_map_graph",
     "get_maps",
     "intervene",
+    "is_export",
     "perturb",
     "predict",
     "sample",

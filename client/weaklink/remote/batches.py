@@ -1,15 +1,19 @@
 """Send images to the service in batches, each with the model and its settings."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
+import numpy as np
 from google.protobuf.message import Message
 
 from weaklink.arrays import Array
 from weaklink.decisions import TaskChoice
 from weaklink.errors import NotFiniteError
-from weaklink.inputs import Inputs
+from weaklink.inputs import Inputs, as_inputs
 from weaklink.layers import AnyChannel, Layer
 from weaklink.remote.info import ModelInfo
 from weaklink.remote.model_files import ModelFiles
@@ -20,13 +24,13 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 # The most images in one call.
 BATCH_ROWS = 512
 
-# Makes a request from its batch, and from the rows of the images that it holds.
-MakeRequest = Callable[[pb.Batch, Sequence[int]], Message]
+# A request whose `batch` is still empty, or a function that makes one for some rows of the images.
+Request = Message | Callable[[Sequence[int]], Message]
 
 
 @dataclass(frozen=True)
 class UploadedModel:
-    """What every call on images needs."""
+    """A model that a service holds, with the settings that go with every call on images."""
 
     transport: Transport = field(repr=False)
     files: ModelFiles = field(repr=False)
@@ -35,9 +39,9 @@ class UploadedModel:
     named_scores: str = ""
     # The tensors of the layers that calls work on.
     chosen: tuple[str, ...] = ()
-    # By tensor name, what suppressed channels become if that is not zero.
+    # The values that suppressed channels take, [channels] by tensor name. Other layers take zero.
     fills: Mapping[str, Array] = field(default_factory=dict, repr=False)
-    # For the service's batches, in bytes. 0 leaves it to the service.
+    # The bytes that the service may spend on its batches. 0 leaves that to the service.
     memory: int = 0
     choice: TaskChoice = field(default_factory=TaskChoice)
 
@@ -61,7 +65,7 @@ def model_ref(files: ModelFiles, output: str, choice: TaskChoice) -> pb.ModelRef
 
 
 def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_bytes: int = 0) -> int:
-    """How many images go in one call, given each one's multiply-adds and reply."""
+    """Work out how many images go in one call, from one image's multiply-adds and reply."""
     service = model.transport.info
     by_size = service.call_bytes / max(4 * math.prod(inputs.shape), reply_bytes / 4, 1)
     by_work = service.call_multiply_adds / max(cost, 1)
@@ -71,6 +75,7 @@ def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_byte
 def split_rows(
     model: UploadedModel, inputs: Inputs, cost: float, reply_bytes: int = 0
 ) -> list[range]:
+    """Split the rows of the inputs into those of each call."""
     size = batch_size(model, inputs, cost, reply_bytes)
     rows = range(inputs.count)
     return [rows[start : start + size] for start in rows[::size]]
@@ -80,10 +85,12 @@ def call_on_rows(
     model: UploadedModel,
     inputs: Inputs,
     rows: Sequence[int],
-    make_request: MakeRequest,
+    request: Request,
     response_type: type[Response],
     watch: Watcher[Response] | None = None,
 ) -> list[Response]:
+    """Make one call, on these rows of the inputs."""
+    message: Any = copy.copy(request) if isinstance(request, Message) else request(rows)
     batch = pb.Batch(
         model=model_ref(model.files, model.named_scores, model.choice),
         images=encode(inputs.read(rows)),
@@ -91,33 +98,64 @@ def call_on_rows(
         fills=encoded(model.fills),
         memory_bytes=model.memory,
     )
+    message.batch.CopyFrom(batch)
     try:
-        return model.transport.call(make_request(batch, rows), response_type, model.files, watch)
+        return model.transport.call(message, response_type, model.files, watch)
     except NotFiniteError as error:
         row = rows[error.row]
         raise NotFiniteError(error.what, row, error.suppressed, inputs.name(row)) from None
 
 
+def call_without_images(
+    model: UploadedModel,
+    request: Message,
+    response_type: type[Response],
+    watch: Watcher[Response] | None = None,
+) -> list[Response]:
+    """Make one call with a blank image, which only tells the service the input's shape."""
+    blank = as_inputs(np.zeros((1, *model.info.image_shape), model.info.input_dtype))
+    return call_on_rows(model, blank, [0], request, response_type, watch)
+
+
 def call_in_batches(
     model: UploadedModel,
     inputs: Inputs,
-    make_request: MakeRequest,
+    request: Request,
     response_type: type[Response],
     cost: float,
     reply_bytes: int = 0,
 ) -> Iterator[list[Response]]:
-    """Each batch's responses, in order. `cost` and `reply_bytes` are those of one image."""
+    """Make as many calls as the inputs need, and yield each call's responses, in order.
+
+    The calls are sized by one image's multiply-adds, `cost`, and by the bytes of its reply.
+    """
 
     def call(rows: range) -> list[Response]:
-        return call_on_rows(model, inputs, rows, make_request, response_type)
+        return call_on_rows(model, inputs, rows, request, response_type)
 
     return overlapped(model.transport, call, split_rows(model, inputs, cost, reply_bytes))
+
+
+def each_response(
+    model: UploadedModel,
+    inputs: Inputs,
+    request: Request,
+    response_type: type[Response],
+    cost: float,
+    reply_bytes: int = 0,
+) -> Iterator[Response]:
+    """Make the calls of `call_in_batches`, and yield their responses one by one."""
+    batches = call_in_batches(model, inputs, request, response_type, cost, reply_bytes)
+    return chain.from_iterable(batches)
 
 
 def progress_watcher(
     measure: Callable[[list[Response]], float], advance: Callable[[float], None]
 ) -> Watcher[Response]:
-    """Advances a bar to what `measure` makes of the responses so far. A retry takes it back."""
+    """Make a watcher that keeps a progress bar at the `measure` of the responses so far.
+
+    If the call is tried again, the bar goes back.
+    """
     shown = 0.0
 
     def watch(responses: list[Response]) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import numpy.typing as npt
@@ -11,17 +10,19 @@ import numpy.typing as npt
 from weaklink.arrays import Array
 from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Channel, find_layer
-from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set, encoded
+from weaklink.remote.batches import UploadedModel, channel_set, each_response, encoded
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 
 @dataclass(frozen=True)
 class GroupResponses:
-    """For one image, by group: its map's largest value, where that is, and any whole map."""
+    """How groups of channels respond to one image. A group's map is the mean of its positive values."""
 
+    # The largest value of each group's map, and its position in row-major order.
     peaks: Sequence[float]
     positions: Sequence[int]
+    # The list is empty unless the whole maps were asked for.
     maps: list[Array]
 
 
@@ -31,34 +32,29 @@ def get_maps(
     groups: Sequence[Iterable[AnyChannel]],
     whole: bool = False,
 ) -> Iterator[GroupResponses]:
-    messages = [channel_set(group) for group in groups]
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.GetMapsRequest:
-        return pb.GetMapsRequest(batch=batch, groups=messages, whole=whole)
-
+    """Yield each image's responses. The channels of a group must share a layer."""
+    request = pb.GetMapsRequest(groups=map(channel_set, groups), whole=whole)
     largest = max(math.prod(layer.size) for layer in model.layers) if whole else 0
-    batches = call_in_batches(
-        model, inputs, request, pb.GetMapsResponse, model.info.cost, 4 * len(groups) * largest
-    )
-    for response in chain.from_iterable(batches):
+    reply_bytes = 4 * len(groups) * largest
+    cost = model.info.cost
+    for response in each_response(model, inputs, request, pb.GetMapsResponse, cost, reply_bytes):
         maps = [decode(tensor) for tensor in response.maps]
         yield GroupResponses(list(response.peaks), list(response.positions), maps)
 
 
 def sample(model: UploadedModel, inputs: Inputs, points: Mapping[str, Array]) -> dict[str, Array]:
-    """From positions [images, points] to the values there, [images * points, channels]."""
+    """Read each layer's values at some positions: [images, points] -> [images * points, channels]."""
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.SampleRequest:
-        return pb.SampleRequest(batch=batch, points=_of_rows(points, rows))
+    def request(rows: Sequence[int]) -> pb.SampleRequest:
+        return pb.SampleRequest(points=_of_rows(points, rows))
 
     reply_bytes = sum(
         4 * find_layer(model.info.layers, tensor).channels * positions.shape[1]
         for tensor, positions in points.items()
     )
-    batches = call_in_batches(
-        model, inputs, request, pb.SampleResponse, model.info.cost, reply_bytes
-    )
-    parts = [response.values for (response,) in batches]
+    cost = model.info.cost
+    responses = each_response(model, inputs, request, pb.SampleResponse, cost, reply_bytes)
+    parts = [response.values for response in responses]
     return {tensor: np.concatenate([decode(part[tensor]) for part in parts]) for tensor in points}
 
 
@@ -69,20 +65,21 @@ def intervene(
     points: Mapping[str, Array],
     edges: Mapping[str, Array],
 ) -> dict[str, Array]:
-    """For each watched layer: counts [sets, channels, bin when untouched, bin with the set off].
+    """Count how the values of later layers move between bins when each set is turned off.
 
-    `points` are positions [images, points], and `edges` those of the bins, [channels, bins - 1].
+    `points` names the layers to watch and their positions, [images, points]. `edges` parts their
+    bins, [channels, bins - 1]. A layer's counts are [sets, channels, bin before, bin after].
     """
     messages = [channel_set(channels) for channels in sets]
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.InterveneRequest:
+    def request(rows: Sequence[int]) -> pb.InterveneRequest:
         return pb.InterveneRequest(
-            batch=batch, sets=messages, points=_of_rows(points, rows), edges=encoded(edges)
+            sets=messages, points=_of_rows(points, rows), edges=encoded(edges)
         )
 
     cost = len(sets) * model.info.cost
-    batches = call_in_batches(model, inputs, request, pb.InterveneResponse, cost)
-    return _summed((response.counts for (response,) in batches), points, np.int32)
+    responses = each_response(model, inputs, request, pb.InterveneResponse, cost)
+    return _summed(responses, points, np.int32)
 
 
 def dissect(
@@ -93,42 +90,37 @@ def dissect(
     bins: int,
     thresholds: Mapping[str, Array] | None = None,
 ) -> dict[str, Array]:
-    """For each layer in `ranges`: histograms [channels, bins].
+    """Make a histogram of each channel, [channels, bins], for each layer in `ranges`.
 
-    With thresholds, it gives instead the overlaps with the masks, [variants, labels, channels].
+    If thresholds are given, it instead counts the pixels of each of the masks' labels at which each
+    channel is on, [variants, labels, channels].
     """
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.DissectRequest:
+    def request(rows: Sequence[int]) -> pb.DissectRequest:
         return pb.DissectRequest(
-            batch=batch,
             masks=encode(read_masks(rows)),
             ranges=encoded(ranges),
             bins=bins,
             thresholds=encoded(thresholds or {}),
         )
 
-    batches = call_in_batches(model, inputs, request, pb.DissectResponse, 4 * model.info.cost)
-    return _summed((response.counts for (response,) in batches), ranges, np.int64)
+    responses = each_response(model, inputs, request, pb.DissectResponse, 4 * model.info.cost)
+    return _summed(responses, ranges, np.int64)
 
 
 def score(
     model: UploadedModel, inputs: Inputs, sets: Sequence[Sequence[Channel]]
 ) -> Iterator[dict[int, Array]]:
-    """For each image, and each class that is predicted in it: totals [1 + sets, 3].
+    """Yield, for each image, what the sets do to each class that is predicted in it.
 
-    The untouched model comes first. Over the pixels first predicted as the class, the totals are
-    its probability and how many still are. The third is how many pixels now are.
+    A class's totals are [1 + sets, 3], with the untouched model first. Over the pixels that were
+    first predicted as the class, they are its summed probability and how many still are predicted
+    as it. The third is how many pixels of the whole image now are.
     """
-    messages = [channel_set(channels) for channels in sets]
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.ScoreRequest:
-        return pb.ScoreRequest(batch=batch, sets=messages)
-
+    request = pb.ScoreRequest(sets=map(channel_set, sets))
     tensors = {tensor for channels in sets for tensor, _ in channels}
     cost = model.info.cost + len(sets) * _suffix_cost(model, tensors)
-    for response in chain.from_iterable(
-        call_in_batches(model, inputs, request, pb.ScoreResponse, cost)
-    ):
+    for response in each_response(model, inputs, request, pb.ScoreResponse, cost):
         by_class = np.moveaxis(decode(response.totals), 2, 0)
         yield dict(zip(response.classes, by_class, strict=True))
 
@@ -137,9 +129,9 @@ def score(
 class Perturbed:
     """One image's output over all the passes. A classifier's has one pixel."""
 
-    # Summed over the classes: [height, width].
+    # The variance over the passes, summed over the classes: [height, width].
     variance: Array
-    # Over passes and pixels: [classes].
+    # The mean over the passes and the pixels: [classes].
     mean: Array
     # The untouched model's class, and its probability: [height, width].
     prediction: Array
@@ -149,15 +141,14 @@ class Perturbed:
 def perturb(
     model: UploadedModel, inputs: Inputs, factors: Mapping[str, Array], raw: bool = False
 ) -> Iterator[Perturbed]:
-    """`factors` multiply the channels, [passes, channels]. `raw` takes no softmax of the output."""
+    """Yield how each image's output varies when its channels are multiplied by `factors`.
 
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.PerturbRequest:
-        return pb.PerturbRequest(batch=batch, factors=encoded(factors), raw=raw)
-
+    A layer's factors are [passes, channels]. `raw` takes the output as it is, with no softmax.
+    """
+    request = pb.PerturbRequest(factors=encoded(factors), raw=raw)
     passes = max(map(len, factors.values()), default=0)
     cost = model.info.cost + passes * _suffix_cost(model, factors)
-    batches = call_in_batches(model, inputs, request, pb.PerturbResponse, cost)
-    for response in chain.from_iterable(batches):
+    for response in each_response(model, inputs, request, pb.PerturbResponse, cost):
         yield Perturbed(
             variance=decode(response.variance),
             mean=decode(response.mean),
@@ -167,7 +158,7 @@ def perturb(
 
 
 def _suffix_cost(model: UploadedModel, tensors: Iterable[str]) -> int:
-    """The multiply-adds from the first of these layers to the output."""
+    """Count the multiply-adds from the first of these layers to the output."""
     return max((find_layer(model.info.layers, tensor).cost for tensor in tensors), default=0)
 
 
@@ -176,9 +167,12 @@ def _of_rows(arrays: Mapping[str, Array], rows: Sequence[int]) -> dict[str, pb.T
 
 
 def _summed(
-    parts: Iterable[Mapping[str, pb.Tensor]], tensors: Iterable[str], dtype: npt.DTypeLike
+    responses: Iterable[pb.InterveneResponse | pb.DissectResponse],
+    tensors: Iterable[str],
+    dtype: npt.DTypeLike,
 ) -> dict[str, Array]:
     totals = dict.fromkeys(tensors, np.zeros((), dtype))
-    for counts in parts:
+    for response in responses:
+        counts = response.counts
         totals = {tensor: total + decode(counts[tensor]) for tensor, total in totals.items()}
     return totals

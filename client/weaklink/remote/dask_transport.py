@@ -39,7 +39,7 @@ class SerializedModel:
 
 @functools.cache
 def _service(device: str, threads: int) -> GrpcTransport:
-    """It lasts as long as the Dask worker's process, and serves every client of the cluster."""
+    """Start a Dask worker's service. It lasts as long as that process, and serves every client."""
     server = PrivateServer(device, threads)
     return GrpcTransport(server.address, private=server)
 
@@ -50,7 +50,7 @@ def _local_transport(device: str) -> GrpcTransport:
 
 
 def _task(function: Callable[..., object], *arguments: object) -> object:
-    """An error that still points to the gRPC call behind it cannot be pickled."""
+    """Run a function on a worker, and detach its error from the gRPC call, which cannot be pickled."""
     try:
         return function(*arguments)
     except WeaklinkError as error:
@@ -65,7 +65,7 @@ def _info_task(device: str) -> ServiceInfo:
 def _call_task(
     device: str, type_names: tuple[str, str], request: bytes, model: SerializedModel
 ) -> list[bytes]:
-    """Messages travel as bytes, with the names of the request's type and of the response's."""
+    """Make one call on a worker. Its messages travel as bytes, with the names of their two types."""
     request_type, response_type = (getattr(pb, name) for name in type_names)
     responses = _local_transport(device).call(
         request_type.FromString(request), response_type, model
@@ -78,7 +78,7 @@ class DaskTransport:
         self._device = device
         self._lock = threading.Lock()
         self._scattered: dict[str, distributed.Future] = {}
-        # By worker: this client's calls that it is running, and when it was last given one.
+        # How many of this client's calls each worker is running, and when it was last given one.
         self._running = Counter[str]()
         self._last_given: dict[str, float] = {}
         try:
@@ -100,9 +100,14 @@ class DaskTransport:
         # A worker that dies now must not leave its task waiting for it.
         futures = [
             self._dask.submit(
-                _task, _info_task, self._device, workers=[x], allow_other_workers=True, pure=False
+                _task,
+                _info_task,
+                self._device,
+                workers=[worker],
+                allow_other_workers=True,
+                pure=False,
             )
-            for x in self._dask.nthreads()
+            for worker in self._dask.nthreads()
         ]
         infos: list[ServiceInfo] = [self._result(future) for future in futures]
         if {info.protocol for info in infos} != {PROTOCOL}:
@@ -140,7 +145,7 @@ class DaskTransport:
             ) from None
 
     def _scatter(self, files: ModelFiles) -> distributed.Future:
-        """Dask copies it to workers as they need it, and drops it when this client goes."""
+        """Hand a model to Dask, which copies it to workers as needed and drops it when this client goes."""
         with self._lock:
             if files.id not in self._scattered or self._scattered[files.id].status != "finished":
                 self._wait_for_a_worker()
@@ -152,10 +157,13 @@ class DaskTransport:
 
     @contextlib.contextmanager
     def _least_busy_worker(self) -> Iterator[list[str]]:
-        """Left to itself, Dask counts a worker's threads as places, and favours whichever holds the model."""
+        """Choose the worker for a call.
+
+        Left to itself, Dask counts a worker's threads as places, and favours whichever holds the model.
+        """
         workers = list(self._dask.nthreads())
         with self._lock:
-            workers.sort(key=lambda x: (self._running[x], self._last_given.get(x, 0)))
+            workers.sort(key=lambda name: (self._running[name], self._last_given.get(name, 0)))
             chosen = workers[:1]
             self._running.update(chosen)
             self._last_given.update(dict.fromkeys(chosen, time.monotonic()))
@@ -184,7 +192,7 @@ class DaskTransport:
                     _task, _call_task, *arguments, pure=False, retries=RETRIES, **placing
                 )
                 replies = self._result(future)
-                responses = [response_type.FromString(x) for x in replies]
+                responses = [response_type.FromString(reply) for reply in replies]
                 if watch:
                     watch(responses)
                 return responses

@@ -10,23 +10,24 @@ from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel
-from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set
+from weaklink.remote.batches import UploadedModel, call_in_batches, channel_set, each_response
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-# The .proto describes these under Changes.
+# The columns that say what a flip changed. The .proto describes them under Changes.
 CHANGE_FIELDS: list[tuple[str, str]] = [
     ("decision", "i4"), ("before", "i4"), ("after", "i4"), ("within", "i4"), ("box", "4f4"),
 ]  # fmt: skip
-# `set` and `image` are places in the call.
+# One flip under a set of channels. `set` and `image` count from the start of the call.
 JOINT_FLIP = np.dtype([("set", "i4"), ("image", "i4"), *CHANGE_FIELDS])
-# From rows of the inputs to a segmenter's masks at its output's size, or to None.
+# Reads a segmenter's masks for some rows of the inputs, at its output's size. It gives None if
+# there are no masks.
 Regions = Callable[[Sequence[int]], Array | None]
 
 
 @dataclass(frozen=True)
 class JointBatch:
-    """One call's results."""
+    """The untouched decisions of one call's images, and their flips as a table of JOINT_FLIP."""
 
     clean: list[Decisions]
     flips: Array
@@ -39,14 +40,11 @@ def decide(
     as_shipped: bool = False,
     with_weak: bool = False,
 ) -> Generator[list[Decisions], None, None]:
-    """A batch at a time. `with_weak` adds a detector's objects that score too low to count."""
-    channels = channel_set(off)
+    """Yield each image's decisions, a batch at a time.
 
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.DecideRequest:
-        return pb.DecideRequest(
-            batch=batch, off=channels, as_shipped=as_shipped, with_weak=with_weak
-        )
-
+    `with_weak` adds a detector's objects that score too low to count.
+    """
+    request = pb.DecideRequest(off=channel_set(off), as_shipped=as_shipped, with_weak=with_weak)
     info = model.info
     reply_bytes = math.prod(info.map_size) + 4 * info.classes
     for responses in call_in_batches(
@@ -58,21 +56,21 @@ def decide(
 def get_flips(
     model: UploadedModel, inputs: Inputs, sets: Sequence[Iterable[AnyChannel]], regions: Regions
 ) -> Iterator[JointBatch]:
+    """Yield the decisions that flip when each set of channels is off, a batch at a time."""
     messages = [channel_set(channels) for channels in sets]
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.GetFlipsRequest:
-        return pb.GetFlipsRequest(
-            batch=batch, sets=messages, regions=encoded_regions(regions(rows))
-        )
+    def request(rows: Sequence[int]) -> pb.GetFlipsRequest:
+        return pb.GetFlipsRequest(sets=messages, regions=encoded_regions(regions(rows)))
 
     cost = (len(sets) + 1) * model.info.cost
-    for (response,) in call_in_batches(model, inputs, request, pb.GetFlipsResponse, cost):
+    for response in each_response(model, inputs, request, pb.GetFlipsResponse, cost):
         tables = [np.empty(0, JOINT_FLIP)]
         for part in response.flips:
-            tables.append(np.zeros(len(part.sets), JOINT_FLIP))
-            tables[-1]["set"] = part.sets
-            tables[-1]["image"] = part.images
-            fill_changes(tables[-1], part.changes)
+            table = np.zeros(len(part.sets), JOINT_FLIP)
+            table["set"] = part.sets
+            table["image"] = part.images
+            fill_changes(table, part.changes)
+            tables.append(table)
         yield JointBatch([*map(decisions_of, response.clean)], np.concatenate(tables))
 
 
@@ -89,7 +87,7 @@ def decisions_of(message: pb.Decisions) -> Decisions:
 
 
 def fill_changes(flips: Array, message: pb.Changes) -> None:
-    """`flips` has the CHANGE_FIELDS, and a row for each change."""
+    """Copy the changes into a table that has the CHANGE_FIELDS, and a row for each change."""
     flips["decision"] = message.decisions
     flips["before"] = message.before
     flips["after"] = message.after

@@ -1,62 +1,51 @@
 """The calls that need gradients."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.inputs import Inputs, as_inputs
+from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel
 from weaklink.remote.batches import (
     UploadedModel,
-    call_in_batches,
-    call_on_rows,
+    call_without_images,
     channel_set,
+    each_response,
     encoded,
     progress_watcher,
 )
-from weaklink_proto import possession
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-# A class index, or channels of one layer.
+# What a gradient is taken of: a class, by its index, or some channels of one layer.
 Target = int | Sequence[AnyChannel]
 # A pass forward and one back cost about this many plain ones.
 GRADIENT_PASSES = 3
 
 
 def get_gradients(model: UploadedModel, inputs: Inputs, target: Target) -> Iterator[Array]:
-    """The target's gradient at each image."""
-    message = _target(target)
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.GetGradientsRequest:
-        return pb.GetGradientsRequest(batch=batch, target=message)
-
+    """Yield the gradient of the target with respect to each image."""
+    request = pb.GetGradientsRequest(target=_target(target))
     cost = GRADIENT_PASSES * model.info.cost
-    batches = call_in_batches(model, inputs, request, pb.GetGradientsResponse, cost)
-    return (decode(response.gradient) for response in chain.from_iterable(batches))
+    responses = each_response(model, inputs, request, pb.GetGradientsResponse, cost)
+    return (decode(response.gradient) for response in responses)
 
 
 def get_class_maps(
     model: UploadedModel, inputs: Inputs, class_index: int, groups: Sequence[Iterable[AnyChannel]]
 ) -> Iterator[list[Array]]:
-    """For each image, each group's Grad-CAM map, not rectified."""
-    messages = [channel_set(group) for group in groups]
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.GetClassMapsRequest:
-        return pb.GetClassMapsRequest(batch=batch, groups=messages, class_index=class_index)
-
+    """Yield each image's Grad-CAM map within each group. Negative values speak against the class."""
+    request = pb.GetClassMapsRequest(groups=map(channel_set, groups), class_index=class_index)
     cost = GRADIENT_PASSES * model.info.cost
-    batches = call_in_batches(model, inputs, request, pb.GetClassMapsResponse, cost)
-    for response in chain.from_iterable(batches):
+    for response in each_response(model, inputs, request, pb.GetClassMapsResponse, cost):
         yield [decode(tensor) for tensor in response.maps]
 
 
 @dataclass(frozen=True)
 class LayerEvidence:
-    """The .proto describes each field, under GetEvidenceResponse."""
+    """Where in one layer the evidence for a decision lies. The .proto describes each field."""
 
     local: Array
     grad_cam: Array
@@ -66,53 +55,43 @@ class LayerEvidence:
 def get_evidence(
     model: UploadedModel, inputs: Inputs, decisions: Sequence[int]
 ) -> Iterator[dict[str, LayerEvidence]]:
-    """For each image, by tensor name. A decision is a class, or the number of an object."""
+    """Yield the evidence for one decision about each image, by the chosen layers' tensor names.
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.GetEvidenceRequest:
-        return pb.GetEvidenceRequest(batch=batch, decisions=[decisions[row] for row in rows])
+    A decision is a class, or the number of an object.
+    """
+
+    def request(rows: Sequence[int]) -> pb.GetEvidenceRequest:
+        return pb.GetEvidenceRequest(decisions=[decisions[row] for row in rows])
 
     cost = (GRADIENT_PASSES + 1) * model.info.cost
-    batches = call_in_batches(model, inputs, request, pb.GetEvidenceResponse, cost)
-    for found in chain.from_iterable(batches):
-        parts = found.local, found.grad_cam, found.by_channel
-        yield {x: LayerEvidence(*(decode(part[x]) for part in parts)) for x in model.chosen}
+    for response in each_response(model, inputs, request, pb.GetEvidenceResponse, cost):
+        fields = response.local, response.grad_cam, response.by_channel
+        yield {
+            tensor: LayerEvidence(*(decode(field[tensor]) for field in fields))
+            for tensor in model.chosen
+        }
 
 
 def get_gain_gradients(
     model: UploadedModel, inputs: Inputs, gains: Mapping[str, Array], targets: Array | None = None
 ) -> tuple[Array, dict[str, Array]]:
-    """The log-probabilities [images, classes] with each channel scaled about its fill.
+    """Run a classifier with each channel scaled about its fill, for log-probabilities [images, classes].
 
-    With `targets`, also the gradient of -sum(targets * those) at each layer's gains.
+    If targets of that shape are given, the second result is the gradient of the loss
+    -sum(targets * log-probabilities) with respect to each layer's gains.
     """
 
-    def request(batch: pb.Batch, rows: Sequence[int]) -> pb.GetGainGradientsRequest:
-        own = None if targets is None else encode(targets[list(rows)])
-        return pb.GetGainGradientsRequest(batch=batch, gains=encoded(gains), targets=own)
+    def request(rows: Sequence[int]) -> pb.GetGainGradientsRequest:
+        batch_targets = None if targets is None else encode(targets[list(rows)])
+        return pb.GetGainGradientsRequest(gains=encoded(gains), targets=batch_targets)
 
     cost = GRADIENT_PASSES * model.info.cost
-    batches = call_in_batches(model, inputs, request, pb.GetGainGradientsResponse, cost)
-    responses = [response for (response,) in batches]
+    parts = list(each_response(model, inputs, request, pb.GetGainGradientsResponse, cost))
     gradients = {
-        tensor: np.sum([decode(x.gradients[tensor]) for x in responses], axis=0)
-        for tensor in responses[0].gradients
+        tensor: np.sum([decode(part.gradients[tensor]) for part in parts], axis=0)
+        for tensor in parts[0].gradients
     }
-    return np.concatenate([decode(x.log_probabilities) for x in responses]), gradients
-
-
-def get_map_graph(model: UploadedModel) -> tuple[bytes, list[int]]:
-    """For the one chosen layer: the graph that adds Grad-CAM to the file, and its input's shape."""
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.GetMapGraphRequest:
-        return pb.GetMapGraphRequest(batch=batch, proof=possession(model.files.paths))
-
-    responses = call_on_rows(model, _blank(model), [0], request, pb.GetMapGraphResponse)
-    return b"".join(response.chunk for response in responses), list(responses[0].input_shape)
-
-
-def _blank(model: UploadedModel) -> Inputs:
-    """For a call whose one image only gives the shape."""
-    return as_inputs(np.zeros((1, *model.info.image_shape), model.info.input_dtype))
+    return np.concatenate([decode(part.log_probabilities) for part in parts]), gradients
 
 
 @dataclass(frozen=True)
@@ -134,8 +113,9 @@ class AscentSettings:
 
 @dataclass(frozen=True)
 class OptimisedImage:
-    # [channels, *size], from 0 to 1; and the same as the model takes it.
+    # The picture, [channels, *size], from 0 to 1.
     pixels: Array
+    # The same picture, as the model takes it.
     ready: Array
     # The target's value at the start and at the end.
     before: float
@@ -148,30 +128,14 @@ def visualize(
     settings: AscentSettings,
     advance: Callable[[float], None] = lambda _: None,
 ) -> list[OptimisedImage]:
-    """One call, which gives an image for each target. It advances by the steps of all of them."""
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.VisualizeRequest:
-        return pb.VisualizeRequest(
-            batch=batch,
-            targets=[_target(target) for target in targets],
-            channel_axis=settings.channel_axis,
-            low=settings.low,
-            high=settings.high,
-            standardise=settings.standardise,
-            steps=settings.steps,
-            rate=settings.rate,
-            variation=settings.variation,
-            l2=settings.l2,
-            shift=settings.shift,
-            plain=settings.plain,
-            seed=settings.seed,
-        )
+    """Optimise an image for each target, in one call. Progress counts the steps of all of them."""
+    request = pb.VisualizeRequest(targets=map(_target, targets), **asdict(settings))
 
     def steps_done(responses: list[pb.VisualizeResponse]) -> int:
         return max(response.steps_done for response in responses)
 
     watch = progress_watcher(steps_done, advance)
-    responses = call_on_rows(model, _blank(model), [0], request, pb.VisualizeResponse, watch)
+    responses = call_without_images(model, request, pb.VisualizeResponse, watch)
     drawings = [response.drawing for response in responses if response.HasField("drawing")]
     return [
         OptimisedImage(decode(drawing.pixels), decode(drawing.ready), drawing.before, drawing.after)

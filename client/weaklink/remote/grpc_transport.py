@@ -22,7 +22,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_proto.v1.weaklink_pb2_grpc import WeaklinkServiceStub
 
 BAD_INPUT = (StatusCode.INVALID_ARGUMENT, StatusCode.OUT_OF_RANGE)
-# A server that stops, or that drops a call as it drains.
+# These come from a server that has stopped, or that drops a call as it drains.
 LOST = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
 CONNECT_SECONDS = 10
 RESTART_SECONDS = 60
@@ -136,7 +136,7 @@ class GrpcTransport:
                 while_busy = 0 if self._private else BUSY_SECONDS
                 patience = RESTART_SECONDS if code in LOST else while_busy
                 if code in (StatusCode.NOT_FOUND, StatusCode.ABORTED) and faults < MOST_FAULTS:
-                    faults = faults + 1
+                    faults += 1
                     needs_upload = code == StatusCode.NOT_FOUND
                 elif (code in LOST or retry_after) and now - since[code] <= patience:
                     scope.pause(float(retry_after or 0.3) * random.uniform(0.5, 1.5))
@@ -174,7 +174,7 @@ class GrpcTransport:
         return responses
 
     def _translate(self, error: grpc.RpcError) -> WeaklinkError:
-        """The one table from statuses back to errors."""
+        """Turn a failed call's status into the error that the user sees."""
         code = error.code()
         if code in BAD_INPUT:
             return error_of_call(InputError, error)

@@ -1,9 +1,11 @@
 """What the service says about itself and about a model. The .proto describes each field."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import cast
+from typing import Any, TypeVar, get_type_hints
+
+from google.protobuf.message import Message
 
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError, WeaklinkError
@@ -11,11 +13,13 @@ from weaklink.layers import Layer
 from weaklink.remote.reasons import typed_error
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
+Info = TypeVar("Info")
+
 
 @dataclass(frozen=True)
 class ServiceInfo:
     protocol: int
-    # By package, with this client's own first.
+    # The version of each package, with this client's first.
     versions: dict[str, str]
     device: str
     slots: int
@@ -25,15 +29,8 @@ class ServiceInfo:
 
     @classmethod
     def of(cls, message: pb.GetInfoResponse) -> "ServiceInfo":
-        return cls(
-            protocol=message.protocol,
-            versions={"client": version("weaklink"), **dict(sorted(message.versions.items()))},
-            device=message.device,
-            slots=message.slots,
-            call_multiply_adds=message.call_multiply_adds,
-            call_targets=message.call_targets,
-            call_bytes=message.call_bytes,
-        )
+        versions = {"client": version("weaklink"), **dict(sorted(message.versions.items()))}
+        return _from_message(cls, message, versions=versions)
 
 
 @dataclass(frozen=True)
@@ -50,20 +47,6 @@ class Stem:
     offsets: tuple[float, ...]
     has_statistics: bool
 
-    @classmethod
-    def of(cls, message: pb.Stem) -> "Stem":
-        return cls(
-            unflattened_shape=tuple(message.unflattened_shape),
-            unflattened_channel_axis=message.unflattened_channel_axis,
-            resize_to=tuple(message.resize_to),
-            resize_mode=message.resize_mode,
-            resize_coordinates=message.resize_coordinates,
-            resize_antialias=message.resize_antialias,
-            gains=tuple(message.gains),
-            offsets=tuple(message.offsets),
-            has_statistics=message.has_statistics,
-        )
-
 
 @dataclass(frozen=True)
 class ModelOutput:
@@ -77,7 +60,7 @@ class ModelOutput:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Shapes leave out the batch axis."""
+    """What a model takes, holds and gives. Its shapes leave out the batch axis."""
 
     # The input. A declared size of 0 is free.
     declared_shape: tuple[int, ...]
@@ -86,11 +69,12 @@ class ModelInfo:
     channel_axis: int
     input_doc: str
     stem: Stem
-    # Every layer, in graph order; and by tensor name, those that read each one.
+    # Every layer, in graph order.
     layers: tuple[Layer, ...]
+    # The layers that read each layer, all by tensor name.
     feeds: Mapping[str, tuple[str, ...]]
     unsweepable: frozenset[str]
-    # Multiply-adds for one image.
+    # The multiply-adds that one image takes.
     cost: int
     # The output. If the task is None, `classes` is 0 and `refusal` says why.
     task: TaskName | None
@@ -119,42 +103,20 @@ class ModelInfo:
 
     @classmethod
     def of(cls, message: pb.DescribeResponse) -> "ModelInfo":
-        return cls(
-            declared_shape=tuple(message.declared_shape),
-            image_shape=tuple(message.image_shape),
-            input_dtype=message.input_dtype,
-            channel_axis=message.channel_axis,
-            input_doc=message.input_doc,
-            stem=Stem.of(message.stem),
+        return _from_message(
+            cls,
+            message,
+            stem=_from_message(Stem, message.stem),
             layers=tuple(map(_layer, message.layers)),
             feeds={layer.tensor: tuple(layer.feeds) for layer in message.layers},
             unsweepable=frozenset(message.unsweepable),
-            cost=message.cost,
-            task=cast(TaskName, message.task) or None,
-            threshold=message.threshold,
-            candidate_threshold=message.candidate_threshold,
-            detector_family=message.detector_family,
-            map_size=tuple(message.map_size),
-            assumes_logits=message.assumes_logits,
-            output=message.output,
-            output_found_by=message.output_found_by,
+            task=message.task or None,
             classes=message.task_classes,
             refusal=typed_error(
                 InputError, message.refusal, message.refusal_reason, message.refusal_fields
             ),
-            pixel_classes=message.pixel_classes,
-            probabilities=message.probabilities,
-            decision_rule=message.decision_rule,
-            labels=tuple(message.labels),
-            resembles_features=message.resembles_features,
-            outputs=tuple(
-                ModelOutput(x.name, x.dtype, tuple(x.shape), x.squashed_by) for x in message.outputs
-            ),
+            outputs=tuple(_from_message(ModelOutput, output) for output in message.outputs),
             metadata=dict(message.metadata),
-            producer=message.producer,
-            low_precision=message.low_precision,
-            device=message.device,
-            device_note=message.device_note,
         )
 
     @property
@@ -163,22 +125,30 @@ class ModelInfo:
 
     @property
     def sees_whole_images(self) -> bool:
-        """A crop would cut off objects or pixels that the model is meant to decide on."""
+        """Say whether a crop would cut off objects or pixels that the model is meant to decide on."""
         return self.task == "detect" or self.is_segmentation
 
     @property
     def known_task(self) -> TaskName:
-        """Raises InputError, with what was seen, if the model has none."""
+        """Give the model's task, or raise an InputError that says why it has none."""
         if self.task is None:
             raise self.refusal.detached()
         return self.task
 
     @property
     def any_classes(self) -> int:
-        """The concept calls also take a map of classes that an audit would be unsure of."""
+        """Count the classes, even of a map that only the concept calls take and an audit would not."""
         if count := self.classes or self.pixel_classes:
             return count
         raise self.refusal.detached()
+
+
+def _from_message(kind: type[Info], message: Message, **converted: Any) -> Info:
+    """Fill a dataclass from the message's fields of the same names, but for those that are given."""
+    for name in get_type_hints(kind).keys() - converted.keys():
+        value = getattr(message, name)
+        converted[name] = tuple(value) if isinstance(value, MutableSequence) else value
+    return kind(**converted)
 
 
 def _layer(message: pb.Layer) -> Layer:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from weaklink.errors import InputError
 from weaklink_proto import MAIN_PART, model_id
+from weaklink_proto.onnx_outline import external_locations, outline_of
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 CHUNK_BYTES = 1 << 20
@@ -21,6 +22,8 @@ class Uploadable(Protocol):
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """The path and the hash of each part. The ONNX file is named "", and others by their location."""
+
     paths: dict[str, Path]
     parts: tuple[pb.Part, ...]
 
@@ -41,12 +44,11 @@ class ModelFiles:
 
     @property
     def path(self) -> Path:
-        """Of the ONNX file."""
+        """Give the path of the ONNX file itself."""
         return self.paths[MAIN_PART]
 
     @property
     def hashes(self) -> dict[str, str]:
-        """By part: "" is the ONNX file, and the others are its external data."""
         return {part.name: part.sha256 for part in self.parts}
 
     @property
@@ -68,7 +70,7 @@ def _part(name: str, path: Path) -> pb.Part:
 
 
 def _names_external_data(path: Path) -> bool:
-    """Spares a model that is all in one file from being parsed here."""
+    """Scan for any sign of external data, which spares most models from being parsed here."""
     with path.open("rb") as file:
         tail = b""
         while chunk := file.read(CHUNK_BYTES):
@@ -79,20 +81,15 @@ def _names_external_data(path: Path) -> bool:
 
 
 def _external_data(path: Path) -> dict[str, Path]:
+    """Find the files that a model keeps weights in, and refuse any that lie outside its folder."""
     if not _names_external_data(path):
         return {}
-    from weaklink_service import errors
-    from weaklink_service.graph import files
-
-    try:
-        locations = files.external_locations(files.parse(path))
-    except errors.InputError as error:
-        raise InputError(str(error)) from None
+    locations = external_locations(outline_of(path.read_bytes()))
     # A hub's cache links the model and its data, side by side, to one folder of blobs.
     folders = (path.parent.resolve(), path.resolve().parent)
-    found = {}
+    files = {}
     for location in sorted(locations):
-        found[location] = file = path.parent / location
+        files[location] = file = path.parent / location
         if "\0" in location or not any(map(file.resolve().is_relative_to, folders)):
             raise InputError(
                 f"The model keeps weights in {location!r}, outside its own folder, and weaklink "
@@ -103,4 +100,4 @@ def _external_data(path: Path) -> dict[str, Path]:
                 f"The model keeps its weights in {location!r}, which is missing. "
                 f"Put that file in the same folder as {path.name}."
             )
-    return found
+    return files

@@ -16,7 +16,7 @@ from weaklink.remote.reasons import typed_error
 
 # A socket's path may have about 100 bytes in all.
 LONGEST_FOLDER = 70
-# Has glibc give the buffers of large messages back to the system.
+# This makes glibc give the buffers of large messages back to the system.
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 SERVER_COMMAND = (sys.executable, "-P", "-m", "weaklink_service")
 

@@ -23,39 +23,36 @@ from weaklink.errors import (
 from weaklink_proto import ERROR_DOMAIN
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
+WITHOUT_FIELDS: dict[int, type[WeaklinkError]] = {
+    pb.ERROR_REASON_NEEDS_SHAPE: NeedsShapeError,
+    pb.ERROR_REASON_NEEDS_OBJECTNESS: NeedsObjectnessError,
+    pb.ERROR_REASON_NEEDS_BACKGROUND: NeedsBackgroundError,
+    pb.ERROR_REASON_NEEDS_LAYERS: NeedsLayersError,
+    pb.ERROR_REASON_UNKNOWN_LAYER: UnknownLayerError,
+    pb.ERROR_REASON_NO_GRADIENT: NoGradientError,
+    pb.ERROR_REASON_SHORT_OF_MEMORY: ShortOfMemoryError,
+    pb.ERROR_REASON_CUDA_UNUSABLE: CudaUnusableError,
+}
+
 
 def typed_error(
     general: type[WeaklinkError], message: str, reason: int, fields: Mapping[str, str]
 ) -> WeaklinkError:
-    """`general` is the type for a failure with no reason, or with one that is new to this client."""
+    """Make the error that a reason stands for. With no reason, or an unknown one, it is a `general`."""
     match reason:
-        case pb.ERROR_REASON_NEEDS_SHAPE:
-            return NeedsShapeError(message)
         case pb.ERROR_REASON_NEEDS_SCORES:
             return NeedsScoresError(message, fields["suggestion"])
         case pb.ERROR_REASON_NEEDS_TASK:
             return NeedsTaskError(message, fields["suggestion"])
-        case pb.ERROR_REASON_NEEDS_OBJECTNESS:
-            return NeedsObjectnessError(message)
-        case pb.ERROR_REASON_NEEDS_BACKGROUND:
-            return NeedsBackgroundError(message)
-        case pb.ERROR_REASON_NEEDS_LAYERS:
-            return NeedsLayersError(message)
-        case pb.ERROR_REASON_UNKNOWN_LAYER:
-            return UnknownLayerError(message)
-        case pb.ERROR_REASON_NO_GRADIENT:
-            return NoGradientError(message)
         case pb.ERROR_REASON_NOT_FINITE:
             return NotFiniteError(fields["what"], int(fields["row"]), fields["suppressed"])
-        case pb.ERROR_REASON_SHORT_OF_MEMORY:
-            return ShortOfMemoryError(message)
-        case pb.ERROR_REASON_CUDA_UNUSABLE:
-            return CudaUnusableError(message)
-    return general(message)
+        case pb.ERROR_REASON_MAP_TOO_LARGE:
+            return general(f"{message} Choose a later --layer.")
+    return WITHOUT_FIELDS.get(reason, general)(message)
 
 
 def error_of_call(general: type[WeaklinkError], call: grpc.RpcError) -> WeaklinkError:
-    """By the ErrorInfo among the status's standard details, if it has one."""
+    """Make the error for a failed call, from the ErrorInfo among its status's details if it has one."""
     status = rpc_status.from_call(call)
     info = error_details_pb2.ErrorInfo()
     for detail in status.details if status else ():

@@ -25,7 +25,7 @@ LEADERS_OF_A_LAYER = 64
 
 
 def shift_roots(shifts: Array) -> Array:
-    """About the square root of each shift's size, so that one image does not outweigh all others."""
+    """Take about the square root of each shift's size, so that one image does not outweigh all others."""
     sizes = np.abs(shifts, dtype=np.float64)
     return np.asarray(np.sqrt(sizes + SMALL_SHIFT) - np.sqrt(SMALL_SHIFT))
 
@@ -36,7 +36,7 @@ def shift_levels(
     measure_exactly: Callable[[list[Channel]], Array],
     per_doubling: int,
 ) -> Array:
-    """A level for each channel, from the mean of its `shift_roots` over some images.
+    """Give each channel a level, from the mean of its `shift_roots` over some images.
 
     `measure_exactly` gives those means again for a few channels, from the whole model.
     """
@@ -54,10 +54,10 @@ def shift_levels(
 
 
 def _least_leading(channels: Sequence[Channel], levels: Array) -> Array:
-    """For each channel, the lowest level among the leaders of its layer."""
+    """Give each channel the lowest level among the leaders of its layer."""
     tensors = np.array([tensor for tensor, _ in channels])
     least = np.zeros(len(channels))
     for tensor in np.unique(tensors):
-        is_own = tensors == tensor
-        least[is_own] = np.sort(levels[is_own])[-LEADERS_OF_A_LAYER:][0]
+        in_layer = tensors == tensor
+        least[in_layer] = np.sort(levels[in_layer])[-LEADERS_OF_A_LAYER:][0]
     return least

@@ -28,7 +28,7 @@ from weaklink.remote.transport import overlapped
 from weaklink_proto.tensors import decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
-# `image` is a place in the batch.
+# One flip of a sweep. `image` counts from the start of the batch.
 FLIP_COLUMNS = np.dtype(
     [("image", "i4"), ("channel", "i4"), ("cosine", "f8"), ("value_ratio", "f8"), *CHANGE_FIELDS]
 )
@@ -36,15 +36,16 @@ FLIP_COLUMNS = np.dtype(
 
 @dataclass(frozen=True)
 class SweptBatch:
-    """One call's results."""
+    """What one call of a sweep found."""
 
     rows: Sequence[int]
-    # Of the untouched model: a classifier's scores, [images, classes], or any other's decisions.
+    # The untouched model's results. A classifier gives scores, [images, classes], and any other
+    # model gives decisions.
     scores: Array
     decisions: list[Decisions]
     # Pairs of a tensor name and some of its flips, as FLIP_COLUMNS.
     flips: list[tuple[str, Array]]
-    # By tensor name, [images, channels]: how far the decisions moved.
+    # How far each suppression moved the decisions: [images, channels], by tensor name.
     shifts: dict[str, Array]
     # How the sweep ran, as the .proto describes it under Method.
     path: str
@@ -56,19 +57,17 @@ class SweptBatch:
 
 @dataclass(frozen=True)
 class Speed:
-    """Seconds for one image, with all the service's devices busy."""
+    """The seconds that one image takes, with all the service's devices busy."""
 
+    # The time to suppress every channel of the chosen layers.
     sweep: float
-    # For one run of the whole model.
+    # The time to run the whole model once.
     plain_pass: float
 
 
 def estimate_sweep(model: UploadedModel, inputs: Inputs) -> Speed:
-    """By timing a few suppressions of the first image."""
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.EstimateSweepRequest:
-        return pb.EstimateSweepRequest(batch=batch)
-
+    """Estimate the speed of a sweep, by timing a few suppressions of the first image."""
+    request = pb.EstimateSweepRequest()
     (response,) = call_on_rows(model, inputs, [0], request, pb.EstimateSweepResponse)
     slots = model.transport.info.slots
     return Speed(response.sweep_seconds / slots, response.pass_seconds / slots)
@@ -77,6 +76,7 @@ def estimate_sweep(model: UploadedModel, inputs: Inputs) -> Speed:
 def sweep(
     model: UploadedModel, inputs: Inputs, only: Sequence[AnyChannel] = ()
 ) -> Iterator[SweptBatch]:
+    """Sweep all the inputs, in as many calls as they need."""
     batches = split_rows(model, inputs, sweep_cost(model.layers))
     call = functools.partial(sweep_rows, model, inputs, only=only)
     return overlapped(model.transport, call, batches)
@@ -93,31 +93,29 @@ def sweep_rows(
     is_brief: bool = False,
     is_exact: bool = False,
 ) -> SweptBatch:
-    """One call, on every channel or on `only` these.
+    """Sweep some rows in one call, over every channel of the chosen layers or over `only` these.
 
-    Each suppression that is settled advances by its layer's weight, or by 1. `is_brief` says that
-    too few images will follow to repay tuning. `is_exact` runs each on the whole model.
+    Each suppression that is settled advances the progress by its layer's weight, or by 1.
+    `is_brief` says that too few images will follow to repay tuning. `is_exact` runs each
+    suppression on the whole model.
     """
-    channels = channel_set(only)
-
-    def request(batch: pb.Batch, _: Sequence[int]) -> pb.SweepRequest:
-        return pb.SweepRequest(
-            batch=batch,
-            only=channels,
-            regions=encoded_regions(regions),
-            is_brief=is_brief,
-            is_exact=is_exact,
-        )
+    request = pb.SweepRequest(
+        only=channel_set(only),
+        regions=encoded_regions(regions),
+        is_brief=is_brief,
+        is_exact=is_exact,
+    )
 
     def settled(responses: list[pb.SweepResponse]) -> float:
-        return sum(x.settled * (weights[x.layer] if weights else 1) for x in _flips(responses))
+        parts = _flips(responses)
+        return sum(part.settled * (weights[part.layer] if weights else 1) for part in parts)
 
     watch = progress_watcher(settled, advance)
     responses = call_on_rows(model, inputs, rows, request, pb.SweepResponse, watch)
     clean = [response.clean for response in responses if response.HasField("clean")]
-    scored = [decode(own.scores) for own in clean if own.HasField("scores")]
+    scored = [decode(part.scores) for part in clean if part.HasField("scores")]
     scores = np.concatenate(scored or [np.empty((0, 1))])
-    decisions = [decisions_of(message) for own in clean for message in own.decisions]
+    decisions = [decisions_of(message) for part in clean for message in part.decisions]
     if len(scores) + len(decisions) != len(rows) or not responses[-1].HasField("method"):
         raise ServiceError("The server ended a sweep early. Run the same command again.")
     method = responses[-1].method
@@ -137,7 +135,7 @@ def sweep_rows(
 
 
 def exact_shifts(model: UploadedModel, inputs: Inputs, channels: Sequence[Channel]) -> Array:
-    """[images, channels], from the whole model. So neither tuning nor batching rounds them."""
+    """Measure shifts [images, channels] on the whole model, where no tuning or batching rounds them."""
 
     def call(rows: range) -> Array:
         shifts = sweep_rows(model, inputs, rows, only=channels, is_exact=True).shifts
@@ -152,11 +150,12 @@ def _flips(responses: list[pb.SweepResponse]) -> list[pb.Flips]:
 
 
 def _shifts(responses: list[pb.SweepResponse], tensor: str) -> Array:
-    return np.concatenate([decode(x.shifts) for x in _flips(responses) if x.layer == tensor])
+    parts = _flips(responses)
+    return np.concatenate([decode(part.shifts) for part in parts if part.layer == tensor])
 
 
 def _columns(message: pb.Flips, predictions: Array) -> Array:
-    """`predictions` are a classifier's clean ones."""
+    """Turn flips into a table of FLIP_COLUMNS. A classifier's flips start from its `predictions`."""
     flips = np.zeros(len(message.images), FLIP_COLUMNS)
     flips["image"] = message.images
     flips["channel"] = message.channels

@@ -16,7 +16,8 @@ from weaklink.remote.model_files import ModelFiles
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Response = TypeVar("Response", bound=Message)
-# Given the responses so far, after each. If a call is tried again, the list starts again.
+# A watcher is called after each response, with all of them so far. If a call is tried again,
+# the list starts again.
 Watcher = Callable[[list[Response]], None]
 
 
@@ -30,7 +31,7 @@ class Transport(Protocol):
         files: ModelFiles,
         watch: Watcher[Response] | None = None,
     ) -> list[Response]:
-        """All of a call's responses. It uploads the model and tries again as needed."""
+        """Make a call and return all its responses. The model is uploaded, and the call repeated, as needed."""
 
     def close(self) -> None: ...
 
@@ -72,7 +73,7 @@ def current_scope() -> CancelScope:
 def overlapped(
     transport: Transport, work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
-    """Map in order, one item ahead of each device, so that decoding and the wire overlap them."""
+    """Yield `work` of each item, in order. It runs one item ahead of each device, so that none waits."""
     scope = CancelScope()
     width = 2 * transport.info.slots
     running: deque[Future[Result]] = deque()

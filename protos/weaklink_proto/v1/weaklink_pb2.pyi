@@ -50,6 +50,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """The model cannot be differentiated. Every call that needs no gradient still works."""
     ERROR_REASON_NEEDS_BACKGROUND: _ErrorReason.ValueType  # 11
     """ModelRef.background must be set."""
+    ERROR_REASON_MAP_TOO_LARGE: _ErrorReason.ValueType  # 12
+    """The model and its map do not fit in one ONNX file. A later layer has a smaller map."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, where the status and the message do not say enough for a program."""
@@ -79,6 +81,8 @@ ERROR_REASON_NO_GRADIENT: ErrorReason.ValueType  # 10
 """The model cannot be differentiated. Every call that needs no gradient still works."""
 ERROR_REASON_NEEDS_BACKGROUND: ErrorReason.ValueType  # 11
 """ModelRef.background must be set."""
+ERROR_REASON_MAP_TOO_LARGE: ErrorReason.ValueType  # 12
+"""The model and its map do not fit in one ONNX file. A later layer has a smaller map."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -2584,61 +2588,6 @@ class GetGainGradientsResponse(_message.Message):
 Global___GetGainGradientsResponse: _TypeAlias = GetGainGradientsResponse  # noqa: Y015
 
 @_typing.final
-class GetMapGraphRequest(_message.Message):
-    """Asks for Grad-CAM of the top class, at the batch's one layer. The image only gives the shape."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    BATCH_FIELD_NUMBER: _builtins.int
-    PROOF_FIELD_NUMBER: _builtins.int
-    proof: _builtins.str
-    """The graph holds weights, so the caller must show that it has them already. This is the SHA-256,
-    in hexadecimal, of "weaklink" followed by the bytes of all the parts, sorted by name.
-    """
-    @_builtins.property
-    def batch(self) -> Global___Batch: ...
-    def __init__(
-        self,
-        *,
-        batch: Global___Batch | None = ...,
-        proof: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "proof", b"proof"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetMapGraphRequest: _TypeAlias = GetMapGraphRequest  # noqa: Y015
-
-@_typing.final
-class GetMapGraphResponse(_message.Message):
-    """One message of a serialized ONNX model, whose inputs are named as tensors of the uploaded one."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CHUNK_FIELD_NUMBER: _builtins.int
-    INPUT_SHAPE_FIELD_NUMBER: _builtins.int
-    chunk: _builtins.bytes
-    @_builtins.property
-    def input_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """In the first: the input's shape, which the map then needs. A batch of 0 is as the model has it."""
-
-    def __init__(
-        self,
-        *,
-        chunk: _builtins.bytes = ...,
-        input_shape: _abc.Iterable[_builtins.int] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "input_shape", b"input_shape"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetMapGraphResponse: _TypeAlias = GetMapGraphResponse  # noqa: Y015
-
-@_typing.final
 class VisualizeRequest(_message.Message):
     """Asks for the images that excite the targets. The batch holds one image, for its shape only."""
 
@@ -2777,3 +2726,486 @@ class VisualizeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
 
 Global___VisualizeResponse: _TypeAlias = VisualizeResponse  # noqa: Y015
+
+@_typing.final
+class LayerGains(_message.Message):
+    """The gain of each channel of one layer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    layer: _builtins.str
+    """A tensor name or a layer's short name."""
+    @_builtins.property
+    def gains(self) -> Global___Tensor:
+        """[channels]. A quantized model keeps them to the nearest hundredth."""
+
+    def __init__(
+        self,
+        *,
+        layer: _builtins.str = ...,
+        gains: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gains", b"gains"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gains", b"gains", "layer", b"layer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LayerGains: _TypeAlias = LayerGains  # noqa: Y015
+
+@_typing.final
+class ExportGainsRequest(_message.Message):
+    """Asks for a file in which a channel becomes gain * value + (1 - gain) * fill."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    proof: _builtins.str
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def gains(self) -> _containers.RepeatedCompositeFieldContainer[Global___LayerGains]:
+        """The new nodes are numbered in this order, so the same request gives the same bytes."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        proof: _builtins.str = ...,
+        gains: _abc.Iterable[Global___LayerGains] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "gains", b"gains", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportGainsRequest: _TypeAlias = ExportGainsRequest  # noqa: Y015
+
+@_typing.final
+class ExportGainsResponse(_message.Message):
+    """The next bytes of the file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportGainsResponse: _TypeAlias = ExportGainsResponse  # noqa: Y015
+
+@_typing.final
+class ExportMapRequest(_message.Message):
+    """Asks for a file that also gives Grad-CAM of the top class, at the batch's one layer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    proof: _builtins.str
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        proof: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportMapRequest: _TypeAlias = ExportMapRequest  # noqa: Y015
+
+@_typing.final
+class ExportMapResponse(_message.Message):
+    """The next bytes of the file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    INPUT_SHAPE_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    @_builtins.property
+    def input_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In the first: the shape at which the file's input is now fixed. A batch of 0 is free."""
+
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+        input_shape: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "input_shape", b"input_shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportMapResponse: _TypeAlias = ExportMapResponse  # noqa: Y015
+
+@_typing.final
+class GetMapGraphRequest(_message.Message):
+    """Asks for the nodes that give Grad-CAM of the top class, at the batch's one layer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    proof: _builtins.str
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        proof: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapGraphRequest: _TypeAlias = GetMapGraphRequest  # noqa: Y015
+
+@_typing.final
+class GetMapGraphResponse(_message.Message):
+    """One message of a serialized ONNX model, whose inputs are named as tensors of the uploaded one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    INPUT_SHAPE_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    @_builtins.property
+    def input_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In the first: the input's shape, which the map then needs. A batch of 0 is as the model has it."""
+
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+        input_shape: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "input_shape", b"input_shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetMapGraphResponse: _TypeAlias = GetMapGraphResponse  # noqa: Y015
+
+@_typing.final
+class GetFiltersRequest(_message.Message):
+    """Asks for the filters of the batch's layers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    proof: _builtins.str
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        proof: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetFiltersRequest: _TypeAlias = GetFiltersRequest  # noqa: Y015
+
+@_typing.final
+class GetFiltersResponse(_message.Message):
+    """The filters of one layer's next channels. A layer that has no single set of filters, as after a
+    concatenation or a grouped convolution, gets no response.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    layer: _builtins.str
+    """A tensor name."""
+    @_builtins.property
+    def rows(self) -> Global___Tensor:
+        """float32 [channels, weights]. A filter is negated if a negative scale follows it."""
+
+    def __init__(
+        self,
+        *,
+        layer: _builtins.str = ...,
+        rows: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["layer", b"layer", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetFiltersResponse: _TypeAlias = GetFiltersResponse  # noqa: Y015
+
+@_typing.final
+class OnnxOutline(_message.Message):
+    """No call carries this. It declares a few fields of ONNX's ModelProto, under ONNX's own numbers, so
+    that a client can parse a model without ONNX: to find the external data that it must upload, and
+    to recognise an export. Text is declared as bytes, since ONNX does not require it to be UTF-8.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Graph(_message.Message):
+        """ONNX's GraphProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODE_FIELD_NUMBER: _builtins.int
+        INITIALIZER_FIELD_NUMBER: _builtins.int
+        SPARSE_INITIALIZER_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def node(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Node]: ...
+        @_builtins.property
+        def initializer(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Tensor]: ...
+        @_builtins.property
+        def sparse_initializer(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.SparseTensor]: ...
+        def __init__(
+            self,
+            *,
+            node: _abc.Iterable[Global___OnnxOutline.Node] | None = ...,
+            initializer: _abc.Iterable[Global___OnnxOutline.Tensor] | None = ...,
+            sparse_initializer: _abc.Iterable[Global___OnnxOutline.SparseTensor] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["initializer", b"initializer", "node", b"node", "sparse_initializer", b"sparse_initializer"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Training(_message.Message):
+        """ONNX's TrainingInfoProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        INITIALIZATION_FIELD_NUMBER: _builtins.int
+        ALGORITHM_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def initialization(self) -> Global___OnnxOutline.Graph: ...
+        @_builtins.property
+        def algorithm(self) -> Global___OnnxOutline.Graph: ...
+        def __init__(
+            self,
+            *,
+            initialization: Global___OnnxOutline.Graph | None = ...,
+            algorithm: Global___OnnxOutline.Graph | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["algorithm", b"algorithm", "initialization", b"initialization"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithm", b"algorithm", "initialization", b"initialization"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Function(_message.Message):
+        """ONNX's FunctionProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODE_FIELD_NUMBER: _builtins.int
+        ATTRIBUTE_PROTO_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def node(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Node]: ...
+        @_builtins.property
+        def attribute_proto(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Attribute]: ...
+        def __init__(
+            self,
+            *,
+            node: _abc.Iterable[Global___OnnxOutline.Node] | None = ...,
+            attribute_proto: _abc.Iterable[Global___OnnxOutline.Attribute] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute_proto", b"attribute_proto", "node", b"node"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Node(_message.Message):
+        """ONNX's NodeProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        OP_TYPE_FIELD_NUMBER: _builtins.int
+        ATTRIBUTE_FIELD_NUMBER: _builtins.int
+        name: _builtins.bytes
+        op_type: _builtins.bytes
+        @_builtins.property
+        def attribute(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Attribute]: ...
+        def __init__(
+            self,
+            *,
+            name: _builtins.bytes = ...,
+            op_type: _builtins.bytes = ...,
+            attribute: _abc.Iterable[Global___OnnxOutline.Attribute] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute", b"attribute", "name", b"name", "op_type", b"op_type"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Attribute(_message.Message):
+        """ONNX's AttributeProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        T_FIELD_NUMBER: _builtins.int
+        G_FIELD_NUMBER: _builtins.int
+        TENSORS_FIELD_NUMBER: _builtins.int
+        GRAPHS_FIELD_NUMBER: _builtins.int
+        SPARSE_TENSOR_FIELD_NUMBER: _builtins.int
+        SPARSE_TENSORS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def t(self) -> Global___OnnxOutline.Tensor: ...
+        @_builtins.property
+        def g(self) -> Global___OnnxOutline.Graph: ...
+        @_builtins.property
+        def tensors(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Tensor]: ...
+        @_builtins.property
+        def graphs(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Graph]: ...
+        @_builtins.property
+        def sparse_tensor(self) -> Global___OnnxOutline.SparseTensor: ...
+        @_builtins.property
+        def sparse_tensors(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.SparseTensor]: ...
+        def __init__(
+            self,
+            *,
+            t: Global___OnnxOutline.Tensor | None = ...,
+            g: Global___OnnxOutline.Graph | None = ...,
+            tensors: _abc.Iterable[Global___OnnxOutline.Tensor] | None = ...,
+            graphs: _abc.Iterable[Global___OnnxOutline.Graph] | None = ...,
+            sparse_tensor: Global___OnnxOutline.SparseTensor | None = ...,
+            sparse_tensors: _abc.Iterable[Global___OnnxOutline.SparseTensor] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["g", b"g", "sparse_tensor", b"sparse_tensor", "t", b"t"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["g", b"g", "graphs", b"graphs", "sparse_tensor", b"sparse_tensor", "sparse_tensors", b"sparse_tensors", "t", b"t", "tensors", b"tensors"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SparseTensor(_message.Message):
+        """ONNX's SparseTensorProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VALUES_FIELD_NUMBER: _builtins.int
+        INDICES_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def values(self) -> Global___OnnxOutline.Tensor: ...
+        @_builtins.property
+        def indices(self) -> Global___OnnxOutline.Tensor: ...
+        def __init__(
+            self,
+            *,
+            values: Global___OnnxOutline.Tensor | None = ...,
+            indices: Global___OnnxOutline.Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["indices", b"indices", "values", b"values"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["indices", b"indices", "values", b"values"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Tensor(_message.Message):
+        """ONNX's TensorProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        EXTERNAL_DATA_FIELD_NUMBER: _builtins.int
+        DATA_LOCATION_FIELD_NUMBER: _builtins.int
+        data_location: _builtins.int
+        @_builtins.property
+        def external_data(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Entry]: ...
+        def __init__(
+            self,
+            *,
+            external_data: _abc.Iterable[Global___OnnxOutline.Entry] | None = ...,
+            data_location: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["data_location", b"data_location", "external_data", b"external_data"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Entry(_message.Message):
+        """ONNX's StringStringEntryProto."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.bytes
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.bytes = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    GRAPH_FIELD_NUMBER: _builtins.int
+    TRAINING_INFO_FIELD_NUMBER: _builtins.int
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def graph(self) -> Global___OnnxOutline.Graph: ...
+    @_builtins.property
+    def training_info(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Training]: ...
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___OnnxOutline.Function]: ...
+    def __init__(
+        self,
+        *,
+        graph: Global___OnnxOutline.Graph | None = ...,
+        training_info: _abc.Iterable[Global___OnnxOutline.Training] | None = ...,
+        functions: _abc.Iterable[Global___OnnxOutline.Function] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["graph", b"graph"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "graph", b"graph", "training_info", b"training_info"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OnnxOutline: _TypeAlias = OnnxOutline  # noqa: Y015

@@ -160,15 +160,30 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsResponse.FromString,
                 _registered_method=True)
+        self.Visualize = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Visualize',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
+                _registered_method=True)
+        self.ExportGains = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/ExportGains',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsResponse.FromString,
+                _registered_method=True)
+        self.ExportMap = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/ExportMap',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapResponse.FromString,
+                _registered_method=True)
         self.GetMapGraph = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/GetMapGraph',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphResponse.FromString,
                 _registered_method=True)
-        self.Visualize = channel.unary_stream(
-                '/weaklink_proto.v1.WeaklinkService/Visualize',
-                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
-                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
+        self.GetFilters = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/GetFilters',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.FromString,
                 _registered_method=True)
 
 
@@ -351,15 +366,40 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def GetMapGraph(self, request, context):
-        """The nodes that add a Grad-CAM output to a classifier's file.
+    def Visualize(self, request, context):
+        """Optimises an image for each target, reporting progress as it goes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Visualize(self, request, context):
-        """Optimises an image for each target, reporting progress as it goes.
+    def ExportGains(self, request, context):
+        """The calls below return weights, so the caller must show that it has them already. Each request
+        has a `proof`: the SHA-256, in hexadecimal, of "weaklink" followed by the bytes of all the
+        model's parts, sorted by name. The batch holds one image, which only gives the shape.
+
+        The model as one ONNX file, with its channels scaled for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportMap(self, request, context):
+        """A classifier as one ONNX file, with a Grad-CAM map as one more output. It needs gradients.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetMapGraph(self, request, context):
+        """Only the nodes that ExportMap adds, for a caller who joins them to the file itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFilters(self, request, context):
+        """The filter behind each channel of the batch's layers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -478,15 +518,30 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetGainGradientsResponse.SerializeToString,
             ),
+            'Visualize': grpc.unary_stream_rpc_method_handler(
+                    servicer.Visualize,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.SerializeToString,
+            ),
+            'ExportGains': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportGains,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsResponse.SerializeToString,
+            ),
+            'ExportMap': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportMap,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapResponse.SerializeToString,
+            ),
             'GetMapGraph': grpc.unary_stream_rpc_method_handler(
                     servicer.GetMapGraph,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapGraphResponse.SerializeToString,
             ),
-            'Visualize': grpc.unary_stream_rpc_method_handler(
-                    servicer.Visualize,
-                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.FromString,
-                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.SerializeToString,
+            'GetFilters': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetFilters,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1110,6 +1165,87 @@ class WeaklinkService:
             _registered_method=True)
 
     @staticmethod
+    def Visualize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Visualize',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportGains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/ExportGains',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportGainsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportMap(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/ExportMap',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportMapResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetMapGraph(request,
             target,
             options=(),
@@ -1137,7 +1273,7 @@ class WeaklinkService:
             _registered_method=True)
 
     @staticmethod
-    def Visualize(request,
+    def GetFilters(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1150,9 +1286,9 @@ class WeaklinkService:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/weaklink_proto.v1.WeaklinkService/Visualize',
-            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeRequest.SerializeToString,
-            weaklink__proto_dot_v1_dot_weaklink__pb2.VisualizeResponse.FromString,
+            '/weaklink_proto.v1.WeaklinkService/GetFilters',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -102,10 +102,21 @@ class WeaklinkServiceStub:
     """Where the evidence for a decision lies, in each layer. One response per image, in order."""
     GetGainGradients: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetGainGradientsRequest, _weaklink_pb2.GetGainGradientsResponse]
     """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
-    GetMapGraph: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]
-    """The nodes that add a Grad-CAM output to a classifier's file."""
     Visualize: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]
     """Optimises an image for each target, reporting progress as it goes."""
+    ExportGains: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.ExportGainsRequest, _weaklink_pb2.ExportGainsResponse]
+    """The calls below return weights, so the caller must show that it has them already. Each request
+    has a `proof`: the SHA-256, in hexadecimal, of "weaklink" followed by the bytes of all the
+    model's parts, sorted by name. The batch holds one image, which only gives the shape.
+
+    The model as one ONNX file, with its channels scaled for good.
+    """
+    ExportMap: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.ExportMapRequest, _weaklink_pb2.ExportMapResponse]
+    """A classifier as one ONNX file, with a Grad-CAM map as one more output. It needs gradients."""
+    GetMapGraph: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]
+    """Only the nodes that ExportMap adds, for a caller who joins them to the file itself."""
+    GetFilters: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetFiltersRequest, _weaklink_pb2.GetFiltersResponse]
+    """The filter behind each channel of the batch's layers."""
 
 @_typing.type_check_only
 class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
@@ -181,10 +192,21 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """Where the evidence for a decision lies, in each layer. One response per image, in order."""
     GetGainGradients: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetGainGradientsRequest, _weaklink_pb2.GetGainGradientsResponse]  # type: ignore[assignment]
     """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
-    GetMapGraph: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]  # type: ignore[assignment]
-    """The nodes that add a Grad-CAM output to a classifier's file."""
     Visualize: _aio.UnaryStreamMultiCallable[_weaklink_pb2.VisualizeRequest, _weaklink_pb2.VisualizeResponse]  # type: ignore[assignment]
     """Optimises an image for each target, reporting progress as it goes."""
+    ExportGains: _aio.UnaryStreamMultiCallable[_weaklink_pb2.ExportGainsRequest, _weaklink_pb2.ExportGainsResponse]  # type: ignore[assignment]
+    """The calls below return weights, so the caller must show that it has them already. Each request
+    has a `proof`: the SHA-256, in hexadecimal, of "weaklink" followed by the bytes of all the
+    model's parts, sorted by name. The batch holds one image, which only gives the shape.
+
+    The model as one ONNX file, with its channels scaled for good.
+    """
+    ExportMap: _aio.UnaryStreamMultiCallable[_weaklink_pb2.ExportMapRequest, _weaklink_pb2.ExportMapResponse]  # type: ignore[assignment]
+    """A classifier as one ONNX file, with a Grad-CAM map as one more output. It needs gradients."""
+    GetMapGraph: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapGraphRequest, _weaklink_pb2.GetMapGraphResponse]  # type: ignore[assignment]
+    """Only the nodes that ExportMap adds, for a caller who joins them to the file itself."""
+    GetFilters: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetFiltersRequest, _weaklink_pb2.GetFiltersResponse]  # type: ignore[assignment]
+    """The filter behind each channel of the batch's layers."""
 
 class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs ONNX models with channels suppressed. The service keeps only a cache of uploaded models:
@@ -391,19 +413,48 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         """A classifier's answers with each channel scaled by a gain, and a loss's gradient at the gains."""
 
     @_abc_1.abstractmethod
-    def GetMapGraph(
-        self,
-        request: _weaklink_pb2.GetMapGraphRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetMapGraphResponse], _abc.AsyncIterator[_weaklink_pb2.GetMapGraphResponse]]:
-        """The nodes that add a Grad-CAM output to a classifier's file."""
-
-    @_abc_1.abstractmethod
     def Visualize(
         self,
         request: _weaklink_pb2.VisualizeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.VisualizeResponse], _abc.AsyncIterator[_weaklink_pb2.VisualizeResponse]]:
         """Optimises an image for each target, reporting progress as it goes."""
+
+    @_abc_1.abstractmethod
+    def ExportGains(
+        self,
+        request: _weaklink_pb2.ExportGainsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.ExportGainsResponse], _abc.AsyncIterator[_weaklink_pb2.ExportGainsResponse]]:
+        """The calls below return weights, so the caller must show that it has them already. Each request
+        has a `proof`: the SHA-256, in hexadecimal, of "weaklink" followed by the bytes of all the
+        model's parts, sorted by name. The batch holds one image, which only gives the shape.
+
+        The model as one ONNX file, with its channels scaled for good.
+        """
+
+    @_abc_1.abstractmethod
+    def ExportMap(
+        self,
+        request: _weaklink_pb2.ExportMapRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.ExportMapResponse], _abc.AsyncIterator[_weaklink_pb2.ExportMapResponse]]:
+        """A classifier as one ONNX file, with a Grad-CAM map as one more output. It needs gradients."""
+
+    @_abc_1.abstractmethod
+    def GetMapGraph(
+        self,
+        request: _weaklink_pb2.GetMapGraphRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetMapGraphResponse], _abc.AsyncIterator[_weaklink_pb2.GetMapGraphResponse]]:
+        """Only the nodes that ExportMap adds, for a caller who joins them to the file itself."""
+
+    @_abc_1.abstractmethod
+    def GetFilters(
+        self,
+        request: _weaklink_pb2.GetFiltersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetFiltersResponse], _abc.AsyncIterator[_weaklink_pb2.GetFiltersResponse]]:
+        """The filter behind each channel of the batch's layers."""
 
 def add_WeaklinkServiceServicer_to_server(servicer: WeaklinkServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

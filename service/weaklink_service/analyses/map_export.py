@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.exports import LARGEST_FILE
 from weaklink_proto.tensors import Array
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses.targets import class_maps
 from weaklink_service.autodiff.class_map import class_map_graph
 from weaklink_service.engine.gradients import evaluate
@@ -15,6 +17,7 @@ from weaklink_service.engine.probe import noise
 from weaklink_service.engine.runtime import Device, RunError, Session
 from weaklink_service.errors import InputError, ServiceError
 from weaklink_service.graph.attach import attach_map
+from weaklink_service.graph.files import total_bytes
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Program
 
@@ -32,6 +35,10 @@ def checked_map_graph(
         raise InputError(f"The layer {layer.name!r} has no positions. Choose an earlier one.")
     graph, batches = class_map_graph(network.flow, head, layer, evaluate)
     content = gs.export_onnx(graph, do_type_check=False).SerializeToString()
+    if total_bytes(parts) + len(content) > LARGEST_FILE:
+        raise InputError(
+            "With its map, the model is too large for one ONNX file.", pb.ERROR_REASON_MAP_TOO_LARGE
+        )
 
     source = network.source
     # A free batch stays free, if the map is right for several rows.

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.exports import MAP_OUTPUT
 from weaklink_service.autodiff.builder import OPSET, Evaluate, saved_row
 from weaklink_service.autodiff.driver import differentiate
-from weaklink_service.graph.attach import MAP_OUTPUT
 from weaklink_service.graph.edit import Emitter, ints
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.head import Head

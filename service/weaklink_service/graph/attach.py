@@ -6,12 +6,11 @@ from pathlib import Path
 import onnx
 import onnx.version_converter
 
+from weaklink_proto.exports import MAP_NODE, MAP_OUTPUT
 from weaklink_service.errors import InputError
-from weaklink_service.graph.bake import MARK, in_one_file
+from weaklink_service.graph.bake import in_one_file
 from weaklink_service.graph.edit import fresh_name
 
-MAP_OUTPUT = "grad_cam"
-MAP_NODE = f"{MARK}_map"
 # Before this version, every initializer had to be an input too.
 FREE_INITIALIZERS = 4
 

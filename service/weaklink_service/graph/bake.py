@@ -15,12 +15,12 @@ import onnx
 import onnx.inliner
 
 from weaklink_proto import MAIN_PART
+from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
 from weaklink_service.graph import files
 from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE, Quantizer, Quantizers
 from weaklink_service.graph.unfuse import unfuse
 
-MARK = "weaklink_steered"
 # Gains are whole hundredths, so this scale stores them exactly, signed or not.
 GAIN_SCALE = 0.01
 

@@ -56,9 +56,8 @@ def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
 
 
-def external_locations(model: onnx.ModelProto) -> set[str]:
-    entries = map(external_entries, find_all(model, onnx.TensorProto))
-    return {entry["location"] for entry in entries if entry}
+def total_bytes(parts: Mapping[str, Path]) -> int:
+    return sum(path.stat().st_size for path in parts.values())
 
 
 def stored_bytes(tensor: onnx.TensorProto) -> int:

@@ -1,4 +1,4 @@
-"""Read the filter behind each channel of a layer. The client does this on the user's own file."""
+"""Read the filter behind each channel of a layer."""
 
 import numpy as np
 import onnx_graphsurgeon as gs

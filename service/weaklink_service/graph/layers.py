@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import InputError
 from weaklink_service.graph import operators
-from weaklink_service.graph.bake import MARK
 from weaklink_service.graph.edit import constant, reached_from, writes
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.load import Source

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.exports import MARK
 from weaklink_service.graph import operators
-from weaklink_service.graph.bake import MARK
 from weaklink_service.graph.edit import constant
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.tokens import is_transformer_like

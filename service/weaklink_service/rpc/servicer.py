@@ -21,6 +21,9 @@ from weaklink_service.workers.pool import Pool
 from weaklink_service.workers.process import Call
 from weaklink_service.workers.store import Store
 
+# These calls send a model back, so the limit on a call's responses leaves its size out.
+RETURN_WEIGHTS = ("ExportGains", "ExportMap", "GetFilters")
+
 
 class Servicer:
     def __init__(self, settings: Settings, pool: Pool, store: Store, metrics: Metrics) -> None:
@@ -75,6 +78,8 @@ class Servicer:
         with self._boundary(method, context, model=model[:12]):
             parts = self._store.parts(model)
             call = Call(method, model, parts, request.SerializeToString(), context.peer())
+            if method in RETURN_WEIGHTS:
+                call.extra_bytes = self._store.size_of(model)
             if context.add_callback(call.cancelled.set):
                 yield from self._pool.run(call)
 

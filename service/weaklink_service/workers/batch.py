@@ -65,6 +65,11 @@ class Batch:
             raise InputError(f"The fill for {name!r} must be {layer.channels} finite values.")
         return layer.tensor, values
 
+    def only_layer(self) -> Layer:
+        if len(self.layers) != 1:
+            raise InputError(f"Name one layer, not {len(self.layers)}.")
+        return self.layers[0]
+
     def by_layer(self, tensors: Mapping[str, pb.Tensor], *shape: int | str) -> dict[Layer, Array]:
         """In graph order. In `shape`, "channels" is the layer's, and any other word is free."""
         named = {self.network.choose([name])[0]: array(x) for name, x in tensors.items()}

@@ -1,22 +1,17 @@
 """The calls that need gradients. Each decodes, calls an analysis, and encodes."""
 
-import hmac
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from weaklink_proto import possession
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import targets
 from weaklink_service.analyses.evidence import EvidenceFinder
 from weaklink_service.analyses.gains import GainRunner
-from weaklink_service.analyses.map_export import checked_map_graph
 from weaklink_service.errors import InputError
 from weaklink_service.workers.batch import Batch, array
 from weaklink_service.workers.model_cache import ModelCache
-
-CHUNK_BYTES = 1 << 22
 
 
 def _decoded(
@@ -77,20 +72,6 @@ def get_gain_gradients(
         log_probabilities=encode(logs),
         gradients={layer.tensor: encode(values) for layer, values in gradients.items()},
     )
-
-
-def get_map_graph(
-    model_cache: ModelCache, request: pb.GetMapGraphRequest
-) -> Iterator[pb.GetMapGraphResponse]:
-    if not hmac.compare_digest(request.proof.encode(), possession(model_cache.parts).encode()):
-        raise InputError("The proof does not show that you have the model's files.")
-    batch = Batch(model_cache, request.batch)
-    if len(batch.layers) != 1:
-        raise InputError(f"Name one layer, not {len(batch.layers)}.")
-    graph, shape = checked_map_graph(batch.network, model_cache.parts, batch.layers[0])
-    yield pb.GetMapGraphResponse(input_shape=shape)
-    for start in range(0, len(graph), CHUNK_BYTES):
-        yield pb.GetMapGraphResponse(chunk=graph[start : start + CHUNK_BYTES])
 
 
 def run_visualize(

@@ -10,7 +10,7 @@ from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import estimate, predict, suppress, sweep
 from weaklink_service.errors import InputError
-from weaklink_service.workers import concept_handlers, encoding, gradient_handlers
+from weaklink_service.workers import concept_handlers, encoding, gradient_handlers, weight_handlers
 from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.describe import describe
 from weaklink_service.workers.model_cache import ModelCache
@@ -51,9 +51,7 @@ def get_activations(
     model_cache: ModelCache, request: pb.GetActivationsRequest
 ) -> Iterator[pb.GetActivationsResponse]:
     batch = Batch(model_cache, request.batch)
-    if len(batch.layers) != 1:
-        raise InputError(f"Name one layer, not {len(batch.layers)}.")
-    rows = predict.activations(batch.network, batch.layers[0], batch.images)
+    rows = predict.activations(batch.network, batch.only_layer(), batch.images)
     return (pb.GetActivationsResponse(values=encode(values)) for values in rows)
 
 
@@ -133,6 +131,9 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "GetClassMaps": gradient_handlers.get_class_maps,
     "GetEvidence": gradient_handlers.get_evidence,
     "GetGainGradients": gradient_handlers.get_gain_gradients,
-    "GetMapGraph": gradient_handlers.get_map_graph,
     "Visualize": gradient_handlers.run_visualize,
+    "ExportGains": weight_handlers.export_gains,
+    "ExportMap": weight_handlers.export_map,
+    "GetMapGraph": weight_handlers.get_map_graph,
+    "GetFilters": weight_handlers.get_filters,
 }

@@ -64,11 +64,13 @@ class Pool:
     def run(self, call: Call) -> Iterator[bytes]:
         """The responses are buffered, so that a slow reader does not hold the device."""
         replies: queue.Queue[bytes | Exception | None] = queue.Queue()
+        limit = self._settings.max_response_bytes
         size = 0
 
         def deliver(response: bytes) -> None:
             nonlocal size
-            if (size := size + len(response)) > (limit := self._settings.max_response_bytes):
+            size += len(response)
+            if size > limit + call.extra_bytes:
                 raise past_limit("The call returns too many bytes", "max_response_bytes", limit)
             replies.put(response)
 

@@ -36,6 +36,8 @@ class Call:
     parts: Mapping[str, str]
     request: bytes
     client: str
+    # How many bytes it may return beyond the server's limit on responses.
+    extra_bytes: int = 0
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 

@@ -58,6 +58,9 @@ class Store:
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
 
+    def size_of(self, identifier: str) -> int:
+        return sum(size for _, size, folder in self._entries() if folder.name == identifier)
+
     def put(self, parts: Sequence[pb.Part], chunks: Iterator[bytes]) -> str:
         size = self._checked_size(parts)
         try:

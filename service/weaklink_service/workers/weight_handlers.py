@@ -1,0 +1,99 @@
+"""The calls that return a model's weights.
+
+A model's id is no secret: records and logs hold hashes of its files. So each of these calls answers
+only a caller who proves that they have the files already.
+"""
+
+import hmac
+from collections.abc import Iterator
+
+import numpy as np
+
+from weaklink_proto import possession
+from weaklink_proto.exports import LARGEST_FILE
+from weaklink_proto.tensors import encode
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.analyses.map_export import checked_map_graph
+from weaklink_service.errors import InputError, UnknownModelError
+from weaklink_service.graph.attach import attach_map
+from weaklink_service.graph.bake import Mask, bake
+from weaklink_service.graph.files import total_bytes
+from weaklink_service.graph.filters import filters
+from weaklink_service.graph.seal import sealed
+from weaklink_service.workers.batch import Batch, array
+from weaklink_service.workers.model_cache import ModelCache
+
+CHUNK_BYTES = 1 << 22
+
+
+def export_gains(
+    model_cache: ModelCache, request: pb.ExportGainsRequest
+) -> Iterator[pb.ExportGainsResponse]:
+    batch = _proven_batch(model_cache, request.batch, request.proof)
+    if total_bytes(model_cache.parts) > LARGEST_FILE:
+        raise InputError("The model is too large for one ONNX file.")
+    masks = {}
+    for entry in request.gains:
+        (layer,) = batch.network.choose([entry.layer])
+        gains = array(entry.gains)
+        if gains.shape != (layer.channels,) or not np.isfinite(gains).all():
+            raise InputError(f"The gains of {layer.name!r} must be {layer.channels} finite values.")
+        if (gains != 1).any():
+            fill = batch.fills.values.get(layer.tensor, layer.zero) * (1 - gains)
+            shape = layer.along_channels
+            masks[layer.tensor] = Mask(gains.reshape(shape), fill.reshape(shape), layer.spec.dtype)
+    for chunk in _chunks(sealed(bake(model_cache.parts, masks))):
+        yield pb.ExportGainsResponse(chunk=chunk)
+
+
+def export_map(
+    model_cache: ModelCache, request: pb.ExportMapRequest
+) -> Iterator[pb.ExportMapResponse]:
+    graph, shape = _map_graph(model_cache, request)
+    yield pb.ExportMapResponse(input_shape=shape)
+    for chunk in _chunks(sealed(attach_map(model_cache.parts, graph, shape))):
+        yield pb.ExportMapResponse(chunk=chunk)
+
+
+def get_map_graph(
+    model_cache: ModelCache, request: pb.GetMapGraphRequest
+) -> Iterator[pb.GetMapGraphResponse]:
+    graph, shape = _map_graph(model_cache, request)
+    yield pb.GetMapGraphResponse(input_shape=shape)
+    for chunk in _chunks(graph):
+        yield pb.GetMapGraphResponse(chunk=chunk)
+
+
+def get_filters(
+    model_cache: ModelCache, request: pb.GetFiltersRequest
+) -> Iterator[pb.GetFiltersResponse]:
+    batch = _proven_batch(model_cache, request.batch, request.proof)
+    for layer in batch.layers:
+        rows = filters(batch.network.source.graph, layer.tensor, layer.channels)
+        if rows is None:
+            continue
+        step = max(CHUNK_BYTES // rows[0].nbytes, 1)
+        for start in range(0, len(rows), step):
+            yield pb.GetFiltersResponse(layer=layer.tensor, rows=encode(rows[start : start + step]))
+
+
+def _proven_batch(model_cache: ModelCache, batch: pb.Batch, proof: str) -> Batch:
+    try:
+        expected = possession(model_cache.parts)
+    except FileNotFoundError:
+        raise UnknownModelError("The model has left the cache. Upload it again.") from None
+    if not hmac.compare_digest(proof.encode(), expected.encode()):
+        raise InputError("The proof does not show that you have the model's files.")
+    return Batch(model_cache, batch)
+
+
+def _map_graph(
+    model_cache: ModelCache, request: pb.ExportMapRequest | pb.GetMapGraphRequest
+) -> tuple[bytes, list[int]]:
+    batch = _proven_batch(model_cache, request.batch, request.proof)
+    return checked_map_graph(batch.network, model_cache.parts, batch.only_layer())
+
+
+def _chunks(content: bytes) -> Iterator[bytes]:
+    for start in range(0, len(content), CHUNK_BYTES):
+        yield content[start : start + CHUNK_BYTES]
