@@ -90,7 +90,7 @@ class _Pool:
         pipe = SimpleNamespace(send=lambda kind, payload=b"": sent.append((kind, payload)))
         header = json.dumps([call.method, call.parts]).encode()
         with self._device_lock:
-            worker._serve(_model_cache(call.model, self._limits), header, call.request, pipe)
+            worker.serve_call(_model_cache(call.model, self._limits), header, call.request, pipe)
         for kind, payload in sent:
             if kind == frames.ERROR:
                 raise frames.decode_error(payload)

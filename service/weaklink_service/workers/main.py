@@ -56,7 +56,7 @@ def _listen(calls: queue.Queue[tuple[bytes, bytes]]) -> None:
         os._exit(0)
 
 
-def _serve(model_cache: ModelCache, call: bytes, request: bytes, replies: Replies) -> None:
+def serve_call(model_cache: ModelCache, call: bytes, request: bytes, replies: Replies) -> None:
     method, parts = json.loads(call)
     model_cache.parts = {name: Path(path) for name, path in parts.items()}
     try:
@@ -92,7 +92,7 @@ def main() -> None:
     replies.send(frames.DONE, json.dumps([gpus, runtime.VERSION, chosen.note]).encode())
     threading.Thread(target=_beat, args=(replies,), daemon=True).start()
     while True:
-        _serve(model_cache, *calls.get(), replies)
+        serve_call(model_cache, *calls.get(), replies)
 
 
 if __name__ == "__main__":

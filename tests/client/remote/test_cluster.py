@@ -5,18 +5,22 @@ import sys
 from collections import Counter
 
 import distributed
+import numpy as np
+import pytest
 
 import scenes
 import weaklink
 from serving import free_port
 from support import DEMO_MODEL, Family, run, said, wait_for
+from weaklink import remote
 
+pytestmark = pytest.mark.slow
 DASK = [sys.executable, "-m", "dask"]
 
 
 @contextlib.contextmanager
 def cluster(folder, workers, threads):
-    """Gives its address, its family, and its workers' processes."""
+    """Start a cluster, and give its address, its family of processes, and those of its workers."""
     family = Family()
     port = free_port()
     address = f"tcp://127.0.0.1:{port}"
@@ -29,7 +33,7 @@ def cluster(folder, workers, threads):
             for _ in range(workers)
         ]
     try:
-        with distributed.Client(address, timeout=60) as dask:
+        with distributed.Client(address, timeout=300) as dask:
             dask.wait_for_workers(workers)
         yield address, family, processes
     finally:
@@ -38,32 +42,50 @@ def cluster(folder, workers, threads):
             process.wait()
 
 
-def test_calls_are_spread_though_only_one_worker_holds_the_model(ready, tmp_path):
-    with (
-        cluster(tmp_path, workers=3, threads=8) as (address, _, _),
-        distributed.Client(address) as dask,
-        weaklink.connect(cluster=address, device="cpu") as client,
-    ):
-        model = client.upload(DEMO_MODEL)
+@pytest.fixture(scope="module")
+def three_workers(tmp_path_factory):
+    with cluster(tmp_path_factory.mktemp("cluster"), workers=3, threads=8) as (address, _, _):
+        yield address
+
+
+@pytest.fixture(scope="module")
+def spread(three_workers):
+    with weaklink.connect(cluster=three_workers, device="cpu") as client:
+        yield client
+
+
+def test_calls_are_spread_though_only_one_worker_holds_the_model(three_workers, spread, ready):
+    model = spread.upload(DEMO_MODEL)
+    with distributed.Client(three_workers) as dask:
         # What Dask's memory manager does after a few idle seconds.
         dask.amm.run_once()
         with distributed.get_task_stream(dask) as stream:
             for row in range(12):
                 model.predict(ready[0][row : row + 1])
-        calls = Counter(task["worker"] for task in stream.data)
+    calls = Counter(task["worker"] for task in stream.data)
     assert len(calls) == 3
     assert max(calls.values()) <= 6
 
 
-def test_a_detectors_audit_is_the_same_on_a_cluster(client, quick_analyses, tmp_path):
+def test_exports_and_filters_are_the_same_on_a_cluster(client, spread):
+    here = client.upload(DEMO_MODEL).using("relu2")
+    there = spread.upload(DEMO_MODEL).using("relu2")
+    (layer,) = here.layers
+    gains = {layer.tensor: np.linspace(0, 1, layer.channels)}
+    assert remote.export_gains(there, gains) == remote.export_gains(here, gains)
+    filters = remote.get_filters(there)[layer.tensor]
+    assert np.array_equal(filters, remote.get_filters(here)[layer.tensor])
+    with_map, input_shape = remote.export_map(there)
+    assert remote.is_export(with_map)
+    assert input_shape == [0, 1, 28, 28]
+
+
+def test_a_detectors_audit_is_the_same_on_a_cluster(client, spread, quick_analyses, tmp_path):
     arguments = scenes.detector(tmp_path / "m.onnx"), scenes.Scenes(20).write_yolo(tmp_path / "set")
-    with (
-        cluster(tmp_path, workers=1, threads=2) as (address, _, _),
-        weaklink.connect(cluster=address, device="cpu") as spread,
-    ):
-        got = spread.audit(*arguments)
+    got = spread.audit(*arguments)
     expected = client.audit(*arguments)
-    assert (got.flips, got.decisions) == (expected.flips, expected.decisions)
+    assert got.flips == expected.flips
+    assert got.decisions == expected.decisions
     assert got.weakest == expected.weakest
 
 
@@ -77,10 +99,13 @@ def test_killing_one_of_two_workers_changes_nothing(short_data, short_audit, tmp
         out, err = audit.communicate()
         # Dask says that it reschedules, if the worker died while it held a finished batch.
         ours = [line for line in said(err) if " - distributed." not in line]
-        assert (bool(out), ours) == (True, [])
+        assert out
+        assert ours == []
         wait_for(lambda: len(family.members("weaklink_service")) == 1)
         wrong = run("audit", *arguments, "--cluster", address, "--scores", "nothing")
-        assert (wrong.returncode, "no scores named" in wrong.stderr) == (2, True)
+        assert wrong.returncode == 2
+        assert "no scores named" in wrong.stderr
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs) == (short_audit.flips, short_audit.graphs)
+    assert got.flips == short_audit.flips
+    assert got.graphs == short_audit.graphs
     assert got.weakest == short_audit.weakest

@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 import weaklink
 from serving import Served, free_port, messages
 from support import DEMO_MODEL, Family, wait_for, write_model
+from weaklink import remote
 from weaklink.remote import grpc_transport
 from weaklink_proto import SERVICE
 from weaklink_proto.tensors import encode
@@ -197,6 +198,14 @@ def test_cancelling_frees_the_device_and_overload_says_when_to_retry(tmp_path):
         with server.connect() as client:
             assert client.upload(DEMO_MODEL).classes == 10
         assert not worker.is_running()
+
+
+def test_the_limit_on_responses_lets_a_model_be_exported(ready, tmp_path):
+    with Served(tmp_path, max_response_bytes="100kB") as server, server.connect() as client:
+        model = client.upload(DEMO_MODEL)
+        assert len(remote.export_gains(model, {})) > 100_000
+        with pytest.raises(weaklink.InputError, match="WEAKLINK_MAX_RESPONSE_BYTES"):
+            model.activations(ready[0][:20], "relu1")
 
 
 def test_a_call_that_stalls_is_ended(tmp_path):
