@@ -1,4 +1,4 @@
-"""Seeded, class-aware choices of images."""
+"""Order and split images by a seed, evenly across their classes."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from weaklink.statistics import RandomStream
 
 
 def strata(dataset: Dataset) -> Array:
-    """A number per image that is shared within a class, before any mapping to the model's."""
+    """Number the images by their label, before any mapping to the model's classes: [images]."""
     if dataset.labels is None or isinstance(dataset.labels, np.ndarray):
         return np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
     return np.unique([folded(label) for label in dataset.labels], return_inverse=True)[1]
@@ -21,7 +21,7 @@ first_copies = hashes.first_copies
 
 
 def balanced_order(strata: Array, rows: Array, seed: int) -> Array:
-    """The rows, shuffled so that every prefix is as even across the classes as it can be."""
+    """Shuffle the rows so that every prefix is as even across the classes as it can be."""
     rows = RandomStream.IMAGE_ORDER.generator(seed).permutation(rows)
     by_class = np.argsort(strata[rows], kind="stable")
     grouped = strata[rows][by_class]
@@ -31,7 +31,7 @@ def balanced_order(strata: Array, rows: Array, seed: int) -> Array:
 
 
 def held_out(strata: Array, fraction: float, seed: int) -> Array:
-    """A mask that takes this share of each class, to within one image."""
+    """Mark this share of each class, to within one image, as held out: [images] of bool."""
     count = len(strata)
     generator = RandomStream.HOLDOUT.generator(seed)
     if fraction and count < 2:

@@ -1,4 +1,4 @@
-"""Small text files that people type or save from a spreadsheet."""
+"""Read the small text files that people type, or save from a spreadsheet."""
 
 import csv
 import io
@@ -18,6 +18,7 @@ STRUCTURED_SUFFIXES = (".toml", *YAML_SUFFIXES)
 
 
 def read_text(path: Path) -> str:
+    """Read a file of UTF-8, UTF-16 or UTF-32 text, with or without a byte order mark."""
     try:
         data = path.read_bytes()
         return data.decode(json.detect_encoding(data))
@@ -30,7 +31,7 @@ def read_text(path: Path) -> str:
 
 
 def read_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    """Line numbers and trimmed cells, leaving out empty rows, comments and code fences."""
+    """Split a table into line numbers and trimmed cells, without empty rows, comments or fences."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
@@ -40,7 +41,7 @@ def read_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
 
 
 def parse_structured(text: str, path: Path) -> object:
-    """TOML or YAML, by the file's suffix, or JSON. None for any other text.
+    """Parse TOML or YAML, by the file's suffix, or else JSON. Any other text gives None.
 
     YAML's values all stay text, so that a class called "no" or "007" keeps its name.
     """
@@ -51,13 +52,12 @@ def parse_structured(text: str, path: Path) -> object:
             return tomllib.loads(text)
         return json.loads(text) if text.lstrip().startswith("{") else None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(
-            f"{path} cannot be parsed: {' '.join(str(error).split())}. Mend it."
-        ) from None
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} cannot be parsed: {cause}. Mend it.") from None
 
 
 class _TextLoader(yaml.SafeLoader):
-    """It resolves no plain value but null."""
+    """This YAML loader leaves every plain value as text, except null."""
 
 
 _TextLoader.yaml_implicit_resolvers = {}
@@ -65,18 +65,19 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("(null|~|
 
 
 def unquoted(text: str) -> str:
+    """Remove the quotes around a text, and a comma after them."""
     match = re.fullmatch(r"([\"'])([^\"]*)\1,?", text)
     return match[2] if match else text
 
 
 def folded(name: str) -> str:
-    """A name without its case, its spacing, or its choice of space, hyphen and underscore."""
+    """Strip a name of its case, its spacing, and its choice of space, hyphen or underscore."""
     name = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"(?<=\S)[\s_-]+(?=\S)", " ", name.strip())
 
 
 def whole_number(text: str) -> int | None:
-    """Spreadsheets and data frames write 3 as 3.0, and NumPy as 3.0e+00."""
+    """Read a whole number, also as spreadsheets (3.0) and NumPy (3.0e+00) write it, or give None."""
     if not re.fullmatch(r"\d{1,9}([.,]0*)?|\d(\.\d+)?[eE]\+0?\d", text.strip()):
         return None
     number = float(text.replace(",", "."))

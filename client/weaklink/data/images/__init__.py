@@ -1,1 +1,1 @@
-"""From an image's file to the values that a model takes."""
+"""Turn an image's file into the values that a model takes."""

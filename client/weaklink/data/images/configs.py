@@ -21,7 +21,7 @@ PROBLEM_TYPE = re.compile(r"""\bproblem_type["']?\s*[:=]\s*["']?(\w+)""")
 
 
 class _TimmConfig(BaseModel):
-    """With timm's own defaults."""
+    """These are the keys of a timm config, with timm's own defaults."""
 
     input_size: tuple[PositiveInt, PositiveInt, PositiveInt]
     mean: list[float]
@@ -32,7 +32,7 @@ class _TimmConfig(BaseModel):
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Fields of `Preprocessing`, and `reduce_labels` if masks count their classes from 1."""
+    """Read a file as fields of `Preprocessing`, with `reduce_labels` if masks count from 1."""
     try:
         contents = json.loads(read_text(path))
     except ValueError as error:
@@ -45,10 +45,10 @@ def read_config(path: Path) -> dict[str, Any]:
     switches = {key: False for key in config if key.startswith("do_") or key == "include_top"}
     config = switches | {key: value for key, value in config.items() if value is not None}
     try:
-        if "input_size" in config and not is_processor(config):
-            return _timm(_TimmConfig.model_validate(config))
         if is_processor(config):
             return processor_fields(config, _model_type(path.with_name("config.json")))
+        if "input_size" in config:
+            return _timm(_TimmConfig.model_validate(config))
     except ValidationError as error:
         raise InputError(f"In {path}, {faults(error)}. Mend it, or {BY_HAND}.") from None
     except CannotReproduceError as error:
@@ -63,11 +63,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def declared_task(classes: object) -> TaskName | None:
-    """The task, if the file of class names is a config.json whose `problem_type` gives it."""
+    """Read the task from the file of class names, if that is a config.json with a `problem_type`."""
     if not isinstance(classes, str | Path):
         return None
-    found = PROBLEM_TYPE.search(read_text(Path(classes)))
-    problem = found[1] if found else ""
+    match = PROBLEM_TYPE.search(read_text(Path(classes)))
+    problem = match[1] if match else ""
     if problem == "regression":
         raise InputError(
             f"{classes} has the problem_type regression, so the model's outputs are quantities. "
@@ -77,7 +77,7 @@ def declared_task(classes: object) -> TaskName | None:
 
 
 def _model_type(path: Path) -> str:
-    """What a model's config.json calls it. It is empty if there is no such file."""
+    """Read the `model_type` of a model's config.json. It is empty if no file gives one."""
     try:
         return str(json.loads(read_text(path))["model_type"])
     except (InputError, ValueError, KeyError, TypeError):
@@ -87,15 +87,12 @@ def _model_type(path: Path) -> str:
 def _timm(config: _TimmConfig) -> dict[str, Any]:
     size = config.input_size[1:]
     height, width = (math.floor(side / config.crop_pct) for side in size)
-    resize: object
-    if config.crop_mode == "squash":
-        resize = (height, width)
-    elif config.crop_mode == "center":
-        resize = (
-            height if height == width else Proportional(covers=(height, width), is_cropped=True)
-        )
-    else:
+    if config.crop_mode not in ("squash", "center"):
         raise CannotReproduceError(f"the crop_mode {config.crop_mode}")
+    resize: object = (height, width)
+    if config.crop_mode == "center":
+        covering = Proportional(covers=(height, width), is_cropped=True)
+        resize = height if height == width else covering
     return {
         "size": size,
         "resize": resize,

@@ -16,31 +16,29 @@ CLEAR_RATIO = 1.1
 
 
 def unflatten(dataset: Dataset, input_format: InputFormat) -> Dataset:
-    """The same data, with each row in the shape of one image."""
-    count = np.asarray(dataset.item(0)).size
-    shapes = _shapes(count, input_format)
-    if not shapes:
-        raise InputError(
-            f"Each image is a flat row of {count:,} values, which is not the size of the model's "
-            "input. Reshape the array to [images, height, width] or [images, height, width, 3]."
-        )
-    size, channels = shapes[0]
+    """Give each row of the data the shape of one image."""
+    size, channels = _shape(np.asarray(dataset.item(0)).size, input_format)
     planar = channels > 1 and _is_planar(dataset, size, channels)
-    arranged = channels == input_format.channels
 
     def item(row: int) -> Array:
         pixels = _picture(np.asarray(dataset.item(row)), size, channels, planar)
-        return input_format.arrange(pixels) if arranged else pixels
+        return input_format.arrange(pixels) if channels == input_format.channels else pixels
 
     return replace(dataset, item=item)
 
 
-def _shapes(count: int, input_format: InputFormat) -> list[tuple[tuple[int, ...], int]]:
-    """Sizes and channels with this many values: the model's size, or else a square."""
-    options = list(dict.fromkeys([input_format.channels, 1, 3]))
-    own = [(input_format.size, n) for n in options if math.prod(input_format.size) * n == count]
-    sides = [(math.isqrt(count // n), n) for n in options]
-    return own + [((side, side), n) for side, n in sides if side * side * n == count]
+def _shape(count: int, input_format: InputFormat) -> tuple[tuple[int, ...], int]:
+    """Find a size and a number of channels that hold `count` values: the model's, or a square."""
+    options = (input_format.channels, 1, 3)
+    shapes = [(input_format.size, channels) for channels in options]
+    shapes += [((math.isqrt(count // channels),) * 2, channels) for channels in options]
+    for size, channels in shapes:
+        if math.prod(size) * channels == count:
+            return size, channels
+    raise InputError(
+        f"Each image is a flat row of {count:,} values, which is not the size of the model's "
+        "input. Reshape the array to [images, height, width] or [images, height, width, 3]."
+    )
 
 
 def _picture(row: Array, size: tuple[int, ...], channels: int, planar: bool) -> Array:
@@ -50,7 +48,10 @@ def _picture(row: Array, size: tuple[int, ...], channels: int, planar: bool) -> 
 
 
 def _is_planar(dataset: Dataset, size: tuple[int, ...], channels: int) -> bool:
-    """Whether a row holds one whole channel after another. The right order gives smoother images."""
+    """Tell whether a row holds one whole channel after another.
+
+    The right order of the axes gives smoother images.
+    """
     rows = [np.asarray(dataset.item(row), float) for row in range(len(dataset))[:EXAMINED_IMAGES]]
 
     def roughness(planar: bool) -> float:

@@ -11,40 +11,37 @@ from weaklink.data.schema import Preprocessing, Proportional
 from weaklink.errors import InputError
 
 Size = tuple[int, ...]
-# The fields of `Preprocessing` that say how an image is resized and placed, but for the interpolation.
+# These fields of `Preprocessing`, and the interpolation, say how an image is resized and placed.
 FIT_FIELDS = (
     "resize", "crop_rounds_down", "pad", "pad_value", "pad_in_corner", "pad_after_scaling", "sampling",
 )  # fmt: skip
 
 
 def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
-    """Preprocessings that agree in this give the same pixels from `fit`."""
-    return (
-        *(getattr(preprocessing, field) for field in FIT_FIELDS),
-        preprocessing.interpolation,
-        (_zero_colour(preprocessing), preprocessing.white)
-        if preprocessing.pad_after_scaling
-        else None,
-    )
+    """Make a key that two preprocessings share if `fit` gives the same pixels for both."""
+    fill = preprocessing.pad_after_scaling and (_zero_colour(preprocessing), preprocessing.white)
+    fields = (getattr(preprocessing, field) for field in FIT_FIELDS)
+    return *fields, preprocessing.interpolation, fill
 
 
 def fit(
     pixels: Array, size: Size, preprocessing: Preprocessing, padding: int | None = None
 ) -> Array:
-    """Resize [*size, channels], then crop or pad. Gives uint8, or float32 up to the stored white."""
-    own = pixels.shape[:-1]
+    """Resize [*size, channels], and then crop or pad it to `size`.
+
+    The result is uint8, or else float32 up to the stored white. `padding` is a value to pad with in
+    the place of the preprocessing's colour.
+    """
+    original = pixels.shape[:-1]
     if pixels.dtype != np.uint8:
         pixels = pixels.astype(np.float32)
-    if own == size and preprocessing.resize in (None, size):
+    if original == size and preprocessing.resize in (None, size):
         return pixels
     if len(size) != 2:
-        raise ValueError(f"its size is {list(own)}, and the model takes {list(size)}")
-    resized = _resized_size(own, size, preprocessing)
-    pixels = (
-        _sampled(pixels, resized, preprocessing)
-        if preprocessing.sampling
-        else _filtered(pixels, resized, preprocessing)
-    )
+        raise ValueError(f"its size is {list(original)}, and the model takes {list(size)}")
+    resized = _resized_size(original, size, preprocessing)
+    resample = _sampled if preprocessing.sampling else _filtered
+    pixels = resample(pixels, resized, preprocessing)
     top, left = _corner(resized, size, preprocessing)
     pixels = pixels[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
     if padding is None:
@@ -61,10 +58,10 @@ def fit(
 
 
 def _with_fill(pixels: Array, preprocessing: Preprocessing) -> tuple[Array, Array]:
-    """The pixels, as floats if 8 bits cannot hold the padding's colour; and that colour."""
-    colour = np.array(
-        _zero_colour(preprocessing) if preprocessing.pad_after_scaling else preprocessing.pad_value
-    )
+    """Give the pixels and the padding's colour, as floats if 8 bits cannot hold that colour."""
+    colour = np.array(preprocessing.pad_value)
+    if preprocessing.pad_after_scaling:
+        colour = np.array(_zero_colour(preprocessing))
     stored_per_level = (preprocessing.white or 65535) / 255
     if pixels.dtype != np.uint8:
         return pixels, colour * stored_per_level
@@ -74,85 +71,84 @@ def _with_fill(pixels: Array, preprocessing: Preprocessing) -> tuple[Array, Arra
 
 
 def _zero_colour(preprocessing: Preprocessing) -> tuple[float, ...]:
-    """The RGB levels, from 0 to 255, that the scaling turns into 0."""
+    """Find the RGB levels, from 0 to 255, that the scaling turns into 0."""
     levels = tuple(mean / preprocessing.scale for mean in preprocessing.mean)
     return levels[::-1] if preprocessing.channel_order == "bgr" else levels
 
 
-def extent_in_input(own: Size, size: Size, preprocessing: Preprocessing) -> Array:
-    """Where `fit` puts an image of this size: left, top, right and bottom, in fractions of the input."""
-    resized = _resized_size(own, size, preprocessing)
+def extent_in_input(original: Size, size: Size, preprocessing: Preprocessing) -> Array:
+    """Say where `fit` puts an image: left, top, right and bottom, in fractions of the input."""
+    resized = _resized_size(original, size, preprocessing)
     corner = np.array(_corner(resized, size, preprocessing))
     return np.concatenate([(corner / size)[::-1], ((corner + resized) / size)[::-1]])
 
 
 def _corner(resized: Size, size: Size, preprocessing: Preprocessing) -> Size:
-    """The input's pixel at which the resized image starts. It is negative where that is cropped."""
+    """Find the input's pixel at which the resized image starts. A crop makes it negative."""
     gaps = [wanted - side for wanted, side in zip(size, resized, strict=True)]
     if preprocessing.pad:
         return tuple(0 if preprocessing.pad_in_corner else gap // 2 for gap in gaps)
-    if preprocessing.crop_rounds_down:
-        return tuple(math.trunc(gap / 2) for gap in gaps)
-    return tuple(round(gap / 2) for gap in gaps)
+    rounded = math.trunc if preprocessing.crop_rounds_down else round
+    return tuple(rounded(gap / 2) for gap in gaps)
 
 
-def _resized_size(own: Size, size: Size, preprocessing: Preprocessing) -> Size:
+def _resized_size(original: Size, size: Size, preprocessing: Preprocessing) -> Size:
     resize = preprocessing.resize
     if isinstance(resize, Proportional):
-        require_fitting(own, size, resize, preprocessing.pad)
-        return proportional_size(own, resize)
+        require_fitting(original, size, resize, preprocessing.pad)
+        return proportional_size(original, resize)
     if isinstance(resize, tuple):
         return resize
-    scales = [wanted / side for wanted, side in zip(size, own, strict=True)]
-    scale = min(scales) if preprocessing.pad else max(*scales, (resize or 0) / min(own))
+    scales = [wanted / side for wanted, side in zip(size, original, strict=True)]
+    scale = min(scales) if preprocessing.pad else max(*scales, (resize or 0) / min(original))
     # YOLO's letterbox rounds to the nearest pixel, and the rest round down.
     if preprocessing.pad_value and not preprocessing.pad_in_corner:
-        return tuple(max(round(side * scale), 1) for side in own)
-    return tuple(max(math.floor(side * scale + 1e-6), 1) for side in own)
+        return tuple(max(round(side * scale), 1) for side in original)
+    return tuple(max(math.floor(side * scale + 1e-6), 1) for side in original)
 
 
-def require_fitting(own: Size, size: Size, rule: Proportional, pads: bool) -> None:
-    """A config that neither crops nor pads has no way to make an image of other proportions fit."""
-    resized = proportional_size(own, rule)
+def require_fitting(original: Size, size: Size, rule: Proportional, pads: bool) -> None:
+    """Stop if a config's rule, which neither crops nor pads enough, leaves the wrong size."""
+    resized = proportional_size(original, rule)
     if rule.is_cropped or resized == size or (pads and np.less_equal(resized, size).all()):
         return
     raise InputError(
-        f"The preprocessing config keeps proportions, so it makes an image of {by(own)} into "
+        f"The preprocessing config keeps proportions, so it makes an image of {by(original)} into "
         f"{by(resized)}, and the model's input is {by(size)}. Say how your program brings images to "
         "one size, with --fit squash, crop or pad, and --size if the model leaves it free."
     )
 
 
-def proportional_size(own: Size, rule: Proportional) -> Size:
-    """The height and the width, rounded as the library that has this rule rounds them."""
+def proportional_size(original: Size, rule: Proportional) -> Size:
+    """Apply a rule to a height and a width, rounding as the library that has the rule does."""
     if rule.shortest:
-        sides = _between_edges(own, rule.shortest, rule.longest)
+        sides = _between_edges(original, rule.shortest, rule.longest)
     elif rule.within:
-        scale = min(most / side for most, side in zip(rule.within, own, strict=True))
-        sides = tuple(int(side * scale) for side in own)
+        scale = min(most / side for most, side in zip(rule.within, original, strict=True))
+        sides = tuple(int(side * scale) for side in original)
     elif rule.covers:
-        shrink = min(side / least for least, side in zip(rule.covers, own, strict=True))
-        sides = tuple(round(side / shrink) for side in own)
+        shrink = min(side / least for least, side in zip(rule.covers, original, strict=True))
+        sides = tuple(round(side / shrink) for side in original)
     else:
-        sides = own
+        sides = original
     rounded = math.ceil if rule.rounds_up else math.floor
     return tuple(max(rounded(side / rule.multiple), 1) * rule.multiple for side in sides)
 
 
-def _between_edges(own: Size, shortest: int, longest: int | None) -> Size:
-    short = min(own)
-    long = max(own)
+def _between_edges(original: Size, shortest: int, longest: int | None) -> Size:
+    short = min(original)
+    long = max(original)
     wanted: float = shortest
     if longest and long / short * shortest > longest:
         wanted = longest * short / long
     if round(wanted) == short:
-        return own
+        return original
     sides = round(wanted), int(wanted * long / short)
-    return sides if own[0] <= own[1] else sides[::-1]
+    return sides if original[0] <= original[1] else sides[::-1]
 
 
 def config_steps(preprocessing: Preprocessing) -> str:
-    """In words, a geometry that only a config file gives."""
+    """Put into words a geometry that only a config file gives."""
     resize = preprocessing.resize
     if isinstance(resize, Proportional):
         words = _rule_words(resize)
@@ -182,17 +178,16 @@ def _rule_words(rule: Proportional) -> str:
 
 
 def _filtered(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
-    """With antialiasing, as Pillow and torchvision resize."""
+    """Resize with antialiasing, as Pillow and torchvision do."""
     method = Image.Resampling[preprocessing.interpolation.upper()]
     whole = pixels.dtype == np.uint8 and pixels.shape[-1] == 3
     planes = [pixels] if whole else np.moveaxis(pixels, -1, 0)
-    return np.dstack(
-        [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), method)) for plane in planes]
-    )
+    resized = [Image.fromarray(plane).resize((size[1], size[0]), method) for plane in planes]
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def _sampled(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
-    """With no antialiasing, as ONNX's Resize does it."""
+    """Resize with no antialiasing, as ONNX's Resize does."""
     values = pixels
     for axis, wanted in enumerate(size):
         side = values.shape[axis]
@@ -205,11 +200,8 @@ def _sampled(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
         else:
             places = np.clip((targets + 0.5) * side / wanted - 0.5, 0, side - 1)
         if preprocessing.interpolation == "nearest":
-            nearest = (
-                np.floor(places)
-                if preprocessing.sampling == "asymmetric"
-                else np.ceil(places - 0.5)
-            )
+            is_asymmetric = preprocessing.sampling == "asymmetric"
+            nearest = np.floor(places) if is_asymmetric else np.ceil(places - 0.5)
             values = values.take(nearest.astype(int), axis)
         else:
             before = np.floor(places).astype(int)

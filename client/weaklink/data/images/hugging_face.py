@@ -22,7 +22,7 @@ SCALING_KEYS = (
     "rescale_factor",
     "do_flip_channel_order",
 )
-# In a file that names no processor: keys whose meaning depends on which one reads them.
+# What these keys mean depends on the processor, so a file that has them must name one.
 AMBIGUOUS_KEYS = re.compile(
     r"do_(?!convert_).*|.*_(divisor|divisibility|multiple_of)|keep_aspect_ratio|max_size|pad_.*"
 )
@@ -31,12 +31,12 @@ CONVNEXT_SQUASHES_FROM = 384
 YOLOS_PATCH = 16
 
 Pair = tuple[int, int]
-# The short side, the height and the width, or a rule.
+# A resize is given by the short side, by the height and the width, or by a rule.
 Resize = int | Pair | Proportional
 
 
 class CannotReproduceError(Exception):
-    """Its text names the processor or the key."""
+    """A config asks for a step that weaklink lacks. The text names the processor or the key."""
 
 
 class _Size(BaseModel):
@@ -56,7 +56,7 @@ class _Size(BaseModel):
 
 
 def _size_keys(value: object) -> object:
-    """Older files give a size as one number for both sides, or as a list."""
+    """Turn a size that is one number for both sides, or a list, into a height and a width."""
     if isinstance(value, dict):
         return {key: side for key, side in value.items() if side is not None}
     sides = value if isinstance(value, list) else [value, value]
@@ -68,7 +68,7 @@ Numbers = Annotated[list[float], BeforeValidator(lambda x: x if isinstance(x, li
 
 
 class _Config(BaseModel):
-    """With the defaults that all processors share."""
+    """These are the keys of a config file, with the defaults that all processors share."""
 
     do_resize: bool = True
     size: Size | None = None
@@ -97,7 +97,7 @@ def is_processor(config: dict[str, Any]) -> bool:
 
 
 def processor_fields(given: dict[str, Any], model_type: str) -> dict[str, Any]:
-    """Fields of `Preprocessing`, and `reduce_labels` if it is on.
+    """Turn a config into fields of `Preprocessing`, with `reduce_labels` if that is on.
 
     `model_type` chooses the processor for a file that names none.
     """
@@ -125,14 +125,13 @@ def _processor(given: dict[str, Any], model_type: str) -> Processor:
 
 
 def _unnamed_processor(given: dict[str, Any]) -> Processor:
-    """With no class to take defaults from, the steps are those whose keys the file has."""
+    """Make a processor for a file that names none. It takes the steps whose keys the file has."""
     keys = Processor().keys | REDUCE_KEYS | {"crop_pct", "do_flip_channel_order"}
     others = [key for key in given if key not in keys and given[key]]
     if ambiguous := list(filter(AMBIGUOUS_KEYS.fullmatch, others)):
         raise CannotReproduceError(f"{listed(ambiguous)} with no image_processor_type")
-    if given.get("do_normalize", "image_mean" in given) and not {"image_mean", "image_std"} <= set(
-        given
-    ):
+    normalises = given.get("do_normalize", "image_mean" in given)
+    if normalises and not {"image_mean", "image_std"} <= given.keys():
         raise CannotReproduceError(
             "do_normalize with no image_processor_type, unless image_mean and image_std are given"
         )
@@ -148,7 +147,7 @@ def _unnamed_processor(given: dict[str, Any]) -> Processor:
 
 
 def _modernised(heeded: dict[str, Any], processor: Processor) -> dict[str, Any]:
-    """The file's keys over the processor's defaults, with older spellings replaced."""
+    """Lay the file's keys over the processor's defaults, and replace their older spellings."""
     renamed = {"pad_and_return_pixel_mask": "do_pad", "reduce_labels": "do_reduce_labels"}
     older = {new: heeded[old] for old, new in renamed.items() if old in heeded}
     config = {**processor.defaults, **older, **heeded}
@@ -177,7 +176,7 @@ def _scaling(config: _Config) -> dict[str, Any]:
 
 
 def _geometry(config: _Config, processor: Processor) -> dict[str, Any]:
-    """It is empty if the processor takes images at whatever size they come."""
+    """Give the fields that resize, crop and pad. There are none if images keep their size."""
     resize, crop = _resize_and_crop(config, processor)
     pad_size = config.pad_size.pair("pad_size") if config.do_pad and config.pad_size else None
     if crop:
@@ -199,6 +198,7 @@ def _geometry(config: _Config, processor: Processor) -> dict[str, Any]:
 
 
 def _resize_and_crop(config: _Config, processor: Processor) -> tuple[Resize | None, Pair | None]:
+    """Work out how the processor resizes an image, and to what size it then crops it."""
     crop = None
     if config.do_center_crop:
         if not config.crop_size:
@@ -230,12 +230,10 @@ def _resize_and_crop(config: _Config, processor: Processor) -> tuple[Resize | No
 
 
 def _plain(size: _Size, multiple: int) -> Resize:
-    if size.shortest_edge and not size.longest_edge and multiple == 1:
-        return size.shortest_edge
-    if size.shortest_edge:
-        return Proportional(
-            shortest=size.shortest_edge, longest=size.longest_edge, multiple=multiple
-        )
+    if shortest := size.shortest_edge:
+        if not size.longest_edge and multiple == 1:
+            return shortest
+        return Proportional(shortest=shortest, longest=size.longest_edge, multiple=multiple)
     if size.max_height and size.max_width:
         return Proportional(within=(size.max_height, size.max_width), multiple=multiple)
     height, width = (side + -side % multiple for side in size.pair("size"))
@@ -265,7 +263,10 @@ def _dpt(size: _Size, config: _Config) -> Pair:
 
 
 def _before_crop(resize: Resize | None, crop: Pair) -> Resize:
-    """Where the resized image is smaller than the crop, transformers pads it with black."""
+    """Adapt a resize to the crop that follows it.
+
+    Where the resized image is smaller than the crop, transformers pads it with black.
+    """
     if isinstance(resize, tuple):
         if resize[0] < crop[0] or resize[1] < crop[1]:
             raise CannotReproduceError("a crop_size that is larger than the size")

@@ -11,12 +11,12 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from weaklink.arrays import Array
 
-# Five times a 200-megapixel phone's.
+# This is five times as many as a 200-megapixel phone takes.
 MOST_PIXELS = 1_000_000_000
 # Images above this size are decoded one at a time, which bounds the memory.
 HUGE_PIXELS = 50_000_000
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-# By how the file starts.
+# Each pattern matches the start of a file that Pillow cannot read, and comes with advice.
 OTHER_FORMATS = {
     rb".{128}DICM": "it is DICOM: apply its window and convert it to PNG, as with dcm2pnm",
     rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)": "it is HEIC: convert it to JPEG or PNG",
@@ -28,45 +28,39 @@ OTHER_FORMATS = {
 }
 
 
-class _PixelLimit:
-    """Pillow's own limit is global, so it is lifted only while weaklink is decoding."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._decoding = 0
-        self._original: int | None = None
-
-    @contextlib.contextmanager
-    def lifted(self) -> Iterator[None]:
-        with self._lock:
-            if not self._decoding:
-                self._original = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = None
-            self._decoding += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._decoding -= 1
-                if not self._decoding:
-                    Image.MAX_IMAGE_PIXELS = self._original
-
-
-_pixel_limit = _PixelLimit()
 _huge_image = threading.Lock()
+_limit_lock = threading.Lock()
+# Each open image pushes the limit that it found, so the last one to close restores the original.
+_saved_limits: list[int | None] = []
+
+
+@contextlib.contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Lift Pillow's limit on pixels, which is global, only while some thread is decoding."""
+    with _limit_lock:
+        _saved_limits.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            Image.MAX_IMAGE_PIXELS = _saved_limits.pop()
 
 
 @contextlib.contextmanager
 def open_image(content: bytes) -> Iterator[Image.Image]:
-    """Raises ValueError or OSError, whose text says what is wrong with the file."""
-    with _pixel_limit.lifted():
+    """Open a file's content with Pillow.
+
+    It raises ValueError or OSError, whose text says what is wrong with the file.
+    """
+    with _without_pillows_limit():
         try:
             image = Image.open(io.BytesIO(content))
         except UnidentifiedImageError:
-            named = (
-                text for start, text in OTHER_FORMATS.items() if re.match(start, content, re.S)
-            )
-            raise ValueError(next(named, "not an image in a known format")) from None
+            for start, advice in OTHER_FORMATS.items():
+                if re.match(start, content, re.S):
+                    raise ValueError(advice) from None
+            raise ValueError("not an image in a known format") from None
         if (pixels := image.width * image.height) > MOST_PIXELS:
             raise ValueError(
                 f"it has {pixels / 1e6:,.0f} megapixels, and the limit is "
@@ -77,9 +71,9 @@ def open_image(content: bytes) -> Iterator[Image.Image]:
 
 
 def decode_file(content: bytes, channels: int, axes: int) -> Array:
-    """[*size, channels], for a model that takes this many channels and spatial axes."""
+    """Decode a file to [*size, channels], for a model with this many channels and spatial axes."""
     with open_image(content) as image:
-        if (pages := _page_count(image)) > 1:
+        if len(pages := _full_pages(image)) > 1:
             return _stacked_pages(image, pages, channels, axes)
         if not _has_16_bit_colour(image):
             return upright_values(image, channels)
@@ -88,10 +82,9 @@ def decode_file(content: bytes, channels: int, axes: int) -> Array:
 
 
 def upright_size(stored: bytes | Image.Image) -> tuple[int, int]:
-    """Height and width, from the header alone."""
-    with (
-        open_image(stored) if isinstance(stored, bytes) else contextlib.nullcontext(stored) as image
-    ):
+    """Read an image's height and width, once it is upright, from its header alone."""
+    opened = open_image(stored) if isinstance(stored, bytes) else contextlib.nullcontext(stored)
+    with opened as image:
         # A PNG's own method would decode it, in search of a tag after its pixels.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         # Pillow gives a TIFF's size upright already.
@@ -100,7 +93,7 @@ def upright_size(stored: bytes | Image.Image) -> tuple[int, int]:
 
 
 def upright_values(image: Image.Image, channels: int) -> Array:
-    """Changes the image in place."""
+    """Turn the image upright, in place, and give its values: [height, width, channels]."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
         return np.asarray(image)[..., None]
@@ -117,34 +110,31 @@ def upright_values(image: Image.Image, channels: int) -> Array:
     return np.atleast_3d(np.asarray(image))
 
 
-def _page_count(image: Image.Image) -> int:
-    """Of a TIFF. Smaller pages are previews, and an animation shows its first frame."""
+def _full_pages(image: Image.Image) -> list[int]:
+    """List the pages of a TIFF that have the first one's size. Smaller pages are previews."""
     if image.format != "TIFF":
-        return 1
+        return [0]  # An animation shows its first frame.
     size = image.size
-    count = sum(page.size == size for page in ImageSequence.Iterator(image))
+    pages = [page.tell() for page in ImageSequence.Iterator(image) if page.size == size]
     image.seek(0)
-    return count
+    return pages
 
 
-def _stacked_pages(image: Image.Image, pages: int, channels: int, axes: int) -> Array:
-    is_grey = len(image.getbands()) == 1
-    size = image.size
-    if not (axes == 3 or (is_grey and pages == channels)):
+def _stacked_pages(image: Image.Image, pages: list[int], channels: int, axes: int) -> Array:
+    """Stack a TIFF's pages as the depth of a volume, or else as the channels of one image."""
+    frames = ImageSequence.Iterator(image)
+    if axes == 3:
+        return np.stack([upright_values(frames[page].copy(), channels) for page in pages])
+    if len(image.getbands()) > 1 or len(pages) != channels:
         raise ValueError(
-            f"it is a TIFF of {pages} pages, which are not the model's {channels} channels: save "
-            "each page as an image of its own"
+            f"it is a TIFF of {len(pages)} pages, which are not the model's {channels} channels: "
+            "save each page as an image of its own"
         )
-    each = channels if axes == 3 else 1
-    planes = [
-        upright_values(page.copy(), each)
-        for page in ImageSequence.Iterator(image)
-        if page.size == size
-    ]
-    return np.stack(planes) if axes == 3 else np.concatenate(planes, axis=-1)
+    return np.dstack([upright_values(frames[page].copy(), 1) for page in pages])
 
 
 def _raw_mode(tile_arguments: object) -> str:
+    """Name the way in which a tile's bytes are packed, such as "RGB;16B"."""
     return str(tile_arguments[0] if isinstance(tile_arguments, tuple) else tile_arguments)
 
 
@@ -154,7 +144,10 @@ def _has_16_bit_colour(image: Image.Image) -> bool:
 
 
 def _low_bytes(content: bytes) -> Array:
-    """Pillow keeps the high byte of 16-bit colour. With the byte order swapped, it keeps the low."""
+    """Decode the low bytes of 16-bit colour.
+
+    Pillow keeps only the high byte. With the byte order swapped, it keeps the low one.
+    """
     native = "L" if np.little_endian else "B"
     with open_image(content) as image:
         tiles = getattr(image, "tile", [])

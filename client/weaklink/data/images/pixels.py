@@ -1,4 +1,4 @@
-"""The shape of a model's input, and images brought to its number of channels."""
+"""Describe the shape of a model's input, and bring images to its number of channels."""
 
 import math
 from collections.abc import Sequence
@@ -11,21 +11,23 @@ from weaklink.arrays import Array
 from weaklink.data.images.image_files import decode_file, upright_values
 from weaklink.data.sources.dataset import Loaded
 
-# What `decode` raises. The text says what is wrong with the image.
+# `decode` raises these, with a text that says what is wrong with the image.
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
+# These are the weights of red, green and blue in a grey level.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def by(sizes: Sequence[int]) -> str:
+    """Write sizes as "224x224". A size of 0 is free, and is written as "any"."""
     return "x".join(str(size or "any") for size in sizes)
 
 
 @dataclass(frozen=True)
 class InputFormat:
-    """The shape of one model input. Its sizes may be 0, for free, until the data settles them."""
+    """This describes one input of a model. A size is 0, for free, until the data settles it."""
 
     shape: tuple[int, ...]
-    # Within `shape`. None if there is no such axis.
+    # This indexes `shape`. It is None if the input has no axis of channels.
     channel_axis: int | None
     dtype: str
     # The model takes the image as one row, and gives it this shape itself.
@@ -33,6 +35,7 @@ class InputFormat:
 
     @property
     def model_shape(self) -> tuple[int, ...]:
+        """Give the shape in which one image is sent to the model."""
         return (math.prod(self.shape),) if self.flat else self.shape
 
     @property
@@ -45,26 +48,29 @@ class InputFormat:
 
     @property
     def size(self) -> tuple[int, ...]:
+        """Give the lengths of the spatial axes, such as the height and the width."""
         return tuple(n for axis, n in enumerate(self.shape) if axis != self.channel_axis)
 
     def sized(self, size: tuple[int, ...]) -> "InputFormat":
+        """Make the same format with other lengths of the spatial axes."""
         shape = list(size)
         if self.channel_axis is not None:
             shape.insert(self.channel_axis, self.channels)
         return replace(self, shape=tuple(shape))
 
     def arrange(self, pixels: Array) -> Array:
-        """[*size, channels] -> the model's order of axes."""
+        """Put the axes of [*size, channels] in the model's order."""
         axis = self.channel_axis
         return pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis)
 
     def unarrange(self, image: Array) -> Array:
+        """Put the axes of one model input in the order [*size, channels]."""
         axis = self.channel_axis
         return image[..., None] if axis is None else np.moveaxis(image, axis, -1)
 
 
 def decode(item: Loaded, input_format: InputFormat) -> Array:
-    """The stored values, [*size, channels], as uint8, uint16 or floats."""
+    """Decode an image to the values that it stores: [*size, channels] of uint8, uint16 or floats."""
     if isinstance(item, bytes):
         pixels = decode_file(item, input_format.channels, len(input_format.size))
     elif isinstance(item, Image.Image):

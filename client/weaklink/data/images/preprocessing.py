@@ -1,4 +1,4 @@
-"""From pixels to the values that a model takes: presets, explicit options and config files."""
+"""Scale pixels to the values that a model takes, by a preset, by options or by a config file."""
 
 import os
 from pathlib import Path
@@ -23,6 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "caffe": {"channel_order": "bgr", "mean": (103.939, 116.779, 123.68)},
     "zscore": {"per_image": True},
 }
+# These fields of `Preprocessing` hold the numbers of the scaling.
 VALUES = frozenset({"scale", "mean", "std"})
 
 
@@ -33,9 +34,10 @@ def preset(name: str) -> dict[str, Any]:
 def requested(
     preprocess: str | os.PathLike[str] | None, explicit: dict[str, Any]
 ) -> dict[str, Any]:
-    """The fields of `Preprocessing` that the user settled, and a few more keys.
+    """Gather the fields of `Preprocessing` that the user settled, by a preset, a file or options.
 
-    Those are `fit`, `bits`, `own_scale` and `reduce_labels`. With no `name`, the scaling is open.
+    The result may also have the keys `fit`, `bits`, `own_scale` and `reduce_labels`. If it has no
+    `name`, the scaling is still open.
     """
     explicit = {key: value for key, value in explicit.items() if value is not None}
     if explicit.get("fit", "crop") != "crop" and "resize" in explicit:
@@ -61,7 +63,7 @@ def requested(
 
 
 def _without_replaced(config: dict[str, Any], explicit: dict[str, Any]) -> dict[str, Any]:
-    """The user's own way to fit an image takes the place of a config's padding or rule."""
+    """Drop a config's padding, rule or sampling where the user's options take its place."""
     replaced: set[str] = set()
     has_own_fit = "pad" in config or isinstance(config.get("resize"), Proportional)
     if has_own_fit and explicit.keys() & {"fit", "resize"}:
@@ -72,19 +74,23 @@ def _without_replaced(config: dict[str, Any], explicit: dict[str, Any]) -> dict[
 
 
 def _explicit_values(explicit: dict[str, Any]) -> dict[str, Any]:
-    """With no scale, the mean and deviation show whether they are for 0 to 1 or 0 to 255."""
+    """Choose the scale by whether the mean and deviation suit pixels from 0 to 1, or to 255."""
     numbers = np.abs([*explicit.get("mean", ()), *explicit.get("std", ())])
     return {"name": "explicit", "scale": 1.0 if numbers.max(initial=0) > 1 else 1 / 255}
 
 
 def fits(fields: dict[str, Any], input_format: InputFormat) -> bool:
+    """Tell whether a scaling and a channel order suit the model's number of channels."""
     lengths = {len(fields.get(key, [0])) for key in ("mean", "std")}
     is_bgr = fields.get("channel_order") == "bgr"
     return lengths <= {1, input_format.channels} and (input_format.channels == 3 or not is_bgr)
 
 
 def suited(given: dict[str, Any], input_format: InputFormat) -> dict[str, Any]:
-    """The user's scaling, checked against the model. One that takes integers scales them itself."""
+    """Check the user's scaling against the model, and give its fields.
+
+    A model that takes integers scales them itself.
+    """
     if not fits(given, input_format):
         raise InputError(
             f"That preprocessing does not suit the model, which takes "
@@ -100,21 +106,23 @@ def suited(given: dict[str, Any], input_format: InputFormat) -> dict[str, Any]:
 
 
 def levels(pixels: Array, preprocessing: Preprocessing) -> Array:
-    """Stored values as float32 from 0 to 255."""
-    x = pixels.astype(np.float32)
-    return x if pixels.dtype == np.uint8 else x / np.float32((preprocessing.white or 65535) / 255)
+    """Turn stored values into float32 levels from 0 to 255."""
+    values = pixels.astype(np.float32)
+    white = preprocessing.white or 65535
+    return values if pixels.dtype == np.uint8 else values / np.float32(white / 255)
 
 
 def normalise(pixels: Array, preprocessing: Preprocessing, input_format: InputFormat) -> Array:
-    """[*size, channels] as stored -> one model input."""
-    x = levels(pixels, preprocessing)
+    """Turn stored pixels, [*size, channels], into one input of the model."""
+    values = levels(pixels, preprocessing)
     if preprocessing.channel_order == "bgr":
-        x = x[..., ::-1]
+        values = values[..., ::-1]
     if preprocessing.per_image:
-        x = (x - x.mean()) / max(float(x.std()), 1e-6)
+        values = (values - values.mean()) / max(float(values.std()), 1e-6)
     else:
         # Dividing gives the very floats that `pixels / 255` gives.
-        x = x / np.float32(1 / preprocessing.scale) - np.array(preprocessing.mean, np.float32)
-        x /= np.array(preprocessing.std, np.float32)
-    x = input_format.arrange(x if input_format.takes_floats else x.round())
-    return x.astype(input_format.dtype).reshape(input_format.model_shape)
+        values = values / np.float32(1 / preprocessing.scale)
+        values = values - np.array(preprocessing.mean, np.float32)
+        values /= np.array(preprocessing.std, np.float32)
+    values = input_format.arrange(values if input_format.takes_floats else values.round())
+    return values.astype(input_format.dtype).reshape(input_format.model_shape)

@@ -1,4 +1,4 @@
-"""The image processors of Hugging Face's transformers that can be reproduced, with their defaults.
+"""List the image processors of Hugging Face's transformers that can be reproduced, with defaults.
 
 A processor passes over any key that belongs to another. `make verify` checks this table against
 the library.
@@ -16,7 +16,7 @@ OPENAI = {
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
 BICUBIC = {"resample": 3}
-# A lone number as the size is then the short side.
+# With this, a lone number as the size means the short side.
 SHORT_SIDE = {"default_to_square": False}
 
 CROP_KEYS = frozenset({"do_center_crop", "crop_size"})
@@ -34,9 +34,9 @@ ResizeRule = Literal["plain", "convnext", "levit", "poolformer", "textnet", "yol
 
 @dataclass(frozen=True)
 class Processor:
-    # What stands for a key that the file omits.
+    # These stand for the keys that the file omits.
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # The keys of the file that it heeds.
+    # It heeds only these keys of the file.
     keys: frozenset[str] = COMMON_KEYS | CROP_KEYS | PAD_KEYS
     resize_rule: ResizeRule = "plain"
     antialiases: bool = True
@@ -57,7 +57,7 @@ MASKFORMER = Processor(
     COMMON_KEYS - {"default_to_square"} | REDUCE_KEYS | {"max_size", "size_divisor", "pad_size"},
 )
 
-# By the name of the class, less "ImageProcessor".
+# A key is the name of the processor's class, without "ImageProcessor".
 PROCESSORS: dict[str, Processor] = {
     "Beit": Processor(
         HALVES | BICUBIC | {"size": 224, "crop_size": 224}, COMMON_KEYS | CROP_KEYS | REDUCE_KEYS
@@ -122,7 +122,7 @@ PROCESSORS: dict[str, Processor] = {
     "ViT": Processor(HALVES | {"size": 224}),
     "Yolos": replace(DETR, resize_rule="yolos"),
 }
-# By a config.json's `model_type`, where that is not the processor's own name.
+# A key is the `model_type` of a config.json, where that is not the name of its processor.
 PROCESSOR_OF_MODEL = {
     "convnextv2": "ConvNext",
     "cvt": "ConvNext",
@@ -141,7 +141,8 @@ PROCESSOR_OF_MODEL = {
 
 
 def processor_named(name: str) -> Processor | None:
-    """By the name of its class, of any age, or by the type of a model that uses it."""
+    """Find a processor by any past name of its class, or by the type of a model that uses it."""
     name = PROCESSOR_OF_MODEL.get(name, name)
     bare = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$|[_-]", "", name.strip())
-    return next((x for known, x in PROCESSORS.items() if known.lower() == bare.lower()), None)
+    by_name = {known.lower(): processor for known, processor in PROCESSORS.items()}
+    return by_name.get(bare.lower())

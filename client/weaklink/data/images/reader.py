@@ -22,33 +22,36 @@ from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.inputs import Inputs
 
-# How many images a report shows whole, and about how many pixels their shorter side keeps.
+# A report shows this many images whole.
 PREVIEWS = 6
+# The shorter side of such an image keeps about this many pixels.
 PREVIEW_SIDE = 352
-# In a key of the spool, in the place of a geometry.
+# A key of the spool is a row and a geometry, or a row and one of these.
 PREVIEW = "preview"
 UNTOUCHED = "untouched"
 
 
 class ImageReader:
+    """This reads one data set's images, by row. `hashes` has each image's `content_hash`."""
+
     def __init__(self, dataset: Dataset, input_format: InputFormat, hashes: Sequence[str]) -> None:
         self.dataset = dataset
         self.input_format = input_format
         self.hashes = hashes
         self._spool = Spool()
-        # By row: a file that was read, and its stamp at the time.
+        # Each row that was read from a file has its path here, and its stamp at the time.
         self._files: dict[int, tuple[Path, tuple[int, int] | None]] = {}
         self._rivals: Sequence[Preprocessing] = ()
 
     @cached_property
     def preview_rows(self) -> list[int]:
-        """A few images of different classes."""
+        """Choose a few images, of different classes, for a report to show whole."""
         rows = balanced_order(strata(self.dataset), np.arange(len(self.dataset)), seed=0)
         return [int(row) for row in rows[:PREVIEWS]]
 
     @contextlib.contextmanager
     def undecided_between(self, preprocessings: Sequence[Preprocessing]) -> Iterator[None]:
-        """Meanwhile, an image that is decoded is fitted in each of these ways."""
+        """Fit every image that is decoded within this block in each of these ways."""
         self._rivals = preprocessings
         try:
             yield
@@ -56,6 +59,7 @@ class ImageReader:
             self._rivals = ()
 
     def item(self, row: int) -> Loaded:
+        """Load an image as it is stored, and stop the run if it has changed."""
         name = self.dataset.ids[row]
         try:
             source = self.dataset.item(row)
@@ -76,16 +80,15 @@ class ImageReader:
         return item
 
     def pixels(self, row: int) -> Array:
-        """[*size, channels], at the image's own size."""
+        """Decode an image at its own size: [*size, channels]."""
         try:
             return decode(self.item(row), self.input_format)
         except UNREADABLE as error:
-            raise InputError(
-                f"The image {self.dataset.ids[row]} cannot be read: {error}."
-            ) from None
+            name = self.dataset.ids[row]
+            raise InputError(f"The image {name} cannot be read: {error}.") from None
 
     def _spooled(self, row: int, form: object) -> Array | None:
-        """A file that has been written to since is checked again, so that a change is noticed."""
+        """Read an image back from the spool, after checking a file that was written to since."""
         values = self._spool.get((row, form))
         if values is not None and row in self._files:
             path, stamp = self._files[row]
@@ -94,21 +97,22 @@ class ImageReader:
         return values
 
     def fitted(self, row: int, preprocessing: Preprocessing) -> Array:
-        """What the model sees of an image, as pixels [*size, channels]."""
+        """Give the pixels that the model sees of an image, before scaling: [*size, channels]."""
         wanted = geometry_of(preprocessing)
         if (spooled := self._spooled(row, wanted)) is not None:
             return spooled
         pixels = self.pixels(row)
         if row in self.preview_rows:
             self._spool.keep((row, PREVIEW), _thinned(pixels))
-        by_geometry = {geometry_of(x): x for x in (*self._rivals, preprocessing)}
-        results = {key: fit(pixels, self.input_format.size, x) for key, x in by_geometry.items()}
+        by_geometry = {geometry_of(way): way for way in (*self._rivals, preprocessing)}
+        size = self.input_format.size
+        results = {geometry: fit(pixels, size, way) for geometry, way in by_geometry.items()}
         for geometry, result in results.items():
             self._spool.keep((row, geometry), result)
         return results[wanted]
 
     def preview(self, row: int) -> Array:
-        """The whole image, at about the size that it is shown."""
+        """Give the whole image, at about the size that a report shows it."""
         spooled = self._spooled(row, PREVIEW)
         return _thinned(self.pixels(row)) if spooled is None else spooled
 
@@ -122,7 +126,7 @@ class ImageReader:
         return values
 
     def inputs(self, preprocessing: Preprocessing | None) -> Inputs:
-        """With no preprocessing, the arrays are taken as they are."""
+        """Serve all the images as the model's inputs. With no preprocessing, they are untouched."""
 
         def one(row: int) -> Array:
             if preprocessing is None:
@@ -132,12 +136,12 @@ class ImageReader:
         def read(rows: Sequence[int]) -> Array:
             return np.stack([one(int(row)) for row in rows])
 
-        return Inputs(
-            len(self.dataset), self.input_format.model_shape, read, self.dataset.ids.__getitem__
-        )
+        names = self.dataset.ids
+        return Inputs(len(names), self.input_format.model_shape, read, names.__getitem__)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
+    """Give a file's time of change and its size, or None if it is gone."""
     try:
         status = path.stat()
     except OSError:

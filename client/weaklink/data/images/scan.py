@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,24 +16,28 @@ from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.wording import listed
 
+# This many images are handed to the threads at a time.
 BLOCK = 256
+Result = TypeVar("Result")
 
 
 @dataclass
 class Scan:
-    # Per image: of its file or array, and of its decoded values, which copies of it share.
+    """A scan holds all that is kept of the images after they have been read once."""
+
+    # Each image has a `content_hash`, and a `value_hash`, which its copies share.
     hashes: list[str] = field(default_factory=list)
     value_hashes: list[str] = field(default_factory=list)
-    # Per image: its size; for a float array, its shape.
+    # Each image has a size. A float array has its whole shape here instead.
     image_sizes: list[tuple[int, ...]] = field(default_factory=list)
-    # Among the images that are not 8-bit: their types, and the lowest and highest value.
+    # The types, and the lowest and highest value, count only images that are not 8-bit.
     dtypes: set[str] = field(default_factory=set)
     low: float = math.inf
     high: float = -math.inf
 
     @property
     def sizes(self) -> Counter[tuple[int, ...]]:
-        """How many images have each."""
+        """Count the images of each size."""
         return Counter(self.image_sizes)
 
     @property
@@ -40,7 +46,7 @@ class Scan:
 
     @property
     def float_white(self) -> float | None:
-        """If the values are floats that could be pixels, the one that is white: 1 or 255."""
+        """Give the value of white, 1 or 255, if the images are floats that could be pixels."""
         if not self.dtypes or self.has_16_bits or self.low < 0 or self.high > 255:
             return None
         if self.high <= 1:
@@ -48,64 +54,79 @@ class Scan:
         # Between these lie values that are neither fractions nor the levels of a picture.
         return 255 if self.high > 32 else None
 
-    def extend(self, other: "Scan") -> None:
-        self.hashes += other.hashes
-        self.value_hashes += other.value_hashes
-        self.image_sizes += other.image_sizes
-        self.dtypes |= other.dtypes
-        self.low = min(self.low, other.low)
-        self.high = max(self.high, other.high)
+    def extend(self, images: list["Scan"]) -> None:
+        for image in images:
+            self.hashes += image.hashes
+            self.value_hashes += image.value_hashes
+            self.image_sizes += image.image_sizes
+            self.dtypes |= image.dtypes
+            self.low = min(self.low, image.low)
+            self.high = max(self.high, image.high)
 
 
 def scan(dataset: Dataset, input_format: InputFormat, reporter: Reporter) -> Scan:
     """Decode and hash every image, and name all that cannot be read."""
-    floats = dataset.holds_floats
+    holds_floats = dataset.holds_floats
 
-    def check(row: int) -> Scan | str:
+    def scan_one(row: int) -> Scan:
+        item = loaded(dataset.item(row))
+        values = np.asarray(item) if holds_floats else decode(item, input_format)
+        size = values.shape if holds_floats else values.shape[:-1]
+        image = Scan([content_hash(item)], [value_hash(values)], [size])
+        if values.dtype != np.uint8:
+            if not np.isfinite(values).all():
+                raise ValueError("it holds NaN or infinity")
+            image.dtypes = {values.dtype.name}
+            image.low = float(values.min())
+            image.high = float(values.max())
+        return image
+
+    total = Scan()
+    with reporter.task("Reading images", len(dataset)) as advance:
+        faults = read_in_blocks(dataset, scan_one, total.extend, advance)
+    if faults:
+        raise InputError(
+            f"{len(faults)} of {len(dataset)} images cannot be used: {listed(faults, 10, '; ')}. "
+            "Convert, replace or remove them."
+        )
+    has_floats = any(name.startswith("float") for name in total.dtypes)
+    if has_floats and not holds_floats and total.float_white is None:
+        raise InputError(
+            f"Some images hold floats, and the values run from {total.low:g} to {total.high:g}, "
+            "which is not 0 to 1 or 0 to 255. Scale them as the model expects, and save them in an .npz."
+        )
+    return total
+
+
+def read_in_blocks(
+    dataset: Dataset,
+    read_row: Callable[[int], Result],
+    keep: Callable[[list[Result]], None],
+    advance: Callable[[float], None],
+    block: int = BLOCK,
+) -> list[str]:
+    """Read every row on a few threads, and hand the results to `keep`, in order, a block at a time.
+
+    It returns the names of the images that could not be read, each with the cause.
+    """
+
+    faults = []
+    rows = range(len(dataset))
+
+    def attempt(row: int) -> Result | str:
         try:
-            return _scan_one(dataset, row, input_format, floats)
+            return read_row(row)
         except UNREADABLE as error:
             return f"{dataset.ids[row]} ({getattr(error, 'strerror', None) or error})"
 
-    found = Scan()
-    faults = []
-    rows = range(len(dataset))
-    with ThreadPoolExecutor(4) as threads, reporter.task("Reading images", len(rows)) as advance:
+    with ThreadPoolExecutor(4) as threads:
+        # Arrays need no decoding, so threads would only slow them down.
         each = map if isinstance(dataset.item(0), np.ndarray) else threads.map
-        for start in rows[::BLOCK]:
-            for result in each(check, rows[start : start + BLOCK]):
-                if isinstance(result, str):
-                    faults.append(result)
-                else:
-                    found.extend(result)
+        for start in rows[::block]:
+            results = []
+            for result in each(attempt, rows[start : start + block]):
+                results.append(result)
                 advance(1)
-    if faults:
-        raise InputError(
-            f"{len(faults)} of {len(rows)} images cannot be used: {listed(faults, 10, '; ')}. "
-            "Convert, replace or remove them."
-        )
-    has_floats = any(name.startswith("float") for name in found.dtypes)
-    if has_floats and not floats and found.float_white is None:
-        raise InputError(
-            f"Some images hold floats, and the values run from {found.low:g} to {found.high:g}, "
-            "which is not 0 to 1 or 0 to 255. Scale them as the model expects, and save them in an .npz."
-        )
-    return found
-
-
-def _scan_one(dataset: Dataset, row: int, input_format: InputFormat, floats: bool) -> Scan:
-    item = loaded(dataset.item(row))
-    if floats:
-        values = np.asarray(item)
-        size = values.shape
-    else:
-        values = decode(item, input_format)
-        size = values.shape[:-1]
-    found = Scan([content_hash(item)], [value_hash(values)], [size])
-    if values.dtype != np.uint8:
-        if not np.isfinite(values).all():
-            raise ValueError("it holds NaN or infinity")
-        found.dtypes = {values.dtype.name}
-        found.low = float(values.min())
-        found.high = float(values.max())
-    return found
+            faults += [result for result in results if isinstance(result, str)]
+            keep([result for result in results if not isinstance(result, str)])
+    return faults

@@ -1,4 +1,4 @@
-"""What a sample's predictions say about its labels and its preprocessing."""
+"""Test whether a sample's predictions agree with its labels, and find how the labels are wrong."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,20 @@ from weaklink.arrays import Array
 from weaklink.statistics import p_better
 from weaklink.wording import listed
 
-# Cohen's kappa below which predictions say next to nothing about the labels.
+# Below this Cohen's kappa, predictions say next to nothing about the labels.
 NEAR_CHANCE = 0.15
+# A p-value below this is strong evidence.
 STRONG = 1e-3
 
 
 def chance(labels: Array, predictions: Array, classes: int) -> float:
-    """The accuracy of these predictions if they were dealt to the images at random."""
+    """Compute the accuracy that these predictions would have if dealt to the images at random."""
     shares = [np.bincount(x, minlength=classes) / len(x) for x in (labels, predictions)]
     return max(1 / classes, float(shares[0] @ shares[1]) if len(set(labels)) > 1 else 0)
 
 
 def near_chance(labels: Array, predictions: Array, classes: int) -> bool:
+    """Tell whether the accuracy is so low that chance could explain it."""
     right = int((labels == predictions).sum())
     level = chance(labels, predictions, classes)
     if right == len(labels):
@@ -30,7 +32,7 @@ def near_chance(labels: Array, predictions: Array, classes: int) -> bool:
 
 
 def grouping(labels: Array, predictions: Array) -> float:
-    """How much more often two images share a prediction when they share a label, from -1 to 1."""
+    """Measure how much more often two images share a prediction if they share a label: -1 to 1."""
     pairs = np.triu_indices(len(labels), 1)
     same_label = np.equal.outer(labels, labels)[pairs]
     same_prediction = np.equal.outer(predictions, predictions)[pairs]
@@ -39,15 +41,11 @@ def grouping(labels: Array, predictions: Array) -> float:
 
 
 def mislabelling(labels: Array, predictions: Array, names: Sequence[str]) -> str:
-    """Says how the labels look shifted or permuted. Empty if they do not."""
+    """Say how the labels look shifted or permuted. The text is empty if they do not."""
     right = labels == predictions
     for offset in (1, -1):
         shifted = (labels + offset) % len(names) == predictions
-        if (
-            len(set(labels)) > 1
-            and _clearly_better(shifted, right)
-            and _all_agree(labels, shifted, right)
-        ):
+        if _clearly_better(shifted, right) and _all_agree(labels, shifted, right):
             return (
                 f"The labels look shifted by one: accuracy is {right.mean():.0%} as they are, and "
                 f"{shifted.mean():.0%} with {offset:+d} added to every class index"
@@ -70,26 +68,26 @@ def mislabelling(labels: Array, predictions: Array, names: Sequence[str]) -> str
         return ""
     pairs = listed(f"{names[label]!r} as {names[moved[label]]!r}" for label in sorted(suspects))
     kind = "permuted, with two classes swapped" if len(suspects) == 2 else "permuted"
-    found = f"The labels look {kind}: images keep getting the output of another class ({pairs})"
+    fault = f"The labels look {kind}: images keep getting the output of another class ({pairs})"
     if len(set(favourite.values())) == len(names):
         order = (names[label] for label in sorted(favourite, key=favourite.__getitem__))
-        return f"{found}. The outputs seem to be in this order: {listed(order, 30)}"
-    return found
+        return f"{fault}. The outputs seem to be in this order: {listed(order, 30)}"
+    return fault
 
 
 def _favourites(labels: Array, predictions: Array) -> dict[int, int]:
-    """For each label, the class that its images are most often given."""
+    """Find each label's favourite: the class that its images are most often given."""
     return {int(x): int(np.bincount(predictions[labels == x]).argmax()) for x in set(labels)}
 
 
 def exchanged_classes(labels: Array, predictions: Array) -> list[int]:
-    """The labels from which following the favourites leads back, by way of other classes."""
+    """Find the labels to which following the favourites leads back, by way of other classes."""
     moved = {x: other for x, other in _favourites(labels, predictions).items() if x != other}
     return [label for label in moved if label in _orbit(moved, label)]
 
 
 def _swapped_pair(labels: Array, predictions: Array, moved: dict[int, int]) -> list[int]:
-    """Two classes that trade places far more often than the model errs elsewhere.
+    """Find two classes that trade places far more often than the model errs elsewhere.
 
     This needs only a few images of each, if the other classes show that the model is good.
     """
@@ -112,13 +110,13 @@ def _clearly_better(new: Array, old: Array) -> bool:
 
 
 def _all_agree(labels: Array, new: Array, old: Array) -> bool:
-    """Whether the gain is spread over the classes, and is not one class's confusion."""
+    """Tell whether the gain is spread over the classes, and is not one class's confusion."""
     gains = [new[labels == label].sum() > old[labels == label].sum() for label in set(labels)]
     return len(set(labels)) > 2 and bool(np.mean(gains) > 0.5)
 
 
 def _orbit(moved: dict[int, int], label: int) -> set[int]:
-    """Where following the favourites from a label leads."""
+    """Find the classes to which following the favourites leads from a label."""
     seen: set[int] = set()
     while label in moved and (label := moved[label]) not in seen:
         seen.add(label)

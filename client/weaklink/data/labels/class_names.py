@@ -33,14 +33,14 @@ BACKGROUND = ("background", "dummy", "???", "bg", "none")
 @dataclass(frozen=True)
 class ClassName:
     shown: str
-    # Other spellings: a WordNet id, synonyms.
+    # These are other spellings, such as a WordNet id and synonyms.
     aliases: tuple[str, ...] = ()
-    # With the number before it, which may be part of the name after all.
+    # This keeps the number before the name, which may be a part of it after all.
     whole_line: str = ""
 
 
 def _named(parts: Sequence[str]) -> ClassName:
-    """From one class's fields, such as `n01440764 tench, Tinca tinca`."""
+    """Make one class's name from its fields, such as `n01440764 tench, Tinca tinca`."""
     words = [x for part in parts for x in re.split(r"^(n\d{8})\b[\s:,]*", part.strip()) if x]
     names = [word for word in words if not WORDNET_ID.fullmatch(word)] or words or [""]
     return ClassName(names[0], (*words, *(x.strip() for name in names for x in name.split(","))))
@@ -50,16 +50,16 @@ def _named(parts: Sequence[str]) -> ClassName:
 def _imagenet() -> list[ClassName]:
     lines = files("weaklink.data.labels").joinpath("imagenet.txt").read_text("utf-8").splitlines()
     classes = [_named([line]) for line in lines]
-    return [ClassName(x.shown.partition(",")[0], x.aliases) for x in classes]
+    return [ClassName(name.shown.partition(",")[0], name.aliases) for name in classes]
 
 
 def imagenet_names(count: int) -> list[ClassName]:
-    """Empty unless the model has 1,000 outputs, or 1,001 with a background class first."""
+    """List ImageNet's classes for 1,000 outputs, or for 1,001 with a background first. Else none."""
     return [ClassName("background")] * (count - 1000) + _imagenet() if count in (1000, 1001) else []
 
 
 def wordnet_classes(count: int) -> dict[str, int]:
-    """The output of each of ImageNet's WordNet ids. Empty where `imagenet_names` is."""
+    """Map each of ImageNet's WordNet ids to its output, if `imagenet_names` has any."""
     return {
         alias: index
         for index, name in enumerate(imagenet_names(count))
@@ -69,7 +69,7 @@ def wordnet_classes(count: int) -> dict[str, int]:
 
 
 def from_metadata(metadata: Mapping[str, str], count: int) -> list[ClassName]:
-    """Empty if no entry lists exactly the model's classes."""
+    """Read the names from a model's metadata. There are none unless an entry lists `count`."""
     entries = {folded(key): value for key, value in metadata.items()}
     for key in filter(entries.__contains__, METADATA_KEYS):
         try:
@@ -82,15 +82,18 @@ def from_metadata(metadata: Mapping[str, str], count: int) -> list[ClassName]:
 
 
 def from_user(
-    classes: str | Path | Sequence[str], count: int, is_detector: bool = False
+    classes: str | Path | Sequence[str], count: int, has_no_background: bool = False
 ) -> list[ClassName]:
-    """A detector's background is no class, so a name for it is left out."""
+    """Read the `count` names that the user gave, as a file, a list or a mapping.
+
+    With `has_no_background`, the background is no class, so a first name for it is left out.
+    """
     try:
         if isinstance(classes, str | Path):
-            return _fitted(_from_file(Path(classes), count), count, is_detector)
-        return _fitted(
-            _structured(classes if isinstance(classes, dict) else list(classes)), count, is_detector
-        )
+            names = _from_file(Path(classes), count)
+        else:
+            names = _structured(classes if isinstance(classes, dict) else list(classes))
+        return _fitted(names, count, has_no_background)
     except ValueError as error:
         source = classes if isinstance(classes, str | Path) else "the list"
         raise InputError(
@@ -100,20 +103,18 @@ def from_user(
 
 
 def listed_names(names: Any, source: Path) -> list[str]:
-    """Those of a data set, however many: from a file of them, or as a list or a mapping."""
+    """Read a data set's class names, however many, from a file, a list or a mapping."""
     try:
-        found = _from_file(names, 1) if isinstance(names, Path) else _structured(names)
+        parsed = _from_file(names, 1) if isinstance(names, Path) else _structured(names)
     except ValueError as error:
         raise InputError(f"Cannot use the class names in {source}: {error}. Mend them.") from None
-    return [name.whole_line or name.shown for name in found]
+    return [name.whole_line or name.shown for name in parsed]
 
 
 def _fitted(names: list[ClassName], count: int, has_no_background: bool = False) -> list[ClassName]:
-    if (
-        len(names) == count + 1
-        and folded(names[0].shown).strip("_ ") in BACKGROUND
-        and (count == 1000 or has_no_background)
-    ):
+    """Check that there are `count` names, after dropping or adding one for the background."""
+    has_one_more = len(names) == count + 1 and (count == 1000 or has_no_background)
+    if has_one_more and folded(names[0].shown).strip("_ ") in BACKGROUND:
         return names[1:]
     if len(names) + 1 == count == 1001:
         return [ClassName("background"), *names]
@@ -146,6 +147,7 @@ def _parse(text: str, count: int) -> list[ClassName]:
 
 
 def _structured(value: Any) -> list[ClassName]:
+    """Read the names from a list, from a mapping either way round, or from a config with one."""
     if isinstance(value, dict):
         inner = {folded(str(key)): item for key, item in value.items()}
         for key in CONTAINER_KEYS:
@@ -153,10 +155,8 @@ def _structured(value: Any) -> list[ClassName]:
                 return _structured(inner[key])
         indices = [whole_number(str(index)) for index in value.values()]
         keys_are_numbers = all(whole_number(str(key)) is not None for key in value)
-        is_reversed = (
-            all(isinstance(index, int) for index in value.values()) or not keys_are_numbers
-        )
-        if value and is_reversed and None not in indices:
+        values_are_indices = all(isinstance(index, int) for index in value.values())
+        if value and None not in indices and (values_are_indices or not keys_are_numbers):
             return _in_order(list(zip(indices, map(_entry, value), strict=True)))
         return _in_order([(whole_number(str(key)), _entry(item)) for key, item in value.items()])
     if not isinstance(value, list | tuple):
@@ -177,7 +177,7 @@ def _entry(value: Any) -> ClassName:
 
 
 def _in_order(entries: Sequence[tuple[int | None, ClassName]]) -> list[ClassName]:
-    """Numbered from 0, or from 1."""
+    """Sort names by their numbers, which must count from 0 or from 1."""
     by_index = dict(entries)
     for first in (0, 1):
         wanted = range(first, first + len(entries))
@@ -187,7 +187,7 @@ def _in_order(entries: Sequence[tuple[int | None, ClassName]]) -> list[ClassName
 
 
 def _lines(text: str, count: int) -> list[ClassName]:
-    """Numbered rows under any separator; else a name per line, or all on one line."""
+    """Read plain text: numbered rows with any separator, a name on each line, or all on one line."""
     tables = [[row for _, row in read_rows(text, separator)] for separator in SEPARATORS]
     lines = [line.strip().strip(SEPARATORS + " ") for line in text.splitlines()]
     lines = [unquoted(line) for line in lines if line and not line.startswith("# ")]
@@ -212,7 +212,7 @@ def _lines(text: str, count: int) -> list[ClassName]:
 
 
 def _numbered_lines(lines: list[str]) -> list[ClassName]:
-    """Such as "0 cat" or "1. cat". Empty if the numbers belong to the names, as in "3 stars"."""
+    """Read lines such as "0 cat" or "1. cat". Names with numbers, such as "3 stars", give none."""
     matches = [NUMBERED.fullmatch(line) for line in lines]
     rows = [list(m.groups()) if m else [line] for m, line in zip(matches, lines, strict=True)]
     try:
@@ -223,13 +223,12 @@ def _numbered_lines(lines: list[str]) -> list[ClassName]:
     if len(distinct) <= 0.75 * len(names):
         return []
     whole = {int(match[1]): match[0] for match in matches if match}
-    return [
-        replace(name, whole_line=whole[n]) for name, n in zip(names, sorted(whole), strict=False)
-    ]
+    in_order = (whole[number] for number in sorted(whole))
+    return [replace(name, whole_line=line) for name, line in zip(names, in_order, strict=False)]
 
 
 def _numbered(rows: list[list[str]], column: int) -> list[ClassName]:
-    """Rows above the first numbered one are a title or a header."""
+    """Read rows that have a number in this column. Rows above the first are a title or a header."""
     numbers = [whole_number(row[column]) if len(row) > 1 else None for row in rows]
     start = next((i for i, number in enumerate(numbers) if number is not None), len(rows))
     if len(rows) - start < max(2, start) or None in numbers[start:]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from weaklink.data.labels.class_names import imagenet_names, wordnet_classes
 from weaklink.data.text import folded
@@ -11,18 +11,19 @@ from weaklink.decisions import NOTHING, NOTHING_NAME
 from weaklink.errors import InputError
 from weaklink.wording import did_you_mean
 
-# A name, or an index. One of ImageNet's may also be its WordNet id.
+# A user gives a class by its name or its index, or one of ImageNet's by its WordNet id.
 Class = str | int
 PLAIN_NAME = re.compile(r"\w[\w -]*", re.ASCII)
 
 
 def class_or_nothing(classes: Sequence[str], wanted: Class) -> int:
-    """For a task whose decisions can flip to nothing, which is -1."""
+    """Find the class that a user names, or NOTHING, to which some decisions can flip."""
     is_nothing = folded(str(wanted)) in (NOTHING_NAME, str(NOTHING)) and wanted not in classes
     return NOTHING if is_nothing else class_index(classes, wanted)
 
 
 def class_index(classes: Sequence[str], wanted: Class) -> int:
+    """Find the index of the class that a user names."""
     if isinstance(wanted, str):
         # The very name wins over one that differs in case or spacing.
         for spelling in (str, folded):
@@ -46,17 +47,24 @@ def class_index(classes: Sequence[str], wanted: Class) -> int:
 
 
 def class_arguments(classes: Sequence[str]) -> list[str]:
-    """What to type in a shell for each class: its name if that is plain and its alone, or else its index."""
-    uses = Counter(classes)
+    """Say what to type in a shell for each class."""
+    return [shlex.quote(text) for text in class_references(classes, PLAIN_NAME, str)]
+
+
+def class_references(
+    classes: Sequence[str], plain_name: re.Pattern[str], spelling: Callable[[str], str]
+) -> list[str]:
+    """Refer to each class by its name, if that is plain and spelled like no other, or by index."""
+    uses = Counter(map(spelling, classes))
     taken = set(map(folded, classes))
 
-    def argument(index: int, name: str) -> str:
-        if PLAIN_NAME.fullmatch(name) and uses[name] == 1:
-            return shlex.quote(name)
+    def reference(index: int, name: str) -> str:
+        if plain_name.fullmatch(name) and uses[spelling(name)] == 1:
+            return name
         # A name wins over an index, and another class may be named 5. Then 05 is the index.
         digits = str(index)
         while digits in taken:
             digits = f"0{digits}"
         return digits
 
-    return [argument(index, name) for index, name in enumerate(classes)]
+    return [reference(index, name) for index, name in enumerate(classes)]

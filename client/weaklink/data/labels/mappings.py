@@ -1,4 +1,4 @@
-"""The ways in which a data set's labels could map to the model's outputs."""
+"""Find the ways in which a data set's labels could map to the model's outputs."""
 
 import difflib
 import re
@@ -15,10 +15,12 @@ from weaklink.wording import listed
 
 @dataclass(frozen=True)
 class LabelMapping:
+    """A mapping gives each of the data's labels the index of one of the model's outputs."""
+
     indices: dict[str, int]
-    # One per output.
+    # Each output has a name.
     names: list[str]
-    # Completes "Classes: ...".
+    # This completes the line "Classes: ...".
     description: str
     guessed: bool
 
@@ -26,7 +28,7 @@ class LabelMapping:
 def mappings(
     labels: Sequence[str], count: int, given: list[ClassName], metadata: list[ClassName]
 ) -> list[LabelMapping]:
-    """Every distinct reading that the names allow, the most usual first."""
+    """List every distinct mapping that the names allow, the most usual first."""
     imagenet = imagenet_names(count)
     known = given or metadata
     wordnet = all(WORDNET_ID.match(folded(label)) for label in labels)
@@ -34,12 +36,12 @@ def mappings(
     if wordnet or not known:
         sources.append((imagenet, "matched in ImageNet's own order"))
     for names, description in sources:
-        if names and len(found := _match(labels, names)) == len(labels):
+        if names and len(matched := _match(labels, names)) == len(labels):
             shown = [name.shown for name in known or names]
-            for label, index in found.items():
+            for label, index in matched.items():
                 if folded(label) == folded(names[index].whole_line):
                     shown[index] = names[index].whole_line
-            return [LabelMapping(found, shown, description, names is imagenet and not wordnet)]
+            return [LabelMapping(matched, shown, description, names is imagenet and not wordnet)]
 
     numbers = {label: n for label in labels if (n := whole_number(label)) is not None}
     if len(numbers) == len(labels):
@@ -53,14 +55,12 @@ def mappings(
         readings = {description: x for description, x in readings.items() if placed <= x.items()}
         if metadata and not readings:
             raise _unmatched(labels, metadata)
-    distinct = {
-        tuple(sorted(x.items())): description for description, x in reversed(readings.items())
-    }
-    results = []
-    for description in filter(set(distinct.values()).__contains__, readings):
-        names = known or (imagenet if len(labels) < count else [])
-        shown = [x.shown for x in names] or names_from_labels(readings[description], count)
-        results.append(LabelMapping(readings[description], shown, description, guessed=True))
+    names = known or (imagenet if len(labels) < count else [])
+    results: list[LabelMapping] = []
+    for description, indices in readings.items():
+        if all(indices != earlier.indices for earlier in results):
+            shown = [name.shown for name in names] or names_from_labels(indices, count)
+            results.append(LabelMapping(indices, shown, description, guessed=True))
     if not results:
         raise InputError(
             f"The data has {len(labels)} classes ({listed(labels)}) and the model has {count} "
@@ -71,9 +71,10 @@ def mappings(
 
 
 def names_from_labels(indices: dict[str, int], count: int) -> list[str]:
-    """An output with no label in the data gets the number that its label would be, or else its index.
+    """Name the outputs by the data's labels.
 
-    Where labels count from 1, the name "2" must not be left to mean the output of index 2.
+    An output with no label gets the number that its label would be, or else its index. Where labels
+    count from 1, the name "2" must not be left to mean the output of index 2.
     """
     by_index = {index: label for label, index in indices.items()}
     others = [f"class {index}" for index in range(count)]
@@ -86,14 +87,14 @@ def names_from_labels(indices: dict[str, int], count: int) -> list[str]:
 
 
 def _match(labels: Sequence[str], names: list[ClassName]) -> dict[str, int]:
-    """The closest kind of match wins: the very name, then without case, then an alias."""
+    """Match labels to names: by the very name, or else without case, or else by an alias."""
     exact, loose, aliased = (defaultdict[str, set[int]](set) for _ in range(3))
     for index, name in enumerate(names):
         exact[name.shown].add(index)
         loose[folded(name.shown)].add(index)
         for alias in filter(None, (*name.aliases, name.whole_line)):
             aliased[folded(alias)].add(index)
-    found = {}
+    matched = {}
     for label in labels:
         key = folded(label)
         wordnet = match[0] if (match := WORDNET_ID.match(key)) else key
@@ -104,8 +105,8 @@ def _match(labels: Sequence[str], names: list[ClassName]) -> dict[str, int]:
                 f"({listed(sorted(indices))}). Give them distinct names in a --classes file."
             )
         if indices:
-            found[label] = min(indices)
-    return found
+            matched[label] = min(indices)
+    return matched
 
 
 def _unmatched(labels: Sequence[str], names: list[ClassName]) -> InputError:
@@ -113,10 +114,10 @@ def _unmatched(labels: Sequence[str], names: list[ClassName]) -> InputError:
         near = difflib.get_close_matches(label, [name.shown for name in names], n=1)
         return repr(label) + (f" (did you mean {near[0]!r}?)" if near else "")
 
-    found = _match(labels, names)
+    matched = _match(labels, names)
     return InputError(
         f"These labels are not among the model's class names: "
-        f"{listed(described(label) for label in labels if label not in found)}. The names are "
+        f"{listed(described(label) for label in labels if label not in matched)}. The names are "
         f"{listed(repr(x.shown) for x in names)}. Rename the labels, or list them in --classes."
     )
 

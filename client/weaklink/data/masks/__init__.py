@@ -1,1 +1,1 @@
-"""Label masks: find them, decode them, and settle what their values mean."""
+"""Find label masks, decode them, and settle what their values mean."""

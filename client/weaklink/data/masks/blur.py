@@ -15,11 +15,12 @@ from weaklink.data.masks.values import COLOUR, OTHER, WHITE, channels, distance
 # Blur scatters a true value this far, but leaves most of its pixels within the core.
 SCATTER = 24
 CORE = 8
-# Of the pixels that are scattered around a true value: the least share in its core, and that is calm.
+# At least this share of the pixels that are scattered around a true value lie in its core.
 LEAST_CORE = 0.45
+# At least this share of them are calm, and at least this many.
 LEAST_CALM = 0.2
 FEWEST_CALM_PIXELS = 16
-# Of the core of a true value that lies near another: the least share that is flat.
+# A true value may lie near another, if at least this share of its core is flat.
 LEAST_FLAT = 0.25
 # Specks are at least this share of the edges of a blurred mask.
 LEAST_SPECKS = 0.1
@@ -29,12 +30,12 @@ LEAST_EXPLAINED = 0.9
 LEAST_AREA = 0.03
 # A photograph has thousands of values that could be tried as true ones.
 MOST_TRIED = 300
-# How far from a pixel on an edge the regions that it may belong to are sought.
+# A pixel on an edge may belong to a region that lies within this many pixels.
 REACH = 4
 
 
 def is_blurred(tally: Array) -> bool:
-    """Whether one mask has stray values: ones that occur mostly as specks, and fill no area.
+    """Tell whether one mask has stray values, which occur mostly as specks and fill no area.
 
     One such value may be an outline, and low ones may be thin classes.
     """
@@ -51,27 +52,27 @@ def is_blurred(tally: Array) -> bool:
 
 
 def true_values(tally: Array, declared: Collection[int], usual: Collection[int]) -> list[int]:
-    """The values that blurred masks had, in rising order. Raises ValueError if that does not show.
+    """Find the values that blurred masks had, in rising order, or raise ValueError.
 
     `declared` are values that the user says they may have, and `usual` ones that masks often have.
     """
-    found: set[int] = set()
+    true: set[int] = set()
     for centre in _centres(tally):
         known = [*_within(2 * CORE, centre, declared), *_within(CORE, centre, usual)]
-        found.add(known[0] if known else centre)
+        true.add(known[0] if known else centre)
     # A small or thin region has no calm area, and is known only if it is declared, or white on grey.
     is_grey = tally["value"].max() <= WHITE
     for value in [*declared, WHITE] if is_grey else declared:
-        is_new = not _within(2 * SCATTER, value, found)
+        is_new = not _within(2 * SCATTER, value, true)
         if is_new and _within(CORE, value, tally["value"].tolist()):
-            found.add(value)
-    values = sorted(found)
+            true.add(value)
+    values = sorted(true)
     _require_explained(tally, values)
     return values
 
 
 def _centres(tally: Array) -> list[int]:
-    """The peaks among the calm pixels' values, the largest first."""
+    """Find the peaks among the calm pixels' values, the largest first."""
     tally = tally[tally["value"] != OTHER]
     centres: list[int] = []
     untried = tally["calm"].copy()
@@ -80,7 +81,8 @@ def _centres(tally: Array) -> list[int]:
             break
         value = int(tally["value"][untried.argmax()])
         gaps = distance(tally["value"], np.array(value))
-        core, scattered = tally[gaps <= CORE], tally[gaps <= SCATTER]
+        core = tally[gaps <= CORE]
+        scattered = tally[gaps <= SCATTER]
         stands_apart = not _within(SCATTER, value, centres)
         if _is_flat_area(core, scattered) or (stands_apart and _is_peak(core, scattered)):
             centres.append(value)
@@ -95,13 +97,13 @@ def _is_peak(core: Array, scattered: Array) -> bool:
 
 
 def _is_flat_area(core: Array, scattered: Array) -> bool:
-    """Flat areas show a true value even within the scatter of another."""
+    """Tell whether a value fills flat areas, which show it even within another's scatter."""
     least = max(LEAST_FLAT * core["pixels"].sum(), LEAST_AREA * scattered["pixels"].sum())
     return bool(core["flat"].sum() >= max(least, FEWEST_CALM_PIXELS))
 
 
 def _within(reach: int, value: int, others: Collection[int]) -> list[int]:
-    """Those of the others that are so near the value, the nearest first."""
+    """List the other values that lie within `reach` of this one, the nearest first."""
     candidates = np.array(list(others), np.int32)
     gaps = distance(candidates, np.array(value))
     return [int(candidates[place]) for place in np.argsort(gaps) if gaps[place] <= reach]
@@ -118,7 +120,7 @@ def _require_explained(tally: Array, values: list[int]) -> None:
 
 
 def _are_too_close(tally: Array, values: list[int]) -> bool:
-    """Class indices such as 0, 1 and 2 differ by less than JPEG's noise."""
+    """Tell whether the values differ by less than JPEG's noise, as class indices do."""
     low = tally[tally["value"] <= SCATTER]
     areas = np.sum(low["flat"] >= LEAST_AREA * tally["pixels"].sum())
     steps = np.diff([value for value in values if value <= WHITE])
@@ -127,14 +129,14 @@ def _are_too_close(tally: Array, values: list[int]) -> bool:
 
 
 def _nearest(values: Array, true: list[int]) -> Array:
-    """For each value, the place of the nearest true one."""
+    """Give each value the place of the nearest true one."""
     from scipy.spatial import KDTree
 
     return np.asarray(KDTree(channels(np.array(true))).query(channels(values))[1], np.int16)
 
 
 def restored(mask: Array, true: list[int]) -> Array:
-    """Each pixel's place among the true values."""
+    """Give each pixel its place among the true values: [height, width]."""
     places = translated(mask, lambda values: _nearest(values, true))
     if len(true) > 2:
         _mend_mixtures(mask, places, true)
@@ -142,10 +144,11 @@ def restored(mask: Array, true: list[int]) -> Array:
 
 
 def _mend_mixtures(mask: Array, places: Array, true: list[int]) -> None:
-    """A mixture of two regions' values may be nearest to a third value. Give it to one of the two."""
+    """Give a pixel that mixes two regions to one of them, though a third value may be nearer."""
     rows, columns = edge_pixels(mask)
     is_rough = distance(neighbours(mask, rows, columns, SIDES), mask[rows, columns]).max(0) > CALM
-    rows, columns = rows[is_rough], columns[is_rough]
+    rows = rows[is_rough]
+    columns = columns[is_rough]
     calm_places = places.copy()
     calm_places[rows, columns] = -1
     steps = np.concatenate([SIDES * length for length in range(1, REACH + 1)])
@@ -153,7 +156,9 @@ def _mend_mixtures(mask: Array, places: Array, true: list[int]) -> None:
 
     is_between = ((regions >= 0) & (regions != regions.max(axis=0))).any(axis=0)
     is_mixture = is_between & (regions != places[rows, columns]).all(axis=0)
-    rows, columns, regions = rows[is_mixture], columns[is_mixture], regions[:, is_mixture]
+    rows = rows[is_mixture]
+    columns = columns[is_mixture]
+    regions = regions[:, is_mixture]
     differences = channels(np.array(true))[regions] - channels(mask[rows, columns])
     gaps = np.where(regions >= 0, np.linalg.norm(differences, axis=-1), np.inf)
     places[rows, columns] = regions[gaps.argmin(axis=0), np.arange(len(rows))]

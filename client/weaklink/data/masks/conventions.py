@@ -1,31 +1,25 @@
-"""The usual ways in which a mask's values stand for a model's classes."""
+"""List the usual ways in which a mask's values stand for a model's classes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from weaklink.data.masks.values import OTHER, TRANSPARENT, WHITE, colour_values, is_colour
+from weaklink.data.masks.values import OTHER, TRANSPARENT, WHITE, colour_value, is_colour
 from weaklink.decisions import NOTHING
 
-# A value that marks pixels as void, where it is no class: the largest of 8 bits, and of 16.
+# The largest values of 8 bits and of 16 mark pixels as void, unless they are classes.
 VOID_VALUES = (255, 65535)
 
 
-def _colour(rgb: Sequence[int]) -> int:
-    return int(colour_values(np.array(rgb)))
-
-
 def _voc_colour(index: int) -> int:
-    """The index's bits are dealt out to red, green and blue, from their highest bit down."""
-    return _colour(
-        [sum((index >> (3 * bit + own) & 1) << (7 - bit) for bit in range(3)) for own in range(3)]
+    """Deal an index's bits out to red, green and blue, from their highest bit down."""
+    return colour_value(
+        sum((index >> (3 * bit + band) & 1) << (7 - bit) for bit in range(3)) for band in range(3)
     )
 
 
-# PASCAL VOC's colour map, which labelme and many other tools use too. From a colour to its index.
+# This maps a colour to its index in PASCAL VOC's palette, which labelme and other tools use too.
 VOC_COLOURS = {_voc_colour(index): index for index in range(256)}
-# Cityscapes' labels, which many sets of street scenes use too. It has 34 ids, and models are
+# Many sets of street scenes use Cityscapes' labels. It has 34 ids, and models are
 # trained on these 19, in this order: (id, colour).
 CITYSCAPES_ID_COUNT = 34
 CITYSCAPES_CLASSES = (
@@ -40,34 +34,37 @@ CITYSCAPES_VOID_COLOURS = (
     (150, 100, 100), (150, 120, 90), (0, 0, 90), (0, 0, 110),
 )  # fmt: skip
 CITYSCAPES_IDS = dict.fromkeys(range(-1, CITYSCAPES_ID_COUNT), NOTHING) | {
-    own: index for index, (own, _) in enumerate(CITYSCAPES_CLASSES)
+    label_id: index for index, (label_id, _) in enumerate(CITYSCAPES_CLASSES)
 }
-CITYSCAPES_COLOURS = dict.fromkeys(map(_colour, CITYSCAPES_VOID_COLOURS), NOTHING) | {
-    _colour(rgb): index for index, (_, rgb) in enumerate(CITYSCAPES_CLASSES)
+CITYSCAPES_COLOURS = dict.fromkeys(map(colour_value, CITYSCAPES_VOID_COLOURS), NOTHING) | {
+    colour_value(rgb): index for index, (_, rgb) in enumerate(CITYSCAPES_CLASSES)
 }
 USUAL_COLOURS = frozenset({WHITE, *list(VOC_COLOURS)[:32], _voc_colour(255), *CITYSCAPES_COLOURS})
 
 
 @dataclass(frozen=True)
 class Convention:
-    # Completes "Classes: ...".
+    """A convention is one way to give each of the masks' values a class."""
+
+    # This completes the line "Classes: ...".
     description: str
-    # For each of the masks' values: its class, or NOTHING if it is void.
+    # Each of the masks' values has its class, or NOTHING if it is void.
     classes: tuple[int, ...]
-    # It is what a mask means when nothing says otherwise. Any other convention needs proof.
+    # A plain convention is what a mask means when nothing says otherwise. Any other needs proof.
     is_plain: bool = False
 
 
 def conventions(values: Sequence[int], colours: Mapping[int, int], count: int) -> list[Convention]:
-    """All that give each value one of `count` classes or void, and not all the same class.
+    """List the conventions that give each value one of `count` classes or void, likeliest first.
 
-    The likeliest comes first. `colours` has each value's colour, if the values index a palette.
+    One that gives all values the same class is left out. `colours` has each value's colour, if the
+    values index a palette.
     """
-    found: dict[tuple[int, ...], Convention] = {}
-    for own in _candidates(values, colours, count):
-        if max(own.classes) < count and has_several_classes(own.classes):
-            found.setdefault(own.classes, own)
-    return list(found.values())
+    distinct: dict[tuple[int, ...], Convention] = {}
+    for way in _candidates(values, colours, count):
+        if max(way.classes) < count and has_several_classes(way.classes):
+            distinct.setdefault(way.classes, way)
+    return list(distinct.values())
 
 
 def has_several_classes(classes: Sequence[int]) -> bool:
@@ -75,7 +72,7 @@ def has_several_classes(classes: Sequence[int]) -> bool:
 
 
 def as_indices(values: Sequence[int], count: int, first: int = 0) -> tuple[int, ...]:
-    """Each value as a class, counted from `first`. A class may be beyond the model's."""
+    """Take each value for a class, counted from `first`. A class may be beyond the model's."""
 
     def index(value: int) -> int:
         is_void = value == TRANSPARENT or (value in VOID_VALUES and value - first >= count)

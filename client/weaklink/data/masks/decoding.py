@@ -10,23 +10,26 @@ from weaklink.arrays import Array
 from weaklink.data.images.image_files import open_image
 from weaklink.data.masks.values import COLOUR, TRANSPARENT, colour_values
 
-# The part of a file that holds the mask. "stored" and "colours" differ only for a file with a
-# palette: the first is its indices.
+# A plane is the part of a file that holds the mask. "stored" and "colours" differ only for a file
+# with a palette, where "stored" means its indices.
 Plane = Literal["stored", "colours", "alpha"]
 
 
 @dataclass(frozen=True)
 class Decoded:
-    # [height, width]
+    # The shape is [height, width].
     values: Array
-    # If the values are a palette's indices: each index's colour, as a value.
+    # If the values are a palette's indices, this has each index's colour, as a value.
     palette: Array | None = None
     is_jpeg: bool = False
     has_varying_alpha: bool = False
 
 
 def decode_mask(stored: bytes | Array, plane: Plane) -> Decoded:
-    """Raises ValueError or OSError, whose text says what is wrong with the mask."""
+    """Decode a mask from a file's content, or from an array.
+
+    It raises ValueError or OSError, whose text says what is wrong with the mask.
+    """
     if not isinstance(stored, bytes):
         return Decoded(_whole_numbers(stored))
     with open_image(stored) as opened:

@@ -12,12 +12,12 @@ from weaklink.data.sources.folders import MASK_WORD, files_below, image_id
 from weaklink.errors import InputError
 
 SEPARATOR = r"[_\-. ]"
-# Words that say only that a file is the image, and those that say only that it is the mask.
+# These words say only that a file is the image, or only that it is the mask.
 IMAGE_WORD = r"(images?|imgs?|leftimg8bit|rgb|sat|raw|input|orig(inal)?|training|test|0000)"
 ANY_MASK_WORD = rf"({MASK_WORD}|gtfine|gtcoarse|anno?|lab|lbl|matte|alpha|target|png|jpe?g|tiff?)"
 IMAGE_AFFIX = re.compile(rf"^{IMAGE_WORD}{SEPARATOR}?(?=\d)|{SEPARATOR}{IMAGE_WORD}$")
 MASK_PREFIX = re.compile(rf"^{ANY_MASK_WORD}({SEPARATOR}|(?=\d))")
-# A last word that is not just a number.
+# This matches a last word that is not just a number.
 LAST_WORD = re.compile(rf"{SEPARATOR}\d*[a-z][a-z\d]*$|(?<=\d){ANY_MASK_WORD}$")
 # Where an image has several masks, the first of these forms is taken. Each is a pattern for the
 # words that the mask's name adds to the image's.
@@ -30,15 +30,15 @@ COLOURS = rf"({ANY_MASK_WORD} ?)*(colou?r(ed)?|rgb)"
 @dataclass(frozen=True)
 class _Match:
     file: Path
-    # Its folder, from the folder of all the masks.
+    # This is the path of the file's folder, from the folder of all the masks.
     folder: PurePath
-    # What its name adds to the image's, such as "gtfine labelids".
+    # The file's name adds these words to the image's, such as "gtfine labelids".
     words: str
 
 
 def find_masks(folders: Sequence[Path], dataset: Dataset, classes: int) -> list[list[Path]]:
-    """For each image, the files in its folder of masks that could be its own. There should be one."""
-    found: list[list[Path]] = [[] for _ in folders]
+    """List for each image the files in its folder that could be its mask. There should be one."""
+    by_row: list[list[Path]] = [[] for _ in folders]
     rows_by_folder = defaultdict(list)
     for row, folder in enumerate(folders):
         rows_by_folder[folder].append(row)
@@ -50,19 +50,19 @@ def find_masks(folders: Sequence[Path], dataset: Dataset, classes: int) -> list[
         images = [PurePath(dataset.ids[row].casefold()) for row in rows]
         matches = _matches(folder, images, _image_files(dataset, rows))
         for row, files in zip(rows, _in_best_form(matches, classes), strict=True):
-            found[row] = files
-    return found
+            by_row[row] = files
+    return by_row
 
 
 def _image_files(dataset: Dataset, rows: list[int]) -> set[Path]:
-    """The masks may lie among the images, and an image is not its own mask."""
+    """Gather the images' own files, since masks may lie among them and no image is its own mask."""
     if not isinstance(dataset.item(rows[0]), Path):
         return set()
     return {item.absolute() for item in map(dataset.item, rows) if isinstance(item, Path)}
 
 
 def _matches(folder: Path, images: list[PurePath], image_files: set[Path]) -> list[list[_Match]]:
-    """A file goes to the images whose name is the longest part of its own."""
+    """Give each file to the images whose name is the longest part of its own."""
     whole = {image.stem: image.stem for image in images}
     bare_names = {stem: IMAGE_AFFIX.sub("", stem) for stem in whole}
     uses = Counter(bare_names.values())
@@ -76,18 +76,18 @@ def _matches(folder: Path, images: list[PurePath], image_files: set[Path]) -> li
             by_stem[stems[name]].append(_Match(file, path.parent, words))
 
     repeats = Counter(image.stem for image in images)
-    found = []
+    by_image = []
     for image in images:
         named = by_stem[image.stem]
         in_place = [match for match in named if match.folder == image.parent]
         # A mask may lie outside its image's subfolder, if no other image has the same name.
         elsewhere = [match for match in named if not match.folder.parts] or named
-        found.append(in_place or (elsewhere if repeats[image.stem] == 1 else []))
-    return found
+        by_image.append(in_place or (elsewhere if repeats[image.stem] == 1 else []))
+    return by_image
 
 
 def _shortenings(stem: str) -> Iterator[tuple[str, str]]:
-    """The name with more and more of its words left out, each time with those words."""
+    """Yield the name with more and more of its words left out, each time with those words."""
     for name in dict.fromkeys([stem, MASK_PREFIX.sub("", stem)]):
         start = len(stem) - len(name)
         while True:
@@ -99,15 +99,15 @@ def _shortenings(stem: str) -> Iterator[tuple[str, str]]:
 
 
 def _in_best_form(matches: list[list[_Match]], classes: int) -> list[list[Path]]:
-    """All the images take one form, since each form numbers the classes in its own way."""
+    """Keep the files of one form for all images, since each form numbers the classes its own way."""
     ids = [LABEL_IDS, TRAIN_IDS] if classes >= CITYSCAPES_ID_COUNT else [TRAIN_IDS, LABEL_IDS]
-    all_words = [{match.words for match in own} for own in matches]
+    all_words = [{match.words for match in of_image} for of_image in matches]
     occurring = set().union(*all_words)
     for form in (*ids, PLAIN, COLOURS):
         if wanted := {words for words in occurring if re.fullmatch(form, words)}:
             break
     else:
         # Any other words are a suffix only if most of the masks have them.
-        uses = Counter(words for own in all_words for words in own)
+        uses = Counter(words for of_image in all_words for words in of_image)
         wanted = {words for words, count in uses.items() if 2 * count > len(matches)}
-    return [[match.file for match in own if match.words in wanted] for own in matches]
+    return [[match.file for match in of_image if match.words in wanted] for of_image in matches]

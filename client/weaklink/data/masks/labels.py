@@ -1,4 +1,4 @@
-"""Masks whose labels need not be the model's classes, as in a study of concepts."""
+"""Read masks whose labels need not be the model's classes, as in a study of concepts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ MOST_LABELS = 255
 @dataclass(frozen=True)
 class LabelMasks:
     masks: Masks
-    # From each label's number to its name, in rising order. The background is no label.
+    # This maps each label's number to its name, in rising order. The background is no label.
     labels: dict[int, str]
-    # For each of the masks' values: its label's number, or 0.
+    # Each of the masks' values has its label's number, or 0.
     numbers: list[int]
     value_map: ValueMap | None
 
@@ -34,47 +34,53 @@ class LabelMasks:
         preprocessing: Preprocessing | None,
         size: Sequence[int],
     ) -> Array:
-        """Fitted as their images are, then at `size`: 0, or 1 + the label's place in `labels`."""
+        """Read masks, fitted as their images are and then resized: [rows, *size].
+
+        A pixel is 0, or 1 plus its label's place in `labels`.
+        """
         # The last is for the padding.
         lookup = np.searchsorted([0, *self.labels], [*self.numbers, 0]).astype(np.uint8)
         places = [self.masks.fitted(x, input_format.size, preprocessing, tuple(size)) for x in rows]
         return np.asarray(lookup[np.stack(places)])
 
     def identity(self) -> object:
-        """All that the labels say, as JSON."""
+        """Give all that the labels say, in a form that can be written as JSON."""
         mapping = [self.masks.values, self.numbers, list(self.labels.values())]
         is_mapped = self.value_map not in (None, BINARY)
         return [self.masks.hashes, mapping if is_mapped else self.value_map == BINARY]
 
 
 def label_masks(masks: Masks, value_map: ValueMap | None, classes: Sequence[str]) -> LabelMasks:
-    """With no map, each value but 0 is a label. `classes` are a segmenter's names, or empty."""
-    labelled = _mapped(masks, value_map, classes) if value_map else _own_labels(masks)
+    """Give the masks' values their labels. With no map, each value but 0 is a label.
+
+    `classes` are the names of the model's classes if its outputs are maps, and otherwise empty.
+    """
+    labelled = _mapped(masks, value_map, classes) if value_map else _unmapped(masks)
     numbers = [number for number, _ in labelled]
     labels = dict(sorted(label for label in labelled if label[0]))
-    found = f"The masks hold {listed_values(masks.values)}"
+    holding = f"The masks hold {listed_values(masks.values)}"
     if len(set(numbers)) < 2:
         how = f", and by {value_map.option} they" if value_map else ", so they"
         raise InputError(
-            f"{found}{how} are one label throughout. Say what each value is with --mask-values, as "
+            f"{holding}{how} are one label throughout. Say what each value is with --mask-values, as "
             "in '1=object,2=void'."
         )
     if len(labels) > MOST_LABELS:
         raise InputError(
-            f"{found}, and at most {MOST_LABELS} can be labels. If they number objects, pass "
+            f"{holding}, and at most {MOST_LABELS} can be labels. If they number objects, pass "
             "--binary-masks. Otherwise group them with --mask-values."
         )
     return LabelMasks(masks, labels, numbers, value_map)
 
 
 def declared_map(masks: Masks, declared: DeclaredMasks) -> ValueMap:
-    """What a data set's own file says that the values are."""
+    """Make a map of what a data set's own file says that the values are."""
     targets = {value: declared.mapping.get(value, value) for value in masks.values}
     return ValueMap(targets, "the data's YAML file")
 
 
-def _own_labels(masks: Masks) -> list[tuple[int, str]]:
-    """A colour's number is 0xRRGGBB, unless a grey level has that number too."""
+def _unmapped(masks: Masks) -> list[tuple[int, str]]:
+    """Number and name each value. A colour's number is 0xRRGGBB, unless a grey has that too."""
     values = set(masks.values)
 
     def number(value: int) -> int:
@@ -86,7 +92,7 @@ def _own_labels(masks: Masks) -> list[tuple[int, str]]:
 
 
 def _mapped(masks: Masks, value_map: ValueMap, classes: Sequence[str]) -> list[tuple[int, str]]:
-    """A name has its class's index as its number, or else the next that is free."""
+    """Number and name each value by the map. A name has its class's index, or the next free one."""
     targets = {value: value_map.target(value) for value in masks.values}
     if lacking := [value for value, target in targets.items() if target is None]:
         raise InputError(

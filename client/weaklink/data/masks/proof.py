@@ -21,12 +21,12 @@ LARGEST_VOID = 0.3
 
 
 def agreeing(table: Array, way: Convention) -> Array:
-    """For each value: whether the model gives it its class more often than any other."""
+    """Mark each value to which the model gives its class more often than any other: [values]."""
     return np.asarray(table.any(axis=1) & (table.argmax(axis=1) == way.classes))
 
 
 def is_borne_out(table: Array, way: Convention) -> bool:
-    """Whether two classes or more agree, with half of the labelled values and of their pixels."""
+    """Tell whether two classes or more agree, and half of the labelled values and their pixels."""
     classes = np.array(way.classes)
     agrees = agreeing(table, way)
     labelled = np.flatnonzero((classes != NOTHING) & table.any(axis=1))
@@ -39,7 +39,7 @@ def is_borne_out(table: Array, way: Convention) -> bool:
 
 
 def proved(table: Array, values: Sequence[int], ways: Sequence[Convention]) -> Convention | None:
-    """The convention that the masks follow, or None if the user must say.
+    """Find the convention that the masks follow, or None if the user must say.
 
     A plain one stands however poor the model is, unless another explains the decisions better.
     """
@@ -56,12 +56,13 @@ def proved(table: Array, values: Sequence[int], ways: Sequence[Convention]) -> C
 
 
 def _hides_a_class(table: Array, values: Sequence[int], way: Convention) -> bool:
-    """Whether a value that it calls void looks like a class, on which the model may be wrong.
+    """Tell whether a convention calls a value void that looks like a class.
 
     Such a value keeps getting one class, and either it is large or no other value has that class.
+    The model may be wrong on it, and void would hide that.
     """
-    for value, own_class, counts in zip(values, way.classes, table, strict=True):
-        is_doubtful = own_class == NOTHING and value >= 0 and value not in VOID_VALUES
+    for value, index, counts in zip(values, way.classes, table, strict=True):
+        is_doubtful = index == NOTHING and value >= 0 and value not in VOID_VALUES
         if is_doubtful and counts.max() > MOSTLY * counts.sum():
             is_large = counts.sum() > LARGEST_VOID * table.sum()
             # Cityscapes' void values are things, such as tunnels, that a model takes for others.
@@ -72,23 +73,23 @@ def _hides_a_class(table: Array, values: Sequence[int], way: Convention) -> bool
 
 
 def best_matching(table: Array) -> dict[int, tuple[int, float]]:
-    """Values paired one to one with the classes that they overlap most: place -> (class, IoU)."""
+    """Pair values one to one with the classes that they overlap most: place -> (class, IoU)."""
     from scipy.optimize import linear_sum_assignment
 
     union = table.sum(axis=1, keepdims=True) + table.sum(axis=0) - table
     ious = table / np.maximum(union, 1)
     pairs = zip(*linear_sum_assignment(ious, maximize=True), strict=True)
-    return {int(place): (int(own), float(ious[place, own])) for place, own in pairs}
+    return {int(place): (int(index), float(ious[place, index])) for place, index in pairs}
 
 
 def suggested_classes(table: Array, values: Sequence[int]) -> list[int | None]:
-    """For each value: the class that the model gives it, NOTHING for void, or None if it is unclear."""
+    """Suggest for each value the class that the model gives it, NOTHING for void, or else None."""
     is_clear = table.max(axis=1) > MOSTLY * table.sum(axis=1)
     likeliest = table.argmax(axis=1).tolist()
     matched = {
         place
-        for place, (own, _) in best_matching(table).items()
-        if is_clear[place] and own == likeliest[place]
+        for place, (index, _) in best_matching(table).items()
+        if is_clear[place] and index == likeliest[place]
     }
     if len(matched) < 2:
         return [None] * len(values)

@@ -1,16 +1,15 @@
-"""The one reader of masks, from files or arrays. It finds their values, and not what they mean."""
+"""Read masks from files or arrays. This finds their values, and not what they mean."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.data.images.geometry import Size, fit
+from weaklink.data.images.geometry import FIT_FIELDS, Size, fit
 from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.pixels import InputFormat
 from weaklink.data.masks import blur
@@ -33,34 +32,72 @@ CACHED_PIXELS = 1 << 26
 MOST_DECLARED = 64
 
 
-@dataclass(frozen=True)
 class Masks:
-    # The values that occur, in rising order. A pixel's *place* is that of its value in this list.
-    values: list[int]
-    # From an image's row to its mask's places, at the image's size.
-    places: Callable[[int], Array]
-    hashes: list[str]
-    # If the values are a palette's indices: the colour of each.
-    colours: dict[int, int]
-    # For some of the values: the row of the mask that has most of it.
-    examples: dict[int, int]
-    # Whether 1 and 255 both occur, and never in one mask.
-    has_two_whites: bool
-    # Whether 0 stands for transparent pixels.
-    are_cut_out: bool
-    # How they were decoded, if that is worth saying.
-    notes: list[str]
-    _caches: dict[Size, Callable[[int, Size, Preprocessing], Array]] = field(default_factory=dict)
+    """These are a data set's masks. A pixel's *place* is the index of its value in `values`."""
+
+    def __init__(
+        self, sources: Sequence[MaskSource], scan: MaskScan, value_map: ValueMap | None
+    ) -> None:
+        self._sources = sources
+        self._scan = scan
+        self._blurred_rows = scan.rows_to_restore(value_map.targets if value_map else ())
+        self._stored = scan.total["value"].tolist()
+        if self._blurred_rows:
+            self._stored = _true_values(scan, value_map, len(self._blurred_rows) == len(sources))
+        # Where no mask has both, black and transparent are two ways to save the background.
+        self.are_cut_out = TRANSPARENT in self._stored and not scan.has_black_on_transparent
+        meant = [0 if self.are_cut_out and x == TRANSPARENT else x for x in self._stored]
+        # These are the values that occur, in rising order.
+        self.values: list[int] = sorted(set(meant))
+        # The pixels that a letterbox adds have this place.
+        self.padding = len(self.values)
+        self._places = np.searchsorted(self.values, meant).astype(np.min_scalar_type(self.padding))
+        self.hashes = scan.hashes
+        # If the values are a palette's indices, this maps each to its colour.
+        self.colours = {} if self._blurred_rows else scan.palette_colours()
+        # This maps some of the values to the row of the mask that has most of them.
+        self.examples = {value: row for value, (_, row) in scan.largest.items()}
+        # 1 and 255 both occur, and never in one mask.
+        self.has_two_whites = {1, WHITE} <= set(self.values) and not scan.has_1_beside_255
+        self._caches: dict[Size, Callable[[int, Size, Preprocessing], Array]] = {}
 
     @property
-    def padding(self) -> int:
-        """The place of the pixels that a letterbox adds."""
-        return len(self.values)
+    def notes(self) -> list[str]:
+        """Say how the masks were decoded, where that is worth saying."""
+        notes = ["the masks are in the alpha channel"] if self._scan.plane == "alpha" else []
+        if self._blurred_rows:
+            notes.append(
+                "JPEG or antialiasing blurred the masks, so each pixel takes the nearest value"
+            )
+        if resized := len(self._scan.wanted_sizes):
+            notes.append(f"resized to match their images: {counted(resized, 'mask')}")
+        return notes
+
+    def places(self, row: int) -> Array:
+        """Read one mask's places, at its image's size: [height, width]."""
+        source = self._sources[row]
+        content = source[0].read_bytes() if isinstance(source, list) else source
+        if isinstance(source, list) and content_hash(content) != self.hashes[row]:
+            raise InputError(
+                f"The mask {source[0].name} changed during the run. Run the command again."
+            )
+        mask = decode_mask(content, self._scan.plane).values
+        if row in self._blurred_rows:
+            places = np.asarray(self._places[blur.restored(mask, self._stored)])
+        else:
+            places = translated(mask, self._exact_places)
+        size = self._scan.wanted_sizes.get(row)
+        return _resized(places, size) if size else places
+
+    def _exact_places(self, values: Array) -> Array:
+        """Give each value its place. One that is not listed counts as OTHER, which comes last."""
+        listed = np.where(np.isin(values, self._stored), np.searchsorted(self._stored, values), -1)
+        return np.asarray(self._places[listed])
 
     def fitted(
         self, row: int, input_size: Size, preprocessing: Preprocessing | None, size: Size
     ) -> Array:
-        """One mask's places: fitted to the input as its image is, and then resized to `size`."""
+        """Read one mask's places, fitted to the input as its image is, and then resized to `size`."""
         if size not in self._caches:
             cached = functools.lru_cache(CACHED_PIXELS // math.prod(size))
             self._caches[size] = cached(functools.partial(self._fitted, size))
@@ -73,27 +110,15 @@ class Masks:
 
 
 def _resized(places: Array, size: Size) -> Array:
-    """Each pixel takes the nearest one's value."""
+    """Resize so that each pixel takes the nearest one's value."""
     resized = Image.fromarray(places).resize((size[1], size[0]), Image.Resampling.NEAREST)
     return np.asarray(resized).astype(places.dtype)
 
 
 def _geometry_only(preprocessing: Preprocessing | None) -> Preprocessing:
-    """Preprocessings that differ only in their scaling then share their fitted masks."""
-    plain = Preprocessing(name="", interpolation="nearest")
-    if preprocessing is None:
-        return plain
-    ignored = (
-        "name",
-        "interpolation",
-        "white",
-        "channel_order",
-        "scale",
-        "mean",
-        "std",
-        "per_image",
-    )
-    return preprocessing.model_copy(update={key: getattr(plain, key) for key in ignored})
+    """Keep only how an image is placed, so that all scalings share their fitted masks."""
+    fields = {name: getattr(preprocessing, name) for name in FIT_FIELDS} if preprocessing else {}
+    return Preprocessing(name="", interpolation="nearest", **fields)
 
 
 def open_masks(
@@ -104,9 +129,10 @@ def open_masks(
     value_map: ValueMap | None,
     reporter: Reporter,
 ) -> Masks | None:
-    """Read every mask, and name all that are missing or misshapen. None if there are no masks.
+    """Read every mask, and name all that are missing or misshapen. With no masks, give None.
 
-    `folders` has, for each image, the folder of its mask. If it is empty, the data's own are read.
+    `folders` has, for each image, the folder of its mask. If it is empty, the data's own masks are
+    read. `classes` is the number of the model's classes, which chooses among Cityscapes' forms.
     """
     if not folders and (declared := dataset.declared_masks):
         if declared.fault:
@@ -116,13 +142,10 @@ def open_masks(
     if folders:
         sources = find_masks(folders, dataset, classes)
     elif dataset.annotations and dataset.annotations.kind == "masks":
-        sources = dataset.annotations.items
+        sources = arrays = dataset.annotations.items
         if value_map == BINARY:
             # Fractions and negative numbers are no labels of their own then.
-            sources = [
-                x > 0 if x.dtype.kind == "f" or x.min() < 0 else x
-                for x in dataset.annotations.items
-            ]
+            sources = [x > 0 if x.dtype.kind == "f" or x.min() < 0 else x for x in arrays]
     elif value_map:
         raise InputError(f"{value_map.option} is given, and no masks are. Give them with --masks.")
     else:
@@ -133,72 +156,24 @@ def open_masks(
     def scanned(plane: Plane) -> MaskScan:
         return scan_masks(sources, folders, dataset, input_format, plane, reporter)
 
-    found = scanned("colours" if value_map and value_map.has_colours else "stored")
-    if (plane := found.better_plane()) != found.plane:
-        found = scanned(plane)
-    return _masks(sources, found, value_map)
-
-
-def _masks(sources: Sequence[MaskSource], found: MaskScan, value_map: ValueMap | None) -> Masks:
-    notes = ["the masks are in the alpha channel"] if found.plane == "alpha" else []
-    blurred_rows = found.rows_to_restore(value_map.targets if value_map else ())
-    stored = found.total["value"].tolist()
-    if blurred_rows:
-        stored = _true_values(found, value_map, are_all=len(blurred_rows) == len(sources))
-        notes.append(
-            "JPEG or antialiasing blurred the masks, so each pixel takes the nearest value"
-        )
-    if found.wanted_sizes:
-        notes.append(f"resized to match their images: {counted(len(found.wanted_sizes), 'mask')}")
-    # Where no mask has both, black and transparent are two ways to save the background.
-    merges_transparent = TRANSPARENT in stored and not found.has_black_on_transparent
-    meant = [0 if merges_transparent and value == TRANSPARENT else value for value in stored]
-    values = sorted(set(meant))
-    if len(values) == 1:
+    scan = scanned("colours" if value_map and value_map.has_colours else "stored")
+    if (plane := scan.better_plane()) != scan.plane:
+        scan = scanned(plane)
+    masks = Masks(sources, scan, value_map)
+    if len(masks.values) == 1:
         raise InputError(
-            f"The masks are all {spelled(values[0])}, so they mark nothing. Check that these are the "
-            "right files, and that they were saved with their labels."
+            f"The masks are all {spelled(masks.values[0])}, so they mark nothing. Check that these "
+            "are the right files, and that they were saved with their labels."
         )
-    place_of_stored = np.searchsorted(values, meant).astype(np.min_scalar_type(len(values)))
-
-    def exact_places(own: Array) -> Array:
-        """A value that is not listed is one of the rare ones in OTHER, which comes last."""
-        return np.asarray(
-            place_of_stored[np.where(np.isin(own, stored), np.searchsorted(stored, own), -1)]
-        )
-
-    def places(row: int) -> Array:
-        source = sources[row]
-        content = source[0].read_bytes() if isinstance(source, list) else source
-        if isinstance(source, list) and content_hash(content) != found.hashes[row]:
-            raise InputError(
-                f"The mask {source[0].name} changed during the run. Run the command again."
-            )
-        mask = decode_mask(content, found.plane).values
-        if row in blurred_rows:
-            own = np.asarray(place_of_stored[blur.restored(mask, stored)])
-        else:
-            own = translated(mask, exact_places)
-        return _resized(own, found.wanted_sizes[row]) if row in found.wanted_sizes else own
-
-    return Masks(
-        values=values,
-        places=places,
-        hashes=found.hashes,
-        colours={} if blurred_rows else found.palette_colours(),
-        examples={value: row for value, (_, row) in found.largest.items() if value in values},
-        has_two_whites={1, WHITE} <= set(values) and not found.has_1_beside_255,
-        are_cut_out=merges_transparent,
-        notes=notes,
-    )
+    return masks
 
 
-def _true_values(found: MaskScan, value_map: ValueMap | None, are_all: bool) -> list[int]:
-    """Where only a few masks are blurred, the others show the values that they had."""
+def _true_values(scan: MaskScan, value_map: ValueMap | None, are_all: bool) -> list[int]:
+    """Find the values that the masks had. Where only a few are blurred, the others show them."""
     declared = set(value_map.targets) - {OTHER} if value_map else set()
-    sharp: list[int] = found.sharp["value"].tolist()
+    sharp: list[int] = scan.sharp["value"].tolist()
     known = (declared if len(declared) <= MOST_DECLARED else set()) if are_all else set(sharp)
-    tally = found.total if are_all else found.blurred
+    tally = scan.total if are_all else scan.blurred
     try:
         true = blur.true_values(tally, known, USUAL_COLOURS)
     except ValueError as error:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +10,8 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.image_files import upright_size
-from weaklink.data.images.pixels import UNREADABLE, InputFormat, by, decode
+from weaklink.data.images.pixels import InputFormat, by, decode
+from weaklink.data.images.scan import read_in_blocks
 from weaklink.data.masks.blur import is_blurred
 from weaklink.data.masks.decoding import Plane, decode_mask
 from weaklink.data.masks.tally import summed, tally_of
@@ -21,8 +21,9 @@ from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.wording import counted, listed
 
-# The files that could be an image's mask, or the mask itself.
+# A mask's source is the files that could be it, or the mask itself.
 MaskSource = list[Path] | Array
+# The tallies of this many masks are held at a time.
 BLOCK = 32
 # If this share of the masks show blur, all are taken to have it. One with few edges may show none.
 MOSTLY_BLURRED = 0.25
@@ -34,38 +35,40 @@ MOST_EXAMPLES = 1024
 class _OneMask:
     hash: str
     tally: Array
-    # From each index that it uses to its colour. Empty if it has no palette.
-    colours: dict[int, int]
+    # If the values are a palette's indices, this has each index's colour.
+    palette: Array | None
     is_blurred: bool
     has_varying_alpha: bool
-    # Its image's size, if that is not its own.
+    # This is the image's size, if the mask has another.
     wanted_size: tuple[int, ...] | None
 
 
 @dataclass
 class MaskScan:
+    """A scan holds all that is kept of the masks after one plane of each has been read."""
+
     plane: Plane
     hashes: list[str] = field(default_factory=list)
-    # The tallies of the masks that show no blur, and of the rest.
+    # The masks that show no blur have one tally, and the rest another.
     sharp: Array = field(default_factory=summed)
     blurred: Array = field(default_factory=summed)
     blurred_rows: set[int] = field(default_factory=set)
     masks_with_edges: int = 0
-    # By row, for masks that were saved larger or smaller than their images: the image's size.
+    # The row of a mask that is larger or smaller than its image maps to the image's size.
     wanted_sizes: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    # By value: the most pixels that one mask has of it, and that mask's row.
+    # A value maps to the most pixels that one mask has of it, and to that mask's row.
     largest: dict[int, tuple[int, int]] = field(default_factory=dict)
-    # The colours that palettes give to each index, and whether a mask with no palette has a label.
+    # An index maps to all the colours that palettes give it.
     palettes: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    # Each of these is true if it holds of any one mask.
     has_labels_without_palette: bool = False
     has_varying_alpha: bool = False
-    # Whether one mask has both.
     has_black_on_transparent: bool = False
     has_1_beside_255: bool = False
 
     def extend(self, masks: Sequence[_OneMask]) -> None:
-        self.sharp = summed(self.sharp, *(x.tally for x in masks if not x.is_blurred))
-        self.blurred = summed(self.blurred, *(x.tally for x in masks if x.is_blurred))
+        self.sharp = summed(self.sharp, *(mask.tally for mask in masks if not mask.is_blurred))
+        self.blurred = summed(self.blurred, *(mask.tally for mask in masks if mask.is_blurred))
         for mask in masks:
             self._add(mask, row=len(self.hashes))
 
@@ -80,9 +83,11 @@ class MaskScan:
         if len(self.largest) + len(values) <= MOST_EXAMPLES:
             for value, pixels in mask.tally[["value", "pixels"]].tolist():
                 self.largest[value] = max(self.largest.get(value, (0, 0)), (pixels, row))
-        for index, colour in mask.colours.items():
-            self.palettes[index].add(colour)
-        self.has_labels_without_palette |= not mask.colours and bool(values.any())
+        if mask.palette is None:
+            self.has_labels_without_palette |= bool(values.any())
+        else:
+            for index in values.tolist():
+                self.palettes[index].add(int(mask.palette[index]))
         self.has_varying_alpha |= mask.has_varying_alpha
         self.has_black_on_transparent |= 0 in values and TRANSPARENT in values
         self.has_1_beside_255 |= 1 in values and WHITE in values
@@ -92,7 +97,7 @@ class MaskScan:
         return summed(self.sharp, self.blurred)
 
     def better_plane(self) -> Plane:
-        """Where the labels are, now that all the files have been seen."""
+        """Say which plane holds the labels, now that all the files have been seen."""
         total = self.total
         visible = total[total["value"] != TRANSPARENT]
         is_photograph = 2 * visible["flat"].sum() < visible["pixels"].sum() and len(visible) > 16
@@ -111,7 +116,10 @@ class MaskScan:
         return {index: min(colours) for index, colours in self.palettes.items()}
 
     def rows_to_restore(self, declared: Collection[int]) -> Collection[int]:
-        """No value is a product of blur if the user lists it, or if sharp masks have it too."""
+        """List the rows of the masks that must be restored from blur.
+
+        No value is a product of blur if the user lists it, or if sharp masks have it too.
+        """
         unlisted = set(self.blurred["value"].tolist()).difference(declared)
         if not unlisted:
             return ()
@@ -128,26 +136,15 @@ def scan_masks(
     plane: Plane,
     reporter: Reporter,
 ) -> MaskScan:
-    """Raises InputError, which names every mask that is missing or misshapen."""
+    """Read every mask, and stop with the names of all that are missing or misshapen."""
 
-    def scan_one(row: int) -> _OneMask | str:
-        try:
-            content = _content(sources[row])
-            return _scanned(content, _size(loaded(dataset.item(row)), input_format), plane)
-        except UNREADABLE as error:
-            return f"{dataset.ids[row]} ({getattr(error, 'strerror', None) or error})"
+    def scan_one(row: int) -> _OneMask:
+        content = _content(sources[row])
+        return _scanned(content, _size(loaded(dataset.item(row)), input_format), plane)
 
-    found = MaskScan(plane)
-    faults = []
-    rows = range(len(sources))
-    with ThreadPoolExecutor(4) as threads, reporter.task("Reading masks", len(rows)) as advance:
-        # A data set of the caller's own may not bear threads.
-        each = threads.map if isinstance(dataset.item(0), Path) else map
-        for start in rows[::BLOCK]:
-            results = list(each(scan_one, rows[start : start + BLOCK]))
-            faults += [result for result in results if isinstance(result, str)]
-            found.extend([result for result in results if not isinstance(result, str)])
-            advance(len(results))
+    total = MaskScan(plane)
+    with reporter.task("Reading masks", len(sources)) as advance:
+        faults = read_in_blocks(dataset, scan_one, total.extend, advance, BLOCK)
     if faults:
         where = f" in {listed(dict.fromkeys(folders))}" if folders else ""
         verb = "has" if len(faults) == 1 else "have"
@@ -156,7 +153,7 @@ def scan_masks(
             f"{listed(faults, 10, '; ')}. A mask has its image's proportions, and its name, with or "
             "without a suffix such as _mask."
         )
-    return found
+    return total
 
 
 def _content(source: MaskSource) -> bytes | Array:
@@ -175,18 +172,14 @@ def _scanned(content: bytes | Array, size: tuple[int, ...], plane: Plane) -> _On
     if not _have_same_proportions(mask.values.shape, size):
         raise ValueError(f"its mask is {by(mask.values.shape)}, and it is {by(size)}")
     tally = tally_of(mask.values)
-    colours = {}
-    if mask.palette is not None:
-        colours = {index: int(mask.palette[index]) for index in tally["value"].tolist()}
     shows_blur = mask.is_jpeg or is_blurred(tally)
     wanted_size = None if mask.values.shape == size else size
-    return _OneMask(
-        content_hash(content), tally, colours, shows_blur, mask.has_varying_alpha, wanted_size
-    )
+    hashed = content_hash(content)
+    return _OneMask(hashed, tally, mask.palette, shows_blur, mask.has_varying_alpha, wanted_size)
 
 
 def _have_same_proportions(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """Whether the smaller is the larger, scaled down and rounded to whole pixels."""
+    """Tell whether the smaller size is the larger, scaled down and rounded to whole pixels."""
     small, large = sorted((first, second))
     if len(small) != 2 or len(large) != 2:
         return first == second

@@ -7,29 +7,29 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.data.masks.values import OTHER, distance
 
-# A tally has a row for each value, in rising order. Of the value's pixels:
-#   flat    those that equal their four neighbours
-#   calm    those that are within CALM of their four neighbours
-#   specks  those that look made by blur or noise: see `_are_specks`
+# A tally has a row for each value, in rising order. It counts the value's pixels, and these kinds:
+#   flat    pixels that equal their four neighbours
+#   calm    pixels that are within CALM of their four neighbours
+#   specks  pixels that look made by blur or noise: see `_are_specks`
 TALLY = np.dtype(
     [("value", "i4"), ("pixels", "i8"), ("flat", "i8"), ("calm", "i8"), ("specks", "i8")]
 )
 CALM = 16
 NOISE = 3
-# Only colours and 32-bit numbers can be more.
+# A tally has at most this many rows. Only colours and 32-bit numbers can need more.
 MOST_VALUES = 1 << 16
-# (down, right): left, right, above and below.
+# These steps, each (down, right), lead to the left, to the right, up and down.
 SIDES = np.array([(0, -1), (0, 1), (-1, 0), (1, 0)])
 
 
 def tally_of(mask: Array) -> Array:
-    starts, lengths = _runs(mask)
-    values, which = np.unique(starts, return_inverse=True)
+    """Count each value of one mask, [height, width], as a TALLY."""
+    values, which, lengths = _runs(mask)
     rows, columns = edge_pixels(mask)
-    own = mask[rows, columns]
+    on_edge = mask[rows, columns]
     around = neighbours(mask, rows, columns, SIDES)
-    gaps = distance(around, own)
-    places = np.searchsorted(values, own)
+    gaps = distance(around, on_edge)
+    places = np.searchsorted(values, on_edge)
 
     def counted(on_edges: Array) -> Array:
         return np.bincount(on_edges, minlength=len(values))
@@ -44,14 +44,15 @@ def tally_of(mask: Array) -> Array:
 
 
 def _are_specks(around: Array, gaps: Array) -> Array:
-    """A speck differs from both of two opposite neighbours, and is no line on a plain ground."""
-    before, after = around[::2], around[1::2]
+    """Mark pixels that differ from two opposite neighbours, and are no line on a plain ground."""
+    before = around[::2]
+    after = around[1::2]
     stands_alone = (gaps[::2] > 0) & (gaps[1::2] > 0)
     return np.asarray((stands_alone & ((before != after) | (gaps[::2] <= NOISE))).any(axis=0))
 
 
 def summed(*tallies: Array) -> Array:
-    """Beyond MOST_VALUES, the rarest values are counted together as OTHER."""
+    """Add tallies together. Beyond MOST_VALUES, the rarest values are counted together as OTHER."""
     rows = np.concatenate([np.empty(0, TALLY), *tallies])
     values, which = np.unique(rows["value"], return_inverse=True)
     total = np.zeros(len(values), TALLY)
@@ -66,7 +67,7 @@ def summed(*tallies: Array) -> Array:
 
 
 def edge_pixels(mask: Array) -> tuple[Array, Array]:
-    """The rows and columns of the pixels that differ from a neighbour."""
+    """Find the rows and columns of the pixels that differ from a neighbour."""
     is_edge = np.zeros(mask.shape, bool)
     across = mask[:, 1:] != mask[:, :-1]
     down = mask[1:] != mask[:-1]
@@ -78,7 +79,7 @@ def edge_pixels(mask: Array) -> tuple[Array, Array]:
 
 
 def neighbours(mask: Array, rows: Array, columns: Array, steps: Array) -> Array:
-    """What lies at each step from each pixel: [steps, pixels]. The image's border repeats."""
+    """Read what lies at each step from each pixel: [steps, pixels]. The image's border repeats."""
     height, width = mask.shape
     rows = np.clip(rows + steps[:, :1], 0, height - 1)
     columns = np.clip(columns + steps[:, 1:], 0, width - 1)
@@ -86,14 +87,17 @@ def neighbours(mask: Array, rows: Array, columns: Array, steps: Array) -> Array:
 
 
 def translated(mask: Array, translate: Callable[[Array], Array]) -> Array:
-    """`translate` applied to every pixel. It is given each distinct value only once."""
-    starts, lengths = _runs(mask)
-    values, which = np.unique(starts, return_inverse=True)
+    """Apply `translate` to every pixel, while giving it each distinct value only once."""
+    values, which, lengths = _runs(mask)
     return np.repeat(translate(values)[which], lengths).reshape(mask.shape)
 
 
-def _runs(mask: Array) -> tuple[Array, Array]:
-    """The value and the length of each run of equal pixels. A mask has far fewer runs than pixels."""
+def _runs(mask: Array) -> tuple[Array, Array, Array]:
+    """Split a mask into runs of equal pixels, of which it has far fewer than pixels.
+
+    It returns the distinct values, each run's place among them, and each run's length.
+    """
     pixels = mask.reshape(-1)
     firsts = np.concatenate([[0], np.flatnonzero(pixels[1:] != pixels[:-1]) + 1])
-    return pixels[firsts], np.diff(firsts, append=pixels.size)
+    values, which = np.unique(pixels[firsts], return_inverse=True)
+    return values, which, np.diff(firsts, append=pixels.size)

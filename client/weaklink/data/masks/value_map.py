@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from weaklink.data.masks.values import COLOUR, OTHER, TRANSPARENT, colour_values
+from weaklink.data.masks.values import COLOUR, OTHER, TRANSPARENT, colour_value
 from weaklink.data.text import (
     SEPARATORS,
     STRUCTURED_SUFFIXES,
@@ -22,7 +22,7 @@ from weaklink.data.text import (
 )
 from weaklink.errors import InputError
 
-# A class's name or index, or a word for void.
+# A target is a class's name or index, or a word for void.
 Target = str | int
 VOID_WORDS = ("void", "ignore", "ignore label", "255", "-1")
 EXAMPLE = "'1=foreground,2=background,3=void'"
@@ -35,22 +35,24 @@ RANGE = r"\d{1,8}\s*(?:-|\.\.)\s*\d{1,8}"
 KEY = rf"(?:{RGB}|{HEX}|{RANGE}|{NUMBER}|others?|transparent)"
 ARROW = r"\s*(?:=>?|:|->)\s*"
 GAP = rf"(?:{ARROW}|\s+-\s+|[\s,;|]+)"
-# One of several entries on a line. It ends where the next begins.
+# A line may have several entries. Each ends where the next begins.
 ENTRY = rf"({KEY}){ARROW}([^=]+?)(?:[\s,;]+(?={KEY}{ARROW})|[\s,;]*$)"
-# The headers of a table's columns, the likeliest first.
+# A table's columns have headers like these, the likeliest first.
 VALUE_HEADERS = (r"((mask|pixel|gr[ae]y) ?)?values?", r"(label ?)?id", r"colou?r|rgb|hex")
 CLASS_HEADERS = (r"train ?id", r"class( ?(id|index))?", r"(class ?|label ?)?name|label")
-# The key under which a larger file, such as a data.yaml, holds the mapping.
+# A larger file, such as a data.yaml, holds the mapping under this key.
 NESTING_KEY = "label_mapping"
 
 
 @dataclass(frozen=True)
 class ValueMap:
-    # By value. OTHER stands for all that are not listed.
+    """A value map says what each value of the masks stands for."""
+
+    # The keys are values. OTHER stands for all that are not listed.
     targets: Mapping[int, Target]
-    # The option that gave it.
+    # Messages name this option as the source of the map.
     option: str = "--mask-values"
-    # If so, a palette's colours are meant, and not its indices.
+    # If a key was written as a colour, a palette's colours are meant, and not its indices.
     has_colours: bool = False
 
     def target(self, value: int) -> Target | None:
@@ -65,7 +67,7 @@ def is_void(target: Target) -> bool:
 
 
 def read_value_map(given: object) -> ValueMap:
-    """From a mapping, a file, or the entries themselves as text."""
+    """Read --mask-values from a mapping, from a file, or from the entries themselves as text."""
     if isinstance(given, Mapping):
         return _value_map("--mask-values", _mapping_entries(given))
     if not isinstance(given, str | os.PathLike):
@@ -103,7 +105,7 @@ def _matches(pattern: str, text: str) -> bool:
 
 
 def _values(key: str) -> Sequence[int]:
-    """The values that a key stands for."""
+    """List the values that a key stands for."""
     if _matches(NUMBER, key) and abs(float(key)) < COLOUR:
         return [int(float(key))]
     if _matches("others?", key):
@@ -111,17 +113,17 @@ def _values(key: str) -> Sequence[int]:
     if _matches("transparent", key):
         return [TRANSPARENT]
     if _matches(HEX, key):
-        return [int(colour_values(np.array(list(bytes.fromhex(key[1:])))))]
+        return [colour_value(bytes.fromhex(key[1:]))]
     parts = [int(part) for part in re.findall(r"\d+", key)]
     if _matches(RGB, key) and max(parts) <= 255:
-        return [int(colour_values(np.array(parts)))]
+        return [colour_value(parts)]
     if _matches(RANGE, key) and 0 <= parts[1] - parts[0] < MOST_IN_RANGE:
         return range(parts[0], parts[1] + 1)
     raise ValueError(f"{key!r} is no value. Write a number, a range such as 1-9, or #rrggbb")
 
 
 def _text(item: Any) -> str:
-    """A key or a target as it would be typed."""
+    """Write a key or a target as it would be typed."""
     if item is None:
         return VOID_WORDS[0]
     if isinstance(item, range) and item.step == 1:
@@ -135,7 +137,7 @@ def _text(item: Any) -> str:
 
 
 def _mapping_entries(mapping: Mapping[Any, Any]) -> Iterator[tuple[str, Target]]:
-    """From values to classes; or from the classes' names to their values."""
+    """Read a mapping from values to classes, or from the classes' names to their values."""
     for key, item in mapping.items():
         if not _matches(KEY, _text(key)) and _matches(KEY, _text(item)):
             yield _text(item), _text(key)
@@ -144,10 +146,10 @@ def _mapping_entries(mapping: Mapping[Any, Any]) -> Iterator[tuple[str, Target]]
 
 
 def _inline_entries(text: str) -> list[tuple[str, Target]]:
-    """Empty unless all of the text is entries."""
-    found = list(re.finditer(ENTRY, text, re.IGNORECASE))
-    is_whole = "".join(entry[0] for entry in found) == text
-    return [(entry[1].strip(), _text(entry[2])) for entry in found] if is_whole else []
+    """Read entries such as `1=road,2=sky`. There are none unless all of the text is entries."""
+    matches = list(re.finditer(ENTRY, text, re.IGNORECASE))
+    is_whole = "".join(entry[0] for entry in matches) == text
+    return [(entry[1].strip(), _text(entry[2])) for entry in matches] if is_whole else []
 
 
 def _file_entries(path: Path) -> Iterable[tuple[str, Target]]:
@@ -164,7 +166,7 @@ def _file_entries(path: Path) -> Iterable[tuple[str, Target]]:
 
 
 def _table_entries(text: str) -> list[tuple[str, Target]]:
-    """Empty unless a header names a column of values and one of classes."""
+    """Read a table. It gives nothing unless a header names a column of values and one of classes."""
     for separator in SEPARATORS:
         rows = [row for _, row in read_rows(text, separator)]
         for start, row in enumerate(rows):
@@ -172,11 +174,8 @@ def _table_entries(text: str) -> list[tuple[str, Target]]:
             values = _colour_columns(header) or _first_column(header, VALUE_HEADERS)
             classes = _first_column(header, CLASS_HEADERS)
             if values and classes:
-                return [
-                    (_cells(own, values), _cells(own, classes))
-                    for own in rows[start + 1 :]
-                    if own != row
-                ]
+                body = [other for other in rows[start + 1 :] if other != row]
+                return [(_cells(other, values), _cells(other, classes)) for other in body]
     return []
 
 
@@ -188,10 +187,8 @@ def _colour_columns(header: list[str]) -> list[int]:
 
 
 def _first_column(header: list[str], patterns: Sequence[str]) -> list[int]:
-    columns = (
-        i for pattern in patterns for i, name in enumerate(header) if _matches(pattern, name)
-    )
-    return list(columns)[:1]
+    named = [i for pattern in patterns for i, name in enumerate(header) if _matches(pattern, name)]
+    return named[:1]
 
 
 def _cells(row: list[str], columns: list[int]) -> str:
@@ -199,7 +196,7 @@ def _cells(row: list[str], columns: list[int]) -> str:
 
 
 def _line_entries(text: str) -> Iterator[tuple[str, Target]]:
-    """Lines before the first entry are a title or a header."""
+    """Read entries line by line. Lines before the first entry are a title or a header."""
     has_begun = False
     for number, line in enumerate(text.splitlines(), start=1):
         uncommented = re.sub(rf"(?i)(^|\s)(?!{HEX}\b)#.*|^```.*|^\s*[-*]\s+", "", line)
@@ -212,7 +209,7 @@ def _line_entries(text: str) -> Iterator[tuple[str, Target]]:
 
 
 def _pair(line: str) -> list[tuple[str, Target]]:
-    """A value and then its class, or a class's name and then its value."""
+    """Read a line that has a value and then its class, or a class's name and then its value."""
     if pair := re.fullmatch(rf"({KEY}){GAP}(\S.*)", line, re.IGNORECASE):
         return [(pair[1].strip(), _text(pair[2]))]
     if pair := re.fullmatch(rf"([^\W\d].*?){GAP}({KEY})", line, re.IGNORECASE):

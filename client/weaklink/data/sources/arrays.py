@@ -1,4 +1,4 @@
-"""Images in arrays: an .npz file, or arrays and indexable data sets from Python."""
+"""Read images that are in arrays: an .npz file, or arrays and indexable data sets from Python."""
 
 import mmap
 import os
@@ -7,7 +7,8 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,12 +16,12 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.data.sources.dataset import Annotations, Dataset, Item
+from weaklink.data.sources.dataset import Annotations, Dataset, Item, named_tags
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.records.files import temporary_space
 
-# The names of the images and their labels, in order of preference. MedMNIST's are third.
+# An .npz names its images and labels by one of these pairs, best first. MedMNIST's is third.
 KEYS = (
     ("x", "y"), ("images", "labels"), ("test_images", "test_labels"), ("x_test", "y_test"),
     ("val_images", "val_labels"), ("x_val", "y_val"), ("arr_0", "arr_1"),
@@ -28,7 +29,7 @@ KEYS = (
 
 
 class SpooledArray:
-    """An .npy stream, unpacked to a nameless file so that only the rows in use take memory."""
+    """This unpacks an .npy stream to a nameless file, so that only the rows in use take memory."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         formats = np.lib.format
@@ -54,13 +55,14 @@ class SpooledArray:
 
 
 def read_npz(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
+    """Read the images of an .npz, with their labels if it has any."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-            pairs = [(x, y) for x, y in KEYS if x in members and y in members]
+            pairs = [pair for pair in KEYS if members.keys() >= set(pair)]
             # Beside other arrays, the labels may only have a name that is not known here.
             if not pairs and (len(members) == 1 or not prefer_labels):
-                pairs = [(x, y) for x, y in KEYS if x in members]
+                pairs = [pair for pair in KEYS if pair[0] in members]
             if not pairs:
                 raise InputError(
                     f"{path} holds {', '.join(members) or 'nothing'}. "
@@ -79,24 +81,30 @@ def read_npz(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
     return from_arrays(images, labels, path)
 
 
-def from_arrays(images: Any, labels: Any, path: Path | None = None) -> Dataset:
+def from_arrays(images: Any, labels: Any, path: Path | None = None, key: Any = None) -> Dataset:
+    """Make a data set of anything that can be indexed by row. A `key` picks the image from a row."""
     if not len(images):
         raise InputError("There are no images.")
+    # A user's own data set need not be safe on threads.
+    lock = threading.Lock()
+
+    def item(row: int) -> Item:
+        with lock:
+            image = images[row] if key is None else images[row][key]
+            if isinstance(image, str | os.PathLike):
+                return Path(image)
+            return image.copy() if isinstance(image, Image.Image) else np.asarray(image)
+
     ids = [str(row) for row in range(len(images))]
-    item = _one_at_a_time(lambda row: images[row])
-    if labels is None:
-        return Dataset(ids, item, None, path=path)
-    values = _labels(labels, len(ids))
+    values = None if labels is None else _labels(labels, len(ids))
     if isinstance(values, Annotations):
         return Dataset(ids, item, None, path=path, annotations=values)
     return Dataset(ids, item, values, sorted(set(values)) if isinstance(values, list) else (), path)
 
 
 def from_indexable(source: Any) -> Dataset:
-    """Items are (image, label) pairs, or mappings with an image and a label."""
-    if not len(source):
-        raise InputError("There are no images.")
-    first = source[0]
+    """Read a data set whose items are images, (image, label) pairs, or mappings that hold both."""
+    first = source[0] if len(source) else None
     keys: list[Any] = [0, 1]
     if isinstance(first, Mapping):
         choices = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
@@ -106,64 +114,41 @@ def from_indexable(source: Any) -> Dataset:
     if None in keys or len(first) < 2:
         raise InputError("Each item of a data set must hold an `image` and a `label`.")
     labels = [_plain(source[row][keys[1]]) for row in range(len(source))]
-    values = _labels(labels, len(labels))
-    names = list(getattr(source, "classes", ()))
-    ids = [str(row) for row in range(len(source))]
-    item = _one_at_a_time(lambda row: source[row][keys[0]])
-    if isinstance(values, Annotations):
-        return Dataset(ids, item, None, annotations=values)
-    if isinstance(values, list):
-        return Dataset(ids, item, values, sorted(set(values)))
-    if len(names) > values.max():
+    dataset = from_arrays(source, labels, key=keys[0])
+    names = [str(name) for name in getattr(source, "classes", ())]
+    if isinstance(dataset.labels, np.ndarray) and len(names) > dataset.labels.max():
         # torchvision numbers its own list of classes, which need not be the model's.
-        return Dataset(ids, item, [str(names[i]) for i in values], [str(x) for x in names])
-    return Dataset(ids, item, values)
+        return replace(dataset, labels=[names[i] for i in dataset.labels], label_names=names)
+    return dataset
 
 
 def _plain(label: Any) -> Any:
-    """A mask stays an array."""
+    """Turn a label into plain Python values. A mask stays an array."""
     values = np.asarray(label)
     return values if values.ndim > 1 else values.tolist()
 
 
-def _one_at_a_time(get: Callable[[int], Any]) -> Callable[[int], Item]:
-    """A user's own data set need not be safe on threads."""
-    lock = threading.Lock()
-
-    def item(row: int) -> Item:
-        with lock:
-            value = get(row)
-            if isinstance(value, str | os.PathLike):
-                return Path(value)
-            return value.copy() if isinstance(value, Image.Image) else np.asarray(value)
-
-    return item
-
-
 def _annotations(given: Any, count: int) -> Annotations | None:
-    """Masks, or a list of tags for each image. None for any other labels."""
+    """Read labels that are masks, or a list of tags for each image. Any others give None."""
     if np.ndim(given[0]) > 1 and np.squeeze(given[0]).ndim == 2:
         return Annotations("masks", [np.squeeze(given[row]) for row in range(count)])
-    if not isinstance(given, list | tuple) or not all(
-        isinstance(x, list | tuple | set) for x in given
-    ):
+    are_lists = all(isinstance(tags, list | tuple | set) for tags in given)
+    if not (are_lists and isinstance(given, list | tuple)):
         return None
     are_names = any(isinstance(tag, str) for tags in given for tag in tags)
     if len({len(tags) for tags in given}) == 1 and not (are_names and len(given[0]) > 1):
         return None
     objection = "The images have lists of labels, so the data is multi-label."
-    if not are_names:
-        classes = {int(tag): str(tag) for tags in given for tag in tags}
-        return Annotations(
-            "tags", [[*map(int, x)] for x in given], classes, True, objection=objection
-        )
-    names = sorted({str(tag) for tags in given for tag in tags})
-    numbers = {name: number for number, name in enumerate(names)}
-    items = [[numbers[str(tag)] for tag in tags] for tags in given]
-    return Annotations("tags", items, dict(enumerate(names)), objection=objection)
+    if are_names:
+        names = sorted({str(tag) for tags in given for tag in tags})
+        return named_tags((map(str, tags) for tags in given), names, objection)
+    classes = {int(tag): str(tag) for tags in given for tag in tags}
+    items = [[int(tag) for tag in tags] for tags in given]
+    return Annotations("tags", items, classes, are_indices=True, objection=objection)
 
 
 def _labels(given: Any, count: int) -> Array | list[str] | Annotations:
+    """Read the labels of `count` images as class indices, as names, or as tags or masks."""
     is_listed = isinstance(given, list | tuple) or np.ndim(given) > 2
     if is_listed and len(given) == count and (annotations := _annotations(given, count)):
         return annotations
@@ -171,9 +156,8 @@ def _labels(given: Any, count: int) -> Array | list[str] | Annotations:
     has_names = isinstance(given, list | tuple) and any(isinstance(x, str) for x in given)
     labels: Array = np.asarray(given, object if has_names else None)
     if labels.shape[:1] != (count,):
-        raise InputError(
-            f"There are {count} images, but the labels have shape {list(labels.shape)}."
-        )
+        shape = list(labels.shape)
+        raise InputError(f"There are {count} images, but the labels have shape {shape}.")
     labels = labels.reshape(count, -1)
     if labels.shape[1] > 1:
         if not np.isin(labels, (0, 1)).all():

@@ -1,8 +1,8 @@
-"""Boxes in a COCO JSON file."""
+"""Read the labelled boxes of a COCO JSON file."""
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationEr
 from weaklink.arrays import Array
 from weaklink.data.sources.dataset import Annotations, Dataset, LabelledBoxes
 from weaklink.data.sources.folders import image_id
-from weaklink.data.sources.listed_images import ImageFinder, shareable_ids
+from weaklink.data.sources.listed_images import ImageFinder, path_parts, shareable_ids
 from weaklink.data.text import read_text
 from weaklink.errors import InputError
 from weaklink.schema import faults
 from weaklink.wording import counted, listed
 
-# As Roboflow names it, in the folder of the images.
+# Roboflow saves the labels under this name, in the folder of the images.
 OWN_FILE = "_annotations.coco.json"
 
 
@@ -31,9 +31,9 @@ class _Image(BaseModel):
 class _Object(BaseModel):
     image_id: int | str
     category_id: NonNegativeInt
-    # Left, top, width and height, in pixels.
+    # A box is its left, top, width and height, in pixels.
     bbox: list[FiniteFloat] | None = None
-    # Outlines, each a list of x and y in turn; or a mask, run-length encoded.
+    # This holds outlines, each a list of x and y in turn, or else a run-length encoded mask.
     segmentation: Any = None
     iscrowd: bool | None = False
 
@@ -50,7 +50,7 @@ class _File(BaseModel):
 
 
 def read_coco(path: Path) -> Dataset:
-    """The images that it lists, which are sought near it."""
+    """Read a COCO file with the images that it lists, which are sought near it."""
     contents = _parsed(path)
     finder = ImageFinder(path)
     cells = [image.file_name for image in contents.images]
@@ -66,7 +66,7 @@ def read_coco(path: Path) -> Dataset:
     order = sorted(range(len(files)), key=files.__getitem__)
     files = [files[place] for place in order]
     return Dataset(
-        ids=shareable_ids(files, path.parent, any(Path(cell).is_absolute() for cell in cells)),
+        ids=shareable_ids(files, path.parent, cells),
         item=files.__getitem__,
         labels=None,
         path=path,
@@ -75,31 +75,27 @@ def read_coco(path: Path) -> Dataset:
 
 
 def with_coco_labels(dataset: Dataset, path: Path) -> Dataset:
-    """Images are matched by their names, with as much of the folders as it takes."""
+    """Label the data's images from a COCO file, matching them by name and, if need be, folder."""
     contents = _parsed(path)
     by_name = defaultdict(list)
     for image in contents.images:
-        by_name[_parts(image.file_name)[-1]].append(image)
+        by_name[path_parts(image.file_name)[-1]].append(image)
     images = []
-    missing = []
     for name in dataset.ids:
-        parts = _parts(name)
-        found = by_name[parts[-1]]
-        found = [x for x in found if _parts(x.file_name)[-2:] == parts[-2:]] or found
-        if len(found) > 1:
-            raise InputError(f"{path} lists {len(found)} images that could be {name}. Keep one.")
-        images += found
-        missing += [name] * (not found)
-    if missing:
+        parts = path_parts(name)
+        named = by_name[parts[-1]]
+        named = [
+            other for other in named if path_parts(other.file_name)[-2:] == parts[-2:]
+        ] or named
+        if len(named) > 1:
+            raise InputError(f"{path} lists {len(named)} images that could be {name}. Keep one.")
+        images += named
+    if missing := [name for name in dataset.ids if not by_name[path_parts(name)[-1]]]:
         raise InputError(
             f"{path} does not list {counted(len(missing), 'image')} of the data: {listed(missing)}. "
             "Give the labels of these images, or leave them out."
         )
     return replace(dataset, annotations=_annotations(contents, images, path))
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(name.replace("\\", "/")).parts or ("",)
 
 
 def _parsed(path: Path) -> _File:
@@ -119,35 +115,38 @@ def _annotations(contents: _File, images: list[_Image], path: Path) -> Annotatio
             f"Two images, or two categories, share an id in {path}. Give each its own."
         )
     by_image = defaultdict(list)
-    for place, found in enumerate(contents.annotations):
+    for place, entry in enumerate(contents.annotations):
         where = f"annotations.{place} in {path}"
-        if found.category_id not in classes:
+        if entry.category_id not in classes:
             raise InputError(
-                f"{where} has the category_id {found.category_id}, which `categories` lacks. Mend it."
+                f"{where} has the category_id {entry.category_id}, which `categories` lacks. Mend it."
             )
-        if str(found.image_id) not in known_images:
+        if str(entry.image_id) not in known_images:
             raise InputError(
-                f"{where} has the image_id {found.image_id}, which `images` lacks. Mend it."
+                f"{where} has the image_id {entry.image_id}, which `images` lacks. Mend it."
             )
-        by_image[str(found.image_id)].append((found, where))
+        by_image[str(entry.image_id)].append((entry, where))
 
     def boxes_of(image: _Image) -> LabelledBoxes:
-        own = by_image[str(image.id)]
-        boxes = np.reshape([_corners(found, where) for found, where in own], (-1, 4))
+        objects = by_image[str(image.id)]
+        boxes = np.reshape([_corners(entry, where) for entry, where in objects], (-1, 4))
         return LabelledBoxes(
-            [found.category_id for found, _ in own],
+            [entry.category_id for entry, _ in objects],
             boxes / np.tile([image.width, image.height], 2),
-            np.array([bool(found.iscrowd) for found, _ in own], bool),
+            np.array([bool(entry.iscrowd) for entry, _ in objects], bool),
             proportions=image.width / image.height,
         )
 
     return Annotations("boxes", [boxes_of(image) for image in images], classes)
 
 
-def _corners(found: _Object, where: str) -> Array:
-    """Left, top, right and bottom. Tools that draw outlines may leave the bbox empty, or all 0."""
-    box = found.bbox or []
-    if not any(box) and len(points := _outline_points(found.segmentation)):
+def _corners(entry: _Object, where: str) -> Array:
+    """Give an object's left, top, right and bottom.
+
+    Tools that draw outlines may leave the bbox empty, or all 0. The outline then gives the box.
+    """
+    box = entry.bbox or []
+    if not any(box) and len(points := _outline_points(entry.segmentation)):
         return np.concatenate([points.min(axis=0), points.max(axis=0)])
     if not box:
         raise InputError(
@@ -161,7 +160,7 @@ def _corners(found: _Object, where: str) -> Array:
 
 
 def _outline_points(segmentation: Any) -> Array:
-    """The x and y of every part's points: [points, 2]. It is empty for anything but outlines."""
+    """Gather the x and y of all the outlines' points: [points, 2]. Anything else gives none."""
     try:
         points = np.concatenate([np.array(part, float).reshape(-1, 2) for part in segmentation])
     except (TypeError, ValueError):

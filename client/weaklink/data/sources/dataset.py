@@ -1,6 +1,6 @@
-"""Labelled images, wherever they are kept. An image is read only when it is needed."""
+"""Hold labelled images in one form, wherever they are kept. An image is read only when it is needed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,71 +13,75 @@ from weaklink.data.images import hashes
 from weaklink.errors import InputError
 
 Item = Path | Image.Image | Array
-# With a file's content in the place of its path, so that what is hashed is what is decoded.
+# A loaded item has a file's content in place of its path, so what is hashed is what is decoded.
 Loaded = bytes | Image.Image | Array
-# In the place of a class, for pixels that are not graded.
+# This stands in the place of a class for pixels that are not graded.
 IGNORED = 255
 
 
 @dataclass(frozen=True)
 class LabelledBoxes:
-    """Of one image."""
+    """These are the labelled objects of one image, each with the number of its class."""
 
     numbers: Sequence[int]
-    # [boxes, 4] of left, top, right and bottom, in fractions of the upright image.
+    # A box is its left, top, right and bottom, in fractions of the upright image: [boxes, 4].
     boxes: Array
     is_crowd: Array
-    # Its width over its height, if the labels say.
+    # This is the image's width over its height, or 0 if the labels do not say.
     proportions: float = 0
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """Labels that are not one class for each image."""
+    """Annotations are labels that are not one class for each image."""
 
     kind: Literal["tags", "boxes", "masks"]
-    # For each image: its tags' numbers, its LabelledBoxes, or its mask.
+    # Each image has its tags' numbers, its LabelledBoxes, or its mask.
     items: Sequence[Any]
-    # The name of each number. For tags, it may be a cell that lists several.
+    # Each number has a name. A tag's name may be a table's cell that lists several.
     classes: Mapping[int, str] = field(default_factory=dict)
-    # Whether the numbers are meant as the model's own; and if they are columns, how many there are.
+    # The numbers are meant as the model's own class indices.
     are_indices: bool = False
+    # Tags that came as columns of 0 and 1 had this many columns.
     columns: int | None = None
-    # Why tags are not one class for each image, to be said if the model is a classifier.
+    # This says why the tags are not one class for each image, to a user who needs that.
     objection: str = ""
-    # Why they could not be read, and what else to say, if the model needs them.
+    # This says why the labels could not be read. It is an error only if they are needed.
     fault: str = ""
+    # This is told to the user if the labels are used.
     note: str = ""
 
 
 @dataclass(frozen=True)
 class DeclaredMasks:
-    """Where a data set says that its masks are, and what their values mean."""
+    """A data set may say where its masks are, and what their values mean."""
 
-    # For each image, the folder of its mask.
+    # Each image has the folder of its mask.
     folders: Sequence[Path]
-    # A value's class index, or IGNORED. A value that is not listed is its own index.
+    # A value maps to a class index, or to IGNORED. One that is not listed is its own index.
     mapping: Mapping[int, int] = field(default_factory=dict)
     names: Sequence[str] = ()
-    # Why they cannot be used, to be said if the model is a segmenter.
+    # This says why the masks cannot be used. It is an error only if they are needed.
     fault: str = ""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    # The path relative to the data's own, or the row number.
+    """A data set has images, and may have labels. `item` gives the image of a row."""
+
+    # An image's id is its path from the data's folder, or its row number.
     ids: Sequence[str]
     item: Callable[[int], Item]
-    # Names to be matched with the model's classes, or an array of class indices.
+    # Labels are names, to be matched with the model's classes, or an array of class indices.
     labels: Sequence[str] | Array | None
-    # Every label that the source lists, with or without images.
+    # These are all the labels that the source lists, with or without images.
     label_names: Sequence[str] = ()
     path: Path | None = None
-    # Where a table lists images outside its folder: their paths, which `ids` leaves out.
+    # A table may list images outside its folder. These are their paths, which `ids` shortens.
     full_ids: Sequence[str] | None = None
     annotations: Annotations | None = None
     declared_masks: DeclaredMasks | None = None
-    # What to say about label files among the images that were not read.
+    # This is a message about label files that lie among the images and were not read.
     unread_labels: str = ""
 
     def __len__(self) -> int:
@@ -90,7 +94,7 @@ class Dataset:
 
 
 def require_no_unread_labels(dataset: Dataset) -> None:
-    """Before a run with no labels, which the owner of such files does not expect."""
+    """Stop a run that would have no labels if label files were passed over."""
     if dataset.unread_labels:
         raise InputError(
             f"{dataset.unread_labels}\nTo audit the images without labels, pass --labels none."
@@ -98,27 +102,40 @@ def require_no_unread_labels(dataset: Dataset) -> None:
 
 
 def loaded(item: Item) -> Loaded:
+    """Read the content of an item that is a file."""
     return item.read_bytes() if isinstance(item, Path) else item
 
 
+def named_tags(
+    tags: Iterable[Iterable[str]], names: Sequence[str], objection: str = ""
+) -> Annotations:
+    """Number each image's tags by their places among `names`."""
+    numbers = {name: number for number, name in enumerate(names)}
+    items = [[numbers[tag] for tag in row] for row in tags]
+    return Annotations("tags", items, dict(enumerate(names)), objection=objection)
+
+
 def tags_of(dataset: Dataset) -> Annotations:
-    """Its one label for each image, as tags."""
+    """Turn the one label of each image into a list of one tag."""
     labels = dataset.labels
     assert labels is not None
     if isinstance(labels, np.ndarray):
         classes = {int(number): str(number) for number in np.unique(labels)}
-        return Annotations("tags", [[int(x)] for x in labels], classes, are_indices=True)
-    numbers = {name: number for number, name in enumerate(dataset.label_names)}
-    return Annotations("tags", [[numbers[x]] for x in labels], dict(enumerate(dataset.label_names)))
+        return Annotations("tags", labels[:, None].tolist(), classes, are_indices=True)
+    return named_tags(([label] for label in labels), dataset.label_names)
+
+
+def _with_tags(dataset: Dataset) -> Dataset:
+    if dataset.labels is None:
+        return dataset
+    return replace(dataset, labels=None, annotations=tags_of(dataset))
 
 
 def joined(first: Dataset, second: Dataset) -> Dataset:
-    """The two as one, so that they get the same checks, classes and preprocessing."""
-    if "tags" in (x.annotations and x.annotations.kind for x in (first, second)):
-        first, second = (
-            x if x.labels is None else replace(x, labels=None, annotations=tags_of(x))
-            for x in (first, second)
-        )
+    """Join two data sets, so that they get the same checks, classes and preprocessing."""
+    if "tags" in (data.annotations and data.annotations.kind for data in (first, second)):
+        first = _with_tags(first)
+        second = _with_tags(second)
     if _form(first) != _form(second):
         raise InputError(
             "The held-out data must be of the same kind as the swept data: both image files or "
@@ -139,9 +156,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         label_names=list(dict.fromkeys([*first.label_names, *second.label_names])),
         path=first.path,
         full_ids=[*(first.full_ids or first.ids), *(second.full_ids or second.ids)],
-        annotations=first.annotations
-        and second.annotations
-        and _joined(first.annotations, second.annotations),
+        annotations=_joined(first.annotations, second.annotations),
         declared_masks=_joined_masks(first.declared_masks, second.declared_masks),
         unread_labels=first.unread_labels,
     )
@@ -158,34 +173,28 @@ def _joined_masks(
             "with `masks_dir` and the same `label_mapping`, or pass --masks and --holdout-masks."
         )
         return DeclaredMasks((), fault=fault)
-    return replace(
-        first, folders=[*first.folders, *second.folders], fault=first.fault or second.fault
-    )
+    folders = [*first.folders, *second.folders]
+    return replace(first, folders=folders, fault=first.fault or second.fault)
 
 
 def _form(dataset: Dataset) -> tuple[object, ...]:
+    """Describe the kind of images and of labels, which joined data sets must share."""
     labels = dataset.annotations
     kind = labels and not labels.fault and (labels.kind, labels.are_indices, labels.columns)
-    return (
-        dataset.holds_floats,
-        dataset.labels is None,
-        isinstance(dataset.labels, np.ndarray),
-        kind or None,
-    )
+    has_indices = isinstance(dataset.labels, np.ndarray)
+    return dataset.holds_floats, dataset.labels is None, has_indices, kind or None
 
 
-def _joined(first: Annotations, second: Annotations) -> Annotations:
+def _joined(first: Annotations | None, second: Annotations | None) -> Annotations | None:
+    if first is None or second is None:
+        return None
     classes = {**second.classes, **first.classes}
     items = second.items
     if first.kind == "tags" and not first.are_indices:
         names = list(dict.fromkeys([*first.classes.values(), *second.classes.values()]))
-        numbers = {name: number for number, name in enumerate(names)}
         classes = dict(enumerate(names))
-        items = [[numbers[second.classes[number]] for number in item] for item in items]
-    elif any(
-        name not in (classes[x], str(x)) and classes[x] != str(x)
-        for x, name in second.classes.items()
-    ):
+        items = named_tags((map(second.classes.__getitem__, item) for item in items), names).items
+    elif any(_disagree(number, name, classes[number]) for number, name in second.classes.items()):
         raise InputError(
             "The held-out labels number their classes otherwise than the data's. Number both alike."
         )
@@ -196,6 +205,11 @@ def _joined(first: Annotations, second: Annotations) -> Annotations:
         objection=first.objection or second.objection,
         fault=first.fault or second.fault,
     )
+
+
+def _disagree(number: int, name: str, other: str) -> bool:
+    """Tell whether a class has two names. One that is just its number agrees with any."""
+    return name != other and str(number) not in (name, other)
 
 
 digest = hashes.content_hash

@@ -1,4 +1,4 @@
-"""A folder of class folders, or of images with no labels."""
+"""Read a folder of class folders, or a folder of images with no labels."""
 
 import os
 import re
@@ -36,32 +36,47 @@ MASK_FOLDER = re.compile(rf"(.*[_\- ])?{MASK_WORD}", re.I)
 IMAGE_FOLDER = re.compile(r"(.*[_\- ])?(images?|imgs?|jpegimages|frames|photos)", re.I)
 # A mask has at most this many different values, and a photograph more.
 MASK_VALUES = 8
+# Images and label files are sought this many folders below the top of a data set.
+SEARCH_DEPTH = 3
+
+
+def _is_clutter(entry: Path) -> bool:
+    return bool((SYSTEM_FOLDERS if entry.is_dir() else CLUTTER).fullmatch(entry.name))
 
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted(
-            entry
-            for entry in folder.iterdir()
-            if not (SYSTEM_FOLDERS if entry.is_dir() else CLUTTER).fullmatch(entry.name)
-        )
+        return sorted(entry for entry in folder.iterdir() if not _is_clutter(entry))
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """List the files in a folder, to any depth, without hidden files and documents."""
     if (real := folder.resolve()) not in above:  # A link can lead back up.
         for entry in _entries(folder):
             yield from files_below(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
+def folders_near(root: Path, follows_links: bool) -> Iterator[tuple[Path, list[str]]]:
+    """Walk the folders down to SEARCH_DEPTH, and give each with the sorted names of its files."""
+    for path, subfolders, names in os.walk(root, followlinks=follows_links):
+        is_deepest = len(Path(path).relative_to(root).parts) >= SEARCH_DEPTH
+        wanted = [name for name in subfolders if not SYSTEM_FOLDERS.fullmatch(name)]
+        subfolders[:] = [] if is_deepest else sorted(wanted)
+        yield Path(path), sorted(names)
+
+
 def image_id(file: Path, root: Path) -> str:
-    """Bytes of a file name that are not UTF-8 are written as escapes."""
+    """Name a file by its path from `root`. Bytes that are not UTF-8 are written as escapes."""
     return os.fsencode(os.path.relpath(file, root)).decode(errors="backslashreplace")
 
 
 def read_folders(root: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
-    """If images lie both in class folders and beside them, `prefer_labels` takes only the first."""
+    """Read a folder, whose subfolders are the classes if it has any.
+
+    If images lie both in class folders and beside them, `prefer_labels` takes only the first.
+    """
     entries = _entries(root)
     loose = [entry for entry in entries if not entry.is_dir()]
     below = {x: list(files_below(x, (root.resolve(),))) for x in entries if x.is_dir()}
@@ -76,9 +91,8 @@ def read_folders(root: Path, reporter: Reporter, prefer_labels: bool) -> Dataset
             + _tables_hint(root)
         )
     if (loose or splits) and not (prefer_labels and _holds_classes(files, root)):
-        return _unlabelled(
-            _without_masks(loose + files, root, reporter), root, reporter, prefer_labels
-        )
+        files = _without_masks(loose + files, root, reporter)
+        return _unlabelled(files, root, reporter, prefer_labels)
     if not files:
         raise InputError(f"The folder {root} holds no images.{_tables_hint(root)}")
     if loose:
@@ -108,9 +122,12 @@ def _unlabelled(files: list[Path], root: Path, reporter: Reporter, prefer_labels
 
 
 def _splits(folders: list[Path]) -> list[Path]:
-    """One class may be called "train" or "test", so it takes two, or no other folder."""
+    """Find the folders that are splits of the data, such as train and val.
+
+    One class may be called "train" or "test", so it takes two such folders, or no other folder.
+    """
     splits = [folder for folder in folders if SPLIT.fullmatch(folded(folder.name))]
-    nested = [x for x in splits if any(entry.is_dir() for entry in _entries(x))]
+    nested = [split for split in splits if any(entry.is_dir() for entry in _entries(split))]
     are_all = len(splits) == len(folders) and (len(splits) > 1 or bool(nested))
     return splits if are_all or len(nested) > 1 else []
 
@@ -121,7 +138,10 @@ def _tables_hint(root: Path) -> str:
 
 
 def _without_masks(files: list[Path], root: Path, reporter: Reporter) -> list[Path]:
-    """A mask has the name of an image that lies beside it, or in the folder beside its own."""
+    """Leave out the files that are the masks of other files.
+
+    A mask has the name of an image that lies beside it, or in the folder beside its own.
+    """
     by_stem: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for file in files:
         folder = file.parent.parent if IMAGE_FOLDER.fullmatch(file.parent.name) else file.parent
@@ -151,8 +171,7 @@ def _without_masks(files: list[Path], root: Path, reporter: Reporter) -> list[Pa
 def _has_few_values(file: Path) -> bool:
     try:
         with open_image(file.read_bytes()) as image:
-            return (
-                image.format != "JPEG" and image.convert("RGB").getcolors(MASK_VALUES) is not None
-            )
+            is_lossless = image.format != "JPEG"
+            return is_lossless and image.convert("RGB").getcolors(MASK_VALUES) is not None
     except UNREADABLE:
         return False  # The scan names it.

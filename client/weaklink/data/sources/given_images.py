@@ -1,4 +1,4 @@
-"""Images that are given one by one: files, PIL images and arrays, or folders of files."""
+"""Open images that are given one by one: files, PIL images and arrays, or folders of files."""
 
 import os
 from dataclasses import replace
@@ -18,13 +18,13 @@ PICTURE_TYPES = (str, os.PathLike, Image.Image)
 
 
 def are_pictures(images: object) -> bool:
-    """Whether they are files or PIL images, which no model takes as they are."""
+    """Tell whether the images are files or PIL images, which no model takes as they are."""
     first = images[0] if isinstance(images, list | tuple) and images else images
     return isinstance(first, PICTURE_TYPES)
 
 
 def open_images(images: Any, reporter: Reporter) -> Dataset:
-    """One image or several, in the order given. A file is named from the folder that all share."""
+    """Open one image or several, in the order given. Files are named from their shared folder."""
     given: Any = [images] if isinstance(images, PICTURE_TYPES) else images
     if isinstance(given, np.ndarray) or not all(isinstance(x, str | os.PathLike) for x in given):
         return from_arrays(given, None)

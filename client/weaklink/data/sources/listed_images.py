@@ -9,13 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from weaklink.data.sources.folders import MASK_FOLDER, SYSTEM_FOLDERS, image_id
+from weaklink.data.sources.folders import MASK_FOLDER, SEARCH_DEPTH, folders_near, image_id
 from weaklink.data.text import folded
 from weaklink.errors import InputError
 from weaklink.wording import listed
 
-# How far below the table images are sought, when its cells are not their paths.
-SEARCH_DEPTH = 3
+# Images may have these suffixes too, though Pillow cannot read them.
 OTHER_SUFFIXES = (".dcm", ".heic", ".heif")
 
 
@@ -24,12 +23,18 @@ def has_image_suffix(cell: str) -> bool:
     return suffix in Image.registered_extensions() or suffix in OTHER_SUFFIXES
 
 
+def path_parts(cell: str) -> tuple[str, ...]:
+    """Split a path with either kind of slash into its folders and its name, which may be empty."""
+    return PurePosixPath(cell.replace("\\", "/")).parts or ("",)
+
+
 class ImageFinder:
+    """This finds a table's images. Their paths start from `root`, or else from its own folder."""
+
     def __init__(self, table: Path, root: Path | None = None) -> None:
-        """`root` is where its paths start from, if that is not its own folder."""
         self._table = table
         self._root = (root or table.parent).absolute()
-        # Kaggle's tables leave out the folder, and often the suffix too.
+        # If this is set, images are sought by name. Kaggle's tables leave out folders and suffixes.
         self.searching = False
 
     def exists(self, cell: str) -> bool:
@@ -38,14 +43,14 @@ class ImageFinder:
         return os.path.isfile(self._direct(cell))  # noqa: PTH113 (Path.is_file raises on a long name)
 
     def files(self, cells: Sequence[str]) -> list[Path]:
-        """A cell that names no file gives a path that does not exist."""
+        """Find each cell's file. A cell that names no file gives a path that does not exist."""
         if not self.searching:
             return [self._direct(cell) for cell in cells]
         matches = [self._matches(cell) for cell in cells]
         folder = self._image_folder(matches)
         files = []
-        for cell, found in zip(cells, matches, strict=True):
-            if len(inside := [file for file in found if file.is_relative_to(folder)]) > 1:
+        for cell, candidates in zip(cells, matches, strict=True):
+            if len(inside := [file for file in candidates if file.is_relative_to(folder)]) > 1:
                 raise InputError(
                     f"{cell!r} in {self._table} could be {listed(map(self._shown, inside), 3, ' or ')}. "
                     "Write each image's path in full."
@@ -60,45 +65,38 @@ class ImageFinder:
         return Path(os.path.normpath(self._root / cell.replace("\\", "/")))
 
     def _matches(self, cell: str) -> list[Path]:
-        *folders, name = PurePosixPath(cell.replace("\\", "/")).parts or ("",)
-        found = self._by_name.get(name, [])
-        return [
-            x
-            for x in found
-            if list(x.parent.parts[len(x.parent.parts) - len(folders) :]) == folders
-        ]
+        *folders, name = path_parts(cell)
+        files = self._by_name.get(name, [])
+        return [file for file in files if list(file.parts[-1 - len(folders) : -1]) == folders]
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        """The images near the table, by name with and without the suffix."""
-        found = defaultdict(list)
-        for folder, subfolders, names in os.walk(self._root, followlinks=True):
-            depth = len(Path(folder).relative_to(self._root).parts)
-            subfolders[:] = sorted(
-                name
-                for name in subfolders
-                if depth < SEARCH_DEPTH and not SYSTEM_FOLDERS.fullmatch(name)
-            )
-            for file in (Path(folder, name) for name in sorted(names) if has_image_suffix(name)):
-                found[file.name].append(file)
-                found[file.stem].append(file)
-        return found
+        """Index the images near the table by their names, with and without the suffix."""
+        by_name = defaultdict(list)
+        for folder, names in folders_near(self._root, follows_links=True):
+            for file in (folder / name for name in names if has_image_suffix(name)):
+                by_name[file.name].append(file)
+                by_name[file.stem].append(file)
+        return by_name
 
     def _image_folder(self, matches: list[list[Path]]) -> Path:
-        """The folder that holds most of the images. Of several, the one named like the table."""
-        counts = Counter(
-            folder
-            for found in matches
-            for folder in {
-                x for file in found for x in file.parents if x.is_relative_to(self._root)
-            }
-        )
+        """Find the folder that holds most of the images, preferring one named like the table."""
+        counts = Counter[Path]()
+        for files in matches:
+            parents = {parent for file in files for parent in file.parents}
+            counts.update(parent for parent in parents if parent.is_relative_to(self._root))
         most = max(counts.values(), default=0)
         full = [folder for folder, count in counts.items() if count == most]
-        folders = sorted(x for x in full if not any(x in other.parents for other in full))
-        folders = [x for x in folders if not MASK_FOLDER.fullmatch(x.name)] or folders
+        folders = sorted(
+            folder for folder in full if not any(folder in other.parents for other in full)
+        )
+        folders = [
+            folder for folder in folders if not MASK_FOLDER.fullmatch(folder.name)
+        ] or folders
         first_word = folded(self._table.stem).partition(" ")[0]
-        folders = [x for x in folders if first_word in folded(self._shown(x))] or folders
+        folders = [
+            folder for folder in folders if first_word in folded(self._shown(folder))
+        ] or folders
         if len(folders) > 1:
             raise InputError(
                 f"The images of {self._table} could be in {listed(map(self._shown, folders), 3, ' or ')}. "
@@ -107,12 +105,14 @@ class ImageFinder:
         return folders[0] if folders else self._root
 
 
-def shareable_ids(files: Sequence[Path], root: Path, were_absolute: bool) -> list[str]:
-    """Paths from the table's folder. An image that lies elsewhere keeps at most its own folder's name.
+def shareable_ids(files: Sequence[Path], root: Path, cells: Sequence[str]) -> list[str]:
+    """Name the files that the cells listed by their paths from the table's folder.
 
-    Absolute paths that lead far below the table count as elsewhere, since it may lie above a home.
+    An image that lies elsewhere keeps at most its own folder's name. Absolute paths that lead far
+    below the table count as elsewhere, since the table may lie above a home folder.
     """
     root = Path(os.path.normpath(root.absolute()))
+    were_absolute = any(Path(cell).is_absolute() for cell in cells)
 
     def is_near(file: Path) -> bool:
         is_deep = len(file.parts) - len(root.parts) > SEARCH_DEPTH

@@ -18,7 +18,7 @@ from weaklink.data.text import YAML_SUFFIXES
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 
-# A path; a pair (images, labels); or anything with a length, whose items are images or such pairs.
+# Data is a path, a pair (images, labels), or anything indexable that holds images or such pairs.
 Data = Any
 KINDS = "a folder of images, a CSV file of paths and labels, an .npz, a YOLO data.yaml or a COCO JSON file"
 ROBOFLOW_TABLE = "_classes.csv"
@@ -27,7 +27,7 @@ NO_LABELS = Path("none")
 
 
 def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dataset:
-    """Where a folder or a file could be read with labels or without, `prefer_labels` says which."""
+    """Open the data. Where it could be read with labels or without, `prefer_labels` says which."""
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data), reporter, prefer_labels)
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], tuple):
@@ -41,7 +41,7 @@ def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dat
 
 
 def open_with_labels(data: Data, labels: Path, reporter: Reporter) -> Dataset:
-    """The images of the data, with labels that are kept elsewhere, or with none."""
+    """Open the data's images with labels that are kept elsewhere, or with none."""
     if labels == NO_LABELS and not labels.exists():
         return _images_alone(data, reporter)
     if not labels.exists():
@@ -69,7 +69,7 @@ def _images_alone(data: Data, reporter: Reporter) -> Dataset:
 
 @contextlib.contextmanager
 def _naming_unread_labels(place: Path, instead: bool = False) -> Iterator[None]:
-    """If reading fails where there are labels of another format, say so: as well, or `instead`."""
+    """Make an error name labels of another format at `place`, after its own text or `instead`."""
     try:
         yield
     except InputError as error:
@@ -111,9 +111,7 @@ def _open_path(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
             return coco.read_coco(path)
     if cause := unread_labels(path):
         raise InputError(cause)
-    advice = (
-        "The model comes first, then the data."
-        if suffix == ".onnx"
-        else "Convert it to one of them."
-    )
+    advice = "Convert it to one of them."
+    if suffix == ".onnx":
+        advice = "The model comes first, then the data."
     raise InputError(f"The data {path} is not {KINDS}. {advice}")

@@ -1,28 +1,26 @@
 """Recognise label files of formats that are not read, so that none is passed over in silence."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from weaklink.data.sources.folders import SYSTEM_FOLDERS
+from weaklink.data.sources.folders import folders_near
 
 CONVERT = "Convert them to YOLO text files or COCO JSON, to PNG masks, or to a CSV file of classes."
 CONVERT_BOXES = "Convert them to YOLO text files or COCO JSON."
-# How much of a file's start and of its end is searched, and how many files of one kind in a folder.
+# This much of a file's start, and of its end, is searched.
 SEARCHED_BYTES = 1 << 16
+# Only this many files of one suffix are searched in each folder.
 FILES_PER_FOLDER = 5
-# Label files lie near the top of a data set.
-DEEPEST = 3
 
 
 @dataclass(frozen=True)
 class LabelFormat:
     name: str
     suffix: str
-    # A regular expression that such a file's content matches.
+    # The content of such a file matches this regular expression.
     signature: bytes
     advice: str = CONVERT
 
@@ -61,27 +59,21 @@ def format_of(file: Path) -> LabelFormat | None:
 
 
 def unread_labels(place: Path) -> str:
-    """What to say about a file or a folder that holds labels of such a format. Else it is empty."""
+    """Write a message about a file or folder that holds labels of such a format, or else nothing."""
     for file in _possible_label_files(place) if place.is_dir() else [place]:
-        found = format_of(file)
-        if found is COCO and file != place:
+        known = format_of(file)
+        if known is COCO and file != place:
             return f"{file} holds COCO labels. To use them, pass --labels {file}"
-        if found and found is not COCO:
-            return (
-                f"{file} holds labels as {found.name}, which weaklink does not read. {found.advice}"
-            )
+        if known and known is not COCO:
+            cause = f"{file} holds labels as {known.name}, which weaklink does not read."
+            return f"{cause} {known.advice}"
     return ""
 
 
 def _possible_label_files(root: Path) -> Iterator[Path]:
-    for path, folders, names in os.walk(root):
-        folder = Path(path)
-        is_deepest = len(folder.relative_to(root).parts) >= DEEPEST
-        folders[:] = (
-            [] if is_deepest else sorted(x for x in folders if not SYSTEM_FOLDERS.fullmatch(x))
-        )
+    for folder, names in folders_near(root, follows_links=False):
         seen: Counter[str] = Counter()
-        for file in (folder / name for name in sorted(names) if not name.startswith(".")):
+        for file in (folder / name for name in names if not name.startswith(".")):
             suffix = file.suffix.lower()
             seen[suffix] += 1
             if suffix in SUFFIXES and seen[suffix] <= FILES_PER_FOLDER:

@@ -1,4 +1,4 @@
-"""A CSV file of images and labels, as spreadsheets, scripts, Kaggle and Roboflow save it."""
+"""Read a CSV file of images and labels, as spreadsheets, scripts, Kaggle and Roboflow save it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from weaklink.data.sources.arrays import from_arrays
-from weaklink.data.sources.dataset import Annotations, Dataset
+from weaklink.data.sources.dataset import Dataset, named_tags
 from weaklink.data.sources.folders import MASK_FOLDER, MASK_SUFFIX, MASK_WORD, image_id
 from weaklink.data.sources.listed_images import ImageFinder, has_image_suffix, shareable_ids
 from weaklink.data.text import SEPARATORS, folded, read_rows, read_text, whole_number
 from weaklink.errors import InputError
 from weaklink.wording import listed
 
-# In order of preference.
+# The column of labels has the first of these headers that occurs.
 LABEL_HEADERS = (
     "label", "labels", "class", "class name", "classname", "label name", "category", "target",
     "class id", "classid", "label id", "class index", "y", "ground truth", "true label",
@@ -24,17 +24,19 @@ LABEL_HEADERS = (
 )  # fmt: skip
 PIXEL_HEADER = re.compile(r"pixel ?\d+|\d+x\d+")
 FEWEST_PIXEL_COLUMNS = 16
-# As pandas and spreadsheets write them.
+# pandas and spreadsheets write these for 1 and 0.
 TRUTH_VALUES = {"true": 1, "false": 0}
 EXAMINED_ROWS = 50
-# A line number and its cells.
+# A row is its line number and its cells.
 Row = tuple[int, list[str]]
+# A table gives the labels of each row, and a list of all its labels.
+Labels = tuple[list[list[str]], list[str]]
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    # Empty if there is none.
+    # This is empty if the table has no header.
     header: list[str]
     body: list[Row]
 
@@ -44,16 +46,19 @@ class Table:
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for _, row in self.body]
 
+    def incomplete(self, line: int) -> str:
+        return f"Line {line} of {self.path} lacks a path or a label. Fill it in or remove it."
+
     @property
     def filled_columns(self) -> list[int]:
-        """A data frame's row numbers, in a first column with no name, are left out."""
+        """List the columns that hold anything, but for a data frame's unnamed row numbers."""
         filled = sorted({i for _, row in self.body for i, cell in enumerate(row) if cell})
         numbered = self.header[:1] == [""] and len(filled) > 2
         return filled[1:] if numbered and filled[0] == 0 else filled
 
 
 def read_table(path: Path, root: Path | None = None) -> Dataset:
-    """`root` is the folder of the images, if their paths do not start from the table's own."""
+    """Read a table whose paths start from `root`, or else from the table's own folder."""
     text = read_text(path)
     first_line = [folded(name.strip('"')) for name in text.partition("\n")[0].split(",")]
     if sum(map(bool, map(PIXEL_HEADER.fullmatch, first_line))) >= FEWEST_PIXEL_COLUMNS:
@@ -67,9 +72,7 @@ def read_table(path: Path, root: Path | None = None) -> Dataset:
     cells = table.cells(where)
     for (line, row), cell in zip(table.body, cells, strict=True):
         if not cell:
-            raise InputError(
-                f"Line {line} of {path} lacks a path or a label. Fill it in or remove it."
-            )
+            raise InputError(table.incomplete(line))
         if any(row[max(len(table.header), len(table.body[0][1])) :]):
             raise InputError(
                 f"Line {line} of {path} has extra cells. Quote a label that holds a separator."
@@ -79,7 +82,7 @@ def read_table(path: Path, root: Path | None = None) -> Dataset:
     # Sorted, so that the order of the rows changes nothing.
     files = sorted(by_file)
     dataset = Dataset(
-        ids=shareable_ids(files, root, any(Path(cell).is_absolute() for cell in cells)),
+        ids=shareable_ids(files, root, cells),
         item=files.__getitem__,
         labels=None,
         label_names=label_names,
@@ -87,20 +90,20 @@ def read_table(path: Path, root: Path | None = None) -> Dataset:
         full_ids=[image_id(file, root) for file in files],
     )
     if objection := _objection(table, listed_files, cells, labels):
-        numbers = {name: number for number, name in enumerate(label_names)}
-        items = [[numbers[label] for label in by_file[file]] for file in files]
-        tags = Annotations("tags", items, dict(enumerate(label_names)), objection=objection)
+        tags = named_tags((by_file[file] for file in files), label_names, objection)
         return replace(dataset, annotations=tags)
     return replace(dataset, labels=[by_file[file][0] for file in files])
 
 
 def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
+    """Find the table's separator and its header, and tell `finder` whether it must search."""
+
     def names_an_image(row: list[str]) -> bool:
-        """A cell that names an image counts even if the file is missing, so that it is reported."""
+        # A cell that names an image counts even if the file is missing, so that it is reported.
         return any(map(has_image_suffix, row)) or (len(row) > 1 and any(map(finder.exists, row)))
 
     def fit(rows: list[Row]) -> tuple[int, int]:
-        """The right separator leaves a path in a cell of its own, beside another."""
+        # The right separator leaves a path in a cell of its own, beside another.
         full = [row for _, row in rows[:EXAMINED_ROWS] if len(row) > 1]
         return sum(any(map(finder.exists, row)) for row in full), sum(map(names_an_image, full))
 
@@ -122,7 +125,7 @@ def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
 
 
 def _is_like(row: list[str], other: list[str]) -> bool:
-    """Whether two rows have digits in the same cells."""
+    """Tell whether two rows have digits in the same cells."""
     digits = [[any(map(str.isdigit, cell)) for cell in cells] for cells in (row, other)]
     return any(digits[0]) and digits[0] == digits[1]
 
@@ -159,8 +162,8 @@ def _image_column(table: Table, columns: list[int], finder: ImageFinder) -> int:
     return columns[0]
 
 
-def _labels(table: Table, columns: list[int]) -> tuple[list[list[str]], list[str]]:
-    """Each row's labels, and every label that the table lists."""
+def _labels(table: Table, columns: list[int]) -> Labels:
+    """Find the labels among these columns, and read them."""
     names = [folded(table.name(column)) for column in columns]
     if {"xmin", "ymin", "xmax", "ymax"} <= set(names):
         raise InputError(
@@ -181,7 +184,7 @@ def _labels(table: Table, columns: list[int]) -> tuple[list[list[str]], list[str
             f"labels. {first} name the right column 'label'."
         )
     cells = table.cells(named[0] if named else columns[0])
-    labels = [cell if (n := whole_number(cell)) is None else str(n) for cell in cells]
+    labels = [cell if (number := whole_number(cell)) is None else str(number) for cell in cells]
     return [[label] if label else [] for label in labels], sorted(set(labels) - {""})
 
 
@@ -190,14 +193,17 @@ def _flag(cell: str) -> int | None:
 
 
 def _flag_columns(table: Table, columns: list[int]) -> list[int]:
-    """Beside columns of 0 and 1, one of True and False says something else, such as the split."""
+    """Find the columns of 0 and 1, or of True and False.
+
+    Beside columns of digits, one of True and False says something else, such as the split.
+    """
     flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
     in_digits = [x for x in flags if TRUTH_VALUES.keys().isdisjoint(map(str.lower, table.cells(x)))]
     return in_digits if len(in_digits) > 1 else flags
 
 
 def _refuse_spoilt_flags(table: Table, others: list[int]) -> None:
-    """One odd cell must not make a class's column pass for a column of notes."""
+    """Stop if a few odd cells would make a class's column pass for a column of notes."""
     for column in others:
         cells = table.cells(column)
         odd = [at for at, cell in enumerate(cells) if _flag(cell) is None]
@@ -208,10 +214,11 @@ def _refuse_spoilt_flags(table: Table, others: list[int]) -> None:
             )
 
 
-def _one_hot(
-    table: Table, columns: list[int], may_be_other: bool
-) -> tuple[list[list[str]], list[str]] | None:
-    """A column of 0 and 1 for each class. `may_be_other` says that one is named as the labels are."""
+def _one_hot(table: Table, columns: list[int], may_be_other: bool) -> Labels | None:
+    """Read the labels from a column of 0 and 1 for each class.
+
+    `may_be_other` says that one column is named as labels are. Then each row must mark one class.
+    """
     flags = np.array([[_flag(cell) for cell in table.cells(x)] for x in columns]).T
     counts = flags.sum(axis=1)
     if may_be_other and (counts != 1).any():
@@ -225,12 +232,12 @@ def _one_hot(
 
 
 def _objection(table: Table, files: list[Path], cells: list[str], labels: list[list[str]]) -> str:
-    """Why the table does not give each image one class. Empty if it does."""
+    """Say why the table does not give each image one class. The text is empty if it does."""
     known = {label for row in labels for label in row}
     first_lines: dict[Path, tuple[int, str]] = {}
     for (line, _), file, cell, row in zip(table.body, files, cells, labels, strict=True):
         if not row:
-            return f"Line {line} of {table.path} lacks a path or a label. Fill it in or remove it."
+            return table.incomplete(line)
         if len(row) > 1:
             return f"{table.path} is multi-label: line {line} marks {len(row)} classes."
         # A space may be part of a name, as in "hot dog" beside "hot" and "dog".
@@ -249,22 +256,23 @@ def _objection(table: Table, files: list[Path], cells: list[str], labels: list[l
 def _by_file(
     table: Table, files: list[Path], labels: list[list[str]], root: Path
 ) -> dict[Path, list[str]]:
+    """Gather each file's labels from all its rows, and stop if a file does not exist."""
     lines: dict[Path, int] = {}
-    found: dict[Path, list[str]] = {}
+    by_file: dict[Path, list[str]] = {}
     for (line, _), file, row in zip(table.body, files, labels, strict=True):
         lines.setdefault(file, line)
-        found.setdefault(file, []).extend(row)
-    if missing := [f"{image_id(x, root)} (line {lines[x]})" for x in found if not x.is_file()]:
+        by_file.setdefault(file, []).extend(row)
+    if missing := [f"{image_id(x, root)} (line {lines[x]})" for x in by_file if not x.is_file()]:
         start = "the file's own folder" if root == table.path.parent else root
         raise InputError(
             f"{table.path} lists images that do not exist: {listed(missing)}. "
             f"Paths are relative to {start}, and their letter case matters."
         )
-    return found
+    return by_file
 
 
 def _pixel_table(path: Path, text: str) -> Dataset:
-    """A row for each image, with a column for each of its pixels."""
+    """Read a table that has a row for each image, and a column for each pixel."""
     try:
         table = pyarrow.csv.read_csv(pa.py_buffer(text.encode()))
     except pa.ArrowInvalid as error:

@@ -1,4 +1,4 @@
-"""A YOLO data set: its images, with the label files or the masks that belong to them."""
+"""Read a YOLO data set: its images, with the label files or the masks that belong to them."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ NAME_FILES = ("classes.txt", "obj.names")
 
 
 def lists_labelled_images(path: Path) -> bool:
-    """A classifier's folder can have a data.yaml too, but it has no label files and no masks."""
+    """Tell whether a data.yaml leads to label files or masks. One among class folders does not."""
     for pattern in ("labels", "*/labels", "masks", "*/masks"):
         if any(folder.is_dir() for folder in path.parent.glob(pattern)):
             return True
@@ -30,7 +30,7 @@ def lists_labelled_images(path: Path) -> bool:
 
 
 def read_description(path: Path, reporter: Reporter) -> Dataset:
-    """The validation images, with their labels if they have any."""
+    """Read the validation images of a data.yaml, with their labels if they have any."""
     description = Description(path)
     row_format = description.row_format()
     root, images = description.validation_images(reporter)
@@ -55,7 +55,7 @@ def read_description(path: Path, reporter: Reporter) -> Dataset:
 def _declared_masks(
     description: Description, root: Path, images: Sequence[Path]
 ) -> DeclaredMasks | None:
-    """Ultralytics takes a folder called `masks` with no `masks_dir`, too."""
+    """Find the masks in `masks_dir`, or else, as Ultralytics does, in a folder called `masks`."""
     name = description.contents.get("masks_dir")
     if not name and not (root / "masks").is_dir():
         return None
@@ -66,13 +66,12 @@ def _declared_masks(
             f"By {description.path}, the masks are in {listed(missing)}, which does not exist. "
             "Mend `masks_dir`, or give their folder as --masks."
         )
-    return DeclaredMasks(
-        folders, description.label_mapping(), description.row_format().names, fault
-    )
+    mapping = description.label_mapping()
+    return DeclaredMasks(folders, mapping, description.row_format().names, fault)
 
 
 def _in_twin_folder(image: Path, name: str) -> Path:
-    """The image's path, with `name` for the last of its folders that is called `images`."""
+    """Put `name` in the place of the last folder called `images` in the image's path."""
     parts = list(image.parts)
     places = [at for at, part in enumerate(parts[:-1]) if part == "images"]
     if places:
@@ -81,7 +80,7 @@ def _in_twin_folder(image: Path, name: str) -> Path:
 
 
 def _label_files(images: Sequence[Path]) -> list[Path | None]:
-    """Each image's label file, from the first of the usual places that has any."""
+    """Find each image's label file, in the first of the usual places that has any."""
     places: list[Callable[[Path], Path]] = [
         # Ultralytics follows a link to the folder of the images.
         lambda image: _in_twin_folder(image.parent.resolve() / image.name, "labels"),
@@ -89,7 +88,6 @@ def _label_files(images: Sequence[Path]) -> list[Path | None]:
         # Darknet keeps them beside the images.
         lambda image: image,
     ]
-    files: list[Path | None] = []
     for place_of in places:
         options = (place_of(image).with_suffix(".txt") for image in images)
         files = [option if option.is_file() else None for option in options]
@@ -99,7 +97,7 @@ def _label_files(images: Sequence[Path]) -> list[Path | None]:
 
 
 def with_own_labels(dataset: Dataset) -> Dataset:
-    """A folder's images, with the label files that lie within it, if there are any."""
+    """Label a folder's images from the label files that lie within it, if there are any."""
     assert dataset.path
     files = _label_files([Path(str(dataset.item(row))) for row in range(len(dataset))])
     roots = (dataset.path, dataset.path.resolve())
@@ -108,7 +106,7 @@ def with_own_labels(dataset: Dataset) -> Dataset:
 
 
 def with_labels_from(dataset: Dataset, labels: Path) -> Dataset:
-    """`labels` is a folder of text files that are named as the images are, or a data.yaml."""
+    """Label the images from a folder of text files that are named as they are, or a data.yaml."""
     if labels.is_dir():
         by_stem: dict[str, list[Path]] = {}
         for file in sorted(labels.rglob("*.txt")):
@@ -134,20 +132,20 @@ def with_labels_from(dataset: Dataset, labels: Path) -> Dataset:
 
 
 def _nearest(files: list[Path], image: str, root: Path) -> Path | None:
-    """Of several with an image's name, the one in a folder named as the image's is."""
-    if len(files) > 1:
-        own = [file for file in files if file.parent.name == Path(image).parent.name]
-        if len(own) != 1:
-            raise InputError(
-                f"The labels of {image} could be {listed((image_id(x, root) for x in files), 3, ' or ')}. "
-                "Give the folder that holds the right one."
-            )
-        files = own
-    return next(iter(files), None)
+    """Choose among the label files of an image's name the one whose folder is named as its is."""
+    if len(files) < 2:
+        return next(iter(files), None)
+    in_place = [file for file in files if file.parent.name == Path(image).parent.name]
+    if len(in_place) != 1:
+        raise InputError(
+            f"The labels of {image} could be {listed((image_id(x, root) for x in files), 3, ' or ')}. "
+            "Give the folder that holds the right one."
+        )
+    return in_place[0]
 
 
 def _row_format_in(folders: Sequence[Path]) -> RowFormat:
-    """From the first of these folders that has a data.yaml, or a file of class names."""
+    """Read the rows' format from the first folder that has a data.yaml or a file of class names."""
     for folder in filter(Path.is_dir, folders):
         if path := description_in(folder):
             return Description(path).row_format()

@@ -1,4 +1,4 @@
-"""The rows of YOLO's label files, read as Ultralytics reads them.
+"""Read the rows of YOLO's label files, as Ultralytics reads them.
 
 A row is a class, and then a box or the points of an outline. Keypoints follow a box only where the
 data.yaml declares `kpt_shape`. A rotated box is an outline of four points.
@@ -24,19 +24,19 @@ KEYPOINTS = "If keypoints follow the box, declare them in data.yaml, as in kpt_s
 
 @dataclass(frozen=True)
 class RowFormat:
-    """What a data set declares about its rows."""
+    """A data set may declare these things about the rows of its label files."""
 
     names: Sequence[str] = ()
-    # 0 if it does not say.
+    # This is 0 if the data set does not say.
     class_count: int = 0
-    # How many numbers follow each box.
+    # This many numbers follow each box.
     keypoint_values: int = 0
 
 
 def read_label_files(
     images: Sequence[str], files: Sequence[Path | None], row_format: RowFormat
 ) -> Annotations:
-    """`files` has each image's label file, or None."""
+    """Read each image's boxes from its label file. An image whose file is None has no objects."""
     items = []
     for image, file in zip(images, files, strict=True):
         try:
@@ -44,19 +44,16 @@ def read_label_files(
         except InputError as error:
             # Only a detector needs them. Beside other images, they may be captions.
             return Annotations("boxes", (), fault=f"For {image}: {error}")
-    note = ""
-    if missing := files.count(None):
-        note = (
-            f"{counted(missing, 'image')} of {len(files):,} have no label file, and so no objects."
-        )
+    missing = files.count(None)
+    note = f"{counted(missing, 'image')} of {len(files):,} have no label file, and so no objects."
     used = sorted({number for item in items for number in item.numbers})
     classes = dict(enumerate(row_format.names)) or {number: str(number) for number in used}
-    return Annotations("boxes", items, classes, are_indices=True, note=note)
+    return Annotations("boxes", items, classes, are_indices=True, note=note if missing else "")
 
 
 def _boxes(file: Path | None, row_format: RowFormat) -> LabelledBoxes:
     text = read_text(file).replace("\t", " ").replace("\xa0", " ") if file else ""
-    # By the class and the numbers, since a row that is repeated counts once.
+    # The key is the class and the numbers, since a row that is repeated counts once.
     boxes: dict[tuple[int, tuple[float, ...]], Array] = {}
     for line, cells in read_rows(text, " "):
         where = f"line {line} of {file and file.name}"
@@ -84,7 +81,7 @@ def _boxes(file: Path | None, row_format: RowFormat) -> LabelledBoxes:
 
 
 def _is_outline(values: Array, row_format: RowFormat, where: str) -> bool:
-    """One more number after a box is a score, as in saved predictions."""
+    """Tell an outline from a box, which a score or the declared keypoints may follow."""
     extra = len(values) - 4
     if extra in (0, 1, row_format.keypoint_values):
         return False

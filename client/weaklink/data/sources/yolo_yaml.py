@@ -1,4 +1,4 @@
-"""The data.yaml that describes a YOLO data set, read as Ultralytics reads it."""
+"""Read the data.yaml that describes a YOLO data set, as Ultralytics reads it."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ IMAGE_SUFFIXES = frozenset(
 
 
 def description_in(folder: Path) -> Path | None:
-    """The file of a usual name, or else the only YAML file that describes a data set."""
+    """Find a folder's data.yaml: by a usual name, or as its only YAML file that describes data."""
     for name in USUAL_NAMES:
         if (folder / name).is_file():
             return folder / name
@@ -43,6 +43,8 @@ def _describes_data(file: Path) -> bool:
 
 
 class Description:
+    """This reads a data.yaml. `contents` has its keys in lower case, and no empty values."""
+
     def __init__(self, path: Path) -> None:
         contents = parse_structured(read_text(path), path)
         if not isinstance(contents, dict):
@@ -74,13 +76,12 @@ class Description:
         names = self.contents.get("names", [])
         if not isinstance(names, list | dict):
             raise InputError(f"`names` in {self.path} is not a list. Write it as names: [cat, dog]")
-        if isinstance(names, dict):
-            numbers = {whole_number(str(key)) for key in names}
-            if numbers != set(range(len(names))):
-                raise InputError(
-                    f"`names` in {self.path} has the keys {listed(names)}. Number the classes "
-                    f"from 0 to {len(names) - 1}, as the label files must."
-                )
+        numbers = set(range(len(names)))
+        if isinstance(names, dict) and {whole_number(str(key)) for key in names} != numbers:
+            raise InputError(
+                f"`names` in {self.path} has the keys {listed(names)}. Number the classes "
+                f"from 0 to {len(names) - 1}, as the label files must."
+            )
         return listed_names(names, self.path)
 
     def _number(self, key: str, value: object) -> int:
@@ -89,7 +90,7 @@ class Description:
         return number
 
     def label_mapping(self) -> dict[int, int]:
-        """The class of each value in the masks that is not its own class."""
+        """Read the class of each value in the masks that is not its own class."""
         entries = self.contents.get("label_mapping", {})
         if not isinstance(entries, dict):
             raise InputError(
@@ -105,7 +106,7 @@ class Description:
         return mapping
 
     def validation_images(self, reporter: Reporter) -> tuple[Path, list[Path]]:
-        """The data set's root folder, and the images. No other split ever stands in for them."""
+        """Find the data set's root folder, and its validation images. No other split stands in."""
         key = next((key for key in VALIDATION_KEYS if self.contents.get(key)), None)
         if key is None:
             raise InputError(
@@ -130,7 +131,10 @@ class Description:
         return root, images
 
     def _located(self, key: str, entries: list[str], reporter: Reporter) -> tuple[Path, list[Path]]:
-        """A relative `path` starts in the working folder, as in Ultralytics, or else in the file's."""
+        """Find the root folder, and the places below it that the entries name.
+
+        A relative `path` starts in the working folder, as in Ultralytics, or else in the file's.
+        """
         declared = _with_slashes(self.contents.get("path", ""))
         options = [_normal(Path(declared)), _normal(self.folder / declared)] if declared else []
         declared_roots = [root for root in options if os.path.isdir(root)]  # noqa: PTH112
@@ -163,7 +167,7 @@ def _normal(path: Path) -> Path:
 
 
 def _below(root: Path, entry: str) -> Path:
-    """Roboflow writes ../valid for ./valid."""
+    """Find an entry's place below the root. Roboflow writes ../valid for ./valid."""
     place = _normal(root / entry)
     if entry.startswith("../") and not os.path.exists(place):  # noqa: PTH110
         return _normal(root / entry.removeprefix("../"))
@@ -171,7 +175,7 @@ def _below(root: Path, entry: str) -> Path:
 
 
 def _files_at(place: Path, root: Path) -> list[Path]:
-    """The files in a folder, or those that a text file lists."""
+    """List the files in a folder, or those that a text file lists."""
     if place.is_dir():
         return list(files_below(place))
     files = []

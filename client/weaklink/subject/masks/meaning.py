@@ -30,8 +30,9 @@ from weaklink.wording import listed
 
 
 class MaskMeaning:
+    """This settles the class of each mask value. `names` has one for each of the model's classes."""
+
     def __init__(self, data: Survey, masks: Masks, names: list[str], reporter: Reporter) -> None:
-        """`names` has one for each of the model's classes."""
         self._data = data
         self._masks = masks
         self._names = names
@@ -40,7 +41,7 @@ class MaskMeaning:
     def settled(
         self, value_map: ValueMap | None, declared: DeclaredMasks | None, options: DataOptions
     ) -> Convention:
-        """Raises InputError, with the option to pass, if nothing settles it."""
+        """Give each value its class, or raise InputError with the option that would settle it."""
         values = self._masks.values
         if value_map:
             return self._checked(value_map.option, self._given(value_map))
@@ -70,7 +71,7 @@ class MaskMeaning:
             ) from None
 
     def _declared(self, declared: DeclaredMasks) -> list[int]:
-        """As Ultralytics reads them: a grey palette by its levels, and any other by its indices."""
+        """Map the values as Ultralytics does: a grey palette by levels, others by index."""
         values = self._masks.values
         colours = self._masks.colours
         if not any(map(is_colour, colours.values())):
@@ -85,11 +86,10 @@ class MaskMeaning:
         return [places[folded(declared.names[x])] if x in renumbered else x for x in indices]
 
     def _checked(self, source: str, given: Sequence[int | None]) -> Convention:
-        """A declared mapping must give every value a class, and not all of them the same."""
+        """Require a declared mapping to give every value a class, and not all the same one."""
         classes = [x if x is not None and x < len(self._names) else None for x in given]
-        if lacking := [
-            x for x, own in zip(self._masks.values, classes, strict=True) if own is None
-        ]:
+        pairs = zip(self._masks.values, classes, strict=True)
+        if lacking := [value for value, index in pairs if index is None]:
             cause = f"By {source}, the model has no class for {listed_values(lacking)}."
             raise self._question(cause, self._table([]), known=classes)
         settled = tuple(x for x in classes if x is not None)
@@ -131,10 +131,11 @@ class MaskMeaning:
             return overlap_table(self._data, self._masks, ways)
 
     def _question(self, cause: str, table: Array, known: Sequence[int | None] = ()) -> InputError:
+        """Make the error that asks for --mask-values, with a suggestion from the decisions."""
         values = self._masks.values
         classes = suggested_classes(table, values)
-        for place, own in enumerate(known):
-            classes[place] = classes[place] if own is None else own
+        for place, index in enumerate(known):
+            classes[place] = classes[place] if index is None else index
         lines = [f"The masks hold {listed_values(values)}. {cause}"]
         if len(self._names) == 2 and len(values) > 2 and values[0] == 0:
             lines.append("If all but 0 are the foreground, pass --binary-masks.")

@@ -23,11 +23,11 @@ MOST_EXAMPLES = 24
 
 
 def overlap_table(data: Survey, masks: Masks, ways: Sequence[Convention]) -> Array:
-    """Pixels by the masks' value and the model's class, on a sample: [values, classes]."""
+    """Count a sample's pixels by the masks' value and the model's class: [values, classes]."""
     rows = np.random.default_rng(0).permutation(len(masks.hashes))[:SAMPLED_IMAGES].tolist()
     preprocessing, table = _likeliest_preprocessing(data, masks, ways, rows[:TRIAL_IMAGES])
     table += _counted(data, masks, preprocessing, rows[TRIAL_IMAGES:])
-    unseen = (value for value, own in zip(masks.values, table, strict=True) if not own.any())
+    unseen = (value for value, counts in zip(masks.values, table, strict=True) if not counts.any())
     examples = sorted({masks.examples[x] for x in unseen if x in masks.examples} - set(rows))
     return table + _counted(data, masks, preprocessing, examples[:MOST_EXAMPLES])
 
@@ -35,7 +35,7 @@ def overlap_table(data: Survey, masks: Masks, ways: Sequence[Convention]) -> Arr
 def _likeliest_preprocessing(
     data: Survey, masks: Masks, ways: Sequence[Convention], rows: list[int]
 ) -> tuple[Preprocessing | None, Array]:
-    """The one whose decisions follow the masks best, and its table.
+    """Find the preprocessing whose decisions follow the masks best, and give its table too.
 
     It serves only to see what the values mean. The labels then settle the preprocessing in full.
     """
@@ -50,10 +50,9 @@ def _likeliest_preprocessing(
                 return preprocessing, table
 
     def merit(table: Array) -> tuple[float, int]:
+        overlap = sum(iou for _, iou in best_matching(table).values())
         agreements = (agreeing(table, way).sum() for way in ways)
-        return round(sum(iou for _, iou in best_matching(table).values()), 2), max(
-            agreements, default=0
-        )
+        return round(overlap, 2), max(agreements, default=0)
 
     return max(tables.items(), key=lambda item: merit(item[1]))
 
@@ -65,8 +64,8 @@ def _counted(
     table = np.zeros((len(masks.values) + 1, info.any_classes), np.int64)
     if rows:
         batches = remote.decide(data.model, data.reader.inputs(preprocessing).subset(rows))
-        for row, found in zip(rows, itertools.chain.from_iterable(batches), strict=True):
+        for row, decisions in zip(rows, itertools.chain.from_iterable(batches), strict=True):
             places = masks.fitted(row, data.reader.input_format.size, preprocessing, info.map_size)
-            pairs = places.astype(np.int64) * info.any_classes + found.pixels
+            pairs = places.astype(np.int64) * info.any_classes + decisions.pixels
             table += np.bincount(pairs.reshape(-1), minlength=table.size).reshape(table.shape)
     return table[: masks.padding]
