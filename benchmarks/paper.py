@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from weaklink.audit.reopen import reopen
 
 import weaklink
 from weaklink import remote
@@ -16,7 +17,6 @@ from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graphs
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.scoring import score_graphs, with_parts
-from weaklink.audit.reopen import reopen
 from weaklink.audit.schema import AuditSummary
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.progress import Reporter

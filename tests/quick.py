@@ -12,7 +12,7 @@ from weaklink.audit.confusion import stability, weakest
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.setup import set_up
 from weaklink.audit.shortcuts import findings
-from weaklink.audit.sources import open_sources
+from weaklink.audit.steps import AuditCommand
 from weaklink.progress import Reporter
 
 
@@ -30,8 +30,10 @@ def brief_analyses():
 def start_of_audit(client, model, data, **keywords):
     """How an audit would read the model and the data, and its clean predictions, not yet made."""
     options = AuditOptions(**keywords)
-    reporter = Reporter()
-    setup = set_up(client.upload(model), open_sources(data, options, reporter), options, reporter)
+    command = AuditCommand(options, None, Reporter())
+    reporter = command.reporter
+    subject, prepared = command.prepare(client.upload(model).transport, model, data)
+    setup = set_up(subject, prepared, command.sources, options, reporter)
     if grading := setup.data.grading:
         return setup, CleanDecisions(setup, grading, False, reporter)
     return setup, CleanClasses(setup, reporter)

@@ -21,7 +21,7 @@ from weaklink.data.split import balanced_order
 from weaklink.layers import sweep_cost
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
 BUDGET_SHARE = 0.08

@@ -20,9 +20,9 @@ from weaklink.audit.setup import Setup
 from weaklink.decisions import Decisions
 from weaklink.progress import Reporter
 from weaklink.statistics import weighted_mean
-from weaklink.subject.grading import Grading
+from weaklink.subject.prepared import Prepared
 from weaklink.tasks.grader import Graded, is_false, is_found, is_target
-from weaklink.tasks.segment import class_ious
+from weaklink.tasks.segment.grader import class_ious
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class _Run:
 
 
 class CleanDecisions(CleanPredictions):
-    def __init__(self, setup: Setup, grading: Grading, with_maps: bool, reporter: Reporter) -> None:
+    def __init__(
+        self, setup: Setup, grading: Prepared, with_maps: bool, reporter: Reporter
+    ) -> None:
         super().__init__(setup, reporter)
         self._grading = grading
         self._with_maps = with_maps
@@ -66,8 +68,8 @@ class CleanDecisions(CleanPredictions):
 
     def _run(self, row: int, found: Decisions, clean: Decisions) -> _Run:
         grading = self._grading
-        graded = grading.grade(row, found, grading.labels(row, clean))
-        if grading.answers:
+        graded = grading.grade(row, found, grading.targets(row, clean))
+        if grading.truth:
             return _Run(graded, None)
         return _Run(graded, stored_decisions.to_row(grading.in_image(row, found), self._with_maps))
 
@@ -127,7 +129,7 @@ class CleanDecisions(CleanPredictions):
         if self._shipped:
             columns["shipped_credit"] = self._credits(self._shipped, rows)
         for name, runs in (("found", self._audited), ("shipped_found", self._shipped)):
-            if runs and not self._grading.answers:
+            if runs and not self._grading.truth:
                 columns[name] = pa.array([runs[row].stored for row in rows], stored_decisions.TYPE)
         return self._table(rows, splits, columns)
 
@@ -135,7 +137,7 @@ class CleanDecisions(CleanPredictions):
         self, name: str, figure_of: Callable[[list[Graded]], float | None]
     ) -> Metric | None:
         rows = sorted(self._audited)
-        if not self._grading.answers or (value := figure_of(self.graded(rows))) is None:
+        if not self._grading.truth or (value := figure_of(self.graded(rows))) is None:
             return None
         shipped = figure_of([self._shipped[row].graded for row in rows]) if self._shipped else None
         return Metric(name=name, value=value, shipped=shipped)

@@ -68,7 +68,8 @@ def conclude(
         candidate_threshold=model.info.candidate_threshold,
         identity=setup.identity,
         settings=settings,
-        reading=data.reading,
+        spec=setup.subject.spec,
+        reading=setup.subject.reading,
         model_hashes=model.files.hashes,
         versions=model.transport.info.versions,
         device=model.info.device,
@@ -124,13 +125,13 @@ def _confusions(setup: Setup, measured: Measurements, cases: pa.Table) -> Confus
 
 def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> MetricChange | None:
     grading = setup.data.grading
-    if not (grading and grading.answers and isinstance(measured.clean, CleanDecisions)):
+    if not (grading and grading.truth and isinstance(measured.clean, CleanDecisions)):
         return None
     rows = measured.scored["row"][:METRIC_IMAGES].tolist()
     inputs = setup.data.inputs.subset(rows)
     batches = remote.decide(measured.model, inputs, weakest.worst_channels, with_weak=True)
     graded = [
-        grading.grade(row, found, grading.labels(row, found))
+        grading.grade(row, found, grading.targets(row, found))
         for row, found in zip(rows, itertools.chain.from_iterable(batches), strict=True)
     ]
     before = grading.grader.metric(measured.clean.graded(rows))

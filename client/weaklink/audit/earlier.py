@@ -1,43 +1,64 @@
-"""Read other images as an earlier audit read its own."""
+"""A finished audit that another command builds on: its reading, its model and its images."""
 
-import math
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from weaklink.audit.record import AuditRecord
+from weaklink.arrays import Array
+from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.schema import AuditSummary
-from weaklink.data.schema import Fact
-from weaklink.data.sources.dataset import Dataset
-from weaklink.data.split import balanced_order, strata
+from weaklink.data.images.hashes import content_hash
+from weaklink.data.images.reader import ImageReader
+from weaklink.data.images.scan import Scan
+from weaklink.data.sources.dataset import Dataset, joined
+from weaklink.data.sources.opening import Data, open_data
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.adjusted_reading import read_adjusted
-from weaklink.subject.calibration.candidates import YOURS
-from weaklink.subject.known_reading import read_as
-from weaklink.subject.label_checks import best_order, check_labels
+from weaklink.records.places import paths_at
+from weaklink.remote.model_files import ModelFiles
+from weaklink.remote.transport import Transport
+from weaklink.subject.input_size import matched, matched_at_shape
 from weaklink.subject.options import DataOptions
-from weaklink.subject.prepare import Prepared, class_orders, require_one_class_each, shown_names
+from weaklink.subject.precedence import EarlierRun, Stated
+from weaklink.subject.prepared import NO_LABEL, Prepared, Scanned
+from weaklink.subject.resolve import resolve_without_data
+from weaklink.subject.subject import Subject
+from weaklink.subject.upload import upload_as
+from weaklink.tasks.classify.labels import ClassTruth
 from weaklink.wording import listed
 
-CHECKED_LABELS = 128
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
 class EarlierAudit:
-    """One whose reading of a model another command uses again."""
-
     record: AuditRecord
+    # It is None if the audit was not saved. Its files are then found from the working folder.
     folder: Path | None
+
+    @classmethod
+    def given(cls, audit: Any) -> "EarlierAudit":
+        """Takes an `Audit`, or the path of its folder."""
+        if isinstance(audit, str | os.PathLike):
+            return cls(AuditFolder(audit).read(), Path(audit))
+        return cls(audit.record, audit.folder)
 
     @property
     def summary(self) -> AuditSummary:
         return self.record.summary
 
+    @property
+    def run(self) -> EarlierRun:
+        return EarlierRun(self.summary.spec, self.summary.reading, lends_findings=True)
+
     def allows_pictures(self, reporter: Reporter) -> bool:
-        """An audit's --no-images holds for every page that is made from its images. It says so."""
+        """An audit's --no-images holds for every page that is made from its images. This says so."""
         if not self.summary.settings.images:
             reporter.note(
                 "The audit was made with --no-images, so the page shows none of its images. "
@@ -45,76 +66,111 @@ class EarlierAudit:
             )
         return self.summary.settings.images
 
-    def require_same_decisions(self, options: DataOptions) -> None:
-        """Options that say what the model's outputs mean may repeat the audit's, and not change them."""
+    def with_its_layers(self, model: Model) -> Model:
+        """Gives a model that was uploaded by the audit's spec the audit's layers and fills."""
+        identity = self.summary.identity
+        has_own_threshold = model.choice.threshold not in (None, self.summary.spec.threshold.value)
+        is_same_rule = has_own_threshold or model.info.decision_rule == identity.decision
+        if model.info.output != identity.output or not is_same_rule:
+            raise InputError(
+                "This audit did not read the model's decision as it is made. Audit it again."
+            )
+        return model.using(identity.layers).filled(self.summary.fills)
+
+    def subject(self, transport: Transport, moved_to: Path | None = None) -> Subject:
+        """Uploads the audited model, from where the audit found it unless it has moved."""
+
+        def audited_files(path: Path) -> ModelFiles:
+            files = ModelFiles.find(path)
+            self.run.require_same_model(files.id)
+            return files
+
+        files = self._find(moved_to, self.summary.settings.model_path, "model", audited_files)
+        stated = Stated(DataOptions(), self.run)
+        model = self.with_its_layers(upload_as(transport, files, stated))
+        return replace(resolve_without_data(model, stated), reading=self.summary.reading)
+
+    def images(
+        self,
+        model: Model,
+        wanted: pa.Table,
+        reporter: Reporter,
+        data: Data = None,
+        holdout: Data = None,
+    ) -> tuple[Prepared, Array]:
+        """Opens the audit's data again, and returns it with the row of each wanted image.
+
+        `wanted` has rows of the record's images, and only those can be read. `data` and `holdout`
+        are needed only if they have moved.
+        """
         summary = self.summary
-        audited = {
-            "scores": summary.identity.output,
-            "task": summary.task,
-            "threshold": summary.threshold,
-            "candidate_threshold": summary.candidate_threshold,
-            "objectness": summary.settings.task.objectness,
-            "background": summary.settings.task.background,
-            "map_scores": summary.settings.task.map_scores,
-        }
-        for name, own in audited.items():
-            given = getattr(options, name, None)
-            if given not in (None, "") and not _is_same(given, own):
-                raise InputError(
-                    f"The audit did not read the model with --{name.replace('_', '-')} {given}. "
-                    "Leave out that option, or --audit."
-                )
-
-    def can_read(self, options: DataOptions) -> bool:
-        """An audit of ready arrays has no preprocessing that options could adjust."""
-        return self.summary.identity.preprocessing is not None or not options.given_preprocessing()
-
-    def read(
-        self, model: Model, dataset: Dataset, options: DataOptions, reporter: Reporter
-    ) -> Prepared:
-        """Other images, with no labels. An option replaces only its own part of the audit's reading."""
-        summary = self.summary
-        known = summary.identity.preprocessing
-        names = summary.classes if options.classes is None else shown_names(model, options)
-        if known and (given := options.given_preprocessing()):
-            data = read_adjusted(model, dataset, known, given, names, reporter)
-        else:
-            data = replace(read_as(model, dataset, known, names, reporter), reading=summary.reading)
-        if data.reading and options.classes is not None:
-            classes = Fact(value=listed(names, 12), source=YOURS)
-            data = replace(data, reading=data.reading.model_copy(update={"classes": classes}))
-        return data
-
-    def read_labelled(
-        self, model: Model, dataset: Dataset, options: DataOptions, reporter: Reporter
-    ) -> Prepared:
-        """Labels that could map to the classes in several ways take the one that the model bears out."""
-        require_one_class_each(dataset)
-        data = self.read(model, dataset, options, reporter)
-        if dataset.labels is None:
-            return data
-        named = options.model_copy(update={"classes": options.classes or self.summary.classes})
-        try:
-            orders = class_orders(model, dataset, named)
-        except InputError:
-            orders = class_orders(model, dataset, options)
-        rows = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)[:CHECKED_LABELS]
-        predictions = model.predict(data.inputs.subset(rows)).argmax(axis=1)
-        order = best_order(orders, rows, predictions, options.trust_labels)
-        check_labels(
-            model,
-            order,
-            rows,
-            [predictions],
-            "your options" if options.given_preprocessing() else "the audit's preprocessing",
-            options.trust_labels,
-            reporter,
+        settings = summary.settings
+        # The held-out images are a share of the data, or data of their own.
+        in_data = np.isin(wanted["split"], ("swept", "unswept")) | isinstance(
+            settings.holdout, float
         )
-        return replace(data, labels=order.labels)
+        rows = np.zeros(len(wanted), int)
+
+        def opened(
+            option: str, given: Data, place: float | str | None, is_there: Array
+        ) -> tuple[Dataset, list[int]]:
+            def check(source: Data) -> tuple[Dataset, list[int]]:
+                dataset = open_data(source, reporter)
+                return dataset, _audited_rows(model, dataset, wanted.filter(is_there), option)
+
+            return self._find(given, place, option, check)
+
+        dataset, rows[in_data] = opened("data", data, settings.data_path, in_data)
+        if not in_data.all():
+            other, other_rows = opened("holdout", holdout, settings.holdout, ~in_data)
+            rows[~in_data] = np.add(other_rows, len(dataset))
+            dataset = joined(dataset, other)
+
+        truth = None
+        if summary.is_stratified:
+            labels = np.full(len(dataset), NO_LABEL)
+            labels[rows] = wanted["label"].to_numpy()
+            truth = ClassTruth(summary.classes, "as in the audit", labels)
+        hashes = np.full(len(dataset), "", object)
+        hashes[rows] = wanted["hash"].to_numpy()
+        reader = ImageReader(*matched_at_shape(model, dataset), hashes.tolist())
+        images = Scanned(reader, Scan())
+        return images.prepared(model, summary.spec.preprocessing, summary.classes, truth), rows
+
+    def _find(
+        self, given: Data, place: float | str | None, option: str, check: Callable[[Data], Found]
+    ) -> Found:
+        """Checks what the user gave, or else each path that the recorded place could mean."""
+        if given is not None:
+            return check(given)
+        if not isinstance(place, str):
+            raise InputError(
+                f"The audit's {option} came from Python, and is in no file. Give it again, as `{option}=`."
+            )
+        failure = InputError(f"The audit's {option} is not where it was. Give it with --{option}.")
+        for path in paths_at(place, self.folder or Path()):
+            try:
+                return check(path)
+            except InputError as error:
+                failure = error
+        raise failure
 
 
-def _is_same(given: object, own: object) -> bool:
-    """A threshold has been through float32."""
-    if isinstance(given, float) and isinstance(own, float):
-        return math.isclose(given, own, rel_tol=1e-6)
-    return given == own
+def _audited_rows(model: Model, dataset: Dataset, wanted: pa.Table, option: str) -> list[int]:
+    """The data's row for each of the wanted images. Raises InputError if one has changed."""
+    images = wanted.to_pylist()
+    rows = {
+        name: row for ids in (dataset.full_ids or (), dataset.ids) for row, name in enumerate(ids)
+    }
+    shaped, _ = matched(model, dataset)
+    if changed := [
+        image["image"]
+        for image in images
+        if image["image"] not in rows
+        or content_hash(shaped.item(rows[image["image"]])) != image["hash"]
+    ]:
+        raise InputError(
+            f"These images are missing or have changed since the audit: {listed(changed)}. "
+            f"Give the audited {option} with --{option}."
+        )
+    return [rows[image["image"]] for image in images]

@@ -11,8 +11,7 @@ from weaklink.audit.outcomes import of_cases, outcomes
 from weaklink.decisions import Decisions
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.subject.grading import Grading
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 ChannelSets = Sequence[Sequence[Channel]]
 JUDGED_FLIP = np.dtype(
@@ -97,7 +96,7 @@ def class_harms(labels: Array, before: Array, after: Array) -> Array:
 
 
 class DecisionJudge(Judge):
-    def __init__(self, data: Prepared, grading: Grading) -> None:
+    def __init__(self, data: Prepared, grading: Prepared) -> None:
         super().__init__(data)
         self._grading = grading
 
@@ -145,7 +144,7 @@ class DecisionJudge(Judge):
     ) -> tuple[Array, Array, Array, Array]:
         """Its cases; and its flips' labels, harms and boxes. The flips of one suppression share a group."""
         grading = self._grading
-        labels = grading.labels(row, clean)
+        labels = grading.targets(row, clean)
         cases = grading.cases(row, clean, labels)
         flips = flips.copy()
         flips["box"] = grading.boxes_in_image(row, flips["box"])

@@ -17,7 +17,7 @@ from weaklink.options.base import (
     Options,
     WithPictures,
 )
-from weaklink.subject.options import MaskOptions, TaskOptions
+from weaklink.subject.options import DataOptions, MaskOptions, TaskOptions
 
 IF_MOVED = "if it is not where the audit found it."
 
@@ -93,3 +93,11 @@ class MovedFiles(Options):
     ] = None
     data: Annotated[Any, Flag(f"The audited data, {IF_MOVED}", takes=Path)] = None
     holdout: Annotated[Any, Flag(f"The separate held-out data, {IF_MOVED}", takes=Path)] = None
+
+
+class ReadAsAudited(DataOptions):
+    """The options of a command that can read a model as an audit did. Each gives `audit` its own help."""
+
+    # An `Audit`, or its folder.
+    audit: Any = None
+    layers: LayerNames = ()

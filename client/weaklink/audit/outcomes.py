@@ -6,7 +6,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.statistics import log_probabilities
-from weaklink.subject.prepare import NO_LABEL
+from weaklink.subject.prepared import NO_LABEL
 from weaklink.tasks.grader import Grader
 
 # Only a classifier has these. With no labels, its prediction is its label.

@@ -17,7 +17,7 @@ from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.thumbnails import input_pictures, is_black, jpeg, patch, picture, thumbnail
 from weaklink.peaks import Peak, peaks
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # The patches that excite a channel most are sought in at most this many swept images. Of the best
 # so many, those that are not black are kept.
@@ -66,7 +66,7 @@ class PictureMaker:
         self._data = data
         self._rows = {digest: row for row, digest in enumerate(data.hashes)}
         self._opened = functools.lru_cache(64)(functools.partial(picture, data))
-        self.task_pictures = TaskPictures(model, data, data.grading) if data.grading else None
+        self.task_pictures = TaskPictures(model, data) if data.grading else None
 
     def images(self, hashes: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         whole = self.task_pictures.whole if self.task_pictures else self._opened

@@ -14,7 +14,7 @@ from weaklink.page.overlays import enlarged, palette, with_mask
 from weaklink.page.thumbnails import plain_jpeg, seen_picture
 from weaklink.schema import Box
 from weaklink.statistics import log_probabilities
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # How many images are shown, and the side of each: where classes are named, and where they are drawn.
 NAMED = 8, 176
@@ -74,16 +74,13 @@ def _chosen_hashes(record: AuditRecord, count: int) -> list[str]:
 
 def _labels(data: Prepared, row: int) -> Decisions | None:
     """As the audit read them, with boxes in fractions of the input."""
-    if not data.is_labelled:
+    if not data.truth:
         return None
-    grading = data.grading
-    if not (grading and grading.answers):
-        return Decisions(data.labels[[row]], np.ones(1))
-    labels = grading.answers.of(row, grading.preprocessing)
+    labels = data.truth.of(row, data.preprocessing)
     if labels.pixels.size:
         classes = np.unique(labels.pixels[labels.pixels != NOTHING])
         return Decisions(classes, np.ones(len(classes)), pixels=labels.pixels)
-    extent = grading.extent(row)
+    extent = data.extent(row)
     corners = extent[:2] + labels.boxes.reshape(-1, 2, 2) * (extent[2:] - extent[:2])
     return Decisions(labels.classes, labels.scores, corners.reshape(-1, 4))
 

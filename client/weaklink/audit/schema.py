@@ -15,6 +15,7 @@ from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, Task
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 from weaklink.statistics import wilson
+from weaklink.subject.spec import ModelSpec
 from weaklink.tasks.words import Words, words_for
 
 Suppression = Literal["zero", "mean"]
@@ -204,6 +205,7 @@ class AuditSummary(Schema):
     # The least score of a decision, and of a detector's candidate. They are 0 where there is none.
     threshold: float = 0
     candidate_threshold: float = 0
+    spec: ModelSpec
     identity: Identity
     settings: AuditSettings
     # Null in a record that is older than this key.

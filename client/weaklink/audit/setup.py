@@ -1,6 +1,6 @@
 """Everything that is settled before the sweep: images, split, layers, and the run's identity."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,17 +8,18 @@ from weaklink.arrays import Array
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.schema import Identity
 from weaklink.audit.sources import Sources
-from weaklink.data.sources.dataset import fingerprint
-from weaklink.data.split import balanced_order, first_copies, strata
+from weaklink.data.images.hashes import fingerprint, first_copies
+from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.model import Model, require_layers
 from weaklink.progress import Reporter
-from weaklink.subject.any_task import prepare_for_task
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 
 
 @dataclass(frozen=True)
 class Setup:
+    subject: Subject
     data: Prepared
     model: Model
     # Rows of the data, each list in a seeded order whose every prefix is balanced by class.
@@ -43,36 +44,32 @@ class Setup:
         return self.class_sizes(self.held_out if len(self.held_out) else self.sweepable)
 
 
-def set_up(model: Model, sources: Sources, options: AuditOptions, reporter: Reporter) -> Setup:
-    if model.fills and options.suppress == "mean":
-        raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
-    model = replace(model.using(options.layers), memory=options.memory or model.memory)
-    data = prepare_for_task(
-        model, sources.dataset, options, reporter, sources.mask_folders, options.value_map()
-    )
-    model = data.model
+def set_up(
+    subject: Subject, data: Prepared, sources: Sources, options: AuditOptions, reporter: Reporter
+) -> Setup:
+    model = subject.model
     require_layers(model.layers)
     is_held, is_scored = _without_shared_copies(sources, data, options, reporter)
     classes = data.strata if data.grading else strata(sources.dataset)
     sweepable = balanced_order(classes, np.flatnonzero(~is_held), options.seed)
     held = balanced_order(classes, np.flatnonzero(is_scored), options.seed)
     fills = {tensor: values.tolist() for tensor, values in sorted(model.fills.items())}
-    answers = data.grading and data.grading.answers
+    truth = data.truth
     identity = Identity(
         model=model.files.id,
         output=model.info.output,
         images=fingerprint([list(data.dataset.full_ids or data.dataset.ids), data.hashes]),
-        labels=fingerprint(answers.identity() if answers else data.labels.tolist()),
+        labels=fingerprint(truth.identity() if truth else data.labels.tolist()),
         preprocessing=data.preprocessing,
         layers=list(model.chosen),
         suppression="fills" if fills else options.suppress,
         split=fingerprint(np.flatnonzero(is_held).tolist()),
         decision=model.info.decision_rule,
-        flip_rule=data.grading.grader.flip_rule if data.grading else "",
+        flip_rule=data.grader.flip_rule,
         fills=fingerprint(fills) if fills else None,
-        mask_values=answers.mask_values() if answers else None,
+        mask_values=truth.mask_values() if truth else None,
     )
-    return Setup(data, model, sweepable, held, identity, is_held)
+    return Setup(subject, data, model, sweepable, held, identity, is_held)
 
 
 def _without_shared_copies(

@@ -30,13 +30,19 @@ from weaklink.audit.schema import AuditSettings
 from weaklink.audit.setup import Setup, set_up
 from weaklink.audit.shortcuts.findings import find_shortcuts
 from weaklink.audit.shortcuts.pictures import shortcut_pictures
-from weaklink.audit.sources import Sources
+from weaklink.audit.sources import Sources, open_sources
 from weaklink.audit.sweep import saved_batches, sweep, unswept
+from weaklink.command import DataCommand
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.opening import Data
 from weaklink.data.split import balanced_order
+from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.records.files import temporary_space
 from weaklink.records.places import place_of
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 from weaklink.wording import duration
 
 MEAN_IMAGES = 512
@@ -47,36 +53,51 @@ LONG_SECONDS = 600
 QUICK_SAMPLE = 4
 
 
-def run_audit(
-    model: Model,
-    sources: Sources,
-    folder: AuditFolder | None,
-    options: AuditOptions,
-    reporter: Reporter,
-    started: float,
-) -> AuditRecord:
-    """`started` is when the time budget began, on the monotonic clock."""
-    # An audit that is not saved finds its files again from the working folder.
-    home = folder.path if folder else Path()
-    with _or_scratch(folder) as folder:
-        setup = set_up(model, sources, options, reporter)
-        with folder.locked(setup.identity):
-            measured = _measure(setup, folder, options, reporter, started)
-            settings = _settings(setup, sources, home, options)
-            record = conclude(setup, measured, settings, options, reporter)
+class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
+    name = "audit"
+    options_type = AuditOptions
+    folder_type = AuditFolder
+    folder: AuditFolder | None
+    labels = "graded"
+
+    def open(self, source: Data) -> Dataset:
+        # The time budget begins here.
+        self._started = time.monotonic()
+        self.sources = open_sources(source, self.options, self.reporter)
+        self.mask_folders = self.sources.mask_folders
+        self.claim(self.sources.holdout_path)
+        return self.sources.dataset
+
+    def with_layers(self, model: Model) -> Model:
+        options = self.options
+        if model.fills and options.suppress == "mean":
+            raise InputError('The model has fills of its own. Leave them out, or suppress="mean".')
+        return replace(model.using(options.layers), memory=options.memory or model.memory)
+
+    def run(self, subject: Subject, data: Prepared, options: AuditOptions) -> AuditRecord:
+        setup = set_up(subject, data, self.sources, options, self.reporter)
+        with _or_scratch(self.folder) as folder, folder.locked(setup.identity):
+            measured = _measure(setup, folder, options, self.reporter, self._started)
+            # An audit that is not saved finds its files again from the working folder.
+            settings = _settings(setup, self.sources, self.path or Path(), options)
+            record = conclude(setup, measured, settings, options, self.reporter)
             if options.images:
-                pictures = audit_pictures(
-                    record, measured.model, setup.data, is_hurried=bool(options.time_budget)
-                )
-                for proof in measured.shortcuts.proofs:
-                    pictures |= shortcut_pictures(proof, setup.data)
-                shown, shown_pictures = previews(record, measured.model, setup.data)
-                summary = record.summary.model_copy(update={"previews": shown})
-                record = replace(record, summary=summary, pictures=pictures | shown_pictures)
+                record = _with_pictures(record, measured, data, bool(options.time_budget))
             with folder.committing() as commit:
                 write_audit_report(record, commit)
                 record.write(commit)
-    return record
+        return record
+
+
+def _with_pictures(
+    record: AuditRecord, measured: Measurements, data: Prepared, is_hurried: bool
+) -> AuditRecord:
+    pictures = audit_pictures(record, measured.model, data, is_hurried=is_hurried)
+    for proof in measured.shortcuts.proofs:
+        pictures |= shortcut_pictures(proof, data)
+    shown, shown_pictures = previews(record, measured.model, data)
+    summary = record.summary.model_copy(update={"previews": shown})
+    return replace(record, summary=summary, pictures=pictures | shown_pictures)
 
 
 @contextlib.contextmanager

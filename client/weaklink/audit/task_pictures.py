@@ -16,15 +16,13 @@ from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.overlays import Palette, beside, palette, whole_image, with_boxes, with_mask
 from weaklink.page.thumbnails import picture, plain_jpeg
-from weaklink.subject.grading import Grading
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 
 class TaskPictures:
-    def __init__(self, model: Model, data: Prepared, grading: Grading) -> None:
+    def __init__(self, model: Model, data: Prepared) -> None:
         self._model = model
         self._data = data
-        self._grading = grading
         self._rows = {digest: row for row, digest in enumerate(data.hashes)}
         self._clean: dict[int, Decisions] = {}
 
@@ -33,9 +31,9 @@ class TaskPictures:
         return self._unfitted(row, picture(self._data, row))
 
     def _unfitted(self, row: int, fitted: Image.Image) -> Image.Image:
-        grading = self._grading
-        size = grading.image_sizes[row] if grading.preprocessing else grading.input_size
-        return whole_image(fitted, grading.extent(row), size)
+        data = self._data
+        size = data.scan.image_sizes[row] if data.preprocessing else data.input_format.size
+        return whole_image(fitted, data.extent(row), size)
 
     def changes(self, record: AuditRecord, masks: Sequence[Flipped]) -> dict[str, bytes]:
         """Some scored images with the weakest set off; and a segmenter's flips, which no box can show."""
@@ -58,10 +56,10 @@ class TaskPictures:
     def masks(self, hashes: Sequence[str]) -> dict[str, bytes]:
         """A segmenter's images: each with its labels, if it has any, beside the model's decisions."""
         rows = [self._rows[digest] for digest in hashes]
-        answers = self._grading.answers
+        truth = self._data.truth
         pictures = {}
         for digest, row, found in zip(hashes, rows, self._untouched(rows), strict=True):
-            labels = answers.of(row, self._grading.preprocessing) if answers else None
+            labels = truth.of(row, self._data.preprocessing) if truth else None
             unmarked = replace(found, pixels=np.zeros_like(found.pixels))
             pictures[masks_key(digest)] = self._pair(row, labels or unmarked, found)
         return pictures
@@ -96,5 +94,5 @@ class TaskPictures:
         if found.pixels.size:
             return self._unfitted(row, with_mask(picture(self._data, row), found.pixels, colours))
         is_confident = found.scores >= self._model.info.threshold
-        boxes = self._grading.boxes_in_image(row, found.boxes)
+        boxes = self._data.boxes_in_image(row, found.boxes)
         return with_boxes(self.whole(row), boxes, found.classes, is_confident, colours)

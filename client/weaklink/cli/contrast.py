@@ -11,7 +11,6 @@ from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, say
 from weaklink.contrast import sentences
 from weaklink.contrast.options import ContrastOptions
-from weaklink.contrast.steps import pair_to_contrast
 from weaklink.records.run_folder import REPORT
 
 ClassName = Annotated[str, Argument(metavar="CLASS", help="A name or an index.")]
@@ -31,8 +30,7 @@ def contrast(
     """Show the concepts that tell two classes apart, and the channels that carry them."""
     options = flags.keywords()
     audit = weaklink.load(folder)
-    pair = pair_to_contrast(audit.record, first, second)
     with client_for(service) as client:
-        result = client.contrast(audit, *pair, output, **options)
+        result = client.contrast(audit, first, second, output, **options)
     print_outline(sentences.outline(result.summary))
     say(f"Open {result.folder}/{REPORT} for the concepts' examples.")

@@ -12,14 +12,14 @@ from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_table, say
 from weaklink.data.images.pixels import by
+from weaklink.errors import NeedsShapeError
 from weaklink.inputs import as_inputs
 from weaklink.layers import sweep_cost
-from weaklink.model import Model, at_shape
+from weaklink.model import Model
 from weaklink.options.base import ScoresName
-from weaklink.subject.declared import declared_size
-from weaklink.subject.input_size import input_format_of, model_size
+from weaklink.subject.input_size import at_stated_size
 from weaklink.subject.options import DataOptions, InputSize, TaskOptions
-from weaklink.subject.prepare import likely_size
+from weaklink.subject.precedence import Stated
 from weaklink.tasks.words import WORDS
 from weaklink.wording import counted, duration
 
@@ -42,16 +42,16 @@ def layers(
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the layers that an audit sweeps, and what each costs."""
-    options = LayersOptions.checked(flags.keywords())
-    size_hint = likely_size(DataOptions(size=options.size))
+    keywords = flags.keywords()
     with client_for(service) as client:
-        uploaded = client.upload(
-            model, scores=options.scores, size_hint=size_hint, **options.task_keywords()
-        )
-        input_format = input_format_of(uploaded)
-        size = options.size or (declared_size(uploaded) if input_format.size == (0, 0) else None)
-        if size:
-            uploaded = at_shape(uploaded, model_size(input_format, size).model_shape)
+        uploaded = client.upload(model, **keywords)
+        has_size = True
+        try:
+            uploaded, _, _ = at_stated_size(
+                uploaded, Stated(DataOptions(size=keywords.get("size")))
+            )
+        except NeedsShapeError:
+            has_size = False
         is_timed = uploaded.info.task and uploaded.layers and not as_json
         seconds = _sweep_seconds(uploaded) if is_timed else None
     shown = uploaded.all_layers if every else uploaded.layers
@@ -59,7 +59,7 @@ def layers(
         print(json.dumps([layer.model_dump() for layer in shown], indent=1))
         return
     info = uploaded.info
-    assumed = " (assumed: set it with --size)" if 0 in info.declared_shape and not size else ""
+    assumed = "" if has_size else " (assumed: set it with --size)"
     task = with_advice(info.refusal)
     if info.task:
         task = f"A {WORDS[info.task].model}, of {counted(info.classes, 'class')}."

@@ -9,7 +9,6 @@ from weaklink.cli.arguments import SavedAudit, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline
 from weaklink.steering.options import SteeringOptions
-from weaklink.steering.steps import require_steerable
 
 
 def steer(
@@ -23,7 +22,6 @@ def steer(
     """Move predictions from one class to another by turning channels off."""
     options = flags.keywords()
     audit = weaklink.load(folder)
-    require_steerable(audit.summary)
     with client_for(service) as client:
         result = client.steer(audit, source, target, **options)
     if as_json:

@@ -17,7 +17,7 @@ from weaklink.concepts.schema import ClassStep, ClassTrail
 from weaklink.concepts.trail_checks import beats_controls, other_images
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, log_odds, log_probabilities
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # Half of a class's images choose its trail, and the other half check it.
 FEWEST_IMAGES = 8

@@ -12,7 +12,7 @@ from weaklink.concepts import dissection
 from weaklink.concepts.schema import Concept, Detector
 from weaklink.data.masks.labels import LabelMasks
 from weaklink.progress import Reporter
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # Channels and masks are compared on a grid of at most this many points a side.
 GRID = 256

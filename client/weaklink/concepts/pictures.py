@@ -12,7 +12,7 @@ from weaklink.concepts.trail_checks import TINY
 from weaklink.concepts.view import REGIONS, shown_detectors
 from weaklink.page.thumbnails import MAP_SIDE, heat, input_pictures, jpeg, patch, picture, region
 from weaklink.peaks import Peak, group_maps
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # A region is where a concept's map is above this quantile of its values.
 QUANTILE = 0.99

@@ -8,6 +8,7 @@ from pydantic import Field
 from weaklink.data.schema import Preprocessing, Reading
 from weaklink.layers import Channel, Layer
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
+from weaklink.subject.spec import ModelSpec
 
 ClusterBy = Literal["filters", "activations"]
 # The trails of this many classes are checked and shown.
@@ -166,6 +167,7 @@ class ConceptSettings(Schema):
 
 class ConceptSummary(Schema):
     format: int = FORMAT
+    spec: ModelSpec
     settings: ConceptSettings
     reading: Reading | None = None
     model_path: str

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weaklink.command import DataCommand
 from weaklink.concepts import trails
 from weaklink.concepts.class_totals import ClassTotals, class_totals
 from weaklink.concepts.class_trails import MOST_IMAGES, ClassTrailFinder
@@ -27,18 +28,18 @@ from weaklink.concepts.schema import (
 )
 from weaklink.concepts.trail_checks import with_controls, with_support
 from weaklink.concepts.view import PATCHES, write_concepts_report
-from weaklink.data.masks.labels import LabelMasks, declared_map, label_masks
-from weaklink.data.masks.reader import open_masks
-from weaklink.data.sources.dataset import Dataset, fingerprint
+from weaklink.data.images.hashes import fingerprint
+from weaklink.data.masks.labels import LabelMasks
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.opening import Data
 from weaklink.data.split import balanced_order, strata
 from weaklink.inputs import Inputs
-from weaklink.model import Model, require_layers
+from weaklink.model import require_layers
 from weaklink.peaks import Peak, top_peaks
 from weaklink.progress import Reporter
 from weaklink.records.places import place_of
-from weaklink.subject.input_size import input_format_of
-from weaklink.subject.prepare import Prepared, shown_names
-from weaklink.subject.unlabelled import prepare_any
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 
 # The graph is measured on as many images as this many multiply-adds a pass allow.
 GRAPH_BUDGET = 4e11
@@ -57,58 +58,32 @@ class StudiedImages:
         return self.data.inputs.subset(self.rows)
 
 
-def run_concepts(
-    model: Model,
-    dataset: Dataset,
-    folder: ConceptsFolder | None,
-    options: ConceptOptions,
-    reporter: Reporter,
-) -> ConceptRecord:
-    names = read_names(options.names)
-    images = _open_images(model.using(options.layers), dataset, options, reporter)
-    settings = _settings(images, options)
-    if folder is None:
-        return _study(images, settings, names, Path(), options, reporter)
-    with folder.saving(settings) as commit:
-        record = _study(
-            images, settings, _saved_names(folder) | names, folder.path, options, reporter
-        )
-        write_concepts_report(record, commit)
-        record.write(commit)
-    return record
+class ConceptsCommand(DataCommand[ConceptOptions, ConceptRecord]):
+    name = "concepts"
+    options_type = ConceptOptions
+    folder_type = ConceptsFolder
+    folder: ConceptsFolder | None
+    tasks = ("classify", "segment")
 
+    def open(self, source: Data) -> Dataset:
+        self._names = read_names(self.options.names)
+        return super().open(source)
 
-def _open_images(
-    model: Model, dataset: Dataset, options: ConceptOptions, reporter: Reporter
-) -> StudiedImages:
-    masks = _open_masks(model, dataset, options, reporter)
-    data = prepare_any(model, dataset, options, reporter, masks)
-    require_layers(data.model.layers)
-    order = balanced_order(strata(dataset), np.arange(len(dataset)), options.seed)
-    return StudiedImages(data, order[: options.sample].tolist(), masks)
-
-
-def _open_masks(
-    model: Model, dataset: Dataset, options: ConceptOptions, reporter: Reporter
-) -> LabelMasks | None:
-    """Without an option that asks for masks, only a segmenter uses those that the data has."""
-    value_map = options.value_map()
-    is_segmentation = model.info.is_segmentation
-    if not (options.masks or value_map or is_segmentation):
-        return None
-    folders = [options.masks] * len(dataset) if options.masks else []
-    if not (
-        masks := open_masks(
-            dataset, folders, model.info.any_classes, input_format_of(model), value_map, reporter
-        )
-    ):
-        return None
-    for note in masks.notes:
-        reporter.note(f"{note[0].upper()}{note[1:]}.")
-    declared = None if folders else dataset.declared_masks
-    if declared and not value_map:
-        value_map = declared_map(masks, declared)
-    return label_masks(masks, value_map, shown_names(model, options) if is_segmentation else [])
+    def run(self, subject: Subject, data: Prepared, options: ConceptOptions) -> ConceptRecord:
+        require_layers(subject.model.layers)
+        order = balanced_order(strata(data.dataset), np.arange(len(data.dataset)), options.seed)
+        images = StudiedImages(data, order[: options.sample].tolist(), data.masks)
+        settings = _settings(images, options)
+        if self.folder is None:
+            return _study(subject, images, settings, self._names, Path(), options, self.reporter)
+        with self.folder.saving(settings) as commit:
+            names = _saved_names(self.folder) | self._names
+            record = _study(
+                subject, images, settings, names, self.folder.path, options, self.reporter
+            )
+            write_concepts_report(record, commit)
+            record.write(commit)
+        return record
 
 
 def _settings(images: StudiedImages, options: ConceptOptions) -> ConceptSettings:
@@ -136,6 +111,7 @@ def _saved_names(folder: ConceptsFolder) -> dict[str, str]:
 
 
 def _study(
+    subject: Subject,
     images: StudiedImages,
     settings: ConceptSettings,
     names: dict[str, str],
@@ -173,7 +149,8 @@ def _study(
 
     summary = ConceptSummary(
         settings=settings,
-        reading=data.reading,
+        spec=subject.spec,
+        reading=subject.reading,
         model_path=place_of(model.files.path, folder),
         input_range=data.input_range,
         versions=model.transport.info.versions,

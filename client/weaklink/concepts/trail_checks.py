@@ -13,7 +13,7 @@ from weaklink.errors import InputError
 from weaklink.layers import random_like
 from weaklink.progress import Reporter
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, p_lower
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 TINY = 1e-30
 # A trail is checked on this many of its class's clearest images, and on so many of other classes.

@@ -4,6 +4,7 @@ from weaklink.data.schema import RunIdentity
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Box, OfClass, Schema
+from weaklink.subject.spec import ModelSpec
 
 CONTRAST = "contrast.json"
 # A group is shared if this many images of the other class hold it.
@@ -65,6 +66,7 @@ class ContrastSettings(RunIdentity):
 
 class ContrastSummary(Schema):
     format: int = FORMAT
+    spec: ModelSpec | None = None
     settings: ContrastSettings
     model_name: str
     classes: list[str]

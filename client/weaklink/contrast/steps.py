@@ -1,7 +1,8 @@
 """`weaklink contrast` from start to end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,8 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
 from weaklink.audit.confusion.pairs import FEWEST_TO_CONTRAST
-from weaklink.audit.earlier import EarlierAudit
+from weaklink.audit.later_commands import CommandOnAudit
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.reopen import audited_model, reopen_images
 from weaklink.contrast import sentences
 from weaklink.contrast.findings import ALPHA, SegmentedImages, flipping_channels, ranked, tested
 from weaklink.contrast.groups import directions, groups_of
@@ -27,17 +27,18 @@ from weaklink.contrast.record import (
 from weaklink.contrast.segments import Segment, SegmentPictures, segments_of
 from weaklink.contrast.tcav import margin_slopes, tcav
 from weaklink.contrast.view import contrast_page
+from weaklink.data.images.hashes import distinct_rows
 from weaklink.data.labels.lookup import Class, class_index
-from weaklink.data.split import balanced_order, first_copies
+from weaklink.data.split import balanced_order
 from weaklink.errors import InputError
 from weaklink.evidence.canvas import Canvas
 from weaklink.layers import Layer
 from weaklink.outline import as_html
 from weaklink.progress import Reporter
 from weaklink.records.run_folder import REPORT
-from weaklink.remote.transport import Transport
 from weaklink.statistics import RandomStream
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 from weaklink.wording import counted
 
 # A smaller input cannot be cut into segments.
@@ -59,14 +60,9 @@ class Contrast:
         return as_html(sentences.outline(self.summary))
 
 
-def pair_to_contrast(record: AuditRecord, first: Class, second: Class) -> tuple[int, int]:
+def _pair_to_contrast(record: AuditRecord, first: Class, second: Class) -> tuple[int, int]:
     """Refuses what cannot be contrasted, without running the model."""
     summary = record.summary
-    if summary.task != "classify":
-        raise InputError(
-            f"`contrast` compares two classes of a classifier, and this audit is of a "
-            f"{summary.words.model}. Its report shows which channels flip which classes."
-        )
     pair = class_index(summary.classes, first), class_index(summary.classes, second)
     if pair[0] == pair[1]:
         raise InputError("Those are the same class. Give two classes.")
@@ -80,74 +76,82 @@ def pair_to_contrast(record: AuditRecord, first: Class, second: Class) -> tuple[
     return pair
 
 
-def run_contrast(
-    transport: Transport,
-    audit: EarlierAudit,
-    pair: tuple[int, int],
-    folder: ContrastFolder | None,
-    options: ContrastOptions,
-    reporter: Reporter,
-) -> Contrast:
-    model = audited_model(transport, audit.record, audit.folder, options.model)
-    layer = model.layer(options.layer or model.grad_cam_layer)
-    model = model.using([*model.layers, layer])
-    table = _chosen_images(audit.record, pair, options)
-    data, rows = reopen_images(
-        model, audit.record, audit.folder, reporter, options.data, options.holdout, table
-    )
-    _require_pictures(data)
-    settings = ContrastSettings(
-        **dict(data.identity), pair=pair, layer=layer.tensor, seed=options.seed
-    )
-    if folder:
-        folder.claim(data.dataset.path).require_same(settings)
+class ContrastCommand(CommandOnAudit[ContrastOptions, Contrast]):
+    name = "contrast"
+    options_type = ContrastOptions
+    folder_type = ContrastFolder
+    tasks = ("classify",)
 
-    with reporter.task("Taking gradients", len(rows)) as advance:
-        slopes = margin_slopes(model, layer, data.inputs.subset(rows), pair, advance)
-    segments, responses, points = _segmented(data, rows, layer, reporter)
-    labels = table["label"].to_numpy()
-    images = SegmentedImages(pair, table["image"].to_pylist(), labels, segments, responses)
-    generator = RandomStream.TCAV.generator(options.seed)
-    groups = ranked(
-        [
-            tested(images, layer.tensor, members, tcav(points, members, slopes, generator))
-            for members in groups_of(points, most_members=len(rows))
-        ],
-        data.names,
-    )
+    def between(self, first: Class, second: Class) -> Self:
+        """Chooses the pair, and its images."""
+        self._pair = _pair_to_contrast(self.audit.record, first, second)
+        self.images = _chosen_images(self.audit.record, self._pair, self.options)
+        return self
 
-    first, second = pair
-    predictions = table["prediction"].to_numpy()
-    channels, channel_count = flipping_channels(images, Dictionary(audit.record), groups)
-    summary = ContrastSummary(
-        settings=settings,
-        model_name=model.files.path.name,
-        classes=data.names,
-        layers=model.layers,
-        images=(int(np.sum(labels == first)), int(np.sum(labels == second))),
-        errors=(
-            int(np.sum((labels == first) & (predictions == second))),
-            int(np.sum((labels == second) & (predictions == first))),
-        ),
-        segments=len(segments),
-        alpha=ALPHA,
-        candidates=[group.concept for group in groups],
-        channels=channels,
-        flipping_channels=channel_count,
-    )
-    if folder:
-        has_pictures = options.images and audit.allows_pictures(reporter)
-        page = contrast_page(summary, data, rows, images, groups, has_pictures)
-        with folder.saving(settings) as commit:
-            commit.text(REPORT, page)
-            commit.text(CONTRAST, summary.model_dump_json(indent=1))
-    return Contrast(summary, folder.path if folder else None)
+    def run(self, subject: Subject, data: Prepared, options: ContrastOptions) -> Contrast:
+        audit = self.audit
+        folder = self.folder
+        reporter = self.reporter
+        pair = self._pair
+        table = self.images
+        rows = self.rows
+        layer = subject.model.layer(options.layer or subject.model.grad_cam_layer)
+        model = subject.model.using([*subject.model.layers, layer])
+        data = replace(data, model=model)
+        _require_pictures(data)
+        settings = ContrastSettings(
+            **dict(subject.identity(data)), pair=pair, layer=layer.tensor, seed=options.seed
+        )
+        if folder:
+            folder.require_same(settings)
+
+        with reporter.task("Taking gradients", len(rows)) as advance:
+            slopes = margin_slopes(model, layer, data.inputs.subset(rows), pair, advance)
+        segments, responses, points = _segmented(data, rows, layer, reporter)
+        labels = table["label"].to_numpy()
+        images = SegmentedImages(pair, table["image"].to_pylist(), labels, segments, responses)
+        generator = RandomStream.TCAV.generator(options.seed)
+        groups = ranked(
+            [
+                tested(images, layer.tensor, members, tcav(points, members, slopes, generator))
+                for members in groups_of(points, most_members=len(rows))
+            ],
+            data.names,
+        )
+
+        first, second = pair
+        predictions = table["prediction"].to_numpy()
+        channels, channel_count = flipping_channels(images, Dictionary(audit.record), groups)
+        summary = ContrastSummary(
+            spec=subject.spec,
+            settings=settings,
+            model_name=model.files.path.name,
+            classes=data.names,
+            layers=model.layers,
+            images=(int(np.sum(labels == first)), int(np.sum(labels == second))),
+            errors=(
+                int(np.sum((labels == first) & (predictions == second))),
+                int(np.sum((labels == second) & (predictions == first))),
+            ),
+            segments=len(segments),
+            alpha=ALPHA,
+            candidates=[group.concept for group in groups],
+            channels=channels,
+            flipping_channels=channel_count,
+        )
+        if folder:
+            has_pictures = options.images and audit.allows_pictures(reporter)
+            page = contrast_page(summary, data, rows, images, groups, has_pictures)
+            with folder.saving(settings) as commit:
+                commit.text(REPORT, page)
+                commit.text(CONTRAST, summary.model_dump_json(indent=1))
+        return Contrast(summary, self.path)
 
 
 def _distinct_images(record: AuditRecord) -> pa.Table:
     """Copies of one image would count as several witnesses."""
     cases = record.cases
-    return cases.take(np.unique(first_copies(cases["hash"].to_pylist())))
+    return cases.take(distinct_rows(cases["hash"].to_pylist()))
 
 
 def _chosen_images(

@@ -16,7 +16,7 @@ from weaklink.contrast.segments import Segment
 from weaklink.layers import Channel
 from weaklink.page.render import render
 from weaklink.page.thumbnails import MAP_SIDE, jpeg, picture
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # A picture shows at least this share of the image's sides, and this many of its pixels.
 LEAST_SHARE = 0.4

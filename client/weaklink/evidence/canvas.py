@@ -8,7 +8,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.data.images.pixels import InputFormat
 from weaklink.inputs import Inputs
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 
 @dataclass(frozen=True)

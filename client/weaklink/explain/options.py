@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from weaklink.audit.options import ReadAsAudited
 from weaklink.options.base import Flag, LayerNames
-from weaklink.subject.options import DataOptions, TaskOptions
+from weaklink.subject.options import TaskOptions
 
 
-class ExplainOptions(TaskOptions, DataOptions):
+class ExplainOptions(TaskOptions, ReadAsAudited):
     # An `Audit`, or its folder.
     audit: Annotated[
         Any, Flag("Read the model as this audit did, and show similar patches.", "DIR", takes=Path)

@@ -14,7 +14,7 @@ from weaklink.layers import Channel
 from weaklink.page.overlays import enlarged, outlined
 from weaklink.page.thumbnails import heat, jpeg, patch, picture, plain_jpeg
 from weaklink.peaks import group_maps, top_peaks
-from weaklink.subject.prepare import NO_LABEL, Prepared
+from weaklink.subject.prepared import NO_LABEL, Prepared
 
 SIDE = 300
 SIMILAR = 5

@@ -7,6 +7,7 @@ from weaklink.decisions import NOTHING_NAME, TaskName
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Box, Schema
+from weaklink.subject.spec import ModelSpec
 
 EXPLAIN = "explain.json"
 MAPS = "maps"
@@ -66,6 +67,7 @@ class ExplainSettings(RunIdentity):
 class ExplainSummary(Schema):
     format: int = FORMAT
     task: TaskName
+    spec: ModelSpec | None = None
     settings: ExplainSettings
     model_name: str
     reading: Reading | None

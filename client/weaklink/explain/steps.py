@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.earlier import EarlierAudit
-from weaklink.audit.reopen import reopen_images
+from weaklink.audit.later_commands import CommandWithAudit
 from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.given_images import open_images
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.evidence.canvas import Canvas
@@ -34,8 +35,8 @@ from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Reporter
 from weaklink.records.run_folder import REPORT
-from weaklink.subject.prepare import Prepared
-from weaklink.subject.single_images import prepare_images
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 
 MOST_IMAGES = 500
 
@@ -56,87 +57,79 @@ class Explanations:
         return as_html(sentences.outline(self.summary))
 
 
-def require_few(dataset: Dataset) -> None:
-    if len(dataset) > MOST_IMAGES:
-        raise InputError(
-            f"There are {len(dataset):,} images, and one page explains up to {MOST_IMAGES}. "
-            "Give fewer, or run `weaklink audit` on them all."
+class ExplainCommand(CommandWithAudit[ExplainOptions, Explanations]):
+    name = "explain"
+    options_type = ExplainOptions
+    folder_type = ExplainFolder
+    tasks = ("classify", "detect")
+    labels = "ignored"
+
+    def open(self, source: Any) -> Dataset:
+        dataset = open_images(source, self.reporter)
+        if len(dataset) > MOST_IMAGES:
+            raise InputError(
+                f"There are {len(dataset):,} images, and one page explains up to {MOST_IMAGES}. "
+                "Give fewer, or run `weaklink audit` on them all."
+            )
+        return dataset
+
+    def claim(self, *data: Path | None) -> None:
+        """Its images are read once and have no class folders, so its own folder may lie among them."""
+        super().claim()
+
+    def run(self, subject: Subject, data: Prepared, options: ExplainOptions) -> Explanations:
+        model = subject.model
+        audit = self.audit
+        folder = self.folder
+        reporter = self.reporter
+        if subject.task.picks_one_class and (rule := model.info.decision_rule):
+            reporter.note(
+                f"The model decides by a rule of its own: {rule}. Its scores are restated here, so "
+                "that the answer is the class with the highest, and a threshold lies at 50%."
+            )
+        if len(data.input_format.size) != 2:
+            raise InputError("`explain` draws maps of 2-D images, and this model takes none.")
+        require_layers(model.layers)
+        settings = ExplainSettings(
+            **dict(subject.identity(data)),
+            decision=model.info.decision_rule,
+            layers=list(model.chosen),
         )
-
-
-def prepare_to_explain(
-    model: Model,
-    dataset: Dataset,
-    audit: EarlierAudit | None,
-    options: ExplainOptions,
-    reporter: Reporter,
-) -> Prepared:
-    """With an audit, `model` is as that read it."""
-    subject_for(model)
-    model = model.using(options.layers)
-    if audit is None:
-        data = prepare_images(model, dataset, options, reporter)
-    elif audit.can_read(options):
-        data = audit.read(model, dataset, options, reporter)
-    else:
-        named = options.model_copy(update={"classes": options.classes or audit.summary.classes})
-        data = prepare_images(model, dataset, named, reporter)
-    if model.task == "classify" and (rule := model.info.decision_rule):
-        reporter.note(
-            f"The model decides by a rule of its own: {rule}. Its scores are restated here, so that "
-            "the answer is the class with the highest, and a threshold lies at 50%."
+        if folder:
+            folder.require_same(settings)
+        rows, entries, maps = zip(*_explained(data, options.seed, reporter), strict=True)
+        similar = _similar(model, audit, entries, reporter) if audit and folder else {}
+        own_suppression: Final = "fills" if model.fills else "zero"
+        summary = ExplainSummary(
+            task=model.task,
+            spec=subject.spec,
+            settings=settings,
+            model_name=model.files.path.name,
+            reading=subject.reading,
+            classes=data.names,
+            layers=model.layers,
+            suppression=audit.summary.identity.suppression if audit else own_suppression,
+            images=list(entries),
+            notes=reporter.notes,
         )
-    if len(data.input_format.size) != 2:
-        raise InputError("`explain` draws maps of 2-D images, and this model takes none.")
-    require_layers(data.model.layers)
-    return data
-
-
-def run_explain(
-    data: Prepared,
-    audit: EarlierAudit | None,
-    folder: ExplainFolder | None,
-    seed: int,
-    reporter: Reporter,
-) -> Explanations:
-    model = data.model
-    settings = ExplainSettings(
-        **dict(data.identity), decision=model.info.decision_rule, layers=list(model.chosen)
-    )
-    if folder:
-        folder.require_same(settings)
-    rows, entries, maps = zip(*_explained(data, seed, reporter), strict=True)
-    similar = _similar(model, audit, entries, reporter) if audit and folder else {}
-    own_suppression: Final = "fills" if model.fills else "zero"
-    summary = ExplainSummary(
-        task=model.task,
-        settings=settings,
-        model_name=model.files.path.name,
-        reading=data.reading,
-        classes=data.names,
-        layers=model.layers,
-        suppression=audit.summary.identity.suppression if audit else own_suppression,
-        images=list(entries),
-        notes=reporter.notes,
-    )
-    if folder:
-        page = render(
-            "explain/report.html",
-            title=summary.model_name,
-            summary=summary,
-            pictures=[pictures_of(data, *own) for own in zip(rows, entries, maps, strict=True)],
-            similar=similar,
-            shortcuts={x.class_index for x in audit.summary.shortcuts} if audit else set(),
-            words=sentences,
-        )
-        with folder.saving(settings) as commit:
-            for entry, evidence in zip(entries, maps, strict=True):
-                if entry.map:
-                    with commit.file(entry.map) as file:
-                        np.save(file, evidence)
-            commit.text(REPORT, page)
-            commit.text(EXPLAIN, summary.model_dump_json(indent=1))
-    return Explanations(summary, list(maps), folder.path if folder else None)
+        if folder:
+            page = render(
+                "explain/report.html",
+                title=summary.model_name,
+                summary=summary,
+                pictures=[pictures_of(data, *own) for own in zip(rows, entries, maps, strict=True)],
+                similar=similar,
+                shortcuts={x.class_index for x in audit.summary.shortcuts} if audit else set(),
+                words=sentences,
+            )
+            with folder.saving(settings) as commit:
+                for entry, evidence in zip(entries, maps, strict=True):
+                    if entry.map:
+                        with commit.file(entry.map) as file:
+                            np.save(file, evidence)
+                commit.text(REPORT, page)
+                commit.text(EXPLAIN, summary.model_dump_json(indent=1))
+        return Explanations(summary, list(maps), self.path)
 
 
 def _explained(
@@ -211,7 +204,7 @@ def _similar(
     if not (channels := list(dict.fromkeys(x for entry in entries for x in entry.channels))):
         return {}
     try:
-        data, rows = reopen_images(model, audit.record, audit.folder, reporter)
+        data, rows = audit.images(model, audit.record.images, reporter)
     except InputError:
         reporter.note("The audit's images cannot be found, so no similar patches are shown.")
         return {}

@@ -11,13 +11,12 @@ from scipy import special
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.errors import InputError
 from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.statistics import log_odds, log_probabilities
-from weaklink.tasks.detect import overlapping
-from weaklink.tasks.words import WORDS
+from weaklink.tasks import task_of
+from weaklink.tasks.detect.grader import overlapping
 
 # Of one image, the most confident.
 MOST_OBJECTS = 8
@@ -125,9 +124,4 @@ class Objects(Subject):
 
 
 def subject_for(model: Model) -> Subject:
-    if model.task not in ("classify", "detect"):
-        raise InputError(
-            f"`explain` works on classifiers and detectors, and this model is a "
-            f"{WORDS[model.task].model}. `audit` finds its weak channels."
-        )
-    return Objects(model) if model.task == "detect" else TopClass(model)
+    return Objects(model) if task_of(model.info).decides_boxes else TopClass(model)

@@ -18,7 +18,7 @@ from weaklink.gate.evidence import Evidence, Images
 from weaklink.gate.pairing import Change, Pairing
 from weaklink.gate.targets import labelled_by
 from weaklink.schema import changed_fields
-from weaklink.tasks.detect import MATCHING_IOU, paired_overlaps
+from weaklink.tasks.detect.grader import MATCHING_IOU, paired_overlaps
 from weaklink.wording import listed
 
 # Of the baseline's images: with this share in common, two audits are of the same data.

@@ -11,14 +11,14 @@ from weaklink.audit import stored_decisions
 from weaklink.audit.record import AuditRecord
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError
-from weaklink.tasks import grader_for
+from weaklink.tasks import TASKS
 from weaklink.tasks.grader import Grader
 
 
 def grader_of(record: AuditRecord) -> Grader:
     summary = record.summary
-    return grader_for(
-        summary.task, len(summary.classes), summary.threshold, summary.candidate_threshold
+    return TASKS[summary.task].grader_type(
+        len(summary.classes), summary.threshold, summary.candidate_threshold
     )
 
 

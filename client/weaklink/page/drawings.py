@@ -10,6 +10,7 @@ from weaklink.layers import Channel
 from weaklink.page.thumbnails import jpeg
 from weaklink.records.run_folder import read_json
 from weaklink.schema import FORMAT, Schema
+from weaklink.subject.spec import ModelSpec
 
 DRAWINGS = "visualize.json"
 SIDE = 224
@@ -36,6 +37,7 @@ class DrawingEntry(Schema):
 
 class DrawingList(Schema):
     format: int = FORMAT
+    spec: ModelSpec | None = None
     model: str
     # Of every run so far. images.npz has those of the last, which come last here.
     entries: list[DrawingEntry] = Field(default_factory=list)

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from weaklink.arrays import Array
 from weaklink.data.images.preprocessing import levels
 from weaklink.data.schema import Preprocessing
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 SIDE = 88
 MAP_SIDE = 132

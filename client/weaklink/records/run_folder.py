@@ -15,6 +15,7 @@ from weaklink.errors import InputError
 from weaklink.records.commit import Commit, committing, finish_commit, remove_leftovers
 from weaklink.records.files import cannot_write
 from weaklink.records.own_files import OwnFiles
+from weaklink.records.upgrade import upgraded
 from weaklink.schema import NEWEST_FORMAT, Schema, changed_fields, faults
 from weaklink.wording import listed
 
@@ -156,6 +157,8 @@ def read_json(path: Path, schema: type[Contents]) -> Contents:
             f"{NEWEST_FORMAT}. Upgrade it."
         )
     try:
-        return schema.model_validate(contents)
+        return schema.model_validate(upgraded(path.name, contents))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"a key is missing or wrong: {error}") from None
     except ValidationError as error:
         raise ValueError(faults(error)) from None

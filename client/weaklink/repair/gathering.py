@@ -10,15 +10,17 @@ from weaklink.arrays import Array
 from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
 from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
-from weaklink.data.sources.dataset import Dataset, fingerprint
-from weaklink.data.split import balanced_order, first_copies, held_out
+from weaklink.data.images.hashes import distinct_rows, fingerprint
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import InputError
 from weaklink.evidence.canvas import Window, covered, pasted
 from weaklink.progress import Reporter
 from weaklink.repair.samples import NO_SHORTCUT, OrdinarySample, Sample, Samples, together
 from weaklink.statistics import RandomStream
-from weaklink.subject.known_reading import labels_like, read_as
-from weaklink.subject.prepare import Prepared, require_one_class_each
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
+from weaklink.tasks.classify.labels import labels_like, require_one_class_each
 from weaklink.wording import counted
 
 UNSEEN_FAILURES = 0.3
@@ -41,7 +43,8 @@ class KnownShortcut:
 
 
 class Gathering:
-    def __init__(self, data: Prepared, seed: int, reporter: Reporter) -> None:
+    def __init__(self, subject: Subject, data: Prepared, seed: int, reporter: Reporter) -> None:
+        self._subject = subject
         self._data = data
         self._seed = seed
         self._reporter = reporter
@@ -54,11 +57,9 @@ class Gathering:
                 "list them in a CSV file."
             )
         data = self._data
-        labels = labels_like(data, dataset)
-        read = read_as(data.model, dataset, data.preprocessing, data.names, self._reporter)
-        rows = balanced_order(labels, np.unique(first_copies(read.value_hashes)), self._seed)[
-            :MOST_FAILURES
-        ]
+        labels = labels_like(dataset, data.dataset, data.labels, data.names)
+        read = self._subject.read(dataset, self._reporter)
+        rows = balanced_order(labels, distinct_rows(read.value_hashes), self._seed)[:MOST_FAILURES]
         predictions = data.model.predict(read.inputs.subset(rows)).argmax(axis=1)
         is_wrong = predictions != labels[rows]
         if is_wrong.sum() < FEWEST_FAILURES:
@@ -126,7 +127,7 @@ class Gathering:
 
     def _ordinary(self, without: Sequence[str] = ()) -> "OrdinaryImages":
         data = self._data
-        rows = np.unique(first_copies(data.value_hashes))
+        rows = distinct_rows(data.value_hashes)
         rows = rows[~np.isin(np.array(data.value_hashes)[rows], without)]
         if len(rows) < FEWEST_ORDINARY:
             raise InputError(

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from weaklink.audit.options import ReadAsAudited
 from weaklink.audit.schema import Suppression
 from weaklink.options.base import Flag, LayerNames, OptionalPath, TimeLimit, WithPictures
-from weaklink.subject.options import DataOptions, DecisionOptions
+from weaklink.subject.options import DecisionOptions
 
 
-class RepairOptions(DecisionOptions, DataOptions):
+class RepairOptions(DecisionOptions, ReadAsAudited):
     failures: Annotated[
         Any,
         Flag(

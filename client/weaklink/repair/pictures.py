@@ -11,7 +11,7 @@ from weaklink.model import Model
 from weaklink.page.thumbnails import from_input, jpeg, patch
 from weaklink.peaks import top_peaks
 from weaklink.repair.samples import Sample, Samples
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 SHOWN_CHANNELS = 16
 PATCHES = 4

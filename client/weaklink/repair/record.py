@@ -8,6 +8,7 @@ from weaklink.data.schema import Reading, RunIdentity
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
+from weaklink.subject.spec import ModelSpec
 
 REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
@@ -83,6 +84,7 @@ class RepairSettings(RunIdentity):
 
 class RepairSummary(Schema):
     format: int = FORMAT
+    spec: ModelSpec | None = None
     settings: RepairSettings
     model_name: str
     reading: Reading | None

@@ -8,13 +8,20 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.earlier import EarlierAudit
-from weaklink.audit.reopen import reopen_images
+from weaklink.audit.later_commands import CommandWithAudit
 from weaklink.audit.shortcuts.patches import PatchTester
 from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.opening import Data, open_data
 from weaklink.errors import InputError, NoGradientError
 from weaklink.evidence.canvas import Window
-from weaklink.export import gains_without, uploaded_copy, with_gains, write_export
-from weaklink.layers import Channel, find_channel
+from weaklink.export import (
+    check_destination,
+    gains_without,
+    uploaded_copy,
+    with_gains,
+    write_export,
+)
+from weaklink.layers import Channel, Layer, find_channel
 from weaklink.model import Model, require_layers
 from weaklink.outline import as_html
 from weaklink.page.render import render
@@ -31,9 +38,8 @@ from weaklink.repair.record import REPAIR, Method, RepairFolder, RepairSettings,
 from weaklink.repair.samples import Sample, Samples
 from weaklink.repair.summary import Choice, summary_of
 from weaklink.statistics import log_probabilities
-from weaklink.subject.any_task import prepare_for_task
-from weaklink.subject.prepare import Prepared
-from weaklink.tasks.words import WORDS
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 
 MEAN_IMAGES = 256
 MOST_LAYERS = 24
@@ -59,94 +65,105 @@ class Repair:
         return as_html(sentences.outline(self.summary))
 
 
-@dataclass(frozen=True)
-class RepairSources:
-    dataset: Dataset
-    failures: Dataset | None
-    audit: EarlierAudit | None
+class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
+    name = "repair"
+    options_type = RepairOptions
+    folder_type = RepairFolder
+    tasks = ("classify",)
+    labels = "graded"
 
-
-def require_a_goal(options: RepairOptions, audit: EarlierAudit | None) -> None:
-    if options.failures is None and not options.off and not (audit and audit.summary.shortcuts):
-        lack = "The audit proved no shortcut. " if audit else ""
-        raise InputError(
-            f"{lack}Say what to repair: --failures with a few labelled images that the model gets "
-            "wrong, --audit with an audit that proved a shortcut, or --off with channels."
-        )
-
-
-def run_repair(
-    model: Model,
-    sources: RepairSources,
-    folder: RepairFolder | None,
-    options: RepairOptions,
-    deadline: Deadline,
-    reporter: Reporter,
-) -> Repair:
-    if model.task != "classify":
-        raise InputError(
-            f"`repair` works on classifiers, and this model is a {WORDS[model.task].model}. "
-            "`audit` finds its weak channels."
-        )
-    off = [find_channel(model.all_layers, channel) for channel in options.off]
-    model = model.filled({}).using([layer for layer, _ in off] or options.layers)
-    data = _prepared(model, sources, options, reporter)
-    require_layers(data.model.layers)
-    samples = _gathered(data, sources, options, reporter)
-    chosen = [(layer.tensor, index) for layer, index in off]
-    settings = RepairSettings(**dict(data.identity), failures=samples.identity, off=chosen)
-    if folder:
-        folder.require_same(settings)
-    has_pictures = bool(folder) and options.images
-    if has_pictures and sources.audit:
-        has_pictures = sources.audit.allows_pictures(reporter)
-
-    model = data.model if chosen or options.layers else _widened(data.model)
-    if not chosen or _suppression(options, sources.audit, reporter) == "mean":
-        covered = samples.ordinary.covered
-        model = model.filled(model.means(covered.inputs.subset(range(len(covered))[:MEAN_IMAGES])))
-    with reporter.task("Measuring the model as it is", None):
-        logs = functools.partial(_logs, model)
-        baseline = Baseline(samples, logs(samples.failures), samples.ordinary.logs(logs))
-        before = ShippedLogs.of(model, samples)
-    if chosen:
-        choice = Choice("chosen", gains_without(model, chosen))
-        # The user chose the channels, so no image had a part in that.
-        samples = replace(samples, is_unseen=np.ones_like(samples.is_unseen))
-    else:
-        choice = _choose(model, baseline, options, deadline.share(CHOOSING_SHARE), reporter)
-
-    content = with_gains(model, choice.gains)
-    with reporter.task("Proving the result", None), uploaded_copy(model, content) as copy:
-        proof = Proof(samples, before, ShippedLogs.of(copy, samples))
-    budget = options.max_accuracy_loss
-    data = replace(data, model=model)
-    summary = summary_of(data, settings, choice, baseline, proof, budget, reporter.notes)
-    exported = options.export if summary.verdict == "repaired" else None
-    if exported:
-        write_export(exported, content)
-        summary = summary.model_copy(update={"exported": exported.name})
-    if folder:
-        shown = detected_by(model, data, samples, summary.channels) if has_pictures else {}
-        with folder.saving(settings) as commit:
-            page = render(
-                "repair/report.html",
-                title=summary.model_name,
-                summary=summary,
-                detected=shown,
-                words=sentences,
+    def open(self, source: Data) -> Dataset:
+        options = self.options
+        self._deadline = Deadline(options.time_budget)
+        has_shortcuts = self.audit and self.audit.summary.shortcuts
+        if options.failures is None and not options.off and not has_shortcuts:
+            lack = "The audit proved no shortcut. " if self.audit else ""
+            raise InputError(
+                f"{lack}Say what to repair: --failures with a few labelled images that the model "
+                "gets wrong, --audit with an audit that proved a shortcut, or --off with channels."
             )
-            commit.text(REPORT, page)
-            commit.text(REPAIR, summary.model_dump_json(indent=1))
-    return Repair(summary, exported, folder.path if folder else None)
+        self._failures = None
+        if options.failures is not None:
+            self._failures = open_data(options.failures, self.reporter)
+            self.claim(self._failures.path)
+        return super().open(source)
 
+    def with_layers(self, model: Model) -> Model:
+        if self.options.export:
+            check_destination(self.options.export, model.files)
+        model = super().with_layers(model).filled({})
+        return model.using(layer for layer, _ in self._off(model))
 
-def _prepared(
-    model: Model, sources: RepairSources, options: RepairOptions, reporter: Reporter
-) -> Prepared:
-    if sources.audit and sources.audit.can_read(options):
-        return sources.audit.read_labelled(model, sources.dataset, options, reporter)
-    return prepare_for_task(model, sources.dataset, options, reporter)
+    def _off(self, model: Model) -> list[tuple[Layer, int]]:
+        return [find_channel(model.all_layers, channel) for channel in self.options.off]
+
+    def run(self, subject: Subject, data: Prepared, options: RepairOptions) -> Repair:
+        folder = self.folder
+        reporter = self.reporter
+        require_layers(data.model.layers)
+        samples = self._gathered(subject, data)
+        chosen = [(layer.tensor, index) for layer, index in self._off(data.model)]
+        settings = RepairSettings(
+            **dict(subject.identity(data)), failures=samples.identity, off=chosen
+        )
+        if folder:
+            folder.require_same(settings)
+        has_pictures = bool(folder) and options.images
+        if has_pictures and self.audit:
+            has_pictures = self.audit.allows_pictures(reporter)
+
+        model = data.model if chosen or options.layers else _widened(data.model)
+        if not chosen or _suppression(options, self.audit, reporter) == "mean":
+            covered = samples.ordinary.covered
+            model = model.filled(
+                model.means(covered.inputs.subset(range(len(covered))[:MEAN_IMAGES]))
+            )
+        with reporter.task("Measuring the model as it is", None):
+            logs = functools.partial(_logs, model)
+            baseline = Baseline(samples, logs(samples.failures), samples.ordinary.logs(logs))
+            before = ShippedLogs.of(model, samples)
+        if chosen:
+            choice = Choice("chosen", gains_without(model, chosen))
+            # The user chose the channels, so no image had a part in that.
+            samples = replace(samples, is_unseen=np.ones_like(samples.is_unseen))
+        else:
+            choice = _choose(
+                model, baseline, options, self._deadline.share(CHOOSING_SHARE), reporter
+            )
+
+        content = with_gains(model, choice.gains)
+        with reporter.task("Proving the result", None), uploaded_copy(model, content) as copy:
+            proof = Proof(samples, before, ShippedLogs.of(copy, samples))
+        budget = options.max_accuracy_loss
+        data = replace(data, model=model)
+        summary = summary_of(
+            subject, data, settings, choice, baseline, proof, budget, reporter.notes
+        )
+        exported = options.export if summary.verdict == "repaired" else None
+        if exported:
+            write_export(exported, content)
+            summary = summary.model_copy(update={"exported": exported.name})
+        if folder:
+            shown = detected_by(model, data, samples, summary.channels) if has_pictures else {}
+            with folder.saving(settings) as commit:
+                page = render(
+                    "repair/report.html",
+                    title=summary.model_name,
+                    summary=summary,
+                    detected=shown,
+                    words=sentences,
+                )
+                commit.text(REPORT, page)
+                commit.text(REPAIR, summary.model_dump_json(indent=1))
+        return Repair(summary, exported, self.path)
+
+    def _gathered(self, subject: Subject, data: Prepared) -> Samples:
+        gathering = Gathering(subject, data, self.options.seed, self.reporter)
+        if self._failures is not None:
+            return gathering.with_failures(self._failures)
+        if self.audit and self.audit.summary.shortcuts:
+            return gathering.with_shortcuts(_shortcuts_of(self.audit, data, self.reporter))
+        return gathering.with_none()
 
 
 def _suppression(options: RepairOptions, audit: EarlierAudit | None, reporter: Reporter) -> str:
@@ -168,17 +185,6 @@ def _widened(model: Model) -> Model:
     )
 
 
-def _gathered(
-    data: Prepared, sources: RepairSources, options: RepairOptions, reporter: Reporter
-) -> Samples:
-    gathering = Gathering(data, options.seed, reporter)
-    if sources.failures is not None:
-        return gathering.with_failures(sources.failures)
-    if sources.audit and sources.audit.summary.shortcuts:
-        return gathering.with_shortcuts(_shortcuts_of(sources.audit, data, reporter))
-    return gathering.with_none()
-
-
 def _shortcuts_of(audit: EarlierAudit, data: Prepared, reporter: Reporter) -> list[KnownShortcut]:
     """Their patches are cut again from the audit's examples: in the data, or where the audit found them."""
     shortcuts = audit.summary.shortcuts
@@ -186,13 +192,8 @@ def _shortcuts_of(audit: EarlierAudit, data: Prepared, reporter: Reporter) -> li
     if not set(wanted) <= set(data.hashes):
         images = audit.record.predictions
         try:
-            data, _ = reopen_images(
-                data.model,
-                audit.record,
-                audit.folder,
-                reporter,
-                images=images.filter(np.isin(images["hash"], wanted)),
-            )
+            examples = images.filter(np.isin(images["hash"], wanted))
+            data, _ = audit.images(data.model, examples, reporter)
         except InputError:
             raise InputError(
                 "The images that showed the audit's shortcut are not where it found them. Give the "

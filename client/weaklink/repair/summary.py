@@ -20,7 +20,8 @@ from weaklink.repair.record import (
     Split,
     Verdict,
 )
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 
 # A class counts among those that the failures are given if it has this share of them.
 WRONG_CLASS_SHARE = 0.25
@@ -40,6 +41,7 @@ class Choice:
 
 
 def summary_of(
+    subject: Subject,
     data: Prepared,
     settings: RepairSettings,
     choice: Choice,
@@ -58,7 +60,8 @@ def summary_of(
     return RepairSummary(
         settings=settings,
         model_name=data.model.files.path.name,
-        reading=data.reading,
+        spec=subject.spec,
+        reading=subject.reading,
         classes=data.names,
         labelled=data.is_labelled,
         layers=data.model.layers,

@@ -5,6 +5,7 @@ from pathlib import Path
 from weaklink.layers import Channel
 from weaklink.outline import Outlined
 from weaklink.schema import Interval, Schema
+from weaklink.subject.spec import ModelSpec
 
 
 class Tally(Schema):
@@ -19,6 +20,7 @@ class Tally(Schema):
 
 
 class Steering(Outlined):
+    spec: ModelSpec | None = None
     source: int
     target: int
     channels: list[Channel]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
 from weaklink.audit.confusion.evaluator import ChannelSets
 from weaklink.audit.confusion.flips import swept_images
+from weaklink.audit.later_commands import CommandOnAudit
+from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.reopen import Reopened, reopen
-from weaklink.audit.schema import AuditSummary
 from weaklink.data.labels.lookup import Class, class_arguments, class_index
 from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import FellShortError, InputError
@@ -27,14 +27,14 @@ from weaklink.export import (
 )
 from weaklink.inputs import Inputs
 from weaklink.model import Model
-from weaklink.progress import Deadline, Reporter
-from weaklink.remote.transport import Transport
+from weaklink.progress import Deadline
 from weaklink.statistics import cautious_loss, log_probabilities, loss_interval
 from weaklink.steering.options import SteeringOptions
 from weaklink.steering.outline import outline_of
 from weaklink.steering.schema import Steering, Tally
 from weaklink.steering.search import Attempt, Goal, SweptImages, plain_bias, search
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
 from weaklink.wording import points
 
 # Multiply-adds for one step of the search, and the most passes worth making in one.
@@ -65,71 +65,81 @@ class ScoredImages:
         )
 
 
-def run_steering(
-    transport: Transport,
-    record: AuditRecord,
-    folder: Path | None,
-    source: Class,
-    target: Class,
-    options: SteeringOptions,
-    reporter: Reporter,
-) -> Steering:
-    deadline = Deadline(options.time_budget)
-    require_steerable(record.summary)
-    goal = _goal(Dictionary(record), record.summary.classes, source, target)
-    reopened = reopen(
-        transport, record, folder, reporter, options.model, options.data, options.holdout
-    )
-    data = reopened.data
-    model = data.model
-    if options.export:
-        check_destination(options.export, model.files)
-    swept, unseen, dictionary = _split(record, reopened)
+class SteerCommand(CommandOnAudit[SteeringOptions, Steering]):
+    name = "steer"
+    options_type = SteeringOptions
+    tasks = ("classify",)
 
-    budget = options.max_accuracy_loss
-    with reporter.task("Choosing channels", None) as advance:
-        best = _search_swept(
-            data, swept, dictionary, goal, budget, deadline.share(SEARCH_SHARE), advance
+    def between(self, source: Class, target: Class) -> Self:
+        """Chooses the class to move predictions from, and the class to move them to."""
+        if not self.audit.summary.labelled:
+            raise InputError(
+                "`steer` keeps within a loss of accuracy, which takes labels. Audit labelled images."
+            )
+        self._deadline = Deadline(self.options.time_budget)
+        self._goal = _goal(
+            Dictionary(self.audit.record), self.audit.summary.classes, source, target
         )
-    if deadline.was_reached:
-        reporter.note("The time budget cut the search short. More time may move more.")
-    fitted = ScoredImages.of(data, swept)
-    moved = goal.moved(fitted.before, model.classify(fitted.inputs, [best.channels])[0]).sum()
-    bias = plain_bias(_logs(model, fitted.inputs), fitted.labels, goal, int(moved))
+        return self
 
-    content = with_gains(model, gains_without(model, best.channels))
-    # The figures are those of the files in a default session, where a quantized model's can differ.
-    scored = ScoredImages.of(data, unseen)
-    logs = shipped_logs(model, scored.inputs)
-    scored = replace(scored, before=logs.argmax(axis=1))
-    with uploaded_copy(model, content) as steered:
-        after = shipped_logs(steered, scored.inputs).argmax(axis=1)
-    result = Steering(
-        source=goal.source,
-        target=goal.target,
-        channels=list(best.channels),
-        images=len(unseen),
-        before=_tally(scored, scored.before, goal, model.classes),
-        after=_tally(scored, after, goal, model.classes),
-        loss_interval=loss_interval(scored.before == scored.labels, after == scored.labels),
-        biased=_tally(scored, (logs + bias).argmax(axis=1), goal, model.classes),
-        bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
-        exported=options.export,
-    )
-    if options.export:
-        _require_achievement(result, budget)
-        write_export(options.export, content)
-    return result.with_outline(outline_of(result, record.summary))
+    def run(self, subject: Subject, data: Prepared, options: SteeringOptions) -> Steering:
+        record = self.audit.record
+        reporter = self.reporter
+        deadline = self._deadline
+        goal = self._goal
+        model = subject.model
+        if options.export:
+            check_destination(options.export, model.files)
+        swept, unseen, dictionary = _split(record, data, self.rows)
+
+        budget = options.max_accuracy_loss
+        with reporter.task("Choosing channels", None) as advance:
+            best = _search_swept(
+                data, swept, dictionary, goal, budget, deadline.share(SEARCH_SHARE), advance
+            )
+        if deadline.was_reached:
+            reporter.note("The time budget cut the search short. More time may move more.")
+        fitted = ScoredImages.of(data, swept)
+        moved = goal.moved(fitted.before, model.classify(fitted.inputs, [best.channels])[0]).sum()
+        bias = plain_bias(_logs(model, fitted.inputs), fitted.labels, goal, int(moved))
+
+        content = with_gains(model, gains_without(model, best.channels))
+        # The figures are those of the files in a default session, where a quantized model's can differ.
+        scored = ScoredImages.of(data, unseen)
+        logs = shipped_logs(model, scored.inputs)
+        scored = replace(scored, before=logs.argmax(axis=1))
+        with uploaded_copy(model, content) as steered:
+            after = shipped_logs(steered, scored.inputs).argmax(axis=1)
+        result = Steering(
+            spec=subject.spec,
+            source=goal.source,
+            target=goal.target,
+            channels=list(best.channels),
+            images=len(unseen),
+            before=_tally(scored, scored.before, goal, model.classes),
+            after=_tally(scored, after, goal, model.classes),
+            loss_interval=loss_interval(scored.before == scored.labels, after == scored.labels),
+            biased=_tally(scored, (logs + bias).argmax(axis=1), goal, model.classes),
+            bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
+            exported=options.export,
+        )
+        if options.export:
+            _require_achievement(result, budget)
+            write_export(options.export, content)
+        return result.with_outline(outline_of(result, record.summary))
 
 
 def _logs(model: Model, inputs: Inputs) -> Array:
     return log_probabilities(model.predict(inputs), model.info.probabilities)
 
 
-def _split(record: AuditRecord, reopened: Reopened) -> tuple[Array, Array, Dictionary]:
+def _split(record: AuditRecord, data: Prepared, rows: Array) -> tuple[Array, Array, Dictionary]:
     """The OUTCOMEs to choose on; those that no choice sees; and the dictionary of the first."""
-    swept = reopened.swept
-    unseen = reopened.scored
+    predictions = record.images["prediction"].to_numpy()
+    found = of_predictions(rows, predictions, data.labels, len(data.names))
+    is_swept = record.images["split"].to_numpy() == "swept"
+    swept = found[is_swept]
+    unseen = found[~is_swept]
     if record.summary.in_sample:
         is_unseen = held_out(swept["label"], UNSEEN_SHARE, seed=0)
         names = swept_images(record)["image"].filter(~is_unseen)
@@ -156,18 +166,6 @@ def _require_achievement(result: Steering, budget: float) -> None:
             "On images that the search did not see, the best channels cost "
             f"{points(result.before.accuracy - result.after.accuracy)} points of accuracy, which is over "
             "the budget, so nothing was exported. Sweep more images, or raise --max-accuracy-loss."
-        )
-
-
-def require_steerable(summary: AuditSummary) -> None:
-    if summary.task != "classify":
-        raise InputError(
-            f"`steer` moves a classifier's predictions, and this audit is of a {summary.words.model}. "
-            "Its report shows which channels flip which classes."
-        )
-    if not summary.labelled:
-        raise InputError(
-            "`steer` keeps within a loss of accuracy, which takes labels. Audit labelled images."
         )
 
 

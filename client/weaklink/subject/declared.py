@@ -9,6 +9,8 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.data.images.preprocessing import PRESETS, preset
 from weaklink.model import Model
+from weaklink.subject.spec import Origin
+from weaklink.tasks import task_of
 
 NOMINAL_RANGES = {
     "nominalrange_0_255": "raw",
@@ -27,9 +29,13 @@ OWN_SCALING = "the scaling inside the model"
 class Declared:
     # Fields of `Preprocessing`, or `fit`.
     fields: dict[str, Any]
-    source: str
+    reason: str
     # It is only what such models usually want.
     is_habit: bool = False
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(source="habit" if self.is_habit else "file", reason=self.reason)
 
 
 def _metadata(model: Model, key: str) -> str:
@@ -45,7 +51,7 @@ def _is_ultralytics(model: Model) -> bool:
 
 def _fit_of_ultralytics(model: Model) -> str:
     """As its predictors do it: they crop for a classifier, squash for RT-DETR, and else letterbox."""
-    if model.info.task in ("classify", "multi-label"):
+    if model.info.task and not task_of(model.info).sees_whole_images:
         return "crop"
     is_rtdetr = "rtdetr" in _metadata(model, "head") or model.info.detector_family == "detr"
     return "squash" if is_rtdetr else "letterbox"
@@ -73,7 +79,7 @@ def declared_scaling(model: Model) -> Declared | None:
     if name := DETECTOR_SCALINGS.get(info.detector_family):
         return Declared(preset(name), _habit_of_detector(model), is_habit=True)
     from_tensorflow = TENSORFLOW_EXPORTERS.search(info.producer) or info.channel_axis > 1
-    if info.task == "classify" and info.classes == 1000 and not from_tensorflow:
+    if task_of(info).picks_one_class and info.classes == 1000 and not from_tensorflow:
         return Declared(preset("imagenet"), "the habit of PyTorch's ImageNet models", is_habit=True)
     return None
 
@@ -99,8 +105,8 @@ def declared_fit(model: Model) -> Declared | None:
     if family := model.info.detector_family:
         fit = "letterbox" if family in DETECTOR_SCALINGS else "squash"
         return Declared({"fit": fit}, _habit_of_detector(model), is_habit=True)
-    if model.info.is_segmentation:
-        return Declared({"fit": "squash"}, "the habit of segmenters", is_habit=True)
+    if (task := task_of(model.info)).usual_fit:
+        return Declared({"fit": task.usual_fit}, f"the habit of {task.words.model}s", is_habit=True)
     if _metadata(model, "Image.BitmapPixelFormat"):
         return Declared({"fit": "crop"}, "the habit of Windows ML", is_habit=True)
     if model.info.classes in IMAGENET_CLASSES:

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,20 @@ from weaklink.data.images.geometry import proportional_size, require_fitting
 from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.schema import Proportional
 from weaklink.data.sources.dataset import Dataset
-from weaklink.errors import InputError
+from weaklink.errors import InputError, NeedsShapeError
 from weaklink.model import Model, at_shape
 from weaklink.subject.declared import declared_size
+from weaklink.subject.precedence import EARLIER_RUN, Stated
+from weaklink.subject.spec import MODELS_INPUT, YOUR_OPTIONS, Origin
 from weaklink.wording import listed
 
 Size = tuple[int, ...]
 # Images above this size are not sent whole to a model that would shrink them anyway.
 LARGE_PIXELS = 4_000_000
-OWN_RESIZE = "the Resize inside the model"
+OWN_RESIZE = Origin(source="file", reason="the Resize inside the model")
+METADATA = Origin(source="file", reason="the model's metadata, imgsz")
+FROM_CONFIG = Origin(source="option", reason="what your config makes of the images")
+IMAGES_SIZE = Origin(source="evidence", reason="the size that all the images have")
 
 
 def input_format_of(model: Model) -> InputFormat:
@@ -54,57 +58,86 @@ def matched(model: Model, dataset: Dataset) -> tuple[Dataset, InputFormat]:
     ), input_format
 
 
+def settled_format(model: Model, input_format: InputFormat | None = None) -> InputFormat:
+    """The model's input, with its free sizes as the model has them now."""
+    input_format = input_format or input_format_of(model)
+    return (
+        input_format if input_format.flat else replace(input_format, shape=model.info.image_shape)
+    )
+
+
+def matched_at_shape(model: Model, dataset: Dataset) -> tuple[Dataset, InputFormat]:
+    dataset, input_format = matched(model, dataset)
+    return dataset, settled_format(model, input_format)
+
+
+def stated_size(
+    model: Model, input_format: InputFormat, stated: Stated
+) -> tuple[Size, Origin] | None:
+    """The size that an option, an earlier run or the model's file gives, if any of them does."""
+    wanted = tuple(stated.preprocessing.get("size", ()))
+    is_fixed = all(input_format.size)
+    if stated.earlier and (stated.is_bound_to_earlier or not wanted):
+        shape = input_format.shape if is_fixed else stated.earlier.spec.input_shape.value
+        recorded = replace(input_format, shape=shape).size
+        if wanted and _on_every_side(wanted, input_format) != recorded:
+            raise InputError(
+                f"The audit read the model at {by(recorded)}, and your options say {by(wanted)}. "
+                "Leave out the size, or --audit."
+            )
+        return recorded, EARLIER_RUN
+    if is_fixed:
+        return wanted or input_format.size, MODELS_INPUT
+    if wanted:
+        return wanted, YOUR_OPTIONS
+    if len(input_format.size) == 2 and (size := declared_size(model)):
+        return size, METADATA
+    return None
+
+
+def at_stated_size(model: Model, stated: Stated) -> tuple[Model, InputFormat, Origin]:
+    """Settles the size where there is no image to show it. Raises NeedsShapeError if nothing does."""
+    input_format = input_format_of(model)
+    if not (found := stated_size(model, input_format, stated)):
+        raise NeedsShapeError(
+            "The model takes images of any size, and this needs the one it was trained at."
+        )
+    size, origin = found
+    input_format = model_size(input_format, size)
+    return at_shape(model, input_format.model_shape), input_format, origin
+
+
 def settle_size(
-    model: Model, input_format: InputFormat, given: Mapping[str, Any], sizes: Counter[Size]
-) -> tuple[InputFormat, str]:
-    """Also says how the size is known. `given` is what the user's options settle."""
-    wanted = tuple(given["size"]) if given.get("size") else None
-    rule = given.get("resize")
+    model: Model, input_format: InputFormat, stated: Stated, sizes: Counter[Size]
+) -> tuple[InputFormat, Origin]:
+    """`sizes` counts the images of each size."""
+    found = stated_size(model, input_format, stated)
+    rule = stated.preprocessing.get("resize")
     if isinstance(rule, Proportional) and len(input_format.size) == 2:
-        return _proportional(input_format, wanted, rule, given.get("pad", False), sizes)
-    size, source = _size(model, input_format, wanted, sizes)
+        if found is None or found[1] == METADATA:
+            # A free side is the largest among the resized images, as transformers pads a batch.
+            largest = np.max([proportional_size(own, rule) for own in sizes], axis=0).tolist()
+            found = _with_free_sides(input_format, largest), FROM_CONFIG
+        input_format = model_size(input_format, found[0])
+        for own in sizes:
+            require_fitting(own, input_format.size, rule, stated.preprocessing.get("pad", False))
+        return input_format, found[1]
+    size, origin = found or _size_of_images(model, input_format, sizes)
     input_format = model_size(input_format, size)
     if len(input_format.size) != 2 and set(sizes) != {input_format.size}:
         raise InputError(
             f"The model takes inputs of size {by(input_format.size)}, and only 2-D images are resized. "
             f"These are {listed(map(by, sizes), 3)}: resize them first."
         )
-    return input_format, source
+    return input_format, origin
 
 
-def _proportional(
-    input_format: InputFormat,
-    wanted: Size | None,
-    rule: Proportional,
-    pads: bool,
-    sizes: Counter[Size],
-) -> tuple[InputFormat, str]:
-    """A free side is the largest among the resized images, as transformers pads a batch."""
-    largest = np.max([proportional_size(own, rule) for own in sizes], axis=0).tolist()
-    if all(input_format.size):
-        source = "the model's input"
-    else:
-        source = "your options" if wanted else "what your config makes of the images"
-    size = tuple(fixed or free for fixed, free in zip(input_format.size, largest, strict=True))
-    input_format = model_size(input_format, wanted or size)
-    for own in sizes:
-        require_fitting(own, input_format.size, rule, pads)
-    return input_format, source
-
-
-def _size(
-    model: Model, input_format: InputFormat, wanted: Size | None, sizes: Counter[Size]
-) -> tuple[Size, str]:
-    if all(input_format.size):
-        return wanted or input_format.size, "the model's input"
-    if wanted:
-        return wanted, "your options"
-    if len(input_format.size) == 2 and (size := declared_size(model)):
-        return size, "the model's metadata, imgsz"
-    own = next(iter(sizes))
-    if (len(sizes) > 1 or math.prod(own) > LARGE_PIXELS) and (
-        size := _own_resize(model, input_format)
-    ):
+def _size_of_images(
+    model: Model, input_format: InputFormat, sizes: Counter[Size]
+) -> tuple[Size, Origin]:
+    first = next(iter(sizes))
+    is_unsuitable = len(sizes) > 1 or math.prod(first) > LARGE_PIXELS
+    if is_unsuitable and (size := _own_resize(model, input_format)):
         return size, OWN_RESIZE
     if len(sizes) > 1:
         raise InputError(
@@ -112,8 +145,16 @@ def _size(
             f"({listed(map(by, sizes), 3)}). Give the size it was trained at, "
             "such as --size 224x224."
         )
-    size = tuple(fixed or free for fixed, free in zip(input_format.size, own, strict=True))
-    return size, "the size that all the images have"
+    return _with_free_sides(input_format, first), IMAGES_SIZE
+
+
+def _with_free_sides(input_format: InputFormat, sides: Sequence[int]) -> Size:
+    return tuple(fixed or free for fixed, free in zip(input_format.size, sides, strict=True))
+
+
+def _on_every_side(size: Size, input_format: InputFormat) -> Size:
+    """One number stands for every side."""
+    return size * len(input_format.size) if len(size) == 1 else size
 
 
 def _own_resize(model: Model, input_format: InputFormat) -> Size | None:
@@ -129,8 +170,8 @@ def _own_resize(model: Model, input_format: InputFormat) -> Size | None:
 
 
 def model_size(input_format: InputFormat, size: Size) -> InputFormat:
-    """One number stands for every side."""
-    size = size * len(input_format.size) if len(size) == 1 else size
+    """The input at this size. Raises InputError if the model cannot take it."""
+    size = _on_every_side(size, input_format)
     if not _matches(input_format.size, size):
         raise InputError(
             f"The model takes images of size {by(input_format.size)}, not {by(size)}. "

@@ -1,96 +1,141 @@
-"""Find the labels that suit a model's task."""
+"""Open the labels of the data for a model. They are checked later, against its decisions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
-from weaklink.data.masks.reader import open_masks
-from weaklink.data.masks.value_map import ValueMap
-from weaklink.data.sources.dataset import Dataset
+from weaklink.data.masks.labels import LabelMasks, declared_map, label_masks
+from weaklink.data.masks.mapping_text import entries
+from weaklink.data.masks.reader import Masks, open_masks
+from weaklink.data.sources.dataset import Dataset, require_no_unread_labels
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject import prepare
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.input_size import input_format_of
-from weaklink.subject.options import DataOptions
-from weaklink.tasks.labels.boxes import box_truths, require_same_proportions
-from weaklink.tasks.labels.masks import MaskLabels
-from weaklink.tasks.labels.tags import tag_truths
-from weaklink.tasks.labels.truth import GroundTruth
-from weaklink.tasks.words import WORDS
+from weaklink.subject.masks.meaning import MaskMeaning
+from weaklink.subject.names import known_classes, shown_names
+from weaklink.subject.options import MaskOptions
+from weaklink.subject.precedence import Stated
+from weaklink.tasks import task_of
+from weaklink.tasks.segment.labels import MaskTruth
+from weaklink.tasks.truth import GroundTruth
+from weaklink.wording import listed
 
-KINDS = {"multi-label": "tags", "detect": "boxes", "segment": "masks"}
-
-
-@dataclass(frozen=True)
-class TaskLabels:
-    """As far as they can be read before the images are."""
-
-    answers: list[GroundTruth]
-    masks: MaskLabels | None = None
-
-    def fitted(self, data: Survey, options: DataOptions, reporter: Reporter) -> list[GroundTruth]:
-        """Every way to take them. It is empty if there are none."""
-        dataset = data.reader.dataset
-        if self.masks:
-            return [self.masks.answers(data, options, reporter)]
-        if self.answers and dataset.annotations and dataset.annotations.kind == "boxes":
-            require_same_proportions(dataset.annotations, dataset.ids, data.scan.image_sizes)
-        return self.answers
+# What a command does with labels:
+#   graded    it grades the model by any task's labels, and stops if the model looks misread
+#   optional  it grades nothing, and a class for each image only helps to settle the preprocessing
+#   ignored   it takes a few images, and reads no label
+LabelUse = Literal["graded", "optional", "ignored"]
 
 
-def open_labels(
-    model: Model,
-    dataset: Dataset,
-    options: DataOptions,
-    masks: Sequence[Path],
-    value_map: ValueMap | None,
-    reporter: Reporter,
-) -> TaskLabels:
-    task = model.info.task
-    assert task
-    words = WORDS[task]
-    if task == "segment" and (found := _mask_labels(model, dataset, masks, value_map, reporter)):
-        return TaskLabels([], found)
-    labels = dataset.annotations
-    if labels and labels.kind != KINDS[task] and not labels.fault:
-        raise InputError(
-            f"The labels are {labels.kind}, and the model is a {words.model}, which needs {KINDS[task]}. "
-            "Give those, or only the images."
-        )
-    if labels and labels.fault and labels.kind == KINDS[task]:
-        raise InputError(labels.fault)
-    if labels and labels.note:
-        reporter.note(labels.note)
+class Labels:
+    """The labels, as far as they can be read before the images are. A wrong file so costs no work."""
 
-    count = model.classes
-    given, own = prepare.known_names(model, options)
-    if task == "multi-label" and (dataset.labels is not None or (labels and not labels.fault)):
-        if dataset.path and dataset.path.is_dir() and not labels:
-            reporter.note(
-                "The model is multi-label, and folders give each image one label, so any other that "
-                "comes on counts as false. If the highest is meant to win, pass --task classify."
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        stated: Stated,
+        use: LabelUse,
+        reporter: Reporter,
+        mask_folders: Sequence[Path] = (),
+    ) -> None:
+        """`mask_folders` has the folder of each image's mask, if they are not all in --masks."""
+        options = stated.options
+        self.classes = known_classes(model, stated)
+        self._stated = stated
+        self._reporter = reporter
+        self._task = task_of(model.info)
+        self._value_map = None
+        if isinstance(options, MaskOptions):
+            self._value_map = options.value_map()
+            mask_folders = mask_folders or ([options.masks] * len(dataset) if options.masks else [])
+        self._declared = None if mask_folders else dataset.declared_masks
+
+        masks = self._open_masks(model, dataset, mask_folders, use)
+        self._graded_masks = masks if use == "graded" else None
+        self.other_masks = self._as_labels(masks) if masks and use != "graded" else None
+        self._truths = [] if self._graded_masks else self._open_truths(dataset, use)
+
+    def truths(self, survey: Survey) -> list[GroundTruth]:
+        """Every way to take the labels. The list is empty if there are none."""
+        if self._graded_masks:
+            return [self._mask_truth(self._graded_masks, survey)]
+        for truth in self._truths[:1]:
+            truth.require_fitting(survey.reader.dataset.ids, survey.scan.image_sizes)
+        return self._truths
+
+    def _open_truths(self, dataset: Dataset, use: LabelUse) -> list[GroundTruth]:
+        if use == "graded":
+            if not (truths := self._task_truths(dataset)):
+                require_no_unread_labels(dataset)
+            return truths
+        objection = dataset.annotations.objection if dataset.annotations else ""
+        has_classes = dataset.labels is not None or objection
+        if not (use == "optional" and has_classes and self._task.picks_one_class):
+            return []
+        try:
+            if objection:
+                raise InputError(objection)
+            return self._task_truths(dataset)
+        except InputError as error:
+            if not (self._stated.origin("scaling") or dataset.holds_floats):
+                raise
+            self._reporter.warn(f"The labels are not used. {error}")
+            return []
+
+    def _task_truths(self, dataset: Dataset) -> list[GroundTruth]:
+        """An earlier run may have made up names for the classes, which these labels do not use."""
+        try:
+            return self._task.ground_truths(dataset, self.classes, self._reporter)
+        except InputError:
+            if self._stated.is_given("classes") or not self.classes.given:
+                raise
+            return self._task.ground_truths(
+                dataset, replace(self.classes, given=[]), self._reporter
             )
-        return TaskLabels(tag_truths(dataset, count, given, own))
-    if labels and labels.kind == KINDS[task] == "boxes":
-        return TaskLabels(box_truths(labels, count, given, own))
-    if dataset.labels is not None:
-        reporter.note(
-            f"A class for each image is no label for a {words.model}. Give them with {words.labels}."
+
+    def _open_masks(
+        self, model: Model, dataset: Dataset, folders: Sequence[Path], use: LabelUse
+    ) -> Masks | None:
+        """Masks that come with the data are used only if they are the task's kind of label."""
+        value_map = self._value_map
+        suit_the_task = self._task.label_kind == "masks"
+        if use == "graded" and (folders or value_map) and not suit_the_task:
+            option = value_map.option if value_map and not folders else "--masks"
+            raise InputError(
+                f"{option} is for a segmenter, and the model is a {self._task.words.model}. "
+                "Leave it out."
+            )
+        takes_masks = isinstance(self._stated.options, MaskOptions)
+        if not (folders or value_map or (suit_the_task and takes_masks)):
+            return None
+        classes = model.info.any_classes
+        input_format = input_format_of(model)
+        return open_masks(dataset, folders, classes, input_format, value_map, self._reporter)
+
+    def _as_labels(self, masks: Masks) -> LabelMasks:
+        for note in masks.notes:
+            self._reporter.note(f"{note[0].upper()}{note[1:]}.")
+        value_map = self._value_map
+        if self._declared and not value_map:
+            value_map = declared_map(masks, self._declared)
+        names = shown_names(self.classes)[0] if self._task.label_kind == "masks" else []
+        return label_masks(masks, value_map, names)
+
+    def _mask_truth(self, masks: Masks, survey: Survey) -> MaskTruth:
+        """The classes have the user's or the model's names, or else the data set's."""
+        names, _ = shown_names(self.classes)
+        declared = self._declared
+        if declared and not self.classes.are_named and len(declared.names) == len(names):
+            names = list(declared.names)
+        meaning = MaskMeaning(survey, masks, names, self._reporter)
+        way = meaning.settled(self._value_map, declared, self._stated.options)
+        mapping = listed(entries(masks.values, way.classes, names), 8)
+        description = "; ".join([f"{way.description} ({mapping})", *masks.notes])
+        input_size = survey.reader.input_format.size
+        return MaskTruth(
+            names, description, masks, way.classes, input_size, survey.model.info.map_size
         )
-    return TaskLabels([])
-
-
-def _mask_labels(
-    model: Model,
-    dataset: Dataset,
-    folders: Sequence[Path],
-    value_map: ValueMap | None,
-    reporter: Reporter,
-) -> MaskLabels | None:
-    masks = open_masks(
-        dataset, folders, model.info.any_classes, input_format_of(model), value_map, reporter
-    )
-    declared = None if folders else dataset.declared_masks
-    return MaskLabels(masks, value_map, declared) if masks else None

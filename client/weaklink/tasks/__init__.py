@@ -1,16 +1,31 @@
-"""Set the decisions of a detector, a segmenter or a multi-label model against its labels."""
+"""All that differs between a classifier, a multi-label model, a detector and a segmenter.
+
+Each has a package here, with its `Task`, its labels and its grader. Other code asks the `Task` for
+what it needs, and never asks which task it has.
+"""
 
 from weaklink.decisions import TaskName
-from weaklink.tasks.detect import ObjectGrader
-from weaklink.tasks.grader import Grader
-from weaklink.tasks.multi_label import LabelGrader
-from weaklink.tasks.segment import RegionGrader
+from weaklink.remote.info import ModelInfo
+from weaklink.tasks.classify import Classification
+from weaklink.tasks.classify.grader import ClassGrader
+from weaklink.tasks.detect import Detection
+from weaklink.tasks.multi_label import MultiLabel
+from weaklink.tasks.segment import Segmentation
+from weaklink.tasks.task import Task
+
+TASKS: dict[TaskName, Task] = {
+    task.name: task for task in (Classification(), MultiLabel(), Detection(), Segmentation())
+}
 
 
-def grader_for(
-    task: TaskName, classes: int, threshold: float, candidate_threshold: float
-) -> Grader:
-    """A classifier has none: its one decision is simply right or wrong."""
-    if task == "detect":
-        return ObjectGrader(classes, threshold, candidate_threshold)
-    return {"multi-label": LabelGrader, "segment": RegionGrader}[task](classes)
+class UnknownTask(Task):
+    """Stands in where a model's outputs fit no task. Its channels can still be listed and drawn."""
+
+    grader_type = ClassGrader
+
+
+def task_of(info: ModelInfo) -> Task:
+    """A map of classes counts as a segmenter's here, also if an audit would be unsure of it."""
+    if info.task:
+        return TASKS[info.task]
+    return TASKS["segment"] if info.pixel_classes else UnknownTask()

@@ -53,6 +53,10 @@ DETECTION = np.dtype(
 # Scores are recalibrated by each pair of these, as a factor and a term of their log-odds.
 SLOPES = (0.5, 1, 2)
 OFFSETS = (-4, -3, -2, -1, 0, 1, 2)
+# The share of labels that are taken to be noise, so that one wrong label decides nothing.
+LABEL_NOISE = 0.01
+# The lead in summed losses, in nats, by which one reading is clearly likelier than another.
+CLEAR_LEAD = 6
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,59 @@ class Graded:
     detections: Array = field(default_factory=lambda: np.empty(0, DETECTION))
 
 
+@dataclass(frozen=True)
+class Fit:
+    """How well the decisions on some images fit their labels. Each array has a row for each image."""
+
+    # [images, recalibrations], in about nats. The scores are recalibrated in several ways, so that
+    # mere confidence decides nothing.
+    losses: Array
+    credits: Array
+    weights: Array
+    chances: Array
+
+    def joined(self, other: "Fit") -> "Fit":
+        return Fit(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def first(self, images: int) -> "Fit":
+        return Fit(*(values[:images] for values in vars(self).values()))
+
+    @property
+    def least_losses(self) -> Array:
+        """Each image's loss, under the recalibration that suits them all best."""
+        return self.losses[:, self.losses.sum(axis=0).argmin()]
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.average(self.credits, weights=np.maximum(self.weights, 1e-9)))
+
+    @property
+    def chance(self) -> float:
+        return float(np.average(self.chances, weights=np.maximum(self.weights, 1e-9)))
+
+
 class Grader(ABC):
     # The field's usual figure for such a model, and what `measure` gives. Only a detector's differ.
     metric_name: str
     measure_name: str
     # Names the task's rule for a flip, if it has had more than one. Two rules' flips are never mixed.
     flip_rule = ""
+    # The fewest images whose labels can tell two preprocessings apart.
+    telling_images = 32
 
-    def __init__(self, classes: int) -> None:
+    def __init__(
+        self,
+        classes: int,
+        threshold: float = 0,
+        candidate_threshold: float = 0,
+        are_probabilities: bool = False,
+    ) -> None:
         self.classes = classes
+        self._threshold = threshold
+        self._candidate_threshold = candidate_threshold
+        self._are_probabilities = are_probabilities
 
     def as_labels(self, found: Decisions) -> Decisions:
         """The clean decisions, standing in for labels."""
@@ -95,12 +143,19 @@ class Grader(ABC):
         """The usual figure, over some images. None if they have no target."""
         return self.measure(graded).value
 
-    @abstractmethod
-    def losses(self, found: Decisions, labels: Decisions) -> Array:
-        """How badly the outputs fit the labels, in about nats. It compares preprocessings.
+    def fit(self, found: Sequence[Decisions], labels: Sequence[Decisions]) -> Fit:
+        """How well some images' decisions fit their labels. It compares ways to read a model."""
+        each = list(map(self.cases, found, labels))
+        return Fit(
+            losses=np.array(list(map(self.losses, found, labels))),
+            credits=np.array(list(map(self.credit, each))),
+            weights=np.array(list(map(self.weight, each))),
+            chances=np.array(list(map(self.chance, each))),
+        )
 
-        There is one for each way to recalibrate the scores, so that mere confidence decides nothing.
-        """
+    def losses(self, found: Decisions, labels: Decisions) -> Array:
+        """One image's row of `Fit.losses`. A grader has either this, or a `fit` of its own."""
+        raise NotImplementedError
 
     def weight(self, cases: Array) -> float:
         return float(is_target(cases).sum())

@@ -3,6 +3,7 @@
 from weaklink.data.schema import Preprocessing, Reading, RunIdentity
 from weaklink.records.run_folder import RunFolder, read_json
 from weaklink.schema import FORMAT
+from weaklink.subject.spec import ModelSpec
 
 UNCERTAINTY = "uncertainty.json"
 RANKING = "uncertainty.csv"
@@ -24,6 +25,7 @@ class UncertaintySettings(RunIdentity):
 
 
 class UncertaintySummary(UncertaintySettings):
+    spec: ModelSpec | None = None
     own_dropout: bool
     auroc: float | None
     baseline_auroc: float | None

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.command import DataCommand
 from weaklink.data.schema import Reading
-from weaklink.data.sources.dataset import Dataset
 from weaklink.layers import Layer
 from weaklink.model import Model, require_layers
 from weaklink.outline import Block, Heading, Table, as_html
@@ -18,8 +18,8 @@ from weaklink.page.thumbnails import heat, picture
 from weaklink.progress import Reporter
 from weaklink.records.commit import Commit
 from weaklink.statistics import RandomStream, auroc
-from weaklink.subject.prepare import NO_LABEL, Prepared
-from weaklink.subject.unlabelled import prepare_any
+from weaklink.subject.prepared import NO_LABEL, Prepared
+from weaklink.subject.subject import Subject
 from weaklink.uncertainty.options import UncertaintyOptions
 from weaklink.uncertainty.record import (
     MAPS,
@@ -74,34 +74,42 @@ class Uncertainty:
         return as_html(self.outline)
 
 
-def run_uncertainty(
-    model: Model,
-    dataset: Dataset,
-    folder: UncertaintyFolder | None,
-    options: UncertaintyOptions,
-    reporter: Reporter,
-) -> Uncertainty:
-    model = model.using(options.layers)
-    layers = model.layers if model.has_own_layers else _dropout_layers(model) or model.layers[-1:]
-    require_layers(layers)
-    data = prepare_any(model, dataset, options, reporter)
-    if folder is None:
-        return _measure(data, layers, options, None, reporter)
+class UncertaintyCommand(DataCommand[UncertaintyOptions, Uncertainty]):
+    name = "uncertainty"
+    options_type = UncertaintyOptions
+    folder_type = UncertaintyFolder
+    tasks = ("classify", "segment")
 
-    settings = _settings(data, layers, options)
-    with folder.saving(settings) as commit:
-        result = _measure(data, layers, options, commit, reporter)
-        summary = UncertaintySummary(
-            **dict(settings),
-            own_dropout=result.own_dropout,
-            auroc=result.auroc,
-            baseline_auroc=result.baseline_auroc,
-            classes=data.names,
-            reading=data.reading,
+    def run(self, subject: Subject, data: Prepared, options: UncertaintyOptions) -> Uncertainty:
+        model = subject.model
+        layers = (
+            model.layers if model.has_own_layers else _dropout_layers(model) or model.layers[-1:]
         )
-        commit.text(RANKING, as_csv(result.images.to_pylist(), result.images.column_names))
-        commit.text(UNCERTAINTY, summary.model_dump_json(indent=1))
-    return result
+        require_layers(layers)
+        if self.folder is None:
+            return _measure(subject, data, layers, options, None, self.reporter)
+
+        settings = UncertaintySettings(
+            **dict(subject.identity(data)),
+            layers=[layer.tensor for layer in layers],
+            passes=options.passes,
+            rate=options.rate,
+            seed=options.seed,
+        )
+        with self.folder.saving(settings) as commit:
+            result = _measure(subject, data, layers, options, commit, self.reporter)
+            summary = UncertaintySummary(
+                **dict(settings),
+                spec=subject.spec,
+                own_dropout=result.own_dropout,
+                auroc=result.auroc,
+                baseline_auroc=result.baseline_auroc,
+                classes=data.names,
+                reading=subject.reading,
+            )
+            commit.text(RANKING, as_csv(result.images.to_pylist(), result.images.column_names))
+            commit.text(UNCERTAINTY, summary.model_dump_json(indent=1))
+        return result
 
 
 def dropout_factors(
@@ -120,19 +128,8 @@ def _dropout_layers(model: Model) -> list[Layer]:
     return [layer for layer in model.all_layers if layer.operator == "Dropout"]
 
 
-def _settings(
-    data: Prepared, layers: list[Layer], options: UncertaintyOptions
-) -> UncertaintySettings:
-    return UncertaintySettings(
-        **dict(data.identity),
-        layers=[layer.tensor for layer in layers],
-        passes=options.passes,
-        rate=options.rate,
-        seed=options.seed,
-    )
-
-
 def _measure(
+    subject: Subject,
     data: Prepared,
     layers: list[Layer],
     options: UncertaintyOptions,
@@ -169,7 +166,7 @@ def _measure(
         auroc=_ranks_errors(table, "uncertainty"),
         baseline_auroc=_ranks_errors(table, "baseline"),
         maps=maps,
-        reading=data.reading,
+        reading=subject.reading,
     )
 
 

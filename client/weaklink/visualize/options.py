@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveInt
 
 from weaklink.options.base import Flag
-from weaklink.subject.options import DataOptions
+from weaklink.subject.options import DataOptions, TaskOptions
 
 NoneAsEmpty = BeforeValidator(lambda values: () if values is None else values)
 
 
-class VisualizeOptions(DataOptions):
+class VisualizeOptions(TaskOptions, DataOptions):
     # The targets: (layer, index) pairs, concept ids, and class names or indices.
     channels: Annotated[tuple[Any, ...], NoneAsEmpty] = ()
     concepts: Annotated[

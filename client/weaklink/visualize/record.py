@@ -15,6 +15,7 @@ from weaklink.concepts.record import ConceptsFolder
 from weaklink.page.drawings import DRAWINGS, DrawingEntry, DrawingList, saved_drawings
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.schema import Schema
+from weaklink.subject.spec import ModelSpec
 
 # The pictures of the last run, as the model takes them.
 READY = "images.npz"
@@ -63,7 +64,7 @@ class DrawingsFolder(RunFolder):
         """Only what an earlier run of `visualize` wrote is ever replaced."""
         self.own_files().require_replaceable([READY, *(entry.file for entry in entries)])
 
-    def add(self, drawings: Sequence[Drawing], model: str) -> None:
+    def add(self, drawings: Sequence[Drawing], spec: ModelSpec) -> None:
         """The folder must be locked."""
         new = {drawing.entry.name: drawing for drawing in drawings}
         entries = [entry for entry in saved_drawings(self.path) if entry.name not in new]
@@ -79,7 +80,8 @@ class DrawingsFolder(RunFolder):
                     names=[drawing.entry.name for drawing in drawings],
                 )
             commit.text(
-                DRAWINGS, DrawingList(model=model, entries=entries).model_dump_json(indent=1)
+                DRAWINGS,
+                DrawingList(spec=spec, model=spec.model, entries=entries).model_dump_json(indent=1),
             )
 
 

@@ -5,16 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from weaklink import remote
-from weaklink.data.sources.opening import open_data
-from weaklink.errors import InputError
-from weaklink.model import Model, at_shape
+from weaklink.command import DataCommand
+from weaklink.data.sources.opening import Data
+from weaklink.model import Model
 from weaklink.page.drawings import DrawingEntry
 from weaklink.page.thumbnails import as_image
 from weaklink.progress import Reporter
 from weaklink.remote.gradient_calls import AscentSettings, OptimisedImage
-from weaklink.remote.transport import overlapped
-from weaklink.subject.unlabelled import prepare_any
-from weaklink.visualize.earlier_run import EarlierRun
+from weaklink.remote.transport import Transport, overlapped
+from weaklink.subject.precedence import EarlierRun
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.resolve import ANY_PRESET, resolve_without_data
+from weaklink.subject.subject import Subject
+from weaklink.subject.upload import AnyModel, upload_as
+from weaklink.visualize.host_run import host_run
 from weaklink.visualize.input_space import InputSpace, input_space
 from weaklink.visualize.options import VisualizeOptions
 from weaklink.visualize.record import Drawing, DrawingSettings, DrawingsFolder
@@ -26,53 +30,66 @@ from weaklink.wording import counted
 LEAST_RISE = 1e-3
 
 
-def run_visualize(
-    model: Model,
-    folder: DrawingsFolder | None,
-    earlier: EarlierRun | None,
-    options: VisualizeOptions,
-    reporter: Reporter,
-) -> list[Drawing]:
-    settings = DrawingSettings(model=model.files.id)
-    if folder:
-        _require_same_model(folder, earlier, settings)
-    data = None
-    if options.data is not None and earlier:
-        reporter.note("--data is not used: the report's patches are from the run in this folder.")
-    elif options.data is not None:
-        dataset = open_data(options.data, reporter, prefer_labels=False)
-        data = prepare_any(model, dataset, options, reporter)
-    space = input_space(model, earlier, data, options, reporter)
-    model = at_shape(model, space.input_format.model_shape)
-    entries = entries_for(model, earlier, data, options)
-    if folder:
-        folder.require_free(entries)
+class VisualizeCommand(DataCommand[VisualizeOptions, list[Drawing]]):
+    """It needs no data, and no task, unless it is to draw a class."""
 
-    drawings = _draw(model, space, entries, options, reporter)
-    if flat := [drawing.entry.name for drawing in drawings if not drawing.entry.rose]:
-        reporter.warn(
-            f"These did not rise, so their pictures show nothing: {', '.join(flat)}. They may be dead."
+    name = "visualize"
+    options_type = VisualizeOptions
+    folder_type = DrawingsFolder
+    folder: DrawingsFolder | None
+
+    def execute(self, transport: Transport, model: AnyModel, source: Data) -> list[Drawing]:
+        self.claim()
+        self._host = host_run(self.folder.path) if self.folder else None
+        if source is not None and not self._host:
+            return super().execute(transport, model, source)
+        if source is not None:
+            self.reporter.note(
+                "--data is not used: the report's patches are from the run in this folder."
+            )
+        stated = self.stated(model)
+        subject = resolve_without_data(upload_as(transport, model, stated), stated)
+        if subject.spec.scaling.reason == ANY_PRESET.reason:
+            self.reporter.note(
+                "Drawing inputs from 0 to 1, which every preset allows. --preprocess gives the model's whole range."
+            )
+        return self.run(subject, None, self.options)
+
+    def earlier_run(self) -> EarlierRun | None:
+        other_model = (
+            f"{self.path} holds results of another model. Give that model, or another folder."
         )
-    if folder:
-        with folder.locked(settings):
+        return EarlierRun(self._host.spec, None, False, other_model) if self._host else None
+
+    def run(
+        self, subject: Subject, data: Prepared | None, options: VisualizeOptions
+    ) -> list[Drawing]:
+        model = subject.model
+        folder = self.folder
+        host = self._host
+        settings = DrawingSettings(model=subject.spec.model)
+        entries = entries_for(subject, host, options)
+        if folder:
+            folder.require_same(settings)
             folder.require_free(entries)
-            folder.add(drawings, settings.model)
-            with folder.committing() as commit:
-                if earlier:
-                    earlier.write_report(commit)
-                else:
-                    write_drawings_report(commit, model.files.path.name, entries, data)
-    return drawings
 
-
-def _require_same_model(
-    folder: DrawingsFolder, earlier: EarlierRun | None, settings: DrawingSettings
-) -> None:
-    if earlier and earlier.model != settings.model:
-        raise InputError(
-            f"{folder.path} holds results of another model. Give that model, or another folder."
-        )
-    folder.require_same(settings)
+        known = host or data
+        space = input_space(subject, known.input_range if known else (0, 1))
+        drawings = _draw(model, space, entries, options, self.reporter)
+        if flat := [drawing.entry.name for drawing in drawings if not drawing.entry.rose]:
+            self.reporter.warn(
+                f"These did not rise, so their pictures show nothing: {', '.join(flat)}. They may be dead."
+            )
+        if folder:
+            with folder.locked(settings):
+                folder.require_free(entries)
+                folder.add(drawings, subject.spec)
+                with folder.committing() as commit:
+                    if host:
+                        host.write_report(commit)
+                    else:
+                        write_drawings_report(commit, model.files.path.name, entries, data)
+        return drawings
 
 
 def _draw(

@@ -4,24 +4,24 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from weaklink.command import require_task, served_task
 from weaklink.concepts.schema import Concept
 from weaklink.data.labels.lookup import class_index
 from weaklink.errors import InputError
 from weaklink.layers import Layer, find_channel
-from weaklink.model import Model
 from weaklink.page.drawings import DrawingEntry
 from weaklink.remote.gradient_calls import Target
-from weaklink.subject.prepare import Prepared, index_names
-from weaklink.subject.unlabelled import require_class_scores
-from weaklink.visualize.earlier_run import EarlierRun
+from weaklink.subject.subject import Subject
+from weaklink.visualize.host_run import HostRun
 from weaklink.visualize.options import VisualizeOptions
 from weaklink.wording import listed
 
 
 def entries_for(
-    model: Model, earlier: EarlierRun | None, data: Prepared | None, options: VisualizeOptions
+    subject: Subject, earlier: HostRun | None, options: VisualizeOptions
 ) -> list[DrawingEntry]:
-    """In the order asked for: channels, then concepts, then classes."""
+    """The targets in the order asked for: channels, then concepts, then classes."""
+    model = subject.model
     known = {concept.id: concept for concept in earlier.concepts} if earlier else {}
     channels: Sequence[Any] = options.channels
     concept_ids: Sequence[str] = options.concepts
@@ -40,22 +40,14 @@ def entries_for(
     entries = [_of_channel(*find_channel(model.all_layers, channel)) for channel in channels]
     entries += [_of_concept(known[name]) for name in concept_ids]
     if options.for_classes:
-        require_class_scores(model, "visualize --class")
-        names = _class_names(model, earlier, data, options)
+        require_task("visualize --class", ("classify", "segment"), served_task(model))
+        names = subject.names
         entries += [_of_class(class_index(names, wanted), names) for wanted in options.for_classes]
     return entries
 
 
 def target_of(entry: DrawingEntry) -> Target:
     return entry.members if entry.class_index is None else entry.class_index
-
-
-def _class_names(
-    model: Model, earlier: EarlierRun | None, data: Prepared | None, options: VisualizeOptions
-) -> list[str]:
-    if earlier and options.classes is None:
-        return earlier.classes
-    return data.names if data else index_names(model, options)
 
 
 def _of_channel(layer: Layer, index: int) -> DrawingEntry:

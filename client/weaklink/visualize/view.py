@@ -8,7 +8,7 @@ from weaklink.page.thumbnails import jpeg, patch, picture
 from weaklink.peaks import top_peaks
 from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 PATCHES = 6
 

@@ -11,7 +11,7 @@ from weaklink import InputError
 from weaklink.data.sources.opening import open_data
 from weaklink.decisions import Decisions
 from weaklink.progress import Reporter
-from weaklink.tasks.detect import ObjectGrader
+from weaklink.tasks.detect.grader import ObjectGrader
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 CLEAN = "1 0.5 0.5 0.2 0.4\n0 0.25 0.25 0.1 0.1\n"

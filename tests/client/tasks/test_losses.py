@@ -3,7 +3,7 @@
 import numpy as np
 
 from weaklink.decisions import Decisions
-from weaklink.tasks.detect import ObjectGrader
+from weaklink.tasks.detect.grader import ObjectGrader
 
 BOXES = np.array([[x, 0, x + 0.04, 1] for x in np.arange(20) / 20])
 

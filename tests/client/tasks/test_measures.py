@@ -5,10 +5,10 @@ import pytest
 
 from coco_tools import coco_map
 from weaklink.decisions import Decisions
-from weaklink.tasks import grader_for
+from weaklink.tasks import TASKS
 from weaklink.tasks.estimates import differences, estimate
 
-DETECTOR = grader_for("detect", 4, 0.5, 0.25)
+DETECTOR = TASKS["detect"].grader_type(4, 0.5, 0.25)
 
 
 def labelled_boxes(rng):
@@ -57,7 +57,7 @@ def maps(rng, masks, error):
 
 
 def iou_measure(found, masks):
-    grader = grader_for("segment", 3, 0, 0)
+    grader = TASKS["segment"].grader_type(3, 0, 0)
     each = ([Decisions([], [], pixels=x) for x in pair] for pair in zip(found, masks, strict=True))
     return grader.measure([grader.grade(*pair) for pair in each])
 

@@ -18,7 +18,7 @@ from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.statistics import wilson
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # Of a time budget, the most that the search may take; and of that, predicting its images.
 BUDGET_SHARE = 0.1

@@ -16,7 +16,7 @@ from weaklink.errors import NoGradientError
 from weaklink.evidence.canvas import Canvas, Window, pasted
 from weaklink.evidence.maps import at_size, mapped_layers, occlusion_maps, richest_window
 from weaklink.statistics import log_odds, log_probabilities
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 # A patch takes this share of the image. It is a square, or a strip such as a caption or a ruler.
 PATCH_AREA = 1 / 12

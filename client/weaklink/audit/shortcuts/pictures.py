@@ -4,7 +4,7 @@ from weaklink.audit.report.keys import GALLERY, shortcut_key
 from weaklink.audit.shortcuts.search import Proof
 from weaklink.page.overlays import outlined
 from weaklink.page.thumbnails import picture, plain_jpeg
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 
 def shortcut_pictures(proof: Proof, data: Prepared) -> dict[str, bytes]:

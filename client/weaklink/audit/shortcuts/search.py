@@ -17,7 +17,7 @@ from weaklink.audit.shortcuts.schema import ShortcutCoverage
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered
 from weaklink.statistics import RandomStream, wilson
-from weaklink.subject.prepare import Prepared
+from weaklink.subject.prepared import Prepared
 
 FEWEST_DONORS = 3
 MOST_DONORS = 24

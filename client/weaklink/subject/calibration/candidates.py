@@ -3,6 +3,7 @@
 A candidate makes one choice on each of three axes: the scaling, the channel order and the geometry.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -20,16 +21,22 @@ from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.subject import declared
 from weaklink.subject.input_size import OWN_RESIZE
+from weaklink.subject.precedence import Stated
+from weaklink.subject.spec import MODELS_INPUT, YOUR_OPTIONS, Origin, by_evidence
+from weaklink.tasks import task_of
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 # torchvision resizes to 256 and crops 224.
 CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
 LETTERBOXES = ("letterbox", "corner")
-YOURS = "your options"
-SAME_PROPORTIONS = "the images have the model's proportions"
 ESTIMATED = "the data's own mean and deviation"
 GEOMETRY = ("fit", "interpolation", *FIT_FIELDS)
+SAME_SIZE = Origin(source="moot", reason="the images have the model's size")
+SAME_PROPORTIONS = Origin(source="moot", reason="the images have the model's proportions")
+WITH_YOUR_SCALING = Origin(source="habit", reason="the default with your scaling")
+MOST_USUAL = Origin(source="assumed", reason="assumed, as the most usual")
+AS_STORED = Origin(source="moot", reason="as stored")
 
 
 class Trust(IntEnum):
@@ -48,8 +55,8 @@ class Choice:
     # Fields of `Preprocessing`. None passes float arrays on untouched.
     fields: dict[str, Any] | None = field(compare=False)
     trust: Trust = field(compare=False)
-    # How it is known, if it is given or declared.
-    source: str = field(default="", compare=False)
+    # How it is known. It is None until it is given, declared or proved.
+    origin: Origin | None = field(default=None, compare=False)
     is_habit: bool = field(default=False, compare=False)
     # For a scaling: it comes from the images' own statistics; its means suit only its own channel
     # order; it is one of several bit depths that the images allow.
@@ -67,6 +74,24 @@ class Candidate:
     @property
     def choices(self) -> tuple[Choice, Choice, Choice]:
         return self.scaling, self.order, self.geometry
+
+    @classmethod
+    def stated(cls, preprocessing: Preprocessing | None, stated: Stated) -> "Candidate":
+        """The only candidate, where an earlier run and the options settle every axis."""
+        fields = dict(preprocessing) if preprocessing else None
+        return cls(
+            Choice("stated", fields, Trust.GIVEN, stated.origin("scaling")),
+            Choice("stated", {}, Trust.GIVEN, stated.origin("channel_order")),
+            Choice("stated", {}, Trust.GIVEN, stated.origin("fit")),
+        )
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [choice.origin or MOST_USUAL for choice in self.choices]
+
+    def with_origins(self, origins: Iterable[Origin | None]) -> "Candidate":
+        pairs = zip(self.choices, origins, strict=True)
+        return Candidate(*(replace(choice, origin=origin) for choice, origin in pairs))
 
     @property
     def is_estimated(self) -> bool:
@@ -91,6 +116,11 @@ class Choices:
         self._scan = scan
         self._given = given
 
+    def first(self) -> Candidate:
+        """The most trusted candidate, for images that have the model's size."""
+        (geometry, *_) = self.geometries(MODELS_INPUT, [self._input_format.size])
+        return Candidate(*self.colours(untouched=False)[0], geometry)
+
     def colours(self, untouched: bool) -> list[tuple[Choice, Choice]]:
         """Pairs of a scaling and an order. `untouched` says that the arrays fit the model."""
         pairs = [(scaling, order) for scaling in self.scalings() for order in self._orders(scaling)]
@@ -103,37 +133,40 @@ class Choices:
         white = self._scan.float_white
         given = self._given.get("name")
         same = "unit" if white == 1 else "raw"
-        as_stored = Choice("RGB", {}, Trust.DECLARED, "as stored")
+        as_stored = Choice("RGB", {}, Trust.DECLARED, AS_STORED)
         if white is None or (given in (same, "raw") and self._given.get("channel_order") != "bgr"):
-            source = YOURS if white else "they are floats, and not pixel values"
-            return [(Choice("untouched", None, Trust.GIVEN, source), as_stored)]
+            origin = YOUR_OPTIONS if white else by_evidence("they are floats, and not pixel values")
+            return [(Choice("untouched", None, Trust.GIVEN, origin), as_stored)]
         if given or self._given.get("channel_order") == "bgr":
             return pairs
         others = [pair for pair in pairs if (pair[0].label, pair[1].label) != (same, "RGB")]
         if white == 1:
-            choice = Choice("untouched", None, Trust.DECLARED, "they are floats from 0 to 1")
-            doubted = [(replace(x, trust=Trust.UNUSUAL, source=""), order) for x, order in others]
+            choice = Choice(
+                "untouched", None, Trust.DECLARED, by_evidence("they are floats from 0 to 1")
+            )
+            doubted = [(replace(x, trust=Trust.UNUSUAL, origin=None), order) for x, order in others]
             return [(choice, as_stored), *doubted]
         # The usual slip is to leave out the division. Any other change must win outright.
         for at, (scaling, order) in enumerate(others):
             if (scaling.fields or {}).get("scale", 1) == 1:
-                others[at] = replace(scaling, trust=Trust.RARE, source=""), order
+                others[at] = replace(scaling, trust=Trust.RARE, origin=None), order
         raw = next(scaling for scaling, _ in pairs if scaling.label == "raw")
-        return [(Choice("untouched", None, raw.trust, raw.source), as_stored), *others]
+        return [(Choice("untouched", None, raw.trust, raw.origin), as_stored), *others]
 
     def scalings(self) -> list[Choice]:
         given = self._given
         if not self._input_format.takes_floats or "name" in given:
             fields = suited(given, self._input_format)
-            source = (
-                YOURS if "name" in given else f"the model takes {self._input_format.dtype} pixels"
+            integers = Origin(
+                source="file", reason=f"the model takes {self._input_format.dtype} pixels"
             )
-            return self._at_each_depth(Choice(fields["name"], fields, Trust.GIVEN, source))
+            origin = YOUR_OPTIONS if "name" in given else integers
+            return self._at_each_depth(Choice(fields["name"], fields, Trust.GIVEN, origin))
         choices = {choice.label: choice for choice in self.presets()}
         said = declared.declared_scaling(self._model)
         if said and fits(said.fields, self._input_format):
             name = said.fields["name"]
-            choices[name] = Choice(name, said.fields, Trust.DECLARED, said.source, said.is_habit)
+            choices[name] = Choice(name, said.fields, Trust.DECLARED, said.origin, said.is_habit)
         return [deep for choice in choices.values() for deep in self._at_each_depth(choice)]
 
     def presets(self) -> list[Choice]:
@@ -216,64 +249,65 @@ class Choices:
         ]
 
     def _orders(self, scaling: Choice) -> list[Choice]:
-        def choice(order: str, trust: Trust, source: str = "") -> Choice:
-            return Choice(order.upper(), {"channel_order": order}, trust, source)
+        def choice(order: str, trust: Trust, origin: Origin | None = None) -> Choice:
+            return Choice(order.upper(), {"channel_order": order}, trust, origin)
 
         if self._input_format.channels != 3:
-            return [choice("rgb", Trust.GIVEN, "the model's input")]
+            return [choice("rgb", Trust.GIVEN, MODELS_INPUT)]
         own = (scaling.fields or {}).get("channel_order")
         if order := self._given.get("channel_order"):
-            return [choice(order, Trust.GIVEN, YOURS)]
+            return [choice(order, Trust.GIVEN, YOUR_OPTIONS)]
         said = declared.declared_order(self._model)
         if own and scaling.fixes_order:
             agrees = said is not None and said.fields["channel_order"] == own
             return [choice(own, Trust.USUAL if agrees else Trust.UNUSUAL)]
         if said and not (said.is_habit and own):
-            first = choice(said.fields["channel_order"], Trust.DECLARED, said.source)
+            first = choice(said.fields["channel_order"], Trust.DECLARED, said.origin)
         elif own:
             first = choice(own, Trust.USUAL)
         elif "name" in self._given:
-            first = choice("rgb", Trust.DECLARED, "the default with your scaling")
+            first = choice("rgb", Trust.DECLARED, WITH_YOUR_SCALING)
         elif scaling.is_habit and scaling.label == "imagenet":
-            first = choice("rgb", Trust.DECLARED, scaling.source)
+            first = choice("rgb", Trust.DECLARED, scaling.origin)
         else:
             first = choice("rgb", Trust.USUAL)
         return [first, choice("rgb" if first.label == "BGR" else "bgr", Trust.UNUSUAL)]
 
-    def geometries(self, size_source: str, sizes: list[tuple[int, ...]]) -> list[Choice]:
+    def geometries(self, size_origin: Origin, sizes: list[tuple[int, ...]]) -> list[Choice]:
         """`sizes` are the images' own."""
         size = self._input_format.size
         given = {key: self._given[key] for key in GEOMETRY if key in self._given}
 
-        def choice(fields: dict[str, Any], trust: Trust, source: str = "") -> Choice:
+        def choice(fields: dict[str, Any], trust: Trust, origin: Origin | None = None) -> Choice:
             wanted = {"size": size} | fields | given
             if wanted.get("fit") in LETTERBOXES:
                 wanted = self._letterbox(str(wanted["fit"])) | wanted
             resolved = _resolved(wanted, size)
-            return Choice(fields.get("fit", "given"), resolved, trust, source)
+            return Choice(fields.get("fit", "given"), resolved, trust, origin)
 
         if given.keys() & {"fit", "resize"}:
-            return [choice({}, Trust.GIVEN, YOURS)]
-        if size_source == OWN_RESIZE:
+            return [choice({}, Trust.GIVEN, YOUR_OPTIONS)]
+        if size_origin == OWN_RESIZE:
             return [choice(declared.own_resize(self._model), Trust.GIVEN, OWN_RESIZE)]
         if set(sizes) == {size}:
-            return [choice({"fit": "crop"}, Trust.GIVEN, "the images have the model's size")]
+            return [choice({"fit": "crop"}, Trust.GIVEN, SAME_SIZE)]
+        task = task_of(self._model.info)
         said = declared.declared_fit(self._model)
         have_its_proportions = all(own[0] * size[1] == own[1] * size[0] for own in sizes)
-        if said and self._model.info.sees_whole_images:
-            first = choice(said.fields, Trust.DECLARED, said.source)
-            if have_its_proportions and said.is_habit and self._model.info.is_segmentation:
+        if said and task.sees_whole_images:
+            first = choice(said.fields, Trust.DECLARED, said.origin)
+            if have_its_proportions and said.is_habit and task.usual_fit:
                 return [choice({"fit": "crop"}, Trust.DECLARED, SAME_PROPORTIONS)]
             if have_its_proportions:
                 return [first]
             other = "squash" if first.label == "letterbox" else "letterbox"
             return [replace(first, is_habit=said.is_habit), choice({"fit": other}, Trust.UNUSUAL)]
         if "name" in self._given and (said is None or said.is_habit):
-            first = choice({"fit": "crop"}, Trust.DECLARED, "the default with your scaling")
+            first = choice({"fit": "crop"}, Trust.DECLARED, WITH_YOUR_SCALING)
         elif said and said.is_habit and said.fields["fit"] == "squash":
             first = choice(said.fields, Trust.USUAL)  # Such models are often cropped for, too.
         elif said:
-            first = choice(said.fields, Trust.DECLARED, said.source)
+            first = choice(said.fields, Trust.DECLARED, said.origin)
         else:
             first = choice({"fit": "crop"}, Trust.USUAL)
         zoomed = choice({"fit": "zoom", "resize": int(min(size) / CROP_SHARE)}, Trust.RARE)

@@ -14,7 +14,7 @@ from weaklink.errors import NotFiniteError
 from weaklink.inputs import Inputs
 from weaklink.subject.calibration.candidates import Candidate, Choice
 from weaklink.subject.calibration.survey import Survey
-from weaklink.subject.grading import Grading
+from weaklink.subject.spec import Origin, by_evidence
 from weaklink.tasks.grader import is_found
 
 # The candidate that wins finds at least this many objects, and this many times any other's.
@@ -30,7 +30,7 @@ def best_by_mirror(
     axis: Callable[[Candidate], Choice],
     clear_factor: float,
     rows: list[int],
-) -> tuple[Candidate, str] | None:
+) -> tuple[Candidate, Origin | None] | None:
     """None if it is not clear. `axis` gives the choice in which the candidates differ.
 
     The habit of such models stands, unless another choice clearly beats it. That one is taken only
@@ -44,10 +44,10 @@ def best_by_mirror(
         return counts[one] >= max(FEWEST_OBJECTS, clear_factor * counts[other])
 
     if axis(first).is_habit and not beats(best, first):
-        return first, axis(first).source
+        return first, axis(first).origin
     if not beats(best, second) or (axis(first).is_habit and counts[first] >= FEWEST_OBJECTS):
         return None
-    return best, (
+    return best, by_evidence(
         f"it finds {counts[best]} objects both in {len(rows)} images and in their mirror images; "
         f"{axis(second).label} finds {counts[second]}"
     )
@@ -66,7 +66,7 @@ def _steady_objects(data: Survey, candidate: Candidate, rows: list[int]) -> int:
         pairs = zip(decided(inputs), decided(mirrored), strict=True)
     except NotFiniteError:
         return 0
-    grader = Grading.of(data, None, None).grader
+    grader = data.grader
     count = 0
     for plain, turned in pairs:
         back = replace(turned, boxes=turned.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0])

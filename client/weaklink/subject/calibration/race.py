@@ -6,48 +6,39 @@ labels are under one candidate. Each candidate gets its best temperature first, 
 confidence wins nothing.
 """
 
-from abc import ABC, abstractmethod
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.data.images.reader import ImageReader
-from weaklink.data.labels import agreement
+from weaklink.data.split import balanced_order, strata
+from weaklink.decisions import Decisions
 from weaklink.errors import NotFiniteError
-from weaklink.inputs import as_inputs
-from weaklink.model import Model
 from weaklink.remote.transport import overlapped
-from weaklink.statistics import log_probabilities, p_better
+from weaklink.statistics import p_better
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
+from weaklink.subject.calibration.survey import Survey
+from weaklink.tasks.grader import CLEAR_LEAD, Fit
+from weaklink.tasks.truth import GroundTruth
 
-TEMPERATURES = np.geomspace(1 / 4, 4, 9)
-# The share of labels that are taken to be noise, so that one wrong label decides nothing.
-LABEL_NOISE = 0.01
-# In nats: a lead that counts, and how far a less likely candidate may trail and still be tied.
-CLEAR_LEAD = 6
+# The multiply-adds to spend on each candidate, and the most images.
+BUDGET = 2e11
+MOST_IMAGES = 512
+# How far a less likely candidate may trail and still be tied, in nats.
 CLOSE_BEHIND = 3
-BLOCK = 16
-WITNESSES = 3
-
-
-@dataclass
-class Predictions:
-    """A candidate, with its predictions on the first images of the race."""
-
-    candidate: Candidate
-    predictions: Array = field(default_factory=lambda: np.empty(0, int))
-    # [class orders, temperatures, images]
-    losses: list[Array] = field(default_factory=list)
+# The loss of an image on which a candidate overflows.
+OVERFLOW_LOSS = 1e4
 
 
 @dataclass(frozen=True)
 class Score:
-    """A candidate's record under the class order that suits it best."""
+    """How a candidate did, under the way to take the labels that suits it best."""
 
     candidate: Candidate
+    # For each image: whether the model was mostly right about it, and its loss.
     right: Array
     losses: Array
     # The share of the labels that it gets right, and that a model which ignores the images would.
@@ -59,103 +50,85 @@ class Score:
         return float(self.losses.sum())
 
 
-class Race(ABC):
-    # The images that it may use, in their order.
-    rows: Array
+class Race:
+    """Runs candidates on ever more of the same images, and never runs one twice on an image."""
 
-    @property
-    @abstractmethod
-    def candidates(self) -> list[Candidate]:
-        """All that have run."""
-
-    @abstractmethod
-    def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
-        """Predict the first `images` under each candidate, where that is not done yet."""
-
-
-class ClassRace(Race):
-    def __init__(
-        self, model: Model, reader: ImageReader, rows: Array, labellings: Sequence[Array]
-    ) -> None:
-        """`labellings` has the class of every image of the data, under each possible class order."""
-        self.rows = rows
-        self.by_candidate: dict[Candidate, Predictions] = {}
-        self._model = model
-        self._reader = reader
-        self._labels = np.stack([labels[rows] for labels in labellings])
+    def __init__(self, data: Survey, truths: Sequence[GroundTruth]) -> None:
+        dataset = data.reader.dataset
+        order = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
+        affordable = int(BUDGET / max(data.model.info.cost, 1))
+        count = np.clip(affordable, data.grader.telling_images, MOST_IMAGES)
+        # The images that it may use, in their order, and the others.
+        self.rows = order[:count]
+        self.spare_rows = order[count:]
+        self._data = data
+        self._truths = truths
+        # By candidate: its fit so far under each way to take the labels. None marks an overflow.
+        self._fits: dict[Candidate, list[Fit] | None] = {}
+        self._decisions: dict[tuple[Candidate, int], Decisions] = {}
 
     @property
     def candidates(self) -> list[Candidate]:
-        return list(self.by_candidate)
+        """All that have run, and that gave finite outputs."""
+        return [candidate for candidate, fits in self._fits.items() if fits]
+
+    def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
+        """The model's decisions, with boxes in fractions of the images."""
+        data = self._data.prepared(self._data.model, candidate.preprocessing, [], self._truths[0])
+        new = [row for row in rows if (candidate, row) not in self._decisions]
+        batches = (
+            remote.decide(self._data.model, data.inputs.subset(new), with_weak=True) if new else ()
+        )
+        found = dict(zip(new, itertools.chain.from_iterable(batches), strict=True))
+        for row, decisions in found.items():
+            found[row] = data.in_image(row, decisions)
+            if not decisions.pixels.size:  # Maps are too large to keep.
+                self._decisions[candidate, row] = found[row]
+        return [found.get(row) or self._decisions[candidate, row] for row in rows]
 
     def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
-        running = [
-            self.by_candidate.setdefault(x, Predictions(x)) for x in dict.fromkeys(candidates)
-        ]
-        images = min(images, len(self.rows))
-        for start in range(0, images, BLOCK):
-            behind = [x for x in running if len(x.predictions) == start]
-            self._predict(behind, range(start, min(start + BLOCK, len(self.rows))))
-        return [self._result(predicted, images) for predicted in running]
-
-    def _predict(self, behind: list[Predictions], places: range) -> None:
-        rows = self.rows[places].tolist()
-        if wanted := next(filter(None, (x.candidate.preprocessing for x in behind)), None):
+        """Scores each candidate on the first `images`."""
+        candidates = list(dict.fromkeys(candidates))
+        rows = self.rows[:images].tolist()
+        for candidate in candidates:
+            self._fits.setdefault(candidate, [])
+        behind = [x for x in candidates if self._fits[x] is not None and self._done(x) < len(rows)]
+        if preprocessing := next(filter(None, (x.preprocessing for x in behind)), None):
             # Decode each image now, or two of the calls would both do it.
-            for row in rows:
-                self._reader.fitted(row, wanted)
+            for row in rows[min(map(self._done, behind)) :]:
+                self._data.reader.fitted(row, preprocessing)
+        results = overlapped(self._data.model.transport, lambda x: self._go_on(x, rows), behind)
+        self._fits |= zip(behind, list(results), strict=True)
+        return [self._score(candidate, len(rows)) for candidate in candidates]
 
-        def predict(candidate: Candidate) -> Array:
-            batch = self._reader.inputs(candidate.preprocessing).read(rows)
-            return self._log_probabilities(batch, rows, may_overflow=len(self.by_candidate) > 1)
+    def _done(self, candidate: Candidate) -> int:
+        fits = self._fits[candidate]
+        return len(fits[0].credits) if fits else 0
 
-        results = overlapped(self._model.transport, predict, [x.candidate for x in behind])
-        for predicted, logs in zip(behind, results, strict=True):
-            predicted.predictions = np.concatenate([predicted.predictions, logs.argmax(axis=1)])
-            predicted.losses.append(_losses(logs, self._labels[:, places]))
-
-    def _log_probabilities(self, batch: Array, rows: list[int], may_overflow: bool) -> Array:
-        inputs = replace(as_inputs(batch), name=lambda at: self._reader.dataset.ids[rows[at]])
+    def _go_on(self, candidate: Candidate, rows: list[int]) -> list[Fit] | None:
+        rows = rows[self._done(candidate) :]
         try:
-            scores = self._model.predict(inputs)
+            found = self.decide(candidate, rows)
         except NotFiniteError:
             # Values far out of range can overflow. That only rules this candidate out.
-            if not may_overflow:
+            if len(self._fits) == 1:
                 raise
-            scores = np.ones((len(rows), self._model.classes))
-        return log_probabilities(scores, self._model.info.probabilities)
+            return None
+        fits = [
+            self._data.grader.fit(found, [truth.of(row, candidate.preprocessing) for row in rows])
+            for truth in self._truths
+        ]
+        earlier = self._fits[candidate]
+        return list(map(Fit.joined, earlier, fits)) if earlier else fits
 
-    def _result(self, predicted: Predictions, images: int) -> Score:
-        right = predicted.predictions[:images] == self._labels[:, :images]
-        order = int(right.sum(axis=1).argmax())
-        losses = np.concatenate(predicted.losses, axis=-1)[order, :, :images]
-        best_losses = losses[losses.sum(axis=1).argmin()]
-        accuracy = float(right[order].mean())
-        return Score(
-            predicted.candidate, right[order], best_losses, accuracy, 1 / self._model.classes
+    def _score(self, candidate: Candidate, images: int) -> Score:
+        if not (fits := self._fits[candidate]):
+            return Score(candidate, np.zeros(images, bool), np.full(images, OVERFLOW_LOSS), 0, 0)
+        best = min(
+            (fit.first(images) for fit in fits),
+            key=lambda fit: (fit.least_losses.sum(), -fit.credits.sum()),
         )
-
-    def witnesses(self, labels: Array) -> list[Array]:
-        """Predictions under the candidates that best tell the classes apart, by whatever names.
-
-        With wrong labels, the right preprocessing need not have won the race.
-        """
-        self.run(self.candidates, 2 * BLOCK)
-        labels = labels[self.rows[: 2 * BLOCK]]
-        ranked = sorted(
-            self.by_candidate.values(),
-            key=lambda x: -agreement.grouping(labels, x.predictions[: len(labels)]),
-        )[:WITNESSES]
-        self.run([x.candidate for x in ranked], len(self.rows))
-        return [x.predictions for x in ranked]
-
-
-def _losses(logs: Array, labels: Array) -> Array:
-    """From logs [images, classes] and labels [orders, images]: [orders, temperatures, images]."""
-    images, classes = logs.shape
-    tempered = np.stack([special.softmax(logs / t, axis=1) for t in TEMPERATURES])
-    own = tempered[:, np.arange(images), labels].swapaxes(0, 1)
-    return np.asarray(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / classes))
+        return Score(candidate, best.credits > 0.5, best.least_losses, best.accuracy, best.chance)
 
 
 def differences(first: Candidate, second: Candidate) -> list[tuple[Choice, Choice]]:

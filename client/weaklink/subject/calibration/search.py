@@ -6,8 +6,9 @@ from weaklink.subject.calibration import race
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
 from weaklink.subject.calibration.race import Race, Score
 from weaklink.subject.calibration.survey import Survey
+from weaklink.tasks.grader import CLEAR_LEAD
 
-FIRST_ROUND = race.BLOCK
+FIRST_ROUND = 16
 FEWEST_IMAGES = 64
 # Accuracy at which a declared preprocessing needs no rival.
 FLAWLESS = 0.97
@@ -48,7 +49,7 @@ class CandidateSearch:
             return True
         if first.preprocessing is None and self._trust:
             return True
-        if not all(choice.source for choice in first.choices):
+        if not all(choice.origin for choice in first.choices):
             return False
         (result,) = self._race.run([first], FEWEST_IMAGES)
         return bool(result.accuracy >= FLAWLESS and len(result.right) >= 2 * FIRST_ROUND)
@@ -79,8 +80,8 @@ class CandidateSearch:
         best = race.favourite(results)
         geometries = self._data.geometries
         likeliest = min(results, key=lambda result: result.loss)
-        is_declared = all(choice.source for choice in best.candidate.choices)
-        if is_declared and best.loss - likeliest.loss < race.CLEAR_LEAD:
+        is_declared = all(choice.origin for choice in best.candidate.choices)
+        if is_declared and best.loss - likeliest.loss < CLEAR_LEAD:
             # A rival that only leads by chance is not worth trying in every geometry.
             likeliest = best
         found = [

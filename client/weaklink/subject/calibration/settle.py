@@ -1,14 +1,11 @@
 """Settle the preprocessing and the class order by predicting a sample, or say why not."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.data.sources.dataset import Dataset
-from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.statistics import p_better
@@ -18,10 +15,10 @@ from weaklink.subject.calibration.race import Race, Score
 from weaklink.subject.calibration.search import FEWEST_IMAGES, FIRST_ROUND, CandidateSearch
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.calibration.trial_sweep import TrialSweep
+from weaklink.subject.spec import Origin, by_evidence
+from weaklink.tasks import task_of
+from weaklink.tasks.truth import GroundTruth, LabelCheck
 
-MOST_IMAGES = 512
-# Multiply-adds to spend on each candidate.
-BUDGET = 2e11
 # Accuracy below which the user's own scaling is compared with the presets, and the gap that counts.
 GOOD = 0.85
 FAR_BELOW = 0.1
@@ -31,54 +28,54 @@ LEANING = 2
 # In standard deviations of the pixels.
 NEAR_VALUES = 0.5
 
-Labels = TypeVar("Labels")
 
-
-@dataclass(frozen=True)
-class Calibrated(Generic[Labels]):
-    candidate: Candidate
-    # For the scaling, the channel order and the geometry: how each is known.
-    sources: list[str]
-    # The way to take the labels, and how they bear the reading out.
-    labels: Labels
-    support: str
-
-
-def in_race_order(dataset: Dataset) -> Array:
-    return balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
-
-
-def race_rows(data: Survey, fewest: int) -> Array:
-    affordable = int(BUDGET / max(data.model.info.cost, 1))
-    return in_race_order(data.reader.dataset)[: np.clip(affordable, fewest, MOST_IMAGES)]
-
-
-class Calibration(ABC, Generic[Labels]):
-    def __init__(self, data: Survey, the_race: Race, trust: bool, reporter: Reporter) -> None:
+class Calibration:
+    def __init__(
+        self, data: Survey, truths: Sequence[GroundTruth], trust: bool, reporter: Reporter
+    ) -> None:
+        """`truths` are the ways to take the labels. With `trust`, labels that look wrong only warn."""
         self._data = data
-        self._race = the_race
+        self._truths = truths
+        self._race = Race(data, truths)
         self._trust = trust
         self._reporter = reporter
 
-    @abstractmethod
-    def _checked_labels(self, best: Score) -> Labels:
-        """The way to take the labels. Raises InputError if the predictions show them to be wrong."""
-
-    @abstractmethod
-    def _support(self, best: Score) -> str: ...
-
-    def run(self) -> Calibrated[Labels]:
-        with self._reporter.task("Checking labels and preprocessing", None) as advance:
+    def run(self) -> tuple[Candidate, GroundTruth, str]:
+        """Returns the preprocessing, the way to take the labels, and words for how they were checked."""
+        progress = self._reporter.task("Checking labels and preprocessing", None)
+        with self._data.undecided(), progress as advance:
             results = CandidateSearch(self._data, self._race, self._trust).run(advance)
             best = race.favourite(results)
             tied = [x for x in results if race.is_tied(best, x)]
             best, tied, by_statistics = self._apply_statistics(best, tied)
-            labels = self._checked_labels(best)
+            truth = self._truths[0].borne_out(self._truths, self._label_check(best.candidate))
             self._refuse_estimate(best)
             self._refuse_open_ties(best, tied)
             self._warn_if_beaten(best)
-        sources = [self._source(axis, best, tied, by_statistics) for axis in range(3)]
-        return Calibrated(best.candidate, sources, labels, self._support(best))
+        origins = [self._origin(axis, best, tied, by_statistics) for axis in range(3)]
+        support = f"checked against the predictions on {len(best.right)} images"
+        return best.candidate.with_origins(origins), truth, support
+
+    def _label_check(self, candidate: Candidate) -> LabelCheck:
+        scan = self._data.scan
+        tried = (
+            as_options(candidate, False) if candidate.preprocessing else "these inputs as they are"
+        )
+        if scan.dtypes:
+            tried += f" (the stored values run from {scan.low:.4g} to {scan.high:.5g})"
+        return LabelCheck(
+            info=self._data.model.info,
+            grader=self._data.grader,
+            rows=self._race.rows.tolist(),
+            spare_rows=self._race.spare_rows,
+            preprocessing=candidate.preprocessing,
+            decide=functools.partial(self._race.decide, candidate),
+            tried=tried,
+            trusts_labels=self._trust,
+            reporter=self._reporter,
+            is_guessed=candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit,
+            rivals=[functools.partial(self._race.decide, x) for x in self._race.candidates],
+        )
 
     def _apply_statistics(self, best: Score, tied: list[Score]) -> tuple[Score, list[Score], bool]:
         """Of tied scalings, keep those that fit the model's first BatchNorm."""
@@ -95,7 +92,7 @@ class Calibration(ABC, Generic[Labels]):
 
     def _described(self, result: Score) -> str:
         geometries = len(self._data.geometries)
-        is_fit_open = geometries > (1 if self._data.model.info.sees_whole_images else 2)
+        is_fit_open = geometries > (1 if task_of(self._data.model.info).sees_whole_images else 2)
         options = as_options(result.candidate, is_fit_open)
         return f"{options} ({result.accuracy:.0%} right"
 
@@ -164,26 +161,25 @@ class Calibration(ABC, Generic[Labels]):
                     f"{rival.accuracy:.0%}. Check that yours is the one that you ship."
                 )
 
-    def _source(self, axis: int, best: Score, tied: list[Score], by_statistics: bool) -> str:
+    def _origin(self, axis: int, best: Score, tied: list[Score], by_statistics: bool) -> Origin:
+        """How the best candidate's choice on one axis is known."""
         choice = best.candidate.choices[axis]
-        if choice.source:
-            return choice.source
+        if choice.origin:
+            return choice.origin
         if axis == 0 and by_statistics:
-            return "the labels, and the statistics of the model's first BatchNorm"
-        if others := {x.candidate.choices[axis].label for x in tied} - {choice.label}:
-            return (
-                f"assumed: the labels cannot tell it from {' or '.join(sorted(others))}, and a "
-                "trial sweep finds much the same"
+            return by_evidence("the labels, and the statistics of the model's first BatchNorm")
+        if rivals := sorted({x.candidate.choices[axis].label for x in tied} - {choice.label}):
+            reason = (
+                f"assumed: the labels cannot tell it from {' or '.join(rivals)}, and a trial sweep "
+                "finds much the same"
             )
-        overruled = [
-            other
-            for candidate in self._race.candidates
-            if (other := candidate.choices[axis]).trust == Trust.DECLARED and other != choice
-        ]
-        against = "".join(
-            f", against {x.source} ({x.label})" for x in overruled[:1] if not x.is_habit
-        )
-        return f"it predicts the labels of {len(best.right)} images best{against}"
+            return Origin(source="assumed", reason=reason, rivals=tuple(rivals))
+        reason = f"it predicts the labels of {len(best.right)} images best"
+        others = (candidate.choices[axis] for candidate in self._race.candidates)
+        overruled = next((x for x in others if x.trust == Trust.DECLARED and x != choice), None)
+        if overruled and overruled.origin and not overruled.is_habit:
+            reason += f", against {overruled.origin.reason} ({overruled.label})"
+        return by_evidence(reason)
 
 
 def _convention_settles(best: Score, other: Score) -> bool:

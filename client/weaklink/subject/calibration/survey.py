@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,12 @@ from weaklink.errors import InputError
 from weaklink.model import Model, at_shape
 from weaklink.progress import Reporter
 from weaklink.subject.calibration.candidates import Candidate, Choice, Choices, Trust
-from weaklink.subject.input_size import matched, ready_input_format, settle_size
+from weaklink.subject.input_size import at_stated_size, matched, ready_input_format, settle_size
+from weaklink.subject.precedence import Stated
+from weaklink.subject.prepared import Scanned, scanned_at
+from weaklink.subject.spec import MODELS_INPUT, Origin, by_evidence
+from weaklink.tasks import task_of
+from weaklink.tasks.grader import Grader
 from weaklink.wording import listed
 
 STATISTICS_IMAGES = 64
@@ -28,17 +32,19 @@ WORSE_GAP = 0.02
 
 
 @dataclass(frozen=True)
-class Survey:
-    # At the size of the input.
+class Survey(Scanned):
+    # It has the input's size.
     model: Model
-    reader: ImageReader
-    scan: Scan
-    size_source: str
+    size_origin: Origin
     choices: Choices
     # The choices of scaling with channel order, and of geometry, the most trusted first.
     colours: list[tuple[Choice, Choice]]
     geometries: list[Choice]
     scaling_is_given: bool
+
+    @property
+    def grader(self) -> Grader:
+        return task_of(self.model.info).grader(self.model.info)
 
     def undecided(self) -> AbstractContextManager[None]:
         """Within it, an image is fitted in every geometry at once, so that it is decoded only once."""
@@ -66,8 +72,11 @@ class Survey:
         return [x for x in candidates if distances[x] <= max(WORSE_FACTOR * least, WORSE_GAP)]
 
 
-def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Reporter) -> Survey:
-    """`given` is what the user's options settle."""
+def survey(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -> Survey:
+    """Reads every image once, settles the input's size, and lists the preprocessings that are open."""
+    if stated.uses_earlier_preprocessing:
+        return _as_earlier(model, dataset, stated, reporter)
+    given = stated.preprocessing
     dataset, input_format = matched(model, dataset)
     found = scan(dataset, input_format, reporter)
     sizes = found.sizes
@@ -76,7 +85,7 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
         input_format = ready
         found = replace(found, image_sizes=[ready.size] * len(dataset))
         sizes = found.sizes
-        size_source = "the model's input" if 0 not in model.info.declared_shape else "the arrays"
+        size_origin = by_evidence("the arrays") if 0 in model.info.declared_shape else MODELS_INPUT
         if found.float_white is None and given.keys() - {"size"}:
             reporter.warn(
                 f"The arrays run from {found.low:.3g} to {found.high:.3g}, so they are not pixel "
@@ -88,7 +97,7 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
             pixel_sizes = _pixel_sizes(found, input_format, "name" in given)
             found = replace(found, image_sizes=[pixel_sizes[shape] for shape in found.image_sizes])
             sizes = found.sizes
-        input_format, size_source = settle_size(model, input_format, given, sizes)
+        input_format, size_origin = settle_size(model, input_format, stated, sizes)
     model = at_shape(model, input_format.model_shape)
     if model.info.device_note:
         reporter.note(model.info.device_note)
@@ -97,11 +106,30 @@ def survey(model: Model, dataset: Dataset, given: dict[str, Any], reporter: Repo
         model=model,
         reader=ImageReader(dataset, input_format, found.hashes),
         scan=found,
-        size_source=size_source,
+        size_origin=size_origin,
         choices=choices,
         colours=choices.colours(untouched=ready is not None),
-        geometries=choices.geometries(size_source, list(sizes)),
+        geometries=choices.geometries(size_origin, list(sizes)),
         scaling_is_given="name" in given,
+    )
+
+
+def _as_earlier(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -> Survey:
+    """Only one preprocessing is open: the earlier run's, with the parts that options replace."""
+    model, _, size_origin = at_stated_size(model, stated)
+    images = scanned_at(model, dataset, reporter)
+    choices = Choices(model, images.reader.input_format, images.scan, stated.preprocessing)
+    preprocessing = images.suited(stated.over_earlier(choices.first().preprocessing))
+    only = Candidate.stated(preprocessing, stated)
+    return Survey(
+        model=model,
+        reader=images.reader,
+        scan=images.scan,
+        size_origin=size_origin,
+        choices=choices,
+        colours=[(only.scaling, only.order)],
+        geometries=[only.geometry],
+        scaling_is_given=False,
     )
 
 

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
+from weaklink.subject.any_task import prepare_for_task
 
 import scenes
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.sources import open_sources
 from weaklink.progress import Reporter
-from weaklink.subject.any_task import prepare_for_task
 
 NAMES = ["background", *scenes.COLOURS]
 

@@ -6,22 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink.data.images.geometry import Size
-from weaklink.data.masks.mapping_text import as_option, entries
+from weaklink.data.masks.mapping_text import as_option
 from weaklink.data.masks.proof import MOSTLY
 from weaklink.data.masks.reader import Masks
-from weaklink.data.masks.value_map import ValueMap
 from weaklink.data.masks.values import spelled
 from weaklink.data.schema import Preprocessing
-from weaklink.data.sources.dataset import DeclaredMasks
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.progress import Reporter
-from weaklink.subject import prepare
-from weaklink.subject.calibration.survey import Survey
-from weaklink.subject.masks.meaning import MaskMeaning
-from weaklink.subject.options import DataOptions
 from weaklink.tasks.grader import Grader
-from weaklink.tasks.labels.truth import GroundTruth
-from weaklink.tasks.segment import RegionGrader
+from weaklink.tasks.segment.grader import RegionGrader
+from weaklink.tasks.truth import GroundTruth
 from weaklink.wording import listed
 
 # Only masks that number their objects have more values than this.
@@ -67,31 +60,3 @@ class MaskTruth(GroundTruth):
             f"The masks' values, or the model's classes, look permuted: pixels keep getting another "
             f"class ({pairs}). The decisions would fit {option}"
         )
-
-
-@dataclass(frozen=True)
-class MaskLabels:
-    """The masks, and what the user and the data set say about them."""
-
-    masks: Masks
-    value_map: ValueMap | None
-    declared: DeclaredMasks | None
-
-    def answers(self, data: Survey, options: DataOptions, reporter: Reporter) -> MaskTruth:
-        masks = self.masks
-        names = self._names(data, options)
-        way = MaskMeaning(data, masks, names, reporter).settled(
-            self.value_map, self.declared, options
-        )
-        mapping = listed(entries(masks.values, way.classes, names), 8)
-        description = "; ".join([f"{way.description} ({mapping})", *masks.notes])
-        sizes = data.reader.input_format.size, data.model.info.map_size
-        return MaskTruth(names, description, masks, way.classes, *sizes)
-
-    def _names(self, data: Survey, options: DataOptions) -> list[str]:
-        """The user's or the model's, or else the data set's."""
-        names = prepare.shown_names(data.model, options)
-        is_named = any(prepare.known_names(data.model, options))
-        if self.declared and not is_named and len(self.declared.names) == len(names):
-            return list(self.declared.names)
-        return names

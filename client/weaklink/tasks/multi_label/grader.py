@@ -11,6 +11,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.tasks.grader import (
+    LABEL_NOISE,
     Graded,
     Grader,
     is_found,
@@ -21,9 +22,6 @@ from weaklink.tasks.grader import (
     targets_of,
 )
 from weaklink.tasks.measures import Measure, Parts, Ratio
-
-# The share of labels that are taken to be noise, so that one wrong label decides nothing.
-LABEL_NOISE = 0.01
 
 
 class LabelGrader(Grader):

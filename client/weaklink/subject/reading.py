@@ -5,43 +5,57 @@ from collections.abc import Sequence
 from weaklink.data.images.geometry import config_steps
 from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.schema import Fact, Preprocessing, Proportional, Reading
-from weaklink.subject.calibration.candidates import YOURS
 from weaklink.subject.calibration.survey import Survey
+from weaklink.subject.precedence import EARLIER_RUN, Stated
+from weaklink.subject.spec import YOUR_OPTIONS, ModelSpec, Origin
 from weaklink.wording import counted, listed
 
 
-def describe_reading(
-    data: Survey,
-    preprocessing: Preprocessing | None,
-    sources: Sequence[str],
-    names: list[str],
-    classes_source: str,
-) -> Reading:
-    """`sources` are those of the scaling, the channel order and the geometry."""
+def describe_reading(spec: ModelSpec, data: Survey, stated: Stated) -> Reading:
+    """An earlier run's own words are kept, as long as no option changes its preprocessing."""
     info = data.model.info
     input_format = data.reader.input_format
+    preprocessing = spec.preprocessing
+    names = spec.classes.value
     output = f"{info.output}, {counted(len(names), 'class')}"
     if info.decision_rule:
         output += f"; {info.decision_rule}"
-    size = (
-        f"{by(input_format.size)}, {counted(input_format.channels, 'channel')}"
-        + ", flattened" * input_format.flat
-    )
-    order = (
-        Fact(value=preprocessing.channel_order.upper(), source=sources[1])
-        if preprocessing
-        else None
-    )
-    task_source = YOURS if data.model.choice.task else "the model's outputs"
+    output_source = info.output_found_by or "the model's map of classes"
+    classes = Fact(value=listed(names, 12), source=spec.classes.reason)
+    if stated.earlier and stated.uses_earlier_preprocessing:
+        output_source = EARLIER_RUN.reason
+        recorded = stated.earlier.reading
+        if recorded and recorded.output.value == output and not stated.preprocessing:
+            return recorded.model_copy(
+                update={"classes": classes} if stated.is_given("classes") else {}
+            )
+
+    size = f"{by(input_format.size)}, {counted(input_format.channels, 'channel')}"
+    if input_format.flat:
+        size += ", flattened"
+    order = None
+    if preprocessing and input_format.channels == 3:
+        order = Fact(value=preprocessing.channel_order.upper(), source=spec.channel_order.reason)
+    task_source = YOUR_OPTIONS.reason if data.model.choice.task else spec.task.reason
     return Reading(
         task=Fact(value=info.task, source=task_source) if info.task else None,
-        output=Fact(value=output, source=info.output_found_by or "the model's map of classes"),
-        size=Fact(value=size, source=data.size_source),
-        geometry=Fact(value=_geometry(data, preprocessing, input_format), source=sources[2]),
-        scaling=Fact(value=_scaling(data, preprocessing), source=sources[0]),
-        channel_order=order if input_format.channels == 3 else None,
-        classes=Fact(value=listed(names, 12), source=classes_source),
+        output=Fact(value=output, source=output_source),
+        size=Fact(value=size, source=spec.input_shape.reason),
+        geometry=Fact(
+            value=_geometry(data, preprocessing, input_format),
+            source=_reason(spec.fit, spec.interpolation),
+        ),
+        scaling=Fact(
+            value=_scaling(data, preprocessing), source=_reason(spec.scaling, spec.bit_depth)
+        ),
+        channel_order=order,
+        classes=classes,
     )
+
+
+def _reason(whole: Origin, detail: Origin) -> str:
+    """One line stands for two fields. It is no longer the record's if an option changed the detail."""
+    return detail.reason if whole.source == "record" else whole.reason
 
 
 def _geometry(data: Survey, preprocessing: Preprocessing | None, input_format: InputFormat) -> str:

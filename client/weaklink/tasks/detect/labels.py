@@ -12,10 +12,10 @@ from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Annotations, LabelledBoxes
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError
-from weaklink.tasks.detect import ObjectGrader
+from weaklink.tasks.class_orders import numbered_orders
+from weaklink.tasks.detect.grader import ObjectGrader
 from weaklink.tasks.grader import Grader
-from weaklink.tasks.labels.class_orders import numbered_orders
-from weaklink.tasks.labels.truth import GroundTruth
+from weaklink.tasks.truth import GroundTruth
 from weaklink.wording import listed
 
 # An object of another class than its label counts as this many nats against an order of classes.
@@ -40,6 +40,19 @@ class BoxTruth(GroundTruth):
     def identity(self) -> object:
         each = (self.of(row, None) for row in range(len(self.items)))
         return [[x.classes.tolist(), x.scores.tolist(), x.boxes.round(6).tolist()] for x in each]
+
+    def require_fitting(self, ids: Sequence[str], sizes: Sequence[tuple[int, ...]]) -> None:
+        """Boxes that were drawn on a picture before it was turned upright would lie elsewhere on it."""
+        if wrong := [
+            name
+            for name, item, size in zip(ids, self.items, sizes, strict=True)
+            if item.proportions
+            and abs(np.log(item.proportions * size[0] / size[1])) > PROPORTIONS_SLACK
+        ]:
+            raise InputError(
+                f"The labels give other proportions to these images than they have, once upright: "
+                f"{listed(wrong)}. Mend their width and height, or remove their EXIF orientation."
+            )
 
     def misfit(
         self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]
@@ -85,19 +98,3 @@ def box_truths(
         raise InputError("The labels hold no box. Give the right ones, or only the images.")
     orders = numbered_orders(labels, used, count, given, own)
     return [BoxTruth(x.names, x.description, labels.items, x.indices) for x in orders]
-
-
-def require_same_proportions(
-    labels: Annotations, ids: Sequence[str], sizes: Sequence[tuple[int, ...]]
-) -> None:
-    """Boxes that were drawn on a picture before it was turned upright would lie elsewhere on it."""
-    if wrong := [
-        name
-        for name, item, size in zip(ids, labels.items, sizes, strict=True)
-        if item.proportions
-        and abs(np.log(item.proportions * size[0] / size[1])) > PROPORTIONS_SLACK
-    ]:
-        raise InputError(
-            f"The labels give other proportions to these images than they have, once upright: "
-            f"{listed(wrong)}. Mend their width and height, or remove their EXIF orientation."
-        )

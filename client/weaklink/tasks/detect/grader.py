@@ -35,11 +35,6 @@ class ObjectGrader(Grader):
     metric_name = "mAP at 0.5"
     measure_name = "mAP from 0.5 to 0.95"
 
-    def __init__(self, classes: int, threshold: float, candidate_threshold: float) -> None:
-        super().__init__(classes)
-        self._threshold = threshold
-        self._candidate_threshold = candidate_threshold
-
     def as_labels(self, found: Decisions) -> Decisions:
         """An object that is not confident becomes a crowd."""
         objects = _from_score(found, self._candidate_threshold)

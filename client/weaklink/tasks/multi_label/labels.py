@@ -14,9 +14,9 @@ from weaklink.data.text import folded
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError
 from weaklink.statistics import auroc
+from weaklink.tasks.class_orders import NumberedOrder, numbered_orders
 from weaklink.tasks.grader import Grader
-from weaklink.tasks.labels.class_orders import NumberedOrder, numbered_orders
-from weaklink.tasks.labels.truth import GroundTruth
+from weaklink.tasks.truth import GroundTruth
 from weaklink.wording import listed
 
 # A label is checked if this many images have it, and as many do not.

@@ -1,0 +1,135 @@
+"""What every command that runs a model has in common.
+
+The data goes one way: files, spec, inputs, service, decisions, record, view. This class takes it as
+far as the inputs, and a command's own `run` goes on from there.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from weaklink.data.sources.dataset import Dataset
+from weaklink.data.sources.opening import open_data
+from weaklink.decisions import TaskName
+from weaklink.errors import InputError, NeedsScoresError
+from weaklink.model import Model
+from weaklink.options.base import Options
+from weaklink.progress import Reporter
+from weaklink.records.run_folder import RunFolder
+from weaklink.remote.transport import Transport
+from weaklink.subject.labels import LabelUse
+from weaklink.subject.options import DataOptions
+from weaklink.subject.precedence import EarlierRun, Stated
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.resolve import resolve
+from weaklink.subject.subject import Subject
+from weaklink.subject.upload import AnyModel, first_size, upload_as
+from weaklink.tasks import TASKS, task_of
+from weaklink.wording import listed
+
+OwnOptions = TypeVar("OwnOptions", bound=Options)
+OwnDataOptions = TypeVar("OwnDataOptions", bound=DataOptions)
+Result = TypeVar("Result")
+Output = str | os.PathLike[str] | None
+
+
+class Command(ABC, Generic[OwnOptions, Result]):
+    """One run of a command. A subclass declares the first few attributes, and writes `run`."""
+
+    name: ClassVar[str]
+    options_type: type[OwnOptions]
+    folder_type: ClassVar[type[RunFolder]]
+    # The tasks that it serves. A model of any other task is refused before any work.
+    tasks: ClassVar[tuple[TaskName, ...]] = tuple(TASKS)
+
+    def __init__(self, options: OwnOptions, output: Output, reporter: Reporter) -> None:
+        self.options = options
+        self.reporter = reporter
+        # It is None if the result is not to be saved.
+        self.folder = None if output is None else self.folder_type(output)
+
+    @abstractmethod
+    def run(self, subject: Subject, data: Prepared, options: OwnOptions) -> Result:
+        """Does the work, and saves its record if there is a folder."""
+
+    @abstractmethod
+    def prepare(self, transport: Transport, model: Any, source: Any) -> tuple[Subject, Prepared]:
+        """Turns the user's model and data into what `run` takes."""
+
+    def execute(self, transport: Transport, model: Any, source: Any) -> Result:
+        subject, data = self.prepare(transport, model, source)
+        return self.run(subject, data, self.options)
+
+    @property
+    def path(self) -> Path | None:
+        return self.folder.path if self.folder else None
+
+    def claim(self, *data: Path | None) -> None:
+        """Refuses a folder that is another run's, or that lies inside this data."""
+        if self.folder:
+            self.folder.claim(*data)
+
+    @classmethod
+    def require_task(cls, task: TaskName) -> None:
+        require_task(
+            cls.name, cls.tasks, task, takes_scores="scores" in cls.options_type.model_fields
+        )
+
+
+class DataCommand(Command[OwnDataOptions, Result]):
+    """A command that is given a model and data. Its other methods are there to be overridden."""
+
+    labels: ClassVar[LabelUse] = "optional"
+    # The folder of each image's mask, if `open` finds that they are not all in one.
+    mask_folders: Sequence[Path] = ()
+
+    def prepare(
+        self, transport: Transport, model: AnyModel, source: Any
+    ) -> tuple[Subject, Prepared]:
+        """It takes the quick steps first, so that a mistake costs no work."""
+        stated = self.stated(model)
+        dataset = self.open(source)
+        self.claim(dataset.path)
+        uploaded = upload_as(transport, model, stated, first_size(dataset))
+        if len(self.tasks) < len(TASKS) or self.labels == "graded":
+            self.require_task(served_task(uploaded, self.labels))
+        uploaded = self.with_layers(uploaded)
+        return resolve(uploaded, dataset, stated, self.labels, self.reporter, self.mask_folders)
+
+    def stated(self, model: AnyModel) -> Stated:
+        return Stated(self.options, self.earlier_run(), model if isinstance(model, Model) else None)
+
+    def earlier_run(self) -> EarlierRun | None:
+        """The run whose record says how to read the model, if the command was given one."""
+        return None
+
+    def open(self, source: Any) -> Dataset:
+        return open_data(source, self.reporter, prefer_labels=self.labels == "graded")
+
+    def with_layers(self, model: Model) -> Model:
+        """Chooses the layers to work on: those of the option `layers`, if there is one."""
+        if model.fills:
+            raise InputError("Only an audit uses fills. Pass the model as it was before `filled`.")
+        return model.using(getattr(self.options, "layers", ()))
+
+
+def served_task(model: Model, labels: LabelUse = "optional") -> TaskName:
+    """Raises InputError, with the reason, if the model has no task that is sure enough for this use."""
+    if labels == "optional" and model.info.any_classes:
+        return task_of(model.info).name
+    return model.task
+
+
+def require_task(
+    command: str, served: Sequence[TaskName], task: TaskName, takes_scores: bool = True
+) -> None:
+    """Raises InputError if the task is not among those that a command serves."""
+    if task in served:
+        return
+    models = listed((f"{TASKS[name].words.model}s" for name in served), joiner=" and ")
+    refusal = f"`{command}` works on {models}, and this model is a {TASKS[task].words.model}."
+    if takes_scores and TASKS[task].scores_advice:
+        raise NeedsScoresError(f"{refusal} {TASKS[task].scores_advice}")
+    raise InputError(f"{refusal} `audit` finds its weak channels, and `visualize` draws them.")

@@ -1,0 +1,132 @@
+"""Settle the preprocessing where there are no labels, or say why not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from weaklink import remote
+from weaklink.data.masks.labels import LabelMasks
+from weaklink.data.split import balanced_order, strata
+from weaklink.errors import InputError
+from weaklink.statistics import log_probabilities
+from weaklink.subject.calibration.candidates import Candidate, Trust, as_options
+from weaklink.subject.calibration.mirror import CLEAR_GEOMETRY, CLEAR_SCALING, best_by_mirror
+from weaklink.subject.calibration.survey import Survey
+from weaklink.subject.declared import IMAGENET_CLASSES
+from weaklink.subject.precedence import Stated
+from weaklink.subject.spec import Origin, by_evidence
+from weaklink.tasks import task_of
+from weaklink.tasks.classify.labels import features_error
+from weaklink.tasks.task import KnownClasses
+from weaklink.wording import listed
+
+TRIED_IMAGES = 8
+MIRRORED_IMAGES = 24
+LEAST_DICE = 0.3
+LEAST_CONFIDENCE = 0.15
+
+
+def without_labels(
+    data: Survey,
+    classes: KnownClasses,
+    stated: Stated,
+    masks: LabelMasks | None,
+    trusts_habit: bool,
+) -> Candidate:
+    """`trusts_habit` takes a classifier's usual scaling, if the model recognises the images with it."""
+    info = data.model.info
+    dataset = data.reader.dataset
+    is_vouched_for = classes.are_named or info.any_classes in IMAGENET_CLASSES
+    if info.resembles_features and not is_vouched_for:
+        raise features_error(info, "it ends as features do, and no labels show otherwise")
+    rows = balanced_order(strata(dataset), np.arange(len(dataset)), stated.options.seed).tolist()
+    candidate, origin = _scaling(data, masks, rows, trusts_habit)
+    candidate = replace(candidate, scaling=replace(candidate.scaling, origin=origin))
+    return _with_borne_out_geometry(data, candidate, rows)
+
+
+def _scaling(
+    data: Survey, masks: LabelMasks | None, rows: list[int], trusts_habit: bool
+) -> tuple[Candidate, Origin | None]:
+    """The candidate that the options, the model's file or its decisions settle, and how it is known."""
+    task = task_of(data.model.info)
+    # Each scaling once, in its likeliest channel order.
+    orders = dict(reversed(data.colours))
+    scalings = dict.fromkeys(scaling for scaling, _ in data.colours)
+    candidates = [Candidate(x, orders[x], data.geometries[0]) for x in scalings]
+    candidates = [x for x in candidates if x.order.trust <= Trust.USUAL] or candidates
+    first = candidates[0].scaling
+    if len(candidates) == 1 or (first.trust <= Trust.DECLARED and not first.is_habit):
+        return candidates[0], first.origin
+    if masks and task.label_kind == "masks":
+        return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
+    if task.decides_boxes and (
+        best := best_by_mirror(
+            data, candidates, lambda x: x.scaling, CLEAR_SCALING, rows[:MIRRORED_IMAGES]
+        )
+    ):
+        return best
+    fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
+    if len(fitting := data.fitting_statistics(fixed)) == 1:
+        return fitting[0], by_evidence("the statistics of the model's first BatchNorm")
+    has_habit = trusts_habit and first.is_habit and task.picks_one_class
+    if has_habit and first.origin and _is_confident(data, candidates[0], rows[:TRIED_IMAGES]):
+        return candidates[0], Origin(source="assumed", reason=f"assumed: {first.origin.reason}")
+    stored = f" Their values run up to {data.scan.high:.5g}." if data.scan.dtypes else ""
+    raise InputError(
+        f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
+        f"{listed((as_options(x, False) for x in candidates), 8, ', or ')}, or a config file."
+    )
+
+
+def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]) -> Candidate:
+    """A detector's geometry that is only a habit must hold against the other one."""
+    if not (task_of(data.model.info).decides_boxes and candidate.geometry.is_habit):
+        return candidate
+    candidates = [replace(candidate, geometry=geometry) for geometry in data.geometries]
+    found = best_by_mirror(
+        data, candidates, lambda x: x.geometry, CLEAR_GEOMETRY, rows[:MIRRORED_IMAGES]
+    )
+    if found is None:
+        usual, other = (x.geometry.label for x in candidates)
+        raise InputError(
+            f"Without labels, nothing shows how images must be fitted to this model. Such models "
+            f"usually want --fit {usual}, and this one finds many more objects with --fit {other}. "
+            "Give the one that it was trained with."
+        )
+    best, origin = found
+    return replace(best, geometry=replace(best.geometry, origin=origin))
+
+
+def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
+    model = data.model
+    scores = model.predict(data.reader.inputs(candidate.preprocessing).subset(rows))
+    logs = log_probabilities(scores, model.info.probabilities)
+    return bool(np.exp(logs.max(axis=1)).mean() >= LEAST_CONFIDENCE)
+
+
+def _best_against_masks(
+    data: Survey, candidates: list[Candidate], masks: LabelMasks, rows: list[int]
+) -> tuple[Candidate, Origin]:
+    """By Dice between what the network and the masks call foreground."""
+    model = data.model
+    reader = data.reader
+    untouched = {x.tensor: np.ones((1, x.channels)) for x in model.layers[-1:]}
+
+    def dice(candidate: Candidate) -> float:
+        inputs = reader.inputs(candidate.preprocessing).subset(rows)
+        found = np.stack([x.prediction for x in remote.perturb(model, inputs, untouched)]) > 0
+        wanted = masks.read(rows, reader.input_format, candidate.preprocessing, found.shape[1:]) > 0
+        return float(2 * np.sum(found & wanted) / max(found.sum() + wanted.sum(), 1))
+
+    scores = {candidate: dice(candidate) for candidate in candidates}
+    best, second, *_ = sorted(candidates, key=lambda candidate: -scores[candidate])
+    if scores[best] < LEAST_DICE:
+        raise InputError(
+            f"No preset makes the model agree with the masks (Dice {scores[best]:.2f} at best). "
+            "Give --preprocess."
+        )
+    return best, by_evidence(
+        f"it fits {len(rows)} masks best, with a Dice of {scores[best]:.2f}; "
+        f"{second.scaling.label} has {scores[second]:.2f}"
+    )

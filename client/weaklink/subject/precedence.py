@@ -1,0 +1,157 @@
+"""The one order in which a field of the spec is settled.
+
+1. The user's options.
+2. The record of an earlier run, if the command was given one.
+3. What the model's file declares.
+4. Evidence from the images and their labels.
+
+Failing all four, the command stops and asks. This module holds the first two, which are *stated*.
+`resolve.py` finds the rest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from weaklink.data.images.configs import declared_task
+from weaklink.data.schema import Preprocessing, Reading
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.subject.options import DataOptions, DecisionOptions
+from weaklink.subject.spec import PREPROCESSING_PARTS, YOUR_OPTIONS, ModelSpec, Origin, parts_of
+
+EARLIER_RUN = Origin(source="record", reason="as in the audit")
+
+
+@dataclass(frozen=True)
+class Rule:
+    # The options that state the field. A preset or a config file counts as the options that it holds.
+    options: tuple[str, ...]
+    # Whether an option may differ from an audit whose findings the command uses. Those findings
+    # name classes, channels and places, which other outputs or another size would make meaningless.
+    may_differ: bool = True
+
+
+RULES = {
+    "scores": Rule(("scores",), may_differ=False),
+    "task": Rule(("task",), may_differ=False),
+    "threshold": Rule(("threshold",)),
+    "candidate_threshold": Rule(("candidate_threshold",)),
+    "objectness": Rule(("objectness",), may_differ=False),
+    "background": Rule(("background",), may_differ=False),
+    "map_scores": Rule(("map_scores",), may_differ=False),
+    "classes": Rule(("classes",)),
+    "input_shape": Rule(("size",), may_differ=False),
+    "scaling": Rule(("name",)),
+    "bit_depth": Rule(("bits", "own_scale")),
+    "channel_order": Rule(("channel_order",)),
+    "fit": Rule(("fit", "resize")),
+    "interpolation": Rule(("interpolation",)),
+}
+# The fields that say what the outputs mean. The service finds those that nobody stated.
+OUTPUT_FIELDS = (
+    "scores",
+    "task",
+    "threshold",
+    "candidate_threshold",
+    "objectness",
+    "background",
+    "map_scores",
+)
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """How an earlier run read the same model."""
+
+    spec: ModelSpec
+    reading: Reading | None
+    # Whether the command also builds on what that run found.
+    lends_findings: bool
+    # What to say if the command is given another model.
+    other_model: str = "That model is not the one that was audited. Give the right one."
+
+    def require_same_model(self, model: str) -> None:
+        if model != self.spec.model:
+            raise InputError(self.other_model)
+
+
+class Stated:
+    """What the options and an earlier run say about each field of the spec."""
+
+    def __init__(
+        self, options: DataOptions, earlier: EarlierRun | None = None, uploaded: Model | None = None
+    ) -> None:
+        """What a model was `uploaded` with counts as options, unless an audit says how to read it."""
+        self.options = options
+        self.earlier = earlier
+        self.is_bound_to_earlier = earlier is not None and earlier.lends_findings
+        # What the options settle of the preprocessing, as `preprocessing.requested` gives it.
+        self.preprocessing = options.given_preprocessing()
+        # A later one replaces an earlier one.
+        statements: list[Mapping[str, Any]] = []
+        if not self.is_bound_to_earlier:
+            statements.append({"task": declared_task(options.classes)})
+            if uploaded:
+                statements += [asdict(uploaded.choice), {"scores": uploaded.named_scores or None}]
+        if isinstance(options, DecisionOptions):
+            statements.append(options.task_keywords())
+        statements.append({"scores": options.scores or None, "classes": options.classes})
+        statements.append(self.preprocessing)
+        self._given = {name: x for own in statements for name, x in own.items() if x is not None}
+        self._require_no_contradiction()
+
+    def is_given(self, name: str) -> bool:
+        return any(option in self._given for option in RULES[name].options)
+
+    @property
+    def uses_earlier_preprocessing(self) -> bool:
+        """A run on ready arrays has no preprocessing that options could adjust."""
+        if self.earlier is None:
+            return False
+        return self.earlier.spec.preprocessing is not None or not self.preprocessing
+
+    def origin(self, name: str) -> Origin | None:
+        """Which of the two states the field, if either does."""
+        if self.is_given(name):
+            return YOUR_OPTIONS
+        if self.earlier is None:
+            return None
+        if name in OUTPUT_FIELDS:
+            # What that run found in the model's file is found there again.
+            is_recorded = getattr(self.earlier.spec, name).source in ("option", "record")
+        else:
+            is_recorded = name not in PREPROCESSING_PARTS or self.uses_earlier_preprocessing
+        return EARLIER_RUN if is_recorded else None
+
+    def outputs(self) -> dict[str, Any]:
+        """The value of each of the OUTPUT_FIELDS that is stated."""
+        recorded = dict(self.earlier.spec) if self.earlier else {}
+        return {
+            name: self._given[name] if self.is_given(name) else recorded[name].value
+            for name in OUTPUT_FIELDS
+            if self.origin(name)
+        }
+
+    def over_earlier(self, from_options: Preprocessing | None) -> Preprocessing | None:
+        """The earlier run's preprocessing, with each part that an option states replaced."""
+        assert self.earlier
+        fields: dict[str, Any] = {}
+        given: Mapping[str, Any] = parts_of(from_options)
+        for name, recorded in parts_of(self.earlier.spec.preprocessing).items():
+            fields |= given[name] if self.is_given(name) else recorded or {}
+        if from_options and self.is_given("fit"):
+            # A letterbox brings its own way of sampling.
+            fields["sampling"] = from_options.sampling
+        return Preprocessing.model_validate(fields) if fields else None
+
+    def _require_no_contradiction(self) -> None:
+        if not (self.earlier and self.is_bound_to_earlier):
+            return
+        for name in filter(self.is_given, OUTPUT_FIELDS):
+            given = self._given[name]
+            if not RULES[name].may_differ and given != getattr(self.earlier.spec, name).value:
+                raise InputError(
+                    f"The audit did not read the model with --{name.replace('_', '-')} {given}. "
+                    "Leave out that option, or --audit."
+                )

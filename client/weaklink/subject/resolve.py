@@ -1,0 +1,138 @@
+"""Settle how a model and its data are read, once, in the order that `precedence.py` gives."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from weaklink.data.images.preprocessing import preset
+from weaklink.data.images.scan import Scan
+from weaklink.data.sources.dataset import Dataset
+from weaklink.errors import InputError
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.subject.calibration.candidates import Candidate, Choices, Trust
+from weaklink.subject.calibration.settle import Calibration
+from weaklink.subject.calibration.survey import survey
+from weaklink.subject.calibration.unlabelled import without_labels
+from weaklink.subject.input_size import at_stated_size
+from weaklink.subject.labels import Labels, LabelUse
+from weaklink.subject.names import known_classes, labels_origin, shown_names
+from weaklink.subject.plausibility import require_plausible
+from weaklink.subject.precedence import OUTPUT_FIELDS, Stated
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.reading import describe_reading
+from weaklink.subject.spec import ModelSpec, Origin, parts_of
+from weaklink.subject.subject import Subject
+
+OUTPUTS = Origin(source="file", reason="the model's outputs")
+ANY_PRESET = Origin(source="assumed", reason="every preset allows inputs from 0 to 1")
+
+
+def resolve(
+    model: Model,
+    dataset: Dataset,
+    stated: Stated,
+    use: LabelUse,
+    reporter: Reporter,
+    mask_folders: Sequence[Path] = (),
+) -> tuple[Subject, Prepared]:
+    """Settles the spec, and prepares the data by it.
+
+    `model` comes from `upload_as`, with the command's layers chosen. If nothing settles a field, it
+    raises an InputError that names the option to pass.
+    """
+    if use == "graded" and (
+        late := [x for x in model.layers if x.tensor in model.info.unsweepable]
+    ):
+        raise InputError(
+            f"The layer {late[0].name!r} is not hidden: it holds the model's scores or boxes, or does "
+            "not lead to them. It cannot be swept. Choose an earlier one."
+        )
+    labels = Labels(model, dataset, stated, use, reporter, mask_folders)
+    images = survey(model, dataset, stated, reporter)
+    model = images.model
+    names, names_origin = _names(model, stated, may_be_imagenet=use == "ignored")
+    truth = None
+    if truths := labels.truths(images):
+        calibration = Calibration(images, truths, stated.options.trust_labels, reporter)
+        candidate, truth, support = calibration.run()
+        if not stated.earlier:
+            names = truth.names
+            names_origin = labels_origin(labels.classes, f"{truth.description}; {support}")
+    else:
+        trusts_habit = use == "ignored"
+        candidate = without_labels(images, labels.classes, stated, labels.other_masks, trusts_habit)
+
+    spec = _spec(model, stated, images.size_origin, candidate, names, names_origin)
+    reading = describe_reading(spec, images, stated)
+    reporter.show(reading.rows())
+    subject = Subject(spec, model, reading)
+    data = images.prepared(model, candidate.preprocessing, names, truth)
+    if use == "graded" and not stated.uses_earlier_preprocessing:
+        require_plausible(subject, data, stated.options, reporter)
+    return subject, replace(data, masks=labels.other_masks)
+
+
+def resolve_without_data(model: Model, stated: Stated) -> Subject:
+    """Settles the spec for a command that reads no image, and so has no evidence.
+
+    A scaling that is neither stated nor declared is taken to run from 0 to 1.
+    """
+    model, input_format, size_origin = at_stated_size(model, stated)
+    given = stated.preprocessing
+    candidate = Choices(model, input_format, Scan(), given).first()
+    if stated.uses_earlier_preprocessing:
+        candidate = Candidate.stated(stated.over_earlier(candidate.preprocessing), stated)
+    elif candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit:
+        candidate = Choices(model, input_format, Scan(), preset("unit") | given).first()
+        candidate = replace(candidate, scaling=replace(candidate.scaling, origin=ANY_PRESET))
+    try:
+        names, names_origin = _names(model, stated)
+    except InputError:
+        if model.info.classes or model.info.pixel_classes:
+            raise
+        names, names_origin = [], OUTPUTS  # Its channels can be drawn, though it has no classes.
+    return Subject(_spec(model, stated, size_origin, candidate, names, names_origin), model)
+
+
+def _names(model: Model, stated: Stated, may_be_imagenet: bool = False) -> tuple[list[str], Origin]:
+    """The names of the classes, unless labels show them."""
+    if stated.earlier and not stated.is_given("classes"):
+        names = stated.earlier.spec.classes.value
+        origin = OUTPUTS
+    else:
+        names, origin = shown_names(known_classes(model, stated), may_be_imagenet)
+    return names, (stated.earlier and stated.origin("classes")) or origin
+
+
+def _spec(
+    model: Model,
+    stated: Stated,
+    size_origin: Origin,
+    candidate: Candidate,
+    names: list[str],
+    names_origin: Origin,
+) -> ModelSpec:
+    info = model.info
+    values = asdict(model.choice) | parts_of(candidate.preprocessing)
+    values |= {
+        "scores": info.output,
+        "task": info.task,
+        "threshold": model.choice.threshold or info.threshold,
+        "candidate_threshold": model.choice.candidate_threshold or info.candidate_threshold,
+        "classes": names,
+        "input_shape": info.image_shape,
+    }
+    scaling, order, fit = candidate.origins
+    origins = {name: stated.origin(name) or OUTPUTS for name in OUTPUT_FIELDS}
+    origins |= {
+        "classes": names_origin,
+        "input_shape": size_origin,
+        "scaling": scaling,
+        "bit_depth": stated.origin("bit_depth") or scaling,
+        "channel_order": order,
+        "fit": fit,
+        "interpolation": stated.origin("interpolation") or fit,
+    }
+    settings = {name: dict(origins[name], value=value) for name, value in values.items()}
+    return ModelSpec.model_validate({"model": model.files.id, **settings})

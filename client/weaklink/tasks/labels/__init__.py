@@ -1,1 +1,0 @@
-"""The labels of each task, put in terms of the model's own classes."""
