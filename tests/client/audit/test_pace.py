@@ -41,7 +41,6 @@ def clock(client, monkeypatch):
     speed = remote.Speed(PASS * sweep_cost(model.layers) / model.info.cost * 2 / 3, PASS)
     monkeypatch.setattr(remote, "estimate_sweep", lambda *_: speed)
     monkeypatch.setattr(model.transport, "call", timed_call)
-    monkeypatch.setattr("weaklink.api.client.time", clock)
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
     for module in (pace, ranking, steps, clean, findings, search):
         monkeypatch.setattr(module, "time", clock)
