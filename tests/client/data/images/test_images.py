@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import weaklink
-from support import DEMO_CLASSES, DEMO_MODEL, flip_set, write_folders, write_model
+from support import DEMO_CLASSES, DEMO_MODEL, by_row, write_folders, write_model
 from weaklink.data.images import preprocessing
 from weaklink.data.images.geometry import fit
 from weaklink.data.images.pixels import InputFormat, decode
@@ -132,12 +132,11 @@ def test_every_source_of_the_same_images_gives_the_same_flips(client, fashion, r
         folders, tmp_path / "labels.csv", tmp_path / "med.npz", pairs,
         (pixels[..., None].repeat(3, -1), np.eye(10)[y]), list(zip(pixels[:, None], y, strict=True)),
     ]  # fmt: skip
-    expected = flip_set(client.audit(DEMO_MODEL, (ready[0][:40], y), holdout=0))
+    quick = {"holdout": 0, "layers": ["relu3", "relu4"], "images": False}
+    expected = by_row(client.audit(DEMO_MODEL, (ready[0][:40], y), **quick))
+    assert expected
     for source in sources:
-        flips = flip_set(client.audit(DEMO_MODEL, source, holdout=0, scale=1 / 255))
-        assert {
-            (str(int(image.removesuffix(".png")[-4:])), *rest) for image, *rest in flips
-        } == expected
+        assert by_row(client.audit(DEMO_MODEL, source, scale=1 / 255, **quick)) == expected
 
 
 def test_unreadable_images_are_all_named_before_the_sweep(client, fashion, tmp_path):
@@ -158,7 +157,8 @@ def test_a_free_size_comes_from_the_option_or_from_images_that_agree(client, tmp
     # Three pixels high, so that only tracing can tell the channels from the height.
     images = [np.full((3, 5, 3), colour, np.uint8) for colour in np.eye(3) * 200]
     audit = client.audit(model, (images, [0, 1, 2]), holdout=0)
-    assert (audit.accuracy, audit.summary.settings.input_shape) == (1, (3, 5, 3))
+    assert audit.accuracy == 1
+    assert audit.summary.settings.input_shape == (3, 5, 3)
     images[0] = images[0][:2]
     with pytest.raises(weaklink.InputError, match="--size"):
         client.audit(model, (images, [0, 1, 2]), holdout=0)

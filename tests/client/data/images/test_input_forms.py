@@ -1,9 +1,11 @@
 """Models and data in unusual forms give the plain audit, or are named for what they are."""
 
+import contextlib
 import io
 import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
@@ -24,6 +26,8 @@ from weaklink.progress import Reporter
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
 RGB = InputFormat((3, 0, 0), 0, "float32")
+# Images that reach the model otherwise would flip otherwise in any layer, and these cost least.
+QUICK = {"holdout": 0, "layers": ["relu3", "relu4"], "images": False}
 NOISE = np.random.default_rng(0).integers(0, 256, (9, 14, 3), np.uint8)
 
 
@@ -35,6 +39,26 @@ def data(fashion):
 @pytest.fixture
 def folder(data, tmp_path):
     return write_folders(tmp_path / "data", *data, DEMO_CLASSES)
+
+
+def assert_plain(audit, plain_flips):
+    """Require the flips of the plain audit, in the layers that this one swept."""
+    tensors = {layer.tensor for layer in audit.layers}
+    expected = {flip for flip in plain_flips if flip[1] in tensors}
+    assert len(expected) > 20
+    assert by_row(audit) == expected
+
+
+def assert_predicted_as(audit, model, inputs, tolerance):
+    """Require each image's prediction and confidence to be those of a plain run on `inputs`."""
+    session = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    rows = [int(Path(image).stem) for image in audit.images["image"].to_pylist()]
+    assert sorted(rows) == list(range(len(inputs)))
+    scores = np.array([session.run(None, {name: inputs[row][None]})[0][0] for row in rows])
+    top = np.exp(scores).max(axis=1) / np.exp(scores).sum(axis=1)
+    assert audit.images["prediction"].to_pylist() == scores.argmax(axis=1).tolist()
+    assert audit.images["confidence"].to_numpy() == pytest.approx(top, abs=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -59,8 +83,10 @@ def test_any_form_of_input_gives_the_plain_audit(
     path = demo_with(
         tmp_path / "m.onnx", before, takes=takes, zero=np.array([0]), top=255.0, **shapes
     )
-    audit = client.audit(path, data, tmp_path / "out", holdout=0)
-    assert (by_row(audit), audit.summary.sweep.paths) == (plain_flips, ["cut"])
+    layers = ["relu1", "relu4"]
+    audit = client.audit(path, data, tmp_path / "out", holdout=0, layers=layers, images=False)
+    assert_plain(audit, plain_flips)
+    assert audit.summary.sweep.paths == ["cut"]
     assert client.visualize(path, audit.folder, steps=2)[0].image.size == (28, 28)
     pair = audit.dictionary.pairs()[0]
     assert client.steer(
@@ -88,7 +114,7 @@ def test_any_form_of_input_gives_the_plain_audit(
     ],
 )
 def test_any_form_of_array_gives_the_plain_audit(client, data, plain_flips, stored):
-    assert by_row(client.audit(DEMO_MODEL, (stored(data[0]), data[1]), holdout=0)) == plain_flips
+    assert_plain(client.audit(DEMO_MODEL, (stored(data[0]), data[1]), **QUICK), plain_flips)
 
 
 def test_preprocessing_is_applied_to_floats_that_are_pixels(client, data, plain_flips, tmp_path):
@@ -99,10 +125,8 @@ def test_preprocessing_is_applied_to_floats_that_are_pixels(client, data, plain_
         half=0.5,
     )
     for x in (data[0].astype("f"), data[0] / np.float32(255)):
-        assert (
-            by_row(client.audit(path, (x, data[1]), holdout=0, preprocess="symmetric"))
-            == plain_flips
-        )
+        audit = client.audit(path, (x, data[1]), preprocess="symmetric", **QUICK)
+        assert_plain(audit, plain_flips)
 
 
 def test_a_table_of_pixels_gives_the_plain_audit(client, data, plain_flips, tmp_path):
@@ -115,7 +139,7 @@ def test_a_table_of_pixels_gives_the_plain_audit(client, data, plain_flips, tmp_
         header=header,
         comments="",
     )
-    assert by_row(client.audit(DEMO_MODEL, tmp_path / "t.csv", holdout=0)) == plain_flips
+    assert_plain(client.audit(DEMO_MODEL, tmp_path / "t.csv", **QUICK), plain_flips)
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
@@ -137,10 +161,9 @@ def test_fewer_bits_in_16_bit_files(client, fashion, tmp_path, bits, options):
     labels = fashion[1][:100]
     values = (fashion[0][:100] / 255 * top).astype(np.uint16)
     folder = write_folders(tmp_path / "data", values, labels, DEMO_CLASSES)
-    audit = client.audit(DEMO_MODEL, folder, holdout=0, **options)
-    assert by_row(audit) == by_row(
-        client.audit(DEMO_MODEL, (values[:, None] / np.float32(top), labels), holdout=0)
-    )
+    audit = client.audit(DEMO_MODEL, folder, **QUICK, **options)
+    scaled = values[:, None] / np.float32(top)
+    assert_predicted_as(audit, DEMO_MODEL, scaled, tolerance=1e-5)
     assert f"pixel / {top};" in audit.summary.reading.scaling.value
 
 
@@ -203,9 +226,10 @@ def test_a_200_megapixel_photograph_is_ordinary(client, data, folder, monkeypatc
     path = next(folder.glob("bag/*"))
     Image.open(path).resize((14200, 14200), Image.Resampling.NEAREST).save(path, "JPEG")
     limit = Image.MAX_IMAGE_PIXELS
-    audit = client.audit(DEMO_MODEL, folder, holdout=0, preprocess="unit", images=False)
+    audit = client.audit(DEMO_MODEL, folder, preprocess="unit", **QUICK)
     (row,) = (x for x in audit.images.to_pylist() if x["image"] == f"bag/{path.name}")
-    assert (row["prediction"], Image.MAX_IMAGE_PIXELS) == (8, limit)
+    assert row["prediction"] == 8
+    assert limit == Image.MAX_IMAGE_PIXELS
     monkeypatch.setattr(image_files, "MOST_PIXELS", 10**8)
     with pytest.raises(ValueError, match="202 megapixels, and the limit is 100"):
         decode(path.read_bytes(), RGB)
@@ -231,12 +255,8 @@ def test_images_of_many_sizes_get_the_resize_inside_the_model(client, data, tmp_
     images = [
         np.asarray(Image.fromarray(x).resize((31 + i, 90 - i))) for i, x in enumerate(data[0])
     ]
-    audit = client.audit(path, (images, data[1]), holdout=0)
-    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
-    scores = np.array([session.run(None, {"x": x[None, None].astype("f")})[0][0] for x in images])
-    top = np.exp(scores).max(axis=1) / np.exp(scores).sum(axis=1)
-    assert audit.images["prediction"].to_pylist() == scores.argmax(axis=1).tolist()
-    assert audit.images["confidence"].to_numpy() == pytest.approx(top, abs=0.01)
+    audit = client.audit(path, (images, data[1]), **QUICK)
+    assert_predicted_as(audit, path, [image[None].astype("f") for image in images], tolerance=0.01)
     assert audit.summary.reading.size.source == "the Resize inside the model"
 
 
@@ -250,8 +270,18 @@ def test_a_free_size_comes_from_imgsz_and_not_from_the_last_caller(client, data,
         metadata={"imgsz": "[56, 56]"},
     )
     first = list(client.upload(path).info.image_shape)
-    assert client.audit(path, data, sample=2).summary.settings.input_shape == (1, 56, 56)
+    assert client.audit(path, data, sample=2, **QUICK).summary.settings.input_shape == (1, 56, 56)
     assert list(client.upload(path).info.image_shape) == first == [1, 224, 224]
+
+
+def test_pillows_limit_returns_when_the_last_of_overlapping_images_closes():
+    limit = Image.MAX_IMAGE_PIXELS
+    with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
+        first.enter_context(image_files.open_image(tiff(NOISE)))
+        second.enter_context(image_files.open_image(tiff(NOISE)))
+        first.close()
+        assert Image.MAX_IMAGE_PIXELS is None
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_padding_keeps_the_whole_image():
@@ -278,7 +308,8 @@ def test_classes_may_be_named_like_documents_masks_and_splits(data, tmp_path):
     (folder / "LICENSES").mkdir()
     (folder / "LICENSES/mit.txt").touch()
     dataset = read_folders(folder, Reporter(), True)
-    assert (len(dataset), dataset.label_names) == (60, sorted(names))
+    assert len(dataset) == 60
+    assert dataset.label_names == sorted(names)
 
 
 @pytest.mark.parametrize("options", [{}, {"trust_labels": True}, {"classes": DEMO_CLASSES}])
@@ -292,12 +323,13 @@ def test_a_root_of_splits_is_named(client, folder, tmp_path, options):
 def test_copies_of_an_image_share_a_side_of_the_holdout(client, folder):
     for file in list(folder.glob("*/*")):
         Image.open(file).save(file.with_name(f"copy of {file.stem}.bmp"))
-    images = client.audit(DEMO_MODEL, folder, holdout=0.3).images.to_pylist()
+    images = client.audit(DEMO_MODEL, folder, **QUICK | {"holdout": 0.3}).images.to_pylist()
     sides = {
         side: {x["image"][-8:-4] for x in images if x["split"] == side}
         for side in ("swept", "held_out")
     }
-    assert (sides["swept"] & sides["held_out"], len(images)) == (set(), 120)
+    assert len(images) == 120
+    assert not sides["swept"] & sides["held_out"]
     assert 10 <= len(sides["held_out"]) <= 26
 
 

@@ -30,13 +30,16 @@ def test_an_audit_decodes_each_image_twice_and_a_full_spool_changes_nothing(
         return decode_file(content, *rest)
 
     monkeypatch.setattr(pixels, "decode_file", counting)
-    spooled = client.audit(DEMO_MODEL, folder, tmp_path / "out", sample=30)
-    assert (len(decoded), set(decoded.values())) == (80, {2})
+    options = {"sample": 30, "layers": ["relu3", "relu4"]}
+    spooled = client.audit(DEMO_MODEL, folder, tmp_path / "out", **options)
+    assert len(decoded) == 80
+    assert set(decoded.values()) == {2}
 
     monkeypatch.setattr(spool, "MOST_BYTES", 5000)
-    unspooled = client.audit(DEMO_MODEL, folder, sample=30)
+    unspooled = client.audit(DEMO_MODEL, folder, **options)
     assert max(decoded.values()) > 5
-    assert (flip_set(unspooled), unspooled.weakest) == (flip_set(spooled), spooled.weakest)
+    assert flip_set(unspooled) == flip_set(spooled)
+    assert unspooled.weakest == spooled.weakest
     assert unspooled.record.pictures == spooled.record.pictures
 
 

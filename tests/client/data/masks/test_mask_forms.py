@@ -146,13 +146,15 @@ def test_near_colours_stay_apart_after_jpeg(opened):
 def test_a_thin_crack_survives_jpeg(opened):
     crack = np.eye(40, dtype=np.uint8)
     masks = opened([255 * crack] * 2, BINARY, "jpg")
-    assert (masks.values, masks.places(0).tolist()) == ([0, 255], crack.tolist())
+    assert masks.values == [0, 255]
+    assert np.array_equal(masks.places(0), crack)
 
 
 def test_one_blurred_mask_takes_the_values_of_the_rest(opened):
     truth = [discs(seed, 2, 48) for seed in range(6)]
     masks = opened([once_jpeg(255 * truth[0]), *(255 * mask for mask in truth[1:])])
-    assert (masks.values, masks.places(0).tolist()) == ([0, 255], truth[0].tolist())
+    assert masks.values == [0, 255]
+    assert np.array_equal(masks.places(0), truth[0])
 
 
 def test_class_indices_do_not_survive_jpeg(opened):

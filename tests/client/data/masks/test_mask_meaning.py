@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
+from weaklink.data.labels.lookup import class_index
+from weaklink.data.masks.mapping_text import as_option
 from weaklink.data.masks.value_map import read_value_map
 from weaklink.data.masks.values import COLOUR, OTHER
 from weaklink.errors import InputError, WeaklinkWarning
@@ -181,6 +183,12 @@ def test_concepts_name_their_labels_by_the_mapping(client, drawn, segmenter, sav
     assert detected == {(0, "red"), (1, "leaf")}
     with pytest.raises(InputError, match="1, 2, 3, 4, and by --binary-masks they are one label"):
         client.concepts(segmenter(), drawn.images, binary_masks=True, **options)
+
+
+def test_a_suggested_index_is_not_the_name_of_another_class():
+    names = ["a, b", "0", "00"]
+    assert as_option([7], [0], names) == "--mask-values '7=000'"
+    assert class_index(names, "000") == 0
 
 
 ROAD = COLOUR + 0x804080

@@ -136,8 +136,10 @@ def test_masks_and_their_mapping_are_declared():
     mapping = "label_mapping: {-1: ignore_label, 0: ignore_label, 7: 0}"
     dataset = described(f"val: images/val\nmasks_dir: truth\n{mapping}")
     masks = dataset.declared_masks
-    assert (masks.folders, masks.mapping) == ([Path("set/truth/val").absolute()], {0: 255, 7: 0})
-    assert (plain.declared_masks, masks.fault) == (None, "")
+    assert masks.folders == [Path("set/truth/val").absolute()]
+    assert masks.mapping == {0: 255, 7: 0}
+    assert masks.fault == ""
+    assert plain.declared_masks is None
     assert joined(dataset, dataset).declared_masks.folders == [*masks.folders] * 2
     assert "do not declare their masks alike" in joined(dataset, plain).declared_masks.fault
     assert "gone" in described("val: images/val\nmasks_dir: gone").declared_masks.fault
@@ -197,7 +199,9 @@ def test_labels_of_another_format_are_named_wherever_they_are_given(file, conten
     with pytest.raises(InputError, match=name):
         open_data(labels, Reporter())
     alone = open_with_labels("data", Path("none"), Reporter())
-    assert (len(alone), alone.labels, alone.unread_labels) == (1, None, "")
+    assert len(alone) == 1
+    assert alone.labels is None
+    assert alone.unread_labels == ""
 
 
 def test_coco_labels_in_a_folder_are_pointed_out_and_other_json_is_not():
