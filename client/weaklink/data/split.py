@@ -3,7 +3,6 @@
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.data.images import hashes
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.text import folded
 from weaklink.errors import InputError
@@ -15,9 +14,6 @@ def strata(dataset: Dataset) -> Array:
     if dataset.labels is None or isinstance(dataset.labels, np.ndarray):
         return np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
     return np.unique([folded(label) for label in dataset.labels], return_inverse=True)[1]
-
-
-first_copies = hashes.first_copies
 
 
 def balanced_order(strata: Array, rows: Array, seed: int) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
-from weaklink.data.images import hashes
 from weaklink.errors import InputError
 
 Item = Path | Image.Image | Array
@@ -210,7 +209,3 @@ def _joined(first: Annotations | None, second: Annotations | None) -> Annotation
 def _disagree(number: int, name: str, other: str) -> bool:
     """Tell whether a class has two names. One that is just its number agrees with any."""
     return name != other and str(number) not in (name, other)
-
-
-digest = hashes.content_hash
-fingerprint = hashes.fingerprint

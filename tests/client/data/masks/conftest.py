@@ -3,11 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
-from weaklink.subject.any_task import prepare_for_task
 
 import scenes
 from weaklink.audit.options import AuditOptions
-from weaklink.audit.sources import open_sources
+from weaklink.audit.steps import AuditCommand
 from weaklink.progress import Reporter
 
 NAMES = ["background", *scenes.COLOURS]
@@ -62,18 +61,13 @@ def read(drawn):
 
     def classes(model, data=None, **given):
         given = {"preprocess": "unit", "fit": "squash", "holdout": 0} | given
-        options = AuditOptions.checked(given)
-        reporter = Reporter()
-        sources = open_sources(data or drawn.images, options, reporter)
-        prepared = prepare_for_task(
-            model, sources.dataset, options, reporter, sources.mask_folders, options.value_map()
-        )
-        answers = prepared.grading.answers
-        places = [answers.masks.places(row) for row in range(len(sources.dataset))]
+        command = AuditCommand(AuditOptions.checked(given), None, Reporter())
+        subject, prepared = command.prepare(model.transport, model, data or drawn.images)
+        truth = prepared.truth
+        places = [truth.masks.places(row) for row in range(len(prepared.dataset))]
         return SimpleNamespace(
-            classes=np.array(answers.classes)[np.stack(places)],
-            source=prepared.reading.classes.source,
-            answers=answers,
+            classes=np.array(truth.classes)[np.stack(places)],
+            source=subject.reading.classes.source,
         )
 
     return classes

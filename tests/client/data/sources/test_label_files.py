@@ -1,12 +1,12 @@
 """Label and class files, as people type and save them."""
 
 import pytest
-from weaklink.subject.prepare import require_one_class_each
 
 from weaklink import InputError
 from weaklink.data.labels.class_names import from_metadata, from_user
 from weaklink.data.labels.mappings import mappings
 from weaklink.data.sources.table import read_table
+from weaklink.tasks.classify.labels import require_one_class_each
 
 CLEAN = "path,label\na/1.png,cat\na/2 b.png,sea lion\n"
 NAMES = ["cat", "sea lion", "dog"]
