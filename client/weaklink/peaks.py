@@ -1,8 +1,13 @@
-"""Where channels, or groups of them, respond most."""
+"""Find how strongly channels respond to images, and where.
+
+A *group* is some channels of one layer. Its map is the mean over them of max(value, 0).
+"""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
@@ -15,13 +20,16 @@ Groups = Sequence[Sequence[Channel]]
 
 @dataclass(frozen=True, order=True)
 class Peak:
+    """The highest value of a group's map in one image."""
+
     value: float
+    # The image's row in the inputs, and the value's index in the flattened map.
     row: int
     position: int
 
 
 def peaks(model: Model, inputs: Inputs, groups: Groups) -> Iterator[list[Peak]]:
-    """For each image, each group's peak."""
+    """Yield the peak of every group, one image at a time."""
     for row, responses in enumerate(remote.get_maps(model, inputs, groups)):
         pairs = zip(responses.peaks, responses.positions, strict=True)
         yield [Peak(value, row, position) for value, position in pairs]
@@ -33,19 +41,35 @@ def top_peaks(
     groups: Groups,
     count: int,
     advance: Callable[[int], None] = lambda _: None,
+    rows: Sequence[int] | None = None,
 ) -> list[list[Peak]]:
-    """For each group, its highest peaks above zero, one an image."""
+    """Find each group's highest peaks above zero, the highest first, and at most one in an image.
+
+    If `rows` is given, only those of the inputs are searched.
+    """
+    rows = range(inputs.count) if rows is None else rows
     heaps: list[list[Peak]] = [[] for _ in groups]
-    for of_image in peaks(model, inputs, groups):
-        for heap, peak in zip(heaps, of_image, strict=True):
+    for image_peaks in peaks(model, inputs.subset(rows), groups):
+        for heap, peak in zip(heaps, image_peaks, strict=True):
             if peak.value > 0:
                 heapq.heappush(heap, peak)
             if len(heap) > count:
                 heapq.heappop(heap)
         advance(1)
-    return [sorted(heap, reverse=True) for heap in heaps]
+    return [[replace(x, row=rows[x.row]) for x in sorted(heap, reverse=True)] for heap in heaps]
 
 
 def group_maps(model: Model, inputs: Inputs, groups: Groups) -> Iterator[list[Array]]:
-    """For each image, each group's map: the mean over its channels of max(value, 0)."""
+    """Yield the whole map of every group, one image at a time."""
     return (responses.maps for responses in remote.get_maps(model, inputs, groups, whole=True))
+
+
+def channel_means(
+    model: Model, inputs: Inputs, advance: Callable[[int], None] = lambda _: None
+) -> dict[str, Array]:
+    """Average each channel over each image's positions: [images, channels], by tensor name."""
+    means = []
+    for summaries in remote.summarize(model, inputs):
+        means.append({tensor: summary.mean for tensor, summary in summaries.items()})
+        advance(1)
+    return {tensor: np.array([image[tensor] for image in means]) for tensor in model.chosen}

@@ -1,4 +1,4 @@
-"""Maps of evidence at the size of the input: from gradients, or else by covering parts of the image."""
+"""Maps of evidence at the size of the input, from gradients or from covering parts of the image."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,61 +12,62 @@ from weaklink.evidence.canvas import Window, covered
 from weaklink.layers import Layer
 from weaklink.model import Model
 
-# Of each side: how far a map is smoothed, so that no single pixel leads it.
+# A map is smoothed over this share of each side, so that no single pixel leads it.
 SMOOTHING = 1 / 40
+# A window of any shape but the first counts for this share of the evidence that it holds.
+LATER_SHAPES = 0.9
 
 
 def mapped_layers(model: Model) -> list[Layer]:
-    """Those of the chosen layers whose positions lie on the image."""
+    """List the chosen layers whose positions lie on the image."""
     return [layer for layer in model.layers if len(layer.size) == 2 and min(layer.size) > 1]
 
 
+def resized(plane: Array, size: Sequence[int]) -> Array:
+    """Interpolate a 2-D array bilinearly to this height and width, as float32."""
+    image = Image.fromarray(plane.astype(np.float32))
+    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+
+
 def at_size(values: Array, size: Sequence[int]) -> Array:
-    """A layer's map, enlarged and smoothed. Its sum stays about the same."""
-    plane = Image.fromarray(values.astype(np.float32))
-    enlarged = np.asarray(plane.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+    """Enlarge and smooth a layer's map, so that its sum stays about the same."""
+    enlarged = resized(values, size)
     smoothed = ndimage.gaussian_filter(enlarged, SMOOTHING * np.array(size), mode="constant")
     return np.asarray(smoothed * np.float32(values.size / enlarged.size))
-
-
-def occlusion_windows(size: Sequence[int], steps: int) -> list[Window]:
-    """`steps` along each side. Those at the edges are cut off, so that every pixel lies in four."""
-    edges = [[0, *np.linspace(0, side, steps).round().astype(int).tolist(), side] for side in size]
-    spans = [
-        [(start, max(stop - start, 1)) for start, stop in zip(x, x[2:], strict=False)]
-        for x in edges
-    ]
-    return [
-        Window(top, left, height, width)
-        for (top, height), (left, width) in itertools.product(*spans)
-    ]
 
 
 def occlusion_maps(
     picture: Array, strengths: Callable[[Sequence[Array]], Array], steps: int
 ) -> list[Array]:
-    """For each decision, what covering each pixel takes from it. This needs no gradient.
+    """Map what covering each pixel takes from each decision. This needs no gradient.
 
-    `strengths` gives [pictures, decisions].
+    `strengths` runs the model on some pictures, and gives [pictures, decisions]. The cover is moved
+    to `steps` places along each side.
     """
     size = picture.shape[:2]
-    windows = occlusion_windows(size, steps)
+    spans = itertools.product(_spans(size[0], steps), _spans(size[1], steps))
+    windows = [Window(top, left, height, width) for (top, height), (left, width) in spans]
     clean, *others = strengths([picture, *(covered(picture, window) for window in windows)])
     totals = np.zeros((*size, len(clean)))
-    for window, left in zip(windows, others, strict=True):
-        totals[window.slices] += clean - left
+    for window, remaining in zip(windows, others, strict=True):
+        totals[window.slices] += clean - remaining
     return [at_size(plane, size) for plane in np.moveaxis(totals, -1, 0)]
 
 
+def _spans(side: int, steps: int) -> list[tuple[int, int]]:
+    """List the start and length of each cover along a side, so that every pixel lies in two."""
+    edges = [0, *np.linspace(0, side, steps).round().astype(int).tolist(), side]
+    return [(start, max(stop - start, 1)) for start, stop in zip(edges, edges[2:], strict=False)]
+
+
 def richest_window(evidence: Array, shapes: Sequence[tuple[int, int]]) -> Window:
-    """Of these heights and widths, the window that holds most. An earlier shape wins a close call."""
+    """Find the window that holds the most evidence, among those of these heights and widths."""
     sums = np.pad(evidence.astype(np.float64).cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
-    found = []
+    candidates = []
     for place, (height, width) in enumerate(shapes):
         within = sums[height:, width:] - sums[:-height, width:]
         within -= sums[height:, :-width] - sums[:-height, :-width]
         top, left = np.unravel_index(within.argmax(), within.shape)
-        found.append(
-            (within.max() * (0.9 if place else 1), Window(int(top), int(left), height, width))
-        )
-    return max(found, key=lambda pair: pair[0])[1]
+        amount = within.max() * (LATER_SHAPES if place else 1)
+        candidates.append((amount, Window(int(top), int(left), height, width)))
+    return max(candidates, key=lambda pair: pair[0])[1]

@@ -10,22 +10,24 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.clean import CleanPredictions
 from weaklink.audit.shortcuts.patches import PatchTester
-from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage, ShortcutExample
-from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search, planned_passes
+from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
+from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search
 from weaklink.data.split import balanced_order
 from weaklink.inputs import Inputs
-from weaklink.layers import Channel
+from weaklink.layers import channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.statistics import wilson
 from weaklink.subject.prepared import Prepared
+from weaklink.tasks import task_of
 
-# Of a time budget, the most that the search may take; and of that, predicting its images.
+# The search may take this share of a time budget, and predicting its images this share of that.
 BUDGET_SHARE = 0.1
 PREDICTION_SHARE = 0.3
+# It may use this many multiply-adds, which take a few seconds, or else one pass for each image.
+EASY_BUDGET = 2e11
 FEWEST_IMAGES = 200
 MOST_SHORTCUTS = 10
-# The images on which a shortcut's channels are found, how many are tried, and how many are named.
+# A shortcut's channels are sought on this many images. So many are tried, and so many are named.
 COMPARED_IMAGES = 8
 TRIED_CHANNELS = 10
 NAMED_CHANNELS = 4
@@ -33,72 +35,64 @@ NAMED_CHANNELS = 4
 
 @dataclass(frozen=True)
 class Found:
+    """What a search for shortcuts found."""
+
     proofs: list[Proof] = field(default_factory=list)
+    # It is None if the model or its inputs cannot be searched.
     coverage: ShortcutCoverage | None = None
 
 
 def find_shortcuts(
     data: Prepared, clean: CleanPredictions, seed: int, budget: float | None, reporter: Reporter
 ) -> Found:
-    if not can_search(data):
+    return seek_shortcuts(data, data.model, clean, seed, budget, reporter)
+
+
+def seek_shortcuts(
+    data: Prepared,
+    model: Model,
+    clean: CleanPredictions,
+    seed: int,
+    budget: float | None,
+    reporter: Reporter,
+) -> Found:
+    """Search the data, within a share of the audit's time `budget` in seconds, if it has one."""
+    # A patch can drag an image out of its class only if an image has just one.
+    if not (task_of(model.info).picks_one_class and can_search(data)):
         return Found()
     started = time.monotonic()
     seconds = BUDGET_SHARE * (budget or math.inf)
-    passes = planned_passes(data)
-    rows = balanced_order(data.strata, np.arange(len(data.dataset)), seed=0)[
-        : max(int(passes), FEWEST_IMAGES)
-    ]
+    # The work is counted and not timed, so that a record can be reproduced.
+    passes = max(EASY_BUDGET / max(model.info.cost, 1), len(data.dataset))
+    order = balanced_order(data.strata, np.arange(len(data.dataset)), seed=0)
+    rows = order[: max(int(passes), FEWEST_IMAGES)]
     clean.predict(rows, deadline=started + PREDICTION_SHARE * seconds)
     with reporter.task("Looking for shortcuts", None) as advance:
-        search = ShortcutSearch(PatchTester(data, advance), clean.known, seed)
+        search = ShortcutSearch(PatchTester(data, model, advance), clean.known, seed)
         proofs, coverage = search.run(passes, deadline=started + seconds)
     return Found(proofs[:MOST_SHORTCUTS], coverage)
 
 
 def described(proof: Proof, data: Prepared, model: Model) -> Shortcut:
-    size = data.input_format.size
-    examples = [
-        ShortcutExample(
-            image=data.dataset.ids[x.row], hash=data.hashes[x.row], box=x.window.box(size)
-        )
-        for x in proof.patches
-    ]
-    boxes = np.array([example.box for example in examples])
-    # Trimming cuts a little into a mark, so one that stays put gets the edges that hold most examples.
-    starts = np.quantile(boxes[:, :2], 0.4, axis=0, method="lower")
-    joined = (*starts.tolist(), *np.quantile(boxes[:, 2:], 0.6, axis=0, method="higher").tolist())
-    return Shortcut(
-        class_index=proof.index,
-        channels=_channels(proof, data, model),
-        box=examples[0].box if proof.moves else joined,
-        moves=proof.moves,
-        examples=examples,
-        pasted=proof.pasted,
-        dragged=proof.dragged,
-        interval=wilson(proof.dragged, proof.distinct_recipients),
-        control=proof.control,
-        examined=proof.examined,
-        carriers=proof.carriers,
-        kept_when_covered=proof.kept_when_covered,
-    )
+    """Complete a proven shortcut with the channels that pass it on.
 
-
-def _channels(proof: Proof, data: Prepared, model: Model) -> list[Channel]:
-    """Of those that the patch excites most, the ones whose suppression weakens it most."""
-    tester = PatchTester(data)
+    They are those, among the channels that its patch excites most, whose loss weakens it most.
+    """
+    tester = PatchTester(data, model)
     rows = proof.recipients[:COMPARED_IMAGES]
     marked = tester.canvas.inputs([tester.pasted(proof.patches[0], row) for row in rows])
-
-    def peaks(inputs: Inputs) -> Array:
-        """[images, channels], with one layer after another."""
-        summaries = remote.summarize(model, inputs)
-        return np.array([np.concatenate([x.maximum for x in own.values()]) for own in summaries])
-
-    plain = peaks(data.inputs.subset(rows))
-    rises = peaks(marked) - plain
+    plain = _maxima(model, data.inputs.subset(rows))
+    rises = _maxima(model, marked) - plain
     spreads = plain.std(axis=0) + rises.std(axis=0) + np.abs(plain).mean() / 10
-    channels = [(x.tensor, index) for x in model.layers for index in range(x.channels)]
+    channels = list(channel_numbers(model.layers))
     order = np.argsort(-rises.mean(axis=0) / np.maximum(spreads, 1e-12), kind="stable")
     tried = [channels[place] for place in order[:TRIED_CHANNELS]]
     shifts = remote.exact_shifts(model, marked, tried).mean(axis=0)
-    return [tried[place] for place in np.argsort(shifts, kind="stable")[:NAMED_CHANNELS]]
+    named = [tried[place] for place in np.argsort(shifts, kind="stable")[:NAMED_CHANNELS]]
+    return proof.shortcut.model_copy(update={"channels": named})
+
+
+def _maxima(model: Model, inputs: Inputs) -> Array:
+    """Find each channel's highest value in each image: [images, channels], layer after layer."""
+    by_image = remote.summarize(model, inputs)
+    return np.array([np.concatenate([x.maximum for x in image.values()]) for image in by_image])

@@ -1,6 +1,7 @@
 """Cut from an image the patch that speaks most for its class, and try it on other images.
 
-The image that a patch is cut from is its *donor*, and one that it is pasted on a *recipient*.
+The image that a patch is cut from is its *donor*, and one that it is pasted on is a *recipient*.
+A patch *drags* a recipient if the model then gives the recipient the donor's class.
 """
 
 import functools
@@ -15,6 +16,7 @@ from weaklink.arrays import Array
 from weaklink.errors import NoGradientError
 from weaklink.evidence.canvas import Canvas, Window, pasted
 from weaklink.evidence.maps import at_size, mapped_layers, occlusion_maps, richest_window
+from weaklink.model import Model
 from weaklink.statistics import log_odds, log_probabilities
 from weaklink.subject.prepared import Prepared
 
@@ -22,6 +24,8 @@ from weaklink.subject.prepared import Prepared
 PATCH_AREA = 1 / 12
 PROPORTIONS = (1, 4, 1 / 4, 12, 1 / 12)
 OCCLUSION_STEPS = 7
+# One gradient costs about as much as this many runs of the model.
+GRADIENT_PASSES = 4
 # A layer with fewer positions along a side cannot place a patch.
 FEWEST_POSITIONS = 7
 KEPT_PICTURES = 64
@@ -29,17 +33,19 @@ KEPT_PICTURES = 64
 
 @dataclass(frozen=True, eq=False)
 class Patch:
+    # The donor's row in the data.
     row: int
     window: Window
     values: Array
 
 
 def lie_apart(patches: Sequence[Patch]) -> bool:
+    """Say whether any patch lies clear of the first, as those of a mark that moves would."""
     return not all(patch.window.touches(patches[0].window) for patch in patches)
 
 
 def mismatch(patch: Patch, picture: Array) -> float:
-    """The mean squared difference between the patch and its best match in the picture."""
+    """Measure the mean squared difference between the patch and its best match in the picture."""
     # It takes long to load, and few audits need it.
     from scipy import signal
 
@@ -51,16 +57,21 @@ def mismatch(patch: Patch, picture: Array) -> float:
 
 
 class PatchTester:
-    def __init__(self, data: Prepared, advance: Callable[[float], None] = lambda _: None) -> None:
-        """It advances by the runs of the model that it makes."""
+    """It cuts and pastes patches of some data, and tells `advance` of each run of the classifier."""
+
+    def __init__(
+        self,
+        data: Prepared,
+        model: Model | None = None,
+        advance: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        model = model or data.model
         self.canvas = Canvas(data)
         self.picture = functools.lru_cache(KEPT_PICTURES)(self.canvas.picture)
-        self._model = data.model
+        self._model = model
         self._advance = advance
-        height, width = self.canvas.size
-        sides = ((math.sqrt(PATCH_AREA / x), math.sqrt(PATCH_AREA * x)) for x in PROPORTIONS)
-        self._shapes = [(max(round(height * h), 1), max(round(width * w), 1)) for h, w in sides]
-        layers = mapped_layers(data.model)
+        self._shapes = [_patch_shape(self.canvas.size, proportion) for proportion in PROPORTIONS]
+        layers = mapped_layers(model)
         self._layers = [x for x in layers if min(x.size) >= FEWEST_POSITIONS] or layers[:1]
 
     @functools.cached_property
@@ -72,10 +83,10 @@ class PatchTester:
 
     @property
     def passes_to_cut(self) -> int:
-        return 4 if self.has_gradients else OCCLUSION_STEPS**2
+        return GRADIENT_PASSES if self.has_gradients else OCCLUSION_STEPS**2
 
     def cut(self, rows: Sequence[int], index: int) -> list[Patch]:
-        """From each image, the patch that holds most of the evidence for the class."""
+        """Cut from each image the patch that holds most of the evidence for the class."""
         if self.has_gradients:
             maps = self._gradient_maps(rows, index)
         else:
@@ -88,12 +99,13 @@ class PatchTester:
 
     def _gradient_maps(self, rows: Sequence[int], index: int) -> list[Array]:
         model = self._model.using(self._layers)
-        found = remote.get_evidence(
-            model, self.canvas.data.inputs.subset(rows), [index] * len(rows)
-        )
-        maps = [sum(at_size(x.local, self.canvas.size) for x in own.values()) for own in found]
-        self._advance(4 * len(rows))
-        return list(map(np.asarray, maps))
+        inputs = self.canvas.data.inputs.subset(rows)
+        maps = [
+            np.asarray(sum(at_size(layer.local, self.canvas.size) for layer in evidence.values()))
+            for evidence in remote.get_evidence(model, inputs, [index] * len(rows))
+        ]
+        self._advance(GRADIENT_PASSES * len(rows))
+        return maps
 
     def _occlusion_map(self, row: int, index: int) -> Array:
         def strengths(pictures: Sequence[Array]) -> Array:
@@ -102,7 +114,7 @@ class PatchTester:
         return occlusion_maps(self.picture(row), strengths, OCCLUSION_STEPS)[0]
 
     def logs(self, pictures: Sequence[Array]) -> Array:
-        """Log-probabilities, [pictures, classes]."""
+        """Run the model for log-probabilities, [pictures, classes]."""
         scores = self._model.predict(self.canvas.inputs(pictures))
         self._advance(len(pictures))
         return log_probabilities(scores, self._model.info.probabilities)
@@ -111,12 +123,21 @@ class PatchTester:
         return pasted(self.picture(recipient), patch.values, patch.window)
 
     def drags(self, patches: Sequence[Patch], recipients: Array, index: int) -> Array:
-        """`recipients` has a row of images for each patch. Whether each then gets the class."""
-        pairs = [
-            (x, row) for x, rows in zip(patches, recipients.tolist(), strict=True) for row in rows
+        """Say whether each patch drags each of its recipients into the class.
+
+        `recipients` holds rows of the data. It and the result are [patches, images].
+        """
+        by_patch = zip(patches, recipients.tolist(), strict=True)
+        pairs = [(patch, row) for patch, rows in by_patch for row in rows]
+        logs = [
+            self.logs([self.pasted(*pair) for pair in pairs[start : start + KEPT_PICTURES]])
+            for start in range(0, len(pairs), KEPT_PICTURES)
         ]
-        parts = (
-            pairs[start : start + KEPT_PICTURES] for start in range(0, len(pairs), KEPT_PICTURES)
-        )
-        logs = np.concatenate([self.logs([self.pasted(*pair) for pair in part]) for part in parts])
-        return np.asarray(logs.argmax(axis=1).reshape(recipients.shape) == index)
+        return np.asarray(np.concatenate(logs).argmax(axis=1).reshape(recipients.shape) == index)
+
+
+def _patch_shape(size: Sequence[int], proportion: float) -> tuple[int, int]:
+    """Give the height and width of a patch that is this many times as wide as it is high."""
+    height = round(size[0] * math.sqrt(PATCH_AREA / proportion))
+    width = round(size[1] * math.sqrt(PATCH_AREA * proportion))
+    return max(height, 1), max(width, 1)

@@ -8,18 +8,19 @@ from weaklink.subject.prepared import Prepared
 
 
 def shortcut_pictures(proof: Proof, data: Prepared) -> dict[str, bytes]:
-    size = data.input_format.size
+    """Make the JPEG files that the report shows, by the keys that it looks up."""
+    index = proof.shortcut.class_index
+    examples = proof.shortcut.examples
     pictures = {}
     for place, patch in enumerate(proof.patches[:GALLERY]):
-        marked = outlined(picture(data, patch.row), patch.window.box(size))
-        pictures[shortcut_key(proof.index, "carrier", place)] = plain_jpeg(marked)
+        carrier = outlined(picture(data, patch.row), examples[place].box)
+        pictures[shortcut_key(index, "carrier", place)] = plain_jpeg(carrier)
     window = proof.patches[0].window
     corners = window.left, window.top, window.left + window.width, window.top + window.height
     cut = picture(data, proof.patches[0].row).crop(corners)
     for place, row in enumerate(proof.recipients[:GALLERY]):
         recipient = picture(data, row)
         recipient.paste(cut, corners)
-        pictures[shortcut_key(proof.index, "pasted", place)] = plain_jpeg(
-            outlined(recipient, window.box(size))
-        )
+        marked = outlined(recipient, examples[0].box)
+        pictures[shortcut_key(index, "pasted", place)] = plain_jpeg(marked)
     return pictures

@@ -13,17 +13,18 @@ class ShortcutExample(Schema):
 class Shortcut(OfClass):
     """A patch that drags other images into a class when it is pasted on them."""
 
-    # Those that pass it on, the strongest first.
+    # The channels that pass the patch on, the strongest first.
     channels: list[Channel]
-    # Where the first example has it, and whether others have it elsewhere.
+    # The patch's place, in fractions of the input. If it moves, that is its place in the first example.
     box: Box
     moves: bool
     examples: list[ShortcutExample]
-    # Of so many pastings on images of other classes, the share that became the class; and that share
-    # for the control that did most: other parts of the same images, or the same part of others.
+    # How often it was pasted on images of other classes, and the share of those that became the class.
     pasted: int
     dragged: float
     interval: Interval
+    # The share that the stronger control dragged: other parts of the same images, or the same part
+    # of other images.
     control: float
     # How many images that are predicted as the class were examined, how many of those carry the
     # patch, and how many of these keep the class when it is covered.
@@ -33,11 +34,11 @@ class Shortcut(OfClass):
 
 
 class ShortcutCoverage(Schema):
-    """A search can prove a shortcut. It cannot show that there is none."""
+    """How much was searched. A search can prove a shortcut, but cannot show that there is none."""
 
     # How many of the classes that have images were searched, and on how many images each at most.
     searched: int
     classes: int
     images: int
-    # Which were searched. Null in an older record.
+    # The classes that were searched. It is null if the record does not say.
     searched_classes: list[int] | None = None

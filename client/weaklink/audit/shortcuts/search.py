@@ -6,25 +6,27 @@ control patches do not: other parts of the same images, and the same part of oth
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart, mismatch
-from weaklink.audit.shortcuts.schema import ShortcutCoverage
+from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage, ShortcutExample
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered
+from weaklink.schema import Box
 from weaklink.statistics import RandomStream, wilson
 from weaklink.subject.prepared import Prepared
 
 FEWEST_DONORS = 3
 MOST_DONORS = 24
-# Recipients for each donor in the screening; how many of those make it a carrier of a shortcut; and
-# how many make its patch worth a proof.
+# The screening tries each donor's patch on this many recipients.
 SCREENED_ON = 4
+# A donor whose patch drags this many of them is a *carrier* of a shortcut.
 CARRIES_FROM = 2
+# A patch that drags this many is worth a proof.
 STRONG_FROM = 3
 FEWEST_CARRIERS = 2
 MOST_EXAMPLES = 6
@@ -40,50 +42,36 @@ STAMP = 0.15
 # A patch is trimmed for as long as it keeps this share of its effect.
 KEPT_EFFECT = 0.85
 TRIMMED_ON = 8
-# The search may make as many passes as take a few seconds, or one for each image of the data. It
-# always has this many donors in all.
-EASY_BUDGET = 2e11
+# However few passes the search may make, it has this many donors in all.
 LEAST_DONORS = 60
 # A class that no image has is searched too, if it is predicted this often.
 OFTEN_PREDICTED = 5
-# A patch with less than this on each side says nothing of a place.
+# In an image with fewer pixels on a side, a patch says nothing of a place.
 SMALLEST_SIDE = 12
 
 
 @dataclass(frozen=True)
 class Proof:
-    """`Shortcut` describes its figures."""
+    """A proven shortcut, with what it takes to paste it again."""
 
-    index: int
+    # Its channels are left empty here, since they depend on how the audit suppresses a channel.
+    shortcut: Shortcut
+    # The patch of each of its examples.
     patches: list[Patch]
-    # Images that the first patch drags.
+    # The rows of the images that the first patch drags.
     recipients: list[int]
-    pasted: int
-    distinct_recipients: int
-    dragged: float
-    control: float
-    examined: int
-    carriers: int
-    kept_when_covered: int
-
-    @property
-    def moves(self) -> bool:
-        return lie_apart(self.patches)
 
 
 def can_search(data: Prepared) -> bool:
+    """Say whether the inputs are pictures that are large enough to cut patches from."""
     size = data.input_format.size
-    return data.model.task == "classify" and len(size) == 2 and min(size) >= SMALLEST_SIDE
-
-
-def planned_passes(data: Prepared) -> float:
-    """It is counted and not timed, so that a record can be reproduced."""
-    return max(EASY_BUDGET / max(data.model.info.cost, 1), len(data.dataset))
+    return len(size) == 2 and min(size) >= SMALLEST_SIDE
 
 
 class ShortcutSearch:
+    """It searches the images of `known`, which holds the classifier's OUTCOME for each."""
+
     def __init__(self, tester: PatchTester, known: Array, seed: int) -> None:
-        """`known` holds the OUTCOMEs of the images that may be used."""
         self._tester = tester
         self._known = known[balanced_order(known["label"], np.arange(len(known)), seed)]
         self._seed = seed
@@ -91,15 +79,12 @@ class ShortcutSearch:
     def run(
         self, passes: float, deadline: float = math.inf
     ) -> tuple[list[Proof], ShortcutCoverage]:
-        """The classes that are predicted most often go first."""
+        """Search as many classes as this many runs of the model allow, the most often predicted first."""
         labels = self._known["label"]
         counts = np.bincount(self._known["prediction"], minlength=labels.max() + 1)
         present = np.union1d(labels, np.flatnonzero(counts >= OFTEN_PREDICTED))
-        classes = [
-            x
-            for x in present[np.argsort(-counts[present], kind="stable")].tolist()
-            if counts[x] >= FEWEST_CARRIERS
-        ]
+        by_count = present[np.argsort(-counts[present], kind="stable")]
+        classes = by_count[counts[by_count] >= FEWEST_CARRIERS].tolist()
         affordable = max(int(passes / (self._tester.passes_to_cut + SCREENED_ON)), LEAST_DONORS)
         donors = int(np.clip(affordable // max(len(classes), 1), FEWEST_DONORS, MOST_DONORS))
         proofs: list[Proof] = []
@@ -116,20 +101,22 @@ class ShortcutSearch:
             images=min(donors, counts.max()),
             searched_classes=sorted(searched),
         )
-        return sorted(proofs, key=lambda proof: -proof.dragged), coverage
+        return sorted(proofs, key=lambda proof: -proof.shortcut.dragged), coverage
 
     def recipients(self, index: int) -> Array:
+        """List the rows of the images that neither have the class nor are given it."""
         known = self._known
         return np.asarray(known["row"][(known["label"] != index) & (known["prediction"] != index)])
 
-    def donors(self, index: int) -> list[int]:
-        return list(self._known["row"][self._known["prediction"] == index].tolist())
-
     def carriers(self, rows: Sequence[int], index: int) -> list[Patch]:
+        """Cut a patch from each of these images, and keep the patches that drag."""
         return list(self.dragging(self._tester.cut(rows, index), index))
 
     def dragging(self, patches: list[Patch], index: int) -> dict[Patch, int]:
-        """Those that drag some of a few images into the class, and how many. The strongest is first."""
+        """Screen patches on a few images. Give those that drag some, and how many, the most first.
+
+        The screening uses the first third of the recipients, and leaves the rest for the proof.
+        """
         recipients = self.recipients(index)
         if not patches or len(recipients) < FEWEST_RECIPIENTS:
             return {}
@@ -139,65 +126,80 @@ class ShortcutSearch:
         return {patches[place]: counts[place] for place in order if counts[place] >= CARRIES_FROM}
 
     def of_class(self, index: int, most_donors: int) -> Proof | None:
-        donors = self.donors(index)[:most_donors]
-        carriers = self.dragging(self._tester.cut(donors, index), index)
+        """Prove a shortcut for one class, or give None if a test fails."""
+        tester = self._tester
+        donors = self._known["row"][self._known["prediction"] == index][:most_donors].tolist()
+        carriers = self.dragging(tester.cut(donors, index), index)
         patches = [x for x, count in carriers.items() if count >= STRONG_FROM][:MOST_EXAMPLES]
         if len(patches) < FEWEST_CARRIERS:
             return None
-        tester = self._tester
         others = self.recipients(index)
-        fresh = others[len(others) // 3 :]
-        recipients = np.resize(fresh, (len(patches), PROOF_PASTINGS // len(patches)))
+        unscreened = others[len(others) // 3 :]
+        recipients = np.resize(unscreened, (len(patches), PROOF_PASTINGS // len(patches)))
         drags = tester.drags(patches, recipients, index)
-        if drags.mean() < LEAST_DRAGGED:
+        dragged = float(drags.mean())
+        if dragged < LEAST_DRAGGED:
             return None
-        control = max(
-            tester.drags(x, recipients, index).mean() for x in self._controls(patches, index)
-        )
-        distinct = len(np.unique(recipients))
-        if wilson(drags.mean(), distinct)[0] - control < LEAST_LEAD:
+        control = self._dragged_by_controls(patches, recipients, index)
+        interval = wilson(dragged, len(np.unique(recipients)))
+        if interval[0] - control < LEAST_LEAD:
             return None
 
         order = np.argsort(-drags.mean(axis=1), kind="stable")
         trimmed = [
-            self._trimmed(patches[x], recipients[x][drags[x]], index)
-            for x in order
-            if drags[x].any()
+            self._trimmed(patches[place], recipients[place][drags[place]], index)
+            for place in order
+            if drags[place].any()
         ]
         dragged_from = self._known["label"][np.isin(self._known["row"], recipients[drags])]
         if len(np.unique(dragged_from)) < MANY_CLASSES and self._unlikeness(trimmed, index) > STAMP:
             return None
 
-        without = tester.logs([covered(tester.picture(x.row), x.window) for x in carriers])
-        return Proof(
-            index=index,
-            patches=trimmed,
-            recipients=list(dict.fromkeys(recipients[order[0]][drags[order[0]]].tolist())),
+        when_covered = tester.logs([covered(tester.picture(x.row), x.window) for x in carriers])
+        examples = list(map(self._example, trimmed))
+        moves = lie_apart(trimmed)
+        shortcut = Shortcut(
+            class_index=index,
+            channels=[],
+            box=examples[0].box if moves else _common_box(examples),
+            moves=moves,
+            examples=examples,
             pasted=drags.size,
-            distinct_recipients=distinct,
-            dragged=float(drags.mean()),
-            control=float(control),
+            dragged=dragged,
+            interval=interval,
+            control=control,
             examined=len(donors),
             carriers=len(carriers),
-            kept_when_covered=int(np.sum(without.argmax(axis=1) == index)),
+            kept_when_covered=int(np.sum(when_covered.argmax(axis=1) == index)),
+        )
+        dragged_by_first = recipients[order[0]][drags[order[0]]].tolist()
+        return Proof(shortcut, trimmed, list(dict.fromkeys(dragged_by_first)))
+
+    def _example(self, patch: Patch) -> ShortcutExample:
+        data = self._tester.canvas.data
+        box = patch.window.box(data.input_format.size)
+        return ShortcutExample(
+            image=data.dataset.ids[patch.row], hash=data.hashes[patch.row], box=box
         )
 
     def _unlikeness(self, patches: list[Patch], index: int) -> float:
-        """How far a patch is from its best match in the other donors, as a share of that in other images."""
+        """Divide how badly the patches match each other's donors by how badly they match other images.
+
+        Copies of one stamp give about 0, and patches that are no more alike than any others about 1.
+        """
         strangers = list(map(self._tester.picture, self.recipients(index)[:MOST_EXAMPLES].tolist()))
         # A patch of plain background matches everywhere, down to about this.
         floor = 1e-3 * np.var(strangers)
         ratios = []
         for patch in patches:
             donors = [self._tester.picture(x.row) for x in patches if x is not patch] or strangers
-            own, usual = (
-                np.median([mismatch(patch, x) for x in pictures])
-                for pictures in (donors, strangers)
-            )
-            ratios.append((own + floor) / (usual + floor))
+            in_donors = np.median([mismatch(patch, picture) for picture in donors])
+            in_strangers = np.median([mismatch(patch, picture) for picture in strangers])
+            ratios.append((in_donors + floor) / (in_strangers + floor))
         return float(np.median(ratios))
 
-    def _controls(self, patches: list[Patch], index: int) -> Iterator[list[Patch]]:
+    def _dragged_by_controls(self, patches: list[Patch], recipients: Array, index: int) -> float:
+        """Measure the share of the recipients that the stronger of the two controls drags."""
         tester = self._tester
         generator = RandomStream.SHORTCUTS.generator(self._seed)
 
@@ -205,12 +207,14 @@ class ShortcutSearch:
             draws = [window.anywhere(tester.canvas.size, generator) for _ in range(32)]
             return min(draws, key=window.touches)
 
-        yield [tester.patch(patch.row, elsewhere(patch.window)) for patch in patches]
         strangers = np.resize(self.recipients(index), len(patches)).tolist()
-        yield [tester.patch(row, x.window) for row, x in zip(strangers, patches, strict=True)]
+        other_parts = [tester.patch(patch.row, elsewhere(patch.window)) for patch in patches]
+        other_images = list(map(tester.patch, strangers, [patch.window for patch in patches]))
+        controls = other_parts, other_images
+        return max(float(tester.drags(control, recipients, index).mean()) for control in controls)
 
     def _trimmed(self, patch: Patch, dragged: Array, index: int) -> Patch:
-        """Each edge moves in for as long as the patch still drags these images."""
+        """Move each edge of the patch in, for as long as it still drags these images."""
         recipients = dragged[None, :TRIMMED_ON]
         step = max(min(self._tester.canvas.size) // 24, 1)
         for edge in ("top", "left", "bottom", "right"):
@@ -223,13 +227,19 @@ class ShortcutSearch:
 
 
 def _without_edge(window: Window, edge: str, step: int) -> Window | None:
-    """None if too little would be left."""
-    if edge in ("top", "bottom"):
-        smaller = replace(
-            window, top=window.top + step * (edge == "top"), height=window.height - step
-        )
-    else:
-        smaller = replace(
-            window, left=window.left + step * (edge == "left"), width=window.width - step
-        )
+    """Take a strip off one edge of the window, or give None if too little would be left."""
+    smaller = {
+        "top": replace(window, top=window.top + step, height=window.height - step),
+        "left": replace(window, left=window.left + step, width=window.width - step),
+        "bottom": replace(window, height=window.height - step),
+        "right": replace(window, width=window.width - step),
+    }[edge]
     return smaller if min(smaller.height, smaller.width) >= 3 * step else None
+
+
+def _common_box(examples: Sequence[ShortcutExample]) -> Box:
+    """Place a mark that stays put. Trimming cuts a little into it, so the edges hold most examples."""
+    boxes = np.array([example.box for example in examples])
+    left, top = np.quantile(boxes[:, :2], 0.4, axis=0, method="lower").tolist()
+    right, bottom = np.quantile(boxes[:, 2:], 0.6, axis=0, method="higher").tolist()
+    return left, top, right, bottom
