@@ -67,7 +67,7 @@ class AuditRecord:
                 with commit.file(name) as file:
                     pq.write_table(table, file, compression="zstd")
         write_thumbnails(commit, self.pictures)
-        commit.text(SUMMARY, self.summary.model_dump_json(indent=1))
+        commit.json(SUMMARY, self.summary)
 
 
 def cases_of(images: pa.Table, rest: pa.Table | None, decisions: pa.Table | None) -> pa.Table:
@@ -78,6 +78,7 @@ def cases_of(images: pa.Table, rest: pa.Table | None, decisions: pa.Table | None
 
 class AuditFolder(RunFolder):
     marker = "run.json"
+    schema = Identity
     files = (
         SUMMARY,
         FLIPS,
@@ -91,9 +92,6 @@ class AuditFolder(RunFolder):
         EXPORTS,
     )
     other_run = "a different audit"
-
-    def saved_settings(self) -> Identity:
-        return read_json(self.path / self.marker, Identity)
 
     def begin(self, identity: Identity) -> SavedProgress:
         """Mark the folder as this audit's, unless it is already. It must be locked."""

@@ -10,11 +10,12 @@ from weaklink.audit.interface import Interface
 from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
-from weaklink.data.schema import Preprocessing, Reading
+from weaklink.data.schema import Reading
 from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, TaskName
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.schema import FORMAT, Interval, OfClass, Schema
 from weaklink.statistics import wilson
+from weaklink.subject.record import RunIdentity
 from weaklink.subject.spec import ModelSpec
 from weaklink.tasks.words import Words, words_for
 
@@ -24,25 +25,22 @@ FEWEST_TRIES = 8
 HARDLY_KNOWN = 0.5
 
 
-class Identity(Schema):
-    """What must be the same for saved progress to be used."""
+class Identity(RunIdentity):
+    """The values that must be the same for an audit to go on from saved work."""
 
-    model: str
-    output: str
+    # A hash of the images with their names, and a hash of their labels.
     images: str = Field(title="images or names")
     labels: str
-    preprocessing: Preprocessing | None
     layers: list[str]
-    # "fills" is to values of the caller's own.
+    # "fills" means that suppressed channels take values that the caller gave.
     suppression: Suppression | Literal["fills"]
+    # A hash of which images are held out.
     split: str = Field(title="split, which --seed and --holdout set")
-    # Empty if the highest score wins, or a single one is cut at its middle.
-    decision: str = ""
-    # Empty for a task that has only ever had one, and for a segmenter's record from before it had two.
+    # The name of the rule that says when a decision has flipped. It is empty for a task's first rule.
     flip_rule: str = Field("", title="rule for a flip, which this version of weaklink changed")
-    # A hash of the caller's own fills.
+    # A hash of the values that the caller gave for suppressed channels.
     fills: str | None = None
-    # For a segmenter: the class of each value or colour in its masks, or -1 for void.
+    # The class of each value or colour in a segmenter's masks, with -1 for void.
     mask_values: dict[str, int] | None = Field(None, title="classes of the masks' values")
 
 

@@ -20,15 +20,16 @@ class ConceptRecord:
 
     def write(self, commit: Commit) -> None:
         write_thumbnails(commit, self.pictures)
-        commit.text(CONCEPTS, self.summary.model_dump_json(indent=1))
+        commit.json(CONCEPTS, self.summary)
 
 
 class ConceptsFolder(RunFolder):
     marker = CONCEPTS
+    schema = ConceptSummary
     files = (REPORT, THUMBNAILS)
     other_run = "other concepts"
 
-    def saved_settings(self) -> ConceptSettings:
+    def saved_identity(self) -> ConceptSettings:
         return self.read().summary.settings
 
     def read(self) -> ConceptRecord:

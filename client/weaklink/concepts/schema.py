@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from weaklink.data.schema import Preprocessing, Reading
+from weaklink.data.schema import Reading
 from weaklink.layers import Channel, Layer
-from weaklink.schema import FORMAT, Interval, OfClass, Schema
-from weaklink.subject.spec import ModelSpec
+from weaklink.schema import Interval, OfClass, Schema
+from weaklink.subject.record import RunIdentity, RunSummary
 
 ClusterBy = Literal["filters", "activations"]
 # The trails of this many classes are checked and shown.
@@ -148,26 +148,16 @@ class Detector(Schema):
     chance: float
 
 
-class ConceptSettings(Schema):
-    """A folder is written again only by a run in which all of these are the same."""
-
-    model: str
-    output: str
-    images: str
+class ConceptSettings(RunIdentity):
+    # A hash of the masks, if there are any.
     masks: str | None
-    preprocessing: Preprocessing | None
-    input_shape: tuple[int, ...]
-    layers: list[str]
     seed: int
     cluster_by: ClusterBy
     distance: float | None
     threshold: float
-    decision: str = ""
 
 
-class ConceptSummary(Schema):
-    format: int = FORMAT
-    spec: ModelSpec
+class ConceptSummary(RunSummary):
     settings: ConceptSettings
     reading: Reading | None = None
     model_path: str

@@ -1,10 +1,9 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
-from weaklink.data.schema import RunIdentity
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.records.run_folder import REPORT, RunFolder, read_json
-from weaklink.schema import FORMAT, Box, OfClass, Schema
-from weaklink.subject.spec import ModelSpec
+from weaklink.records.run_folder import RunFolder
+from weaklink.schema import Box, OfClass, Schema
+from weaklink.subject.record import RunIdentity, RunSummary
 
 CONTRAST = "contrast.json"
 # A group is shared if this many images of the other class hold it.
@@ -61,12 +60,9 @@ class FlippingChannel(Schema):
 class ContrastSettings(RunIdentity):
     pair: tuple[int, int]
     layer: str
-    seed: int
 
 
-class ContrastSummary(Schema):
-    format: int = FORMAT
-    spec: ModelSpec | None = None
+class ContrastSummary(RunSummary):
     settings: ContrastSettings
     model_name: str
     classes: list[str]
@@ -117,8 +113,5 @@ class ContrastSummary(Schema):
 
 class ContrastFolder(RunFolder):
     marker = CONTRAST
-    files = (REPORT,)
+    schema = ContrastSummary
     other_run = "another contrast"
-
-    def saved_settings(self) -> ContrastSettings:
-        return read_json(self.path / CONTRAST, ContrastSummary).settings

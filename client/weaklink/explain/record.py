@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from weaklink.data.schema import Reading, RunIdentity
+from weaklink.data.schema import Reading
 from weaklink.decisions import NOTHING_NAME, TaskName
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.records.run_folder import REPORT, RunFolder, read_json
-from weaklink.schema import FORMAT, Box, Schema
-from weaklink.subject.spec import ModelSpec
+from weaklink.records.run_folder import REPORT, RunFolder
+from weaklink.schema import Box, Schema
+from weaklink.subject.record import RunIdentity, RunSummary
 
 EXPLAIN = "explain.json"
 MAPS = "maps"
@@ -59,16 +59,11 @@ class Explained(Schema):
     random_scores: list[float]
 
 
-class ExplainSettings(RunIdentity):
-    decision: str
-    layers: list[str]
+ExplainSettings = RunIdentity
 
 
-class ExplainSummary(Schema):
-    format: int = FORMAT
+class ExplainSummary(RunSummary):
     task: TaskName
-    spec: ModelSpec | None = None
-    settings: ExplainSettings
     model_name: str
     reading: Reading | None
     classes: list[str]
@@ -89,8 +84,6 @@ class ExplainSummary(Schema):
 
 class ExplainFolder(RunFolder):
     marker = EXPLAIN
+    schema = ExplainSummary
     files = (REPORT, MAPS)
     other_run = "other explanations"
-
-    def saved_settings(self) -> ExplainSettings:
-        return read_json(self.path / EXPLAIN, ExplainSummary).settings

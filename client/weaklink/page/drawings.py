@@ -37,7 +37,7 @@ class DrawingEntry(Schema):
 
 class DrawingList(Schema):
     format: int = FORMAT
-    spec: ModelSpec | None = None
+    spec: ModelSpec
     model: str
     # Of every run so far. images.npz has those of the last, which come last here.
     entries: list[DrawingEntry] = Field(default_factory=list)

@@ -13,6 +13,7 @@ from typing import IO
 from weaklink.errors import InputError
 from weaklink.records.files import cannot_write, write_text, writing_partial
 from weaklink.records.own_files import WRITTEN, OwnFiles
+from weaklink.schema import Schema
 
 JOURNAL = ".commit"
 
@@ -53,6 +54,9 @@ class Commit:
     def text(self, name: str, text: str) -> None:
         with self.file(name) as file:
             file.write(text.encode(errors="backslashreplace"))
+
+    def json(self, name: str, contents: Schema) -> None:
+        self.text(name, contents.model_dump_json(indent=1))
 
     def remove(self, name: str) -> None:
         if self._own.holds(name):

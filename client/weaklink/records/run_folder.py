@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
@@ -14,9 +13,10 @@ from pydantic import ValidationError
 from weaklink.errors import InputError
 from weaklink.records.commit import Commit, committing, finish_commit, remove_leftovers
 from weaklink.records.files import cannot_write
+from weaklink.records.identity import changed_keys
 from weaklink.records.own_files import OwnFiles
 from weaklink.records.upgrade import upgraded
-from weaklink.schema import NEWEST_FORMAT, Schema, changed_fields, faults
+from weaklink.schema import NEWEST_FORMAT, Schema, faults
 from weaklink.wording import listed
 
 REPORT = "report.html"
@@ -25,25 +25,28 @@ LOCK = ".lock"
 Contents = TypeVar("Contents", bound=Schema)
 
 
-class RunFolder(ABC):
-    """Each command has a subclass, which says what it writes.
+class RunFolder:
+    """The folder of one run. Each command has a direct subclass, which declares what it writes.
 
-    A run calls `claim` before any work, and then writes only within `locked` or `saving`.
+    A run calls `claim` before any work, and then writes only through `save`, `saving` or `locked`.
     """
 
-    # The file that shows that the folder holds a run of this command.
+    # The JSON file that shows that the folder holds a run of this command, and its schema. The
+    # run's identity is under the key `settings`, or else among the file's own keys.
     marker: ClassVar[str]
-    # Every other name that the command may write there.
-    files: ClassVar[tuple[str, ...]]
-    # Completes "The folder holds ...", for a run with other settings.
-    other_run: ClassVar[str]
+    schema: ClassVar[type[Schema]]
+    # Every other file or subfolder that the command may write there.
+    files: ClassVar[tuple[str, ...]] = (REPORT,)
+    # These words complete "The folder holds ...", when a run with another identity is refused.
+    other_run: ClassVar[str] = "another run"
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
 
-    @abstractmethod
-    def saved_settings(self) -> Schema:
-        """Those of the run that the folder holds. Raises ValueError if they cannot be read."""
+    def saved_identity(self) -> Schema:
+        """Reads the identity of the run that the folder holds. Raises ValueError if it is damaged."""
+        contents = read_json(self.path / self.marker, self.schema)
+        return getattr(contents, "settings", contents)
 
     @property
     def holds_run(self) -> bool:
@@ -86,26 +89,31 @@ class RunFolder(ABC):
         """What this command is taken to have written, if the folder has no list of that."""
         return [self.marker, *self.files]
 
-    def require_same(self, settings: Schema) -> None:
-        """One folder never mixes two runs."""
+    def conflicts(self, identity: Schema) -> list[str]:
+        """Names the keys of an identity that keep its run from replacing the one in the folder."""
+        return changed_keys(self.saved_identity(), identity)
+
+    def require_same(self, identity: Schema) -> None:
+        """Refuses a run of another identity, so that one folder never mixes two runs."""
         if not self.holds_run:
             return
         try:
-            changed = changed_fields(self.saved_settings(), settings)
+            conflicts = self.conflicts(identity)
         except ValueError:
             raise InputError(
                 f"{self.path / self.marker} is damaged. Choose another folder."
             ) from None
-        if changed:
-            titles = [type(settings).model_fields[name].title or name for name in changed]
+        if conflicts:
+            titles = {key: field.title for key, field in type(identity).model_fields.items()}
+            differences = listed((titles.get(key) or key for key in conflicts), 12)
             raise InputError(
-                f"{self.path} holds {self.other_run} (not the same {listed(titles, 12)}). "
+                f"{self.path} holds {self.other_run} (not the same {differences}). "
                 "Choose another folder, or remove this one if you no longer need it."
             )
 
     @contextlib.contextmanager
-    def locked(self, settings: Schema | None = None) -> Iterator[None]:
-        """Keep other writers out. A new run gives its settings, and a view of a saved one none."""
+    def locked(self, identity: Schema | None = None) -> Iterator[None]:
+        """Keeps other writers out. A run gives its identity, and a view of a saved run gives none."""
         if (self.path / LOCK).is_file() and (self.path / LOCK).stat().st_size:
             # Taking a lock can empty its file.
             raise InputError(f"{self.path / LOCK} is not weaklink's. Choose another folder.")
@@ -121,9 +129,9 @@ class RunFolder(ABC):
             raise cannot_write(self.path, error) from None
         try:
             finish_commit(self.path)
-            if settings is not None:
+            if identity is not None:
                 # Another run may have come and gone since the first claim.
-                self.claim().require_same(settings)
+                self.claim().require_same(identity)
             yield
             remove_leftovers(self.path, reserved_names())
         finally:
@@ -134,10 +142,17 @@ class RunFolder(ABC):
         return committing(self.path, self.own_files())
 
     @contextlib.contextmanager
-    def saving(self, settings: Schema | None = None) -> Iterator[Commit]:
+    def saving(self, identity: Schema | None = None) -> Iterator[Commit]:
         """Lock the folder for one commit."""
-        with self.locked(settings), self.committing() as commit:
+        with self.locked(identity), self.committing() as commit:
             yield commit
+
+    def save(self, identity: Schema, summary: Schema, page: str | None = None) -> None:
+        """Writes a run's JSON file and its page together."""
+        with self.saving(identity) as commit:
+            if page is not None:
+                commit.text(REPORT, page)
+            commit.json(self.marker, summary)
 
 
 def reserved_names() -> list[str]:

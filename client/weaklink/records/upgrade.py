@@ -6,6 +6,8 @@ No other module knows of an old format.
 import re
 from typing import Any
 
+from weaklink.records.identity import NOT_RECORDED
+
 Json = dict[str, Any]
 
 # The fields of a spec that an old record's `preprocessing` held, each with its line of the `reading`.
@@ -39,22 +41,77 @@ TIED_WITH = re.compile(r"cannot tell it from (.*?)(?:, and |$)")
 
 
 def upgraded(name: str, contents: Json) -> Json:
-    """Takes the contents of the JSON file of this name, as any version wrote it."""
-    if name == "audit.json" and "spec" not in contents:
-        contents["spec"] = _audit_spec(contents)
-    if name == "concepts.json" and "spec" not in contents:
-        task = "segment" if contents["segmentation"] else "classify"
-        contents["spec"] = _spec(contents, contents["settings"], task, {})
+    """Brings the contents of the JSON file of this name up to date. Any version may have written it."""
+    if "spec" in contents or name not in UPGRADES:
+        return contents
+    UPGRADES[name](contents)
     return contents
 
 
-def _audit_spec(summary: Json) -> Json:
+def _audit(summary: Json) -> None:
     settings = summary["settings"]
     identity = summary["identity"] | {"input_shape": settings["input_shape"]}
-    return _spec(summary, identity, summary.get("task", "classify"), settings.get("task", {}))
+    summary["spec"] = _spec(
+        summary, identity, summary.get("task", "classify"), settings.get("task", {})
+    )
 
 
-def _spec(summary: Json, identity: Json, task: str, stated: Json) -> Json:
+def _concepts(summary: Json) -> None:
+    task = "segment" if summary["segmentation"] else "classify"
+    summary["spec"] = _spec(summary, summary["settings"], task, {})
+
+
+def _contrast(summary: Json) -> None:
+    _not_recorded(summary["settings"], "decision")
+    summary["spec"] = _spec(summary, summary["settings"], "classify", {})
+
+
+def _explanations(summary: Json) -> None:
+    _not_recorded(summary["settings"], "seed", "fills")
+    summary["spec"] = _spec(summary, summary["settings"], summary["task"], {})
+
+
+def _repair(summary: Json) -> None:
+    settings = summary["settings"]
+    budget = summary["max_accuracy_loss"]
+    settings["max_accuracy_loss"] = NOT_RECORDED if budget is None else budget
+    _not_recorded(settings, "decision", "seed", "layers", "suppress", "time_budget")
+    summary["spec"] = _spec(summary, settings, "classify", {})
+
+
+def _uncertainty(summary: Json) -> None:
+    # Format 1 does not say which images it saw. These values equal no run's, so none replaces it.
+    _fill_in(summary, output="", images="", preprocessing=None)
+    _not_recorded(summary, "decision")
+    summary["spec"] = _spec(summary, summary, None, {})
+
+
+def _drawings(summary: Json) -> None:
+    identity = {"model": summary["model"], "output": "", "preprocessing": None}
+    summary["spec"] = _spec({"classes": []}, identity, None, {})
+
+
+UPGRADES = {
+    "audit.json": _audit,
+    "concepts.json": _concepts,
+    "contrast.json": _contrast,
+    "explain.json": _explanations,
+    "repair.json": _repair,
+    "uncertainty.json": _uncertainty,
+    "visualize.json": _drawings,
+}
+
+
+def _fill_in(contents: Json, **missing: object) -> None:
+    for key, value in missing.items():
+        contents.setdefault(key, value)
+
+
+def _not_recorded(identity: Json, *keys: str) -> None:
+    _fill_in(identity, **dict.fromkeys(keys, NOT_RECORDED))
+
+
+def _spec(summary: Json, identity: Json, task: str | None, stated: Json) -> Json:
     """`stated` has what the user said about the task."""
     reading = summary.get("reading") or {}
 
@@ -82,7 +139,7 @@ def _spec(summary: Json, identity: Json, task: str, stated: Json) -> Json:
         "scores": output(scores if task == "classify" else None, scores),
         "task": output(stated.get("task"), task),
         "classes": setting("classes", summary["classes"]),
-        "input_shape": setting("size", identity["input_shape"]),
+        "input_shape": setting("size", identity.get("input_shape", ())),
     }
     for name in ("threshold", "candidate_threshold"):
         spec[name] = output(stated.get(name), summary.get(name, 0))

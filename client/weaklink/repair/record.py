@@ -4,11 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from weaklink.data.schema import Reading, RunIdentity
+from weaklink.data.schema import Reading
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.records.run_folder import REPORT, RunFolder, read_json
-from weaklink.schema import FORMAT, Interval, OfClass, Schema
-from weaklink.subject.spec import ModelSpec
+from weaklink.records.identity import changed_keys
+from weaklink.records.run_folder import RunFolder, read_json
+from weaklink.schema import Interval, OfClass, Schema
+from weaklink.subject.record import RunIdentity, RunSummary
 
 REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
@@ -76,16 +77,10 @@ class ShortcutReliance(OfClass):
     right_after: int
 
 
-class RepairSettings(RunIdentity):
-    # A hash of the failures; and the channels that the user chose.
-    failures: str
-    off: list[Channel]
+RepairSettings = RunIdentity
 
 
-class RepairSummary(Schema):
-    format: int = FORMAT
-    spec: ModelSpec | None = None
-    settings: RepairSettings
+class RepairSummary(RunSummary):
     model_name: str
     reading: Reading | None
     classes: list[str]
@@ -138,8 +133,19 @@ class RepairSummary(Schema):
 
 class RepairFolder(RunFolder):
     marker = REPAIR
-    files = (REPORT,)
+    schema = RepairSummary
     other_run = "another repair"
 
-    def saved_settings(self) -> RepairSettings:
-        return read_json(self.path / REPAIR, RepairSummary).settings
+    def conflicts(self, identity: Schema) -> list[str]:
+        """Lets the budgets change, since a repair advises to run it again with larger ones.
+
+        The record of an exported model is replaced only by a run that takes that advice.
+        """
+        saved = read_json(self.path / REPAIR, RepairSummary)
+        budget = dict(identity).get("max_accuracy_loss", 0)
+        has_needed_budget = saved.needed_budget is not None and budget >= saved.needed_budget
+        may_change = {
+            "max_accuracy_loss": not saved.exported or has_needed_budget,
+            "time_budget": not saved.exported or saved.was_cut_short,
+        }
+        return [key for key in changed_keys(saved.settings, identity) if not may_change.get(key)]

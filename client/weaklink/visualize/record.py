@@ -38,11 +38,9 @@ class DrawingSettings(Schema):
 
 class DrawingsFolder(RunFolder):
     marker = DRAWINGS
+    schema = DrawingList
     files = (READY, REPORT)
     other_run = "pictures of another model"
-
-    def saved_settings(self) -> DrawingList:
-        return read_json(self.path / DRAWINGS, DrawingList)
 
     def claim(self, *data: Path | None) -> Self:
         for earlier in (AuditFolder(self.path), ConceptsFolder(self.path)):
@@ -54,7 +52,7 @@ class DrawingsFolder(RunFolder):
 
     def likely_names(self) -> list[str]:
         try:
-            saved = self.saved_settings().entries
+            saved = read_json(self.path / DRAWINGS, DrawingList).entries
         except (OSError, ValueError):
             saved = []
         names = [DRAWINGS, *(Path(entry.file).name for entry in saved)] if saved else []

@@ -60,7 +60,7 @@ def test_an_audit_that_was_stopped_in_mid_sweep_goes_on_from_there(client, old):
 
 
 def test_a_ranking_by_uncertainty_opens_and_is_what_a_new_run_gives(client, old):
-    summary = UncertaintyFolder(old / "uncertainty").saved_settings()
+    summary = UncertaintyFolder(old / "uncertainty").saved_identity()
     saved = pyarrow.csv.read_csv(old / "uncertainty/uncertainty.csv")
     again = client.uncertainty(old / "model.onnx", old / "data.npz", old / "again")
     assert (summary.auroc, summary.baseline_auroc) == pytest.approx(
