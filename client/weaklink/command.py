@@ -71,12 +71,6 @@ class Command(ABC, Generic[OwnOptions, Result]):
         if self.folder:
             self.folder.claim(*data)
 
-    @classmethod
-    def require_task(cls, task: TaskName) -> None:
-        require_task(
-            cls.name, cls.tasks, task, takes_scores="scores" in cls.options_type.model_fields
-        )
-
 
 class DataCommand(Command[OwnDataOptions, Result]):
     """A command that is given a model and data. Its other methods are there to be overridden."""
@@ -94,7 +88,8 @@ class DataCommand(Command[OwnDataOptions, Result]):
         self.claim(dataset.path)
         uploaded = upload_as(transport, model, stated, first_size(dataset))
         if len(self.tasks) < len(TASKS) or self.labels == "graded":
-            self.require_task(served_task(uploaded, self.labels))
+            task = served_task(uploaded, self.labels)
+            require_task(self.name, self.tasks, task, takes_scores=not stated.is_bound_to_earlier)
         uploaded = self.with_layers(uploaded)
         return resolve(uploaded, dataset, stated, self.labels, self.reporter, self.mask_folders)
 

@@ -1,7 +1,7 @@
 """Errors whose message names the cause and the next step.
 
 Where one option is that step, the error has a type of its own. Python callers then get a note that
-names the keyword, and `cli.advice` names the flag.
+names the keyword, and the command line names the flag.
 """
 
 from typing import Self
@@ -10,14 +10,19 @@ from typing import Self
 class WeaklinkError(Exception):
     exit_status = 3
     python_advice = ""
+    flag_advice = ""
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)
         if self.python_advice:
             self.add_note(self.python_advice)
 
+    def for_terminal(self) -> str:
+        """Returns the message, followed by the flag that would help."""
+        return f"{self} {self.flag_advice}".strip()
+
     def detached(self) -> Self:
-        """A copy with no traceback and no cause, to be raised elsewhere."""
+        """Returns a copy with no traceback and no cause, to be raised elsewhere."""
         error = type(self)(*self.args)
         vars(error).update(vars(self))
         return error
@@ -47,6 +52,7 @@ class NeedsShapeError(InputError):
     """The model leaves its input's size free, and runs at none of the sizes that were tried."""
 
     python_advice = "Pass size=(height, width) or, to `upload`, the shape of one input."
+    flag_advice = "Pass it with --size, such as --size 224x224."
 
 
 class NeedsScoresError(InputError):
@@ -58,6 +64,7 @@ class NeedsScoresError(InputError):
         super().__init__(message)
         # A tensor that would do, if one is known.
         self.suggestion = suggestion
+        self.flag_advice = f"Pass --scores {suggestion or 'NAME'}."
 
 
 class NeedsTaskError(InputError):
@@ -67,38 +74,44 @@ class NeedsTaskError(InputError):
 
     def __init__(self, message: str, suggestion: str = "") -> None:
         super().__init__(message)
-        # The likeliest.
+        # The likeliest task, if there is one.
         self.suggestion = suggestion
+        self.flag_advice = f"Pass --task {suggestion or 'NAME'}."
 
 
 class NeedsObjectnessError(InputError):
     """The first probability beside a detector's box could be an objectness, or a class."""
 
     python_advice = "Pass objectness=True or objectness=False."
+    flag_advice = "Pass --objectness yes, or --objectness no."
 
 
 class NeedsBackgroundError(InputError):
     """Nothing shows which class of a detector's softmax means that there is no object."""
 
     python_advice = 'Pass background="first", "last" or "none".'
+    flag_advice = "Pass --background first, --background last, or --background none."
 
 
 class NeedsMapScoresError(InputError):
     """A segmenter's single plane could hold logits, or probabilities."""
 
     python_advice = 'Pass map_scores="probabilities" or map_scores="logits".'
+    flag_advice = "Pass --map-scores probabilities, or --map-scores logits."
 
 
 class NeedsLayersError(InputError):
     """The model has no default layer."""
 
     python_advice = "Pick some from `client.upload(path).all_layers`, and pass them as layers=."
+    flag_advice = "Pick some from `weaklink layers MODEL --all`, and pass them with --layer."
 
 
 class UnknownLayerError(InputError):
     """The model has no layer of that name."""
 
     python_advice = "`client.upload(path).all_layers` lists them."
+    flag_advice = "`weaklink layers MODEL --all` lists them."
 
 
 class NoGradientError(InputError):
@@ -129,9 +142,11 @@ class ShortOfMemoryError(ServiceError):
     """The device or the machine ran out of memory."""
 
     python_advice = "An audit takes a lower memory=."
+    flag_advice = "An audit takes a lower --memory."
 
 
 class CudaUnusableError(ServiceError):
     """CUDA cannot do the work, and the CPU could."""
 
     python_advice = 'Pass device="cpu" to `connect`, to use the CPU.'
+    flag_advice = "Pass --device cpu to use the CPU."

@@ -88,7 +88,7 @@ class Client:
 
         With `output`, the audit is saved in that folder, and the same call resumes it.
         """
-        record = self._run(AuditCommand, model, data, output, keywords)
+        record = self.run(AuditCommand, model, data, output, **keywords)
         return Audit(record, _path(output))
 
     def explain(
@@ -98,7 +98,7 @@ class Client:
 
         They are files, folders, PIL images or arrays. With `output`, a page is written there.
         """
-        return self._run(ExplainCommand, model, images, output, keywords)
+        return self.run(ExplainCommand, model, images, output, **keywords)
 
     def export_map(self, model: AnyModel, path: PathLike, **keywords: Any) -> ExportedMap:
         """Write a classifier with the Grad-CAM map of its top class as one more output."""
@@ -126,7 +126,7 @@ class Client:
 
         `data` holds ordinary images. The result is false, and nothing is exported, if no repair holds.
         """
-        return self._run(RepairCommand, model, data, output, keywords)
+        return self.run(RepairCommand, model, data, output, **keywords)
 
     def steer(
         self, audit: Audit | PathLike, source: Class, target: Class, **keywords: Any
@@ -140,14 +140,14 @@ class Client:
         self, model: AnyModel, data: Data, output: Output = None, **keywords: Any
     ) -> Concepts:
         """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
-        record = self._run(ConceptsCommand, model, data, output, keywords)
+        record = self.run(ConceptsCommand, model, data, output, **keywords)
         return Concepts(record, _path(output))
 
     def uncertainty(
         self, model: AnyModel, data: Data, output: Output = None, **keywords: Any
     ) -> Uncertainty:
         """Rank images, or map pixels, by the variance of their probabilities under dropout."""
-        return self._run(UncertaintyCommand, model, data, output, keywords)
+        return self.run(UncertaintyCommand, model, data, output, **keywords)
 
     def visualize(self, model: AnyModel, output: Output = None, **keywords: Any) -> list[Drawing]:
         """Draw what excites channels, concepts or classes.
@@ -155,16 +155,18 @@ class Client:
         If `output` holds an audit or concepts, the pictures join its report, and the default
         targets are its weakest channels or its concepts.
         """
-        return self._run(VisualizeCommand, model, keywords.get("data"), output, keywords)
+        return self.run(VisualizeCommand, model, keywords.get("data"), output, **keywords)
 
-    def _run(
+    def run(
         self,
         kind: type[DataCommand[Any, Result]],
         model: AnyModel,
         data: Any,
-        output: Output,
-        keywords: Mapping[str, Any],
+        output: Output = None,
+        /,
+        **keywords: Any,
     ) -> Result:
+        """Run any command that takes a model and data. The keywords are its options."""
         options = kind.options_type.checked(_with_own(model, keywords))
         return kind(options, output, self._reporter()).execute(self._transport, model, data)
 

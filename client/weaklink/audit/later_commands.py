@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.options import MovedFiles, ReadAsAudited
-from weaklink.command import Command, DataCommand, Output, Result
+from weaklink.command import Command, DataCommand, Output, Result, require_task
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.transport import Transport
@@ -41,7 +41,7 @@ class CommandOnAudit(Command[OwnMovedFiles, Result]):
         self, audit: EarlierAudit, options: OwnMovedFiles, output: Output, reporter: Reporter
     ) -> None:
         super().__init__(options, output, reporter)
-        self.require_task(audit.summary.task)
+        require_task(self.name, self.tasks, audit.summary.task, takes_scores=False)
         self.audit = audit
         # The rows of the record's images that the command reads. A subclass may choose fewer.
         self.images: pa.Table = audit.record.images

@@ -19,14 +19,15 @@ from weaklink.cli import (
     report,
     serve,
     steer,
-    uncertainty,
     visualize,
 )
-from weaklink.cli.advice import with_advice
+from weaklink.cli.arguments import spread
 from weaklink.cli.flags import with_flags
 from weaklink.cli.help_pages import Command, Group
+from weaklink.cli.standard import standard_command
 from weaklink.cli.streams import survive_closed_pipes
 from weaklink.errors import WeaklinkError
+from weaklink.uncertainty.steps import UncertaintyCommand
 from weaklink.wording import printable
 
 app = typer.Typer(
@@ -48,7 +49,7 @@ for command in (
     steer.steer,
     check.check,
     concepts.concepts,
-    uncertainty.uncertainty,
+    standard_command(UncertaintyCommand),
     visualize.visualize,
     serve.serve,
 ):
@@ -73,9 +74,10 @@ def _options(
 def main() -> None:
     survive_closed_pipes()
     try:
-        app(repair.spread_off(visualize.spread_channels(sys.argv[1:])), prog_name="weaklink")
+        arguments = spread(sys.argv[1:], "--channel", visualize.INDICES)
+        app(spread(arguments, "--off", repair.CHANNEL), prog_name="weaklink")
     except WeaklinkError as error:
-        print(f"Error: {printable(with_advice(error))}", file=sys.stderr)
+        print(f"Error: {printable(error.for_terminal())}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)

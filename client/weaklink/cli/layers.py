@@ -7,7 +7,6 @@ import numpy as np
 from typer import Option
 
 from weaklink import remote
-from weaklink.cli.advice import with_advice
 from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_table, say
@@ -20,7 +19,7 @@ from weaklink.options.base import ScoresName
 from weaklink.subject.input_size import at_stated_size
 from weaklink.subject.options import DataOptions, InputSize, TaskOptions
 from weaklink.subject.precedence import Stated
-from weaklink.tasks.words import WORDS
+from weaklink.tasks import task_of
 from weaklink.wording import counted, duration
 
 # The sweep's time is given for this many images.
@@ -60,9 +59,9 @@ def layers(
         return
     info = uploaded.info
     assumed = "" if has_size else " (assumed: set it with --size)"
-    task = with_advice(info.refusal)
+    task = info.refusal.for_terminal()
     if info.task:
-        task = f"A {WORDS[info.task].model}, of {counted(info.classes, 'class')}."
+        task = f"A {task_of(info).words.model}, of {counted(info.classes, 'class')}."
     say(f"Input {by(info.image_shape)} {info.input_dtype}{assumed}. {task}")
     say()
     rows = [

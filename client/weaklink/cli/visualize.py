@@ -16,15 +16,6 @@ from weaklink.visualize.options import VisualizeOptions
 INDICES = re.compile(r"\d{1,6}(-\d{1,6})?(,\d{1,6}(-\d{1,6})?)*,?")
 
 
-def spread_channels(arguments: list[str]) -> list[str]:
-    """`--channel 1 2` becomes `--channel 1 --channel 2`, which the parser can take."""
-    spread: list[str] = []
-    for argument in arguments:
-        follows = spread[-2:-1] == ["--channel"] and INDICES.fullmatch(argument)
-        spread += ["--channel", argument] if follows else [argument]
-    return spread
-
-
 def _indices(texts: list[str]) -> list[int]:
     for text in (text for text in texts if not INDICES.fullmatch(text)):
         raise InputError(f"--channel is {text!r}. Write indices, such as 3 7 or 0-15.")

@@ -88,17 +88,18 @@ class Stated:
         self.is_bound_to_earlier = earlier is not None and earlier.lends_findings
         # What the options settle of the preprocessing, as `preprocessing.requested` gives it.
         self.preprocessing = options.given_preprocessing()
-        # A later one replaces an earlier one.
+        # A later statement replaces an earlier one.
         statements: list[Mapping[str, Any]] = []
-        if not self.is_bound_to_earlier:
-            statements.append({"task": declared_task(options.classes)})
-            if uploaded:
-                statements += [asdict(uploaded.choice), {"scores": uploaded.named_scores or None}]
+        if uploaded and not self.is_bound_to_earlier:
+            statements += [asdict(uploaded.choice), {"scores": uploaded.named_scores or None}]
         if isinstance(options, DecisionOptions):
             statements.append(options.task_keywords())
         statements.append({"scores": options.scores or None, "classes": options.classes})
         statements.append(self.preprocessing)
         self._given = {name: x for own in statements for name, x in own.items() if x is not None}
+        # A config file of class names may also say what the task is.
+        if not (earlier or self.is_given("task")) and (task := declared_task(options.classes)):
+            self._given["task"] = task
         self._require_no_contradiction()
 
     def is_given(self, name: str) -> bool:
