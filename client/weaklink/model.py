@@ -19,6 +19,7 @@ from weaklink.outline import Heading, as_html, first_rows
 from weaklink.remote.gradient_calls import Target
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Transport
+from weaklink.statistics import log_probabilities
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ class Model(remote.UploadedModel):
     def predict(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> Array:
         """The model's own scores, [images, classes], with some channels suppressed."""
         return np.concatenate(list(remote.predict(self, self._inputs(x), self._channels(off))))
+
+    def log_probabilities(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> Array:
+        """A classifier's log-probabilities, [images, classes], whether or not it ends in a softmax."""
+        return log_probabilities(self.predict(x, off), self.info.probabilities)
 
     def decide(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> list[Decisions]:
         """Each image's decisions, with some channels suppressed. Boxes are in fractions of the input."""

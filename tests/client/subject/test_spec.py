@@ -173,7 +173,7 @@ def spec_of(client, shared, model_of, audit_of):
             audit = audit_of(kind, is_stated)
             return saved_spec(client, command, model, data, to / "out", audit, **options)
         options = case.always | (case.options if is_stated else {})
-        if command in ("concepts", "uncertainty"):
+        if command in ("concepts", "uncertainty") or command not in case.commands:
             # They have no flags for the task, and take those options from an uploaded model.
             model = client.upload(model, **options)
             options = {}
@@ -289,3 +289,8 @@ def test_a_named_task_overrules_a_config_that_says_regression(client, model_of, 
     with pytest.raises(weaklink.InputError, match="regression"):
         client.upload(model_of("classifier"), classes=config)
     assert client.upload(model_of("classifier"), classes=config, task="classify").task == "classify"
+
+
+def test_one_array_of_colour_pixels_is_one_image(client, model_of):
+    explained = client.explain(model_of("classifier"), PIXELS[1])
+    assert [entry.prediction for entry in explained.images] == [CLASSES[1]]

@@ -25,7 +25,9 @@ def are_pictures(images: object) -> bool:
 
 def open_images(images: Any, reporter: Reporter) -> Dataset:
     """Open one image or several, in the order given. Files are named from their shared folder."""
-    given: Any = [images] if isinstance(images, PICTURE_TYPES) else images
+    # An array of [height, width, 3] is one picture, and not many that are 3 pixels wide.
+    is_one_array = isinstance(images, np.ndarray) and images.shape[2:] in ((3,), (4,))
+    given: Any = [images] if is_one_array or isinstance(images, PICTURE_TYPES) else images
     if isinstance(given, np.ndarray) or not all(isinstance(x, str | os.PathLike) for x in given):
         return from_arrays(given, None)
     paths = list(map(Path, given))

@@ -99,9 +99,7 @@ def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]
 
 
 def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
-    model = data.model
-    scores = model.predict(data.reader.inputs(candidate.preprocessing).subset(rows))
-    logs = log_probabilities(scores, model.info.probabilities)
+    logs = data.model.log_probabilities(data.reader.inputs(candidate.preprocessing).subset(rows))
     return bool(np.exp(logs.max(axis=1)).mean() >= LEAST_CONFIDENCE)
 
 
