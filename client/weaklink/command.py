@@ -23,6 +23,7 @@ from weaklink.subject.labels import LabelUse
 from weaklink.subject.options import DataOptions
 from weaklink.subject.precedence import EarlierRun, Stated
 from weaklink.subject.prepared import Prepared
+from weaklink.subject.record import RunIdentity, RunSummary
 from weaklink.subject.resolve import resolve
 from weaklink.subject.subject import Subject
 from weaklink.subject.upload import AnyModel, first_size, upload_as
@@ -31,6 +32,7 @@ from weaklink.wording import listed
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)
 OwnDataOptions = TypeVar("OwnDataOptions", bound=DataOptions)
+Identity = TypeVar("Identity", bound=RunIdentity)
 Result = TypeVar("Result")
 Output = str | os.PathLike[str] | None
 
@@ -71,6 +73,32 @@ class Command(ABC, Generic[OwnOptions, Result]):
         if self.folder:
             self.folder.claim(*data)
 
+<<<<<<< HEAD
+=======
+    def identify(
+        self, kind: type[Identity], subject: Subject, data: Prepared, **resolved: object
+    ) -> Identity:
+        """Derives the run's identity, and refuses a folder that holds a run of another.
+
+        Call it before the work. `kind` is `RunIdentity` or a subclass, whose `of` explains the rest.
+        """
+        identity = kind.of(subject, data, self.options, **resolved)
+        if self.folder:
+            self.folder.require_same(identity)
+        return identity
+
+    def save(self, summary: RunSummary, page: str | None = None) -> None:
+        """Writes the run's JSON file and its page together, if there is a folder."""
+        if self.folder:
+            self.folder.save(summary.settings, summary, page)
+
+    @classmethod
+    def require_task(cls, task: TaskName) -> None:
+        require_task(
+            cls.name, cls.tasks, task, takes_scores="scores" in cls.options_type.model_fields
+        )
+
+>>>>>>> 81b44a9 (Let a command derive its identity and save its summary, and mark the shared options)
 
 class DataCommand(Command[OwnDataOptions, Result]):
     """A command that is given a model and data. Its other methods are there to be overridden."""

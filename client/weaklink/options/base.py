@@ -14,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from weaklink.errors import InputError
 from weaklink.layers import Layer
 from weaklink.options import parsers
+from weaklink.records.identity import Exempt
 from weaklink.wording import did_you_mean
 
 
@@ -81,6 +82,7 @@ ScoresName = Annotated[
     str,
     BeforeValidator(lambda name: name or ""),
     Flag("The output, or inner tensor, with the class scores.", "NAME"),
+    Exempt.COVERED,
 ]
 Seed = Annotated[int, Field(ge=0), Flag("Seeds every random choice.")]
 # In seconds.
@@ -88,5 +90,7 @@ TimeLimit = Annotated[
     PositiveFloat | None, Flag("Search for at most about this long.", "10m", parse=parsers.seconds)
 ]
 WithPictures = Annotated[
-    bool, Flag("Leave your pictures out of everything saved.", names=("--no-images",))
+    bool,
+    Flag("Leave your pictures out of everything saved.", names=("--no-images",)),
+    Exempt.SAME_RESULT,
 ]

@@ -13,6 +13,7 @@ from weaklink.decisions import Background, MapScores, TaskName
 from weaklink.errors import InputError
 from weaklink.options import parsers
 from weaklink.options.base import Flag, OptionalPath, Options, ScoresName, Seed
+from weaklink.records.identity import Exempt
 
 PANEL = "Preprocessing"
 TASK_PANEL = "Task"
@@ -27,6 +28,7 @@ InputSize = Annotated[
         parse=parsers.sides,
         panel=PANEL,
     ),
+    Exempt.COVERED,
 ]
 
 
@@ -43,6 +45,7 @@ class PixelOptions(Options):
         _flag(
             "The short side, or the size, before the centre crop.", "N|HxW", parsers.side_or_sides
         ),
+        Exempt.COVERED,
     ] = None
     fit: Annotated[
         Literal["crop", "squash", "pad", "letterbox", "corner"] | None,
@@ -51,26 +54,38 @@ class PixelOptions(Options):
             "crop|squash|pad|letterbox|corner",
             str.lower,
         ),
+        Exempt.COVERED,
     ] = None
     interpolation: Annotated[
-        str | None, _flag("bilinear (the default), bicubic, nearest or lanczos.", "NAME", str.lower)
+        str | None,
+        _flag("bilinear (the default), bicubic, nearest or lanczos.", "NAME", str.lower),
+        Exempt.COVERED,
     ] = None
     bits: Annotated[
-        int | None, Field(ge=8, le=16), _flag("How many bits of a 16-bit image are in use.", "N")
+        int | None,
+        Field(ge=8, le=16),
+        _flag("How many bits of a 16-bit image are in use.", "N"),
+        Exempt.COVERED,
     ] = None
     scale: Annotated[
         float | None,
         _flag("Multiplies pixels from 0 to 255, such as 1/255.", "X", parsers.one_scale),
+        Exempt.COVERED,
     ] = None
     mean: Annotated[
-        tuple[float, ...] | None, _flag("Subtracted after scaling.", "R,G,B", parsers.numbers)
+        tuple[float, ...] | None,
+        _flag("Subtracted after scaling.", "R,G,B", parsers.numbers),
+        Exempt.COVERED,
     ] = None
     std: Annotated[
-        tuple[float, ...] | None, _flag("Divides after that.", "R,G,B", parsers.numbers)
+        tuple[float, ...] | None,
+        _flag("Divides after that.", "R,G,B", parsers.numbers),
+        Exempt.COVERED,
     ] = None
     channel_order: Annotated[
         Literal["rgb", "bgr"] | None,
         _flag("The order that the model, mean and std use.", "rgb|bgr", str.lower),
+        Exempt.COVERED,
     ] = None
 
 
@@ -85,6 +100,7 @@ class DecisionOptions(Options):
             parse=str.lower,
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
     threshold: Annotated[
         Probability | None,
@@ -93,6 +109,7 @@ class DecisionOptions(Options):
             "X",
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
     map_scores: Annotated[
         MapScores | None,
@@ -102,6 +119,7 @@ class DecisionOptions(Options):
             parse=str.lower,
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
 
     def task_keywords(self) -> dict[str, Any]:
@@ -118,6 +136,7 @@ class TaskOptions(DecisionOptions):
             "X",
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
     objectness: Annotated[
         bool | None,
@@ -127,6 +146,7 @@ class TaskOptions(DecisionOptions):
             parse=str.lower,
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
     background: Annotated[
         Background | None,
@@ -136,6 +156,7 @@ class TaskOptions(DecisionOptions):
             parse=str.lower,
             panel=TASK_PANEL,
         ),
+        Exempt.COVERED,
     ] = None
 
 
@@ -145,10 +166,12 @@ class DataOptions(PixelOptions):
     seed: Seed = 0
     # A file, or the names themselves.
     classes: Annotated[
-        Any, Flag("The model's class names, in output order.", "FILE", takes=Path)
+        Any, Flag("The model's class names, in output order.", "FILE", takes=Path), Exempt.COVERED
     ] = None
     trust_labels: Annotated[
-        bool, Flag("Go on even if the labels, or the decisions of the model, look wrong.")
+        bool,
+        Flag("Go on even if the labels, or the decisions of the model, look wrong."),
+        Exempt.SAME_RESULT,
     ] = False
     scores: ScoresName = ""
     preprocess: Annotated[
@@ -158,6 +181,7 @@ class DataOptions(PixelOptions):
             "By default, it is read from the model, or found on a sample.",
             "PRESET",
         ),
+        Exempt.COVERED,
     ] = None
 
     @model_validator(mode="after")
@@ -175,7 +199,9 @@ class DataOptions(PixelOptions):
 class MaskOptions(DataOptions):
     """For a command that reads masks. docs/data.md describes them."""
 
-    masks: Annotated[OptionalPath, Flag("Label masks, named as the images are.", "DIR")] = None
+    masks: Annotated[
+        OptionalPath, Flag("Label masks, named as the images are.", "DIR"), Exempt.COVERED
+    ] = None
     # Text, a file, or a mapping.
     mask_values: Annotated[
         Any,
@@ -184,8 +210,11 @@ class MaskOptions(DataOptions):
             "LIST|FILE",
             takes=str,
         ),
+        Exempt.COVERED,
     ] = None
-    binary_masks: Annotated[bool, Flag("Take any value but 0 as the foreground.")] = False
+    binary_masks: Annotated[
+        bool, Flag("Take any value but 0 as the foreground."), Exempt.COVERED
+    ] = False
 
     @model_validator(mode="after")
     def _mask_values_are_valid(self) -> Self:

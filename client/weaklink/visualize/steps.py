@@ -88,7 +88,7 @@ class VisualizeCommand(DataCommand[VisualizeOptions, list[Drawing]]):
                     if host:
                         host.write_report(commit)
                     else:
-                        write_drawings_report(commit, model.files.path.name, entries, data)
+                        write_drawings_report(commit, model, entries, data)
         return drawings
 
 

@@ -8,7 +8,6 @@ from weaklink import remote
 from weaklink.data.masks.labels import LabelMasks
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
-from weaklink.statistics import log_probabilities
 from weaklink.subject.calibration.candidates import Candidate, Trust, as_options
 from weaklink.subject.calibration.mirror import CLEAR_GEOMETRY, CLEAR_SCALING, best_by_mirror
 from weaklink.subject.calibration.survey import Survey
