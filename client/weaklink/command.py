@@ -73,8 +73,6 @@ class Command(ABC, Generic[OwnOptions, Result]):
         if self.folder:
             self.folder.claim(*data)
 
-<<<<<<< HEAD
-=======
     def identify(
         self, kind: type[Identity], subject: Subject, data: Prepared, **resolved: object
     ) -> Identity:
@@ -92,13 +90,6 @@ class Command(ABC, Generic[OwnOptions, Result]):
         if self.folder:
             self.folder.save(summary.settings, summary, page)
 
-    @classmethod
-    def require_task(cls, task: TaskName) -> None:
-        require_task(
-            cls.name, cls.tasks, task, takes_scores="scores" in cls.options_type.model_fields
-        )
-
->>>>>>> 81b44a9 (Let a command derive its identity and save its summary, and mark the shared options)
 
 class DataCommand(Command[OwnDataOptions, Result]):
     """A command that is given a model and data. Its other methods are there to be overridden."""
