@@ -38,7 +38,7 @@ Output = str | os.PathLike[str] | None
 
 
 class Command(ABC, Generic[OwnOptions, Result]):
-    """One run of a command. A subclass declares the first few attributes, and writes `run`."""
+    """An instance is one run of a command. A subclass declares the first few attributes, and writes `run`."""
 
     name: ClassVar[str]
     options_type: type[OwnOptions]
@@ -92,7 +92,7 @@ class Command(ABC, Generic[OwnOptions, Result]):
 
 
 class DataCommand(Command[OwnDataOptions, Result]):
-    """A command that is given a model and data. Its other methods are there to be overridden."""
+    """This kind of command is given a model and data. Override a step of `prepare` to change it."""
 
     labels: ClassVar[LabelUse] = "optional"
     # The folder of each image's mask, if `open` finds that they are not all in one.
@@ -101,7 +101,9 @@ class DataCommand(Command[OwnDataOptions, Result]):
     def prepare(
         self, transport: Transport, model: AnyModel, source: Any
     ) -> tuple[Subject, Prepared]:
-        """It takes the quick steps first, so that a mistake costs no work."""
+        """Opens the data, uploads the model and resolves both. The quick steps come first, so that a mistake
+        costs no work.
+        """
         stated = self.stated(model)
         dataset = self.open(source)
         self.claim(dataset.path)
@@ -116,7 +118,7 @@ class DataCommand(Command[OwnDataOptions, Result]):
         return Stated(self.options, self.earlier_run(), model if isinstance(model, Model) else None)
 
     def earlier_run(self) -> EarlierRun | None:
-        """The run whose record says how to read the model, if the command was given one."""
+        """Gives the run whose record says how to read the model, if the command was given one."""
         return None
 
     def open(self, source: Any) -> Dataset:
@@ -130,7 +132,7 @@ class DataCommand(Command[OwnDataOptions, Result]):
 
 
 def served_task(model: Model, labels: LabelUse = "optional") -> TaskName:
-    """Raises InputError, with the reason, if the model has no task that is sure enough for this use."""
+    """Names the model's task. Raises InputError, with the reason, if it is not sure enough for this use."""
     if labels == "optional" and model.info.any_classes:
         return task_of(model.info).name
     return model.task

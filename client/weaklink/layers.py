@@ -34,7 +34,7 @@ class Layer(Schema):
 
     @property
     def size(self) -> tuple[int, ...]:
-        """Of one channel's map."""
+        """Gives the size of one channel's map."""
         return self.grid or self.shape[: self.axis - 1] + self.shape[self.axis :]
 
     @property
@@ -51,7 +51,7 @@ AnyChannel = tuple[str | Layer, int]
 
 
 def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
-    """By tensor name or short name."""
+    """Finds a layer by its tensor's name or its short name."""
     name = name.tensor if isinstance(name, Layer) else str(name)
     known = {layer.name: layer for layer in layers} | {layer.tensor: layer for layer in layers}
     if name not in known:
@@ -60,7 +60,7 @@ def find_layer(layers: Sequence[Layer], name: str | Layer) -> Layer:
 
 
 def find_channel(layers: Sequence[Layer], channel: AnyChannel | str) -> tuple[Layer, int]:
-    """From a pair, or from text such as "relu2[3]"."""
+    """Finds a channel that is given as a pair, or as text such as "relu2[3]"."""
     if isinstance(channel, str):
         if not (match := re.fullmatch(r"(.+)(?:\[(\d+)\]|:(\d+))", channel.strip())):
             raise InputError(
@@ -81,20 +81,20 @@ def channel_name(layers: Sequence[Layer], channel: Channel) -> str:
 
 
 def channel_numbers(layers: Sequence[Layer]) -> dict[Channel, int]:
-    """Every channel, numbered layer after layer."""
+    """Numbers every channel, layer after layer."""
     channels = ((layer.tensor, index) for layer in layers for index in range(layer.channels))
     return {channel: number for number, channel in enumerate(channels)}
 
 
 def sweep_cost(layers: Sequence[Layer]) -> int:
-    """The multiply-adds of suppressing every channel in turn, for one image."""
+    """Counts the multiply-adds of suppressing every channel in turn, for one image."""
     return sum(layer.channels * layer.cost for layer in layers)
 
 
 def random_like(
     channels: Sequence[Channel], layers: Sequence[Layer], generator: np.random.Generator
 ) -> list[Channel]:
-    """A control: as many random channels of each layer."""
+    """Draws a control for these channels: as many random ones from each layer."""
     counts = Counter(tensor for tensor, _ in channels)
     return [
         (layer.tensor, int(index))

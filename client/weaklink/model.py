@@ -37,7 +37,7 @@ class Flip:
 
 
 class ImageReading(Protocol):
-    """Turns files and PIL images into inputs, and names into classes. The `data` package has it."""
+    """Turns files and PIL images into inputs, and names into classes. The `subject` package has one."""
 
     @property
     def keywords(self) -> Mapping[str, Any]: ...
@@ -55,7 +55,7 @@ Images = ModelReady | os.PathLike[str] | Image.Image | Sequence[os.PathLike[str]
 
 @dataclass(frozen=True)
 class Model(remote.UploadedModel):
-    """Made by `Client.upload`. A class may be given by its name, and a channel as "layer[index]"."""
+    """`Client.upload` makes this. Its methods take a class by name or index, and a channel as "layer[index]"."""
 
     # Whether `using` chose the layers. If not, they are the defaults at the input's size.
     has_own_layers: bool = False
@@ -77,17 +77,17 @@ class Model(remote.UploadedModel):
 
     @property
     def classes(self) -> int:
-        """Raises InputError, with the reason, if the model's task is not known."""
+        """Counts the classes. It raises InputError, with the reason, if the model's task is not known."""
         return self.info.classes if self.info.known_task else 0
 
     @property
     def task(self) -> TaskName:
-        """Raises InputError, with the reason, if it is not known."""
+        """Names the model's task. It raises InputError, with the reason, if that is not known."""
         return self.info.known_task
 
     @property
     def all_layers(self) -> list[Layer]:
-        """Every layer that can be suppressed, in graph order."""
+        """Lists every layer that can be suppressed, in graph order."""
         return list(self.info.layers)
 
     def _repr_html_(self) -> str:
@@ -100,31 +100,31 @@ class Model(remote.UploadedModel):
         return as_html([Heading(f"{self.files.path.name}, for inputs of {shape}"), *layers])
 
     def layer(self, name: str | Layer) -> Layer:
-        """By tensor name or short name."""
+        """Finds a layer by its tensor's name or its short name."""
         return find_layer(self.info.layers, name)
 
     def using(self, layers: Iterable[str | Layer] | str) -> "Model":
-        """The same model with other layers chosen. Choosing none keeps the present ones."""
+        """Returns the same model with other layers chosen. Choosing none keeps the present ones."""
         names = [layers] if isinstance(layers, str) else layers
         tensors = {self.layer(name).tensor for name in names}
         chosen = tuple(layer.tensor for layer in self.info.layers if layer.tensor in tensors)
         return replace(self, chosen=chosen, has_own_layers=True) if chosen else self
 
     def filled(self, fills: Mapping[str, npt.ArrayLike]) -> "Model":
-        """The same model, with suppressed channels taking these values: [channels] by layer."""
+        """Returns the same model, in which suppressed channels take these values: [channels] by layer."""
         values = {self.layer(name).tensor: np.asarray(x, np.float32) for name, x in fills.items()}
         return replace(self, fills=values)
 
     def predict(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> Array:
-        """The model's own scores, [images, classes], with some channels suppressed."""
+        """Gives the model's own scores, [images, classes], with some channels suppressed."""
         return np.concatenate(list(remote.predict(self, self._inputs(x), self._channels(off))))
 
     def log_probabilities(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> Array:
-        """A classifier's log-probabilities, [images, classes], whether or not it ends in a softmax."""
+        """Gives a classifier's log-probabilities, [images, classes], whether or not it ends in a softmax."""
         return log_probabilities(self.predict(x, off), self.info.probabilities)
 
     def decide(self, x: Images, off: Iterable[AnyChannel | str] = ()) -> list[Decisions]:
-        """Each image's decisions, with some channels suppressed. Boxes are in fractions of the input."""
+        """Gives each image's decisions, with some channels suppressed. Boxes are in fractions of the input."""
         return [
             own
             for batch in remote.decide(self, self._inputs(x), self._channels(off))
@@ -132,11 +132,11 @@ class Model(remote.UploadedModel):
         ]
 
     def activations(self, x: Images, layer: str | Layer) -> Array:
-        """The layer's values, [images, ...], laid out as in the model."""
+        """Gives a layer's values, [images, ...], laid out as in the model."""
         return np.stack(list(remote.get_activations(self, self._inputs(x), self.layer(layer))))
 
     def means(self, x: Images) -> dict[str, Array]:
-        """Each channel's mean over the images and their positions, by tensor name."""
+        """Gives each channel's mean over the images and their positions, by tensor name."""
         inputs = self._inputs(x)
         totals = {layer.tensor: np.zeros(layer.channels) for layer in self.layers}
         for summaries in remote.summarize(self, inputs):
@@ -150,7 +150,7 @@ class Model(remote.UploadedModel):
         sets: Sequence[Iterable[AnyChannel | str]],
         advance: Callable[[int], None] = lambda images: None,
     ) -> Array:
-        """A classifier's predictions, [sets, images], with each set of channels suppressed jointly."""
+        """Gives a classifier's predictions, [sets, images], with each set of channels suppressed jointly."""
         batches = []
         for predictions in remote.suppress(self, self._inputs(x), list(map(self._channels, sets))):
             batches.append(predictions)
@@ -163,7 +163,7 @@ class Model(remote.UploadedModel):
             yield from sorted(_flips_in(batch), key=lambda flip: flip.image)
 
     def shifts(self, x: Images, channels: Iterable[AnyChannel | str] = ()) -> dict[str, Array]:
-        """How far each suppression moves the decision: [images, channels] by tensor name.
+        """Measures how far each suppression moves the decision: [images, channels] by tensor name.
 
         That is the change in the logarithm of the clean decisions' probability. If some channels
         are given, the others are not run, and get 0.
@@ -174,7 +174,7 @@ class Model(remote.UploadedModel):
         return {tensor: np.vstack([own[tensor] for own in batches]) for tensor in model.chosen}
 
     def gradient(self, x: Images, target: str | int | Iterable[AnyChannel | str]) -> Array:
-        """The gradient at each image of a class's logit, or of channels' mean pre-activation."""
+        """Takes the gradient of a class's logit, or of channels' mean pre-activation, at each image."""
         wanted: Target
         if isinstance(target, str) or not isinstance(target, Iterable):
             wanted = self._class(target)
@@ -185,7 +185,7 @@ class Model(remote.UploadedModel):
     def class_maps(
         self, x: Images, class_index: str | int, groups: Sequence[Iterable[AnyChannel | str]]
     ) -> list[Array]:
-        """Grad-CAM within each group of one layer's channels: [images, *size] for each.
+        """Computes Grad-CAM within each group of one layer's channels: [images, *size] for each group.
 
         It is not rectified: negative values speak against the class.
         """
@@ -196,7 +196,7 @@ class Model(remote.UploadedModel):
 
     @property
     def grad_cam_layer(self) -> Layer:
-        """The last of the chosen layers that has positions."""
+        """Picks the last of the chosen layers that has positions."""
         require_layers(self.layers)
         spatial = [own for own in self.layers if own.has_positions] or self.layers
         # After a transformer's last block, only the class token is read.
@@ -205,7 +205,7 @@ class Model(remote.UploadedModel):
     def grad_cam(
         self, x: Images, class_index: str | int, layer: str | Layer | None = None
     ) -> Array:
-        """Where a whole layer, by default the last that has positions, speaks for a class."""
+        """Maps where a whole layer speaks for a class. By default it is the last layer with positions."""
         chosen = self.layer(layer or self.grad_cam_layer)
         channels = [(chosen, index) for index in range(chosen.channels)]
         (maps,) = self.class_maps(x, class_index, [channels])
@@ -220,7 +220,7 @@ def upload(
     size_hint: Sequence[int] = (),
     choice: TaskChoice = AS_FOUND,
 ) -> Model:
-    """With its default layers chosen. `size_hint` is the size of the caller's images."""
+    """Uploads a model, and chooses its default layers. `size_hint` is the size of the caller's images."""
     info = remote.describe(transport, files, output, shape, size_hint, choice)
     defaults = tuple(layer.tensor for layer in info.layers if layer.default)
     return Model(transport, files, info, output, defaults, choice=choice)
@@ -229,14 +229,14 @@ def upload(
 def upload_again(
     model: Model, transport: Transport, output: str, shape: Sequence[int], choice: TaskChoice
 ) -> Model:
-    """It keeps the layers and the fills that were chosen for it."""
+    """Has the service describe a model anew, and keeps the layers and fills that were chosen for it."""
     fresh = upload(transport, model.files, output, shape, choice=choice)
     fresh = fresh.using(model.chosen if model.has_own_layers else ()).filled(model.fills)
     return replace(fresh, memory=model.memory, reading=model.reading)
 
 
 def at_shape(model: Model, shape: Sequence[int]) -> Model:
-    """The model as measured for inputs of this shape."""
+    """Returns the model as it is measured for inputs of this shape."""
     if tuple(shape) == model.info.image_shape:
         return model
     return upload_again(model, model.transport, model.named_scores, shape, model.choice)

@@ -20,7 +20,7 @@ LINE_SECONDS = 20
 
 
 def facts_table(facts: Iterable[tuple[str, str, str]]) -> Table:
-    """A line for each (title, value, how it is known)."""
+    """Lays out a line for each (title, value, how it is known)."""
     table = Table.grid(padding=(0, 1))
     for title, value, source in facts:
         table.add_row(
@@ -30,7 +30,7 @@ def facts_table(facts: Iterable[tuple[str, str, str]]) -> Table:
 
 
 class Reporter:
-    """Also keeps what it was told, for the record."""
+    """Shows progress, notes and warnings. It also keeps the last two, for the record."""
 
     def __init__(self, visible: bool = False) -> None:
         self._console = Console(
@@ -47,7 +47,7 @@ class Reporter:
         self.say(message)
 
     def show(self, facts: Iterable[tuple[str, str, str]]) -> None:
-        """For someone who is watching, and can still stop the run. A log gets them at its end."""
+        """Shows facts to someone who is watching, and can still stop the run. A log gets them at its end."""
         if self._console.is_terminal:
             self._console.print(facts_table(facts))
 
@@ -95,7 +95,7 @@ def _status(task: bars.Task) -> str:
 
 
 class Deadline:
-    """The end of a time budget, or of a share of one. With no budget, it never comes."""
+    """Marks the end of a time budget, or of a share of one. With no budget, it never comes."""
 
     def __init__(self, seconds: float | None, whole: "Deadline | None" = None) -> None:
         self._end = time.monotonic() + (math.inf if seconds is None else seconds)
@@ -112,7 +112,7 @@ class Deadline:
         return max(self._end - time.monotonic(), 0)
 
     def share(self, fraction: float) -> "Deadline":
-        """Of the time that is left."""
+        """Makes a deadline at this fraction of the time that is left."""
         return Deadline(fraction * self.seconds_left, self)
 
     @property
@@ -133,7 +133,7 @@ class Stopwatch:
         self.laps: dict[str, float] = {}
 
     def lap(self, name: str) -> float:
-        """The seconds since the last lap."""
+        """Records the seconds since the last lap under this name, and returns them."""
         now = time.monotonic()
         self.laps[name] = now - self._mark
         self._mark = now

@@ -30,6 +30,8 @@ from weaklink.records.run_folder import REPORT
 
 
 class Audit:
+    """A finished audit holds its record, and answers questions about it without the model."""
+
     def __init__(self, record: AuditRecord, folder: Path | None = None) -> None:
         self.record = record
         self.folder = folder
@@ -43,7 +45,7 @@ class Audit:
 
     @property
     def accuracy(self) -> float:
-        """On the scored images, like those of the graphs. `summary.clean` has that of all the images."""
+        """Gives the accuracy on the scored images, as the graphs do. `summary.clean` has it for all images."""
         return self.summary.accuracy
 
     @property
@@ -75,12 +77,12 @@ class Audit:
 
     @property
     def predictions(self) -> pa.Table:
-        """As `images`, with the images that were neither swept nor scored."""
+        """Gives the table of `images`, followed by the images that were neither swept nor scored."""
         return self.record.predictions
 
     @property
     def decisions(self) -> pa.Table:
-        """A row for each clean decision, and for each label that was missed. A classifier's are `predictions`."""
+        """Gives a row for each clean decision and each missed label. For a classifier, it is `predictions`."""
         return self.record.cases
 
     @functools.cached_property
@@ -89,15 +91,15 @@ class Audit:
 
     @property
     def shortcuts(self) -> list[Shortcut]:
-        """Those that were proven. An empty list does not show that there is none."""
+        """Lists the shortcuts that were proven. An empty list does not show that the model has none."""
         return self.summary.shortcuts
 
     def channels(self) -> pa.Table:
-        """A row per channel, with its flips and its cost in accuracy, the worst first."""
+        """Gives a row for each channel, with its flips and its cost in accuracy, the worst first."""
         return tables.channel_table(self._figures.flips, self.layers, swept_weights(self.record))
 
     def pair(self, first: Class, second: Class) -> tuple[tables.Side, tables.Side]:
-        """For each of two classes, its images that flip to the other, and those that never do."""
+        """Lists, for each of two classes, the images that flip to the other and the images that never do."""
         one = self.summary.class_number(first)
         other = self.summary.class_number(second)
         return (
@@ -106,11 +108,11 @@ class Audit:
         )
 
     def fragile_images(self) -> pa.Table:
-        """The decisions that are right, the narrowest margin first, with the sweep's evidence."""
+        """Lists the right decisions with the sweep's evidence, the narrowest margin first."""
         return tables.fragile_images(tables.case_table(self.record, self._figures.flips))
 
     def suspect_labels(self) -> pa.Table:
-        """The labels that the model confidently contradicts, the least likely first, with the sweep's evidence."""
+        """Lists the labels that the model confidently contradicts, the least likely first."""
         return tables.suspect_labels(
             tables.case_table(self.record, self._figures.flips), self.summary
         )
@@ -132,7 +134,7 @@ class Audit:
 
     @property
     def outline(self) -> list[Block]:
-        """The findings, as the command prints them."""
+        """Gives the findings as the command prints them."""
         return list(outlines.of_audit(self._figures))
 
     def _repr_html_(self) -> str:

@@ -38,7 +38,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Client:
-    """Made by `connect`. Close it, or use it in a `with` block.
+    """A client has a method for each command. `connect` makes it. Close it, or use it in a `with` block.
 
     A method's keywords are the fields of its command's options, such as `AuditOptions`.
     """
@@ -175,7 +175,7 @@ class Client:
 
 
 def _with_own(model: AnyModel, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """An uploaded model brings how its images and classes are read, unless the keywords say otherwise.
+    """Adds the keywords that a model was uploaded with, below the given ones.
 
     An earlier audit among them says it all.
     """

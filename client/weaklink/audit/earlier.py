@@ -58,7 +58,7 @@ class EarlierAudit:
         return EarlierRun(self.summary.spec, self.summary.reading, lends_findings=True)
 
     def allows_pictures(self, reporter: Reporter) -> bool:
-        """An audit's --no-images holds for every page that is made from its images. This says so."""
+        """Tells whether a page may show the audit's images, and says so if --no-images forbids that."""
         if not self.summary.settings.images:
             reporter.note(
                 "The audit was made with --no-images, so the page shows none of its images. "
@@ -157,7 +157,7 @@ class EarlierAudit:
 
 
 def _audited_rows(model: Model, dataset: Dataset, wanted: pa.Table, option: str) -> list[int]:
-    """The data's row for each of the wanted images. Raises InputError if one has changed."""
+    """Finds the data's row for each of the wanted images. Raises InputError if one has changed."""
     images = wanted.to_pylist()
     rows = {
         name: row for ids in (dataset.full_ids or (), dataset.ids) for row, name in enumerate(ids)

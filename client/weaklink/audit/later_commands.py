@@ -20,7 +20,7 @@ OwnReadAsAudited = TypeVar("OwnReadAsAudited", bound=ReadAsAudited)
 
 
 class CommandWithAudit(DataCommand[OwnReadAsAudited, Result]):
-    """It is given a model and data, and reads them as the option `audit` did, if that is given."""
+    """This kind of command is given a model and data, and may be given an audit that says how to read them."""
 
     @cached_property
     def audit(self) -> EarlierAudit | None:
@@ -35,7 +35,7 @@ class CommandWithAudit(DataCommand[OwnReadAsAudited, Result]):
 
 
 class CommandOnAudit(Command[OwnMovedFiles, Result]):
-    """It is given only an audit, and opens that audit's own model and images again."""
+    """This kind of command is given only an audit, and opens that audit's model and images again."""
 
     def __init__(
         self, audit: EarlierAudit, options: OwnMovedFiles, output: Output, reporter: Reporter

@@ -18,7 +18,7 @@ Declared = TypeVar("Declared", bound=Options)
 
 
 class Flags(Generic[Declared]):
-    """What the user typed for one model of options. Flags that were left out are not in it."""
+    """Holds what the user typed for one class of options. Flags that were left out are not in it."""
 
     def __init__(self, model: type[Declared], typed: dict[str, Any]) -> None:
         self._model = model
@@ -28,7 +28,7 @@ class Flags(Generic[Declared]):
         return {name: self._parse(name, typed) for name, typed in self._typed.items()}
 
     def keywords(self) -> dict[str, Any]:
-        """For the Python method. They are checked here, so that an error names the flag."""
+        """Gives the keywords for the Python method. It checks them first, so that an error names the flag."""
         keywords = self.parsed()
         self._model.checked(keywords, spell=self._spelling)
         return keywords
@@ -52,7 +52,7 @@ class Flags(Generic[Declared]):
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with a parameter for each flag."""
+    """Wraps a command as Typer needs it, with a parameter for each flag."""
     models: dict[str, type[Options]] = {}
     parameters = [_keyword("context", typer.Context)]
     for name, parameter in inspect.signature(command).parameters.items():
@@ -79,7 +79,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 @functools.cache
 def _flags_of(model: type[Options]) -> dict[str, Flag]:
-    """By the name of the option. A model's own come before those that it inherits."""
+    """Maps each option's name to its flag. A class's own options come before those that it inherits."""
     names = [name for kind in model.__mro__ for name in inspect.get_annotations(kind)]
     return {
         name: flag
@@ -110,7 +110,7 @@ def _parameter(name: str, field: FieldInfo, flag: Flag) -> inspect.Parameter:
 
 
 def _plain_type(annotation: Any) -> Any:
-    """Without its `| None` and its constraints."""
+    """Strips the `| None` and the constraints from a type."""
     if type(None) in get_args(annotation):
         annotation = get_args(annotation)[0]
     return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation

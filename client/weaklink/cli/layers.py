@@ -92,7 +92,7 @@ def layers(
 
 
 def _sweep_seconds(model: Model) -> float:
-    """Timed on noise, which keeps about as many channels alive as an image does."""
+    """Times the sweep on noise, which keeps about as many channels alive as an image does."""
     info = model.info
     noise = np.random.default_rng(0).random((1, *info.image_shape))
     if np.dtype(info.input_dtype).kind != "f":

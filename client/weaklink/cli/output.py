@@ -24,7 +24,7 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that starts with `>` is for a column that aligns to the right."""
+    """Prints a table. A column whose header starts with `>` aligns to the right."""
     columns = [
         Column(x.lstrip(">"), justify="right" if x.startswith(">") else "left", overflow="fold")
         for x in headers
@@ -48,7 +48,7 @@ def print_outline(blocks: Iterable[outline.Block]) -> None:
 
 
 def print_reading(facts: Reading | None) -> None:
-    """How the model was read, unless this terminal showed that when the run began."""
+    """Prints how the model was read, unless this terminal showed that when the run began."""
     if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
         _print(facts_table(facts.rows()))
         say()

@@ -11,7 +11,7 @@ from weaklink.remote.private_server import SERVER_COMMAND
 
 
 class ServeOptions(Options):
-    """The server's most usual settings. It has the defaults, and checks the values."""
+    """These are the server's most usual settings. The server has the defaults, and checks the values."""
 
     listen: Annotated[
         str | None,

@@ -21,7 +21,7 @@ def _tolerant(stream: TextIO) -> TextIO:
 
 
 def survive_closed_pipes() -> None:
-    """The libraries would exit with 1, which means that a check failed."""
+    """Ignores a closed pipe, on which Typer and Rich would exit with 1, as if a check had failed."""
     for name in ("stdout", "stderr"):
         # A stream is None if it was closed, and another object if a caller is capturing it.
         stream = getattr(sys, name)

@@ -20,7 +20,7 @@ from weaklink.wording import did_you_mean
 
 @dataclass(frozen=True)
 class Flag:
-    """How an option is typed. A flag for true or false gives the opposite of the default."""
+    """Says how an option is typed. A flag for true or false gives the opposite of the default."""
 
     help: str
     metavar: str | None = None
@@ -41,7 +41,10 @@ class Options(BaseModel):
 
     @classmethod
     def checked(cls, given: Mapping[str, object], spell: Callable[[str], str] = str) -> Self:
-        """Raises InputError for a wrong value. `spell` gives an option's name as it was typed."""
+        """Builds the options, and raises InputError for a wrong value.
+
+        `spell` gives an option's name as the user typed it.
+        """
         if unknown := given.keys() - cls.model_fields.keys():
             name = min(unknown)
             raise TypeError(f"There is no option {name!r}.{did_you_mean(name, cls.model_fields)}")
@@ -63,7 +66,7 @@ def _layer_names(layers: Any) -> tuple[str, ...]:
 
 
 def _path_or_none(given: Any) -> Any:
-    """Whatever is no path is left for pydantic to refuse."""
+    """Converts a path, and leaves anything else for pydantic to refuse."""
     return Path(given) if isinstance(given, os.PathLike) else given or None
 
 

@@ -25,7 +25,7 @@ def side_or_sides(text: str) -> int | tuple[int, ...]:
 
 
 def numbers(text: str) -> list[float]:
-    """Such as `0.485,0.456,0.406`, `[0.5, 0.5, 0.5]` or `1/255`."""
+    """Reads numbers such as `0.485,0.456,0.406`, `[0.5, 0.5, 0.5]` or `1/255`."""
     fractions = [part.partition("/") for part in re.split(r"[,\s]+", text.strip("[]() "))]
     try:
         return [float(top) / float(bottom or 1) for top, _, bottom in fractions]

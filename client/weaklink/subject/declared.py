@@ -39,7 +39,7 @@ class Declared:
 
 
 def _metadata(model: Model, key: str) -> str:
-    """ONNX's own keys and values are not case-sensitive."""
+    """Reads one entry of the model's metadata in lower case, since ONNX's own ignore case."""
     entries = {name.lower(): value for name, value in model.info.metadata.items()}
     return entries.get(key.lower(), "").strip().lower()
 
@@ -50,7 +50,7 @@ def _is_ultralytics(model: Model) -> bool:
 
 
 def _fit_of_ultralytics(model: Model) -> str:
-    """As its predictors do it: they crop for a classifier, squash for RT-DETR, and else letterbox."""
+    """Ultralytics' predictors crop for a classifier, squash for RT-DETR, and letterbox for the rest."""
     if model.info.task and not task_of(model.info).sees_whole_images:
         return "crop"
     is_rtdetr = "rtdetr" in _metadata(model, "head") or model.info.detector_family == "detr"
@@ -117,7 +117,7 @@ def declared_fit(model: Model) -> Declared | None:
 
 
 def own_resize(model: Model) -> dict[str, Any]:
-    """The fields that resize as the model itself would."""
+    """Gives the fields of `Preprocessing` that resize an image as the model itself would."""
     stem = model.info.stem
     interpolation = {"nearest": "nearest", "cubic": "bicubic"}.get(stem.resize_mode, "bilinear")
     fields: dict[str, Any] = {"fit": "squash", "interpolation": interpolation}
@@ -128,14 +128,14 @@ def own_resize(model: Model) -> dict[str, Any]:
 
 
 def _black_and_white(name: str) -> Array:
-    """The values that a preset gives to the darkest and the brightest pixel: [2, 3]."""
+    """Gives a preset's values for a black and for a white pixel: [2, 3 channels]."""
     fields = {"scale": 1, "mean": 0, "std": 1} | PRESETS[name]
     levels = np.array([[0.0] * 3, [255.0] * 3])
     return np.asarray((levels * fields["scale"] - fields["mean"]) / fields["std"])
 
 
 def _from_own_scaling(model: Model) -> Declared | None:
-    """The input that the model's own scaling turns into values of a usual kind."""
+    """Finds the input that the scaling inside the model turns into values of a usual kind."""
     gains = np.array(model.info.stem.gains)
     offsets = np.array(model.info.stem.offsets)
     if len(gains) not in (1, 3) or (np.allclose(gains, 1) and np.allclose(offsets, 0)):

@@ -29,7 +29,10 @@ IMAGES_SIZE = Origin(source="evidence", reason="the size that all the images hav
 
 
 def input_format_of(model: Model) -> InputFormat:
-    """The model's input, with free sizes as 0. A flat one is the image that the model makes of it."""
+    """Describes the model's input, with 0 for a free size.
+
+    An input that is one flat row is described as the image that the model makes of it.
+    """
     info = model.info
     if picture := tuple(info.stem.unflattened_shape):
         axis = info.stem.unflattened_channel_axis - 1
@@ -46,7 +49,7 @@ def input_format_of(model: Model) -> InputFormat:
 
 
 def matched(model: Model, dataset: Dataset) -> tuple[Dataset, InputFormat]:
-    """The data and the model's input, both flat or neither."""
+    """Returns the data and the model's input in the same form: both as flat rows, or both as images."""
     input_format = input_format_of(model)
     first = dataset.item(0)
     if not (isinstance(first, np.ndarray) and first.ndim == 1):
@@ -59,7 +62,7 @@ def matched(model: Model, dataset: Dataset) -> tuple[Dataset, InputFormat]:
 
 
 def settled_format(model: Model, input_format: InputFormat | None = None) -> InputFormat:
-    """The model's input, with its free sizes as the model has them now."""
+    """Describes the model's input, with its free sizes as the model was last measured."""
     input_format = input_format or input_format_of(model)
     return (
         input_format if input_format.flat else replace(input_format, shape=model.info.image_shape)
@@ -74,7 +77,7 @@ def matched_at_shape(model: Model, dataset: Dataset) -> tuple[Dataset, InputForm
 def stated_size(
     model: Model, input_format: InputFormat, stated: Stated
 ) -> tuple[Size, Origin] | None:
-    """The size that an option, an earlier run or the model's file gives, if any of them does."""
+    """Finds the size that an option, an earlier run or the model's file gives, if any does."""
     wanted = tuple(stated.preprocessing.get("size", ()))
     is_fixed = all(input_format.size)
     if stated.earlier and (stated.is_bound_to_earlier or not wanted):
@@ -110,7 +113,7 @@ def at_stated_size(model: Model, stated: Stated) -> tuple[Model, InputFormat, Or
 def settle_size(
     model: Model, input_format: InputFormat, stated: Stated, sizes: Counter[Size]
 ) -> tuple[InputFormat, Origin]:
-    """`sizes` counts the images of each size."""
+    """Settles the size of the model's input. `sizes` counts the images of each size."""
     found = stated_size(model, input_format, stated)
     rule = stated.preprocessing.get("resize")
     if isinstance(rule, Proportional) and len(input_format.size) == 2:
@@ -153,12 +156,12 @@ def _with_free_sides(input_format: InputFormat, sides: Sequence[int]) -> Size:
 
 
 def _on_every_side(size: Size, input_format: InputFormat) -> Size:
-    """One number stands for every side."""
+    """Expands a size that is one number to that number on every side."""
     return size * len(input_format.size) if len(size) == 1 else size
 
 
 def _own_resize(model: Model, input_format: InputFormat) -> Size | None:
-    """The size that the model resizes to, if that is the same for an image of another shape."""
+    """Finds the size that the model resizes to, if it does so whatever the image's shape."""
     size = tuple(model.info.stem.resize_to)
     if len(size) != 2 or input_format.size != (0, 0):
         return None
@@ -170,7 +173,7 @@ def _own_resize(model: Model, input_format: InputFormat) -> Size | None:
 
 
 def model_size(input_format: InputFormat, size: Size) -> InputFormat:
-    """The input at this size. Raises InputError if the model cannot take it."""
+    """Gives the input this size. Raises InputError if the model cannot take it."""
     size = _on_every_side(size, input_format)
     if not _matches(input_format.size, size):
         raise InputError(
@@ -181,7 +184,10 @@ def model_size(input_format: InputFormat, size: Size) -> InputFormat:
 
 
 def ready_input_format(input_format: InputFormat, shapes: Counter[Size]) -> InputFormat | None:
-    """For arrays that fit the model as they are, but for an axis of length one."""
+    """Describes the input for arrays that fit the model as they are, or gives None.
+
+    The arrays may lack an axis of length one.
+    """
     shape = next(iter(shapes))
     core = tuple(size for size in shape if size != 1)
     options = [shape, input_format.sized(core).shape if input_format.channels == 1 else ()]

@@ -31,7 +31,7 @@ LabelUse = Literal["graded", "optional", "ignored"]
 
 
 class Labels:
-    """The labels, as far as they can be read before the images are. A wrong file so costs no work."""
+    """Reads the labels as far as it can before any image is read, so that a wrong file costs no work."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Labels:
         reporter: Reporter,
         mask_folders: Sequence[Path] = (),
     ) -> None:
-        """`mask_folders` has the folder of each image's mask, if they are not all in --masks."""
+        """Opens the labels. `mask_folders` gives each image's folder of masks, if they have several."""
         options = stated.options
         self.classes = known_classes(model, stated)
         self._stated = stated
@@ -60,7 +60,7 @@ class Labels:
         self._truths = [] if self._graded_masks else self._open_truths(dataset, use)
 
     def truths(self, survey: Survey) -> list[GroundTruth]:
-        """Every way to take the labels. The list is empty if there are none."""
+        """Lists every way to take the labels. The list is empty if there are no labels."""
         if self._graded_masks:
             return [self._mask_truth(self._graded_masks, survey)]
         for truth in self._truths[:1]:
@@ -87,7 +87,11 @@ class Labels:
             return []
 
     def _task_truths(self, dataset: Dataset) -> list[GroundTruth]:
-        """An earlier run may have made up names for the classes, which these labels do not use."""
+        """Has the task match the labels with the classes.
+
+        An earlier run may have made up names that these labels do not use, so it tries again
+        without them.
+        """
         try:
             return self._task.ground_truths(dataset, self.classes, self._reporter)
         except InputError:
@@ -100,7 +104,7 @@ class Labels:
     def _open_masks(
         self, model: Model, dataset: Dataset, folders: Sequence[Path], use: LabelUse
     ) -> Masks | None:
-        """Masks that come with the data are used only if they are the task's kind of label."""
+        """Opens the masks that an option names, or the data's own if the task has masks for labels."""
         value_map = self._value_map
         suit_the_task = self._task.label_kind == "masks"
         if use == "graded" and (folders or value_map) and not suit_the_task:
@@ -126,7 +130,7 @@ class Labels:
         return label_masks(masks, value_map, names)
 
     def _mask_truth(self, masks: Masks, survey: Survey) -> MaskTruth:
-        """The classes have the user's or the model's names, or else the data set's."""
+        """Settles what the masks' values mean. Classes that nothing else names take the data set's names."""
         names, _ = shown_names(self.classes)
         declared = self._declared
         if declared and not self.classes.are_named and len(declared.names) == len(names):

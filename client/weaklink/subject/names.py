@@ -12,7 +12,7 @@ NAMED = "named by --classes or by the model"
 
 
 def known_classes(model: Model, stated: Stated) -> KnownClasses:
-    """An earlier run's names count as given, unless an option gives others."""
+    """Collects the names of the classes. An earlier run's count as given, unless an option gives others."""
     info = model.info
     count = info.any_classes
     given = []
@@ -25,7 +25,7 @@ def known_classes(model: Model, stated: Stated) -> KnownClasses:
 
 
 def shown_names(classes: KnownClasses, may_be_imagenet: bool = False) -> tuple[list[str], Origin]:
-    """The names to show, with words in the place of bare numbers, and how they are known.
+    """Chooses the names to show, with words in the place of bare numbers, and says how they are known.
 
     `may_be_imagenet` takes a classifier of 1,000 classes that names none to have ImageNet's.
     """
@@ -41,7 +41,7 @@ def shown_names(classes: KnownClasses, may_be_imagenet: bool = False) -> tuple[l
 
 
 def labels_origin(classes: KnownClasses, reason: str) -> Origin:
-    """How the names are known, where labels have been matched with the classes."""
+    """Says how the names are known, once labels have been matched with the classes."""
     if classes.are_named:
         return Origin(source="option" if classes.given else "file", reason=reason)
     return Origin(source="evidence", reason=reason)

@@ -37,7 +37,7 @@ def _flag(text: str, metavar: str, parse: Callable[[str], object] | None = None)
 
 
 class PixelOptions(Options):
-    """The steps of the preprocessing, one by one."""
+    """These options each set one step of the preprocessing."""
 
     size: InputSize = None
     resize: Annotated[
@@ -90,7 +90,7 @@ class PixelOptions(Options):
 
 
 class DecisionOptions(Options):
-    """What the model's outputs are for, where its file does not show that."""
+    """These options say what the model's outputs mean, where its file does not show that."""
 
     task: Annotated[
         TaskName | None,
@@ -127,7 +127,7 @@ class DecisionOptions(Options):
 
 
 class TaskOptions(DecisionOptions):
-    """For a command that takes detectors too."""
+    """A command that serves detectors takes these options as well."""
 
     candidate_threshold: Annotated[
         Probability | None,
@@ -161,7 +161,7 @@ class TaskOptions(DecisionOptions):
 
 
 class DataOptions(PixelOptions):
-    """The options of every command that runs a model on images."""
+    """Every command that runs a model on images takes these options."""
 
     seed: Seed = 0
     # A file, or the names themselves.
@@ -190,14 +190,14 @@ class DataOptions(PixelOptions):
         return self
 
     def given_preprocessing(self) -> dict[str, Any]:
-        """What these options settle, as `preprocessing.requested` gives it."""
+        """Collects what these options say of the preprocessing, as `preprocessing.requested` does."""
         return requested(
             self.preprocess, {name: getattr(self, name) for name in PixelOptions.model_fields}
         )
 
 
 class MaskOptions(DataOptions):
-    """For a command that reads masks. docs/data.md describes them."""
+    """A command that reads masks takes these options as well. docs/data.md describes them."""
 
     masks: Annotated[
         OptionalPath, Flag("Label masks, named as the images are.", "DIR"), Exempt.COVERED
@@ -222,7 +222,7 @@ class MaskOptions(DataOptions):
         return self
 
     def value_map(self) -> ValueMap | None:
-        """What these options say that the masks' values are."""
+        """Reads what these options say that the masks' values mean."""
         if self.mask_values is None:
             return BINARY if self.binary_masks else None
         if self.binary_masks:
@@ -231,4 +231,4 @@ class MaskOptions(DataOptions):
 
 
 class UploadOptions(TaskOptions, DataOptions):
-    """What an uploaded model can be told about its task, its images and its classes."""
+    """`Client.upload` can be told the model's task, its classes, and how to prepare its images."""

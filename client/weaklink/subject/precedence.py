@@ -62,7 +62,7 @@ OUTPUT_FIELDS = (
 
 @dataclass(frozen=True)
 class EarlierRun:
-    """How an earlier run read the same model."""
+    """The record of an earlier run on the same model says how to read it."""
 
     spec: ModelSpec
     reading: Reading | None
@@ -77,12 +77,12 @@ class EarlierRun:
 
 
 class Stated:
-    """What the options and an earlier run say about each field of the spec."""
+    """Holds what the options and an earlier run say about each field of the spec."""
 
     def __init__(
         self, options: DataOptions, earlier: EarlierRun | None = None, uploaded: Model | None = None
     ) -> None:
-        """What a model was `uploaded` with counts as options, unless an audit says how to read it."""
+        """The options that a model was `uploaded` with count too, unless an audit says how to read it."""
         self.options = options
         self.earlier = earlier
         self.is_bound_to_earlier = earlier is not None and earlier.lends_findings
@@ -107,13 +107,16 @@ class Stated:
 
     @property
     def uses_earlier_preprocessing(self) -> bool:
-        """A run on ready arrays has no preprocessing that options could adjust."""
+        """Tells whether an earlier run settles the preprocessing.
+
+        A run on ready arrays has none that options could adjust, so any such option starts afresh.
+        """
         if self.earlier is None:
             return False
         return self.earlier.spec.preprocessing is not None or not self.preprocessing
 
     def origin(self, name: str) -> Origin | None:
-        """Which of the two states the field, if either does."""
+        """Says whether an option or the earlier run states a field. It gives None if neither does."""
         if self.is_given(name):
             return YOUR_OPTIONS
         if self.earlier is None:
@@ -126,7 +129,7 @@ class Stated:
         return EARLIER_RUN if is_recorded else None
 
     def outputs(self) -> dict[str, Any]:
-        """The value of each of the OUTPUT_FIELDS that is stated."""
+        """Gives the value of each of the OUTPUT_FIELDS that is stated."""
         recorded = dict(self.earlier.spec) if self.earlier else {}
         return {
             name: self._given[name] if self.is_given(name) else recorded[name].value
@@ -135,7 +138,7 @@ class Stated:
         }
 
     def over_earlier(self, from_options: Preprocessing | None) -> Preprocessing | None:
-        """The earlier run's preprocessing, with each part that an option states replaced."""
+        """Returns the earlier run's preprocessing, with each part that an option states replaced."""
         assert self.earlier
         fields: dict[str, Any] = {}
         given: Mapping[str, Any] = parts_of(from_options)

@@ -31,7 +31,11 @@ NO_LABEL = -1
 
 @dataclass(frozen=True)
 class Prepared:
-    """The service's boxes are in fractions of the input. Graded boxes are in fractions of the image."""
+    """Holds a command's images and labels, and grades a model's decisions on them.
+
+    A row is an image's place in the data. The service gives boxes in fractions of the model's
+    input, and graded boxes are in fractions of the image.
+    """
 
     model: Model
     reader: ImageReader
@@ -54,13 +58,13 @@ class Prepared:
 
     @cached_property
     def labels(self) -> Array:
-        """Each image's class. All are NO_LABEL unless the labels give each image exactly one."""
+        """Gives each image's class. All are NO_LABEL unless the labels give each image exactly one."""
         classes = self.truth.class_of_each() if self.truth else None
         return np.full(len(self.dataset), NO_LABEL) if classes is None else classes
 
     @cached_property
     def strata(self) -> Array:
-        """For each image, the group that samples are balanced by: its class, or else 0."""
+        """Gives each image the group that samples are balanced by: its class, or else 0."""
         return np.maximum(self.labels, 0)
 
     @property
@@ -73,12 +77,12 @@ class Prepared:
 
     @property
     def hashes(self) -> Sequence[str]:
-        """A hash of each image's file or array."""
+        """Gives the hash of each image's file or array."""
         return self.reader.hashes
 
     @property
     def value_hashes(self) -> Sequence[str]:
-        """A hash of each image's pixels, which its copies share."""
+        """Gives the hash of each image's pixels, which copies of an image share."""
         return self.scan.value_hashes
 
     @property
@@ -87,20 +91,24 @@ class Prepared:
 
     @property
     def input_range(self) -> tuple[float, float]:
-        """The lowest and highest value in a few inputs."""
+        """Finds the lowest and the highest value in a few of the inputs."""
         count = len(self.dataset)
         some = self.inputs.read(range(0, count, math.ceil(count / RANGE_IMAGES)))
         return float(some.min()), float(some.max())
 
     def extent(self, row: int) -> Array:
-        """The box that the whole image takes up, in fractions of the input."""
+        """Gives the box that the whole image takes up, in fractions of the input."""
         if self.preprocessing is None:
             return np.array([0.0, 0, 1, 1])
         size = self.scan.image_sizes[row]
         return extent_in_input(size, self.input_format.size, self.preprocessing)
 
     def boxes_in_image(self, row: int, boxes: Array) -> Array:
-        """Labels end at the image's edge. With none, a box in the padding must still match itself."""
+        """Converts boxes from fractions of the input to fractions of the image: [boxes, 4].
+
+        They are cut at the image's edge, as labels are. Without labels they are left whole, since a
+        box in the padding must still match itself.
+        """
         extent = self.extent(row)
         corners = (boxes.reshape(-1, 2, 2) - extent[:2]) / (extent[2:] - extent[:2])
         return np.asarray(corners.clip(0, 1) if self.truth else corners).reshape(-1, 4)
@@ -111,7 +119,7 @@ class Prepared:
         return replace(found, boxes=self.boxes_in_image(row, found.boxes))
 
     def targets(self, row: int, clean: Decisions) -> Decisions:
-        """What the model should decide about an image: its labels, or else its clean decisions."""
+        """Gives what the model should decide about an image: its labels, or else its clean decisions."""
         if self.truth:
             return self.truth.of(row, self.preprocessing)
         return self.grader.as_labels(self.in_image(row, clean))
@@ -123,7 +131,7 @@ class Prepared:
         return self.grader.cases(self.in_image(row, found), targets, are_stand_ins=not self.truth)
 
     def regions(self, rows: Sequence[int] | Array) -> Array | None:
-        """The images' masks, by which the service tells where moved pixels lie. Most labels have none."""
+        """Gives the images' masks, if the labels are masks. The service uses them to place moved pixels."""
         if not self.truth or not self.truth.of(int(rows[0]), self.preprocessing).pixels.size:
             return None
         return np.stack([self.truth.of(int(row), self.preprocessing).pixels for row in rows])
@@ -131,7 +139,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Scanned:
-    """Images that have all been read once, and whose preprocessing is not settled yet."""
+    """Holds images that have all been read once, and whose preprocessing is not settled yet."""
 
     reader: ImageReader
     scan: Scan

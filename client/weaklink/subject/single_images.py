@@ -17,7 +17,7 @@ from weaklink.subject.resolve import resolve
 
 @dataclass(frozen=True)
 class UsersReading:
-    """It is a `model.ImageReading`."""
+    """Reads images and class names by the options of the upload. It is a `model.ImageReading`."""
 
     # The fields of `DataOptions` that were given with the upload.
     keywords: Mapping[str, Any]

@@ -25,7 +25,11 @@ def upload_as(
     size_hint: Sequence[int] = (),
     shape: Sequence[int] = (),
 ) -> Model:
-    """`size_hint` is the size of the user's images, for a model that runs at none of the usual sizes."""
+    """Uploads the model, unless the service holds it, and has its outputs read as is stated.
+
+    `size_hint` is the size of the user's images, for a model that runs at none of the usual sizes.
+    `shape` is the shape of one input.
+    """
     outputs = stated.outputs()
     scores = outputs.pop("scores", "")
     choice = TaskChoice(**outputs)
@@ -43,7 +47,7 @@ def upload_as(
 
 
 def first_size(dataset: Dataset) -> tuple[int, ...]:
-    """The size of the first image, or its shape if it is an array. It is empty if that cannot be read."""
+    """Reads the size of the first image, or an array's shape. It is empty if the image is unreadable."""
     first = dataset.item(0)
     if isinstance(first, np.ndarray):
         return first.shape

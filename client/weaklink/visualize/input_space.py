@@ -23,7 +23,7 @@ class InputSpace:
 
 
 def input_space(subject: Subject, input_range: Interval) -> InputSpace:
-    """`input_range` bounds arrays that pass to the model untouched."""
+    """Works out the values that a picture may take. Arrays that pass untouched keep to `input_range`."""
     input_format = settled_format(subject.model)
     preprocessing = subject.spec.preprocessing
     channels = input_format.channels

@@ -31,7 +31,7 @@ LEAST_RISE = 1e-3
 
 
 class VisualizeCommand(DataCommand[VisualizeOptions, list[Drawing]]):
-    """It needs no data, and no task, unless it is to draw a class."""
+    """Draws what excites channels, concepts or classes. It needs no data, and only a class needs a task."""
 
     name = "visualize"
     options_type = VisualizeOptions

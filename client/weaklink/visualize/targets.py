@@ -20,7 +20,7 @@ from weaklink.wording import listed
 def entries_for(
     subject: Subject, earlier: HostRun | None, options: VisualizeOptions
 ) -> list[DrawingEntry]:
-    """The targets in the order asked for: channels, then concepts, then classes."""
+    """Lists the targets in the order asked for: channels, then concepts, then classes."""
     model = subject.model
     known = {concept.id: concept for concept in earlier.concepts} if earlier else {}
     channels: Sequence[Any] = options.channels

@@ -40,7 +40,7 @@ AS_STORED = Origin(source="moot", reason="as stored")
 
 
 class Trust(IntEnum):
-    """How much a choice is trusted before any label is seen, the most trusted first."""
+    """Ranks how far a choice is trusted before any label is seen. The lowest is trusted most."""
 
     GIVEN = 0
     DECLARED = 1
@@ -77,7 +77,7 @@ class Candidate:
 
     @classmethod
     def stated(cls, preprocessing: Preprocessing | None, stated: Stated) -> "Candidate":
-        """The only candidate, where an earlier run and the options settle every axis."""
+        """Makes the only candidate of a run in which a record and the options settle every axis."""
         fields = dict(preprocessing) if preprocessing else None
         return cls(
             Choice("stated", fields, Trust.GIVEN, stated.origin("scaling")),
@@ -106,7 +106,7 @@ class Candidate:
 
 
 class Choices:
-    """The choices on each axis. The first is the one to take if nothing speaks against it."""
+    """Lists the choices on each axis. The first is the one to take if nothing speaks against it."""
 
     def __init__(
         self, model: Model, input_format: InputFormat, scan: Scan, given: dict[str, Any]
@@ -117,19 +117,19 @@ class Choices:
         self._given = given
 
     def first(self) -> Candidate:
-        """The most trusted candidate, for images that have the model's size."""
+        """Gives the most trusted candidate, for images that have the model's size."""
         (geometry, *_) = self.geometries(MODELS_INPUT, [self._input_format.size])
         return Candidate(*self.colours(untouched=False)[0], geometry)
 
     def colours(self, untouched: bool) -> list[tuple[Choice, Choice]]:
-        """Pairs of a scaling and an order. `untouched` says that the arrays fit the model."""
+        """Lists the pairs of a scaling and a channel order. `untouched` says that the arrays fit the model."""
         pairs = [(scaling, order) for scaling in self.scalings() for order in self._orders(scaling)]
         if untouched:
             pairs = self._with_untouched(pairs)
         return sorted(pairs, key=lambda pair: (pair[0].trust, pair[1].trust))
 
     def _with_untouched(self, pairs: list[tuple[Choice, Choice]]) -> list[tuple[Choice, Choice]]:
-        """Passing the floats on takes the place of the preset that would change nothing."""
+        """Adds the choice of passing floats on, in the place of the preset that would change nothing."""
         white = self._scan.float_white
         given = self._given.get("name")
         same = "unit" if white == 1 else "raw"
@@ -187,7 +187,7 @@ class Choices:
         return choices
 
     def estimated(self, pixels: list[Array]) -> list[tuple[Choice, Choice]]:
-        """Standardising by these images' own statistics, if the scaling is open."""
+        """Lists the scalings that standardise these images by their own statistics, if the scaling is open."""
         if "name" in self._given or not self._input_format.takes_floats:
             return []
         white = self._whites()[0]
@@ -210,7 +210,7 @@ class Choices:
         return pairs
 
     def _whites(self) -> list[float | None]:
-        """The stored values that could be full brightness. None is 65,535."""
+        """Lists the stored values that could mean full brightness. None stands for 65,535."""
         if not self._scan.has_16_bits:
             return [self._scan.float_white]
         if (bits := self._given.get("bits")) and self._scan.high >= 2**bits:
@@ -221,7 +221,7 @@ class Choices:
         return [None if n == 16 else 2**n - 1 for n in depths]
 
     def _at_each_depth(self, choice: Choice) -> list[Choice]:
-        """A choice for each bit depth that the values allow."""
+        """Repeats a choice for each bit depth that the stored values allow."""
         fields = dict(choice.fields or {})
         whites = self._whites()
         if not self._scan.has_16_bits or "bits" in self._given:
@@ -274,7 +274,7 @@ class Choices:
         return [first, choice("rgb" if first.label == "BGR" else "bgr", Trust.UNUSUAL)]
 
     def geometries(self, size_origin: Origin, sizes: list[tuple[int, ...]]) -> list[Choice]:
-        """`sizes` are the images' own."""
+        """Lists the ways to fit images of these `sizes` to the model's input."""
         size = self._input_format.size
         given = {key: self._given[key] for key in GEOMETRY if key in self._given}
 
@@ -317,14 +317,14 @@ class Choices:
         return [first, second, zoomed, choice({"fit": "pad"}, Trust.RARE)]
 
     def _letterbox(self, fit: str) -> dict[str, Any]:
-        """As YOLO's own code does it, with OpenCV's resize."""
+        """Gives the fields that letterbox as YOLO's own code does, with OpenCV's resize."""
         fields: dict[str, Any] = {"pad_value": LETTERBOX_GREY}
         fields["pad_in_corner"] = fit == "corner" or self._model.info.detector_family == "yolox"
         return fields if "interpolation" in self._given else fields | {"sampling": "half_pixel"}
 
 
 def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
-    """With `fit` put in the terms of `Preprocessing`."""
+    """Replaces the key `fit` by the fields of `Preprocessing` that it stands for."""
     fit = fields.pop("fit", "crop")
     if fit == "squash" and len(size) == 2:
         fields["resize"] = size
@@ -342,7 +342,7 @@ def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
 
 
 def as_options(candidate: Candidate, with_geometry: bool) -> str:
-    """What a user would type to get this candidate."""
+    """Spells out the options that a user would type to get this candidate."""
     if (preprocessing := candidate.preprocessing) is None:
         return "--preprocess raw"
     if preprocessing.name == "raw" and preprocessing.white == 1:

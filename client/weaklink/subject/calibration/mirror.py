@@ -31,7 +31,9 @@ def best_by_mirror(
     clear_factor: float,
     rows: list[int],
 ) -> tuple[Candidate, Origin | None] | None:
-    """None if it is not clear. `axis` gives the choice in which the candidates differ.
+    """Picks the candidate that finds most objects twice, or gives None if no candidate clearly does.
+
+    `axis` gives the choice in which the candidates differ.
 
     The habit of such models stands, unless another choice clearly beats it. That one is taken only
     if the habit finds next to nothing: values far out of range can put a box on every cell.

@@ -35,7 +35,7 @@ OVERFLOW_LOSS = 1e4
 
 @dataclass(frozen=True)
 class Score:
-    """How a candidate did, under the way to take the labels that suits it best."""
+    """Says how a candidate did, under the way to take the labels that suits it best."""
 
     candidate: Candidate
     # For each image: whether the model was mostly right about it, and its loss.
@@ -69,11 +69,11 @@ class Race:
 
     @property
     def candidates(self) -> list[Candidate]:
-        """All that have run, and that gave finite outputs."""
+        """Lists the candidates that have run, and that gave finite outputs."""
         return [candidate for candidate, fits in self._fits.items() if fits]
 
     def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
-        """The model's decisions, with boxes in fractions of the images."""
+        """Gives the model's decisions under a candidate, with boxes in fractions of the images."""
         data = self._data.prepared(self._data.model, candidate.preprocessing, [], self._truths[0])
         new = [row for row in rows if (candidate, row) not in self._decisions]
         batches = (
@@ -136,13 +136,13 @@ def differences(first: Candidate, second: Candidate) -> list[tuple[Choice, Choic
 
 
 def _trust_levels(first: Score, second: Score) -> tuple[Trust, Trust]:
-    """The first's weakest, and the second's strongest, where they differ."""
+    """Gives the first's least trusted choice and the second's most trusted, of those that differ."""
     pairs = differences(first.candidate, second.candidate)
     return max(a.trust for a, _ in pairs), min(b.trust for _, b in pairs)
 
 
 def beats(first: Score, second: Score) -> bool:
-    """It takes more to beat a candidate that is more trusted."""
+    """Tells whether the labels favour the first. It takes more to beat a candidate that is more trusted."""
     if first.candidate == second.candidate:
         return False
     own, other = _trust_levels(first, second)
@@ -164,7 +164,7 @@ def beats(first: Score, second: Score) -> bool:
 
 
 def favourite(results: Sequence[Score]) -> Score:
-    """The most trusted candidate that no other beats. Among equals, the likeliest."""
+    """Picks the most trusted candidate that no other beats. Among equals, it picks the likeliest."""
 
     def rank(result: Score) -> tuple[bool, int, float]:
         levels = [max(choice.trust, Trust.DECLARED) for choice in result.candidate.choices]
@@ -176,7 +176,7 @@ def favourite(results: Sequence[Score]) -> Score:
 
 
 def is_tied(best: Score, other: Score) -> bool:
-    """Whether neither the labels nor the model's file rule the other out."""
+    """Tells whether the other is still possible, as neither the labels nor the model's file rule it out."""
     if other.candidate == best.candidate or beats(best, other):
         return False
     if best.candidate.preprocessing is None and other.right.sum() < best.right.sum():
@@ -191,7 +191,7 @@ def is_tied(best: Score, other: Score) -> bool:
 
 
 def may_yet_win(best: Score, other: Score) -> bool:
-    """Whether more images could make the other the winner, or leave it tied."""
+    """Tells whether more images could make the other the winner, or leave it tied."""
     if other.loss <= best.loss or other.right.sum() > best.right.sum():
         return True
     own, trusted = _trust_levels(other, best)

@@ -21,10 +21,11 @@ class CandidateSearch:
         self._trust = trust_labels
 
     def run(self, advance: Callable[[float], None]) -> list[Score]:
-        """The candidates that stay in the race to its end.
+        """Races the candidates, and returns the scores of those that stay in to the end.
 
         Trying every combination would be slow. So every scaling is tried at the likeliest geometry,
-        and then whatever differs from a leader on one axis, until the leaders have no such neighbour left.
+        and then whatever differs from a leader on one axis, until the leaders have no such
+        neighbour left.
         """
         colours = list(self._data.colours)
         geometry = self._data.geometries[0]

@@ -30,13 +30,15 @@ NEAR_VALUES = 0.5
 
 
 class Calibration:
+    """Settles the preprocessing and the order of the classes by the labels."""
+
     def __init__(
         self, data: Survey, truths: Sequence[GroundTruth], trust: bool, reporter: Reporter
     ) -> None:
-        """`truths` are the ways to take the labels. With `trust`, labels that look wrong only warn."""
         self._data = data
         self._truths = truths
         self._race = Race(data, truths)
+        # If the user trusts the labels, those that look wrong only give a warning.
         self._trust = trust
         self._reporter = reporter
 
@@ -78,7 +80,7 @@ class Calibration:
         )
 
     def _apply_statistics(self, best: Score, tied: list[Score]) -> tuple[Score, list[Score], bool]:
-        """Of tied scalings, keep those that fit the model's first BatchNorm."""
+        """Keeps the tied scalings that fit the model's first BatchNorm, and says whether any was dropped."""
         others = [x for x in tied if x.candidate.scaling != best.candidate.scaling]
         fitting = (
             self._data.fitting_statistics([x.candidate for x in (best, *others)]) if others else []
@@ -97,7 +99,7 @@ class Calibration:
         return f"{options} ({result.accuracy:.0%} right"
 
     def _refuse_estimate(self, best: Score) -> None:
-        """An estimate from these images is near the values of training, and is not the same."""
+        """Stops if a scaling estimated from these images wins, since it is only near that of the training."""
         if best.candidate.is_estimated:
             raise InputError(
                 "The model wants its input standardised by a mean and a deviation that its file "
@@ -162,7 +164,7 @@ class Calibration:
                 )
 
     def _origin(self, axis: int, best: Score, tied: list[Score], by_statistics: bool) -> Origin:
-        """How the best candidate's choice on one axis is known."""
+        """Says how the best candidate's choice on one axis is known."""
         choice = best.candidate.choices[axis]
         if choice.origin:
             return choice.origin
@@ -183,7 +185,7 @@ class Calibration:
 
 
 def _convention_settles(best: Score, other: Score) -> bool:
-    """Whether the more usual of two tied candidates may stand, if their findings are only alike.
+    """Tells whether the more usual of two tied candidates may stand, if their findings are only alike.
 
     No convention favours one preset over another, and none outweighs labels that lean against it.
     """
@@ -197,7 +199,7 @@ def _convention_settles(best: Score, other: Score) -> bool:
 
 
 def _are_near(first: Candidate, second: Candidate) -> bool:
-    """Whether two scalings give about the same values to a dark and a light pixel."""
+    """Tells whether two scalings give about the same values to a dark and a light pixel."""
 
     def values(candidate: Candidate) -> Array:
         preprocessing = candidate.preprocessing
@@ -210,6 +212,6 @@ def _are_near(first: Candidate, second: Candidate) -> bool:
 
 
 def _nearness(best: Score, other: Score) -> tuple[bool, int, float]:
-    """The likeliest to stop the run come first."""
+    """Sorts the tied candidates so that the likeliest to stop the run come first."""
     axes = len(race.differences(best.candidate, other.candidate))
     return _convention_settles(best, other), axes, other.loss

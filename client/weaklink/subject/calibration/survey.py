@@ -47,14 +47,17 @@ class Survey(Scanned):
         return task_of(self.model.info).grader(self.model.info)
 
     def undecided(self) -> AbstractContextManager[None]:
-        """Within it, an image is fitted in every geometry at once, so that it is decoded only once."""
+        """Has each image fitted in every geometry at once, so that a race decodes it only once."""
         candidates = (Candidate(*self.colours[-1], geometry) for geometry in self.geometries)
         return self.reader.undecided_between(
             [x.preprocessing for x in candidates if x.preprocessing]
         )
 
     def fitting_statistics(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those that the model's first BatchNorm does not rule out. Empty if it cannot say."""
+        """Keeps the candidates that the model's first BatchNorm does not rule out.
+
+        The list is empty if that layer cannot tell.
+        """
         if not self.model.info.stem.has_statistics:
             return []
         count = len(self.reader.dataset)
@@ -136,7 +139,7 @@ def _as_earlier(model: Model, dataset: Dataset, stated: Stated, reporter: Report
 def _pixel_sizes(
     found: Scan, input_format: InputFormat, has_scaling: bool
 ) -> dict[tuple[int, ...], tuple[int, ...]]:
-    """By their shapes, for float arrays that do not fit the model as they are."""
+    """Maps the shape of each float array that does not fit the model to the size of its picture."""
     if found.float_white == 255 or (found.float_white and has_scaling):
         try:
             return {x: decode(np.zeros(x, np.uint8), input_format).shape[:-1] for x in found.sizes}

@@ -29,7 +29,7 @@ class TrialFlips:
     flips: frozenset[tuple[int, str, int, tuple[int, int]]]
 
     def flipped(self, channel: tuple[str, int] | None = None) -> Array:
-        """For each image, whether this channel flips it, or whether any does."""
+        """Tells for each image whether this channel flips it or, with no channel, whether any does."""
         rows = [row for row, layer, index, _ in self.flips if channel in (None, (layer, index))]
         return np.isin(np.arange(self.images), rows)
 
@@ -39,7 +39,7 @@ class TrialFlips:
 
 
 class TrialSweep:
-    """A sweep of a few images, at as many of the last layers as the budget allows."""
+    """Sweeps a few images, at as many of the last layers as the budget allows."""
 
     def __init__(self, model: Model, rows: Array, all_images: int) -> None:
         layers = model.layers
@@ -65,7 +65,7 @@ class TrialSweep:
         return len(first.flips & second.flips) >= SAME_SHARE * len(every)
 
     def are_alike(self, first: TrialFlips, second: TrialFlips) -> bool:
-        """Whether a reader would draw the same conclusions from both."""
+        """Tells whether a reader would draw the same conclusions from both sweeps."""
         fewer, more = sorted((len(first.flips), len(second.flips)))
         # In a small part of the data, one unsure image can make all the difference in flips.
         if self._most_images and more > max(FLIP_RATIO * fewer, fewer + FLIP_GAP):

@@ -32,7 +32,10 @@ def without_labels(
     masks: LabelMasks | None,
     trusts_habit: bool,
 ) -> Candidate:
-    """`trusts_habit` takes a classifier's usual scaling, if the model recognises the images with it."""
+    """Settles the preprocessing by what is stated, declared, or shown by the model's decisions.
+
+    `trusts_habit` takes a classifier's usual scaling, if the model recognises the images with it.
+    """
     info = data.model.info
     dataset = data.reader.dataset
     is_vouched_for = classes.are_named or info.any_classes in IMAGENET_CLASSES
@@ -47,7 +50,7 @@ def without_labels(
 def _scaling(
     data: Survey, masks: LabelMasks | None, rows: list[int], trusts_habit: bool
 ) -> tuple[Candidate, Origin | None]:
-    """The candidate that the options, the model's file or its decisions settle, and how it is known."""
+    """Picks the candidate with the right scaling, and says how that is known."""
     task = task_of(data.model.info)
     # Each scaling once, in its likeliest channel order.
     orders = dict(reversed(data.colours))
@@ -79,7 +82,7 @@ def _scaling(
 
 
 def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]) -> Candidate:
-    """A detector's geometry that is only a habit must hold against the other one."""
+    """Checks a detector's geometry against the other usual one, if it is only a habit."""
     if not (task_of(data.model.info).decides_boxes and candidate.geometry.is_habit):
         return candidate
     candidates = [replace(candidate, geometry=geometry) for geometry in data.geometries]
@@ -105,7 +108,7 @@ def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
 def _best_against_masks(
     data: Survey, candidates: list[Candidate], masks: LabelMasks, rows: list[int]
 ) -> tuple[Candidate, Origin]:
-    """By Dice between what the network and the masks call foreground."""
+    """Picks the candidate under which the network's foreground overlaps that of the masks most (Dice)."""
     model = data.model
     reader = data.reader
     untouched = {x.tensor: np.ones((1, x.channels)) for x in model.layers[-1:]}
