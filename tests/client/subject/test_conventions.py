@@ -24,6 +24,7 @@ SCALINGS = {
     "caffe": (np.array([103.939, 116.779, 123.68]) / 255, 1 / 255),
     "its own": (0.29, 0.35),
 }
+GEOMETRIES = ["square", "crop", "squash"]
 HEADS = {
     "logits": ("", "float[N, 10] mixed"),
     "softmax": ("p = Softmax(mixed)", "float[N, 10] p"),
@@ -95,47 +96,44 @@ def layers(client, tmp_path_factory):
     return [layer.tensor for layer in client.upload(path).layers[1:3]]
 
 
-def test_the_audit_equals_the_plain_one_or_stops(client, fashion, layers, tmp_path):
-    labels = fashion[1][:100]
-    pictures = colour_pictures(fashion[0][:100])
-    images = {x: stored_and_seen(pictures, x) for x in ("square", "crop", "squash")}
-    expected = {
-        x: by_row(plain_audit(client, tmp_path, images[x][1], labels, layers)) for x in images
-    }
-    folders = {x: write_folders(tmp_path / x, images[x][0], labels, NAMES) for x in images}
-    finished = 0
-    could_finish = 0
-    for seed in SEEDS:
-        rng = np.random.default_rng(seed)
-        geometry, scaling, head = (str(rng.choice(list(x))) for x in (images, SCALINGS, HEADS))
-        order = rng.permutation(10) if rng.random() < 0.4 else np.arange(10)
-        named = rng.random() < 0.5
-        path = wrapped(
-            tmp_path / "m.onnx", scaling, rng.random() < 0.5, rng.random() < 0.6, order, head,
-            metadata={"names": str([NAMES[i] for i in order])} if named else {},
-            producer=str(rng.choice(["", "pytorch", "tf2onnx"])),
-        )  # fmt: skip
-        could_finish += scaling != "its own" and (named or list(order) == list(range(10)))
-        try:
-            audit = client.audit(
-                path,
-                folders[geometry],
-                tmp_path / f"out{seed}",
-                holdout=0,
-                layers=layers,
-                images=False,
-            )
-        except weaklink.InputError:
-            assert not (tmp_path / f"out{seed}").exists()
-            continue
-        finished += 1
-        flips = {(*where, order[before], order[after]) for *where, before, after in by_row(audit)}
-        assert flips == expected[geometry], (seed, geometry, scaling, audit.summary.reading)
-    print(
-        f"{finished} of {len(SEEDS)} finished; {could_finish} had a preset and a known class order"
-    )
-    # Always stopping would be safe, and useless.
-    assert finished >= 0.5 * could_finish
+@pytest.fixture(scope="module")
+def stored_with_flips(client, fashion, layers, shared):
+    """Gives a folder of images in some geometry, and the flips of the plain audit of them."""
+
+    def make(geometry, folder):
+        labels = fashion[1][:100]
+        stored, seen = stored_and_seen(colour_pictures(fashion[0][:100]), geometry)
+        flips = by_row(plain_audit(client, folder, seen, labels, layers))
+        return write_folders(folder / "images", stored, labels, NAMES), flips
+
+    return lambda geometry: shared.value(f"conventions {geometry}", lambda to: make(geometry, to))
+
+
+@pytest.mark.parametrize(
+    "seed", [*SEEDS[:3], *(pytest.param(x, marks=pytest.mark.slow) for x in SEEDS[3:])]
+)
+def test_the_audit_equals_the_plain_one_or_stops(client, stored_with_flips, layers, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    geometry, scaling, head = (str(rng.choice(list(x))) for x in (GEOMETRIES, SCALINGS, HEADS))
+    order = rng.permutation(10) if rng.random() < 0.4 else np.arange(10)
+    named = rng.random() < 0.5
+    path = wrapped(
+        tmp_path / "m.onnx", scaling, rng.random() < 0.5, rng.random() < 0.6, order, head,
+        metadata={"names": str([NAMES[i] for i in order])} if named else {},
+        producer=str(rng.choice(["", "pytorch", "tf2onnx"])),
+    )  # fmt: skip
+    folder, expected = stored_with_flips(geometry)
+    has_known_order = named or list(order) == list(range(10))
+    try:
+        audit = client.audit(path, folder, tmp_path / "out", holdout=0, layers=layers, images=False)
+    except weaklink.InputError as error:
+        # Always stopping would be safe, and useless. It may stop only to ask for what nothing shows.
+        assert not has_known_order or scaling == "its own", error
+        assert ("its training" if has_known_order else "--classes") in str(error)
+        assert not (tmp_path / "out").exists()
+        return
+    flips = {(*where, order[before], order[after]) for *where, before, after in by_row(audit)}
+    assert flips == expected, audit.summary.reading
 
 
 @pytest.mark.parametrize(
@@ -149,10 +147,9 @@ def test_what_is_found_is_stated(client, fashion, layers, tmp_path, geometry, sc
     audit = client.audit(path, (stored, labels), tmp_path / "out", holdout=0, layers=layers)
     assert by_row(audit) == by_row(plain_audit(client, tmp_path, seen, labels, layers))
     reading = audit.summary.reading
-    assert (words in reading.geometry.value, reading.channel_order.value) == (
-        True,
-        "BGR" if bgr else "RGB",
-    )
+    assert words in reading.geometry.value
+    assert reading.channel_order.value == ("BGR" if bgr else "RGB")
+    assert audit.summary.spec.fit.source == "evidence"
     assert reading.scaling.value.startswith(scaling)
     assert reading.geometry.source == "it predicts the labels of 200 images best"
     assert {"input-0", "stored-0"} <= audit.record.pictures.keys()
@@ -229,4 +226,5 @@ def test_the_first_batch_norm_settles_the_scaling_without_labels(client, fashion
     )  # fmt: skip
     onnx.checker.check_model(path)
     scaling = client.uncertainty(path, (pixels, None), passes=2).reading.scaling
-    assert (scaling.value[:9], "BatchNorm" in scaling.source) == ("symmetric", True)
+    assert scaling.value.startswith("symmetric")
+    assert "BatchNorm" in scaling.source
