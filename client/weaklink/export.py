@@ -10,14 +10,12 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.errors import InputError
-from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model, upload
 from weaklink.records.files import replacing, temporary_space
 from weaklink.remote.model_files import ModelFiles
-from weaklink.statistics import log_probabilities
 
-# The gain of each channel, [channels], by tensor name. A channel becomes
+# Each layer, by its tensor's name, has a gain for each channel. A channel becomes
 # gain * value + (1 - gain) * its fill.
 Gains = Mapping[str, Array]
 
@@ -69,13 +67,6 @@ def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
         files = ModelFiles.find(draft)
         shape = model.info.image_shape
         yield upload(model.transport, files, model.named_scores, shape, choice=model.choice)
-
-
-def shipped_logs(model: Model, inputs: Inputs) -> Array:
-    """Run a classifier in a default ONNX Runtime session, for log-probabilities [images, classes]."""
-    batches = remote.predict(model, inputs, as_shipped=True)
-    scores = np.concatenate([np.empty((0, model.classes)), *batches])
-    return log_probabilities(scores, model.info.probabilities)
 
 
 def write_export(path: Path, content: bytes) -> None:

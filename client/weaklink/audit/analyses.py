@@ -1,19 +1,19 @@
-"""The analyses that run the model again after the sweep, on a budget that the sweep's size sets."""
+"""Run the analyses that need the model again after the sweep, on a budget that the sweep's size sets.
 
-from collections.abc import Callable
+Work is counted in *passes*: one pass runs the whole model on one image.
+"""
+
 from dataclasses import replace
 
 import numpy as np
 
-from weaklink.arrays import Array
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter, meter_for
 from weaklink.audit.confusion.curves import least_curve_passes, with_curves
-from weaklink.audit.confusion.evaluator import ChannelSets, Evaluator
 from weaklink.audit.confusion.graph_schema import Graphs
 from weaklink.audit.confusion.scoring import with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch, level
-from weaklink.audit.confusion.weakest_schema import Effect, Weakest
-from weaklink.audit.judges import judge_for
+from weaklink.audit.confusion.weakest_schema import Effect, RankedChannel, Weakest
 from weaklink.audit.measurements import Measurements
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.setup import Setup
@@ -21,47 +21,27 @@ from weaklink.data.split import balanced_order
 from weaklink.layers import sweep_cost
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.prepared import Prepared
 
-# Of the sweep's arithmetic. It is counted and not timed, so that a record can be reproduced.
+# The analyses may take this share of the sweep's arithmetic. It is counted and not timed, so that
+# a record can be reproduced.
 BUDGET_SHARE = 0.08
-# Multiply-adds that take a second or two.
+# They always get this many multiply-adds, which take a second or two.
 LEAST_BUDGET = 1e11
-# The most runs of the whole model that are worth making, and how the analyses divide them.
+# More passes than this are not worth making. The three shares divide them among the analyses.
 MOST_PASSES = 2e5
 CURVE_SHARE = 0.3
 SEARCH_SHARE = 0.5
 EFFECT_SHARE = 0.2
-# Of the time that a budget leaves for the analyses, for the steps of the weakest set.
+# Under a time budget, this share of the time left goes to scoring each prefix of the weakest set.
 STEPS_SHARE = 0.4
 FEWEST_STEPS = 3
-# How many channels have their effect measured alone, and on how many images.
+# So many channels have their effect measured alone, on at least so many images.
 EFFECTS_OF_THE_SET = 5
 EFFECTS_OF_THE_WORST = 8
 FEWEST_IMAGES = 16
 MOST_MEAN_IMAGES = 256
 
-
-def evaluator_for(
-    model: Model,
-    data: Prepared,
-    outcomes: Array,
-    seed: int,
-    advance: Callable[[int], None] = lambda _: None,
-    class_sizes: Array | None = None,
-) -> Evaluator:
-    """`outcomes` are the images' clean OUTCOMEs. Those that have no weight are left out."""
-    if outcomes["weight"].any():
-        outcomes = outcomes[outcomes["weight"] > 0]
-    strata = data.strata[outcomes["row"]]
-    order = balanced_order(strata, np.arange(len(strata)), seed)
-    ordered = outcomes[order]
-    judge = judge_for(data)
-
-    def measure(sets: ChannelSets, images: Array) -> Array:
-        return judge.credits(model, ordered[images], sets, advance)
-
-    return Evaluator(ordered, strata[order], measure, class_sizes)
+evaluator_for = meter_for
 
 
 def analyse(
@@ -71,7 +51,7 @@ def analyse(
     options: AuditOptions,
     reporter: Reporter,
 ) -> tuple[Graphs, Weakest]:
-    """The graphs with their curves and stability, and the weakest channels."""
+    """Find the weakest channels, and give the graphs their curves, parts and stability."""
     data = setup.data
     model = measured.model
     swept = measured.swept
@@ -79,74 +59,75 @@ def analyse(
     layers = model.layers
     seed = options.seed
     budget = max(BUDGET_SHARE * len(swept.images) * sweep_cost(layers), LEAST_BUDGET)
-    passes = min(budget / max(model.info.cost, 1), MOST_PASSES)
-    # Under a time budget, scoring each step of the weakest set shares what is left with the rest.
     affordable = measured.pace.passes_left()
-    passes = min(passes, (1 - STEPS_SHARE) * affordable)
+    passes = min(budget / max(model.info.cost, 1), MOST_PASSES, (1 - STEPS_SHARE) * affordable)
     most_steps = max(STEPS_SHARE * affordable / len(measured.scored), FEWEST_STEPS)
 
     with reporter.task("Finding the weakest channels", None) as advance:
 
-        def on_scored_with(variant: Model) -> Evaluator:
-            return evaluator_for(variant, data, measured.scored, seed, advance, setup.scored_sizes)
+        def scored_with(variant: Model) -> AccuracyMeter:
+            return meter_for(variant, data, measured.scored, seed, advance, setup.scored_sizes)
 
-        on_ranked = evaluator_for(
-            model, data, ranking.outcomes, seed, advance, setup.sweepable_sizes
-        )
-        on_scored = on_scored_with(model)
-        search = WeakestSearch(on_ranked, ranking.order, layers, SEARCH_SHARE * passes)
+        scored = scored_with(model)
+        ranked = meter_for(model, data, ranking.outcomes, seed, advance, setup.sweepable_sizes)
+        search = WeakestSearch(ranked, ranking.order, layers, SEARCH_SHARE * passes)
         channels = search.run()
         channels = channels[: int(min(most_steps, len(channels)))]
-        prefixes = [channels[:count] for count in range(1, len(channels) + 1)]
-        accuracies = on_scored.accuracy(on_scored.right(prefixes))
+        accuracies = scored.accuracies([channels[: count + 1] for count in range(len(channels))])
 
         leading = channels[:EFFECTS_OF_THE_SET] + ranking.order[:EFFECTS_OF_THE_WORST]
-        shown = list(dict.fromkeys(leading))
-        images = on_scored.first(max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES))
-        at_means = (
-            model
-            if options.suppress == "mean"
-            else _at_means(model, data, ranking.outcomes, len(images))
-        )
-        alone = [[channel] for channel in shown]
-        zeroed = on_scored_with(replace(model, fills={})).losses(alone, images)
-        flattened = on_scored_with(at_means).losses(alone, images)
+        shown = [ranking.of(channel) for channel in dict.fromkeys(leading)]
+        images = max(EFFECT_SHARE * passes / (2 * len(shown) + 3), FEWEST_IMAGES)
+        at_zero = scored_with(replace(model, fills={})).on_first(images)
+        filled = model
+        if options.suppress != "mean":
+            rows = balanced_order(data.strata, ranking.outcomes["row"], seed=0)
+            inputs = data.inputs.subset(rows[: min(len(at_zero), MOST_MEAN_IMAGES)].tolist())
+            filled = model.filled(model.means(inputs))
+        effects = _effects(shown, at_zero, scored_with(filled).on_first(images))
 
         if measured.pace.passes_left() >= least_curve_passes(graphs):
             curve_passes = min(CURVE_SHARE * passes, measured.pace.passes_left())
-            graphs = with_curves(graphs, layers, on_scored, curve_passes, seed)
+            graphs = with_curves(graphs, layers, scored, curve_passes, seed)
         if measured.pace.passes_left() >= 2 * least_curve_passes(graphs):
-            graphs = with_parts(graphs, layers, on_scored, CURVE_SHARE * passes, seed)
+            graphs = with_parts(graphs, layers, scored, CURVE_SHARE * passes, seed)
         graphs = with_stability(
             graphs, swept.flips, layers, len(swept.images), options.edge_weight, seed
         )
 
-    collapse_level = level(on_scored.clean_accuracy(), on_scored.chance)
+    collapse_level = level(scored.clean_accuracy, scored.chance)
     collapsed = np.flatnonzero(accuracies <= collapse_level)
     return graphs, Weakest(
         channels=channels,
         accuracy=accuracies.tolist(),
         collapse_level=collapse_level,
         collapse=int(collapsed[0]) + 1 if len(collapsed) else None,
-        search_images=len(search.images),
-        effects=[
-            Effect(
-                channel=own.channel,
-                drop=own.drop,
-                images=own.images,
-                zeroed=at_zero[0],
-                mean=at_mean[0],
-                zeroed_interval=at_zero[1],
-                mean_interval=at_mean[1],
-            )
-            for own, at_zero, at_mean in zip(map(ranking.of, shown), zeroed, flattened, strict=True)
-        ],
-        effect_images=len(images),
+        search_images=len(search.sample),
+        effects=effects,
+        effect_images=len(at_zero),
         ranking=ranking.leaders,
         max_drop=ranking.leaders[0].drop,
     )
 
 
-def _at_means(model: Model, data: Prepared, outcomes: Array, images: int) -> Model:
-    rows = balanced_order(data.strata, outcomes["row"], seed=0)[: min(images, MOST_MEAN_IMAGES)]
-    return model.filled(model.means(data.inputs.subset(rows.tolist())))
+def _effects(
+    channels: list[RankedChannel], at_zero: AccuracyMeter, at_mean: AccuracyMeter
+) -> list[Effect]:
+    """Measure what each channel costs alone, when it is set to zero and when it is set to its mean."""
+    alone = [[ranked.channel] for ranked in channels]
+    zero_losses = map(at_zero.loss, at_zero.credits(alone))
+    mean_losses = map(at_mean.loss, at_mean.credits(alone))
+    return [
+        Effect(
+            channel=ranked.channel,
+            drop=ranked.drop,
+            images=ranked.images,
+            zeroed=zeroed,
+            mean=mean,
+            zeroed_interval=zeroed_interval,
+            mean_interval=mean_interval,
+        )
+        for ranked, (zeroed, zeroed_interval), (mean, mean_interval) in zip(
+            channels, zero_losses, mean_losses, strict=True
+        )
+    ]

@@ -1,4 +1,4 @@
-"""`weaklink repair`."""
+"""The command line of `weaklink repair`."""
 
 import re
 
@@ -12,16 +12,8 @@ from weaklink.repair import sentences
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair
 
+# This matches each value of `--off a[1] a[2]`, where one flag takes several.
 CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
-
-
-def spread_off(arguments: list[str]) -> list[str]:
-    """`--off a[1] a[2]` becomes `--off a[1] --off a[2]`, which the parser can take."""
-    spread: list[str] = []
-    for argument in arguments:
-        follows = spread[-2:-1] == ["--off"] and CHANNEL.fullmatch(argument)
-        spread += ["--off", argument] if follows else [argument]
-    return spread
 
 
 def repair(

@@ -1,4 +1,4 @@
-"""`weaklink steer`."""
+"""The command line of `weaklink steer`."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ import weaklink
 from weaklink.cli.arguments import SavedAudit, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline
-from weaklink.steering.options import SteeringOptions
+from weaklink.repair.steering.options import SteeringOptions
 
 
 def steer(

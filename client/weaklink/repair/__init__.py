@@ -1,1 +1,4 @@
-"""Turn down the fewest channels that mend a kind of failure, prove it, and export the model."""
+"""Change a classifier by turning channels down, prove the change, and export the model.
+
+`repair` mends a kind of failure. `steer`, in `steering`, moves predictions between two classes.
+"""

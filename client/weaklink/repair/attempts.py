@@ -7,7 +7,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.export import Gains
-from weaklink.repair.samples import OrdinaryLogs, Samples
+from weaklink.repair.samples import Logs, RepairImages
 from weaklink.statistics import cautious_loss
 
 # The objective is this times the failures' cross-entropy, plus the ordinary images' KL divergence
@@ -16,104 +16,103 @@ FAILURE_WEIGHT = 0.3
 PENALTY = 0.01
 # A sound model gives about this share of failures their wrong answer too, as its ordinary errors.
 ORDINARY_ERRORS = 0.04
-# Among attempts, what one more channel counts as, in divergence.
+# When attempts are compared, one more channel counts as this much divergence.
 CHANNEL_PRICE = 2e-4
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """On the images that may be fitted."""
+    """Some gains, and what they do on the fitted images."""
 
     gains: Gains
-    # The shares of the failures that are right, and that still get their wrong answer.
+    # These shares of the failures are right, and still get their wrong answer.
     fixed: float
     unchanged: float
     cross_entropy: float
-    # On the ordinary images with any shortcut covered.
+    # The divergence from the untouched model is on the ordinary images, with any shortcut covered.
     divergence: float
-    # The accuracy lost on the ordinary images as they come, which is what the budget bounds.
+    # The ordinary images lose this accuracy as they come, which is what the budget bounds.
     measured_loss: float
-    # The same with a margin for other images; and that, with any shortcut covered.
+    # These two losses add a margin for other images. The second has any shortcut covered.
     loss: float
     covered_loss: float
 
     @property
     def channels(self) -> int:
-        return sum(int(np.sum(own < 1)) for own in self.gains.values())
+        return sum(int(np.sum(gains < 1)) for gains in self.gains.values())
 
     @property
     def mends_most(self) -> bool:
         return self.unchanged <= 2.5 * ORDINARY_ERRORS
 
     def is_ample(self, budget: float) -> bool:
-        """A few hundred images measure accuracy poorly, so the divergence must be small too."""
+        """Say whether the attempt is so good that the search can stop.
+
+        A few hundred images measure accuracy poorly, so the divergence must be small too.
+        """
         return self.mends_most and max(self.loss, self.divergence) <= budget
 
-    @property
-    def misfit(self) -> float:
-        return FAILURE_WEIGHT * self.cross_entropy + self.divergence
+    def misfit(self, failure_weight: float = FAILURE_WEIGHT) -> float:
+        """The objective, without its penalty."""
+        return failure_weight * self.cross_entropy + self.divergence
 
     @property
     def demerit(self) -> float:
-        """Among attempts that the budget allows, the one with the least is the best."""
+        """A score for the attempts that the budget allows, where lower is better."""
         unchanged = max(self.unchanged, ORDINARY_ERRORS)
         return unchanged + self.divergence + CHANNEL_PRICE * self.channels
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """The untouched model's log-probabilities for the images that may be fitted."""
+    """The fitted images, with the untouched model's log-probabilities for them."""
 
-    samples: Samples
-    failures: Array
-    ordinary: OrdinaryLogs
+    images: RepairImages
+    logs: Logs
 
-    def attempt(self, gains: Gains, failures: Array, ordinary: OrdinaryLogs) -> Attempt:
-        """From the changed model's log-probabilities."""
-        answers = failures.argmax(axis=1)
-        was_right = self._is_right(self.ordinary.as_they_come)
-        is_right = self._is_right(ordinary.as_they_come)
+    def attempt(self, gains: Gains, changed: Logs) -> Attempt:
+        """Score some gains by the log-probabilities that the model gives with them."""
+        is_right = self.images.ordinary.is_right
+        before = is_right(self.logs.ordinary)
+        after = is_right(changed.ordinary)
+        is_unchanged = changed.failures.argmax(axis=1) == self.logs.failures.argmax(axis=1)
         return Attempt(
             gains,
-            fixed=float(np.mean(answers == self.samples.failures.labels)),
-            unchanged=float(np.mean(answers == self.failures.argmax(axis=1))),
-            cross_entropy=self.cross_entropy(failures),
-            divergence=divergence(self.ordinary.covered, ordinary.covered),
-            measured_loss=float(was_right.mean() - is_right.mean()),
-            loss=cautious_loss(was_right, is_right),
-            covered_loss=cautious_loss(
-                self._is_right(self.ordinary.covered), self._is_right(ordinary.covered)
-            ),
+            fixed=self.images.failures.accuracy(changed.failures),
+            unchanged=float(is_unchanged.mean()),
+            cross_entropy=self.cross_entropy(changed.failures),
+            divergence=divergence(self.logs.covered, changed.covered),
+            measured_loss=float(before.mean() - after.mean()),
+            loss=cautious_loss(before, after),
+            covered_loss=cautious_loss(is_right(self.logs.covered), is_right(changed.covered)),
         )
 
-    def _is_right(self, logs: Array) -> Array:
-        return np.asarray(logs.argmax(axis=1) == self.samples.ordinary.labels)
-
-    def cross_entropy(self, failures: Array) -> float:
-        return float(-failures[np.arange(len(failures)), self.samples.failures.labels].mean())
+    def cross_entropy(self, failure_logs: Array) -> float:
+        labels = self.images.failures.labels
+        return float(-failure_logs[np.arange(len(labels)), labels].mean())
 
 
 def divergence(before: Array, after: Array) -> float:
-    """The mean KL divergence, from log-probabilities [images, classes]."""
+    """The mean KL divergence between two models' log-probabilities [images, classes]."""
     return float((np.exp(before) * (before - after)).sum(axis=1).mean())
 
 
 def best_attempt(attempts: Sequence[Attempt], budget: float) -> Attempt:
-    """The best that mends anything and keeps the budget with its margin.
+    """Choose the best attempt that mends anything and keeps the budget with its margin.
 
     Failing that, it is the cheapest that may yet keep the budget. If none can, it is the best at any
     price, so that the user learns what mending the fault costs.
     """
-    mending = [x for x in attempts if x.fixed and x.unchanged <= 0.5] or attempts
-    if within := [x for x in mending if x.loss <= budget]:
-        return min(within, key=lambda x: x.demerit)
-    if near := [x for x in mending if x.measured_loss <= budget]:
-        return min(near, key=lambda x: x.loss)
-    return min(mending, key=lambda x: x.demerit)
+    mending = [each for each in attempts if each.fixed and each.unchanged <= 0.5] or attempts
+    within = [attempt for attempt in mending if attempt.loss <= budget]
+    near = [attempt for attempt in mending if attempt.measured_loss <= budget]
+    if near and not within:
+        return min(near, key=lambda attempt: attempt.loss)
+    return min(within or mending, key=lambda attempt: attempt.demerit)
 
 
 def loss_of_a_fuller_repair(attempts: Sequence[Attempt], chosen: Attempt) -> float | None:
-    """What mending most of the failures costs, if the budget forced a choice that does not."""
+    """Say what it costs to mend most of the failures, if the budget forced a choice that does not."""
     fullest = best_attempt(attempts, budget=1)
     is_fuller = fullest.mends_most and not chosen.mends_most
     return fullest.loss if is_fuller and fullest.loss > chosen.loss else None

@@ -13,6 +13,7 @@ from weaklink.model import Model
 from weaklink.progress import Deadline, Reporter
 from weaklink.repair.attempts import FAILURE_WEIGHT, PENALTY, Attempt, Baseline
 from weaklink.repair.samples import Sample, together
+from weaklink.search.shortening import shortest_prefix
 from weaklink.statistics import RandomStream
 
 STEPS = 80
@@ -26,7 +27,7 @@ UNTOUCHED = 0.97
 OFF = 0.03
 # A shorter list of channels may fit worse than the whole by this many times the penalty.
 MISFIT_SLACK = 10
-# The failures' weight and the penalty, in each way of fitting. The first takes the fewest channels.
+# Each way of fitting has a weight for the failures, and a penalty. The first takes fewest channels.
 SPARSE = (FAILURE_WEIGHT, PENALTY)
 GENTLE = (0.15, 0.003)
 GENTLEST = (0.04, 0.001)
@@ -34,10 +35,14 @@ FORCEFUL = (1.0, 0.003)
 
 
 class GainFit:
+    """Fits the gains of a model that has its channels' means as its fills.
+
+    Within this class, the gains are one flat array, with one layer after another.
+    """
+
     def __init__(
         self, model: Model, baseline: Baseline, seed: int, deadline: Deadline, reporter: Reporter
     ) -> None:
-        """`model` has the channels' means as its fills."""
         self._model = model
         self._baseline = baseline
         self._generator = RandomStream.REPAIR.generator(seed)
@@ -47,11 +52,11 @@ class GainFit:
         self._batch = int(np.clip(STEP_BUDGET / max(model.info.cost, 1), *BATCH_BOUNDS))
 
     def run(self, budget: float) -> list[Attempt]:
-        """More channels, each changed less, are tried only if the fewest come near the budget."""
+        """Fit in up to three ways. A later one is tried only if the earlier ones fall short."""
         attempts = [self._round(*SPARSE)]
         if not (attempts[-1].is_ample(budget) or self._deadline.is_past):
             attempts.append(self._round(*(GENTLE if attempts[-1].mends_most else FORCEFUL)))
-        if all(x.loss > budget for x in attempts) and not self._deadline.is_past:
+        if all(attempt.loss > budget for attempt in attempts) and not self._deadline.is_past:
             attempts.append(self._round(*GENTLEST))
         return attempts
 
@@ -66,13 +71,12 @@ class GainFit:
         return dict(zip(self._model.chosen, np.split(gains, self._ends[:-1]), strict=True))
 
     def _attempt(self, gains: Array) -> Attempt:
-        samples = self._baseline.samples
         by_layer = self._by_layer(gains)
 
         def logs(sample: Sample) -> Array:
             return remote.get_gain_gradients(self._model, sample.inputs, by_layer)[0]
 
-        return self._baseline.attempt(by_layer, logs(samples.failures), samples.ordinary.logs(logs))
+        return self._baseline.attempt(by_layer, self._baseline.images.logs(logs))
 
     def _descend(
         self,
@@ -83,56 +87,50 @@ class GainFit:
         steps: int,
         deadline: Deadline,
     ) -> Array:
-        """With Adam."""
-        first = np.zeros_like(gains)
-        second = np.zeros_like(gains)
+        """Lower the objective with Adam, by changing only the gains that are free."""
+        mean_slope = np.zeros_like(gains)
+        mean_square = np.zeros_like(gains)
         name = "Fitting the gains" if is_free.all() else "Fitting the chosen gains again"
         with self._reporter.task(name, steps) as advance:
             for step in range(1, steps + 1):
                 if not is_free.any() or (step > 1 and deadline.is_past):
                     break
                 slope = (self._gradient(gains, weight) - penalty) * is_free
-                first = 0.9 * first + 0.1 * slope
-                second = 0.999 * second + 0.001 * slope**2
-                move = first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 1e-8)
+                mean_slope = 0.9 * mean_slope + 0.1 * slope
+                mean_square = 0.999 * mean_square + 0.001 * slope**2
+                spread = np.sqrt(mean_square / (1 - 0.999**step)) + 1e-8
+                move = mean_slope / (1 - 0.9**step) / spread
                 # The last steps are shorter, so that the gains settle.
                 gains = np.clip(gains - RATE * min(4 * (1 - (step - 1) / steps), 1) * move, 0, 1)
                 advance(1)
         return gains
 
     def _gradient(self, gains: Array, weight: float) -> Array:
-        baseline = self._baseline
-        samples = baseline.samples
-        failing, ordinary = (
-            self._generator.permutation(len(x))[: self._batch]
-            for x in (samples.failures, samples.ordinary)
-        )
-        right = np.arange(self._model.classes) == samples.failures.labels[failing, None]
-        kept = np.exp(baseline.ordinary.covered[ordinary])
+        """Measure the gradient of the misfit at these gains, on one random batch."""
+        images = self._baseline.images
+        failing = self._generator.permutation(len(images.failures))[: self._batch]
+        ordinary = self._generator.permutation(len(images.covered))[: self._batch]
+        right = np.arange(self._model.classes) == images.failures.labels[failing, None]
+        kept = np.exp(self._baseline.logs.covered[ordinary])
         targets = np.vstack([weight * right / len(failing), kept / len(ordinary)])
-        covered = samples.ordinary.covered.take(ordinary)
-        inputs = together(samples.failures.take(failing), covered).inputs
+        inputs = together(images.failures.take(failing), images.covered.take(ordinary)).inputs
         _, slopes = remote.get_gain_gradients(self._model, inputs, self._by_layer(gains), targets)
         return np.concatenate([slopes[tensor] for tensor in self._model.chosen])
 
     def _fewest(self, gains: Array, weight: float, slack: float) -> Array:
-        """The shortest list of the lowest gains that fits nearly as well as all of them, by bisection."""
-        ranks = np.argsort(np.argsort(gains, kind="stable"))
-
-        def first(count: int) -> Array:
-            return np.where(ranks < count, gains, 1)
-
-        def misfit(attempt: Attempt) -> float:
-            return weight * attempt.cross_entropy + attempt.divergence
-
+        """Keep as few of the lowest gains as fit nearly as well as all, and reset the rest to 1."""
         whole = self._attempt(gains)
-        low, high = 1, whole.channels
         deadline = self._deadline.share(0.4)
-        while low < high and not deadline.is_past:
-            middle = (low + high) // 2
-            attempt = self._attempt(first(middle))
-            if attempt.unchanged <= whole.unchanged and misfit(attempt) <= misfit(whole) + slack:
-                high = middle
-            else:
-                low = middle + 1
-        return first(high)
+
+        def only(places: list[int]) -> Array:
+            return np.where(np.isin(np.arange(len(gains)), places), gains, 1)
+
+        def fits(places: list[int]) -> bool:
+            if deadline.is_past:
+                return False
+            attempt = self._attempt(only(places))
+            is_close = attempt.misfit(weight) <= whole.misfit(weight) + slack
+            return is_close and attempt.unchanged <= whole.unchanged
+
+        lowest = np.argsort(gains, kind="stable")[: whole.channels].tolist()
+        return only(shortest_prefix(lowest, fits))

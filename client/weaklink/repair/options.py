@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from weaklink.audit.options import ReadAsAudited
 from weaklink.audit.schema import Suppression
 from weaklink.options.base import Flag, LayerNames, OptionalPath, TimeLimit, WithPictures
+from weaklink.records.identity import Exempt
 from weaklink.subject.options import DecisionOptions
 
 
@@ -18,7 +19,7 @@ class RepairOptions(DecisionOptions, ReadAsAudited):
             "A few images that the model gets wrong, with their right labels.", "DATA", takes=Path
         ),
     ] = None
-    # An `Audit`, or its folder.
+    # This is an `Audit`, or its folder.
     audit: Annotated[
         Any,
         Flag(
@@ -26,6 +27,7 @@ class RepairOptions(DecisionOptions, ReadAsAudited):
             "DIR",
             takes=Path,
         ),
+        Exempt.COVERED,
     ] = None
     off: Annotated[
         tuple[Any, ...],
@@ -47,7 +49,9 @@ class RepairOptions(DecisionOptions, ReadAsAudited):
         Field(ge=0, le=1),
         Flag("The most that DATA may lose, as a fraction of 1. It bounds --off too.", "X"),
     ] = 0.03
-    export: Annotated[OptionalPath, Flag("Write the repaired model to a new file.", "MODEL")] = None
+    export: Annotated[
+        OptionalPath, Flag("Write the repaired model to a new file.", "MODEL"), Exempt.SAME_RESULT
+    ] = None
     layers: LayerNames = ()
     time_budget: TimeLimit = None
     images: WithPictures = True

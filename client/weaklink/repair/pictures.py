@@ -1,4 +1,4 @@
-"""What each channel of a repair detects, in the failures and in ordinary images."""
+"""Show what each channel of a repair detects, in the failures and in ordinary images."""
 
 import functools
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from PIL import Image
 
 from weaklink.layers import Channel
 from weaklink.model import Model
-from weaklink.page.thumbnails import from_input, jpeg, patch
-from weaklink.peaks import top_peaks
+from weaklink.page.galleries import strongest_patches
+from weaklink.page.thumbnails import from_input
 from weaklink.repair.samples import Sample, Samples
 from weaklink.subject.prepared import Prepared
 
@@ -29,25 +29,19 @@ class Detected:
 def detected_by(
     model: Model, data: Prepared, samples: Samples, channels: Sequence[Channel]
 ) -> dict[Channel, Detected]:
+    """Cut out the patches that excite each of the first channels most."""
     channels = channels[:SHOWN_CHANNELS]
 
     def patches(sample: Sample) -> list[list[bytes]]:
-        inputs = sample.inputs.subset(range(min(len(sample), SEARCHED_IMAGES)))
+        inputs = sample.first(SEARCHED_IMAGES).inputs
 
         @functools.cache
         def image(row: int) -> Image.Image:
             return from_input(data, inputs.read([row])[0])
 
-        best = top_peaks(model, inputs, [[channel] for channel in channels], PATCHES)
-        return [
-            [
-                jpeg(patch(image(peak.row), model.layer(tensor).size, peak.position))
-                for peak in peaks
-            ]
-            for (tensor, _), peaks in zip(channels, best, strict=True)
-        ]
+        return strongest_patches(model, inputs, [[channel] for channel in channels], PATCHES, image)
 
     if not channels:
         return {}
-    each = map(Detected, patches(samples.failures), patches(samples.all_ordinary.covered))
+    each = map(Detected, patches(samples.fitted_failures), patches(samples.proving.covered))
     return dict(zip(channels, each, strict=True))

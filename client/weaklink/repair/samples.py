@@ -1,4 +1,7 @@
-"""Labelled inputs, and the sets of them that a repair works with."""
+"""Labelled inputs, and the sets of them that a repair works with.
+
+Throughout this package, `logs` are a model's log-probabilities, [images, classes].
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -7,16 +10,27 @@ from functools import cached_property
 
 import numpy as np
 
+from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.inputs import Inputs
+from weaklink.layers import Channel
+from weaklink.model import Model
+from weaklink.statistics import log_probabilities
+from weaklink.subject.prepared import Prepared
 
 NO_SHORTCUT = -1
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Some model-ready images, each with its class."""
+
     inputs: Inputs
     labels: Array
+
+    @classmethod
+    def of_outcomes(cls, data: Prepared, outcomes: Array) -> "Sample":
+        return cls(data.inputs.subset(outcomes["row"].tolist()), outcomes["label"])
 
     def __len__(self) -> int:
         return self.inputs.count
@@ -24,9 +38,35 @@ class Sample:
     def take(self, rows: Sequence[int] | Array) -> "Sample":
         return Sample(self.inputs.subset(rows), self.labels[np.asarray(rows, int)])
 
+    def first(self, count: int) -> "Sample":
+        return self.take(range(min(count, len(self))))
 
-def together(first: Sample, *others: Sample) -> Sample:
-    parts = [sample.inputs for sample in (first, *others)]
+    def logs(self, model: Model, off: Sequence[Channel] = (), as_shipped: bool = False) -> Array:
+        """Run the model on these images.
+
+        `as_shipped` runs its file in a default ONNX Runtime session, as its user would. A quantized
+        model's answers can differ there.
+        """
+        batches = remote.predict(model, self.inputs, off, as_shipped=as_shipped)
+        scores = np.concatenate([np.empty((0, model.classes)), *batches])
+        return log_probabilities(scores, model.info.probabilities)
+
+    def is_right(self, logs: Array) -> Array:
+        return np.asarray(logs.argmax(axis=1) == self.labels)
+
+    def accuracy(self, logs: Array) -> float:
+        return float(self.is_right(logs).mean())
+
+    def class_accuracies(self, logs: Array) -> list[float | None]:
+        """The share of each class's images that is right, or None for a class that has no image."""
+        sizes = np.bincount(self.labels, minlength=logs.shape[1]).tolist()
+        right = np.bincount(self.labels[self.is_right(logs)], minlength=len(sizes)).tolist()
+        return [count / size if size else None for count, size in zip(right, sizes, strict=True)]
+
+
+def together(*samples: Sample) -> Sample:
+    """Join samples, one after another, without reading their images."""
+    parts = [sample.inputs for sample in samples]
     places = [(part, row) for part, inputs in enumerate(parts) for row in range(inputs.count)]
 
     def read(rows: Sequence[int]) -> Array:
@@ -34,75 +74,78 @@ def together(first: Sample, *others: Sample) -> Sample:
         return np.concatenate([parts[part].read([row for _, row in run]) for part, run in runs])
 
     def name(row: int) -> str:
-        part, own_row = places[row]
-        return parts[part].name(own_row)
+        part, row_in_part = places[row]
+        return parts[part].name(row_in_part)
 
-    labels = np.concatenate([sample.labels for sample in (first, *others)])
-    return Sample(Inputs(len(places), first.inputs.shape, read, name), labels)
+    labels = np.concatenate([sample.labels for sample in samples])
+    return Sample(Inputs(len(places), parts[0].shape, read, name), labels)
 
 
 @dataclass(frozen=True)
-class OrdinaryLogs:
-    """A model's log-probabilities for both forms of the ordinary images, each [images, classes]."""
+class Logs:
+    """One model's log-probabilities for each sample of a `RepairImages`."""
 
-    as_they_come: Array
+    failures: Array
+    ordinary: Array
     covered: Array
 
+    def plus(self, bias: Array) -> "Logs":
+        """Add a bias [classes]. The sums give the right top classes, but are not normalised."""
+        return Logs(self.failures + bias, self.ordinary + bias, self.covered + bias)
+
 
 @dataclass(frozen=True)
-class OrdinarySample:
-    """The user's ordinary images, in two forms.
+class RepairImages:
+    """Some failures, and some of the user's ordinary images in two forms.
 
-    What a repair costs is measured on them as they come. But a fit cannot both remove a shortcut and
-    keep the answers that rest on it, so it sees them with every proven shortcut covered.
+    What a repair costs is measured on the ordinary images as they come. But a fit cannot both remove
+    a shortcut and keep the answers that rest on it, so it sees them with every proven shortcut covered.
     """
 
-    as_they_come: Sample
+    failures: Sample
+    ordinary: Sample
     covered: Sample
-    # For each image: the class whose shortcut it carries, or NO_SHORTCUT.
+    # Each ordinary image carries the shortcut of this class, or has NO_SHORTCUT.
     shortcuts: Array
-
-    def __len__(self) -> int:
-        return len(self.as_they_come)
-
-    @property
-    def labels(self) -> Array:
-        return self.as_they_come.labels
 
     @property
     def carriers(self) -> Array:
         """The rows in which the two forms differ."""
         return np.flatnonzero(self.shortcuts != NO_SHORTCUT)
 
-    def take(self, rows: Array) -> "OrdinarySample":
-        return OrdinarySample(
-            self.as_they_come.take(rows), self.covered.take(rows), self.shortcuts[rows]
-        )
+    def logs(self, run: Callable[[Sample], Array], failures: Array | None = None) -> Logs:
+        """Run a model on each sample, but for the failures if their logs are given.
 
-    def logs(self, run: Callable[[Sample], Array]) -> OrdinaryLogs:
-        """`run` gives a model's log-probabilities. Only the carriers are run twice."""
-        as_they_come = run(self.as_they_come)
-        covered = as_they_come.copy()
+        Of the ordinary images, only the carriers are run in both forms.
+        """
+        failures = run(self.failures) if failures is None else failures
+        ordinary = run(self.ordinary)
+        covered = ordinary.copy()
         if len(self.carriers):
             covered[self.carriers] = run(self.covered.take(self.carriers))
-        return OrdinaryLogs(as_they_come, covered)
+        return Logs(failures, ordinary, covered)
 
 
 @dataclass(frozen=True)
 class Samples:
-    """No choice ever sees the unseen failures, or the ordinary images that are marked as unseen."""
+    """All the images of a repair. No choice ever sees those that are called unseen."""
 
-    failures: Sample
-    unseen_failures: Sample
-    all_ordinary: OrdinarySample
+    # The proof runs on the unseen failures, and on all the ordinary images.
+    proving: RepairImages
+    # This marks the ordinary images that are unseen.
     is_unseen: Array
-    # How many of the fitted failures are not repeats, nor made from others; and a hash of them all.
+    fitted_failures: Sample
+    # This many of the first fitted failures are neither repeats, nor made from others.
     distinct_failures: int
+    # This is a hash of all the failures.
     identity: str
-    # Whether the failures were made by pasting a shortcut on ordinary images.
+    # The failures may have been made by pasting a shortcut on ordinary images.
     are_pasted: bool = False
 
     @cached_property
-    def ordinary(self) -> OrdinarySample:
-        """The ordinary images that may be fitted."""
-        return self.all_ordinary.take(np.flatnonzero(~self.is_unseen))
+    def fitted(self) -> RepairImages:
+        """The images that the channels are chosen on."""
+        rows = np.flatnonzero(~self.is_unseen)
+        ordinary = self.proving.ordinary.take(rows)
+        covered = self.proving.covered.take(rows)
+        return RepairImages(self.fitted_failures, ordinary, covered, self.proving.shortcuts[rows])

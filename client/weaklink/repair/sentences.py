@@ -1,4 +1,4 @@
-"""A repair in plain words."""
+"""Put a repair into plain words, for the terminal and for its page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,19 +12,21 @@ from weaklink.wording import counted, listed, points, share
 RETRAIN = "Retraining, with such images among the training data, is the only cure."
 NAMED_CHANNELS = 12
 NAMED_CLASSES = 4
-# Of the classes whose figures change, the terminal lists this many.
+# The terminal lists this many of the classes whose figures change.
 LISTED_CLASSES = 6
 
 
 def outline(summary: RepairSummary) -> list[Block]:
     blocks: list[Block] = [Heading(headline(summary)), *what_failed(summary)]
     if summary.gains:
-        gains = [f"{summary.channel_name(x.channel)} ({x.gain:.2g})" for x in summary.gains]
+        gains = [
+            f"{summary.channel_name(each.channel)} ({each.gain:.2g})" for each in summary.gains
+        ]
         blocks.append(
             f"Channels, with the share of each that is kept: {listed(gains, NAMED_CHANNELS)}"
         )
     blocks += ["", model_table(summary), ""]
-    if changed := [own for own in summary.per_class if own.before != own.after]:
+    if changed := [change for change in summary.per_class if change.before != change.after]:
         blocks += [
             "The classes that lose most:" if summary.loss > 0 else "The classes that change:",
             class_table(summary, changed[:LISTED_CLASSES]),
@@ -38,7 +40,7 @@ def measure(summary: RepairSummary) -> str:
 
 
 def _name(summary: RepairSummary, index: int) -> str:
-    """A class's name for a sentence, where a bare number would read as a count."""
+    """Name a class within a sentence, where a bare number would read as a count."""
     name = summary.classes[index]
     return f"class {name}" if name.isdigit() else name
 
@@ -63,7 +65,7 @@ def headline(summary: RepairSummary) -> str:
 
 
 def _excess(summary: RepairSummary) -> str:
-    """A sentence, with a space before it, if the repair is over its budget."""
+    """Say that the repair is over its budget, if it is. The sentence has a space before it."""
     if summary.verdict != "over budget" or summary.max_accuracy_loss is None:
         return ""
     over = f"over the budget of {points(summary.max_accuracy_loss)} points"
@@ -73,7 +75,7 @@ def _excess(summary: RepairSummary) -> str:
 
 
 def what_failed(summary: RepairSummary) -> list[str]:
-    """What the failures are, and where they came from. It is empty if there are none."""
+    """Say what the failures are and where they came from, if there are any."""
     labels = Counter[str]()
     answers = Counter[str]()
     for confusion in summary.failure_confusions:
@@ -130,13 +132,13 @@ def class_table(summary: RepairSummary, classes: Sequence[ClassChange]) -> Table
     if summary.has_covered_figures:
         headers += [">Covered, before", ">Covered, after"]
 
-    def row(own: ClassChange) -> list[str]:
-        shares: list[float | None] = [own.before, own.after]
+    def row(change: ClassChange) -> list[str]:
+        shares: list[float | None] = [change.before, change.after]
         if summary.has_covered_figures:
-            shares += [own.covered_before, own.covered_after]
-        return [summary.classes[own.class_index], f"{own.images:,}", *map(share, shares)]
+            shares += [change.covered_before, change.covered_after]
+        return [summary.classes[change.class_index], f"{change.images:,}", *map(share, shares)]
 
-    return Table(headers, [row(own) for own in classes])
+    return Table(headers, [row(change) for change in classes])
 
 
 def caveats(summary: RepairSummary) -> list[str]:
@@ -222,13 +224,13 @@ def _larger_budget(summary: RepairSummary) -> list[str]:
 
 
 def _never_learned(summary: RepairSummary) -> list[str]:
-    """A line for each class that the failures were given, and that the repaired model hardly knows."""
+    """Name each class that the failures were given, and that the repaired model hardly knows."""
     if not summary.labelled or summary.method == "chosen":
         return []
     return [
-        f"The repaired model gets only {own.after:.0%} of {_name(summary, own.class_index)} right. "
+        f"The repaired model gets only {change.after:.0%} of {_name(summary, change.class_index)} right. "
         f"A repair takes a shortcut away, and cannot teach what was never learned. {RETRAIN}"
-        for own in summary.per_class
-        if own.class_index in summary.wrong_classes and own.images >= FEWEST_TRIES
-        if wilson(own.after, own.images)[1] < HARDLY_KNOWN * summary.after.accuracy
+        for change in summary.per_class
+        if change.class_index in summary.wrong_classes and change.images >= FEWEST_TRIES
+        if wilson(change.after, change.images)[1] < HARDLY_KNOWN * summary.after.accuracy
     ]

@@ -9,18 +9,18 @@ import numpy as np
 from weaklink.export import Gains
 from weaklink.model import Model
 from weaklink.repair.attempts import Baseline
-from weaklink.repair.bias import plain_bias
+from weaklink.repair.bias import bias_that_mends, by_class
 from weaklink.repair.proof import Proof
 from weaklink.repair.record import (
     ChannelGain,
     FailureConfusion,
     Method,
-    RepairSettings,
     RepairSummary,
     Split,
     Verdict,
 )
 from weaklink.subject.prepared import Prepared
+from weaklink.subject.record import RunIdentity
 from weaklink.subject.subject import Subject
 
 # A class counts among those that the failures are given if it has this share of them.
@@ -33,9 +33,9 @@ class Choice:
 
     method: Method
     gains: Gains
-    # The accuracy that they lose on the fitted images, with a margin. A search goes by this.
+    # They lose this accuracy on the fitted images, with a margin. A search goes by this figure.
     fitted_loss: float = 0
-    # The same for a repair that mends clearly more, if the budget ruled one out.
+    # A repair that mends clearly more would lose this much, if the budget ruled one out.
     fuller_loss: float | None = None
     was_cut_short: bool = False
 
@@ -43,7 +43,7 @@ class Choice:
 def summary_of(
     subject: Subject,
     data: Prepared,
-    settings: RepairSettings,
+    settings: RunIdentity,
     choice: Choice,
     baseline: Baseline,
     proof: Proof,
@@ -51,38 +51,38 @@ def summary_of(
     notes: list[str],
 ) -> RepairSummary:
     samples = proof.samples
-    lowered = _lowered_channels(data.model, choice.gains)
+    lowered = _lowered_channels(subject.model, choice.gains)
     verdict = _verdict(choice, proof, budget)
-    has_failures = len(samples.failures) > 0
-    bias = plain_bias(baseline, budget) if has_failures else np.zeros(0)
-    given = np.bincount(baseline.failures.argmax(axis=1))
+    has_failures = len(samples.fitted_failures) > 0
+    bias = bias_that_mends(baseline, budget) if has_failures else np.zeros(0)
+    given = np.bincount(baseline.logs.failures.argmax(axis=1))
     unseen = int(samples.is_unseen.sum())
     return RepairSummary(
         settings=settings,
-        model_name=data.model.files.path.name,
+        model_name=subject.model.files.path.name,
         spec=subject.spec,
         reading=subject.reading,
         classes=data.names,
         labelled=data.is_labelled,
-        layers=data.model.layers,
+        layers=subject.model.layers,
         method=choice.method,
         max_accuracy_loss=budget,
         verdict=verdict,
         needed_budget=_needed_budget(choice, proof, verdict),
         was_cut_short=choice.was_cut_short,
         exported=None,
-        channels=[own.channel for own in lowered],
+        channels=[gain.channel for gain in lowered],
         gains=lowered,
-        failures=Split(fitted=samples.distinct_failures, unseen=len(samples.unseen_failures)),
+        failures=Split(fitted=samples.distinct_failures, unseen=len(samples.proving.failures)),
         failures_are_pasted=samples.are_pasted,
         failure_confusions=_failure_confusions(baseline, proof),
-        ordinary=Split(fitted=len(samples.all_ordinary) - unseen, unseen=unseen),
+        ordinary=Split(fitted=len(samples.is_unseen) - unseen, unseen=unseen),
         wrong_classes=np.flatnonzero(given >= max(WRONG_CLASS_SHARE * given.sum(), 1)).tolist(),
         before=proof.figures(proof.before),
         after=proof.figures(proof.after),
         loss_interval=proof.loss_interval,
-        biased=proof.figures(proof.before, bias) if has_failures else None,
-        bias={index: float(bias[index]) for index in np.flatnonzero(bias).tolist()},
+        biased=proof.figures(proof.before.plus(bias)) if has_failures else None,
+        bias=by_class(bias),
         per_class=proof.per_class(),
         crutches=proof.reliances(),
         notes=notes,
@@ -90,7 +90,7 @@ def summary_of(
 
 
 def _verdict(choice: Choice, proof: Proof, budget: float) -> Verdict:
-    """Channels that the user chose need only change something."""
+    """Judge the repair. Channels that the user chose need mend nothing, but must change something."""
     achieves = proof.changes_scores if choice.method == "chosen" else proof.mends_failures
     if not achieves:
         return "achieves nothing"
@@ -98,7 +98,7 @@ def _verdict(choice: Choice, proof: Proof, budget: float) -> Verdict:
 
 
 def _needed_budget(choice: Choice, proof: Proof, verdict: Verdict) -> float | None:
-    """In whole points. It must allow both the search to choose the repair, and the proof to pass it."""
+    """Find the budget, in whole points, at which the search takes the repair and the proof passes it."""
     if verdict == "over budget":
         loss = max(choice.fitted_loss, proof.least_budget)
     elif choice.fuller_loss is not None:
@@ -109,25 +109,28 @@ def _needed_budget(choice: Choice, proof: Proof, verdict: Verdict) -> float | No
 
 
 def _lowered_channels(model: Model, gains: Gains) -> list[ChannelGain]:
-    """The furthest first."""
+    """List the channels whose gains are below 1, the lowest first."""
     lowered = [
         ChannelGain(
             channel=(tensor, index),
-            gain=own[index],
+            gain=gains[tensor][index],
             fill=model.fills[tensor][index] if model.fills else model.layer(tensor).zero,
         )
-        for tensor, own in gains.items()
-        for index in np.flatnonzero(own < 1).tolist()
+        for tensor in gains
+        for index in np.flatnonzero(gains[tensor] < 1).tolist()
     ]
-    return sorted(lowered, key=lambda own: own.gain)
+    return sorted(lowered, key=lambda channel: channel.gain)
 
 
 def _failure_confusions(baseline: Baseline, proof: Proof) -> list[FailureConfusion]:
+    """Count the failures by their label and their wrong answer, the most frequent first."""
     samples = proof.samples
     # The distinct failures come before any that were repeated, or made from them.
     distinct = slice(samples.distinct_failures)
-    labels = np.concatenate([samples.failures.labels[distinct], samples.unseen_failures.labels])
-    logs = np.concatenate([baseline.failures[distinct], proof.before.unseen_failures])
+    labels = np.concatenate(
+        [samples.fitted_failures.labels[distinct], samples.proving.failures.labels]
+    )
+    logs = np.concatenate([baseline.logs.failures[distinct], proof.before.failures])
     counts = Counter(zip(labels.tolist(), logs.argmax(axis=1).tolist(), strict=True))
     return [
         FailureConfusion(label=label, prediction=prediction, images=images)

@@ -1,1 +1,1 @@
-"""Move an audited model's predictions from one class to another, by turning channels off."""
+"""Moved to weaklink.repair.steering."""

@@ -7,8 +7,8 @@ import pytest
 
 from oracle import Oracle
 from support import DEMO_MODEL, class_flips, flat_images, two_layers
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter
 from weaklink.audit.confusion.curves import with_curves
-from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.confusion.flips import pair_number
 from weaklink.audit.confusion.graph_schema import Graph, Graphs
 from weaklink.audit.confusion.graphs import build_graphs
@@ -43,11 +43,11 @@ def flips(*rows):
 def fake(accuracy, count=100):
     """Images of class 0, of which the first `accuracy(channels off)` stay right."""
 
-    def credits(sets, images):
-        return np.array([images < round(count * accuracy(set(off))) for off in sets], float)
+    def credits(images, sets):
+        return np.array([images["row"] < round(count * accuracy(set(off))) for off in sets], float)
 
     zeros = np.zeros(count, int)
-    return Evaluator(of_predictions(np.arange(count), zeros, zeros, classes=10), zeros, credits)
+    return AccuracyMeter(of_predictions(np.arange(count), zeros, zeros, classes=10), zeros, credits)
 
 
 def one_graph(channels):

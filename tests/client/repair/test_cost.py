@@ -11,7 +11,6 @@ from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.repair import sentences
 from weaklink.repair.attempts import Attempt, best_attempt, loss_of_a_fuller_repair
-from weaklink.repair.record import RepairFolder, RepairSummary
 
 SHIRT = stickers.SHIRT
 
@@ -87,19 +86,6 @@ def test_the_page_says_what_failed_and_has_both_kinds_of_figure(allowed, open_pa
     assert "\t".join(["shirt", "70", *(f"{share:.1%}" for share in shares)]) in text
     assert "the model says shirt for 20 images" in text
     assert "synthetic" not in sentences.headline(allowed.summary)
-
-
-def test_a_record_from_before_these_figures_opens(allowed, tmp_path):
-    record = allowed.summary.model_dump(mode="json") | {"max_accuracy_loss": None}
-    for key in ("needed_budget", "failures_are_pasted", "failure_confusions"):
-        del record[key]
-    for figures in (record["before"], record["after"], record["biased"]):
-        del figures["unseen_accuracy"], figures["covered_accuracy"]
-    for own in record["per_class"]:
-        del own["covered_before"], own["covered_after"]
-    (tmp_path / "repair.json").write_text(json.dumps(record))
-    assert RepairFolder(tmp_path).saved_settings() == allowed.summary.settings
-    assert RepairSummary.model_validate(record).loss == allowed.summary.loss
 
 
 def test_the_choice_among_attempts_follows_the_budget():

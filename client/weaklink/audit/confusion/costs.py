@@ -1,4 +1,4 @@
-"""Each channel's one cost: the ranking's if it is there, and otherwise the sweep's. No model is run."""
+"""Give each channel one cost: the ranking's if it is ranked, or else the sweep's. No model is run."""
 
 import functools
 
@@ -19,7 +19,7 @@ from weaklink.statistics import difference_interval, effective_size, image_weigh
 
 
 def channel_costs(record: AuditRecord, flips: Flips) -> dict[Channel, RankedChannel]:
-    """The ranking in its order, and then every other channel, the worst first."""
+    """List the ranked channels in their order, and then every other channel, the worst first."""
     layers = record.summary.layers
     swept = swept_images(record)
     weights = swept_weights(record)
@@ -33,7 +33,7 @@ def channel_costs(record: AuditRecord, flips: Flips) -> dict[Channel, RankedChan
         np.bincount(starts[flips.layer] + flips.channel, part, len(numbers)).clip(0, 1).round(9)
         for part in (np.maximum(harms, 0), np.maximum(-harms, 0))
     )
-    # It is wider than it need be for an image that can lose a part of its weight.
+    # The interval is wider than it need be for an image that can lose a part of its weight.
     interval = functools.cache(functools.partial(difference_interval, count=size))
 
     costs = {ranked.channel: ranked for ranked in record.summary.weakest.ranking}

@@ -1,4 +1,4 @@
-"""Accuracy as 0 to 100% of each graph is removed, against random (the paper's Figure 3).
+"""Measure accuracy as 0 to 100% of each graph is removed, against random (the paper's Figure 3).
 
 A curve takes too many runs to make on every scored image. So its shape is measured on a sample of
 them, and its ends are the figures that all of them gave.
@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weaklink.audit.confusion.evaluator import Evaluator
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter
 from weaklink.audit.confusion.graph_schema import Curve, Graph, Graphs
 from weaklink.audit.confusion.scoring import random_controls
 from weaklink.layers import Channel, Layer
 from weaklink.statistics import CONTROL_DRAWS, RandomStream
 
 FRACTIONS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-# For one graph: each fraction but the first, of the graph and of its random partner.
+# A draw runs each fraction but the first, of one graph and of its random partner.
 SETS_PER_DRAW = 2 * (len(FRACTIONS) - 1)
 FEWEST_IMAGES = 8
 MOST_IMAGES = 500
@@ -27,40 +27,38 @@ def least_curve_passes(graphs: Graphs) -> int:
 
 
 def with_curves(
-    graphs: Graphs, layers: Sequence[Layer], scored: Evaluator, passes: float, seed: int
+    graphs: Graphs, layers: Sequence[Layer], scored: AccuracyMeter, passes: float, seed: int
 ) -> Graphs:
-    """For graphs that are scored. `passes` is how many whole-model runs to spend."""
+    """Give each scored graph its curve, in about `passes` runs of the whole model."""
     generator = RandomStream.CURVES.generator(seed)
     if not (controls := random_controls(graphs, layers, seed)):
         return graphs
     per_draw = SETS_PER_DRAW * len(controls)
-    images = scored.first(np.clip(passes / per_draw / FEWEST_DRAWS, FEWEST_IMAGES, MOST_IMAGES))
-    draws = int(np.clip(passes / per_draw / len(images), FEWEST_DRAWS, CONTROL_DRAWS))
+    sample = scored.on_first(np.clip(passes / per_draw / FEWEST_DRAWS, FEWEST_IMAGES, MOST_IMAGES))
+    draws = int(np.clip(passes / per_draw / len(sample), FEWEST_DRAWS, CONTROL_DRAWS))
     sets: list[list[Channel]] = []
     for channels, partners in controls.items():
         # A partner has the same layer at each place, so every prefix matches too.
         for partner in partners[:draws]:
             order = generator.permutation(len(channels))
             for source in (channels, partner):
-                sets += [[source[i] for i in order[: round(x * len(order))]] for x in FRACTIONS]
-    each = scored.accuracy(scored.right(sets, images), images)
-    accuracy = each.reshape(len(controls), draws, 2, len(FRACTIONS)).mean(axis=1)
-    curves = {
-        channels: Curve(
-            fractions=list(FRACTIONS), accuracy=own, random_accuracy=random, images=len(images)
+                shuffled = [source[place] for place in order]
+                sets += [shuffled[: round(fraction * len(order))] for fraction in FRACTIONS]
+    accuracies = sample.accuracies(sets).reshape(len(controls), draws, 2, len(FRACTIONS))
+    means = dict(zip(controls, accuracies.mean(axis=1).tolist(), strict=True))
+
+    def curve_of(graph: Graph) -> Curve | None:
+        accuracy, random = means[tuple(graph.channels)]
+        curve = Curve(
+            fractions=list(FRACTIONS), accuracy=accuracy, random_accuracy=random, images=len(sample)
         )
-        for channels, (own, random) in zip(controls, accuracy.tolist(), strict=True)
-    }
+        return anchored_curve(graph.model_copy(update={"curve": curve}), scored.clean_accuracy)
 
-    def with_curve(graph: Graph) -> Graph:
-        sampled = graph.model_copy(update={"curve": curves.get(tuple(graph.channels))})
-        return graph.model_copy(update={"curve": anchored_curve(sampled, scored.clean_accuracy())})
-
-    return Graphs(**{name: with_curve(graph) for name, graph in graphs.by_name().items()})
+    return graphs.updated(lambda graph: {"curve": curve_of(graph)})
 
 
 def anchored_curve(graph: Graph, clean: float) -> Curve | None:
-    """The graph's curve, with its ends at the graph's own figures. Doing this twice changes nothing.
+    """Move the ends of a graph's curve to the graph's own figures. A second time changes nothing.
 
     The sample's error is known at both ends. Each point between is corrected by its share of the two.
     """

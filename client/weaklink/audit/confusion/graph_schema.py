@@ -1,7 +1,8 @@
-"""The `graphs` of audit.json."""
+"""The schema of the `graphs` in audit.json."""
 
 import itertools
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -40,16 +41,16 @@ class Curve(Schema):
     fractions: list[float]
     accuracy: list[float]
     random_accuracy: list[float]
-    # Its ends are the graph's own figures. Its shape between them is from this many of the scored images.
+    # The ends are the graph's own figures. The shape between them is from this many scored images.
     images: int
 
 
 class AgainstRandom(Schema):
-    """So many of a graph's channels off, and as many random ones, on some of the scored images."""
+    """A comparison of some of a graph's channels with as many random ones, on some scored images."""
 
     channels: int
     images: int
-    # As in Graph.
+    # These mean the same as the fields of Graph that have their names.
     accuracy: float
     interval: Interval
     random_accuracy: float
@@ -61,41 +62,43 @@ class Graph(Outlined):
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
     channels: list[Channel]
-    # The edges that are in no block.
+    # These are the edges that are in no block.
     single_edges: list[Edge] = Field(validation_alias="edges", serialization_alias="edges")
     blocks: list[EdgeBlock] = Field(default_factory=list)
-    # Why the graph is empty, and what would help.
+    # An empty graph says here why it is empty, and what would help.
     reason: str | None = None
-    # With the graph's channels off, on the scored images.
+    # This is the accuracy on the scored images with the graph's channels off.
     accuracy: float | None = None
     interval: Interval | None = None
-    # With as many random channels off in each layer: the mean of the draws.
+    # Each random draw turns off as many channels in each layer. The first figure is their mean.
     random_accuracy: float | None = None
     random_interval: Interval | None = None
     random_accuracies: list[float] = Field(default_factory=list)
     beats_random: bool | None = None
-    # For the accuracy that each of the two costs those images. An older record has neither.
+    # These are 95% intervals for the accuracy that the graph, and the random draws, lose.
     loss_interval: Interval | None = None
     random_loss_interval: Interval | None = None
-    # If the graph and the random channels both leave the model at the floor: random parts of each.
+    # Parts of the two are compared if both leave the model with almost no lead over chance.
     part: AgainstRandom | None = None
-    # Per channel, the share of resamples of the swept images whose graph has it too.
+    # Each channel is in this share of the graphs that resamples of the swept images give.
     stability: list[float] = Field(default_factory=list)
     curve: Curve | None = None
 
     @property
     def edges(self) -> list[Edge]:
-        """All of them, with each block spelled out."""
+        """Every edge of the graph, with each block spelled out."""
         return self.single_edges + [edge for block in self.blocks for edge in block.edges]
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """Nodes are (tensor, index), and edges have a `weight`."""
+        """Convert the graph to NetworkX. Nodes are (tensor, index), and edges have a `weight`."""
         import networkx
 
         graph = networkx.DiGraph()
         for channel in self.channels:
             graph.add_node(channel, layer=channel[0], channel=channel[1])
-        graph.add_weighted_edges_from((x.source, x.target, x.weight) for x in self.edges)
+        graph.add_weighted_edges_from(
+            (edge.source, edge.target, edge.weight) for edge in self.edges
+        )
         return graph
 
 
@@ -108,9 +111,16 @@ class Graphs(Outlined):
         return dict(self)
 
     def distinct(self) -> list[tuple[Channel, ...]]:
-        """The channels of those that have any. The total graph is often one of the other two."""
-        return list(dict.fromkeys(tuple(x.channels) for x in self.by_name().values() if x.channels))
+        """List each graph's channels, with no empty set and no repeat: the total is often a repeat."""
+        sets = (tuple(graph.channels) for graph in self.by_name().values())
+        return list(dict.fromkeys(filter(None, sets)))
+
+    def updated(self, fields: Callable[[Graph], dict[str, Any]]) -> "Graphs":
+        """Copy the graphs, and give each one that has channels the fields that are made for it."""
+        graphs = {name: graph for name, graph in self.by_name().items() if graph.channels}
+        changed = {name: graph.model_copy(update=fields(graph)) for name, graph in graphs.items()}
+        return self.model_copy(update=changed)
 
     def by_kind(self) -> dict[str, Graph]:
-        """The two that the total graph joins."""
+        """The two graphs that the total graph joins, by the kind of flip that each is made of."""
         return {"violation": self.violation, "correction": self.correction}

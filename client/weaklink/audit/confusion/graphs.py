@@ -1,4 +1,9 @@
-"""From flips to graphs: common pairs, neighbour matrices, and their largest cells."""
+"""Build the graphs from the flips.
+
+A class pair is *common* if channels of every layer cause it. The *neighbour matrix* of two
+consecutive layers counts the common pairs that each two channels share. Its largest cells are the
+graph's edges.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -24,27 +29,33 @@ class Causes:
         self._layers = layers
         self._pairs = len(pairs)
         masks = (flips.layer == index for index in range(len(layers)))
-        self._flips = [(flips.image[m], flips.channel[m], which[m]) for m in masks]
+        self._flips = [(flips.image[mask], flips.channel[mask], which[mask]) for mask in masks]
 
-    def matrices(self, weights: Array | None = None) -> list[sparse.csr_array]:
-        """Per layer, [channels, pairs]: how many flips. `weights` counts each image."""
+    def strongest(self, edge_weight: EdgeWeight, weights: Array | None = None) -> list[list[Tie]]:
+        """Find the largest cells of the neighbour matrix of each two consecutive layers.
+
+        If there are `weights`, each image counts as often as its weight.
+        """
+        is_common = np.asarray(self.is_caused(weights).all(axis=0))
+        if not is_common.any():
+            return []
+        columns = np.cumsum(is_common) - 1
+        # Each layer's matrix counts its flips, as [channels, common pairs].
         matrices = []
         for layer, (images, channels, pairs) in zip(self._layers, self._flips, strict=True):
             counts = np.ones(len(images), np.int64) if weights is None else weights[images]
-            matrix = sparse.csr_array((counts, (channels, pairs)), (layer.channels, self._pairs))
-            matrix.eliminate_zeros()
-            matrices.append(matrix)
-        return matrices
-
-    def strongest(self, edge_weight: EdgeWeight, weights: Array | None = None) -> list[list[Tie]]:
-        """For each two consecutive layers, the largest cells."""
-        matrices = self.matrices(weights)
-        if not (common := np.flatnonzero(_common(matrices)[-1])).size:
-            return []
-        matrices = [
-            x[:, common].sign() if edge_weight == "pairs" else x[:, common] for x in matrices
-        ]
+            kept = is_common[pairs] & (counts > 0)
+            cells = channels[kept], columns[pairs[kept]]
+            matrix = sparse.csr_array((counts[kept], cells), (layer.channels, columns[-1] + 1))
+            matrices.append(matrix.sign() if edge_weight == "pairs" else matrix)
         return [largest_cells(upper, lower) for upper, lower in itertools.pairwise(matrices)]
+
+    def is_caused(self, weights: Array | None = None) -> Array:
+        """Say whether each layer causes each pair in an image that counts: [layers, pairs]."""
+        is_caused = np.zeros((len(self._layers), self._pairs), bool)
+        for layer, (images, _, pairs) in enumerate(self._flips):
+            is_caused[layer, pairs if weights is None else pairs[weights[images] > 0]] = True
+        return is_caused
 
     def why_empty(self, kind: Kind, misclassified: bool, is_labelled: bool) -> str:
         if len(self._layers) < 2:
@@ -53,23 +64,19 @@ class Causes:
             return "With no labels, nothing can be corrected."
         if kind == "correction" and not misclassified:
             return "The model made no error on the swept images, so nothing could be corrected. Add harder images."
-        matrices = self.matrices()
-        broken = next(i for i, common in enumerate(_common(matrices)) if not common.any())
+        is_caused = self.is_caused()
+        # This is the first layer at which no pair is common to all the layers so far.
+        broken = int(np.logical_and.accumulate(is_caused).any(axis=1).argmin())
         name = self._layers[broken].name
         cause = (
             f"Layer {name} shares no {kind} class pair with all the layers before it"
-            if matrices[broken].nnz
+            if is_caused[broken].any()
             else f"No channel of layer {name} caused a {kind}"
         )
         # A graph needs two layers, so only one of three or more can be left out.
         can_leave_out = len(self._layers) > 2
         other = "leave that layer out" if can_leave_out else "choose other layers"
         return f"{cause}. Sweep more images, or {other} with --layer."
-
-
-def _common(matrices: Sequence[sparse.csr_array]) -> Array:
-    """[layers, pairs]: whether the pair occurs in every layer up to this one."""
-    return np.logical_and.accumulate([matrix.sum(axis=0) > 0 for matrix in matrices])
 
 
 def build_graphs(
@@ -80,7 +87,7 @@ def build_graphs(
     is_labelled: bool = True,
 ) -> Graphs:
     causes = {kind: Causes(flips.of_kind(kind), layers) for kind in KINDS[:2]}
-    ties = {kind: own.strongest(edge_weight) for kind, own in causes.items()}
+    ties = {kind: causes[kind].strongest(edge_weight) for kind in causes}
 
     def of_kind(kind: Kind) -> Graph:
         reason = None if ties[kind] else causes[kind].why_empty(kind, misclassified, is_labelled)
@@ -96,21 +103,21 @@ def build_graphs(
 
 
 def tied_channels(ties: list[list[Tie]], layers: Sequence[Layer]) -> list[Channel]:
-    """In graph order. `ties` has a list for each two consecutive layers."""
-    found = set[tuple[int, int]]()
-    for upper, own in enumerate(ties):
-        for tie in own:
-            found.update((upper, index) for index in tie.sources)
-            found.update((upper + 1, index) for index in tie.targets)
-    return [(layers[layer].tensor, index) for layer, index in sorted(found)]
+    """List the ties' channels in graph order. `ties` has a list for each two consecutive layers."""
+    members = set[tuple[int, int]]()
+    for upper, between_layers in enumerate(ties):
+        for tie in between_layers:
+            members.update((upper, index) for index in tie.sources)
+            members.update((upper + 1, index) for index in tie.targets)
+    return [(layers[layer].tensor, index) for layer, index in sorted(members)]
 
 
 def _graph(ties: list[list[Tie]], layers: Sequence[Layer], reason: str | None) -> Graph:
     edges = []
     blocks = []
-    for own, (upper, lower) in zip(ties, itertools.pairwise(layers), strict=False):
+    for between_layers, (upper, lower) in zip(ties, itertools.pairwise(layers), strict=False):
         small = []
-        for tie in own:
+        for tie in between_layers:
             block = EdgeBlock(
                 sources=[(upper.tensor, index) for index in tie.sources],
                 targets=[(lower.tensor, index) for index in tie.targets],

@@ -1,4 +1,4 @@
-"""How far to trust a graph: how often each channel stays in it when the images are resampled."""
+"""Measure how often each channel stays in its graph when the images are resampled."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from weaklink.audit.confusion.graphs import Causes, tied_channels
 from weaklink.layers import Channel, Layer
 from weaklink.statistics import RandomStream
 
-# Fewer for a large sweep, whose graphs take longer to build.
+# A large sweep gets fewer resamples, since its graphs take longer to build.
 MOST_RESAMPLES = 100
 FEWEST_RESAMPLES = 20
 FLIPS_TO_VISIT = 5e6
@@ -25,7 +25,7 @@ def with_stability(
     edge_weight: EdgeWeight,
     seed: int,
 ) -> Graphs:
-    """A bootstrap over whole images, since the flips of one image are not independent."""
+    """Give each graph its stability. Whole images are resampled, since one image's flips go together."""
     generator = RandomStream.STABILITY.generator(seed)
     resamples = int(np.clip(FLIPS_TO_VISIT / max(len(flips), 1), FEWEST_RESAMPLES, MOST_RESAMPLES))
     causes = {
@@ -37,16 +37,13 @@ def with_stability(
     for _ in range(resamples if causes else 0):
         weights = np.bincount(generator.integers(images, size=images), minlength=images)
         total: set[Channel] = set()
-        for kind, known in causes.items():
-            found = set(tied_channels(known.strongest(edge_weight, weights), layers))
-            stays[kind].update(found)
-            total |= found
+        for kind, of_kind in causes.items():
+            channels = tied_channels(of_kind.strongest(edge_weight, weights), layers)
+            stays[kind].update(channels)
+            total.update(channels)
         stays["total"].update(total)
-    return Graphs(
-        **{
-            name: graph.model_copy(
-                update={"stability": [stays[name][x] / resamples for x in graph.channels]}
-            )
-            for name, graph in graphs.by_name().items()
-        }
-    )
+    by_name = graphs.by_name()
+    for name, graph in by_name.items():
+        stability = [stays[name][channel] / resamples for channel in graph.channels]
+        by_name[name] = graph.model_copy(update={"stability": stability})
+    return Graphs(**by_name)

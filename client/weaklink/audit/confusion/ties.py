@@ -1,4 +1,4 @@
-"""The largest cells of a neighbour matrix, as blocks.
+"""Find the largest cells of a neighbour matrix, as blocks.
 
 Channels that cause the same confusions equally often have the same row, and thousands can. Their
 edges would grow with the square of the channels, so equal rows are multiplied and kept as one.
@@ -27,16 +27,14 @@ class Tie:
 
 
 def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]:
-    """Of `upper @ lower.T`, from two matrices of [channels, pairs]. No source is in two ties."""
+    """Find the largest cells of `upper @ lower.T`. Both are [channels, pairs]. No source is in two ties."""
     upper, upper_groups = _distinct_rows(upper)
     lower, lower_groups = _distinct_rows(lower)
     neighbours = (upper @ lower.T).tocoo()
     weight = int(neighbours.data.max())
     top = neighbours.data == weight
     targets_of = defaultdict(list)
-    for source, target in zip(
-        neighbours.row[top].tolist(), neighbours.col[top].tolist(), strict=True
-    ):
+    for source, target in np.column_stack([neighbours.row, neighbours.col])[top].tolist():
         targets_of[source].append(target)
     sources_of = defaultdict(list)
     for source, targets in targets_of.items():
@@ -49,7 +47,7 @@ def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]
 
 
 def _distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
-    """A row for each group of equal ones, and each row's group. They are compared by a 64-bit hash."""
+    """Group equal rows by a 64-bit hash. Returns one row of each group, and each row's group."""
     if matrix.shape[0] < FEWEST_TO_GROUP:
         return matrix, np.arange(matrix.shape[0])
     factors = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
@@ -59,13 +57,14 @@ def _distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
 
 
 def _members(groups: Array, wanted: list[int]) -> tuple[int, ...]:
+    """List the rows that belong to the wanted groups."""
     is_wanted = np.zeros(len(groups), bool)
     is_wanted[wanted] = True
     return tuple(np.flatnonzero(is_wanted[groups]).tolist())
 
 
 def added(first: Sequence[Tie], second: Sequence[Tie]) -> list[Tie]:
-    """The ties of two graphs between the same layers, with the weights of shared edges summed."""
+    """Join two graphs' ties between the same layers, and sum the weights of the edges that they share."""
     both = [*first, *second]
     places_of = defaultdict(list)
     for place, tie in enumerate(both):
@@ -82,6 +81,6 @@ def added(first: Sequence[Tie], second: Sequence[Tie]) -> list[Tie]:
             for target in both[place].targets:
                 weights[target] += both[place].weight
         for weight in sorted(set(weights.values())):
-            targets = sorted(target for target, own in weights.items() if own == weight)
+            targets = sorted(target for target in weights if weights[target] == weight)
             ties.append(Tie(tuple(sources), tuple(targets), weight))
     return ties

@@ -1,4 +1,4 @@
-"""The `weakest` channels of audit.json."""
+"""The schema of the `weakest` channels in audit.json."""
 
 from pydantic import Field
 
@@ -11,11 +11,12 @@ class Effect(Schema):
     """What one channel, off alone, costs in accuracy."""
 
     channel: Channel
-    # The share of images violated, less that corrected, weighted as the data is; and how many
-    # swept or raced images that is from. An older record does not say: it is the swept ones.
+    # This is the share of images that turn wrong, less the share that turn right, weighted as the
+    # data is.
     drop: float
+    # The drop is from this many images. Null stands for the swept images.
     images: int | None = None
-    # On a sample of the scored images. An older record has no intervals.
+    # These are the losses on a sample of the scored images, with the channel at zero and at its mean.
     zeroed: float
     mean: float
     zeroed_interval: Interval | None = None
@@ -26,15 +27,15 @@ class RankedChannel(Schema):
     """One of the channels that cost most accuracy alone."""
 
     channel: Channel
-    # As in Effect.
+    # These two mean the same as in Effect.
     drop: float
     images: int
-    # 95%, for images like these.
+    # This is the 95% interval of the drop, on images like these.
     interval: Interval
 
 
 class MetricChange(Schema):
-    """On some of the scored images."""
+    """A task's usual figure before and after a change, on some of the scored images."""
 
     images: int
     before: float
@@ -45,24 +46,24 @@ class Weakest(Outlined):
     """The shortest ordered set that was found to collapse the model, or the most harmful one."""
 
     channels: list[Channel]
-    # On the scored images, after the first, the first two, and so on.
+    # The scored images have these accuracies with the first channel off, the first two, and so on.
     accuracy: list[float]
     # At or below this accuracy, the model has lost nine tenths of its lead over chance.
     collapse_level: float
-    # How many of the channels that takes; null if all of them are not enough.
+    # It takes this many of the channels to reach that level. It is null if all are not enough.
     collapse: int | None
     search_images: int
-    # The set's first channels, then the worst single ones; and the size of their sample.
+    # The set's first channels come first, and then the worst single ones. All share one sample.
     effects: list[Effect]
     effect_images: int
-    # The worst single channels, the worst first, all on the same images. Empty in an older record.
+    # The worst single channels are ranked on the same images, the worst first. It may be empty.
     ranking: list[RankedChannel] = Field(default_factory=list)
-    # The `drop` of the worst.
+    # This is the `drop` of the worst single channel.
     max_drop: float
-    # For any task but a classifier's, with labels: its usual figure with `worst_channels` off.
+    # If the task has a figure besides accuracy, such as mAP, `worst_channels` change it by this.
     metric: MetricChange | None = None
 
     @property
     def worst_channels(self) -> list[Channel]:
-        """As many of the first as collapse the model, or else as do most harm."""
+        """The first channels: as many as collapse the model, or else as many as do most harm."""
         return self.channels[: self.collapse or self.accuracy.index(min(self.accuracy)) + 1]

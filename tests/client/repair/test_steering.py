@@ -15,8 +15,7 @@ from in_process import run_here
 from support import DEMO_MODEL
 from test_real_exports import VALUES
 from weaklink.data import split
-from weaklink.steering import steps
-from weaklink.steering.search import Attempt, Goal, plain_bias
+from weaklink.repair.steering import steps
 
 
 @pytest.fixture

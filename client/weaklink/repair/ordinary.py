@@ -1,0 +1,143 @@
+"""Draw a repair's ordinary images from the data, and paste or cover shortcuts on them."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.audit.outcomes import of_predictions
+from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
+from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
+from weaklink.data.images.hashes import distinct_rows
+from weaklink.data.split import held_out
+from weaklink.errors import InputError
+from weaklink.evidence.canvas import Window, covered, pasted
+from weaklink.model import Model
+from weaklink.progress import Reporter
+from weaklink.repair.samples import NO_SHORTCUT, RepairImages, Sample
+from weaklink.statistics import RandomStream
+from weaklink.subject.prepared import Prepared
+from weaklink.wording import counted
+
+UNSEEN_SHARE = 0.35
+FEWEST_IMAGES = 30
+# As many images are used as these multiply-adds predict, within the two bounds.
+BUDGET = 6e11
+BOUNDS = (300, 3000)
+# Each shortcut is pasted on this many fitted images, and on as many unseen ones.
+PASTINGS = 60
+
+
+@dataclass(frozen=True)
+class KnownShortcut:
+    """Patches that *drag* images into a class: the model gives it to images that they are pasted on."""
+
+    class_index: int
+    patches: list[Patch]
+    # If the shortcut has no fixed place, its patches are pasted anywhere.
+    moves: bool
+
+
+class OrdinaryImages:
+    """A plain random sample of the data, so that its accuracy estimates the data's."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Prepared,
+        seed: int,
+        reporter: Reporter,
+        without: Sequence[str] = (),
+    ) -> None:
+        """Draw the sample and predict it. Images whose value hashes are in `without` are left out."""
+        rows = distinct_rows(data.value_hashes)
+        rows = rows[~np.isin(np.array(data.value_hashes)[rows], without)]
+        if len(rows) < FEWEST_IMAGES:
+            raise InputError(
+                f"The data has {counted(len(rows), 'distinct image')} besides the failures. Give at "
+                f"least {FEWEST_IMAGES} ordinary ones, and a few hundred if you can."
+            )
+        count = int(np.clip(BUDGET / max(model.info.cost, 1), *BOUNDS))
+        if len(rows) > count:
+            reporter.note(
+                f"The repair uses a random {count:,} of the {len(rows):,} ordinary images."
+            )
+        rows = RandomStream.REPAIR.generator(seed).permutation(rows)[:count]
+        with reporter.task("Predicting", None):
+            predictions = model.predict(data.inputs.subset(rows)).argmax(axis=1)
+        self._model = model
+        self._data = data
+        self._seed = seed
+        self._outcomes = of_predictions(rows, predictions, data.labels, model.classes)
+        self.is_unseen = held_out(self._outcomes["label"], UNSEEN_SHARE, seed)
+
+    @cached_property
+    def _tester(self) -> PatchTester:
+        return PatchTester(self._data, self._model)
+
+    @cached_property
+    def _search(self) -> ShortcutSearch:
+        return ShortcutSearch(self._tester, self._outcomes[~self.is_unseen], self._seed)
+
+    def has_shortcut(self, class_index: int) -> bool:
+        if not can_search(self._data):
+            return False
+        return self._search.of_class(class_index, MOST_DONORS) is not None
+
+    def shortcut_in(
+        self, failures: Prepared, rows: Array, wrong_class: int
+    ) -> KnownShortcut | None:
+        """Cut patches from these failures, and return them if most drag ordinary images too."""
+        if not can_search(failures):
+            return None
+        cut = PatchTester(failures, self._model).cut(rows[:MOST_DONORS].tolist(), wrong_class)
+        patches = list(self._search.dragging(cut, wrong_class))
+        is_common = len(patches) >= max(len(cut) / 2, FEWEST_CARRIERS)
+        return KnownShortcut(wrong_class, patches, lie_apart(patches)) if is_common else None
+
+    def dragged(self, shortcuts: Sequence[KnownShortcut], is_unseen: bool) -> Sample:
+        """Paste the shortcuts on the fitted or the unseen images, and keep those that they drag."""
+        canvas = self._tester.canvas
+        generator = RandomStream.SHORTCUTS.generator(self._seed + is_unseen)
+        right = self._outcomes[(self.is_unseen == is_unseen) & (self._outcomes["credit"] == 1)]
+        pictures = []
+        labels = []
+        for shortcut in shortcuts:
+            recipients = right[right["label"] != shortcut.class_index][:PASTINGS]
+            for image, patch in zip(recipients, itertools.cycle(shortcut.patches)):
+                window = patch.window
+                if shortcut.moves:
+                    window = window.anywhere(canvas.size, generator)
+                pictures.append(pasted(canvas.picture(image["row"]), patch.values, window))
+                labels.append(image["label"])
+        sample = Sample(canvas.inputs(pictures), np.array(labels, int))
+        answers = sample.logs(self._model).argmax(axis=1)
+        classes = [shortcut.class_index for shortcut in shortcuts]
+        return sample.take(np.flatnonzero(np.isin(answers, classes)))
+
+    def beside(self, failures: Sample, shortcut_classes: Sequence[int]) -> RepairImages:
+        """Put these images beside some failures, both as they come and with those shortcuts covered."""
+        rows = self._outcomes["row"]
+        ordinary = Sample.of_outcomes(self._data, self._outcomes)
+        windows: dict[int, Window] = {}
+        shortcuts = np.full(len(rows), NO_SHORTCUT)
+        for index in shortcut_classes:
+            suspects = rows[self._outcomes["prediction"] == index].tolist()
+            patches = self._search.carriers(suspects, index)
+            windows |= {patch.row: patch.window for patch in patches}
+            shortcuts[np.isin(rows, [patch.row for patch in patches])] = index
+
+        def read_covered(places: Sequence[int]) -> Array:
+            values = ordinary.inputs.read(places)
+            for place, row in enumerate(rows[list(places)].tolist()):
+                if row in windows:
+                    canvas = self._tester.canvas
+                    picture = covered(canvas.picture(row), windows[row])
+                    values[place] = canvas.inputs([picture]).read([0])[0]
+            return values
+
+        with_covers = Sample(replace(ordinary.inputs, read=read_covered), ordinary.labels)
+        return RepairImages(failures, ordinary, with_covers, shortcuts)
