@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 from weaklink_service.analyses.sweep import Clean, sweep
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 
 
 def described(layer):

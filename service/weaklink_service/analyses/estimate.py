@@ -12,8 +12,7 @@ from weaklink_service.engine.chain import Chain
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.plan import WHOLE_MODEL, Plan
 from weaklink_service.engine.runtime import Device
-from weaklink_service.engine.suppressions import SingleChannels
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills, SingleChannels
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.rewrites.winograd import time_saved
 

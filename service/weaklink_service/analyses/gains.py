@@ -8,9 +8,12 @@ from weaklink_proto.tensors import Array
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.gradients import Gradients
 from weaklink_service.engine.network import Network
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 from weaklink_service.errors import not_finite
 from weaklink_service.graph.gains import with_gains
+from weaklink_service.graph.intervention import (
+    Intervention,
+)
 from weaklink_service.graph.layers import Layer
 
 
@@ -27,10 +30,10 @@ class GainRunner:
     ) -> tuple[Array, dict[Layer, Array]]:
         """The log-probabilities, and the gradient of -sum(targets * those) if there are targets."""
         layers = self._gained.layers
-        masks = [mask for x in layers for mask in (gains[x], (1 - gains[x]) * fills.of(x))]
+        changes = [Intervention.gain(layer, gains[layer], fills.of(layer)) for layer in layers]
 
         def run(rows: slice) -> tuple[Array, list[Array]]:
-            logits, saved = self._gradients.forward(self._gained.packed(images[rows], masks))
+            logits, saved = self._gradients.forward(self._gained.packed(images[rows], changes))
             logs = log_softmax(self._head.class_logits(logits))
             if targets is None:
                 return logs, []

@@ -7,19 +7,16 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.responses import at_points
-from weaklink_service.analyses.suppress import ChannelSet, keep_tables
-from weaklink_service.engine.branches import Branches, Change
+from weaklink_service.analyses.suppress import ChannelSet, suppressing
+from weaklink_service.engine.branches import Branches, layers_of
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
+from weaklink_service.engine.suppressions import Fills
+from weaklink_service.graph.intervention import (
+    Intervention,
+    Kind,
+)
 from weaklink_service.graph.layers import Layer
-
-
-def _changes(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> list[Change]:
-    tables = keep_tables(layers, sets)
-    return [
-        {x: table[row] for x, table in tables.items() if not table[row].all()}
-        for row in range(len(sets))
-    ]
 
 
 def joint_histograms(
@@ -31,8 +28,10 @@ def joint_histograms(
     edges: Mapping[Layer, Array],
 ) -> dict[Layer, Array]:
     """Per watched layer: [sets, channels, bin when untouched, bin with the set off]."""
-    changes = _changes(layers, sets)
-    branches = Branches(network, [tuple(x) for x in changes], [layer.tensor for layer in points])
+    changes = [suppressing(layers, channels, Fills()) for channels in sets]
+    branches = Branches(
+        network, [*map(layers_of, changes)], [layer.tensor for layer in points], Kind.CONSTANT
+    )
 
     def bins_of(layer: Layer, values: Array, row: int) -> Array:
         """The bin of each channel at each of the image's points: [points, channels]."""
@@ -43,7 +42,7 @@ def joint_histograms(
         """For the untouched model, and then for each change."""
         clean = branches.prefix(images[row])
         outputs = (
-            zip(points, branches.run(clean, change), strict=True) for change in [{}, *changes]
+            zip(points, branches.run(clean, change), strict=True) for change in [[], *changes]
         )
         return [{layer: bins_of(layer, values, row) for layer, values in own} for own in outputs]
 
@@ -72,8 +71,8 @@ def scores(
     network: Network, layers: Sequence[Layer], images: Array, sets: Sequence[ChannelSet]
 ) -> Iterator[tuple[Array, Array]]:
     """For each image, the classes first predicted, and totals [1 + sets, 3, classes] as in the proto."""
-    changes = _changes(layers, sets)
-    branches = Branches(network, [tuple(x) for x in changes], [network.scores])
+    changes = [suppressing(layers, channels, Fills()) for channels in sets]
+    branches = Branches(network, [*map(layers_of, changes)], [network.scores], Kind.CONSTANT)
 
     def by_pixel(output: Array, row: int) -> Array:
         """Probabilities, [classes, pixels]."""
@@ -85,7 +84,7 @@ def scores(
         first = by_pixel(clean[network.scores], row).argmax(axis=0)
         classes = np.unique(first)
         totals = []
-        for change in [{}, *changes]:
+        for change in [[], *changes]:
             probabilities = by_pixel(branches.run(clean, change)[0], row)
             count = len(probabilities)
             now = probabilities.argmax(axis=0)
@@ -109,9 +108,13 @@ class Spread:
 def perturb(
     network: Network, images: Array, factors: Mapping[Layer, Array], raw: bool
 ) -> Iterator[Spread]:
-    branches = Branches(network, [tuple(factors)], [network.scores])
+    branches = Branches(network, [tuple(factors)], [network.scores], Kind.GAIN)
     changes = [
-        dict(zip(factors, rows, strict=True)) for rows in zip(*factors.values(), strict=True)
+        [
+            Intervention.gain(layer, gains.astype(np.float32), layer.zero)
+            for layer, gains in zip(factors, of_pass, strict=True)
+        ]
+        for of_pass in zip(*factors.values(), strict=True)
     ]
 
     def run(row: int) -> Spread:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.analyses.suppress import ChannelSet, keep_tables
+from weaklink_service.analyses.suppress import ChannelSet, suppressing
 from weaklink_service.engine.device import across_lanes, in_shares
 from weaklink_service.engine.network import Network
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.stem import first_batch_norm
@@ -19,10 +19,10 @@ def predict(
     network: Network, layers: Sequence[Layer], images: Array, off: ChannelSet, fills: Fills
 ) -> Iterator[Array]:
     whole = network.whole_model(layers)
-    keep = _kept(layers, off)
+    changes = suppressing(layers, off, fills)
 
     def run(row: int) -> Array:
-        scores = whole.run(images[row], keep, fills).scores
+        scores = whole.run(images[row], changes).scores
         return network.class_scores(scores, row) if network.head else scores
 
     return iter(in_shares(network.device, run, range(len(images))))
@@ -37,10 +37,10 @@ def decide(
     with_weak: bool,
 ) -> Iterator[Decisions]:
     whole = network.whole_model(layers)
-    keep = _kept(layers, off)
+    changes = suppressing(layers, off, fills)
 
     def run(row: int) -> Decisions:
-        return network.decide(whole.run(images[row], keep, fills), row, with_weak)
+        return network.decide(whole.run(images[row], changes), row, with_weak)
 
     return iter(in_shares(network.device, run, range(len(images))))
 
@@ -51,11 +51,6 @@ def decide_as_shipped(network: Network, images: Array, with_weak: bool) -> Itera
 
     # The first builds the session, which the lanes then share.
     return iter([run(0), *in_shares(network.device, run, range(1, len(images)))])
-
-
-def _kept(layers: Sequence[Layer], off: ChannelSet) -> dict[str, Array]:
-    tables = keep_tables(layers, [off])
-    return {layer.tensor: table[0] for layer, table in tables.items() if not table.all()}
 
 
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:

@@ -8,9 +8,11 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.suppressions import ChannelSets, SingleChannels, Suppressions
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import ChannelSets, Fills, SingleChannels, Suppressions
 from weaklink_service.errors import InputError
+from weaklink_service.graph.intervention import (
+    Intervention,
+)
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.task import Comparison, Decisions
 
@@ -32,6 +34,12 @@ def keep_tables(layers: Sequence[Layer], sets: Sequence[ChannelSet]) -> dict[Lay
                 )
             tables[layer][row, index] = False
     return tables
+
+
+def suppressing(layers: Sequence[Layer], off: ChannelSet, fills: Fills) -> list[Intervention]:
+    """Make the interventions that turn a set of channels off, in the order of the layers."""
+    tables = keep_tables(layers, [off])
+    return [fills.suppressing(layer, table) for layer, table in tables.items() if not table.all()]
 
 
 def layer_of(channels: ChannelSet) -> tuple[Layer, Array]:

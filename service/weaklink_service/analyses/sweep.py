@@ -9,8 +9,7 @@ import numpy as np
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, keep_tables
 from weaklink_service.engine.plan import Exact, Plan
-from weaklink_service.engine.suppressions import SingleChannels
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills, SingleChannels
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.task import Decisions
 

@@ -16,6 +16,9 @@ from weaklink_service.engine.pipeline import Pipeline, Scratch, Stage, Step
 from weaklink_service.engine.runtime import Device, Session, View, on_host
 from weaklink_service.engine.suppressions import ChannelSets, SingleChannels, Suppressions
 from weaklink_service.graph.cut import Segment, copy_for_any_batch, cut, pick_and_mask
+from weaklink_service.graph.intervention import (
+    Kind,
+)
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec, export
 from weaklink_service.graph.rewrites.correction import Consumer, first_consumers
@@ -196,10 +199,9 @@ class Chain:
         def run_batch(index: int, start: int, rows: int) -> None:
             inputs = [view.rows(start, rows) for view in tensors[index]]
             if base and (layer := masked_at.get(index)):
-                keep, fill = base.fills.masks(layer, base.keep(layer, np.zeros(rows, int)))
+                feeds = _mask_feeds(base, layer, _in_their_order, np.zeros(rows, int))
                 masked = self.scratch.take(0, self.masks[layer].outputs, rows)
-                feeds = [on_host(np.arange(rows)), on_host(keep), on_host(fill)]
-                self.masks[layer].session.run_into([*inputs, *feeds], masked)
+                self.masks[layer].session.run_into([*inputs, *map(on_host, feeds)], masked)
                 inputs = masked
             outputs = [view.rows(start, rows) for view in clean[index]]
             self.fastest(index).session.run_into(inputs, outputs)
@@ -295,5 +297,5 @@ def _in_their_order(rows: Array) -> Array:
 def _mask_feeds(
     suppressions: Suppressions, layer: Layer, pick: Callable[[Array], Array], rows: Array
 ) -> list[Array]:
-    """For each row: which row of the step's inputs to take, and its `keep` and `fill`."""
-    return [pick(rows), *suppressions.fills.masks(layer, suppressions.keep(layer, rows))]
+    """Feed a mask step: which row of its inputs each row takes, then `keep` and `fill`."""
+    return [pick(rows), *suppressions.intervention(layer, rows).feeds(Kind.CONSTANT)]

@@ -8,8 +8,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.engine.chain import Chain
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.network import Network
-from weaklink_service.engine.suppressions import SingleChannels
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills, SingleChannels
 from weaklink_service.graph.layers import Layer
 
 
@@ -41,10 +40,9 @@ class EquivalenceCheck:
             )
 
         def ends(singles: SingleChannels) -> list[Sequence[Array]]:
-            keep = singles.keep(singles.layer, singles.images)
             return [
-                whole.run(image, {singles.layer.tensor: kept}, singles.fills).ends
-                for image, kept in zip(self.images, keep, strict=True)
+                whole.run(image, [singles.intervention(singles.layer, np.array([row]))]).ends
+                for row, image in enumerate(self.images)
             ]
 
         self._network = network

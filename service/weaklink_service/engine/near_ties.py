@@ -24,8 +24,13 @@ from weaklink_service.engine.suppressions import SingleChannels, Suppressions
 from weaklink_service.errors import DeviceError, OutOfMemoryError
 from weaklink_service.graph.cut import Segment, copy_for_any_batch, cut
 from weaklink_service.graph.edit import writes
+from weaklink_service.graph.intervention import (
+    Intervention,
+    Kind,
+    add_sites,
+    insert_sites,
+)
 from weaklink_service.graph.layers import Layer
-from weaklink_service.graph.mask import suppress
 from weaklink_service.profiles import SAFETY
 from weaklink_service.tasks.task import Compared, Comparison
 
@@ -90,7 +95,7 @@ class BatchedWholeModel:
         if network.flow.quantized or network.source.unbatched:
             return
         (segment,) = cut(network.flow, network.task.ends, [])
-        graph = _with_row_masks(segment, self._layers)
+        graph = _with_row_sites(segment, self._layers)
         if weight_bytes(graph) > network.device.profile.spare_weight_bytes:
             return
         step = chain.builder.segment_step(segment, graph)
@@ -111,25 +116,20 @@ class BatchedWholeModel:
             feeds = [images[suppressions.images[own]]]
             for layer in self._layers:
                 if layer in suppressions.layers:
-                    keep = suppressions.keep(layer, own)
+                    change = suppressions.intervention(layer, own)
                 else:
-                    keep = np.ones((len(own), layer.channels))
-                feeds += suppressions.fills.masks(layer, keep)
+                    change = Intervention.untouched(layer, len(own))
+                feeds += change.feeds(Kind.CONSTANT)
             return feeds
 
         return Stage(step, feed=feed)
 
 
-def _with_row_masks(segment: Segment, layers: Sequence[Layer]) -> gs.Graph:
-    """After the images come each layer's `keep` and `fill`, [rows, channels]."""
+def _with_row_sites(segment: Segment, layers: Sequence[Layer]) -> gs.Graph:
+    """Copy the segment. After the images come each layer's `keep` and `fill`, with a row for each."""
     emit = segment.emitter()
-    masks = {
-        layer.tensor: (layer, [emit.input(np.float32, ["rows", layer.channels]) for _ in range(2)])
-        for layer in layers
-    }
+    sites = add_sites(emit, layers, Kind.CONSTANT, "rows")
     for node in segment.nodes:
         copy_for_any_batch(emit, segment.flow, node)
-        for tensor in masks.keys() & writes(node):
-            layer, (keep, fill) = masks[tensor]
-            emit.tensors[tensor] = suppress(emit, emit.tensors[tensor], layer, keep, fill)
+        insert_sites(emit, sites, writes(node))
     return emit.finish(emit.tensors[name] for name in segment.outputs)

@@ -17,6 +17,9 @@ from weaklink_service.engine.whole_model import WholeModel
 from weaklink_service.errors import InputError, ServiceError, not_finite
 from weaklink_service.graph.axes import channel_axes
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.intervention import (
+    Kind,
+)
 from weaklink_service.graph.layers import Layer, resolve
 from weaklink_service.graph.load import load
 from weaklink_service.graph.program import export
@@ -158,15 +161,18 @@ class Network:
             )
         return layers
 
-    def whole_model(self, layers: Sequence[Layer], exposed: Sequence[str] = ()) -> WholeModel:
-        key = (*layers, None, *exposed)
+    def whole_model(
+        self, layers: Sequence[Layer], exposed: Sequence[str] = (), kind: Kind = Kind.CONSTANT
+    ) -> WholeModel:
+        """Give the plain path, which takes interventions up to this kind on these layers."""
+        key = (*layers, kind, *exposed)
         if key not in self._whole_models:
             # Each holds its own copy of the weights, so only the latest other one stays.
             self._whole_models = dict(list(self._whole_models.items())[-1:])
             # Optimising a quantized model changes its results.
             optimise = not self.flow.quantized
             whole = WholeModel(
-                self.source, self.device, layers, self.scores, self.ends, exposed, optimise
+                self.source, self.device, layers, self.scores, self.ends, exposed, optimise, kind
             )
             self._check(whole)
             self._whole_models[key] = whole

@@ -295,15 +295,17 @@ class Group:
     def _on_whole_model(
         self, whole: WholeModel, suppressions: Suppressions, comparison: Comparison, row: int
     ) -> Compared:
-        keep = {
-            layer.tensor: suppressions.keep(layer, np.array([row]))[0]
-            for layer in suppressions.layers
-        }
+        rows = np.array([row])
+        changes = [suppressions.intervention(layer, rows) for layer in suppressions.layers]
         image = int(suppressions.images[row])
         try:
-            return comparison.exact(image, whole.run(self._images[image], keep, suppressions.fills))
+            return comparison.exact(image, whole.run(self._images[image], changes))
         except NonFiniteOutputError:
-            off = [f"{name}[{x}]" for name, kept in keep.items() for x in np.flatnonzero(kept == 0)]
+            off = [
+                f"{change.layer.tensor}[{channel}]"
+                for change in changes
+                for channel in np.flatnonzero(change.keep == 0)
+            ]
             raise not_finite("a score", self.rows[image], ", ".join(off[:3])) from None
 
 

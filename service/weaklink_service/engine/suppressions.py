@@ -6,8 +6,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.graph.intervention import (
+    Intervention,
+)
 from weaklink_service.graph.layers import Layer
+
+
+@dataclass(frozen=True)
+class Fills:
+    """What suppressed channels become: [channels] by tensor name, and otherwise zero."""
+
+    values: Mapping[str, Array] = field(default_factory=dict)
+
+    def of(self, layer: Layer) -> Array:
+        """Give a layer's fills as float32 [channels], rounded to values that it can store."""
+        if layer.tensor not in self.values:
+            return np.full(layer.channels, layer.zero, np.float32)
+        values = self.values[layer.tensor]
+        stored = values if layer.spec.dtype.kind == "f" else values.round()
+        return stored.astype(layer.spec.dtype).astype(np.float32)
+
+    def suppressing(self, layer: Layer, is_kept: Array) -> Intervention:
+        """Make the intervention that sets each channel that is not kept to its fill."""
+        return Intervention.constant(layer, is_kept, self.of(layer))
 
 
 @dataclass(frozen=True)
@@ -31,12 +52,11 @@ class SingleChannels:
         """The layers that the pipeline must suppress."""
         return self.layers[self.layers.index(self.layer) :]
 
-    def keep(self, layer: Layer, rows: Array) -> Array:
-        """[rows, channels], 0 where suppressed."""
+    def intervention(self, layer: Layer, rows: Array) -> Intervention:
         kept = np.ones((len(rows), layer.channels), bool) & self.base.get(layer, True)
         if layer == self.layer:
             kept[np.arange(len(rows)), self.channels[rows]] = False
-        return kept
+        return self.fills.suppressing(layer, kept)
 
 
 @dataclass(frozen=True)
@@ -59,9 +79,8 @@ class ChannelSets:
     def layers(self) -> tuple[Layer, ...]:
         return tuple(self.tables)
 
-    def keep(self, layer: Layer, rows: Array) -> Array:
-        kept: Array = self.tables[layer][self.sets[rows]]
-        return kept
+    def intervention(self, layer: Layer, rows: Array) -> Intervention:
+        return self.fills.suppressing(layer, self.tables[layer][self.sets[rows]])
 
 
 Suppressions = SingleChannels | ChannelSets

@@ -1,36 +1,26 @@
-"""The plainest path: the whole model, one image at a time, with a mask on each chosen layer."""
+"""The plainest path: the whole model, one image at a time, with any chosen layer changed."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
+import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.engine.runtime import Device, Session
+from weaklink_service.graph.edit import Emitter, writes
+from weaklink_service.graph.intervention import (
+    Intervention,
+    Kind,
+    add_sites,
+    insert_sites,
+)
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.load import Source
-from weaklink_service.graph.mask import masked, statistics
 from weaklink_service.graph.program import export
+from weaklink_service.graph.statistics import statistics
 from weaklink_service.tasks.task import Outputs
-
-
-@dataclass(frozen=True)
-class Fills:
-    """What suppressed channels become: [channels] by tensor name, and otherwise zero."""
-
-    values: Mapping[str, Array] = field(default_factory=dict)
-
-    def of(self, layer: Layer) -> Array:
-        if layer.tensor not in self.values:
-            return np.full(layer.channels, layer.zero, np.float32)
-        values = self.values[layer.tensor]
-        stored = values if layer.spec.dtype.kind == "f" else values.round()
-        return stored.astype(layer.spec.dtype).astype(np.float32)
-
-    def masks(self, layer: Layer, keep: Array) -> tuple[Array, Array]:
-        """The `keep` and `fill` inputs for keep [rows, channels]."""
-        keep = keep.astype(np.float32)
-        return keep, np.where(keep == 0, self.of(layer), np.float32(0))
 
 
 @dataclass(frozen=True)
@@ -38,7 +28,7 @@ class ImageResult(Outputs):
     """One image's results."""
 
     exposed: list[Array]
-    # Per layer, after its mask: [3, channels], as `graph.mask.statistics` lists them.
+    # Each layer's `statistics`, [3, channels], after any change to it.
     statistics: list[Array]
 
 
@@ -52,30 +42,28 @@ class WholeModel:
         ends: Sequence[str],
         exposed: Sequence[str],
         optimise: bool,
+        kind: Kind,
     ) -> None:
         self.layers = tuple(layers)
+        self._kind = kind
         self._batch = source.batch
         outputs = [scores, *ends, *exposed]
         self._first_exposed = 1 + len(ends)
         self._outputs = len(outputs)
-        emit = masked(source.graph, layers)
+        emit = _with_sites(source.graph, layers, kind)
         tensors = [emit.tensors[name] for name in outputs]
         tensors += [statistics(emit, emit.tensors[layer.tensor], layer) for layer in layers]
         self._session = Session(export(emit.finish(tensors)), device, optimise=optimise)
         self.cpu_operators = self._session.cpu_operators
-        self._open = [Fills().masks(layer, np.ones((1, layer.channels))) for layer in layers]
+        self._untouched = {
+            layer.tensor: Intervention.untouched(layer).feeds(kind) for layer in layers
+        }
 
-    def run(
-        self, image: Array, keep: Mapping[str, Array] | None = None, fills: Fills | None = None
-    ) -> ImageResult:
-        """`keep` gives, by tensor name, a factor per channel: 0 suppresses it."""
-        feeds = [np.repeat(image[None], self._batch, axis=0)]
-        for layer, untouched in zip(self.layers, self._open, strict=True):
-            if keep and layer.tensor in keep:
-                feeds += (fills or Fills()).masks(layer, keep[layer.tensor][None])
-            else:
-                feeds += untouched
-        results = self._session.run(*feeds)
+    def run(self, image: Array, interventions: Iterable[Intervention] = ()) -> ImageResult:
+        """Run one image, with at most one intervention on each of the layers that were chosen."""
+        changed = {change.layer.tensor: change.feeds(self._kind) for change in interventions}
+        feeds = chain.from_iterable((self._untouched | changed).values())
+        results = self._session.run(np.repeat(image[None], self._batch, axis=0), *feeds)
         return ImageResult(
             scores=self._of_one_image(results[0]),
             ends=results[1 : self._first_exposed],
@@ -85,3 +73,15 @@ class WholeModel:
 
     def _of_one_image(self, values: Array) -> Array:
         return values[0] if values.shape[:1] == (self._batch,) else values
+
+
+def _with_sites(graph: gs.Graph, layers: Sequence[Layer], kind: Kind) -> Emitter:
+    """Copy the whole graph. After the image, its inputs are each layer's `keep` and `fill`."""
+    emit = Emitter(graph)
+    image = graph.inputs[0]
+    emit.input(image.dtype, [], image.name).shape = image.shape
+    sites = add_sites(emit, layers, kind)
+    for node in graph.nodes:
+        emit.copy(node)
+        insert_sites(emit, sites, writes(node))
+    return emit

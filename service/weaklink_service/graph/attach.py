@@ -8,8 +8,8 @@ import onnx.version_converter
 
 from weaklink_proto.exports import MAP_NODE, MAP_OUTPUT
 from weaklink_service.errors import InputError
-from weaklink_service.graph.bake import in_one_file
 from weaklink_service.graph.edit import fresh_name
+from weaklink_service.graph.one_file import in_one_file
 
 # Before this version, every initializer had to be an input too.
 FREE_INITIALIZERS = 4

@@ -1,52 +1,34 @@
-"""Make suppression permanent. The protobuf is edited in place, so that all else stays as it was.
+"""Make interventions permanent. The protobuf is edited in place, so that all else stays as it was.
 
 A runtime gives a quantized model's operator an integer kernel only if DequantizeLinear nodes feed it
 and a QuantizeLinear follows it. A plain Mul among them would send a convolution back to float. So in
 such a model the mask is written as quantized operators too.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
-from weaklink_proto import MAIN_PART
 from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
-from weaklink_service.graph import files
+from weaklink_service.graph.intervention import (
+    Intervention,
+    working_dtype,
+)
+from weaklink_service.graph.one_file import in_one_file
 from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE, Quantizer, Quantizers
-from weaklink_service.graph.unfuse import unfuse
 
 # Gains are whole hundredths, so this scale stores them exactly, signed or not.
 GAIN_SCALE = 0.01
 
 
-@dataclass(frozen=True)
-class Mask:
-    """y = x * keep + fill, for a tensor of this type."""
-
-    keep: Array
-    fill: Array
-    dtype: np.dtype[Any]
-
-
-def in_one_file(parts: Mapping[str, Path], tensors: Iterable[str]) -> onnx.ModelProto:
-    """The user's model. Its functions and fused nodes are opened if they hide any of the tensors."""
-    model = files.parse(parts[MAIN_PART])
-    for tensor in files.find_all(model, onnx.TensorProto):
-        files.read_external(tensor, parts)
-    if not set(tensors) <= {name for node in model.graph.node for name in node.output}:
-        model = onnx.inliner.inline_local_functions(model, convert_version=True)
-        unfuse(model)
-    return model
-
-
-def bake(parts: Mapping[str, Path], masks: Mapping[str, Mask]) -> onnx.ModelProto:
-    """The model in one file, with the same inputs, outputs and metadata."""
+def bake(parts: Mapping[str, Path], interventions: Sequence[Intervention]) -> onnx.ModelProto:
+    """Write the interventions into the model, which keeps its inputs, outputs and metadata."""
+    masks = {mask.layer.tensor: mask for mask in interventions}
     model = in_one_file(parts, masks)
     quantizers = Quantizers(model.graph)
     # All are found first, since each mask changes the graph.
@@ -57,7 +39,7 @@ def bake(parts: Mapping[str, Path], masks: Mapping[str, Mask]) -> onnx.ModelProt
         whole = f"{MARK}_{len(model.graph.node)}"
         producer.output[list(producer.output).index(name)] = whole
         writer = _MaskWriter(whole)
-        if mask.dtype.kind == "f":
+        if mask.layer.spec.dtype.kind == "f":
             writer.mask_floats(mask, found[name])
         else:
             writer.mask_integers(mask, found[name])
@@ -74,33 +56,35 @@ class _MaskWriter:
         self._source = source
         self.nodes: list[onnx.NodeProto] = []
 
-    def mask_floats(self, mask: Mask, quantizer: Quantizer | None) -> None:
+    def mask_floats(self, mask: Intervention, quantizer: Quantizer | None) -> None:
         if quantizer is None:
             self._in_floats(self._source, mask)
             return
         stored = self._convert(QUANTIZE, self._source, quantizer)
         self._convert(DEQUANTIZE, self._in_integers(stored, mask, quantizer), quantizer)
 
-    def mask_integers(self, mask: Mask, quantizer: Quantizer | None) -> None:
+    def mask_integers(self, mask: Intervention, quantizer: Quantizer | None) -> None:
         """The mask's fill is in stored values."""
-        if quantizer is None and mask.dtype.itemsize == 1:
+        dtype = mask.layer.spec.dtype
+        if quantizer is None and dtype.itemsize == 1:
             # Between QLinear operators, the stored values can stand for themselves.
-            quantizer = Quantizer(np.float32(1), mask.dtype.type(0))
+            quantizer = Quantizer(np.float32(1), dtype.type(0))
         if quantizer is None:
             values = self._add("Cast", self._source, to=onnx.TensorProto.FLOAT)
-            masked = self._in_floats(values, Mask(mask.keep, mask.fill.round(), np.dtype("f")))
-            self._add("Cast", masked, to=onnx.helper.np_dtype_to_tensor_dtype(mask.dtype))
+            masked = self._in_floats(values, replace(mask, fill=mask.fill.round()))
+            self._add("Cast", masked, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
             return
         steps = mask.fill - int(quantizer.zero_point) * (1 - mask.keep)
         self._in_integers(self._source, replace(mask, fill=steps * quantizer.scale), quantizer)
 
-    def _in_floats(self, values: str, mask: Mask) -> str:
-        values = self._add("Mul", values, self._constant(mask.keep.astype(mask.dtype)))
+    def _in_floats(self, values: str, mask: Intervention) -> str:
+        dtype = working_dtype(mask.layer)
+        values = self._add("Mul", values, self._constant(mask.keep.astype(dtype)))
         if mask.fill.any():
-            values = self._add("Add", values, self._constant(mask.fill.astype(mask.dtype)))
+            values = self._add("Add", values, self._constant(mask.fill.astype(dtype)))
         return values
 
-    def _in_integers(self, stored: str, mask: Mask, quantizer: Quantizer) -> str:
+    def _in_integers(self, stored: str, mask: Intervention, quantizer: Quantizer) -> str:
         def apply(op: str, stored: str, operand: Array, operand_quantizer: Quantizer) -> str:
             constant = self._constant(operand_quantizer.stored(operand))
             first = self._convert(DEQUANTIZE, stored, quantizer)

@@ -9,8 +9,12 @@ import onnx_graphsurgeon as gs
 from weaklink_service.graph import operators
 from weaklink_service.graph.edit import Emitter, constant, ints, reached_from, reads, writes
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.intervention import (
+    Kind,
+    add_sites,
+    insert_sites,
+)
 from weaklink_service.graph.layers import Layer
-from weaklink_service.graph.mask import suppress
 from weaklink_service.graph.program import Spec
 
 FIRST_WITH_EXPAND = 8
@@ -146,10 +150,9 @@ def _picked(emit: Emitter, segment: Segment) -> dict[str, gs.Tensor]:
 def pick_and_mask(segment: Segment, layer: Layer) -> gs.Graph:
     """Pick rows of a segment's inputs, and suppress channels of the layer among them.
 
-    After the segment's inputs come `picked` [rows], then `keep` and `fill` [rows, channels].
+    After the segment's inputs come `picked` [rows], then `keep` and `fill` with a row for each.
     """
     emit = segment.emitter()
-    rows = _picked(emit, segment)
-    keep, fill = (emit.input(np.float32, ["rows", layer.channels]) for _ in range(2))
-    rows[layer.tensor] = suppress(emit, rows[layer.tensor], layer, keep, fill)
-    return emit.finish(rows.values())
+    emit.tensors |= _picked(emit, segment)
+    insert_sites(emit, add_sites(emit, [layer], Kind.CONSTANT, "rows"), segment.inputs)
+    return emit.finish(emit.tensors[name] for name in segment.inputs)

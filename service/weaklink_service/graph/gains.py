@@ -1,4 +1,4 @@
-"""The model with y = x * keep + fill after some layers, in a form that has gradients for both.
+"""The model with a gain on some layers, in a form that has gradients for each `keep` and `fill`.
 
 A gradient's graph has one input. So each row of it holds an image, and then each layer's `keep` and
 `fill`, and the graph begins by taking that row apart.
@@ -12,8 +12,13 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.graph.edit import Emitter, fresh_name, ints
+from weaklink_service.graph.edit import Emitter, ints, writes
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.intervention import (
+    Intervention,
+    Kind,
+    Site,
+)
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.program import Spec
 
@@ -29,10 +34,10 @@ class Gained:
     # The tensors of each layer's `keep` and `fill`, in turn.
     masks: list[str]
 
-    def packed(self, images: Array, masks: Sequence[Array] = ()) -> Array:
-        """`masks` are [channels] each. With none, the layers are untouched."""
-        untouched = (np.full(x.channels, value) for x in self.layers for value in (1, 0))
-        row = np.concatenate([*(masks or untouched)])
+    def packed(self, images: Array, gains: Sequence[Intervention] = ()) -> Array:
+        """Make the graph's input, with one gain for each layer in turn or with none at all."""
+        changes = gains or map(Intervention.untouched, self.layers)
+        row = np.concatenate([x.ravel() for change in changes for x in change.feeds(Kind.GAIN)])
         parts = [images.reshape(len(images), -1), np.broadcast_to(row, (len(images), len(row)))]
         return np.concatenate(parts, axis=1, dtype=FLOAT)
 
@@ -63,21 +68,23 @@ def with_gains(flow: Flow, layers: Sequence[Layer], end: str) -> Gained:
 
     row = noted(emit.input(FLOAT, [flow.batch, width]), [width], FLOAT)
     emit.tensors[flow.input] = next_part(image.shape[1:], image.dtype)
-    masks = {
-        x.tensor: [next_part(x.along_channels[1:], x.spec.dtype) for _ in range(2)] for x in layers
-    }
+    sites = {}
+    for layer in layers:
+        # An integer layer has no gradient, so it needs no float32 copy to be refused.
+        dtype = layer.spec.dtype
+        keep = next_part(layer.along_channels[1:], dtype)
+        fill = next_part(layer.along_channels[1:], dtype)
+        sites[layer.tensor] = Site(layer, Kind.GAIN, keep, fill, dtype)
     for node in flow.leading_to(end):
-        for whole in [x for x in emit.copy(node).outputs if x.name in masks]:
-            # The scaled tensor takes over the name, so that every consumer reads it.
-            name = whole.name
-            whole.name = fresh_name()
-            keep, fill = masks[name]
-            kept = emit("Mul", whole, keep)
-            specs[whole.name] = specs[kept.name] = specs[name]
-            emit.tensors[name] = emit("Add", kept, fill)
-            emit.tensors[name].name = name
+        emit.copy(node)
+        for tensor in filter(sites.__contains__, writes(node)):
+            first_new = len(emit.graph.nodes)
+            sites[tensor].insert(emit)
+            for added in emit.graph.nodes[first_new:]:
+                # All that a site makes, and the original that it renames, have the layer's shape.
+                specs |= dict.fromkeys([added.inputs[0].name, *writes(added)], specs[tensor])
 
     # Only the shapes and types of what a run gives are read, so nothing has to be run.
     blank = {x: np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for x, spec in specs.items()}
-    names = [mask.name for pair in masks.values() for mask in pair]
+    names = [mask.name for site in sites.values() for mask in (site.keep, site.fill)]
     return Gained(Flow(emit.finish([emit.tensors[end]]), blank), tuple(layers), names)

@@ -8,7 +8,7 @@ import numpy as np
 from weaklink_proto.tensors import Array, decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.plan import Plan
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.layers import hidden_tensors

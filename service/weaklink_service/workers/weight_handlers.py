@@ -16,9 +16,12 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses.map_export import checked_map_graph
 from weaklink_service.errors import InputError, UnknownModelError
 from weaklink_service.graph.attach import attach_map
-from weaklink_service.graph.bake import Mask, bake
+from weaklink_service.graph.bake import bake
 from weaklink_service.graph.files import total_bytes
 from weaklink_service.graph.filters import filters
+from weaklink_service.graph.intervention import (
+    Intervention,
+)
 from weaklink_service.graph.seal import sealed
 from weaklink_service.workers.batch import Batch, array
 from weaklink_service.workers.model_cache import ModelCache
@@ -32,17 +35,17 @@ def export_gains(
     batch = _proven_batch(model_cache, request.batch, request.proof)
     if total_bytes(model_cache.parts) > LARGEST_FILE:
         raise InputError("The model is too large for one ONNX file.")
-    masks = {}
+    interventions = []
     for entry in request.gains:
         (layer,) = batch.network.choose([entry.layer])
         gains = array(entry.gains)
         if gains.shape != (layer.channels,) or not np.isfinite(gains).all():
             raise InputError(f"The gains of {layer.name!r} must be {layer.channels} finite values.")
         if (gains != 1).any():
-            fill = batch.fills.values.get(layer.tensor, layer.zero) * (1 - gains)
-            shape = layer.along_channels
-            masks[layer.tensor] = Mask(gains.reshape(shape), fill.reshape(shape), layer.spec.dtype)
-    for chunk in _chunks(sealed(bake(model_cache.parts, masks))):
+            # The fills go unrounded, since `bake` rounds the whole change to what a layer stores.
+            fills = batch.fills.values.get(layer.tensor, layer.zero)
+            interventions.append(Intervention.gain(layer, gains, fills))
+    for chunk in _chunks(sealed(bake(model_cache.parts, interventions))):
         yield pb.ExportGainsResponse(chunk=chunk)
 
 

@@ -1,6 +1,7 @@
 """Every gradient rule against finite differences."""
 
 import numpy as np
+import onnx
 import pytest
 
 from random_graphs import RandomGraph
@@ -123,11 +124,14 @@ def network_of(path, body, opset=17):
     return Network({"": write_model(path, text, opset, **used)}, Device("cpu", 1), Limits())
 
 
-def mismatch(network, end, step=2e-3):
-    """Along random directions, against the plain model: the median error, which no kink can move."""
+def mismatch(network, end, step=2e-3, plain=None, x=None):
+    """Measure the gradient's error along random directions, by the median, which no kink can move.
+
+    The finite differences are those of the `plain` network, which by default is the same one.
+    """
     rng = np.random.default_rng(1)
-    whole = network.whole_model((), [end])
-    x = rng.normal(size=(1, *network.image_shape)).astype("f")
+    whole = (plain or network).whole_model((), [end])
+    x = rng.normal(size=(1, *network.image_shape)).astype("f") if x is None else x
     seed = rng.normal(size=(1, *network.flow.specs[end].shape[1:])).astype("f")
     value, (grad,) = Gradients(network, [end], ["x"]).run(x, {end: seed})
 
@@ -141,6 +145,37 @@ def mismatch(network, end, step=2e-3):
         for d in directions
     ]
     return np.median(np.abs(errors)) / np.linalg.norm(grad)
+
+
+def in_float32(path, target):
+    """Write a twin that takes and holds float32, since float16 and uint8 lose a small step."""
+    model = onnx.load(path)
+    graph = model.graph
+    coarse = (onnx.TensorProto.FLOAT16, onnx.TensorProto.UINT8)
+    for tensor in graph.initializer:
+        if tensor.data_type in coarse:
+            values = onnx.numpy_helper.to_array(tensor).astype("f")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.elem_type in coarse:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    for node in graph.node:
+        if node.op_type == "Cast":
+            node.attribute[0].i = onnx.TensorProto.FLOAT
+    onnx.save(model, target)
+    return target
+
+
+def mismatch_of_graph(graph, folder):
+    """Hold a random graph's gradient, of whatever type, to the differences of its float32 twin."""
+    path = graph.save(folder / "m.onnx")
+    network, twin = (
+        Network({"": file}, Device("cpu", 1), Limits(), graph.shape)
+        for file in (path, in_float32(path, folder / "twin.onnx"))
+    )
+    # Such a graph divides its pixels by 128.
+    step = 0.128 if "uint8" in graph.features else 1e-3
+    return mismatch(network, network.head.logits, step, twin, graph.images(1).astype("f"))
 
 
 @pytest.mark.parametrize(("body", "opset"), CASES)
@@ -170,13 +205,23 @@ def test_every_missing_rule_is_named_at_once(tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graphs_match_finite_differences(tmp_path, seed):
     graph = RandomGraph(seed)
+    if "row_mixing" in graph.features:
+        path = graph.save(tmp_path / "m.onnx")
+        network = Network({"": path}, Device("cpu", 1), Limits(), graph.shape)
+        with pytest.raises(InputError, match="across the batch"):
+            Gradients(network, [network.head.logits], ["x"])
+    else:
+        assert mismatch_of_graph(graph, tmp_path) < 2e-2
+
+
+@pytest.mark.parametrize("feature", ["float16", "uint8"])
+def test_a_coarse_type_is_batched_and_a_planted_wrong_rule_fails_it(tmp_path, monkeypatch, feature):
+    graphs = map(RandomGraph, range(30))
+    graph = next(x for x in graphs if feature in x.features and "row_mixing" not in x.features)
     network = Network(
         {"": graph.save(tmp_path / "m.onnx")}, Device("cpu", 1), Limits(), graph.shape
     )
-    if "row_mixing" in graph.features:
-        with pytest.raises(InputError, match="across the batch"):
-            Gradients(network, [network.head.logits], ["x"])
-    elif graph.dtype == np.float32:
-        assert mismatch(network, network.head.logits, step=1e-3) < 2e-2
-    else:
-        assert Gradients(network, [network.head.logits], ["x"]).batches
+    assert Gradients(network, [network.head.logits], ["x"]).batches
+    for activation in ("Relu", "LeakyRelu", "Tanh", "Sigmoid"):
+        monkeypatch.setitem(driver.RULES, activation, RULES["Identity"])
+    assert mismatch_of_graph(graph, tmp_path) > 0.1

@@ -13,8 +13,7 @@ from weaklink_service.analyses.sweep import sweep
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Group, Plan
 from weaklink_service.engine.runtime import Device
-from weaklink_service.engine.suppressions import SingleChannels
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills, SingleChannels
 from weaklink_service.limits import Limits
 
 RNG = np.random.default_rng(0)
@@ -81,8 +80,10 @@ def test_a_static_int8_model_runs_in_batches_with_the_bits_of_single_rows(ready,
     stages = plan.chain.stages(plan.chain.prefix(x), singles)
     (logits,) = plan.chain.pipeline(stages).run(range(len(x)))
     whole = plan.network.whole_model(plan.layers)
-    keep = singles.keep(layer, rows)
-    expected = [whole.run(x[row], {layer.tensor: keep[row]}).ends[0][0] for row in rows]
+    expected = [
+        whole.run(x[row], [singles.intervention(layer, rows[row : row + 1])]).ends[0][0]
+        for row in rows
+    ]
     assert np.array_equal(logits, expected)
 
 

@@ -11,7 +11,7 @@ from weaklink_service.analyses.suppress import suppress
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.runtime import Device
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 from weaklink_service.limits import Limits
 
 SEEDS = range(int(os.environ.get("WEAKLINK_TEST_SEEDS", 60)))

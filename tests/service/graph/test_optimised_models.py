@@ -10,7 +10,8 @@ from support import DEMO_MODEL, quantized, write_model
 from weaklink_service.engine.gradients import Gradients
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import Device
-from weaklink_service.graph.bake import Mask, bake
+from weaklink_service.graph.bake import bake
+from weaklink_service.graph.intervention import Intervention
 from weaklink_service.limits import Limits
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -129,8 +130,8 @@ def test_a_fused_sum_and_a_fused_dense_layer_compute_what_they_did(tmp_path):
 def test_a_layer_within_a_fused_node_can_be_exported(tmp_path):
     path = optimised(scenes.segmenter(tmp_path / "m.onnx"))
     (layer,) = network_of(path).choose(["b.conv"])
-    off = Mask(np.zeros((6, 1, 1)), np.zeros((6, 1, 1)), layer.spec.dtype)
-    session = onnxruntime.InferenceSession(bake({"": path}, {"b.conv": off}).SerializeToString())
+    off = Intervention.constant(layer, np.zeros(6, bool), 0)
+    session = onnxruntime.InferenceSession(bake({"": path}, [off]).SerializeToString())
     (scores,) = session.run(None, {"x": np.random.default_rng(0).random((1, 3, 32, 32), "f")})
     assert (scores[0].T == [5, 0, 0, 0]).all()
 

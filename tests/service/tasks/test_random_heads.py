@@ -12,7 +12,7 @@ from weaklink_service.analyses.suppress import joint_flips
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.runtime import Device
-from weaklink_service.engine.whole_model import Fills
+from weaklink_service.engine.suppressions import Fills
 from weaklink_service.limits import Limits
 from weaklink_service.tasks.task import TaskRequest
 
