@@ -42,7 +42,7 @@ def describe_reading(spec: ModelSpec, data: Survey, stated: Stated) -> Reading:
         output=Fact(value=output, source=output_source),
         size=Fact(value=size, source=spec.input_shape.reason),
         geometry=Fact(
-            value=_geometry(data, preprocessing, input_format),
+            value=_geometry(spec, input_format),
             source=_reason(spec.fit, spec.interpolation),
         ),
         scaling=Fact(
@@ -58,11 +58,9 @@ def _reason(whole: Origin, detail: Origin) -> str:
     return detail.reason if whole.source == "record" else whole.reason
 
 
-def _geometry(data: Survey, preprocessing: Preprocessing | None, input_format: InputFormat) -> str:
-    if preprocessing is None or (
-        set(data.scan.sizes) <= {input_format.size, input_format.shape}
-        and preprocessing.resize is None
-    ):
+def _geometry(spec: ModelSpec, input_format: InputFormat) -> str:
+    preprocessing = spec.preprocessing
+    if preprocessing is None or not spec.is_resized:
         return "not resized"
     resize = preprocessing.resize
     if preprocessing.pad_after_scaling or isinstance(resize, Proportional):

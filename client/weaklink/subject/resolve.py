@@ -12,7 +12,7 @@ from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.subject.calibration.candidates import Candidate, Choices, Trust
 from weaklink.subject.calibration.settle import Calibration
-from weaklink.subject.calibration.survey import survey
+from weaklink.subject.calibration.survey import Survey, survey
 from weaklink.subject.calibration.unlabelled import without_labels
 from weaklink.subject.input_size import at_stated_size
 from weaklink.subject.labels import Labels, LabelUse
@@ -64,6 +64,7 @@ def resolve(
         candidate = without_labels(images, labels.classes, stated, labels.other_masks, trusts_habit)
 
     spec = _spec(model, stated, images.size_origin, candidate, names, names_origin)
+    spec = spec.model_copy(update={"is_resized": _is_resized(images, candidate)})
     reading = describe_reading(spec, images, stated)
     reporter.show(reading.rows())
     subject = Subject(spec, model, reading)
@@ -93,6 +94,14 @@ def resolve_without_data(model: Model, stated: Stated) -> Subject:
             raise
         names, names_origin = [], OUTPUTS  # Its channels can be drawn, though it has no classes.
     return Subject(_spec(model, stated, size_origin, candidate, names, names_origin), model)
+
+
+def _is_resized(images: Survey, candidate: Candidate) -> bool:
+    if candidate.preprocessing is None:
+        return False
+    input_format = images.reader.input_format
+    have_its_size = set(images.scan.sizes) <= {input_format.size, input_format.shape}
+    return not have_its_size or candidate.preprocessing.resize is not None
 
 
 def _names(model: Model, stated: Stated, may_be_imagenet: bool = False) -> tuple[list[str], Origin]:

@@ -69,6 +69,8 @@ class ModelSpec(Schema):
     channel_order: Setting[dict[str, Any] | None]
     fit: Setting[dict[str, Any] | None]
     interpolation: Setting[dict[str, Any] | None]
+    # It is false if every image had the size of the input already.
+    is_resized: bool = True
 
     @property
     def preprocessing(self) -> Preprocessing | None:
