@@ -10,15 +10,17 @@ class Output(Schema):
     name: str
     dtype: str
     shape: tuple[int, ...]
-    # "softmax" or "sigmoid" if it ends in one, and otherwise empty.
+    # The function that the output ends in, which is "softmax", "sigmoid" or empty.
     squashed_by: str
 
 
 class Interface(Schema):
+    # The type of the input's values. It is empty if it is not known.
     input_dtype: str
-    # A size of 0 is free.
+    # The shape that the model's file gives its input. A size of 0 is free.
     declared_shape: tuple[int, ...]
-    outputs: list[Output]
+    # The outputs are null if they are not known.
+    outputs: list[Output] | None
 
     @classmethod
     def of(cls, info: ModelInfo) -> "Interface":

@@ -4,20 +4,21 @@ import json
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from weaklink.audit.judges import class_harms
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSummary, Identity
 from weaklink.errors import InputError
 from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.records.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
+from weaklink.records.upgrade import upgraded_audit
 from weaklink.schema import FORMAT
+from weaklink.tasks import TASKS
 
 SUMMARY = "audit.json"
 FLIPS = "flips.parquet"
@@ -31,30 +32,38 @@ PROGRESS = "progress"
 
 @dataclass(frozen=True)
 class AuditRecord:
+    """A finished audit. docs/record.md describes the columns of its tables."""
+
     summary: AuditSummary
     flips: pa.Table
+    # A row for each image that was swept or scored.
     images: pa.Table
     # Small JPEG files, by a key that `report.keys` makes.
     pictures: Mapping[str, bytes] = field(default_factory=dict)
-    # As `images`, for those that were predicted, and neither swept nor scored.
+    # A row for each image that was only predicted, with the columns of `images`.
     rest: pa.Table | None = None
-    # For any task but a classifier's: a row for each decision, and for each target that was missed.
+    # A row for each decision, and for each target that was missed. A classifier has no such table.
     decisions: pa.Table | None = None
-    # For a labelled detector: a row for each object that mAP ranks. An older record has none.
+    # A row for each object that mAP ranks, if the audit measured a detector's strict mAP.
     detections: pa.Table | None = None
+    # The last two fields are not stored. A region smaller than this share of the image counted as
+    # this large, and so flipped less often.
+    region_floor: float = 0
+    # Whether `per_class` may say that a class alone depends on a channel that others need too.
+    has_unchecked_dependences: bool = False
 
     @property
     def predictions(self) -> pa.Table:
-        """Every image that was predicted."""
-        return self.images if self.rest is None else pa.concat_tables([self.images, self.rest])
+        """A table of every image that was predicted."""
+        return cases_of(self.images, self.rest, None)
 
     @property
     def cases(self) -> pa.Table:
-        """Every label with its prediction, as the model was audited. A classifier has one for each image."""
+        """A table of every label with its clean prediction. A classifier has one for each image."""
         return cases_of(self.images, self.rest, self.decisions)
 
     def write(self, commit: Commit) -> None:
-        """The summary goes last, so that its presence vouches for the rest."""
+        """Writes the summary last, so that its presence vouches for the other files."""
         tables = {
             FLIPS: self.flips,
             IMAGES: self.images,
@@ -94,7 +103,7 @@ class AuditFolder(RunFolder):
     other_run = "a different audit"
 
     def begin(self, identity: Identity) -> SavedProgress:
-        """Mark the folder as this audit's, unless it is already. It must be locked."""
+        """Marks the folder as this audit's, unless it is already. It must be locked."""
         if not self.holds_run:
             contents = {"format": FORMAT, **identity.model_dump(mode="json")}
             with self.committing() as commit:
@@ -111,30 +120,25 @@ class AuditFolder(RunFolder):
             what = "is a file" if folder.is_file() else "holds no audit"
             raise InputError(f"{folder} {what}. Give an audit's folder.")
         try:
-            summary = read_json(folder / SUMMARY, AuditSummary)
-            return AuditRecord(
-                summary,
-                flips=_with_every_column(pq.ParquetFile(folder / FLIPS).read()),
-                images=pq.ParquetFile(folder / IMAGES).read(),
-                pictures=read_thumbnails(folder),
-                rest=pq.ParquetFile(folder / REST).read() if summary.clean else None,
-                decisions=None
-                if summary.task == "classify"
-                else pq.ParquetFile(folder / DECISIONS).read(),
-                detections=pq.ParquetFile(folder / DETECTIONS).read()
-                if summary.clean and summary.clean.strict_metric
-                else None,
-            )
+            return upgraded_audit(_read_record(folder))
         except (ValueError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise InputError(f"The audit in {folder} is damaged ({error}). {again}.") from None
 
 
-def _with_every_column(flips: pa.Table) -> pa.Table:
-    """An older record is a classifier's, whose decisions and harms follow from the rest."""
-    if "harm" in flips.column_names:
-        return flips
-    harms = class_harms(*(flips[name].to_numpy() for name in ("label", "before", "after")))
-    decisions = pa.array(np.zeros(len(flips), np.int32))
-    return flips.add_column(flips.column_names.index("label"), "decision", decisions).append_column(
-        "harm", pa.array(harms)
+def _read_record(folder: Path) -> AuditRecord:
+    """Reads the summary, and then each table that it implies."""
+
+    def table(name: str) -> pa.Table:
+        return pq.ParquetFile(folder / name).read()
+
+    summary = read_json(folder / SUMMARY, AuditSummary)
+    clean = summary.clean
+    return AuditRecord(
+        summary,
+        flips=table(FLIPS),
+        images=table(IMAGES),
+        pictures=read_thumbnails(folder),
+        rest=table(REST) if clean else None,
+        decisions=None if TASKS[summary.task].picks_one_class else table(DECISIONS),
+        detections=table(DETECTIONS) if clean and clean.strict_metric else None,
     )

@@ -11,9 +11,9 @@ from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Reading
-from weaklink.decisions import AS_FOUND, NOTHING, NOTHING_NAME, TaskChoice, TaskName
+from weaklink.decisions import NOTHING, NOTHING_NAME, TaskChoice, TaskName
 from weaklink.layers import Channel, Layer, channel_name
-from weaklink.schema import FORMAT, Interval, OfClass, Schema
+from weaklink.schema import Interval, OfClass, Schema
 from weaklink.statistics import wilson
 from weaklink.subject.record import RunIdentity
 from weaklink.subject.spec import ModelSpec
@@ -37,11 +37,11 @@ class Identity(RunIdentity):
     # A hash of which images are held out.
     split: str = Field(title="split, which --seed and --holdout set")
     # The name of the rule that says when a decision has flipped. It is empty for a task's first rule.
-    flip_rule: str = Field("", title="rule for a flip, which this version of weaklink changed")
+    flip_rule: str = Field(title="rule for a flip, which this version of weaklink changed")
     # A hash of the values that the caller gave for suppressed channels.
-    fills: str | None = None
+    fills: str | None
     # The class of each value or colour in a segmenter's masks, with -1 for void.
-    mask_values: dict[str, int] | None = Field(None, title="classes of the masks' values")
+    mask_values: dict[str, int] | None = Field(title="classes of the masks' values")
 
 
 class LayerFlips(Schema):
@@ -148,7 +148,7 @@ class Clean(Schema):
     found: int | None = None
     false: int | None = None
     metric: Metric | None = None
-    # A detector's mAP from 0.5 to 0.95. Null in an older record.
+    # A detector's mAP from 0.5 to 0.95, if it was measured.
     strict_metric: Metric | None = None
 
 
@@ -159,7 +159,7 @@ class Counts(Schema):
     # Images that could be swept and were not, under --sample or --time-budget.
     unswept: int
     # The size of a plain random sample that is as precise as the weighted scored images.
-    effective_scored: float | None = None
+    effective_scored: float
     suppressions: int
     violations: int
     corrections: int
@@ -178,52 +178,54 @@ class Effort(Schema):
 
 
 class AuditSettings(Schema):
+    """What a later command needs to open the audit's files again, and how the last run was asked for."""
+
     seed: int
-    # A share, or the path of the held-out data.
+    # The share of the images that was held out, or the place of the held-out data.
     holdout: float | str | None
     sample: int | None
     time_budget: float | None
+    # Whether the record may show the user's images.
     images: bool
     input_shape: tuple[int, ...]
     input_range: Interval
-    # As `folder.places` writes them; null for data that came from Python.
+    # These are places, as `records.places` writes them. Data that came from Python has none.
     model_path: str
     data_path: str | None
     # What the caller said about the task.
-    task: TaskChoice = AS_FOUND
-    # Null in an older record.
-    interface: Interface | None = None
+    task: TaskChoice
+    interface: Interface
 
 
 class AuditSummary(Schema):
-    format: int = FORMAT
-    task: TaskName = "classify"
+    format: int
+    task: TaskName
     # With no labels the clean decisions stand in for them, and every accuracy is agreement with those.
-    labelled: bool = True
+    labelled: bool
     # The least score of a decision, and of a detector's candidate. They are 0 where there is none.
-    threshold: float = 0
-    candidate_threshold: float = 0
+    threshold: float
+    candidate_threshold: float
     spec: ModelSpec
     identity: Identity
     settings: AuditSettings
-    # Null in a record that is older than this key.
-    reading: Reading | None = None
-    # By part: "" is the ONNX file, and the others are its external data.
+    # The spec in words. Like `default_layers` and `clean`, it is null if it was not recorded.
+    reading: Reading | None
+    # A hash of each of the model's files. "" is the ONNX file, and the others are its external data.
     model_hashes: dict[str, str]
     versions: dict[str, str]
     device: str
     classes: list[str]
-    # "quantized", "float16" or empty.
-    low_precision: str = ""
+    # The model's precision is "quantized" or "float16", or else this is empty.
+    low_precision: str
     layers: list[Layer]
-    # The tensors that the model's default layers are. Null, like `clean`, in an older record.
-    default_layers: list[str] | None = None
-    clean: Clean | None = None
-    per_class: list[PerClass] = Field(default_factory=list)
-    # Only those that were proven. The search is null if there was none, as for other tasks.
-    shortcuts: list[Shortcut] = Field(default_factory=list)
-    shortcut_search: ShortcutCoverage | None = None
-    # Empty with --no-images, and in an older record.
+    # The tensors of the layers that an audit sweeps unless it is told otherwise.
+    default_layers: list[str] | None
+    clean: Clean | None
+    per_class: list[PerClass]
+    # Only the proven shortcuts are listed. The search is null if there was none.
+    shortcuts: list[Shortcut]
+    shortcut_search: ShortcutCoverage | None
+    # The images with which the report opens. There are none with --no-images.
     previews: list[Preview] = Field(default_factory=list)
     # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]

@@ -100,8 +100,7 @@ class Trail(OfClass):
 
     @property
     def is_proven(self) -> bool:
-        """An older record has only the random control."""
-        return self.beats_random if self.beats_controls is None else self.beats_controls
+        return bool(self.beats_controls)
 
 
 class ClassStep(Schema):
@@ -159,7 +158,7 @@ class ConceptSettings(RunIdentity):
 
 class ConceptSummary(RunSummary):
     settings: ConceptSettings
-    reading: Reading | None = None
+    reading: Reading | None
     model_path: str
     input_range: Interval
     versions: dict[str, str]
@@ -180,8 +179,8 @@ class ConceptSummary(RunSummary):
     trails: list[Trail]
     class_trails: list[ClassTrail] = Field(default_factory=list)
     detectors: list[Detector]
-    # The name of each label of the masks. Empty in an older record.
-    mask_labels: dict[int, str] = Field(default_factory=dict)
+    # The name of each label of the masks.
+    mask_labels: dict[int, str]
     notes: list[str]
     warnings: list[str]
 

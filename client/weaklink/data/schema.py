@@ -69,8 +69,8 @@ class Fact(Schema):
 class Reading(Schema):
     """How the model and the data were read, in words."""
 
-    # Null in a record that is older than this key.
-    task: Fact | None = None
+    # The task is null if the model has none that is sure.
+    task: Fact | None
     output: Fact
     size: Fact
     geometry: Fact

@@ -54,7 +54,7 @@ class RunFolder:
         return (self.path / self.marker).exists()
 
     def claim(self, *data: Path | None) -> Self:
-        """Refuse a folder that holds anything of another's, or that lies inside the data."""
+        """Refuses a folder that holds another command's files or the user's, or that lies inside the data."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give -o a folder.")
         if not self.holds_run:
@@ -72,22 +72,14 @@ class RunFolder:
         return self
 
     def require_own_files(self) -> None:
-        """Refuse now, before any work, what a commit would refuse to replace."""
-        own = self.own_files()
-        own.require_replaceable([*self.files, *own.within(self.files)])
+        """Refuses now, before any work, to replace what a commit would refuse to replace."""
+        own_files = self.own_files()
+        own_files.require_replaceable([*self.files, *own_files.within(self.files)])
 
     def own_files(self) -> OwnFiles:
-        """Those that any command wrote here."""
+        """Reads the list of the files that any command wrote here."""
         finish_commit(self.path)
-        if own := OwnFiles.read(self.path):
-            return own
-        kinds = RunFolder.__subclasses__()
-        names = {name for kind in kinds for name in kind(self.path).likely_names()}
-        return OwnFiles.recognised(self.path, names)
-
-    def likely_names(self) -> list[str]:
-        """What this command is taken to have written, if the folder has no list of that."""
-        return [self.marker, *self.files]
+        return OwnFiles.read(self.path, reserved_names())
 
     def conflicts(self, identity: Schema) -> list[str]:
         """Names the keys of an identity that keep its run from replacing the one in the folder."""
@@ -138,12 +130,12 @@ class RunFolder:
             lock.release()
 
     def committing(self) -> contextlib.AbstractContextManager[Commit]:
-        """Replace some files together. The folder must be locked."""
+        """Replaces some files together. The folder must be locked."""
         return committing(self.path, self.own_files())
 
     @contextlib.contextmanager
     def saving(self, identity: Schema | None = None) -> Iterator[Commit]:
-        """Lock the folder for one commit."""
+        """Locks the folder for one commit."""
         with self.locked(identity), self.committing() as commit:
             yield commit
 
@@ -156,13 +148,13 @@ class RunFolder:
 
 
 def reserved_names() -> list[str]:
-    """All that any command may write."""
+    """Names every file and subfolder that any command may write."""
     kinds = RunFolder.__subclasses__()
     return sorted({name for kind in kinds for name in (kind.marker, *kind.files)})
 
 
 def read_json(path: Path, schema: type[Contents]) -> Contents:
-    """Raises ValueError, with a one-line cause, if the file is damaged."""
+    """Reads a JSON file of any version. Raises ValueError, with a one-line cause, if it is damaged."""
     contents = json.loads(path.read_bytes())
     if not isinstance(contents, dict) or not isinstance(contents.get("format"), int):
         raise ValueError("it names no format")

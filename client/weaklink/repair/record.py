@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from weaklink.data.schema import Reading
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.identity import changed_keys
@@ -33,9 +31,8 @@ class Figures(Schema):
     failures_unchanged: int
     # On all the ordinary images, as they come. With no labels, it is agreement with the untouched model.
     accuracy: float
-    # On those that no choice has seen. An older record has null here: its `accuracy`, and its
-    # `per_class`, are of the unseen images with any shortcut covered.
-    unseen_accuracy: float | None = None
+    # The accuracy on the ordinary images that no choice has seen.
+    unseen_accuracy: float
     # On all of them, with the shortcuts that they carry covered. Null if they carry none.
     covered_accuracy: float | None = None
 
@@ -87,14 +84,13 @@ class RepairSummary(RunSummary):
     labelled: bool
     layers: list[Layer]
     method: Method
-    # Null only in an older record of channels that the user chose.
-    max_accuracy_loss: float | None
+    max_accuracy_loss: float
     verdict: Verdict
     # The `max_accuracy_loss` that allows this repair, if it is over the budget; or else that allows
     # one that mends clearly more. Null if a larger budget would not help.
-    needed_budget: float | None = None
+    needed_budget: float | None
     # Whether the time budget ended the search.
-    was_cut_short: bool = False
+    was_cut_short: bool
     # The file's name, if it was written.
     exported: str | None
     # Those that were turned down, the furthest first.
@@ -102,9 +98,9 @@ class RepairSummary(RunSummary):
     gains: list[ChannelGain]
     failures: Split
     # Whether the failures are synthetic: ordinary images with an audit's shortcut pasted on.
-    failures_are_pasted: bool = False
+    failures_are_pasted: bool
     # The most frequent first.
-    failure_confusions: list[FailureConfusion] = Field(default_factory=list)
+    failure_confusions: list[FailureConfusion]
     ordinary: Split
     # The classes that the failures were most often given.
     wrong_classes: list[int]

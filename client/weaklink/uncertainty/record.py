@@ -23,7 +23,7 @@ class UncertaintySummary(RunIdentity):
     auroc: float | None
     baseline_auroc: float | None
     classes: list[str]
-    reading: Reading | None = None
+    reading: Reading | None
 
 
 class UncertaintyFolder(RunFolder):
