@@ -7,11 +7,14 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from weaklink.concepts.schema import ClusterBy
 from weaklink.options.base import Flag, LayerNames, WithPictures
+from weaklink.records.identity import Exempt
 from weaklink.subject.options import MaskOptions
 
 # A file, or a mapping from ids to names.
 ConceptNames = Annotated[
-    Any, Flag("Your names for concepts, a line each: relu2/1: stripes", "FILE", takes=Path)
+    Any,
+    Flag("Your names for concepts, a line each: relu2/1: stripes", "FILE", takes=Path),
+    Exempt.SAME_RESULT,
 ]
 
 
@@ -25,5 +28,7 @@ class ConceptOptions(MaskOptions):
     threshold: Annotated[
         float, Field(ge=0, lt=1), Flag("The score that an edge must pass.", "X")
     ] = 0.1
-    sample: Annotated[PositiveInt | None, Flag("Use at most this many images.", "N")] = None
+    sample: Annotated[
+        PositiveInt | None, Flag("Use at most this many images.", "N"), Exempt.COVERED
+    ] = None
     images: WithPictures = True

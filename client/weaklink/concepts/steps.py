@@ -73,7 +73,14 @@ class ConceptsCommand(DataCommand[ConceptOptions, ConceptRecord]):
         require_layers(subject.model.layers)
         order = balanced_order(strata(data.dataset), np.arange(len(data.dataset)), options.seed)
         images = StudiedImages(data, order[: options.sample].tolist(), data.masks)
-        settings = _settings(images, options)
+        settings = self.identify(
+            ConceptSettings,
+            subject,
+            data,
+            images=fingerprint([data.hashes[row] for row in images.rows]),
+            masks=fingerprint(data.masks.identity()) if data.masks else None,
+            input_shape=data.input_format.model_shape,
+        )
         if self.folder is None:
             return _study(subject, images, settings, self._names, Path(), options, self.reporter)
         with self.folder.saving(settings) as commit:
@@ -84,25 +91,6 @@ class ConceptsCommand(DataCommand[ConceptOptions, ConceptRecord]):
             write_concepts_report(record, commit)
             record.write(commit)
         return record
-
-
-def _settings(images: StudiedImages, options: ConceptOptions) -> ConceptSettings:
-    data = images.data
-    masks = images.masks
-    return ConceptSettings(
-        model=data.model.files.id,
-        output=data.model.info.output,
-        images=fingerprint([data.hashes[row] for row in images.rows]),
-        masks=fingerprint(masks.identity()) if masks else None,
-        preprocessing=data.preprocessing,
-        input_shape=data.input_format.model_shape,
-        layers=list(data.model.chosen),
-        seed=options.seed,
-        cluster_by=options.cluster_by,
-        distance=options.distance,
-        threshold=options.threshold,
-        decision=data.model.info.decision_rule,
-    )
 
 
 def _saved_names(folder: ConceptsFolder) -> dict[str, str]:

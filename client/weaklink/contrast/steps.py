@@ -18,7 +18,6 @@ from weaklink.contrast.findings import ALPHA, SegmentedImages, flipping_channels
 from weaklink.contrast.groups import directions, groups_of
 from weaklink.contrast.options import ContrastOptions
 from weaklink.contrast.record import (
-    CONTRAST,
     ContrastFolder,
     ContrastSettings,
     ContrastSummary,
@@ -35,7 +34,6 @@ from weaklink.evidence.canvas import Canvas
 from weaklink.layers import Layer
 from weaklink.outline import as_html
 from weaklink.progress import Reporter
-from weaklink.records.run_folder import REPORT
 from weaklink.statistics import RandomStream
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
@@ -99,11 +97,7 @@ class ContrastCommand(CommandOnAudit[ContrastOptions, Contrast]):
         model = subject.model.using([*subject.model.layers, layer])
         data = replace(data, model=model)
         _require_pictures(data)
-        settings = ContrastSettings(
-            **dict(subject.identity(data)), pair=pair, layer=layer.tensor, seed=options.seed
-        )
-        if folder:
-            folder.require_same(settings)
+        settings = self.identify(ContrastSettings, subject, data, pair=pair, layer=layer.tensor)
 
         with reporter.task("Taking gradients", len(rows)) as advance:
             slopes = margin_slopes(model, layer, data.inputs.subset(rows), pair, advance)
@@ -142,9 +136,7 @@ class ContrastCommand(CommandOnAudit[ContrastOptions, Contrast]):
         if folder:
             has_pictures = options.images and audit.allows_pictures(reporter)
             page = contrast_page(summary, data, rows, images, groups, has_pictures)
-            with folder.saving(settings) as commit:
-                commit.text(REPORT, page)
-                commit.text(CONTRAST, summary.model_dump_json(indent=1))
+            self.save(summary, page)
         return Contrast(summary, self.path)
 
 

@@ -25,7 +25,6 @@ from weaklink.explain.record import (
     MAPS,
     Explained,
     ExplainFolder,
-    ExplainSettings,
     ExplainSummary,
 )
 from weaklink.explain.subjects import MOST_OBJECTS, Claim, subject_for
@@ -36,6 +35,7 @@ from weaklink.page.render import render
 from weaklink.progress import Reporter
 from weaklink.records.run_folder import REPORT
 from weaklink.subject.prepared import Prepared
+from weaklink.subject.record import RunIdentity, hash_of_fills
 from weaklink.subject.subject import Subject
 
 MOST_IMAGES = 500
@@ -90,13 +90,7 @@ class ExplainCommand(CommandWithAudit[ExplainOptions, Explanations]):
         if len(data.input_format.size) != 2:
             raise InputError("`explain` draws maps of 2-D images, and this model takes none.")
         require_layers(model.layers)
-        settings = ExplainSettings(
-            **dict(subject.identity(data)),
-            decision=model.info.decision_rule,
-            layers=list(model.chosen),
-        )
-        if folder:
-            folder.require_same(settings)
+        settings = self.identify(RunIdentity, subject, data, fills=hash_of_fills(model))
         rows, entries, maps = zip(*_explained(data, options.seed, reporter), strict=True)
         similar = _similar(model, audit, entries, reporter) if audit and folder else {}
         own_suppression: Final = "fills" if model.fills else "zero"
@@ -128,7 +122,7 @@ class ExplainCommand(CommandWithAudit[ExplainOptions, Explanations]):
                         with commit.file(entry.map) as file:
                             np.save(file, evidence)
                 commit.text(REPORT, page)
-                commit.text(EXPLAIN, summary.model_dump_json(indent=1))
+                commit.json(EXPLAIN, summary)
         return Explanations(summary, list(maps), self.path)
 
 

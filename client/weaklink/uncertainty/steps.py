@@ -19,6 +19,7 @@ from weaklink.progress import Reporter
 from weaklink.records.commit import Commit
 from weaklink.statistics import RandomStream, auroc
 from weaklink.subject.prepared import NO_LABEL, Prepared
+from weaklink.subject.record import RunIdentity
 from weaklink.subject.subject import Subject
 from weaklink.uncertainty.options import UncertaintyOptions
 from weaklink.uncertainty.record import (
@@ -26,7 +27,6 @@ from weaklink.uncertainty.record import (
     RANKING,
     UNCERTAINTY,
     UncertaintyFolder,
-    UncertaintySettings,
     UncertaintySummary,
 )
 
@@ -89,13 +89,7 @@ class UncertaintyCommand(DataCommand[UncertaintyOptions, Uncertainty]):
         if self.folder is None:
             return _measure(subject, data, layers, options, None, self.reporter)
 
-        settings = UncertaintySettings(
-            **dict(subject.identity(data)),
-            layers=[layer.tensor for layer in layers],
-            passes=options.passes,
-            rate=options.rate,
-            seed=options.seed,
-        )
+        settings = self.identify(RunIdentity, subject, data, layers=[x.tensor for x in layers])
         with self.folder.saving(settings) as commit:
             result = _measure(subject, data, layers, options, commit, self.reporter)
             summary = UncertaintySummary(
@@ -108,7 +102,7 @@ class UncertaintyCommand(DataCommand[UncertaintyOptions, Uncertainty]):
                 reading=subject.reading,
             )
             commit.text(RANKING, as_csv(result.images.to_pylist(), result.images.column_names))
-            commit.text(UNCERTAINTY, summary.model_dump_json(indent=1))
+            commit.json(UNCERTAINTY, summary)
         return result
 
 
