@@ -2,12 +2,14 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from weaklink.data.schema import Reading
 from weaklink.decisions import NOTHING_NAME, TaskName
 from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.run_folder import REPORT, RunFolder
 from weaklink.schema import Box, Schema
-from weaklink.subject.record import RunIdentity, RunSummary
+from weaklink.subject.record import RunSummary
 
 EXPLAIN = "explain.json"
 MAPS = "maps"
@@ -46,20 +48,17 @@ class Explained(Schema):
     runner_up: int
     runner_up_score: float = 0
     # Those that decide it most, the strongest first, and what each does.
-    channels: list[Channel]
-    effects: list[ChannelEffect]
+    channels: list[Channel] = Field(default_factory=list)
+    effects: list[ChannelEffect] = Field(default_factory=list)
     # How many channels flip it alone. If none does: how many of the first `channels` do together.
     flipping_channels: int = 0
     flipped_together: int | None = None
     # The file of the leading map, within the folder: float32, at the input's height and width.
-    map: str | None
+    map: str | None = None
     # Every map's test, the leading one first; the shares of the image; and the same for random maps.
-    deletions: list[Deletion]
-    shares: list[float]
-    random_scores: list[float]
-
-
-ExplainSettings = RunIdentity
+    deletions: list[Deletion] = Field(default_factory=list)
+    shares: list[float] = Field(default_factory=list)
+    random_scores: list[float] = Field(default_factory=list)
 
 
 class ExplainSummary(RunSummary):

@@ -11,9 +11,6 @@ RANKING = "uncertainty.csv"
 MAPS = "maps"
 
 
-UncertaintySettings = RunIdentity
-
-
 class UncertaintySummary(RunIdentity):
     """The keys of the run's identity stand beside the results here, and not under `settings`."""
 
