@@ -15,8 +15,10 @@ from weaklink.options.base import (
     LayerNames,
     OptionalPath,
     Options,
+    Seed,
     WithPictures,
 )
+from weaklink.records.identity import Exempt
 from weaklink.subject.options import DataOptions, MaskOptions, TaskOptions
 
 IF_MOVED = "if it is not where the audit found it."
@@ -38,8 +40,11 @@ class AuditOptions(TaskOptions, MaskOptions):
             "`none` audits without them.",
             "PATH",
         ),
+        Exempt.COVERED,
     ] = None
     layers: LayerNames = ()
+    # The identity has the split that it gives.
+    seed: Annotated[Seed, Exempt.COVERED] = 0
     holdout: Annotated[
         Any,
         AfterValidator(_share_or_data),
@@ -48,21 +53,29 @@ class AuditOptions(TaskOptions, MaskOptions):
             "FRACTION|DATA",
             parse=parsers.share_or_path,
         ),
+        Exempt.COVERED,
     ] = 0.2
     holdout_labels: Annotated[
-        OptionalPath, Flag("As --labels, for held-out data of its own.", "PATH")
+        OptionalPath, Flag("As --labels, for held-out data of its own.", "PATH"), Exempt.COVERED
     ] = None
     holdout_masks: Annotated[
-        OptionalPath, Flag("As --masks, for held-out data of its own.", "DIR")
+        OptionalPath, Flag("As --masks, for held-out data of its own.", "DIR"), Exempt.COVERED
     ] = None
-    sample: Annotated[PositiveInt | None, Flag("Sweep at most this many images.", "N")] = None
+    sample: Annotated[
+        PositiveInt | None, Flag("Sweep at most this many images.", "N"), Exempt.RESUMABLE
+    ] = None
     # In seconds.
     time_budget: Annotated[
         PositiveFloat | None,
         Flag("Sweep a balanced sample that fits in this time.", "10m", parse=parsers.seconds),
+        Exempt.RESUMABLE,
     ] = None
-    suppress: Annotated[Suppression, Flag("What a suppressed channel becomes.")] = "zero"
-    edge_weight: Annotated[EdgeWeight, Flag("What a graph's edges count.")] = "flips"
+    suppress: Annotated[Suppression, Flag("What a suppressed channel becomes."), Exempt.COVERED] = (
+        "zero"
+    )
+    edge_weight: Annotated[EdgeWeight, Flag("What a graph's edges count."), Exempt.RESUMABLE] = (
+        "flips"
+    )
     images: WithPictures = True
     # In bytes.
     memory: Annotated[
@@ -73,6 +86,7 @@ class AuditOptions(TaskOptions, MaskOptions):
             parse=parsers.size_in_bytes,
             panel="Service",
         ),
+        Exempt.SAME_RESULT,
     ] = None
 
     @property
@@ -89,15 +103,22 @@ class MovedFiles(Options):
     """For a command that opens an audit's model and images again."""
 
     model: Annotated[
-        OptionalPath, BeforeValidator(_file_of), Flag(f"The audited model, {IF_MOVED}")
+        OptionalPath,
+        BeforeValidator(_file_of),
+        Flag(f"The audited model, {IF_MOVED}"),
+        Exempt.SAME_RESULT,
     ] = None
-    data: Annotated[Any, Flag(f"The audited data, {IF_MOVED}", takes=Path)] = None
-    holdout: Annotated[Any, Flag(f"The separate held-out data, {IF_MOVED}", takes=Path)] = None
+    data: Annotated[Any, Flag(f"The audited data, {IF_MOVED}", takes=Path), Exempt.SAME_RESULT] = (
+        None
+    )
+    holdout: Annotated[
+        Any, Flag(f"The separate held-out data, {IF_MOVED}", takes=Path), Exempt.SAME_RESULT
+    ] = None
 
 
 class ReadAsAudited(DataOptions):
     """The options of a command that can read a model as an audit did. Each gives `audit` its own help."""
 
     # An `Audit`, or its folder.
-    audit: Any = None
+    audit: Annotated[Any, Exempt.COVERED] = None
     layers: LayerNames = ()
