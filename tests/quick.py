@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from weaklink.audit import analyses
-from weaklink.audit.clean import CleanClasses
-from weaklink.audit.clean_decisions import CleanDecisions
+from weaklink.audit.clean_run import CleanRun
+from weaklink.audit.clean_summary import clean_summary
 from weaklink.audit.confusion import stability, weakest
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.setup import set_up
@@ -34,14 +34,11 @@ def start_of_audit(client, model, data, **keywords):
     reporter = command.reporter
     subject, prepared = command.prepare(client.upload(model).transport, model, data)
     setup = set_up(subject, prepared, command.sources, options, reporter)
-    if grading := setup.data.grading:
-        return setup, CleanDecisions(setup, grading, False, reporter)
-    return setup, CleanClasses(setup, reporter)
+    return setup, CleanRun(setup.model, prepared, reporter)
 
 
 def clean_run(client, model, data, **keywords):
     """An audit's preprocessing and its `clean` figures, with no sweep."""
     setup, clean = start_of_audit(client, model, data, **keywords)
-    rows = np.arange(len(setup.data.dataset))
-    clean.predict(rows)
-    return setup.data.preprocessing, clean.tables(rows, rows[:0]).summary
+    clean.predict(np.arange(len(setup.data.dataset)))
+    return setup.data.preprocessing, clean_summary(clean)

@@ -10,7 +10,7 @@ from weaklink.arrays import Array
 TaskName = Literal["classify", "multi-label", "detect", "segment"]
 Background = Literal["first", "last", "none"]
 MapScores = Literal["logits", "probabilities"]
-# The class of an object that is not there, or of a label that is off.
+# This class stands for an object that is not there, or a label that is off.
 NOTHING = -1
 NOTHING_NAME = "nothing"
 
@@ -32,7 +32,7 @@ AS_FOUND = TaskChoice()
 
 @dataclass(frozen=True)
 class Decisions:
-    """Of one image. `classes` and `scores` hold, by task:
+    """What a model decides about one image. The task says what `classes` and `scores` hold:
 
     classify     the top class; and every class's score
     multi-label  the labels that are on; and every label's probability
@@ -42,7 +42,12 @@ class Decisions:
 
     classes: Array
     scores: Array
-    # A detector's: [objects, 4] of left, top, right and bottom, in fractions.
+    # A detector gives each object a box: [objects, 4] of left, top, right and bottom, in fractions.
     boxes: Array = field(default_factory=lambda: np.empty((0, 4)))
-    # A segmenter's: the class of each pixel, [height, width].
+    # A segmenter gives each pixel a class: [height, width].
     pixels: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+
+
+def top_decisions(scores: Array) -> list[Decisions]:
+    """Turns a classifier's scores, [images, classes], into decisions. The first of equals wins."""
+    return list(map(Decisions, scores.argmax(axis=1)[:, None], scores))

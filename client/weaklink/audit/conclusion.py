@@ -1,13 +1,13 @@
-"""From an audit's sweep and predictions to its record."""
-
-import itertools
+"""Turn an audit's sweep and predictions into its record."""
 
 import numpy as np
 import pyarrow as pa
 
-from weaklink import remote
+from weaklink.arrays import Array
 from weaklink.audit.analyses import analyse, evaluator_for
-from weaklink.audit.clean_decisions import CleanDecisions
+from weaklink.audit.clean_run import GradedRun, decisions_on
+from weaklink.audit.clean_summary import clean_summary, per_class
+from weaklink.audit.clean_tables import clean_tables
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.graphs import build_graphs
@@ -20,12 +20,12 @@ from weaklink.audit.record import AuditRecord, cases_of
 from weaklink.audit.schema import AuditSettings, AuditSummary, Confusions, Counts, PerClass
 from weaklink.audit.setup import Setup
 from weaklink.audit.shortcuts.findings import described
-from weaklink.audit.stored_decisions import box_columns
 from weaklink.progress import Reporter, Stopwatch
-from weaklink.schema import FORMAT, NEWEST_FORMAT
+from weaklink.records.upgrade import audit_format
 from weaklink.statistics import effective_size, image_weights, sample_weights, wilson
+from weaklink.tasks.cases import BOX_COLUMNS
 
-# The most scored images on which the usual figure is measured with the weakest set off.
+# With the weakest set off, the usual figure is measured on at most this many scored images.
 METRIC_IMAGES = 500
 
 
@@ -56,12 +56,13 @@ def conclude(
 
     scored_weights = image_weights(data.strata[scored["row"]], setup.scored_sizes, scored["weight"])
     accuracy = float(np.average(scored["credit"], weights=scored_weights))
-    clean = measured.clean.tables(swept.images["row"], measured.held_out["row"])
+    clean_figures = clean_summary(measured.clean)
+    with_detections = clean_figures.strict_metric is not None
+    clean = clean_tables(measured.clean, _splits(setup, measured), with_detections)
     cases = cases_of(clean.images, clean.rest, clean.decisions)
-    is_plain = model.task == "classify" and data.is_labelled
     has_blocks = any(graph.blocks for graph in graphs.by_name().values())
     summary = AuditSummary(
-        format=FORMAT if is_plain and not has_blocks else NEWEST_FORMAT,
+        format=audit_format(model.task, data.is_labelled, has_blocks),
         task=model.task,
         labelled=data.is_labelled,
         threshold=model.info.threshold,
@@ -77,8 +78,8 @@ def conclude(
         low_precision=model.info.low_precision,
         layers=model.layers,
         default_layers=[layer.tensor for layer in model.all_layers if layer.default],
-        clean=clean.summary,
-        per_class=_with_dependences(clean.per_class, measured, cases),
+        clean=clean_figures,
+        per_class=_per_class(setup, measured, cases),
         shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
         shortcut_search=measured.shortcuts.coverage,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
@@ -96,13 +97,9 @@ def conclude(
         notes=reporter.notes,
         warnings=reporter.warnings,
     )
-    swept_ids = [data.dataset.ids[row] for row in swept.images["row"]]
-    flips = swept.flips.to_table(model.layers, swept_ids)
-    for name, values in box_columns(swept.boxes).items() if model.task == "detect" else ():
-        flips = flips.append_column(name, pa.array(values))
     return AuditRecord(
         summary,
-        flips,
+        _flip_table(setup, measured),
         clean.images,
         rest=clean.rest,
         decisions=clean.decisions,
@@ -110,11 +107,31 @@ def conclude(
     )
 
 
-def _with_dependences(
-    classes: list[PerClass], measured: Measurements, cases: pa.Table
-) -> list[PerClass]:
-    found = dependences(measured.swept.flips, measured.model.layers, cases)
-    return [x.model_copy(update={"depends_on": found.get(x.class_index, [])}) for x in classes]
+def _splits(setup: Setup, measured: Measurements) -> Array:
+    """Names the split of each row of the data."""
+    splits = np.full(len(setup.data.dataset), "unswept", object)
+    splits[setup.is_held_out] = "unscored"
+    splits[measured.held_out["row"]] = "held_out"
+    splits[measured.swept.images["row"]] = "swept"
+    return splits
+
+
+def _flip_table(setup: Setup, measured: Measurements) -> pa.Table:
+    swept = measured.swept
+    ids = [setup.data.dataset.ids[row] for row in swept.images["row"]]
+    table = swept.flips.to_table(setup.model.layers, ids)
+    if setup.subject.task.decides_boxes:
+        for name, values in zip(BOX_COLUMNS, swept.boxes.T, strict=True):
+            table = table.append_column(name, pa.array(values))
+    return table
+
+
+def _per_class(setup: Setup, measured: Measurements, cases: pa.Table) -> list[PerClass]:
+    by_class = dependences(measured.swept.flips, setup.model.layers, cases)
+    return [
+        entry.model_copy(update={"depends_on": by_class.get(entry.class_index, [])})
+        for entry in per_class(measured.clean, setup.is_held_out)
+    ]
 
 
 def _confusions(setup: Setup, measured: Measurements, cases: pa.Table) -> Confusions:
@@ -124,23 +141,19 @@ def _confusions(setup: Setup, measured: Measurements, cases: pa.Table) -> Confus
 
 
 def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> MetricChange | None:
-    grading = setup.data.grading
-    if not (grading and grading.truth and isinstance(measured.clean, CleanDecisions)):
+    """Measures the task's usual figure with the weakest channels off, if it has one and labels."""
+    data = setup.data
+    if not (data.is_labelled and setup.subject.task.words.metric):
         return None
-    rows = measured.scored["row"][:METRIC_IMAGES].tolist()
-    inputs = setup.data.inputs.subset(rows)
-    batches = remote.decide(measured.model, inputs, weakest.worst_channels, with_weak=True)
-    graded = [
-        grading.grade(row, found, grading.targets(row, found))
-        for row, found in zip(rows, itertools.chain.from_iterable(batches), strict=True)
-    ]
-    before = grading.grader.metric(measured.clean.graded(rows))
-    after = grading.grader.metric(graded)
-    return (
-        None
-        if before is None or after is None
-        else MetricChange(images=len(rows), before=before, after=after)
-    )
+    rows = measured.scored["row"][:METRIC_IMAGES]
+    decisions = decisions_on(measured.model, data, rows, weakest.worst_channels)
+    weakened = GradedRun(data)
+    weakened.grade(rows, decisions, clean=decisions)
+    before = data.grader.metric(measured.clean.audited.graded(rows))
+    after = data.grader.metric(weakened.graded(rows))
+    if before is None or after is None:
+        return None
+    return MetricChange(images=len(rows), before=before, after=after)
 
 
 def _counts(setup: Setup, measured: Measurements, effective_scored: float) -> Counts:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from weaklink.arrays import Array
-from weaklink.audit.clean import CleanPredictions
+from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.pace import Pace
 from weaklink.audit.ranking import Ranking
 from weaklink.audit.shortcuts.findings import Found
@@ -13,17 +13,17 @@ from weaklink.model import Model
 
 @dataclass(frozen=True)
 class Measurements:
-    # With the fills that the sweep used.
+    # The model has the fills that the sweep used.
     model: Model
     swept: Sweep
     ranking: Ranking
-    # An OUTCOME for each held-out image that there was time to score.
+    # Each held-out image that there was time to score has an OUTCOME here.
     held_out: Array
-    clean: CleanPredictions
+    clean: CleanRun
     pace: Pace
     shortcuts: Found
 
     @property
     def scored(self) -> Array:
-        """With nothing held out, the swept images are scored."""
+        """The OUTCOMEs of the held-out images, or of the swept ones if nothing is held out."""
         return self.held_out if len(self.held_out) else self.swept.images

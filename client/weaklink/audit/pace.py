@@ -157,7 +157,7 @@ class Pace:
 
     def _finishing_seconds(self, swept: int) -> float:
         """The pictures take a run for each swept image, and for each mask that is shown."""
-        masks = (SHOWN_MASKS + 2 * IMAGES) * (self._model.task == "segment")
+        masks = (SHOWN_MASKS + 2 * IMAGES) * self._setup.subject.task.decides_pixels
         return FINISHING_SECONDS + self._seconds_of(min(swept, halving.MOST_IMAGES) + masks)
 
     def start_sweep(self) -> None:

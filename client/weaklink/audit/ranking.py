@@ -14,13 +14,14 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion import tables
+from weaklink.audit.confusion.flips import channel_starts
 from weaklink.audit.confusion.weakest_schema import RankedChannel
+from weaklink.audit.graded_sweep import grade_batch, total_shifts
 from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
-from weaklink.audit.judges import judge_for
 from weaklink.audit.pace import Pace
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.setup import Setup
-from weaklink.audit.sweep import SavedBatch, Sweep, total_shifts
+from weaklink.audit.sweep import SavedBatch, Sweep
 from weaklink.layers import Channel, Layer, channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -126,7 +127,7 @@ class Tally:
         shares = min(lost / count, 1), min(gained / count, 1)
         drop = round(lost - gained, 9) / count
         interval = difference_interval(*shares, effective_size(weights))
-        if self._setup.data.grading:
+        if self._setup.data.grader.gives_partial_credit:
             # An image loses a part of its weight, and not all or none. This is a ratio's interval.
             each = np.bincount(own["row"], harms, len(by_row))[self.outcomes["row"][:count]]
             interval = mean_interval(each - drop * (weights - 1), step=by_row.max())
@@ -191,7 +192,6 @@ class Rounds:
         pace: Pace,
     ) -> None:
         self._setup = setup
-        self._judge = judge_for(setup.data)
         self._model = model
         self._channels = channels
         self._progress = progress
@@ -221,8 +221,11 @@ class Rounds:
 
     def _call(self, field: Array, rows: Array) -> SavedBatch:
         only = [self._channels[number] for number in field]
-        batch = self._judge.sweep(self._model, rows.tolist(), only=only)
-        images, flips = self._judge.judged(batch)
+        data = self._setup.data
+        batch = remote.sweep_rows(
+            self._model, data.inputs, rows.tolist(), only=only, regions=data.regions(rows)
+        )
+        images, flips = grade_batch(self._model, data, batch)
         layers = self._model.layers
         return {
             "images": images,
@@ -236,7 +239,7 @@ def _harms(
     layers: Sequence[Layer], rows: Array, places: Array, channels: Array, harms: Array
 ) -> Array:
     """The HARMs of some flips, each given by its row, its layer's place, its channel and its own harm."""
-    starts = np.cumsum([0, *(layer.channels for layer in layers)])
+    starts = channel_starts(layers)
     pairs, which = np.unique(
         rows.astype(np.int64) << 32 | starts[places] + channels, return_inverse=True
     )

@@ -3,10 +3,10 @@
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.outcomes import outcomes
 from weaklink.audit.record import AuditFolder
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.setup import Setup
+from weaklink.decisions import top_decisions
 from weaklink.errors import InputError
 
 # How far a saved probability may lie from a fresh one, allowing for another device.
@@ -56,7 +56,8 @@ def drop_stale_batches(progress: SavedProgress, prefix: str, setup: Setup) -> No
             continue
         saved = part["images"]
         scores = model.predict(data.inputs.subset(saved["row"].tolist()))
-        fresh = outcomes(saved["row"], scores, data.labels, model.info.probabilities)
+        clean = top_decisions(scores)
+        fresh, _ = data.grader.grade_images(data, saved["row"], clean, clean)
         has_drifted = np.abs(fresh["margin"] - saved["margin"]).max() > LARGEST_DRIFT
         if has_drifted or not np.array_equal(fresh["prediction"], saved["prediction"]):
             progress.discard(name)

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.clean import CleanClasses, CleanPredictions
-from weaklink.audit.clean_decisions import CleanDecisions
+from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.conclusion import conclude
 from weaklink.audit.halving import MOST_IMAGES
 from weaklink.audit.interface import Interface
@@ -28,7 +27,7 @@ from weaklink.audit.rerun import FinishedAudit
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import AuditSettings
 from weaklink.audit.setup import Setup, set_up
-from weaklink.audit.shortcuts.findings import find_shortcuts
+from weaklink.audit.shortcuts.findings import seek_shortcuts
 from weaklink.audit.shortcuts.pictures import shortcut_pictures
 from weaklink.audit.sources import Sources, open_sources
 from weaklink.audit.sweep import saved_batches, sweep, unswept
@@ -124,13 +123,10 @@ def _measure(
         model = model.filled(_channel_means(setup, progress))
 
     budget = TimeBudget(started, options.time_budget or math.inf)
-    grading = setup.data.grading
-    clean = (
-        CleanDecisions(setup, grading, options.images, reporter)
-        if grading
-        else CleanClasses(setup, reporter)
+    clean = CleanRun(setup.model, setup.data, reporter, with_maps=options.images)
+    shortcuts = seek_shortcuts(
+        setup.data, setup.model, clean, options.seed, options.time_budget, reporter
     )
-    shortcuts = find_shortcuts(setup.data, clean, options.seed, options.time_budget, reporter)
     saved = saved_batches(progress, setup)
     todo = unswept(wanted, saved)
     pace = Pace(setup, model, budget, len(wanted), len(todo), finished.scored)
@@ -144,7 +140,8 @@ def _measure(
     held_out = clean.of(np.sort(setup.held_out[: pace.scored]))
 
     if len(swept.images) < len(wanted) or len(held_out) < len(setup.held_out):
-        balance = ", balanced by class" if setup.data.is_labelled and not grading else ""
+        is_stratified = setup.subject.task.is_stratified(setup.data.is_labelled)
+        balance = ", balanced by class" if is_stratified else ""
         reporter.note(
             f"The time budget covered {len(swept.images):,} of {len(wanted):,} images to sweep, "
             f"and {len(held_out):,} of {len(setup.held_out):,} to score{balance}. "
@@ -199,7 +196,7 @@ def _channel_means(setup: Setup, progress: SavedProgress) -> dict[str, Array]:
 
 
 def _predict_unswept(
-    clean: CleanPredictions,
+    clean: CleanRun,
     setup: Setup,
     wanted: Array,
     finished: FinishedAudit,

@@ -9,13 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from weaklink.arrays import Array
+from weaklink.audit.confusion.pairs import image_keys
 from weaklink.decisions import Decisions, TaskName
-from weaklink.tasks.grader import DETECTION, MAP_IOUS, Graded, joined, new_cases
+from weaklink.tasks import TASKS
+from weaklink.tasks.cases import (
+    BOX_COLUMNS,
+    DETECTION,
+    LABEL_BOX_COLUMNS,
+    MAP_IOUS,
+    NUMBER_COLUMNS,
+    REGION_COLUMNS,
+    Graded,
+    joined,
+    new_cases,
+)
+from weaklink.tasks.grader import places_of_each
 
-BOX_COLUMNS = ("left", "top", "right", "bottom")
-LABEL_BOX_COLUMNS = tuple(f"label_{name}" for name in BOX_COLUMNS)
-NUMBER_COLUMNS = ("decision", "target", "label", "prediction")
-REGION_COLUMNS = ("area", "intersection", "union")
 # A detection's flags are kept as the bits of a number. The lowest bit is for an IoU of 0.5.
 IOU_BITS = 1 << np.arange(len(MAP_IOUS), dtype=np.int16)
 FLAG_COLUMNS = {"hits": "is_hit", "ignored": "is_ignored"}
@@ -31,18 +40,17 @@ TYPE = pa.struct(
 )
 
 
-def to_row(found: Decisions, with_map: bool) -> dict[str, Any]:
-    """One image's, as TYPE. Only a detector's scores are kept."""
+def to_row(decisions: Decisions, with_map: bool) -> dict[str, Any]:
+    """Packs one image's decisions as TYPE. Only a detector's scores are kept."""
     packed = None
-    if with_map and found.pixels.size:
-        rows, columns = (
-            ((np.arange(MAP_SIDE) + 0.5) * x / MAP_SIDE).astype(int) for x in found.pixels.shape
-        )
-        packed = zlib.compress(found.pixels[rows][:, columns].astype("<i2").tobytes())
+    if with_map and decisions.pixels.size:
+        centres = (np.arange(MAP_SIDE) + 0.5) / MAP_SIDE
+        rows, columns = ((centres * side).astype(int) for side in decisions.pixels.shape)
+        packed = zlib.compress(decisions.pixels[rows][:, columns].astype("<i2").tobytes())
     return {
-        "classes": found.classes.tolist(),
-        "scores": found.scores[: len(found.boxes)].tolist(),
-        "boxes": found.boxes.ravel().tolist(),
+        "classes": decisions.classes.tolist(),
+        "scores": decisions.scores[: len(decisions.boxes)].tolist(),
+        "boxes": decisions.boxes.ravel().tolist(),
         "map": packed,
     }
 
@@ -59,24 +67,21 @@ def from_row(row: dict[str, Any]) -> Decisions:
 def decision_table(
     images: pa.Table, graded: Sequence[Graded], task: TaskName, as_shipped: bool
 ) -> pa.Table:
-    """Rows of decisions.parquet. `images` has a row for each graded image."""
+    """Builds rows of decisions.parquet. `images` has a row for each graded image."""
     owners, cases = joined([image.cases for image in graded])
-    columns: dict[str, object] = {name: cases[name] for name in NUMBER_COLUMNS}
-    for name in ("confidence", "margin", "label_probability"):
-        columns[name] = _or_null(cases[name])
-    if task == "detect":
-        columns |= box_columns(cases["box"])
-        columns |= dict(zip(LABEL_BOX_COLUMNS, map(_or_null, cases["label_box"].T), strict=True))
-    if task == "segment":
-        columns["iou"] = cases["intersection"] / cases["union"]
-        columns |= {name: cases[name] for name in REGION_COLUMNS}
+    values = {name: cases[name] for name in cases.dtype.names or ()}
+    values |= zip(BOX_COLUMNS, cases["box"].T, strict=True)
+    values |= zip(LABEL_BOX_COLUMNS, cases["label_box"].T, strict=True)
+    values["iou"] = cases["intersection"] / np.where(cases["union"], cases["union"], np.nan)
+    columns = {"image": images["image"].take(owners)}
+    for name in TASKS[task].case_columns:
+        columns[name] = pa.array(values[name], mask=np.isnan(values[name]))
     columns["as_shipped"] = np.full(len(cases), as_shipped)
-    own = images.select(["image", "split", "hash"]).take(owners)
-    return pa.table({"image": own["image"], **columns, "split": own["split"], "hash": own["hash"]})
+    return pa.table(columns | {name: images[name].take(owners) for name in ("split", "hash")})
 
 
 def detection_table(images: pa.Table, graded: Sequence[Graded], as_shipped: bool) -> pa.Table:
-    """Rows of detections.parquet. `images` has a row for each graded image."""
+    """Builds rows of detections.parquet. `images` has a row for each graded image."""
     owners, detections = joined([image.detections for image in graded])
     columns = {name: images[name].take(owners) for name in ("image", "split")}
     columns |= {name: detections[name] for name in ("class", "score")}
@@ -87,39 +92,25 @@ def detection_table(images: pa.Table, graded: Sequence[Graded], as_shipped: bool
 def read_graded(
     images: pa.Table, decisions: pa.Table, detections: pa.Table | None, as_shipped: bool
 ) -> list[Graded]:
-    """Each of these images as it was graded, as far as a task's measure needs it."""
-    decisions, starts = _by_image(decisions, images, as_shipped)
+    """Reads back the grading of these images, as far as a task's measure needs it."""
     cases = new_cases(len(decisions))
     for name in {*NUMBER_COLUMNS, *REGION_COLUMNS}.intersection(decisions.column_names):
         cases[name] = decisions[name].to_numpy()
-    own_cases = np.split(cases, starts)
+    cases_by_image = [cases[rows] for rows in _rows_by_image(decisions, images, as_shipped)]
     if detections is None:
-        return [Graded(own) for own in own_cases]
+        return list(map(Graded, cases_by_image))
 
-    detections, starts = _by_image(detections, images, as_shipped)
-    found = np.empty(len(detections), DETECTION)
+    objects = np.empty(len(detections), DETECTION)
     for name in ("class", "score"):
-        found[name] = detections[name].to_numpy()
+        objects[name] = detections[name].to_numpy()
     for name, flags in FLAG_COLUMNS.items():
-        found[flags] = detections[name].to_numpy()[:, None] & IOU_BITS
-    return list(map(Graded, own_cases, np.split(found, starts)))
+        objects[flags] = detections[name].to_numpy()[:, None] & IOU_BITS
+    objects_by_image = [objects[rows] for rows in _rows_by_image(detections, images, as_shipped)]
+    return list(map(Graded, cases_by_image, objects_by_image))
 
 
-def _by_image(table: pa.Table, images: pa.Table, as_shipped: bool) -> tuple[pa.Table, Array]:
-    """The rows of these images, in their order; and where each image's start, but for the first."""
-
-    def names(rows: pa.Table) -> pa.ChunkedArray:
-        return pc.binary_join_element_wise(rows["split"], rows["image"], "/")
-
-    places = pc.index_in(names(table), names(images)).fill_null(-1).to_numpy()
+def _rows_by_image(table: pa.Table, images: pa.Table, as_shipped: bool) -> list[Array]:
+    """Lists the table's rows for each of these images."""
+    places = pc.index_in(image_keys(table), image_keys(images)).fill_null(-1).to_numpy()
     rows = np.flatnonzero((places >= 0) & (table["as_shipped"].to_numpy() == as_shipped))
-    rows = rows[np.argsort(places[rows], kind="stable")]
-    return table.take(rows), np.searchsorted(places[rows], np.arange(1, len(images)))
-
-
-def _or_null(values: Array) -> pa.Array:
-    return pa.array(values, mask=np.isnan(values))
-
-
-def box_columns(boxes: Array) -> dict[str, object]:
-    return dict(zip(BOX_COLUMNS, np.ascontiguousarray(boxes.T), strict=True))
+    return [rows[chosen] for chosen in places_of_each(places[rows], len(images))]

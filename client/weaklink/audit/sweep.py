@@ -9,8 +9,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import Flips
-from weaklink.audit.judges import JUDGED_FLIP, Judge, class_harms, judge_for
-from weaklink.audit.outcomes import OUTCOME, of_predictions
+from weaklink.audit.graded_sweep import GRADED_FLIP, grade_batch, total_shifts
 from weaklink.audit.pace import Pace
 from weaklink.audit.rerun import drop_stale_batches
 from weaklink.audit.saved_progress import SavedProgress
@@ -18,8 +17,9 @@ from weaklink.audit.schema import Effort
 from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
-from weaklink.remote.shift_levels import shift_roots
 from weaklink.remote.transport import overlapped
+from weaklink.tasks.cases import OUTCOME
+from weaklink.tasks.classify.grader import class_harms, class_outcomes
 
 PREFIX = "sweep"
 # One call's results, as they are saved: "images", "flips", "shifts", "hashes" and "effort".
@@ -50,8 +50,8 @@ def _with_every_field(batch: SavedBatch, setup: Setup) -> SavedBatch:
     if old_images.dtype == OUTCOME:
         return batch
     rows = old_images["row"]
-    images = of_predictions(rows, old_images["prediction"], setup.data.labels, setup.model.classes)
-    flips = np.zeros(len(old_flips), JUDGED_FLIP)
+    images = class_outcomes(rows, old_images["prediction"], setup.data.labels, setup.model.classes)
+    flips = np.zeros(len(old_flips), GRADED_FLIP)
     for new, old in ((images, old_images), (flips, old_flips)):
         for name in old.dtype.names or ():
             new[name] = old[name]
@@ -84,7 +84,6 @@ def sweep(
         )
     pace.start_sweep()
     inputs = setup.data.inputs
-    judge = judge_for(setup.data)
     usual_size = remote.batch_size(model, inputs, pace.image_cost)
     largest_size = remote.batch_size(model, inputs)
 
@@ -101,19 +100,22 @@ def sweep(
     with reporter.task(title, likely * pace.image_cost) as advance:
 
         def call(rows: list[int]) -> remote.SweptBatch:
-            return judge.sweep(model, rows, advance, pace.layer_costs)
+            regions = setup.data.regions(rows)
+            return remote.sweep_rows(
+                model, inputs, rows, advance, pace.layer_costs, regions=regions
+            )
 
         clock = Stopwatch()
         with contextlib.closing(overlapped(model.transport, call, batches())) as results:
             for batch in results:
-                saved.append(_to_save(setup, judge, batch, seconds=clock.lap("call")))
+                saved.append(_to_save(setup, batch, seconds=clock.lap("call")))
                 progress.save(f"{PREFIX}-{batch.rows[0]}", saved[-1])
                 pace.finished(len(batch.rows))
     return _assembled(saved, wanted, setup)
 
 
-def _to_save(setup: Setup, judge: Judge, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
-    images, flips = judge.judged(batch)
+def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
+    images, flips = grade_batch(setup.model, setup.data, batch)
     effort = Effort(
         seconds=seconds,
         paths=[batch.path],
@@ -129,11 +131,6 @@ def _to_save(setup: Setup, judge: Judge, batch: remote.SweptBatch, seconds: floa
         "hashes": np.array([setup.data.hashes[row] for row in batch.rows]),
         "effort": np.array(effort.model_dump_json()),
     }
-
-
-def total_shifts(batch: remote.SweptBatch) -> Array:
-    """For every channel, layer after layer: the sum of its shifts' roots."""
-    return np.asarray(shift_roots(np.hstack(list(batch.shifts.values()))).sum(axis=0))
 
 
 def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:

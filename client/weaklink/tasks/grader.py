@@ -1,111 +1,67 @@
-"""What every task's grader does. It works on one image at a time, and runs no model.
+"""A grader compares a model's decisions with the labels, and says what each flip costs.
 
-A *target* is something that the labels say is there: an object, a label that is on, or a class's
-region. With no labels, the clean decisions are the targets. An image's *credit*, from 0 to 1, is
-how right the model is about it, and its *weight* is what that counts for among the images.
+Each task has one, and it runs no model. A task writes the methods that take one image. The methods
+that take many images call those in turn, unless the task can do them all at once.
+`tasks.cases` defines the terms.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
-from scipy import special
 
 from weaklink.arrays import Array
-from weaklink.decisions import NOTHING, Decisions
+from weaklink.decisions import Decisions
+from weaklink.inputs import Inputs
+from weaklink.tasks.cases import OUTCOME, Graded, is_found, is_target, joined
+from weaklink.tasks.fit import CLEAR_LEAD, Fit  # noqa: F401
 from weaklink.tasks.measures import Measure
 
-# A target, a decision, or a decision with the target that it is about.
-CASE = np.dtype(
-    [
-        # Their numbers within the image. Either is -1 if there is none.
-        ("decision", np.int32),
-        ("target", np.int32),
-        ("label", np.int32),
-        ("prediction", np.int32),
-        # The decision's score, how far that is from changing it, and what it leaves for the label.
-        ("confidence", np.float64),
-        ("margin", np.float64),
-        ("label_probability", np.float64),
-        # A detector's: the decision's box, or else the target's; and the target's, if there is one.
-        ("box", np.float32, 4),
-        ("label_box", np.float32, 4),
-        # A segmenter's, as shares of the image: the class's pixels, where they and its mask's meet,
-        # and both together. And whether those pixels are too few ever to flip.
-        ("area", np.float64),
-        ("intersection", np.float64),
-        ("union", np.float64),
-        ("is_too_small", bool),
-    ]
-)
-# The IoUs at which COCO matches objects with labels.
-MAP_IOUS = np.linspace(0.5, 0.95, 10)
-# For mAP: an object of any score. At each of those IoUs, it is a hit, or lies in a crowd, or is false.
-DETECTION = np.dtype(
-    [
-        ("class", np.int32),
-        ("score", np.float32),
-        ("is_hit", bool, len(MAP_IOUS)),
-        ("is_ignored", bool, len(MAP_IOUS)),
-    ]
-)
-# Scores are recalibrated by each pair of these, as a factor and a term of their log-odds.
-SLOPES = (0.5, 1, 2)
-OFFSETS = (-4, -3, -2, -1, 0, 1, 2)
-# The share of labels that are taken to be noise, so that one wrong label decides nothing.
-LABEL_NOISE = 0.01
-# The lead in summed losses, in nats, by which one reading is clearly likelier than another.
-CLEAR_LEAD = 6
+
+class LabelledData(Protocol):
+    """What grading needs of the prepared data. `subject.prepared.Prepared` describes each member."""
+
+    @property
+    def inputs(self) -> Inputs: ...
+
+    @property
+    def labels(self) -> Array: ...
+
+    def targets(self, row: int, clean: Decisions, /) -> Decisions: ...
+
+    def grade(self, row: int, decisions: Decisions, targets: Decisions, /) -> Graded: ...
+
+    def cases(self, row: int, decisions: Decisions, targets: Decisions, /) -> Array: ...
+
+    def boxes_in_image(self, row: int, boxes: Array, /) -> Array: ...
+
+    def regions(self, rows: Array, /) -> Array | None: ...
 
 
 @dataclass(frozen=True)
-class Graded:
-    cases: Array
-    detections: Array = field(default_factory=lambda: np.empty(0, DETECTION))
+class GradedFlips:
+    """The grading of some images, and of the flips that suppressions caused in them."""
 
-
-@dataclass(frozen=True)
-class Fit:
-    """How well the decisions on some images fit their labels. Each array has a row for each image."""
-
-    # [images, recalibrations], in about nats. The scores are recalibrated in several ways, so that
-    # mere confidence decides nothing.
-    losses: Array
-    credits: Array
-    weights: Array
-    chances: Array
-
-    def joined(self, other: "Fit") -> "Fit":
-        return Fit(
-            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
-        )
-
-    def first(self, images: int) -> "Fit":
-        return Fit(*(values[:images] for values in vars(self).values()))
-
-    @property
-    def least_losses(self) -> Array:
-        """Each image's loss, under the recalibration that suits them all best."""
-        return self.losses[:, self.losses.sum(axis=0).argmin()]
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.average(self.credits, weights=np.maximum(self.weights, 1e-9)))
-
-    @property
-    def chance(self) -> float:
-        return float(np.average(self.chances, weights=np.maximum(self.weights, 1e-9)))
+    # Each image has an OUTCOME.
+    outcomes: Array
+    # Each flip has a label, a harm as `Grader.harms` gives it, and a box in fractions of its image.
+    labels: Array
+    harms: Array
+    boxes: Array
 
 
 class Grader(ABC):
-    # The field's usual figure for such a model, and what `measure` gives. Only a detector's differ.
+    # These name the figures that `metric` and `measure` give. Only a detector's differ.
     metric_name: str
     measure_name: str
-    # Names the task's rule for a flip, if it has had more than one. Two rules' flips are never mixed.
+    # This names the rule for a flip, if the task has had several. Two rules' flips are never mixed.
     flip_rule = ""
-    # The fewest images whose labels can tell two preprocessings apart.
+    # It takes the labels of this many images to tell two preprocessings apart.
     telling_images = 32
+    # An image can be partly right. Otherwise its credit is 0 or 1.
+    gives_partial_credit = True
 
     def __init__(
         self,
@@ -119,43 +75,23 @@ class Grader(ABC):
         self._candidate_threshold = candidate_threshold
         self._are_probabilities = are_probabilities
 
-    def as_labels(self, found: Decisions) -> Decisions:
-        """The clean decisions, standing in for labels."""
-        return found
+    # One image.
+
+    def as_labels(self, clean: Decisions) -> Decisions:
+        """Turns an image's clean decisions into labels, for data that has none."""
+        return clean
 
     @abstractmethod
-    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
-        """Stand-ins are another run's decisions, so a detector's objects hold as they do in a sweep."""
+    def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        """Matches an image's decisions with its labels.
 
-    def cases(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
-        """The cases that `grade` gives, without the work that only the task's usual figure needs."""
-        return self.grade(found, labels, are_stand_ins).cases
+        `are_stand_ins` says that the labels came from `as_labels`. A detector's object then holds
+        down to the candidate threshold, as it does in a sweep.
+        """
 
-    @abstractmethod
-    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
-        """The label of each flip, and the target that it concerns or else -1."""
-
-    @abstractmethod
-    def measure(self, graded: Sequence[Graded]) -> Measure:
-        """The figure by which two models are compared, over some images."""
-
-    def metric(self, graded: Sequence[Graded]) -> float | None:
-        """The usual figure, over some images. None if they have no target."""
-        return self.measure(graded).value
-
-    def fit(self, found: Sequence[Decisions], labels: Sequence[Decisions]) -> Fit:
-        """How well some images' decisions fit their labels. It compares ways to read a model."""
-        each = list(map(self.cases, found, labels))
-        return Fit(
-            losses=np.array(list(map(self.losses, found, labels))),
-            credits=np.array(list(map(self.credit, each))),
-            weights=np.array(list(map(self.weight, each))),
-            chances=np.array(list(map(self.chance, each))),
-        )
-
-    def losses(self, found: Decisions, labels: Decisions) -> Array:
-        """One image's row of `Fit.losses`. A grader has either this, or a `fit` of its own."""
-        raise NotImplementedError
+    def cases(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
+        """Gives the CASEs of `grade`, without the work that only mAP needs."""
+        return self.grade(decisions, labels, are_stand_ins).cases
 
     def weight(self, cases: Array) -> float:
         return float(is_target(cases).sum())
@@ -172,60 +108,131 @@ class Grader(ABC):
         """The credit that is left once suppressions have broken the model."""
         return self.chance(cases)
 
+    def flip_targets(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        """Returns each flip's label, and the target that it concerns. Either may be NOTHING.
+
+        A grader has either this, or a `grade_flips` of its own.
+        """
+        raise NotImplementedError
+
     def harms(
-        self, flips: Array, groups: Array, cases: Array, labels: Array, targets: Array
+        self, flips: Array, suppressions: Array, cases: Array, labels: Array, targets: Array
     ) -> Array:
-        """What each flip costs in credit times weight. Those of one suppression share a group."""
+        """Says what each flip costs its image, in credit times weight. A gain is negative."""
         was_found = np.isin(targets, cases["target"][is_found(cases)])
         is_lost = (flips["before"] == labels) & was_found
         is_gained = (flips["after"] == labels) & (targets >= 0) & ~was_found
         harms = is_lost.astype(np.float64) - is_gained
         # A suppression can flip one target in several ways, and loses it only once.
         changed = np.flatnonzero(harms)
-        _, first = np.unique(
-            groups[changed].astype(np.int64) << 32 | targets[changed], return_index=True
-        )
+        pairs = suppressions[changed].astype(np.int64) << 32 | targets[changed]
+        _, first = np.unique(pairs, return_index=True)
         harms[np.delete(changed, first)] = 0
         return np.asarray(harms)
 
+    def losses(self, decisions: Decisions, labels: Decisions) -> Array:
+        """Gives one image's row of `Fit.losses`. A grader has either this, or a `fit` of its own."""
+        raise NotImplementedError
 
-def new_cases(count: int) -> Array:
-    cases = np.zeros(count, CASE)
-    for name in ("decision", "target", "label", "prediction"):
-        cases[name] = NOTHING
-    for name in ("confidence", "margin", "label_probability"):
-        cases[name] = np.nan
-    cases["label_box"] = np.nan
-    return cases
+    # Many images. `rows` are their rows in the data, and `clean` the untouched model's decisions.
+
+    def grade_images(
+        self,
+        data: LabelledData,
+        rows: Array,
+        decisions: Sequence[Decisions],
+        clean: Sequence[Decisions],
+    ) -> tuple[Array, dict[int, Graded]]:
+        """Returns each image's OUTCOME, and by row the grading that an OUTCOME cannot hold."""
+        graded = {
+            row: data.grade(row, decided, data.targets(row, untouched))
+            for row, decided, untouched in zip(rows.tolist(), decisions, clean, strict=True)
+        }
+        return self._outcomes(rows, [image.cases for image in graded.values()]), graded
+
+    def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array, Array]:
+        """Unpacks what `grade_images` gave. Returns each CASE's row, the CASEs, and each image's chance."""
+        by_image = [graded[row].cases for row in outcomes["row"].tolist()]
+        images, cases = joined(by_image)
+        return outcomes["row"][images], cases, np.array(list(map(self.chance, by_image)))
+
+    def decisions_in(self, outcomes: Array) -> list[Decisions] | None:
+        """Recovers the decisions from their OUTCOMEs. Returns None if those do not hold them."""
+        return None
+
+    def grade_flips(
+        self,
+        data: LabelledData,
+        rows: Array,
+        clean: Sequence[Decisions],
+        flips: Array,
+        suppressions: Array,
+    ) -> GradedFlips:
+        """Grades the flips that the service gave. `suppressions` numbers the cause of each flip."""
+        flips = flips.copy()
+        flip_labels = np.zeros(len(flips), int)
+        harms = np.zeros(len(flips))
+        by_image = []
+        places_by_image = places_of_each(flips["image"], len(rows))
+        for row, decisions, places in zip(rows.tolist(), clean, places_by_image, strict=True):
+            labels = data.targets(row, decisions)
+            cases = data.cases(row, decisions, labels)
+            by_image.append(cases)
+            flips["box"][places] = data.boxes_in_image(row, flips["box"][places])
+            flip_labels[places], targets = self.flip_targets(flips[places], cases, labels)
+            harms[places] = self.harms(
+                flips[places], suppressions[places], cases, flip_labels[places], targets
+            )
+        return GradedFlips(self._outcomes(rows, by_image), flip_labels, harms, flips["box"])
+
+    def _outcomes(self, rows: Array, cases_by_image: Sequence[Array]) -> Array:
+        outcomes = np.zeros(len(rows), OUTCOME)
+        outcomes["row"] = rows
+        outcomes["weight"] = list(map(self.weight, cases_by_image))
+        outcomes["credit"] = list(map(self.credit, cases_by_image))
+        outcomes["chance"] = list(map(self.least_credit, cases_by_image))
+        return outcomes
+
+    def count_changes(self, decisions: Sequence[Decisions], clean: Sequence[Decisions]) -> int:
+        """Counts the decisions in which another run differs from the clean one."""
+        changes = 0
+        for decided, untouched in zip(decisions, clean, strict=True):
+            cases = self.cases(decided, self.as_labels(untouched), are_stand_ins=True)
+            changes += int(np.sum(cases["label"] != cases["prediction"]))
+        return changes
+
+    def mistakes(self, rows: Array, cases: Array) -> Array:
+        """Lists the (label, prediction) of each missed target, once for each image: [mistakes, 2].
+
+        Mistakes that are equally frequent are reported in this order.
+        """
+        triples = np.column_stack([rows, cases["label"], cases["prediction"]])
+        return np.unique(triples[is_target(cases) & ~is_found(cases)], axis=0)[:, 1:]
+
+    def class_ious(self, cases: Array) -> Array:
+        """Gives each class's IoU over all these cases. It is NaN for a class with no pixels."""
+        return np.full(self.classes, np.nan)
+
+    @abstractmethod
+    def measure(self, graded: Sequence[Graded]) -> Measure:
+        """Builds the figure by which two models are compared, over some images."""
+
+    def metric(self, graded: Sequence[Graded]) -> float | None:
+        """Gives the field's usual figure over some images, or None if they have no target."""
+        return self.measure(graded).value
+
+    def fit(self, decisions: Sequence[Decisions], labels: Sequence[Decisions]) -> Fit:
+        """Says how well some images' decisions fit their labels."""
+        by_image = list(map(self.cases, decisions, labels))
+        return Fit(
+            losses=np.array(list(map(self.losses, decisions, labels))),
+            credits=np.array(list(map(self.credit, by_image))),
+            weights=np.array(list(map(self.weight, by_image))),
+            chances=np.array(list(map(self.chance, by_image))),
+        )
 
 
-def joined(each: Sequence[Array]) -> tuple[Array, Array]:
-    """From the cases, or the detections, of each image: the image of each row, and all the rows."""
-    return np.repeat(np.arange(len(each)), [len(own) for own in each]), np.concatenate(each)
-
-
-def targets_of(graded: Sequence[Graded]) -> tuple[Array, Array]:
-    """The image and the class of each target."""
-    images, cases = joined([image.cases for image in graded])
-    return images[is_target(cases)], cases["label"][is_target(cases)]
-
-
-def is_target(cases: Array) -> Array:
-    return np.asarray(cases["target"] >= 0)
-
-
-def is_found(cases: Array) -> Array:
-    return np.asarray(is_target(cases) & (cases["prediction"] == cases["label"]))
-
-
-def is_false(cases: Array) -> Array:
-    """A decision about something that is not there."""
-    return np.asarray((cases["label"] == NOTHING) & (cases["prediction"] != NOTHING))
-
-
-def recalibrated(scores: Array) -> Array:
-    """[scores] -> [recalibrations, scores]"""
-    log_odds = special.logit(np.clip(scores.astype(np.float64), 0, 1))
-    return np.array(
-        [special.expit(slope * log_odds + offset) for slope in SLOPES for offset in OFFSETS]
-    )
+def places_of_each(groups: Array, count: int) -> list[Array]:
+    """Lists the places at which each of the numbers from 0 to `count` - 1 occurs."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.searchsorted(groups[order], np.arange(1, count)))

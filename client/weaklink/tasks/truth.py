@@ -13,7 +13,8 @@ from weaklink.decisions import Decisions
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 from weaklink.remote.info import ModelInfo
-from weaklink.tasks.grader import CLEAR_LEAD, Grader
+from weaklink.tasks.fit import CLEAR_LEAD
+from weaklink.tasks.grader import Grader
 
 NAME_THE_CLASSES = "List the model's class names, in the order of its outputs, in a --classes file"
 # The share of its lead over chance that a model must have, for its labels to choose its preprocessing.

@@ -81,6 +81,11 @@ class Flips:
         return cls(*(column.to_numpy() for column in (layer, image, *rest)))
 
 
+def channel_starts(layers: Sequence[Layer]) -> Array:
+    """Numbers all channels layer after layer. Returns each layer's first number, and then the total."""
+    return np.cumsum([0, *(layer.channels for layer in layers)])
+
+
 def swept_images(record: AuditRecord) -> pa.Table:
     return record.images.filter(pc.equal(record.images["split"], "swept"))
 

@@ -11,19 +11,15 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import (
     KINDS,
     Flips,
+    channel_starts,
     pair_number,
     split_pair,
     swept_images,
 )
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSummary, LayerFlips
-from weaklink.decisions import NOTHING
 from weaklink.layers import Channel, Layer
-
-# A label is suspect if the model gives its own answer this many times the label's probability.
-SUSPECT_ODDS = 2
-# A predicted region that the mask lacks makes it suspect from this share of the image on.
-SUSPECT_AREA = 0.01
+from weaklink.tasks import TASKS
 
 
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
@@ -31,7 +27,7 @@ def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.T
 
     `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
     """
-    starts = np.cumsum([0, *(layer.channels for layer in layers)])
+    starts = channel_starts(layers)
     number = starts[flips.layer] + flips.channel
     kind = flips.kind
     counts = {
@@ -156,17 +152,7 @@ def suspect_labels(table: pa.Table, summary: AuditSummary) -> pa.Table:
     merely misses says nothing against its label. Last come those that a shortcut, or a class that
     the model hardly knows, would explain.
     """
-    labels = table["label"].to_numpy()
-    predictions = table["prediction"].to_numpy()
-    # A detector's miss has neither figure, and so is left out.
-    is_contradicted = (labels != predictions) & (
-        table["confidence"].to_numpy() >= SUSPECT_ODDS * table["label_probability"].to_numpy()
-    )
-    if summary.task == "segment":
-        # A missed region goes to the background, which is the class that most masks hold.
-        is_contradicted &= predictions != np.bincount(labels[labels >= 0], minlength=1).argmax()
-    if "area" in table.column_names:
-        is_contradicted |= (labels == NOTHING) & (table["area"].to_numpy() >= SUSPECT_AREA)
+    is_contradicted = TASKS[summary.task].contradicts_labels(table)
     wrong = table.filter(is_contradicted).sort_by("label_probability")
     marked = [shortcut.class_index for shortcut in summary.shortcuts]
     doubted = marked + [own.class_index for own in summary.failing_classes]

@@ -8,7 +8,7 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.audit.clean import CleanPredictions
+from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.shortcuts.patches import PatchTester
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search
@@ -43,7 +43,7 @@ class Found:
 
 
 def find_shortcuts(
-    data: Prepared, clean: CleanPredictions, seed: int, budget: float | None, reporter: Reporter
+    data: Prepared, clean: CleanRun, seed: int, budget: float | None, reporter: Reporter
 ) -> Found:
     return seek_shortcuts(data, data.model, clean, seed, budget, reporter)
 
@@ -51,7 +51,7 @@ def find_shortcuts(
 def seek_shortcuts(
     data: Prepared,
     model: Model,
-    clean: CleanPredictions,
+    clean: CleanRun,
     seed: int,
     budget: float | None,
     reporter: Reporter,

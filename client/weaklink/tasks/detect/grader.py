@@ -10,24 +10,25 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import (
+from weaklink.tasks.cases import (
     DETECTION,
     MAP_IOUS,
     Graded,
-    Grader,
     is_found,
     is_target,
     joined,
     new_cases,
-    recalibrated,
     targets_of,
 )
+from weaklink.tasks.fit import recalibrated
+from weaklink.tasks.grader import Grader
 from weaklink.tasks.measures import AveragePrecision, Measure
 from weaklink_proto.boxes import areas, overlaps, shared_areas
 
 MATCHING_IOU = 0.5
-# As COCO has it: the objects of one class that count in an image.
+# COCO counts at most this many objects of one class in an image.
 MOST_OF_A_CLASS = 100
+# No probability counts as lower than this, so that one bad box decides nothing.
 LEAST_PROBABILITY = 0.02
 
 
@@ -35,17 +36,17 @@ class ObjectGrader(Grader):
     metric_name = "mAP at 0.5"
     measure_name = "mAP from 0.5 to 0.95"
 
-    def as_labels(self, found: Decisions) -> Decisions:
+    def as_labels(self, clean: Decisions) -> Decisions:
         """An object that is not confident becomes a crowd."""
-        objects = _from_score(found, self._candidate_threshold)
+        objects = _from_score(clean, self._candidate_threshold)
         return replace(objects, scores=(objects.scores >= np.float32(self._threshold)) * 1.0)
 
-    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
-        return Graded(self.cases(found, labels, are_stand_ins), _detections(found, labels))
+    def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        return Graded(self.cases(decisions, labels, are_stand_ins), _detections(decisions, labels))
 
-    def cases(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
+    def cases(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
         least = self._candidate_threshold if are_stand_ins else self._threshold
-        objects = _from_score(found, least)
+        objects = _from_score(decisions, least)
         is_crowd = labels.scores == 0
         ious = overlaps(objects.boxes, labels.boxes) * ~is_crowd
         targets = _matched(ious * (objects.classes[:, None] == labels.classes))
@@ -79,15 +80,15 @@ class ObjectGrader(Grader):
         missed["box"] = missed["label_box"] = labels.boxes[numbers]
         return np.concatenate([decided[is_confident | (targets >= 0)], missed])
 
-    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+    def flip_targets(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
         """A new object concerns a target that it overlaps and that was not found, of its class if it can."""
         decided = cases[cases["decision"] >= 0]
         is_new = flips["before"] == NOTHING
-        own = decided[flips["decision"][~is_new]]
+        changed = decided[flips["decision"][~is_new]]
         flip_labels = np.full(len(flips), NOTHING)
         targets = np.full(len(flips), NOTHING)
-        flip_labels[~is_new] = own["label"]
-        targets[~is_new] = own["target"]
+        flip_labels[~is_new] = changed["label"]
+        targets[~is_new] = changed["target"]
 
         new = flips[is_new]
         flip_labels[is_new] = np.where(
@@ -96,9 +97,8 @@ class ObjectGrader(Grader):
         unfound = cases["target"][is_target(cases) & ~is_found(cases)]
         if len(new) and len(unfound):
             ious = overlaps(new["box"], labels.boxes[unfound])
-            fits = (ious >= MATCHING_IOU) * (
-                ious + (new["after"][:, None] == labels.classes[unfound])
-            )
+            is_same_class = new["after"][:, None] == labels.classes[unfound]
+            fits = (ious >= MATCHING_IOU) * (ious + is_same_class)
             places = np.flatnonzero(is_new)[fits.any(axis=1)]
             targets[places] = unfound[fits.argmax(axis=1)][fits.any(axis=1)]
             flip_labels[places] = labels.classes[targets[places]]
@@ -111,25 +111,26 @@ class ObjectGrader(Grader):
     def metric(self, graded: Sequence[Graded]) -> float | None:
         return self.measure(graded, ious=1).value
 
-    def losses(self, found: Decisions, labels: Decisions) -> Array:
-        """Of the boxes alone, so that the order of the classes makes no difference."""
-        is_near = overlaps(found.boxes, labels.boxes) >= MATCHING_IOU
-        best = np.max(is_near * found.scores[:, None], axis=0, initial=0)[labels.scores > 0]
-        stray = found.scores[~is_near.any(axis=1) & (found.scores >= self._candidate_threshold)]
+    def losses(self, decisions: Decisions, labels: Decisions) -> Array:
+        """Only the boxes count, so that the order of the classes makes no difference."""
+        is_near = overlaps(decisions.boxes, labels.boxes) >= MATCHING_IOU
+        best = np.max(is_near * decisions.scores[:, None], axis=0, initial=0)[labels.scores > 0]
+        stray = decisions.scores[
+            ~is_near.any(axis=1) & (decisions.scores >= self._candidate_threshold)
+        ]
         probabilities = np.hstack([recalibrated(best), 1 - recalibrated(stray)])
         return np.asarray(-np.log(np.maximum(probabilities, LEAST_PROBABILITY)).sum(axis=1))
 
-    def paired_classes(self, found: Decisions, labels: Decisions) -> Array:
-        """[pairs, 2]: the label and the class of each confident object, matched by boxes alone."""
-        objects = _from_score(found, self._threshold)
+    def paired_classes(self, decisions: Decisions, labels: Decisions) -> Array:
+        """Matches confident objects with labels by their boxes alone: [pairs, 2] of label and class."""
+        objects = _from_score(decisions, self._threshold)
         targets = _matched(overlaps(objects.boxes, labels.boxes) * (labels.scores > 0))
-        return np.stack(
-            [labels.classes[targets[targets >= 0]], objects.classes[targets >= 0]], axis=1
-        )
+        is_matched = targets >= 0
+        return np.column_stack([labels.classes[targets[is_matched]], objects.classes[is_matched]])
 
 
 def overlapping(boxes: Array, box: Array) -> Array:
-    """Which of the boxes count as being at the place of this one."""
+    """Marks the boxes that overlap this one enough to be the same object."""
     return np.asarray(overlaps(boxes, box[None])[:, 0] >= MATCHING_IOU)
 
 
@@ -141,19 +142,19 @@ def paired_overlaps(boxes: Array, others: Array) -> Array:
     return np.asarray(shared / np.maximum(areas(boxes) + areas(others) - shared, 1e-30))
 
 
-def _from_score(found: Decisions, least: float) -> Decisions:
-    # In single precision, as the service compares them.
-    count = np.count_nonzero(found.scores >= np.float32(least))
-    return Decisions(found.classes[:count], found.scores[:count], found.boxes[:count])
+def _from_score(decisions: Decisions, least: float) -> Decisions:
+    """Keeps the objects that score at least this, in single precision as the service compares."""
+    count = np.count_nonzero(decisions.scores >= np.float32(least))
+    return Decisions(decisions.classes[:count], decisions.scores[:count], decisions.boxes[:count])
 
 
 def _matched(ious: Array) -> Array:
-    """From [objects, labels]: for each object in turn, the best label that is still free, or -1."""
+    """Gives each object in turn the best label that is still free, or NOTHING. `ious` is [objects, labels]."""
     return _matched_at(ious, np.array([MATCHING_IOU]))[:, 0]
 
 
 def _matched_at(ious: Array, least_ious: Array) -> Array:
-    """As `_matched`, at each of several IoUs, the lowest first: [objects, IoUs]."""
+    """Matches objects with labels at each of several rising IoUs: [objects, IoUs]."""
     targets = np.full((len(ious), len(least_ious)), NOTHING)
     is_free = np.ones((len(least_ious), ious.shape[1]), bool)
     for place in np.flatnonzero((ious >= least_ious[0]).any(axis=1)):
@@ -166,8 +167,8 @@ def _matched_at(ious: Array, least_ious: Array) -> Array:
 
 def _crowd_shares(classes: Array, boxes: Array, labels: Decisions) -> Array:
     """The largest share of each box that lies in a crowd of its class."""
-    is_own_crowd = (labels.scores == 0) & (classes[:, None] == labels.classes)
-    inside = np.max(shared_areas(boxes, labels.boxes) * is_own_crowd, axis=1, initial=0)
+    is_crowd_of_class = (labels.scores == 0) & (classes[:, None] == labels.classes)
+    inside = np.max(shared_areas(boxes, labels.boxes) * is_crowd_of_class, axis=1, initial=0)
     return np.asarray(inside / np.maximum(areas(boxes), 1e-30))
 
 
@@ -175,14 +176,14 @@ def _in_crowds(classes: Array, boxes: Array, labels: Decisions) -> Array:
     return _crowd_shares(classes, boxes, labels) >= MATCHING_IOU
 
 
-def _detections(found: Decisions, labels: Decisions) -> Array:
-    can_match = (found.classes[:, None] == labels.classes) & (labels.scores > 0)
-    is_hit = _matched_at(overlaps(found.boxes, labels.boxes) * can_match, MAP_IOUS) >= 0
-    is_in_crowd = _crowd_shares(found.classes, found.boxes, labels)[:, None] >= MAP_IOUS
-    detections = np.empty(len(found.classes), DETECTION)
-    detections["class"] = found.classes
-    detections["score"] = found.scores
+def _detections(decisions: Decisions, labels: Decisions) -> Array:
+    can_match = (decisions.classes[:, None] == labels.classes) & (labels.scores > 0)
+    is_hit = _matched_at(overlaps(decisions.boxes, labels.boxes) * can_match, MAP_IOUS) >= 0
+    is_in_crowd = _crowd_shares(decisions.classes, decisions.boxes, labels)[:, None] >= MAP_IOUS
+    detections = np.empty(len(decisions.classes), DETECTION)
+    detections["class"] = decisions.classes
+    detections["score"] = decisions.scores
     detections["is_hit"] = is_hit
     detections["is_ignored"] = is_in_crowd & ~is_hit
-    ranks = np.tril(found.classes[:, None] == found.classes).sum(axis=1)
+    ranks = np.tril(decisions.classes[:, None] == decisions.classes).sum(axis=1)
     return np.asarray(detections[ranks <= MOST_OF_A_CLASS])

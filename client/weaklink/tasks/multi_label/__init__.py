@@ -7,15 +7,28 @@ from weaklink.tasks.multi_label.labels import tag_truths
 from weaklink.tasks.outputs import KEPT_PLACES, OutputSample, as_coordinates
 from weaklink.tasks.task import KnownClasses, Task
 from weaklink.tasks.truth import GroundTruth
+from weaklink.tasks.words import Words
 
-# How near 0 or 1 a coordinate from a sigmoid may come.
+# A coordinate from a sigmoid comes no nearer to 0 or 1 than this.
 LEAST_UNSURE = 0.01
 
 
 class MultiLabel(Task):
     name = "multi-label"
+    words = Words(
+        model="multi-label model",
+        target="label",
+        measure="accuracy",
+        meaning="An image's accuracy is the labels that are rightly on, out of those that are on "
+        "or should be.",
+        agreement="labels that stay as they were. A label that comes on counts against it too.",
+        flip="A label flips when it goes off, to nothing, or comes on.",
+        metric="mean F1",
+        class_metric="F1",
+    )
     grader_type = LabelGrader
     label_kind = "tags"
+    may_decide_nothing = True
     scores_advice = "If each image has just one class, name its logits as the scores."
 
     def ground_truths(

@@ -10,39 +10,31 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import (
-    LABEL_NOISE,
-    Graded,
-    Grader,
-    is_found,
-    is_target,
-    joined,
-    new_cases,
-    recalibrated,
-    targets_of,
-)
+from weaklink.tasks.cases import Graded, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.fit import LABEL_NOISE, recalibrated
+from weaklink.tasks.grader import Grader
 from weaklink.tasks.measures import Measure, Parts, Ratio
 
 
 class LabelGrader(Grader):
     metric_name = measure_name = "mean F1"
 
-    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
-        classes = np.union1d(found.classes, labels.classes).astype(int)
+    def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        classes = np.union1d(decisions.classes, labels.classes).astype(int)
         is_labelled = np.isin(classes, labels.classes)
         cases = new_cases(len(classes))
         cases["decision"] = classes
         cases["target"] = cases["label"] = np.where(is_labelled, classes, NOTHING)
-        cases["prediction"] = np.where(np.isin(classes, found.classes), classes, NOTHING)
+        cases["prediction"] = np.where(np.isin(classes, decisions.classes), classes, NOTHING)
         # A saved run keeps no probabilities.
-        if len(found.scores) == self.classes:
-            probabilities = found.scores[classes]
+        if len(decisions.scores) == self.classes:
+            probabilities = decisions.scores[classes]
             cases["confidence"] = np.maximum(probabilities, 1 - probabilities)
             cases["margin"] = np.abs(2 * probabilities - 1)
             cases["label_probability"] = np.where(is_labelled, probabilities, 1 - probabilities)
         return Graded(cases)
 
-    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+    def flip_targets(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
         targets = np.where(np.isin(flips["decision"], labels.classes), flips["decision"], NOTHING)
         return targets, targets
 
@@ -53,19 +45,19 @@ class LabelGrader(Grader):
         return float(is_found(cases).mean()) if len(cases) else 1.0
 
     def chance(self, cases: Array) -> float:
-        """With every label on; or, if there should be none, off."""
+        """A model that ignores the image turns every label on, or none if none should be."""
         return float(is_target(cases).sum() / self.classes) or 1.0
 
     def harms(
-        self, flips: Array, groups: Array, cases: Array, labels: Array, targets: Array
+        self, flips: Array, suppressions: Array, cases: Array, labels: Array, targets: Array
     ) -> Array:
         """The flips of one suppression share its cost evenly."""
-        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        _, suppressions, sizes = np.unique(suppressions, return_inverse=True, return_counts=True)
         turned_on = np.where(flips["after"] == NOTHING, -1, 1)
-        found = is_found(cases).sum() + np.bincount(groups, turned_on * (targets >= 0))
-        involved = len(cases) + np.bincount(groups, turned_on * (targets < 0))
+        found = is_found(cases).sum() + np.bincount(suppressions, turned_on * (targets >= 0))
+        involved = len(cases) + np.bincount(suppressions, turned_on * (targets < 0))
         credits = np.where(involved > 0, found / np.maximum(involved, 1), 1)
-        return np.asarray(((self.credit(cases) - credits) / sizes)[groups])
+        return np.asarray(((self.credit(cases) - credits) / sizes)[suppressions])
 
     def measure(self, graded: Sequence[Graded]) -> Measure:
         """F1 is twice the hits, over the labels that are on plus those that should be."""
@@ -74,8 +66,8 @@ class LabelGrader(Grader):
         parts = Parts(images, cases["decision"], 2.0 * hits, 1.0 + hits)
         return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=True)
 
-    def losses(self, found: Decisions, labels: Decisions) -> Array:
+    def losses(self, decisions: Decisions, labels: Decisions) -> Array:
         is_labelled = np.isin(np.arange(self.classes), labels.classes)
-        scores = recalibrated(found.scores)
-        own = np.where(is_labelled, scores, 1 - scores)
-        return np.asarray(-np.log((1 - LABEL_NOISE) * own + LABEL_NOISE / 2).sum(axis=1))
+        scores = recalibrated(decisions.scores)
+        likelihoods = np.where(is_labelled, scores, 1 - scores)
+        return np.asarray(-np.log((1 - LABEL_NOISE) * likelihoods + LABEL_NOISE / 2).sum(axis=1))

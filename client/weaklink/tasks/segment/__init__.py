@@ -3,26 +3,47 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 
-from weaklink.decisions import Decisions
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING, Decisions
+from weaklink.tasks.cases import REGION_COLUMNS
 from weaklink.tasks.outputs import OutputSample
 from weaklink.tasks.segment.grader import RegionGrader
 from weaklink.tasks.task import Task
+from weaklink.tasks.words import Words
 
 # Whole maps of scores are large, so they are fetched for few images.
 MAPPED_IMAGES = 4
-# The share of the pixels at which a segmenter may have no class on.
+# At most this share of the pixels may have no class on.
 MOST_UNCLAIMED = 0.1
-# From this correlation with the input on, an output is a picture.
+# An output that correlates this well with the input is a picture.
 PICTURE_CORRELATION = 0.9
+# A predicted region that the mask lacks makes the mask suspect, if it covers this share of the image.
+SUSPECT_AREA = 0.01
 
 
 class Segmentation(Task):
     name = "segment"
+    words = Words(
+        model="segmenter",
+        target="region",
+        measure="region accuracy",
+        meaning="A region is all the pixels of one class in one mask. Region accuracy is the share "
+        "of them that mostly get their class, and do not flip.",
+        agreement="regions that stay as they were.",
+        flip="A region flips when half of its pixels move to another class, or when it loses "
+        "enough to make that class half as large again. A region of under 16 pixels, or one that "
+        "appears, counts as at least 1% of the image.",
+        labels="--masks",
+        metric="mean IoU",
+        class_metric="IoU",
+    )
     grader_type = RegionGrader
     label_kind = "masks"
-    sees_whole_images = True
+    decides_pixels = True
     usual_fit = "squash"
+    case_columns = (*Task.case_columns, "iou", *REGION_COLUMNS)
 
     def unnamed_classes(self, count: int) -> list[str]:
         return ["background", "foreground"] if count == 2 else super().unnamed_classes(count)
@@ -43,17 +64,27 @@ class Segmentation(Task):
         return ""
 
     def only_decision(
-        self, found: Decisions, names: list[str], threshold: float
+        self, decisions: Decisions, names: list[str], threshold: float
     ) -> tuple[str, bool]:
-        if len(found.classes) == 1:
-            return f"gives nothing but {names[found.classes[0]]!r} to the pixels of", True
+        if len(decisions.classes) == 1:
+            return f"gives nothing but {names[decisions.classes[0]]!r} to the pixels of", True
         return "makes no change to its map for", False
+
+    def contradicts_labels(self, cases: pa.Table) -> Array:
+        labels = cases["label"].to_numpy()
+        # A missed region goes to the background, which is the class that most masks hold.
+        background = np.bincount(labels[labels >= 0], minlength=1).argmax()
+        is_missed = cases["prediction"].to_numpy() == background
+        is_contradicted = super().contradicts_labels(cases) & ~is_missed
+        if "area" in cases.column_names:
+            is_contradicted |= (labels == NOTHING) & (cases["area"].to_numpy() >= SUSPECT_AREA)
+        return np.asarray(is_contradicted)
 
 
 def _is_picture(sample: OutputSample) -> bool:
     info = sample.info
-    is_like_input = any(x.name == info.output and x.shape == info.image_shape for x in info.outputs)
-    if not is_like_input or info.classes < 3:
+    shapes = {output.name: output.shape for output in info.outputs}
+    if shapes.get(info.output) != info.image_shape or info.classes < 3:
         return False
     outputs = sample.predict(sample.inputs).astype(np.float64).ravel()
     inputs = sample.inputs.read(range(sample.inputs.count)).ravel()
@@ -65,7 +96,7 @@ def _is_picture(sample: OutputSample) -> bool:
 def _unclaimed_share(sample: OutputSample) -> float:
     """The share of the pixels at which no class is on, if the model has a sigmoid for each class."""
     info = sample.info
-    output = next((x for x in info.outputs if x.name == info.output), None)
+    output = next((output for output in info.outputs if output.name == info.output), None)
     if not (output and output.squashed_by == "sigmoid"):
         return 0
     if math.prod(output.shape) == math.prod(info.map_size):

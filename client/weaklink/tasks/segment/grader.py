@@ -9,12 +9,14 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.grader import Graded, Grader, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.cases import Graded, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.grader import Grader
 from weaklink.tasks.measures import Measure, Parts, Ratio
 from weaklink_proto.regions import FEWEST_PIXELS, MOVED_SHARE, counted_areas
 
-# An image's mean IoU counts as this many observations, and as no less than this.
+# An image's mean IoU counts as this many observations.
 OBSERVATIONS = 8
+# No IoU counts as lower than this, so that one bad mask decides nothing.
 LEAST_IOU = 0.02
 
 
@@ -22,17 +24,18 @@ class RegionGrader(Grader):
     metric_name = measure_name = "mean IoU"
     flip_rule = f"a region of {FEWEST_PIXELS} pixels or more counts at its own size"
 
-    def confusion(self, found: Decisions, labels: Decisions) -> Array:
-        """[labels, predictions], in shares of the image."""
+    def confusion(self, decisions: Decisions, labels: Decisions) -> Array:
+        """Counts the pixels by label and by prediction, in shares of the image: [classes, classes]."""
         is_labelled = labels.pixels >= 0
         pairs = (
-            labels.pixels[is_labelled].astype(np.int64) * self.classes + found.pixels[is_labelled]
+            labels.pixels[is_labelled].astype(np.int64) * self.classes
+            + decisions.pixels[is_labelled]
         )
         counts = np.bincount(pairs, minlength=self.classes**2)
         return np.asarray(counts.reshape(self.classes, -1) / labels.pixels.size)
 
-    def grade(self, found: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
-        confusion = self.confusion(found, labels)
+    def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        confusion = self.confusion(decisions, labels)
         labelled = confusion.sum(axis=1)
         predicted = confusion.sum(axis=0)
         classes = np.flatnonzero(labelled + predicted)
@@ -50,12 +53,12 @@ class RegionGrader(Grader):
         cases["intersection"] = confusion.diagonal()[classes]
         cases["union"] = (labelled + predicted - confusion.diagonal())[classes]
         # The rule for a flip counts the pixels that the mask leaves void, too.
-        pixels = np.bincount(found.pixels.ravel().clip(0), minlength=self.classes)[classes]
-        cases["is_too_small"] = pixels < MOVED_SHARE * counted_areas(pixels, found.pixels.size)
+        pixels = np.bincount(decisions.pixels.ravel().clip(0), minlength=self.classes)[classes]
+        cases["is_too_small"] = pixels < MOVED_SHARE * counted_areas(pixels, decisions.pixels.size)
         return Graded(cases)
 
-    def about(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
-        """Its label is the one that most of the moved pixels have."""
+    def flip_targets(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
+        """A flip's label is the one that most of the moved pixels have."""
         flip_labels = np.where(flips["within"] >= 0, flips["within"], flips["before"])
         return flip_labels, np.where(np.isin(flip_labels, cases["target"]), flip_labels, NOTHING)
 
@@ -71,18 +74,13 @@ class RegionGrader(Grader):
     def measure(self, graded: Sequence[Graded]) -> Measure:
         """A class's IoU is of the pixels of all the images together, also those whose mask lacks it."""
         images, cases = joined([image.cases for image in graded])
-        parts = Parts(images, _class_of(cases), cases["intersection"], cases["union"])
+        classes = np.where(is_target(cases), cases["label"], cases["prediction"])
+        parts = Parts(images, classes, cases["intersection"], cases["union"])
         return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=False)
 
-    def losses(self, found: Decisions, labels: Decisions) -> Array:
-        iou = self.metric([self.grade(found, labels)])
+    def class_ious(self, cases: Array) -> Array:
+        return self.measure([Graded(cases)]).per_class(np.ones(1, bool))
+
+    def losses(self, decisions: Decisions, labels: Decisions) -> Array:
+        iou = self.metric([self.grade(decisions, labels)])
         return np.array([0.0 if iou is None else -OBSERVATIONS * np.log(max(iou, LEAST_IOU))])
-
-
-def _class_of(cases: Array) -> Array:
-    return np.where(is_target(cases), cases["label"], cases["prediction"])
-
-
-def class_ious(cases: Array, classes: int) -> Array:
-    """With the pixels of all the images together. NaN for a class that has none."""
-    return RegionGrader(classes).measure([Graded(cases)]).per_class(np.ones(1, bool))
