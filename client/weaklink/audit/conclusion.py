@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from weaklink.arrays import Array
-from weaklink.audit.analyses import analyse, evaluator_for
+from weaklink.audit.analyses import analyse
 from weaklink.audit.clean_run import GradedRun, decisions_on
 from weaklink.audit.clean_summary import clean_summary, per_class
 from weaklink.audit.clean_tables import clean_tables
 from weaklink.audit.confusion import tables
+from weaklink.audit.confusion.accuracy_meter import meter_for
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.pairs import PairCounts, errors_in
@@ -47,8 +48,8 @@ def conclude(
         swept.flips, model.layers, options.edge_weight, misclassified, data.is_labelled
     )
     with reporter.task("Scoring the graphs", len(scored)) as advance:
-        evaluator = evaluator_for(model, data, scored, options.seed, advance, setup.scored_sizes)
-        graphs = score_graphs(graphs, model.layers, evaluator, options.seed)
+        meter = meter_for(model, data, scored, options.seed, advance, setup.scored_sizes)
+        graphs = score_graphs(graphs, model.layers, meter, options.seed)
     clock.lap("scoring")
     graphs, weakest = analyse(setup, measured, graphs, options, reporter)
     weakest = weakest.model_copy(update={"metric": _metric_change(setup, measured, weakest)})

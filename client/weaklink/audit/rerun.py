@@ -4,13 +4,8 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.record import AuditFolder
-from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.setup import Setup
-from weaklink.decisions import top_decisions
 from weaklink.errors import InputError
-
-# How far a saved probability may lie from a fresh one, allowing for another device.
-LARGEST_DRIFT = 1e-3
 
 
 class FinishedAudit:
@@ -42,22 +37,3 @@ class FinishedAudit:
                 f"would leave out {lost:,} of them. Choose another folder, or a --sample that is at "
                 "least as large, with the same --seed."
             )
-
-
-def drop_stale_batches(progress: SavedProgress, prefix: str, setup: Setup) -> None:
-    """A batch saved with no hashes may have been swept on images that were changing at the time.
-
-    Its clean predictions show whether it was.
-    """
-    model = setup.model
-    data = setup.data
-    for name, part in progress.saved(prefix).items():
-        if "hashes" in part:
-            continue
-        saved = part["images"]
-        scores = model.predict(data.inputs.subset(saved["row"].tolist()))
-        clean = top_decisions(scores)
-        fresh, _ = data.grader.grade_images(data, saved["row"], clean, clean)
-        has_drifted = np.abs(fresh["margin"] - saved["margin"]).max() > LARGEST_DRIFT
-        if has_drifted or not np.array_equal(fresh["prediction"], saved["prediction"]):
-            progress.discard(name)

@@ -8,18 +8,17 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.graded_sweep import GRADED_FLIP, grade_batch, total_shifts
 from weaklink.audit.pace import Pace
-from weaklink.audit.rerun import drop_stale_batches
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import Effort
 from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
+from weaklink.records.upgrade import upgraded_batch
 from weaklink.remote.transport import overlapped
-from weaklink.tasks.cases import OUTCOME
-from weaklink.tasks.classify.grader import class_harms, class_outcomes
 
 PREFIX = "sweep"
 # One call's results, as they are saved: "images", "flips", "shifts", "hashes" and "effort".
@@ -39,27 +38,18 @@ class Sweep:
 
 
 def saved_batches(progress: SavedProgress, setup: Setup) -> list[SavedBatch]:
-    drop_stale_batches(progress, PREFIX, setup)
-    return [_with_every_field(batch, setup) for batch in progress.saved(PREFIX).values()]
+    """Reads the batches that earlier runs saved, and discards any that cannot be trusted."""
 
+    def predict(rows: Array) -> Array:
+        return CleanRun(setup.model, setup.data, Reporter()).of(rows)
 
-def _with_every_field(batch: SavedBatch, setup: Setup) -> SavedBatch:
-    """An older release saved only what a classifier's predictions could not tell again."""
-    old_images = batch["images"]
-    old_flips = batch["flips"]
-    if old_images.dtype == OUTCOME:
-        return batch
-    rows = old_images["row"]
-    images = class_outcomes(rows, old_images["prediction"], setup.data.labels, setup.model.classes)
-    flips = np.zeros(len(old_flips), GRADED_FLIP)
-    for new, old in ((images, old_images), (flips, old_flips)):
-        for name in old.dtype.names or ():
-            new[name] = old[name]
-    own = images[np.argsort(rows)][np.searchsorted(np.sort(rows), flips["row"])]
-    flips["label"] = own["label"]
-    flips["before"] = own["prediction"]
-    flips["harm"] = class_harms(flips["label"], flips["before"], flips["after"])
-    return batch | {"images": images, "flips": flips}
+    batches = []
+    for name, saved in progress.saved(PREFIX).items():
+        if batch := upgraded_batch(saved, predict, GRADED_FLIP):
+            batches.append(batch)
+        else:
+            progress.discard(name)
+    return batches
 
 
 def unswept(wanted: Array, saved: list[SavedBatch]) -> Array:
@@ -158,7 +148,7 @@ def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:
     shifts = np.zeros(sum(layer.channels for layer in setup.model.layers))
     for batch in saved:
         if np.isin(batch["images"]["row"], wanted).any():
-            shifts += batch.get("shifts", 0)  # An older release saved none.
+            shifts += batch["shifts"]
     efforts = [Effort.model_validate_json(batch["effort"].item()) for batch in saved]
     return Sweep(images, flips, table["box"], shifts, _total(efforts))
 

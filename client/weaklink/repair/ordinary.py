@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.outcomes import of_predictions
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
 from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
 from weaklink.data.images.hashes import distinct_rows
@@ -20,6 +19,7 @@ from weaklink.progress import Reporter
 from weaklink.repair.samples import NO_SHORTCUT, RepairImages, Sample
 from weaklink.statistics import RandomStream
 from weaklink.subject.prepared import Prepared
+from weaklink.tasks.classify.grader import class_outcomes
 from weaklink.wording import counted
 
 UNSEEN_SHARE = 0.35
@@ -71,7 +71,7 @@ class OrdinaryImages:
         self._model = model
         self._data = data
         self._seed = seed
-        self._outcomes = of_predictions(rows, predictions, data.labels, model.classes)
+        self._outcomes = class_outcomes(rows, predictions, data.labels, model.classes)
         self.is_unseen = held_out(self._outcomes["label"], UNSEEN_SHARE, seed)
 
     @cached_property

@@ -16,8 +16,8 @@ from weaklink.audit.confusion.pairs import PairCounts
 from weaklink.audit.confusion.scoring import score_graphs, with_parts
 from weaklink.audit.confusion.stability import with_stability
 from weaklink.audit.confusion.weakest import WeakestSearch
-from weaklink.audit.outcomes import of_predictions
 from weaklink.layers import Layer
+from weaklink.tasks.classify.grader import class_outcomes
 
 LAYERS = [
     Layer(
@@ -47,7 +47,7 @@ def fake(accuracy, count=100):
         return np.array([images["row"] < round(count * accuracy(set(off))) for off in sets], float)
 
     zeros = np.zeros(count, int)
-    return AccuracyMeter(of_predictions(np.arange(count), zeros, zeros, classes=10), zeros, credits)
+    return AccuracyMeter(class_outcomes(np.arange(count), zeros, zeros, classes=10), zeros, credits)
 
 
 def one_graph(channels):

@@ -11,13 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.judges import judge_for
 from weaklink.data.split import balanced_order
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.schema import Interval
 from weaklink.statistics import difference_interval, effective_size, image_weights, mean_interval
 from weaklink.subject.prepared import Prepared
+from weaklink.tasks import task_of
 
 ChannelSets = Sequence[Sequence[Channel]]
 
@@ -107,6 +107,6 @@ def meter_for(
     order = balanced_order(strata, np.arange(len(strata)), seed)
 
     def measure(images: Array, sets: ChannelSets) -> Array:
-        return judge_for(data).credits(model, images, sets, advance)
+        return task_of(model.info).credits(model, data, images, sets, advance)
 
     return AccuracyMeter(outcomes[order], strata[order], measure, class_sizes)

@@ -11,7 +11,6 @@ from weaklink.audit.confusion.dictionary import Dictionary
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.later_commands import CommandOnAudit
-from weaklink.audit.outcomes import of_predictions
 from weaklink.data.labels.lookup import Class, class_arguments, class_index
 from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import FellShortError, InputError
@@ -27,6 +26,7 @@ from weaklink.repair.steering.search import ChannelSet, Goal, SteeringSearch
 from weaklink.statistics import loss_interval
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
+from weaklink.tasks.classify.grader import class_outcomes
 from weaklink.wording import points
 
 # One step of the search may take this many multiply-adds, and this many runs of the whole model.
@@ -115,7 +115,7 @@ class SteerCommand(CommandOnAudit[SteeringOptions, Steering]):
         """Return the OUTCOMEs to choose on, those that no choice sees, and the flips of the first."""
         record = self.audit.record
         predictions = record.images["prediction"].to_numpy()
-        outcomes = of_predictions(self.rows, predictions, data.labels, len(data.names))
+        outcomes = class_outcomes(self.rows, predictions, data.labels, len(data.names))
         is_swept = record.images["split"].to_numpy() == "swept"
         swept = outcomes[is_swept]
         unseen = outcomes[~is_swept]
