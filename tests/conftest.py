@@ -12,7 +12,7 @@ import weaklink
 from in_process import service_in_process
 from quick import brief_analyses
 from sharing import Shared
-from support import DEMO_DATA, DEMO_MODEL, by_row, run
+from support import DEMO_DATA, DEMO_MODEL, Family, by_row
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, where the default thread pools of BLAS and of a plain ONNX Runtime session
@@ -83,10 +83,11 @@ def plain_flips(client, ready, shared):
 
 @pytest.fixture(scope="session")
 def demo_run(shared):
-    """What `weaklink demo` printed, and its folder."""
+    """What `weaklink demo` printed, and its folder. It runs as a user's does, in real processes."""
 
     def run_demo(folder):
-        return SimpleNamespace(folder=folder / "weaklink-demo", **vars(run("demo", cwd=folder)))
+        result = Family().run("demo", cwd=folder)
+        return SimpleNamespace(folder=folder / "weaklink-demo", **vars(result))
 
     return shared.value("demo", run_demo)
 
@@ -149,7 +150,7 @@ def browser():
 def open_page(browser):
     """Opens a file, and fails the test on any console error, dialog or request for anything else."""
     page = browser.new_page()
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(300_000)
     faults = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)

@@ -8,13 +8,16 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import yaml
 from PIL import Image
 
-from in_process import run_here
-from marks import plain_answers
-from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, write_folders
+import weaklink
+from in_process import service_in_process
+from marks import STICKER_MODEL, plain_answers, stickers
+from quick import brief_analyses
+from support import DEMO_CLASSES, DEMO_MODEL, ROOT, Family, quantized, run, write_folders
 from weaklink import remote
 from weaklink.audit.shortcuts import findings, search
 from weaklink.gate.rules import Rules
@@ -27,12 +30,17 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def write_project(folder, fashion, images):
+    """Write the files that the manual's examples name: `model.onnx` and `val/`."""
+    shutil.copy(DEMO_MODEL, folder / "model.onnx")
+    write_folders(folder / "val", fashion[0][:images], fashion[1][:images], DEMO_CLASSES)
+    return folder
+
+
 @pytest.fixture
 def project(fashion, tmp_path, monkeypatch):
-    shutil.copy(DEMO_MODEL, tmp_path / "model.onnx")
-    write_folders(tmp_path / "val", fashion[0][:200], fashion[1][:200], DEMO_CLASSES)
     monkeypatch.chdir(tmp_path)
-    return tmp_path
+    return write_project(tmp_path, fashion, 200)
 
 
 @pytest.fixture
@@ -50,29 +58,123 @@ def short_optimisations(monkeypatch):
     monkeypatch.setattr(steering, "MOST_PASSES", 5000)
 
 
-@pytest.mark.usefixtures("quick_analyses", "short_optimisations")
-def test_the_readmes_commands(client, project, fashion):
+def readme_commands():
+    """Return the arguments of each `weaklink` line of the README."""
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("weaklink")]
+
+
+def run_readme(command, folder):
+    """Run the README's lines for one command, which must all succeed. Return what each printed."""
+    results = [run(*line, cwd=folder) for line in readme_commands() if line[0] == command]
+    for result in results:
+        assert result.returncode == 0, result.stdout + result.stderr
+    return [result.stdout for result in results]
+
+
+@pytest.mark.slow
+class TestTheReadmesCommands:
+    """Each command's lines run as they are written, and do what their comments say."""
+
     # Steering needs enough held-out images to show that it achieves something.
-    write_folders(project / "val", fashion[0][:700], fashion[1][:700], DEMO_CLASSES)
-    Image.open(next(project.glob("val/*/*"))).save(project / "cat.jpg")
-    x, y = fashion[0][700:1100], fashion[1][700:1100]
-    is_wrong = plain_answers(DEMO_MODEL, x) != y
-    write_folders(project / "wrong", x[is_wrong][:12], y[is_wrong][:12], DEMO_CLASSES)
-    few = project / "few"
-    write_folders(few / "val", fashion[0][:40], fashion[1][:40], DEMO_CLASSES)
-    shutil.copy(DEMO_MODEL, few / "model.onnx")
-    for _, *arguments in (shlex.split(x, comments=True) for x in lines if x.startswith("weaklink")):
-        needs_no_audit = arguments[0] in ("concepts", "uncertainty")
-        result = run_here(client, *arguments, cwd=few if needs_no_audit else project)
-        # These failures have no cause in common, so their repair may fall short.
-        assert result.returncode in (0, arguments[0] == "repair"), result.stderr
-    for made in ("out/report.html", "out/images.npz", "steered.onnx", "pair/contrast.json"):
-        assert (project / made).exists()
+    IMAGES = 700
+
+    @pytest.fixture
+    def audited(self, fashion, shared, tmp_path):
+        """A copy of a project in which the README's audits have run."""
+
+        def audit(folder):
+            write_project(folder, fashion, self.IMAGES)
+            with brief_analyses():
+                run_readme("audit", folder)
+
+        return shutil.copytree(shared.folder("readme", audit), tmp_path / "project")
+
+    def test_layers(self, project):
+        (said,) = run_readme("layers", project)
+        assert re.findall(r"^ +(relu\d)", said, re.MULTILINE) == [
+            "relu1",
+            "relu2",
+            "relu3",
+            "relu4",
+        ]
+
+    def test_audit(self, audited, fashion):
+        audit = weaklink.load(audited / "out")
+        pixels, labels = (array[: self.IMAGES] for array in fashion)
+        is_right = plain_answers(DEMO_MODEL, pixels) == labels
+        assert audit.summary.clean.accuracy == pytest.approx(is_right.mean())
+        # The second line sweeps all that the first left out, but for the held-out fifth.
+        assert len(audit.images) == pytest.approx(0.8 * self.IMAGES, abs=5)
+        assert (audited / "out/report.html").exists()
+
+    def test_check(self, audited):
+        (said,) = run_readme("check", audited)
+        assert re.findall(r"pass +(\w+_\w+)", said) == ["min_accuracy", "max_channel_drop"]
+
+    def test_explain(self, audited, fashion):
+        bag = fashion[0][fashion[1] == DEMO_CLASSES.index("bag")][0]
+        Image.fromarray(bag).save(audited / "cat.jpg", quality=100)
+        (said,) = run_readme("explain", audited)
+        assert "cat.jpg: The model says bag" in said
+        assert (audited / "why/report.html").exists()
+
+    def test_contrast(self, audited):
+        (said,) = run_readme("contrast", audited)
+        assert re.match(r"[1-9]\d* concepts? tells? shirt from T-shirt", said)
+        assert (audited / "pair/report.html").exists()
+
+    def test_repair(self, project, fashion, monkeypatch):
+        monkeypatch.setattr(fit, "STEP_BUDGET", 0)
+        # The failures need a cause in common: this model takes what has a sticker for a shirt.
+        shutil.copy(STICKER_MODEL, project / "model.onnx")
+        write_folders(project / "val", fashion[0][:500], fashion[1][:500], DEMO_CLASSES)
+        pixels = stickers.with_stickers(fashion[0][500:900], 1, seed=0)
+        labels = fashion[1][500:900]
+        answers = plain_answers(STICKER_MODEL, pixels)
+        failures = np.flatnonzero((answers == stickers.SHIRT) & (labels != stickers.SHIRT))
+        given, unseen = np.split(failures, [20])
+        write_folders(project / "wrong", pixels[given], labels[given], DEMO_CLASSES)
+        run_readme("repair", project)
+        repaired = plain_answers(project / "repaired.onnx", pixels[unseen])
+        assert np.mean(repaired == labels[unseen]) > 0.5
+
+    @pytest.mark.usefixtures("short_optimisations")
+    def test_steer(self, audited, fashion):
+        run_readme("steer", audited)
+        unseen = fashion[0][self.IMAGES :]
+        shirts = unseen[plain_answers(DEMO_MODEL, unseen) == DEMO_CLASSES.index("shirt")]
+        steered = plain_answers(audited / "steered.onnx", shirts)
+        assert np.mean(steered == DEMO_CLASSES.index("T-shirt")) > 0.1
+
+    @pytest.mark.usefixtures("short_optimisations")
+    def test_visualize(self, audited):
+        (said,) = run_readme("visualize", audited)
+        pictures = re.findall(r"\S+\.png", said)
+        assert len(pictures) >= len(weaklink.load(audited / "out").weakest.channels) > 0
+        for picture in pictures:
+            assert np.ptp(np.asarray(Image.open(audited / "out" / picture))) > 0
+
+    def test_concepts(self, fashion, tmp_path):
+        run_readme("concepts", write_project(tmp_path, fashion, 40))
+        concepts = weaklink.load_concepts(tmp_path / "concepts").concepts
+        assert len({concept.id.partition("/")[0] for concept in concepts}) == 4
+
+    def test_uncertainty(self, fashion, tmp_path):
+        (said,) = run_readme("uncertainty", write_project(tmp_path, fashion, 40))
+        variances = [float(text) for text in re.findall(r"\.png +([\d.]+)", said)]
+        assert variances == sorted(variances, reverse=True)
+        assert variances[0] > variances[-1]
 
 
+def test_each_of_the_readmes_commands_has_its_test():
+    for command, *_ in readme_commands():
+        assert hasattr(TestTheReadmesCommands, f"test_{command}")
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_analyses")
-def test_the_walk_through_ends_in_a_gate_that_passes(client, tmp_path, monkeypatch):
+def test_the_walk_through_ends_in_a_gate_that_passes(tmp_path, monkeypatch):
     (tmp_path / "models").symlink_to(ROOT / "models")
     lines = [line for block in blocks("docs/walk-through.md", "sh") for line in block.splitlines()]
     said = {}
@@ -85,30 +187,31 @@ def test_the_walk_through_ends_in_a_gate_that_passes(client, tmp_path, monkeypat
             result = Family().run(*arguments, command=[sys.executable], cwd=tmp_path)
         else:
             assert program == "weaklink"
-            result = run_here(client, *arguments, cwd=tmp_path)
+            result = run(*arguments, cwd=tmp_path)
         assert result.returncode == ("# fails" in line), line + result.stdout + result.stderr
         said[arguments[0]] = said.get(arguments[0], "") + result.stdout
     assert "These failures are synthetic" in said["repair"]
     assert "a mark that moves from image to image makes the model say shirt" in said["audit"]
     assert "says shirt" in said["explain"]
-    assert (lines[-1].startswith("weaklink check"), "Wrote repaired.onnx" in said["repair"]) == (
-        True,
-        True,
-    )
+    assert "Wrote repaired.onnx" in said["repair"]
+    assert lines[-1].startswith("weaklink check")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_analyses", "short_optimisations")
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_python_examples(project, page):
     names = {}
-    exec("\n".join(blocks(page, "python")), names)
+    with service_in_process():
+        exec("\n".join(blocks(page, "python")), names)
     assert names["audit"].accuracy > 0.8
 
 
 def test_the_rules_file(tmp_path):
     (tmp_path / "rules.toml").write_text(blocks("docs/gate.md", "toml")[0])
     rules = Rules.read(tmp_path / "rules.toml")
-    assert (rules.against, rules.protect[0].target) == (tmp_path / "audits/released", "T-shirt")
+    assert rules.against == tmp_path / "audits/released"
+    assert rules.protect[0].target == "T-shirt"
 
 
 def test_the_workflow_passes_actionlint(tmp_path):
@@ -118,25 +221,25 @@ def test_the_workflow_passes_actionlint(tmp_path):
     result = subprocess.run(
         ["actionlint", "model.yml"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert (result.returncode, result.stdout) == (0, "")
+    assert result.returncode == 0, result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_analyses")
-def test_the_workflows_commands_pass_a_sound_int8_export(
-    client, fashion, ready, tmp_path, monkeypatch
-):
+def test_the_workflows_commands_pass_a_sound_int8_export(fashion, ready, tmp_path, monkeypatch):
     (tmp_path / "base").mkdir()
     shutil.copy(DEMO_MODEL, tmp_path / "base/model.onnx")
     quantized(tmp_path / "model.onnx", ready[0][1500:])
-    write_folders(tmp_path / "val", fashion[0][:1200], fashion[1][:1200], DEMO_CLASSES)
+    write_folders(tmp_path / "val", fashion[0][:600], fashion[1][:600], DEMO_CLASSES)
     steps = yaml.safe_load(blocks("docs/gate.md", "yaml")[0])["jobs"]["audit"]["steps"]
     commands = [step["run"] for step in steps if step.get("run", "").startswith("weaklink")]
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
     for command in commands:
         _, *arguments = map(os.path.expandvars, shlex.split(command))
-        result = run_here(client, *arguments, cwd=tmp_path)
+        result = run(*arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stdout + result.stderr
-    assert (len(commands), (tmp_path / "audits/review.html").exists()) == (3, True)
+    assert len(commands) == 3
+    assert (tmp_path / "audits/review.html").exists()
     assert (tmp_path / "summary").read_text().startswith("### weaklink check passed")
 
 

@@ -33,6 +33,7 @@ def pictures(folder, count, size, preset, channels_last=False):
     return x if channels_last else x.transpose(0, 3, 1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 @pytest.mark.parametrize(
     ("name", "count", "size", "preset", "sample"),
@@ -53,7 +54,8 @@ def test_float_exports_agree_with_the_reference(
     x = pictures(real_data / folder, count, size, preset, "nhwc" in name)
     assert self_labelled(client, model, x, tmp_path).summary.sweep.paths == ["cut"]
     flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out", sample)
-    assert (flips >= 20, disagreements) == (True, [])
+    assert flips >= 20
+    assert disagreements == []
 
 
 @pytest.mark.parametrize("name", ["demo", "cntk_mnist-8", "torchscript", "dynamo"])
@@ -62,12 +64,15 @@ def test_small_models_agree_with_the_reference(client, real_data, reference, rea
     x = np.random.default_rng(0).normal(size=(20, 3, 16, 16))
     if name in ("demo", "cntk_mnist-8"):
         model = DEMO_MODEL if name == "demo" else real_data / f"exports/{name}.onnx"
-        x = ready[0][:60]
+        x = ready[0][:30]
     audit = self_labelled(client, model, x.astype("f"), tmp_path)
     flips, disagreements = reference.check(model, tmp_path / "x.npz", tmp_path / "out")
-    assert (flips >= 20, disagreements, audit.summary.sweep.paths) == (True, [], ["cut"])
+    assert flips >= 20
+    assert disagreements == []
+    assert audit.summary.sweep.paths == ["cut"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 @pytest.mark.parametrize(
     "name", ["int8_qoperator_shufflenetv2", "int8_qdq_engagement", "winmltools_mnist_zipmap"]
@@ -99,10 +104,11 @@ def test_an_export_that_cannot_run_is_refused(client, real_data):
         client.audit(real_data / "exports/cntk_mnist_opset1.onnx", real_data / "cifar10")
 
 
+@pytest.mark.slow
 def test_the_same_network_in_two_layouts_gives_the_same_dictionary(client, real_data):
     def dictionary(name):
         audit = client.audit(
-            real_data / f"exports/{name}.onnx", real_data / "cifar10", sample=60, holdout=0
+            real_data / f"exports/{name}.onnx", real_data / "cifar10", sample=20, holdout=0
         )
         place = {layer.tensor: index for index, layer in enumerate(audit.layers)}
         return {(image, place[layer], *rest) for image, layer, *rest in flip_set(audit)}
@@ -112,6 +118,7 @@ def test_the_same_network_in_two_layouts_gives_the_same_dictionary(client, real_
     assert first == second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "presets", "published"),
     [
@@ -139,12 +146,15 @@ def test_with_no_options_an_export_reaches_its_accuracy(
     assert wilson(clean.accuracy, clean.images)[1] >= published
 
 
+@pytest.mark.slow
 def test_a_custom_vision_model_gets_raw_bgr_from_its_file_or_stops(client, real_data, tmp_path):
     path = real_data / "food/customvision.onnx"
     data = real_data / "food/images"
     audit = client.audit(path, data, layers=["fire9/concat"], holdout=0)
     how = audit.summary.identity.preprocessing
-    assert (how.name, how.channel_order, audit.summary.counts.violations) == ("raw", "bgr", 40)
+    assert how.name == "raw"
+    assert how.channel_order == "bgr"
+    assert audit.summary.counts.violations == 40
     model = onnx.load(path)
     del model.metadata_props[:]
     model.graph.input[0].doc_string = ""

@@ -11,6 +11,8 @@ from coco_tools import coco_map
 from decision_oracle import DecisionOracle, by_suppression, from_centres, objects_among
 from quick import clean_run
 
+pytestmark = pytest.mark.slow
+
 
 def letterboxed(image, side, centred):
     """The input, and where the image lies in it. It is resized as by OpenCV, with no antialiasing."""
@@ -61,14 +63,13 @@ def test_a_detectors_flips_are_those_of_a_plain_run(client, real_data, photograp
     if "int8" in name:
         # It runs a row at a time, so a layer of the backbone and one of a head must do.
         model = model.using([model.layers[1], model.layers[-3]])
-    elif name == "yolox_nano":
+    elif "yolo" in name:
         model = model.using(model.layers[1::2])
     flips = by_suppression(model.sweep(x))
-    assert (model.task, len(flips) >= 5) == ("detect", True)
-    assert (
-        DecisionOracle(path, model.layers, "detect", decode).disagreements(x, flips, sample=30)
-        == []
-    )
+    assert model.task == "detect"
+    assert len(flips) >= 5
+    oracle = DecisionOracle(path, model.layers, "detect", decode)
+    assert oracle.disagreements(x, flips, sample=30) == []
 
 
 def test_the_nuclei_networks_flips_are_those_of_a_plain_run(client, real_data):
@@ -80,7 +81,8 @@ def test_the_nuclei_networks_flips_are_those_of_a_plain_run(client, real_data):
     model = client.upload(path, threshold=0.99999)
     model = model.using([model.layers[0], model.layers[-1]])
     flips = by_suppression(model.sweep(x))
-    assert (model.task, len(flips) > 0) == ("segment", True)
+    assert model.task == "segment"
+    assert flips
     oracle = DecisionOracle(path, model.layers, "segment", lambda y: y[0][0, 0] > np.log(99999))
     assert oracle.disagreements(x, flips, sample=8) == []
 
@@ -93,7 +95,8 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
 ):
     path = real_data / f"detection/{name}.onnx"
     _, clean = clean_run(client, path, real_data / "detection/coco")
-    assert [clean.decisions, clean.found] == pytest.approx([objects, matching], rel=0.05)
+    assert clean.decisions == pytest.approx(objects, rel=0.05)
+    assert clean.found == pytest.approx(matching, rel=0.05)
 
     session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
     prepare, decode = DETECTORS[name]

@@ -1,22 +1,37 @@
 """The commands, run as a user runs them."""
 
 import json
+import shutil
 import socket
 import stat
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import weaklink
 from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
 
 
-def test_the_demo_gives_graphs_and_a_summary(demo_run):
-    assert (demo_run.returncode, said(demo_run.stderr)) == (0, [])
+def test_the_demo_audits_and_shows_concepts(fashion, tmp_path, monkeypatch, quick_analyses):
+    """The packaged images are swapped for a few of them, since all take half a minute."""
+    shutil.copy(DEMO_MODEL, tmp_path)
+    np.savez(tmp_path / "fashion.npz", x=fashion[0][:30], y=fashion[1][:30])
+    monkeypatch.setattr("weaklink.cli.audit.files", lambda package: tmp_path)
+    result = run("demo", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "unit: pixel / 255 (your options)" in result.stdout
+    assert len(weaklink.load(tmp_path / "weaklink-demo").flips) > 0
+    assert weaklink.load_concepts(tmp_path / "weaklink-demo/concepts").concepts
+
+
+@pytest.mark.slow
+def test_the_whole_demo_gives_graphs_and_a_summary(demo_run):
+    assert demo_run.returncode == 0
+    assert said(demo_run.stderr) == []
     assert "Violation graph" in demo_run.stdout
-    assert "unit: pixel / 255 (your options)" in demo_run.stdout
     audit = weaklink.load(demo_run.folder)
     assert audit.accuracy >= 0.9
     assert weaklink.load_concepts(demo_run.folder / "concepts").trails
@@ -25,8 +40,11 @@ def test_the_demo_gives_graphs_and_a_summary(demo_run):
 
 def test_help_offers_only_what_a_command_takes():
     top, layers, repair = (run(*x, "--help").stdout for x in ([], ["layers"], ["repair"]))
-    assert ("--version" in top, "--json" in layers, "bool" in top + layers) == (True, True, False)
-    assert ("--objectness" in layers, "--objectness" in repair) == (True, False)
+    assert "--version" in top
+    assert "--json" in layers
+    assert "bool" not in top + layers
+    assert "--objectness" in layers
+    assert "--objectness" not in repair
 
 
 def test_layers_lists_the_defaults_or_all():
@@ -44,34 +62,52 @@ def closed_port():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
+def assert_one_line_and_nothing_left(result, status, cause, folder):
+    assert result.returncode == status
+    assert result.stdout == ""
+    (message,) = said(result.stderr)
+    assert cause in message
+    assert not (folder / "out").exists()
+
+
 @pytest.mark.parametrize(
-    ("model", "data", "more", "status", "cause"),
+    ("model", "data", "more", "cause"),
     [
-        ("missing.onnx", DEMO_DATA, [], 2, "does not exist"),
-        ("truncated.onnx", DEMO_DATA, [], 2, "cut short"),
-        ("text.onnx", DEMO_DATA, [], 2, "not an ONNX file"),
-        (DEMO_MODEL, DEMO_DATA, ["--layer", "relu9"], 2, "no layer 'relu9'. Did you mean"),
-        (DEMO_MODEL, "empty", [], 2, "holds no images"),
-        (DEMO_MODEL, DEMO_DATA, ["--holdout", "1.5"], 2, "from 0 to below 1"),
-        (DEMO_MODEL, DEMO_DATA, ["--preprocess", "imagenet"], 2, "takes 1 channel"),
-        (DEMO_MODEL, DEMO_DATA, ["--server"], 3, "Cannot reach"),
-        (DEMO_MODEL, DEMO_DATA, ["--device", "cuda"], 3, "CUDA cannot be used"),
+        ("missing.onnx", DEMO_DATA, [], "does not exist"),
+        ("truncated.onnx", DEMO_DATA, [], "cut short"),
+        ("text.onnx", DEMO_DATA, [], "not an ONNX file"),
+        (DEMO_MODEL, DEMO_DATA, ["--layer", "relu9"], "no layer 'relu9'. Did you mean"),
+        (DEMO_MODEL, "empty", [], "holds no images"),
+        (DEMO_MODEL, DEMO_DATA, ["--holdout", "1.5"], "from 0 to below 1"),
+        (DEMO_MODEL, DEMO_DATA, ["--preprocess", "imagenet"], "takes 1 channel"),
     ],
 )
-def test_a_failure_is_one_line_and_leaves_nothing(
-    tmp_path, closed_port, model, data, more, status, cause
-):
+def test_bad_input_is_one_line_and_leaves_nothing(tmp_path, model, data, more, cause):
     (tmp_path / "truncated.onnx").write_bytes(DEMO_MODEL.read_bytes()[:50_000])
     (tmp_path / "text.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "empty").mkdir()
+    result = run("audit", model, data, "-o", "out", *more, cwd=tmp_path)
+    assert_one_line_and_nothing_left(result, 2, cause, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model", "more", "status", "cause"),
+    [
+        ("truncated.onnx", [], 2, "cut short"),
+        (DEMO_MODEL, ["--server"], 3, "Cannot reach"),
+        (DEMO_MODEL, ["--device", "cuda"], 3, "CUDA cannot be used"),
+    ],
+)
+def test_a_real_process_that_fails_says_no_more_and_leaves_no_process(
+    tmp_path, closed_port, model, more, status, cause
+):
+    """Only a real process shows what the worker, gRPC and ONNX Runtime write to standard error."""
+    (tmp_path / "truncated.onnx").write_bytes(DEMO_MODEL.read_bytes()[:50_000])
     family = Family(CUDA_VISIBLE_DEVICES="")
     more = [*more, closed_port] if more == ["--server"] else more
-    result = family.run("audit", model, data, "-o", "out", *more, cwd=tmp_path)
-    assert (result.returncode, result.stdout) == (status, "")
-    (message,) = said(result.stderr)
-    assert cause in message
+    result = family.run("audit", model, DEMO_DATA, "-o", "out", *more, cwd=tmp_path)
+    assert_one_line_and_nothing_left(result, status, cause, tmp_path)
     assert family.members() == []
-    assert not (tmp_path / "out").exists()
 
 
 def test_the_private_service_is_its_owners_alone_and_ends_with_them():
