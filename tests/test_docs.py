@@ -22,7 +22,7 @@ from weaklink import remote
 from weaklink.audit.shortcuts import findings, search
 from weaklink.gate.rules import Rules
 from weaklink.repair import fit
-from weaklink.steering import steps as steering
+from weaklink.repair.steering import steps as steering
 from weaklink_service.settings import Settings
 
 
@@ -104,8 +104,8 @@ class TestTheReadmesCommands:
         pixels, labels = (array[: self.IMAGES] for array in fashion)
         is_right = plain_answers(DEMO_MODEL, pixels) == labels
         assert audit.summary.clean.accuracy == pytest.approx(is_right.mean())
-        # The second line sweeps all that the first left out, but for the held-out fifth.
-        assert len(audit.images) == pytest.approx(0.8 * self.IMAGES, abs=5)
+        # The first line takes a sample, and the second uses every image.
+        assert len(audit.images) == self.IMAGES
         assert (audited / "out/report.html").exists()
 
     def test_check(self, audited):

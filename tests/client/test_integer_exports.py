@@ -9,9 +9,8 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 from support import quantized
-from weaklink import export
-from weaklink.steering import steps
-from weaklink.steering.search import Attempt
+from weaklink import export, remote
+from weaklink.repair.steering import steps
 
 SIGNED = {"activation_type": QuantType.QInt8, "weight_type": QuantType.QInt8, "reduce_range": True}
 FORMS = {
@@ -66,7 +65,7 @@ def test_a_mask_on_any_layer_keeps_every_integer_kernel(client, ready, models, t
     # Neighbouring masks could make up for each other, so every third layer is taken too.
     for off in (channels, channels[::3], channels[1::3], channels[2::3]):
         for suppressing in (model, with_means):
-            path.write_bytes(export.with_gains(suppressing, export.gains_without(model, off)))
+            path.write_bytes(remote.export_gains(suppressing, export.gains_without(model, off)))
             onnx.checker.check_model(path)
             assert kernels(path, tmp_path) == expected, off
 
@@ -81,7 +80,7 @@ def test_the_file_suppresses_as_the_engine_does(client, ready, models, form):
     unoptimised.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
     def exported_scores(suppressing):
-        content = export.with_gains(suppressing, export.gains_without(model, off))
+        content = remote.export_gains(suppressing, export.gains_without(model, off))
         session = ort.InferenceSession(content, unoptimised, providers=["CPUExecutionProvider"])
         return session.run(None, {"image": x})[0]
 
@@ -114,7 +113,7 @@ def test_a_steerings_figures_are_those_of_the_integer_file(
     # The search is not what is tested, so it is given all the channels that cause the flip.
     pair = audit.dictionary.pairs()[0]
     channels = tuple(audit.dictionary.channels(before=pair.before, after=pair.after))
-    monkeypatch.setattr(steps, "_search_swept", lambda *_: Attempt(channels, 1, 0))
+    monkeypatch.setattr(steps.SteerCommand, "_choose", lambda *_: channels)
     monkeypatch.setattr(steps, "_require_achievement", lambda *_: None)
     given = {"model": model, "data": data, "holdout": (x, y), "max_accuracy_loss": 1}
     result = client.steer(audit, pair.before, pair.after, export=tmp_path / "m.onnx", **given)

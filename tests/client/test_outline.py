@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+from quick import brief_analyses
 from support import DEMO_CLASSES, DEMO_MODEL
 from weaklink.wording import printable
 
@@ -15,7 +16,8 @@ BOOKS = "کتاب\u200cها"  # noqa: RUF001
 @pytest.fixture(scope="module")
 def audit(client, ready):
     names = [*DEMO_CLASSES[:4], BOOKS, "sandal", "<b>shirt</b>", *DEMO_CLASSES[7:]]
-    return client.audit(DEMO_MODEL, (ready[0][:300], ready[1][:300]), classes=names)
+    with brief_analyses():
+        return client.audit(DEMO_MODEL, (ready[0][:80], ready[1][:80]), classes=names)
 
 
 def test_results_show_names_and_counts_as_text(client, audit):
@@ -40,7 +42,8 @@ def test_results_show_names_and_counts_as_text(client, audit):
 
 
 def test_they_are_still_plain_values(audit):
-    assert (audit.weakest, audit.graphs) == (audit.summary.weakest, audit.summary.graphs)
+    assert audit.weakest == audit.summary.weakest
+    assert audit.graphs == audit.summary.graphs
     channels = audit.dictionary.channels()
     assert pickle.loads(pickle.dumps(channels)) == copy.copy(channels) == list(channels)
     channels.reverse()

@@ -13,6 +13,8 @@ from weaklink.data.labels.mappings import mappings
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
 LETTERS = list("abcdefghij")
+# The reading is settled before the sweep, so the cheapest sweep will do.
+QUICK = {"layers": ["relu4"], "images": False}
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def audit(client, fashion, tmp_path):
         keep = np.flatnonzero(np.isin(fashion[1][:200], only))
         data = write_folders(tmp_path / "data", fashion[0][keep], fashion[1][keep], names)
         model = model or demo_without_names(tmp_path / "m.onnx")
-        return client.audit(model, data, tmp_path / "out", **({"sample": 10} | options))
+        return client.audit(model, data, tmp_path / "out", **QUICK | options)
 
     return run
 
@@ -30,7 +32,8 @@ def test_with_no_options_the_preset_and_the_folder_order_are_found_and_reported(
     result = audit(LETTERS)
     assert result.summary.identity.preprocessing.name == "unit"
     assert result.summary.reading.scaling.source == "it predicts the labels of 200 images best"
-    assert (result.classes, result.accuracy > 0.8) == (LETTERS, True)
+    assert result.classes == LETTERS
+    assert result.accuracy > 0.8
 
 
 def test_a_choice_far_below_another_is_kept_with_a_warning(audit):
@@ -50,7 +53,8 @@ def test_a_subset_needs_names_and_matches_them_loosely(audit):
 @pytest.mark.parametrize("names", [range(10), range(1, 11), sorted(range(1, 11), key=str)])
 def test_the_predictions_settle_numeric_names(audit, names):
     result = audit([str(name) for name in names])
-    assert (result.classes, result.accuracy > 0.8) == ([str(name) for name in names], True)
+    assert result.classes == [str(name) for name in names]
+    assert result.accuracy > 0.8
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,7 @@ def test_wrong_indices_stop_the_audit_unless_they_are_trusted(
         client.audit(DEMO_MODEL, (x, y), **options)
     if form == "floats":
         with pytest.warns(weaklink.WeaklinkWarning, match=cause):
-            trusted = client.audit(DEMO_MODEL, (x, y), sample=5, trust_labels=True)
+            trusted = client.audit(DEMO_MODEL, (x, y), trust_labels=True, **QUICK)
         assert trusted.summary.identity.preprocessing is None
 
 
@@ -123,7 +127,8 @@ def test_stale_metadata_is_caught_by_the_predictions(audit, tmp_path):
 def test_wordnet_ids(count, tench):
     (found,) = mappings(["n01440764", "n02086240-Shih-Tzu"], count, [], [])
     assert found.indices == {"n01440764": tench, "n02086240-Shih-Tzu": 155 + tench}
-    assert (found.names[tench], found.guessed) == ("tench", False)
+    assert found.names[tench] == "tench"
+    assert not found.guessed
     with pytest.raises(weaklink.InputError, match="more than one"):
         mappings(["crane"], count, imagenet_names(count), [])
 

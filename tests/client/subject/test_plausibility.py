@@ -163,7 +163,8 @@ def test_a_detector_that_was_trained_squashed_is_not_letterboxed(client, tmp_pat
     body = f"{BINNED} table = Identity(corners)\n {BEST_ROWS} y = Concat<axis = 2>(boxes, score, label)"
     path = write_head(tmp_path / "m.onnx", outputs, body, **BINS)
     summary = client.audit(path, squares_in_cells(12, width=64)[0], **QUICK).summary
-    assert (summary.clean.decisions, summary.identity.preprocessing.pad) == (12, False)
+    assert summary.clean.decisions == 12
+    assert not summary.identity.preprocessing.pad
     assert source in summary.reading.geometry.source
 
 
@@ -192,7 +193,8 @@ def test_ultralytics_rt_detr_is_squashed(client, tmp_path):
     metadata = {"author": "Ultralytics", "task": "detect", "head": "RTDETRDecoder"}
     path = write_head(tmp_path / "m.onnx", "float[N, 8, 6] y", body, metadata)
     summary = client.audit(path, squares_in_cells(12, width=64)[0], holdout=0, sample=2).summary
-    assert (summary.clean.decisions, summary.identity.preprocessing.resize) == (12, (32, 32))
+    assert summary.clean.decisions == 12
+    assert summary.identity.preprocessing.resize == (32, 32)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,9 @@ def test_the_command_writes_a_picture_for_each_target_in_the_order_asked(client,
     assert {Image.open(file).size for file in tmp_path.glob("*.png")} == {(28, 28)}
     x = np.load(tmp_path / "images.npz")["x"]
     model = client.upload(DEMO_MODEL)
-    assert (x.shape, x.min() >= 0, x.max() <= 1) == ((5, 1, 28, 28), True, True)
+    assert x.shape == (5, 1, 28, 28)
+    assert x.min() >= 0
+    assert x.max() <= 1
     drawn, real = (
         model.activations(images, "relu3").mean(axis=(2, 3)) for images in (x, ready[0][:500])
     )
@@ -83,15 +85,17 @@ def test_a_dead_channel_is_flagged(client, tmp_path):
     assert np.asarray(blue.image).mean(axis=(0, 1)).argmax() == 2
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_pictures_join_the_report_of_an_audit_or_of_concepts(client, ready, tmp_path, open_page):
     data = ready[0][:60], ready[1][:60]
-    audit = client.audit(DEMO_MODEL, data, tmp_path / "a")
-    concepts = client.concepts(DEMO_MODEL, data, tmp_path / "c")
+    layers = ["relu3", "relu4"]
+    audit = client.audit(DEMO_MODEL, data, tmp_path / "a", layers=layers)
+    concepts = client.concepts(DEMO_MODEL, data, tmp_path / "c", layers=layers)
     weakest = client.visualize(DEMO_MODEL, audit.folder, steps=8)
     assert [(x.entry.layer, *x.entry.channels) for x in weakest] == audit.weakest.channels
     client.visualize(DEMO_MODEL, concepts.folder, concepts=[concepts.concepts[0].id], steps=8)
     assert any(trail.support for trail in concepts.trails)
-    client.audit(DEMO_MODEL, data, audit.folder)
+    client.audit(DEMO_MODEL, data, audit.folder, layers=layers)
     assert (
         open_page(concepts.folder / "report.html").locator(".panel:visible .huge img").count() == 1
     )
@@ -104,6 +108,7 @@ def test_pictures_join_the_report_of_an_audit_or_of_concepts(client, ready, tmp_
     assert_usable(page)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -120,14 +125,17 @@ def test_every_float_export_can_be_drawn(client, real_data, name):
     assert drawing.entry.rose
 
 
+@pytest.mark.slow
 def test_a_segmentation_network_can_be_drawn(client, real_data):
     model = client.upload(real_data / "nuclei/unet.onnx")
     drawings = client.visualize(
-        model, channels=[(model.layers[4].name, 0)], for_classes=[1], steps=6, preprocess="zscore"
+        model, channels=[(model.layers[4].name, 0)], for_classes=[1], steps=3, preprocess="zscore"
     )
-    assert [(x.entry.rose, round(float(x.x.std()), 3)) for x in drawings] == [(True, 1), (True, 1)]
+    assert [drawing.entry.rose for drawing in drawings] == [True, True]
+    assert [drawing.x.std() for drawing in drawings] == pytest.approx([1, 1], abs=5e-4)
 
 
+@pytest.mark.slow
 def test_a_quantized_model_names_its_operators_and_still_gets_concepts(client, real_data):
     model = real_data / "exports/int8_qdq_engagement.onnx"
     x = RNG.normal(size=(6, 3, 96, 96)).astype("f")

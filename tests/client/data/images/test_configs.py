@@ -97,7 +97,9 @@ def test_pixels_boxes_and_masks_lie_where_transformers_puts_them(read, processor
 @pytest.mark.parametrize(("processor", "keys", "mean", "std", "interpolation"), SCALINGS)
 def test_an_omitted_key_takes_the_processors_own_default(read, processor, keys, mean, std, interpolation):  # fmt: skip
     fields = read(processor, keys)
-    assert (fields["mean"], fields["std"], fields["interpolation"]) == (mean, std, interpolation)
+    assert fields["mean"] == mean
+    assert fields["std"] == std
+    assert fields["interpolation"] == interpolation
 
 
 def test_timm_and_older_records_round_a_crop_as_torchvision_does(read):
@@ -115,7 +117,8 @@ def test_a_rule_is_the_same_after_a_record_is_saved(read):
 def test_your_own_fit_replaces_a_configs_rule_and_its_padding(read):
     fields = read("Detr", PAD, fit="squash")
     assert not fields.keys() & {"resize", "pad", "pad_after_scaling"}
-    assert (fields["size"], fields["mean"]) == ((64, 96), IMAGENET[0])
+    assert fields["size"] == (64, 96)
+    assert fields["mean"] == IMAGENET[0]
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,12 @@ def test_presets(preset, expected):
 def test_config_files(tmp_path, config, resize, interpolation):
     (tmp_path / "c.json").write_text(json.dumps(config), "utf-8-sig")
     how = Preprocessing(**preprocessing.requested(tmp_path / "c.json", {}))
-    assert (how.size, how.resize, how.interpolation) == ((224, 224), resize, interpolation)
-    assert (how.scale, how.mean, how.std) == (1 / 255, (0.5,) * 3, (0.2,) * 3)
+    assert how.size == (224, 224)
+    assert how.resize == resize
+    assert how.interpolation == interpolation
+    assert how.scale == 1 / 255
+    assert how.mean == (0.5,) * 3
+    assert how.std == (0.2,) * 3
 
 
 @pytest.mark.parametrize("flip", [{}, {"do_flip_channels": True}, {"do_flip_channel_order": True}])
@@ -99,8 +103,12 @@ def test_mobilevit_configs_of_any_age_give_bgr(tmp_path, flip):
     config = {"feature_extractor_type": "MobileViTFeatureExtractor", "size": 288, "crop_size": 256}
     (tmp_path / "c.json").write_text(json.dumps(config | flip))
     how = Preprocessing(**preprocessing.requested(tmp_path / "c.json", {}))
-    assert (how.resize, how.size, how.channel_order) == (288, (256, 256), "bgr")
-    assert (how.scale, how.mean, how.std) == (1 / 255, (0,), (1,))
+    assert how.resize == 288
+    assert how.size == (256, 256)
+    assert how.channel_order == "bgr"
+    assert how.scale == 1 / 255
+    assert how.mean == (0,)
+    assert how.std == (1,)
 
 
 def test_every_source_of_the_same_images_gives_the_same_flips(client, fashion, ready, tmp_path):

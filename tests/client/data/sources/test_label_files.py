@@ -147,7 +147,8 @@ def test_class_names_read_the_same_however_they_were_written(tmp_path, text):
 def test_names_that_start_with_numbers_are_names(tmp_path, names):
     (tmp_path / "classes").write_text("\n".join(names))
     (found,) = mappings(sorted(names), 3, from_user(tmp_path / "classes", 3), [])
-    assert (found.names, found.indices) == (names, {name: i for i, name in enumerate(names)})
+    assert found.names == names
+    assert found.indices == {name: i for i, name in enumerate(names)}
 
 
 def test_a_table_with_images_in_several_folders_takes_the_one_named_like_it(tmp_path):
