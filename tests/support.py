@@ -21,7 +21,7 @@ from PIL import Image
 from in_process import service_in_process
 from weaklink import cli
 from weaklink.audit.confusion.flips import Flips
-from weaklink.audit.judges import class_harms
+from weaklink.tasks.classify.grader import class_harms
 
 ROOT = Path(__file__).parents[1]
 DEMO_MODEL = ROOT / "models/fashion.onnx"
