@@ -1,4 +1,4 @@
-"""`weaklink check`."""
+"""The command `weaklink check` applies the gate to a saved audit."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,8 +16,9 @@ from weaklink.gate import outputs, verdict
 from weaklink.gate.destinations import check_destinations, write_output, write_section
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import CAN_RUN, Finding, Verdict
-from weaklink.gate.review import Review, build_review
+from weaklink.gate.review import Review
 from weaklink.gate.rules import Rules
+from weaklink.gate.sections import build_review
 
 
 def check(
@@ -68,8 +69,7 @@ def check(
 
 def _without_folders(message: str, paths: list[Path | None]) -> str:
     """What is published is shared, so it names no folder on the way to a file."""
-    for parent in sorted(
-        {path.parent for path in paths if path and path.parent.name}, reverse=True
-    ):
+    parents = {path.parent for path in paths if path and path.parent.name}
+    for parent in sorted(parents, reverse=True):
         message = message.replace(f"{parent}/", "")
     return message

@@ -14,14 +14,15 @@ from weaklink.records.files import cannot_write, replacing
 from weaklink.records.run_folder import reserved_names
 
 END = "<!-- end of weaklink check -->"
-# One of our summaries: up to its end mark or, if it has none, to the end of its table.
+# One of our summaries runs up to its end mark or, if it has none, to the end of its table.
 OUR_SECTION = re.compile(
     rf"^### weaklink check .*\n(?:(?:(?!### weaklink check ).*\n)*?{END}\n|\n(?:\|.*\n)+)".encode(),
     re.MULTILINE,
 )
 # It stands before the end mark, and shows whether someone has since written within the summary.
 CHECKSUM = re.compile(rb"^<!-- checksum (\w+) -->\n", re.MULTILINE)
-# The whole of a page, and of a JUnit file, that a check wrote. Names within them are escaped.
+# These match the whole of a page, and of a JUnit file, that a check wrote.
+# Names within them are escaped.
 OUR_PAGE = re.compile(rb"<!doctype html>.*: weaklink review</title>.*</html>\s*", re.DOTALL)
 OUR_JUNIT = re.compile(
     rb'(?:<\?xml[^>]*>\s*)?<testsuites[^>]*>\s*<testsuite name="weaklink"'
@@ -68,11 +69,6 @@ def _check_place(path: Path, others: list[Path], rules: Path | None) -> None:
         raise InputError(f"{path} is named for two outputs. Give each a name of its own.")
 
 
-def write_output(path: Path, content: bytes) -> None:
-    """In place, so that a link or a device stays what it is."""
-    _write(path, content, "wb")
-
-
 def write_section(path: Path, markdown: str) -> None:
     """Add to what others wrote. An earlier summary of ours is replaced, but not in a step summary."""
     body = f"{markdown}\n".encode(errors="backslashreplace")
@@ -80,13 +76,13 @@ def write_section(path: Path, markdown: str) -> None:
     earlier = _read(path)
     ours = list(OUR_SECTION.finditer(earlier))
     if not (ours and _is_untouched(ours[-1][0]) and _can_replace(path)):
-        return _write(path, b"\n\n" * bool(earlier) + section, "ab")
+        write_output(path, b"\n\n" * bool(earlier) + section, "ab")
+        return
     # The others' text is in the new file too, so the old one stays until that is whole.
     real = path.resolve()
     with replacing(real) as file:
         shutil.copymode(real, file.name)
         file.write(earlier[: ours[-1].start()] + section + earlier[ours[-1].end() :])
-    return None
 
 
 def _checksum(body: bytes) -> str:
@@ -94,7 +90,7 @@ def _checksum(body: bytes) -> str:
 
 
 def _is_untouched(section: bytes) -> bool:
-    """An earlier version wrote no checksum."""
+    """A summary with no checksum shows no sign of an edit."""
     if not (checksum := CHECKSUM.search(section)):
         return True
     has_same_body = checksum[1].decode() == _checksum(section[: checksum.start()])
@@ -102,12 +98,14 @@ def _is_untouched(section: bytes) -> bool:
 
 
 def _can_replace(path: Path) -> bool:
-    """Whether a new file can take this one's place, and be the same to all who use it."""
+    """Tell whether a new file can take this one's place, and be the same to all who use it."""
     step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
     if step_summary and _are_same(path, Path(step_summary)):
         return False
     real = path.resolve()
-    return real.stat().st_nlink == 1 and all(os.access(x, os.W_OK) for x in (real, real.parent))
+    return (
+        real.stat().st_nlink == 1 and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    )
 
 
 def _are_same(path: Path, other: Path) -> bool:
@@ -118,12 +116,12 @@ def _are_same(path: Path, other: Path) -> bool:
 
 
 def _is_stream(path: Path) -> bool:
-    """A device, a pipe or our own output, none of which holds anything to lose."""
+    """A device, a pipe or our own output holds nothing that could be lost."""
     return _is_our_output(path) or (path.exists() and not path.is_file())
 
 
 def _is_our_output(path: Path) -> bool:
-    """As /dev/stdout is, even when the shell has sent it to a file."""
+    """/dev/stdout is our output even when the shell has sent it to a file."""
     try:
         return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
     except OSError:
@@ -131,7 +129,7 @@ def _is_our_output(path: Path) -> bool:
 
 
 def _read(path: Path, most: int = -1) -> bytes:
-    """Empty for a stream, and for a file that does not exist."""
+    """Read a file's start. A stream, and a file that does not exist, count as empty."""
     if _is_stream(path) or not path.exists():
         return b""
     try:
@@ -141,7 +139,8 @@ def _read(path: Path, most: int = -1) -> bytes:
         raise cannot_write(path, error) from None
 
 
-def _write(path: Path, content: bytes, mode: str) -> None:
+def write_output(path: Path, content: bytes, mode: str = "wb") -> None:
+    """Write in place, so that a link or a device stays what it is."""
     kept = None
     try:
         if _is_our_output(path):

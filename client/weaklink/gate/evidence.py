@@ -7,230 +7,196 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from weaklink.arrays import Array
 from weaklink.audit import stored_decisions
+from weaklink.audit.confusion import weights
 from weaklink.audit.confusion.flips import Flips, swept_images
 from weaklink.audit.confusion.tables import channel_table, swept_cases
-from weaklink.audit.confusion.weights import (
-    all_sizes,
-    strata_of,
-    sweepable_sizes,
-    swept_weights,
-    weights_of,
-)
 from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.agreement import near_chance
 from weaklink.decisions import NOTHING
-from weaklink.gate.bounds import ENOUGH_IMAGES, Share
-from weaklink.gate.targets import grader_of, target_table
+from weaklink.gate.bounds import ENOUGH_IMAGES, StratifiedShare
 from weaklink.statistics import effective_size
+from weaklink.tasks import TASKS
 from weaklink.tasks.measures import Measure
 
-AS_SHIPPED = "As it ships: "
-HELD_OUT = ("held_out", "unscored")
-# The share of its lead over chance below which a model that is no classifier has none.
+# A model that is no classifier is at chance if it has less than this share of the lead it could have.
 LEAST_LEAD = 0.05
-# Of the image: an earlier version counted any smaller region as this large.
-SMALL_REGION = 0.01
+HELD_OUT = ("held_out", "unscored")
+# These columns of the images are for the model as it ships, and each has a twin for it as audited.
+SHIPPED_COLUMNS = {"shipped": "prediction", "shipped_credit": "credit"}
 
 
 @dataclass(frozen=True)
-class Images:
-    """Some images of a larger set, or some of their targets."""
+class Sample:
+    """Some images of a larger set, or the targets in them."""
 
     table: pa.Table
     # The class that each row was sampled in.
     labels: Array
-    # The larger set's rows by class and, last, those whose class is not recorded.
+    # How many rows the larger set has in each class and, last, how many of an unknown class.
     sizes: Array
-    noun: str = "image"
 
     def __len__(self) -> int:
         return len(self.table)
 
     @property
+    def total(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
     def is_complete(self) -> bool:
-        return bool(len(self) >= self.sizes.sum())
+        return len(self) >= self.total
 
     def column(self, name: str) -> Array:
         return np.asarray(self.table[name].to_numpy())
 
-    @property
-    def keys(self) -> Array:
-        """What a row's image is known by in another audit of the same data."""
+    @cached_property
+    def hashes(self) -> Array:
+        """Another audit of the same data knows each row's image by this hash."""
         return self.column("hash")
 
-    def share(self, events: Array) -> Share:
-        """`events` has a flag, or a share, for each row."""
+    def share(self, events: Array) -> StratifiedShare:
+        """Estimates the share of the larger set that shows an event, from a flag for each row."""
         count = len(self.sizes)
         seen = np.bincount(self.labels, minlength=count)
-        return Share(self.sizes, seen, np.bincount(self.labels, events, count))
+        return StratifiedShare(self.sizes, seen, np.bincount(self.labels, events, count))
 
-    def weighted_share(self, amounts: Array) -> Share:
-        """Of the images' weights together. Unequal weights make a sample worth fewer images."""
-        weights = weights_of(self.table)
-        if (weights == 1).all():
+    def weighted_share(self, amounts: Array) -> StratifiedShare:
+        """Estimates a share of the images' summed weights. Unequal weights make a sample worth less."""
+        image_weights = weights.weights_of(self.table)
+        if (image_weights == 1).all():
             return self.share(amounts)
-        seen = (
-            len(self)
-            if self.is_complete or not weights.any()
-            else max(int(effective_size(weights)), 1)
-        )
-        size = math.ceil(seen * self.sizes.sum() / len(self))
-        rate = min(amounts.sum() / max(weights.sum(), 1), 1)
-        return Share(np.array([size]), np.array([seen]), np.array([rate * seen]))
-
-
-@dataclass(frozen=True)
-class Measured:
-    measure: Measure
-    # The hash of each of its images.
-    keys: Array
+        seen = len(self)
+        if image_weights.any() and not self.is_complete:
+            seen = max(int(effective_size(image_weights)), 1)
+        size = math.ceil(seen * self.total / len(self))
+        rate = min(amounts.sum() / max(image_weights.sum(), 1), 1)
+        return StratifiedShare(np.array([size]), np.array([seen]), np.array([rate * seen]))
 
 
 class Evidence:
-    def __init__(self, record: AuditRecord) -> None:
-        self.record = record
-        self.summary = record.summary
-        self._class_sizes = all_sizes(record)
+    """What an audit shows of its model, in one way of running it: as audited, or as it ships."""
 
-    def _images(self, table: pa.Table, total: int, sizes: Array | None) -> Images:
-        """An older record does not say of which classes its other images are."""
-        labels = strata_of(self.record, table)
+    def __init__(self, record: AuditRecord, as_shipped: bool = False) -> None:
+        self.record = record
+        self.as_shipped = as_shipped
+        self.summary = summary = record.summary
+        self.task = TASKS[summary.task]
+        thresholds = summary.threshold, summary.candidate_threshold
+        self.grader = self.task.grader_type(len(summary.classes), *thresholds)
+
+    @cached_property
+    def ways(self) -> list["Evidence"]:
+        """The model as it was audited and, if that can give other answers, as it ships."""
+        table = self.images.table
+        if "shipped" in table.column_names:
+            differs = not np.array_equal(table["shipped"], table["prediction"])
+        else:
+            # Its boxes or its maps may differ, even where no decision does.
+            differs = bool(self.summary.clean and self.summary.clean.shipped_accuracy is not None)
+        return [self, Evidence(self.record, as_shipped=True)] if differs else [self]
+
+    @property
+    def opening(self) -> str:
+        """A finding about this way of running the model opens with these words."""
+        return "As it ships: " if self.as_shipped else ""
+
+    def _sample(self, table: pa.Table, total: int, sizes: Array | None) -> Sample:
+        """If the classes' sizes are not recorded, the images beyond the table have no known class."""
+        labels = weights.strata_of(self.record, table)
         if sizes is None:
             sizes = np.bincount(labels, minlength=len(self.summary.classes))
-        return Images(table, labels, np.append(sizes, max(total - sizes.sum(), 0)))
+        return Sample(table, labels, np.append(sizes, max(total - sizes.sum(), 0)))
 
     @cached_property
-    def images(self) -> Images:
-        """All that were predicted."""
-        return self._images(self.record.predictions, self.summary.counts.images, self._class_sizes)
+    def images(self) -> Sample:
+        """All the images that were predicted."""
+        table = self.record.predictions
+        for shipped, audited in SHIPPED_COLUMNS.items():
+            if self.as_shipped and shipped in table.column_names:
+                table = table.drop_columns(audited).rename_columns({shipped: audited})
+        return self._sample(table, self.summary.counts.images, weights.all_sizes(self.record))
 
     @cached_property
-    def swept(self) -> Images:
+    def swept(self) -> Sample:
         total = self.summary.counts.swept + self.summary.counts.unswept
-        return self._images(swept_images(self.record), total, sweepable_sizes(self.record))
+        return self._sample(swept_images(self.record), total, weights.sweepable_sizes(self.record))
 
     @cached_property
-    def evaluated_images(self) -> Images:
-        """What accuracy is judged on: all the data, unless held-out data of its own was given."""
+    def evaluated(self) -> Sample:
+        """The images that accuracy is judged on: all the data, or the held-out set if it has one."""
         if isinstance(self.summary.settings.holdout, float):
             return self.images
         held = self.images.table.filter(np.isin(self.images.column("split"), HELD_OUT))
-        sizes = None if self._class_sizes is None else self._class_sizes - self.swept.sizes[:-1]
-        return self._images(held, self.summary.counts.images - self.swept.sizes.sum(), sizes)
+        sizes = weights.all_sizes(self.record)
+        sizes = None if sizes is None else sizes - self.swept.sizes[:-1]
+        return self._sample(held, self.images.total - self.swept.total, sizes)
 
     @cached_property
-    def predicted(self) -> Images:
-        """A row for each target, with its `label` and its `prediction`. A classifier's is its image."""
-        return self._targets_of(self.images)
+    def _decisions(self) -> pa.Table:
+        decisions = self.record.decisions
+        assert decisions is not None
+        return decisions.filter(decisions["as_shipped"].to_numpy() == self.as_shipped)
 
-    @cached_property
-    def evaluated(self) -> Images:
-        return self._targets_of(self.evaluated_images)
-
-    def _targets_of(self, images: Images) -> Images:
+    def targets(self, images: Sample) -> Sample:
+        """Lists the targets in some images, each with its `label` and its `prediction`."""
         if self.summary.is_stratified:
             return images
-        table = target_table(self.record)
-        table = table.filter(np.isin(table["split"].to_numpy(), images.column("split")))
+        table = images.table
+        if self.task.has_decision_table:
+            is_wanted = pc.field("split").isin(table["split"].unique()) & (pc.field("target") >= 0)
+            order = [(name, "ascending") for name in ("split", "image", "target")]
+            table = self._decisions.filter(is_wanted).sort_by(order)
         labels = table["label"].to_numpy()
         sizes = np.bincount(labels, minlength=len(self.summary.classes))
         # The images that were not predicted hold targets too.
-        unknown = math.ceil(
-            (images.sizes.sum() - len(images)) * max(len(table) / max(len(images), 1), 1)
-        )
-        return Images(table, labels, np.append(sizes, unknown), self.summary.words.target)
+        per_image = max(len(table) / max(len(images), 1), 1)
+        unknown = math.ceil((images.total - len(images)) * per_image)
+        return Sample(table, labels, np.append(sizes, unknown))
 
-    def credits(self, images: Images, way: str) -> Array:
-        """Of each image, in one of the model's `ways` of running."""
-        if self.summary.task == "classify":
-            return np.asarray(images.column(way) == images.column("label"), float)
-        return images.column("credit" if way == "prediction" else "shipped_credit")
-
-    def measured(self, images: Images, way: str) -> Measured | None:
-        """The figure that the task's users measure. None if an older record holds only its total."""
-        record = self.record
-        assert record.decisions is not None
-        lacks_boxes = self.summary.task == "detect" and record.detections is None
-        lacks_areas = "iou" in record.decisions.column_names and not self._has_areas
-        if lacks_boxes or lacks_areas:
+    def measure(self, images: Sample) -> tuple[Measure, Array] | None:
+        """Gives the task's figure on some images, and their hashes. It is None if only a total is kept."""
+        detections = self.record.detections
+        if not self.task.changes.can_measure(self._decisions, detections):
             return None
         # Objects with equal scores rank in the order of their images, which must not follow the split.
         table = images.table.select(["image", "split", "hash"]).sort_by("image")
-        graded = stored_decisions.read_graded(
-            table, record.decisions, record.detections, as_shipped=self.own_way(way) == "shipped"
-        )
-        return Measured(grader_of(record).measure(graded), table["hash"].to_numpy())
+        graded = stored_decisions.read_graded(table, self._decisions, detections, self.as_shipped)
+        return self.grader.measure(graded), table["hash"].to_numpy()
 
     @property
-    def _has_areas(self) -> bool:
-        return "area" in self.record.cases.column_names
+    def recorded_metric(self) -> float | None:
+        """The task's usual figure on all the images, as the audit's summary has it."""
+        if not (self.summary.clean and (metric := self.summary.clean.metric)):
+            return None
+        return metric.shipped if self.as_shipped and metric.shipped is not None else metric.value
 
     @property
-    def has_small_regions(self) -> bool:
-        """Whether the two rules for a segmenter's flips could differ on its images."""
-        if not self._has_areas:
-            return True
-        areas = self.record.cases["area"].to_numpy()
-        return bool(((areas > 0) & (areas < SMALL_REGION)).any())
+    def false_counts(self) -> Array:
+        """How many decisions each of `images` has about things that are not there."""
+        false = self._decisions.filter(pc.field("label") == NOTHING)
+        # Copies of an image have the same count, so any one of them serves.
+        copies = false.group_by(["hash", "image", "split"]).aggregate([([], "count_all")])
+        counts = dict(zip(copies["hash"].to_pylist(), copies["count_all"].to_pylist(), strict=True))
+        return np.array([counts.get(image, 0) for image in self.images.hashes], float)
 
-    def own_way(self, way: str) -> str:
-        """A float model ships as it is audited."""
-        return way if way in self.ways else "prediction"
-
-    def false_counts(self, way: str) -> Array:
-        """For each of `images`, its decisions about things that are not there."""
-        decisions = self.record.decisions
-        assert decisions is not None
-        is_own_way = decisions["as_shipped"].to_numpy() == (self.own_way(way) == "shipped")
-        is_false = (decisions["label"].to_numpy() == NOTHING) & is_own_way
-        # Copies of an image have the same.
-        names = (
-            decisions.filter(is_false)
-            .group_by(["hash", "image", "split"])
-            .aggregate([([], "count_all")])
-        )
-        counts = dict(zip(names["hash"].to_pylist(), names["count_all"].to_pylist(), strict=True))
-        return np.array([counts.get(digest, 0) for digest in self.images.column("hash")], float)
-
-    def predicts(self, images: Images, index: int) -> Array:
-        """For each image, whether it has a decision for this class. Any could have one for nothing."""
-        if self.summary.task == "classify":
-            return np.asarray(images.column("prediction") == index)
+    def predicts(self, images: Sample, index: int) -> Array:
+        """Flags the images that have a decision for this class. Any could have one for nothing."""
         cases = self.record.cases
-        column = "decision" if self.summary.task == "segment" else "prediction"
-        hashes = cases["hash"].to_numpy()[cases[column].to_numpy() == index]
-        return np.isin(images.column("hash"), hashes) | (index == NOTHING)
+        hashes = cases["hash"].filter(pc.equal(cases[self.task.changes.decided_column], index))
+        return np.asarray(pc.or_(pc.is_in(images.table["hash"], hashes), index == NOTHING))
 
     @cached_property
-    def exposure(self) -> tuple[Array, Array]:
-        """Pairs of a swept image's place and a label that it has, nothing included."""
+    def exposure(self) -> Array:
+        """Each pair of a swept image's place and a label that it has, nothing included: [2, pairs]."""
         cases, places = swept_cases(self.record)
-        labels = cases["label"].to_numpy()
-        if self.summary.task == "classify":
-            return places, labels
-        pairs = {*zip(places.tolist(), labels.tolist(), strict=True)}
-        if self.summary.task != "segment":
+        pairs = {*zip(places.tolist(), cases["label"].to_pylist(), strict=True)}
+        if self.task.may_decide_nothing:
             pairs |= {(place, NOTHING) for place in range(len(self.swept))}
-        own_places, own_labels = np.reshape(sorted(pairs), (-1, 2)).T
-        return own_places, own_labels
-
-    @property
-    def ways(self) -> dict[str, str]:
-        """The columns of clean predictions, each with the words that open a finding about it."""
-        return {"prediction": ""} | ({"shipped": AS_SHIPPED} if self._ships_otherwise() else {})
-
-    def _ships_otherwise(self) -> bool:
-        clean = self.summary.clean
-        if clean and self.summary.task != "classify":
-            # Its boxes or its maps may differ, even where no decision does.
-            return clean.shipped_accuracy is not None
-        images = self.images
-        return "shipped" in images.table.column_names and not np.array_equal(
-            images.column("shipped"), images.column("prediction")
-        )
+        return np.reshape(sorted(pairs), (-1, 2)).T
 
     @cached_property
     def flips(self) -> Flips:
@@ -238,20 +204,27 @@ class Evidence:
 
     @cached_property
     def channels(self) -> pa.Table:
-        return channel_table(self.flips, self.summary.layers, swept_weights(self.record))
+        """A row for each channel, the most harmful first."""
+        return channel_table(self.flips, self.summary.layers, weights.swept_weights(self.record))
 
     @property
     def worst_channel(self) -> dict[str, Any]:
-        """The first row of `channels`."""
-        return dict(self.channels.slice(0, 1).to_pylist()[0])
+        """The first row of `channels`, with the channel's `name` added."""
+        (row,) = self.channels.slice(0, 1).to_pylist()
+        return {**row, "name": self.summary.channel_name((row["layer"], row["channel"]))}
 
     def flipped(self, flips: Flips) -> Array:
-        """For each swept image, whether it is among these flips."""
+        """Flags the swept images that have one of these flips."""
         return np.bincount(flips.image, minlength=len(self.swept)) > 0
 
+    @property
+    def is_fragile(self) -> Array:
+        """Flags the swept images that losing some one channel turns wrong."""
+        return self.flipped(self.flips.of_kind("violation"))
+
     def harms_of(self, channel: dict[str, Any]) -> Array:
-        """What a channel, which is a row of `channels`, costs each swept image."""
-        layer = [x.tensor for x in self.summary.layers].index(channel["layer"])
+        """Gives what a channel, which is a row of `channels`, costs each swept image."""
+        layer = [each.tensor for each in self.summary.layers].index(channel["layer"])
         flips = self.flips[(self.flips.layer == layer) & (self.flips.channel == channel["channel"])]
         return np.bincount(flips.image, flips.harm, len(self.swept))
 
@@ -259,20 +232,14 @@ class Evidence:
     def is_at_chance(self) -> bool:
         clean = self.summary.clean
         if clean and clean.chance is not None:
-            chance = clean.chance
-            if self.summary.task == "segment" and clean.targets:
-                # One region in each image. An older record counts its small regions too.
-                chance = np.count_nonzero(self.images.column("weight")) / clean.targets
-            return not clean.decisions or clean.accuracy - chance <= LEAST_LEAD * (1 - chance)
-        images = self.images
-        return near_chance(
-            images.column("label"), images.column("prediction"), len(self.summary.classes)
-        )
+            lead = clean.accuracy - clean.chance
+            return not clean.decisions or lead <= LEAST_LEAD * (1 - clean.chance)
+        labels = self.images.column("label")
+        return near_chance(labels, self.images.column("prediction"), len(self.summary.classes))
 
     @property
     def was_cut_short(self) -> bool:
-        """Whether a time budget left it under half of its images, and too few to go by."""
+        """A time budget left the sweep under half of its images, and too few to go by."""
         counts = self.summary.counts
-        settings = self.summary.settings
-        wanted = min(counts.swept + counts.unswept, settings.sample or counts.images)
+        wanted = min(counts.swept + counts.unswept, self.summary.settings.sample or counts.images)
         return counts.swept < min(wanted / 2, ENOUGH_IMAGES)

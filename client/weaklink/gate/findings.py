@@ -1,5 +1,6 @@
-"""What a check finds."""
+"""What a check finds: a finding for each rule, and the verdict on them all."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,46 +8,27 @@ from weaklink.outline import Block, Heading, Table, as_html
 from weaklink.wording import counted
 
 Status = Literal["passed", "undecided", "failed"]
+# What an audit does to the images that a rule looks at.
+Step = Literal["predicted", "swept"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
-# The one rule of a check that an error stopped.
+# A check that an error stopped has this one rule.
 CAN_RUN = "the check can run"
-# For a rule that needs what an earlier version did not record.
-AUDIT_AGAIN = "An earlier version of weaklink made it, so audit that model again."
-
-
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    passed: bool
-    detail: str
-    # It did not pass, and yet the evidence does not show that it fails.
-    undecided: bool = False
-    # If undecided, about how many more images would settle it.
-    more_images: int | None = None
-    # The rule in plain words, and the test behind the result.
-    title: str = ""
-    statistics: str = ""
-
-    @property
-    def status(self) -> Status:
-        return "passed" if self.passed else "undecided" if self.undecided else "failed"
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """What an undecided rule lacks."""
+    """The images that would settle an undecided rule."""
 
     images: int
     # The data has these images, and the audit left them out.
     in_the_data: bool
-    # Such as "of shirt".
+    # Words that say which images are needed, such as "of shirt".
     which: str = ""
-    # The audit that left them out, if there are two.
+    # Words that name the audit which left them out, if there are two.
     where: str = ""
 
-    def advice(self, step: str) -> str:
-        """`step` is what an audit does to the images: "swept", or "predicted"."""
+    def advice(self, step: Step) -> str:
         images = f"{counted(self.images, 'more image')} {self.which}".strip()
         if not self.in_the_data:
             return f"About {images} in the data would settle it."
@@ -55,25 +37,62 @@ class Shortfall:
         return f"About {images} would settle it, if {step}: {how}."
 
 
-def undecided(
-    rule: str, title: str, detail: str, lack: Shortfall, step: str, statistics: str = ""
-) -> Finding:
-    text = f"{detail} {lack.advice(step)}"
-    return Finding(rule, False, text, True, lack.images, title, statistics)
+# A shortfall leaves a rule undecided. A plain "undecided" means that more images would not help.
+Outcome = Status | Shortfall
 
 
-def unknown(rule: str, detail: str, title: str = "") -> Finding:
-    """Undecided, where more images would not help. The detail says what would."""
-    return Finding(rule, False, detail, undecided=True, title=title)
+@dataclass(frozen=True)
+class Finding:
+    """The result of one rule."""
+
+    rule: str
+    passed: bool
+    detail: str
+    # The rule did not pass, and yet the evidence does not show that it fails.
+    undecided: bool = False
+    # About this many more images would settle an undecided rule.
+    more_images: int | None = None
+    # The rule in plain words.
+    title: str = ""
+    # The statistical test behind the result, in words.
+    statistics: str = ""
+
+    @property
+    def status(self) -> Status:
+        return "passed" if self.passed else "undecided" if self.undecided else "failed"
+
+    def revised(self, outcome: Outcome, detail: str, step: Step = "swept") -> "Finding":
+        """Makes another finding on the same rule."""
+        return Check(self.rule, self.title, step).finding(outcome, detail)
 
 
-def worst(findings: list[Finding]) -> Finding:
-    """Of equally bad ones, the first."""
+@dataclass(frozen=True)
+class Check:
+    """A rule that is yet to be judged, with its name and its title in plain words."""
+
+    rule: str
+    title: str
+    step: Step = "predicted"
+
+    def finding(self, outcome: Outcome, detail: str, statistics: str = "") -> Finding:
+        more_images = None
+        if isinstance(outcome, Shortfall):
+            more_images = outcome.images
+            detail = f"{detail} {outcome.advice(self.step)}"
+        passed = outcome == "passed"
+        undecided = outcome not in ("passed", "failed")
+        return Finding(self.rule, passed, detail, undecided, more_images, self.title, statistics)
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    """Picks the worst finding, and the first of several that are equally bad."""
     return min(findings, key=lambda finding: WORST_FIRST.index(finding.status))
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The findings of a check. It is true if they all passed."""
+
     findings: list[Finding]
 
     @property
@@ -87,19 +106,16 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.passed
 
+    def count(self, status: Status) -> int:
+        return sum(finding.status == status for finding in self.findings)
+
     @property
     def outline(self) -> list[Block]:
-        rows = [[RESULTS[x.status], x.rule, x.detail] for x in self.findings]
-        statuses = [finding.status for finding in self.findings]
-        parts = [
-            f"{statuses.count(status)} of {len(statuses)} {status}"
-            for status in WORST_FIRST[:2]
-            if status in statuses
-        ]
-        return [
-            Table(["Result", "Rule", "Detail"], rows),
-            Heading(f"{', and '.join(parts)}." if parts else "All passed."),
-        ]
+        rows = [[RESULTS[each.status], each.rule, each.detail] for each in self.findings]
+        statuses = filter(self.count, WORST_FIRST[:2])
+        parts = [f"{self.count(status)} of {len(rows)} {status}" for status in statuses]
+        total = f"{', and '.join(parts)}." if parts else "All passed."
+        return [Table(["Result", "Rule", "Detail"], rows), Heading(total)]
 
     def _repr_html_(self) -> str:
         return as_html(self.outline)

@@ -1,6 +1,7 @@
-"""A verdict as JUnit XML, and its review as Markdown and as a page."""
+"""Write a verdict as JUnit XML, and its review as Markdown or as a page."""
 
 import re
+from collections.abc import Sequence
 
 import junitparser
 
@@ -29,9 +30,8 @@ def junit(verdict: Verdict) -> bytes:
 
 
 def html(review: Review) -> bytes:
-    return render("gate/review.html", title=review.model, review=review).encode(
-        errors="backslashreplace"
-    )
+    page = render("gate/review.html", title=review.model, review=review)
+    return page.encode(errors="backslashreplace")
 
 
 def markdown(review: Review) -> str:
@@ -48,12 +48,12 @@ def markdown(review: Review) -> str:
 
 
 def _text(cell: str) -> str:
-    """Entities, so that no renderer finds markup, a link or a mention in a class name."""
+    """Escapes text with entities, so that no renderer finds markup, a link or a mention."""
     line = printable(cell).replace("\n", " ")
     return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda x: f"&#{ord(x[0])};", line)
 
 
-def _table(headers: list[str], rows: list[list[str]]) -> str:
+def _table(headers: Sequence[str], rows: list[list[str]]) -> str:
     rule = ["---:" if header.startswith(">") else "---" for header in headers]
     lines = [[header.lstrip(">") for header in headers], rule, *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -65,8 +65,7 @@ def _section(section: Section) -> str:
         for place, row in enumerate(section.rows)
     ]
     blocks = [*map(_text, section.paragraphs), *([_table(section.headers, rows)] if rows else [])]
+    body = "\n\n".join(blocks)
     if section.folded:
-        return "\n\n".join(
-            [f"<details><summary>{section.heading}</summary>", *blocks, "</details>"]
-        )
-    return "\n\n".join([f"#### {section.heading}", *blocks])
+        return f"<details><summary>{section.heading}</summary>\n\n{body}\n\n</details>"
+    return f"#### {section.heading}\n\n{body}"

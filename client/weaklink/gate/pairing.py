@@ -1,7 +1,7 @@
-"""How a share of images changed between two audits, paired on the images that both have."""
+"""Measure how a share changed between two runs, paired on the images that both have."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,21 +9,17 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.statistics import effective_size, sample_weights
-from weaklink.tasks.estimates import Difference
-from weaklink.wording import points
-
-# An image whose share changes by less than this, as an IoU does by rounding, is no better and no worse.
-NOTICEABLE = 0.01
+from weaklink.tasks.estimates import NOTICEABLE, Difference
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Of images with a fault."""
+    """How many images have a fault in one run, and how many in the other."""
 
-    # Among the shared images: those that have it only now, and those that had it only before.
+    # These count the shared images that have the fault only now, and those that had it only before.
     worsened: int
     improved: int
-    # Among the images that only one audit has: (with the fault, in all).
+    # These count the images that only one run has, as (those with the fault, all of them).
     old_only: tuple[int, int] = (0, 0)
     new_only: tuple[int, int] = (0, 0)
 
@@ -37,58 +33,45 @@ class Counts:
 
     @cached_property
     def p(self) -> float:
-        """An exact one-sided test: McNemar's on the shared images, joined with Fisher's on the rest.
+        """The test is exact and one-sided: McNemar's on the shared images, and Fisher's on the rest.
 
-        If nothing changed, a shared image on which the audits differ is faulty in either with equal
-        chance, and the faults among the other images fall at random between the two audits.
+        If nothing changed, a shared image on which the runs differ is faulty in either with equal
+        chance, and the faults among the other images fall at random between the two runs.
         """
         differing = self.worsened + self.improved
         faults = self.old_only[0] + self.new_only[0]
         if not faults:
             return float(special.bdtrc(self.worsened - 1, differing, 0.5)) if self.worsened else 1.0
-        # It is slow to import, and audits of the same images never get here.
+        # It is slow to import, and runs on the same images never get here.
         from scipy import stats
 
         paired = stats.binom.pmf(np.arange(differing + 1), differing, 0.5)
         others = self.old_only[1] + self.new_only[1]
         unpaired = stats.hypergeom.pmf(np.arange(faults + 1), others, faults, self.new_only[1])
-        return float(
-            min(np.convolve(paired, unpaired)[self.worsened + self.new_only[0] :].sum(), 1)
-        )
-
-
-@dataclass(frozen=True)
-class Jackknifed:
-    """The test of a figure that is no mean over images, such as mAP."""
-
-    difference: Difference
-
-    @property
-    def hangs_on_one_image(self) -> bool:
-        return self.difference.least_loss <= NOTICEABLE
-
-    @property
-    def description(self) -> str:
-        own = self.difference
-        return f"it fell by {points(own.loss)} points, with a standard error of {points(own.standard_error)}"
-
-    @property
-    def p(self) -> float:
-        return self.difference.p
+        as_bad = np.convolve(paired, unpaired)[self.worsened + self.new_only[0] :]
+        return float(min(as_bad.sum(), 1))
 
 
 @dataclass(frozen=True)
 class Change:
+    """A share of faults in an old run and in a new one. A rise is a change for the worse."""
+
     name: str
-    # Shares of the images compared, weighted as the new audit's data is.
+    # Both shares are weighted as the classes of the new run's data are.
     before: float
     after: float
     standard_error: float
-    # How many were compared, in the audit that has fewer.
+    # How many images or targets were compared, in the run that has fewer.
     images: int
-    test: Counts | Jackknifed
+    test: Counts | Difference
     # All that was lost had been right so narrowly that rounding could lose it.
     is_by_a_hair: bool = False
+
+    @classmethod
+    def in_figure(cls, name: str, figure: Difference) -> "Change":
+        """Turns a figure such as mAP into what it falls short of 1, so that a loss is a rise."""
+        before = 1 - figure.before
+        return cls(name, before, 1 - figure.after, figure.standard_error, figure.images, figure)
 
     @property
     def rise(self) -> float:
@@ -97,119 +80,83 @@ class Change:
 
 @dataclass(frozen=True)
 class Pairing:
-    """Rows of the two audits' tables. The first `shared` of each are the same images."""
+    """Row numbers in two runs' tables. The first `shared` of each stand for the same things."""
 
     old: Array
     new: Array
     shared: int
-    # For those rows, in the new audit's numbering.
+    # The class of each of those rows, in the new run's numbering.
     old_labels: Array
     new_labels: Array
+    # The rows are weighted to these sizes of the classes. They count alike if it is None.
     class_sizes: Array | None
-    # For each shared row, the number of its image. The targets of one image are not independent.
+    # The number of each shared row's image. The targets of one image are not independent.
     images: Array
 
     @classmethod
     def of(
         cls,
-        hashes: tuple[Array, Array],
+        keys: tuple[Iterable[Hashable], Iterable[Hashable]],
         labels: tuple[Array, Array],
         class_sizes: Array | None,
         new_images: Array | None = None,
     ) -> "Pairing":
-        """An image counts once, however many copies it has. One that was relabelled is not paired.
+        """Pairs the rows that have the same key and label. A row counts once, whatever its copies.
 
-        If rows are targets, `new_images` names the image of each of the new audit's.
+        If the rows are targets, `new_images` names the image of each row of the new run.
         """
         old, new = (
-            {key: row for row, key in enumerate(zip(own.tolist(), classes.tolist(), strict=True))}
-            for own, classes in zip(hashes, labels, strict=True)
+            {key: row for row, key in enumerate(zip(row_keys, classes.tolist(), strict=True))}
+            for row_keys, classes in zip(keys, labels, strict=True)
         )
         both = [key for key in new if key in old]
-        old_rows, new_rows = (
-            np.array(
-                [own[key] for key in both] + [row for key, row in own.items() if key not in other],
-                int,
-            )
-            for own, other in ((old, new), (new, old))
-        )
-        images = (
-            np.arange(len(both))
-            if new_images is None
-            else np.unique(new_images[new_rows[: len(both)]], return_inverse=True)[1]
-        )
-        return cls(
-            old_rows,
-            new_rows,
-            len(both),
-            labels[0][old_rows],
-            labels[1][new_rows],
-            class_sizes,
-            images,
-        )
+        old_rows = np.array([*map(old.get, both), *(old[k] for k in old if k not in new)], int)
+        new_rows = np.array([*map(new.get, both), *(new[k] for k in new if k not in old)], int)
+        images = np.arange(len(both))
+        if new_images is not None:
+            images = np.unique(new_images[new_rows[images]], return_inverse=True)[1]
+        old_labels = labels[0][old_rows]
+        new_labels = labels[1][new_rows]
+        return cls(old_rows, new_rows, len(both), old_labels, new_labels, class_sizes, images)
 
     @property
     def is_paired(self) -> bool:
-        """Whether the shared images are enough to estimate a change from them alone."""
+        """The shared rows are enough to estimate a change from them alone."""
         return self.shared > 0 and 2 * self.shared >= min(len(self.old), len(self.new))
 
-    def shared_where(self, is_kept: Array) -> "Pairing":
-        """Only some of the shared rows. `is_kept` has a flag for each of those."""
-        places = np.flatnonzero(is_kept)
-        return replace(
-            self,
-            old=self.old[places],
-            new=self.new[places],
-            shared=len(places),
-            old_labels=self.old_labels[places],
-            new_labels=self.new_labels[places],
-            class_sizes=None,
-            images=self.images[places],
-        )
+    def part(self, old_places: Array, new_places: Array) -> "Pairing":
+        """Keeps the rows at these places, which ascend and hold the same shared ones."""
+        images = self.images[new_places[new_places < self.shared]]
+        labels = self.old_labels[old_places], self.new_labels[new_places]
+        rows = self.old[old_places], self.new[new_places]
+        return Pairing(*rows, len(images), *labels, None, images)
 
+    @cached_property
+    def in_both(self) -> "Pairing":
+        return self.part(np.arange(self.shared), np.arange(self.shared))
+
+    @cached_property
     def by_class(self) -> dict[int, "Pairing"]:
-        """For each class that both audits have."""
-        places: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for side, labels in enumerate((self.old_labels, self.new_labels)):
-            for place, label in enumerate(labels.tolist()):
-                places[label][side].append(place)
-        return {
-            label: Pairing(
-                self.old[old],
-                self.new[new],
-                sum(place < self.shared for place in new),
-                self.old_labels[old],
-                self.new_labels[new],
-                None,
-                self.images[[place for place in new if place < self.shared]],
-            )
-            for label, (old, new) in sorted(places.items())
-            if old and new
-        }
+        """The part for each class that both runs have."""
+        old = _places_by_label(self.old_labels)
+        new = _places_by_label(self.new_labels)
+        return {label: self.part(old[label], new[label]) for label in old if label in new}
 
     def change(self, name: str, was: Array, now: Array) -> Change:
-        """`was` and `now` flag the faulty rows among `old` and `new`, or say how faulty each is."""
+        """Compares how faulty the rows are. `was` has a value for each of `old`, and `now` of `new`."""
         shared = self.shared
         _, first_rows, images = np.unique(self.images, return_index=True, return_inverse=True)
         rises = np.bincount(images, now[:shared].astype(float) - was[:shared])
+        worsened = int(np.sum(rises > NOTICEABLE))
+        improved = int(np.sum(rises < -NOTICEABLE))
+        counts = Counts(worsened, improved, _faults(was[shared:]), _faults(now[shared:]))
 
-        def faults(unshared: Array) -> tuple[int, int]:
-            return round(float(np.minimum(unshared, 1).sum())), len(unshared)
-
-        counts = Counts(
-            worsened=int(np.sum(rises > NOTICEABLE)),
-            improved=int(np.sum(rises < -NOTICEABLE)),
-            old_only=faults(was[shared:]),
-            new_only=faults(now[shared:]),
-        )
         end = shared if self.is_paired else None
-        was = was[:end]
-        now = now[:end]
-        old_weights, new_weights = (
-            self._weights(x[:end]) for x in (self.old_labels, self.new_labels)
-        )
-        before = np.average(was, weights=old_weights)
-        after = np.average(now, weights=new_weights)
+        sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
+        old_weights = sample_weights(self.old_labels[:end], sizes)
+        new_weights = sample_weights(self.new_labels[:end], sizes)
+        before = float(np.average(was[:end], weights=old_weights))
+        after = float(np.average(now[:end], weights=new_weights))
         # As Agresti does, one image of each kind is added, so that no change is not taken as certain.
         if self.is_paired:
             size = effective_size(new_weights)
@@ -217,16 +164,23 @@ class Pairing:
             differing = (squares * size + 2) / (size + 2)
             variance = max(differing - (after - before) ** 2, 1 / (size + 2)) / (size + 2)
         else:
-            variance = _variance(before, old_weights) + _variance(after, new_weights)
-        rows = min(len(was), len(now))
-        return Change(name, float(before), float(after), float(np.sqrt(variance)), rows, counts)
-
-    def _weights(self, labels: Array) -> Array:
-        sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
-        return sample_weights(labels, sizes)
+            variance = share_variance(before, effective_size(old_weights))
+            variance += share_variance(after, effective_size(new_weights))
+        rows = min(len(old_weights), len(new_weights))
+        return Change(name, before, after, float(np.sqrt(variance)), rows, counts)
 
 
-def _variance(share: float, weights: Array) -> float:
-    size = effective_size(weights)
-    adjusted = (min(share, 1) * size + 1) / (size + 2)
-    return adjusted * (1 - adjusted) / (size + 2)
+def share_variance(share: float, images: float) -> float:
+    """Estimates the variance of a share of some images, with one more image of each kind added."""
+    adjusted = (min(share, 1) * images + 1) / (images + 2)
+    return adjusted * (1 - adjusted) / (images + 2)
+
+
+def _faults(amounts: Array) -> tuple[int, int]:
+    return round(float(np.minimum(amounts, 1).sum())), len(amounts)
+
+
+def _places_by_label(labels: Array) -> dict[int, Array]:
+    order = np.argsort(labels, kind="stable")
+    classes, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(classes.tolist(), np.split(order, starts)[1:], strict=True))

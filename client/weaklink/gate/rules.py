@@ -13,7 +13,7 @@ from weaklink.schema import faults
 from weaklink.wording import did_you_mean
 
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
-# The parts of what a program relies on, when it feeds a model and reads it.
+# A program relies on each of these when it feeds a model and reads its outputs.
 ContractPart = Literal[
     "size",
     "layout",
@@ -28,7 +28,7 @@ ContractPart = Literal[
 
 
 class Protected(BaseModel):
-    """Of the images of the class `from`, at most `max_share` may go to `to`."""
+    """A limit on the share of the class `from` that may go to the class `to`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -50,7 +50,7 @@ def _pairs_flag(text: str) -> Flag:
 
 
 def _contract_parts(given: object) -> object:
-    """One or a list, each perhaps with commas, and spelt like an option or like a key."""
+    """Reads one part or a list. Each may hold commas, and be spelt like an option or like a key."""
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, list | tuple):
         return given
@@ -67,7 +67,7 @@ def _contract_parts(given: object) -> object:
 
 
 class Rules(Options):
-    """docs/gate.md describes each."""
+    """The rules that a check applies. docs/gate.md describes each."""
 
     min_accuracy: Annotated[Fraction | None, Flag("A fraction of 1.", "X")] = None
     min_recall: Annotated[
@@ -101,7 +101,7 @@ class Rules(Options):
             takes=list[str],
         ),
     ] = Field(default_factory=list)
-    # For `against`: the chance of any false alarm.
+    # The chance that `against` fails a model which is no worse.
     false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.01
     tolerance: Annotated[Fraction, Flag("A regression too small to matter.", "X")] = 0
     fragility_tolerance: Annotated[
@@ -109,7 +109,7 @@ class Rules(Options):
     ] = 0.05
 
     def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
-        """Pairs of classes and allowed changes add up; any other rule replaces the one before."""
+        """Adds more rules. Pairs of classes and allowed changes add up, and any other is replaced."""
         given = _keys(changes)
         for key in given.keys() - Rules.model_fields.keys():
             hint = did_you_mean(key, Rules.model_fields)
@@ -118,14 +118,14 @@ class Rules(Options):
             )
         for key in ("protect", "max_confusion"):
             if isinstance(more := given.get(key, []), list):
-                typed = [_keys(x) if isinstance(x, dict) else x for x in more]
+                typed = [_keys(pair) if isinstance(pair, dict) else pair for pair in more]
                 given[key] = [*getattr(self, key), *typed]
         if isinstance(parts := _contract_parts(given.get("allow_change", [])), list):
             given["allow_change"] = [*self.allow_change, *parts]
         try:
             return Rules.model_validate({**dict(self), **given})
         except ValidationError as error:
-            is_too_large = any(x["type"] == "less_than_equal" for x in error.errors())
+            is_too_large = any(fault["type"] == "less_than_equal" for fault in error.errors())
             hint = " Accuracies and shares are fractions of 1." * is_too_large
             raise InputError(f"In {source}, {faults(error)}.{hint}") from None
 
@@ -144,7 +144,7 @@ class Rules(Options):
 
 
 def _keys(table: dict[str, Any]) -> dict[str, Any]:
-    """As the fields spell them, so that a rule may be typed like its option."""
+    """Spells the keys as the fields do, so that a rule may be typed like its option."""
     keys = {folded(key).replace(" ", "_"): key for key in table}
     if len(keys) < len(table):
         raise InputError(

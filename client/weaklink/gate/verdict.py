@@ -8,7 +8,7 @@ from weaklink.gate import limits
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
-from weaklink.gate.metrics import LEAST_RULES, least_metric
+from weaklink.gate.metrics import METRIC_RULES, least_metric
 from weaklink.gate.regression import regressions
 from weaklink.gate.rules import Rules
 
@@ -16,7 +16,7 @@ from weaklink.gate.rules import Rules
 def compared(
     audit: Evidence, rules: Rules, baseline: AuditRecord | None = None
 ) -> Comparison | None:
-    """With `baseline`, or else the rules' own. Raises InputError if the two cannot be compared."""
+    """Compares an audit with the given baseline, or else with the rules' own, if there is one."""
     if baseline is None and rules.against:
         baseline = AuditFolder(rules.against).read()
     return None if baseline is None else Comparison(Evidence(baseline), audit)
@@ -38,8 +38,8 @@ def _limits(audit: Evidence, rules: Rules) -> Iterator[Finding]:
         yield limits.min_accuracy(audit, rules.min_accuracy)
     if rules.min_recall is not None:
         yield limits.min_recall(audit, rules.min_recall)
-    for rule in LEAST_RULES:
-        if (least := getattr(rules, rule)) is not None:
+    for rule, least in rules:
+        if rule in METRIC_RULES and least is not None:
             yield least_metric(audit, rule, least)
     for pair in rules.max_confusion:
         yield limits.max_confusion(audit, pair)

@@ -1,4 +1,4 @@
-"""How precise a measure is, and how it differs between two models, by the jackknife.
+"""Find how precise a measure is, and how it differs between two models, by the jackknife.
 
 The images are dealt into groups, and the measure is worked out again with each group left out. An
 image that both models saw is in the same group for both, so the difference is paired on the images
@@ -12,15 +12,20 @@ from scipy import special
 
 from weaklink.arrays import Array
 from weaklink.tasks.measures import Measure, class_mean
+from weaklink.wording import points
 
 MOST_GROUPS = 40
+# A figure that changes by less than this, as an IoU does by rounding, is no better and no worse.
+NOTICEABLE = 0.01
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure of one model, such as its mAP."""
+
     value: float
     standard_error: float
-    # The images that hold a target.
+    # How many images hold a target.
     images: int
 
 
@@ -31,7 +36,7 @@ class Difference:
     before: float
     after: float
     standard_error: float
-    # The images that hold a target, for the model that saw fewer.
+    # How many images hold a target, for the model that saw fewer.
     images: int
     # The least loss that is left when any one group is left out.
     least_loss: float
@@ -41,8 +46,17 @@ class Difference:
         return self.before - self.after
 
     @property
+    def hangs_on_one_image(self) -> bool:
+        return self.least_loss <= NOTICEABLE
+
+    @property
+    def description(self) -> str:
+        error = points(self.standard_error)
+        return f"it fell by {points(self.loss)} points, with a standard error of {error}"
+
+    @property
     def p(self) -> float:
-        """One-sided, by Student's t. It is never below what a sign test of the images could give."""
+        """The test is Student's, one-sided. It never gives less than a sign test of the images could."""
         if self.images < 2:
             return 1.0
         freedom = min(self.images, MOST_GROUPS) - 1
@@ -52,14 +66,14 @@ class Difference:
 
 @dataclass(frozen=True)
 class Differences:
-    # None if either model's images hold no target.
+    # The mean over the classes. It is None if either model's images hold no target.
     mean: Difference | None
-    # By the new model's numbers, for the classes that the labels of both hold.
+    # The classes that the labels of both hold, by the new model's numbers.
     classes: dict[int, Difference]
 
 
 def estimate(measure: Measure, keys: Array) -> Estimate | None:
-    """The mean over the classes. `keys` has a hash of each image. None if there is no target."""
+    """Estimates the mean over the classes, if there is a target. `keys` has each image's hash."""
     is_kept = np.ones(measure.images, bool)
     if not (images := int(measure.holders(is_kept)[-1])):
         return None
@@ -75,21 +89,26 @@ def differences(
     only_shared: bool = False,
     renumbered: Array | None = None,
 ) -> Differences:
-    """`keys` has a hash of each image of either. `renumbered` leads from old classes to new ones."""
+    """Compares two models' figures, in each class and in their mean.
+
+    `keys` has the hashes of each one's images, and `renumbered` leads from old classes to new ones.
+    """
     (old_groups, new_groups), count = _grouped(*keys)
     shared = set(keys[0]) & set(keys[1])
-    old_kept, new_kept = (np.array([x in shared or not only_shared for x in own]) for own in keys)
+    old_kept = np.array([key in shared or not only_shared for key in keys[0]])
+    new_kept = np.array([key in shared or not only_shared for key in keys[1]])
     old_order = np.arange(old.classes) if renumbered is None else np.argsort(renumbered)
     # The mean comes last, after the classes.
     columns = np.append(old_order, old.classes)
 
-    before, old_left_out = (x[..., columns] for x in _jackknifed(old, old_kept, old_groups, count))
+    before, old_left_out = _jackknifed(old, old_kept, old_groups, count)
+    before = before[columns]
     after, new_left_out = _jackknifed(new, new_kept, new_groups, count)
-    losses = old_left_out - new_left_out
+    losses = old_left_out[:, columns] - new_left_out
     standard_errors = _standard_errors(before - after, losses)
     least_losses = np.nan_to_num(losses).min(axis=0)
     images = np.minimum(old.holders(old_kept)[columns], new.holders(new_kept))
-    found = {
+    by_column = {
         column: Difference(
             float(before[column]),
             float(after[column]),
@@ -99,18 +118,21 @@ def differences(
         )
         for column in np.flatnonzero(images).tolist()
     }
-    return Differences(found.pop(new.classes, None), found)
+    return Differences(by_column.pop(new.classes, None), by_column)
 
 
 def _grouped(*keys: Array) -> tuple[list[Array], int]:
-    """The group of each image, and how many there are. Hashes sort at random, so no seed is needed."""
+    """Deals the images into groups, and counts those. Hashes sort at random, so no seed is needed."""
     ranks = {key: rank for rank, key in enumerate(sorted(set().union(*keys)))}
     count = min(len(ranks), MOST_GROUPS)
-    return [np.array([ranks[key] % count for key in own]) for own in keys], count
+    return [np.array([ranks[key] % count for key in hashes]) for hashes in keys], count
 
 
 def _jackknifed(measure: Measure, is_kept: Array, groups: Array, count: int) -> tuple[Array, Array]:
-    """Each class's figure and then their mean: [classes + 1]; and the same for each group left out."""
+    """Works out each class's figure and then their mean: [classes + 1] and [groups, classes + 1].
+
+    The first is on all the kept images, and each row of the second leaves one group out.
+    """
 
     def figures(is_used: Array) -> Array:
         per_class = measure.per_class(is_used)

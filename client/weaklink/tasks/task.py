@@ -19,6 +19,7 @@ from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.info import ModelInfo
 from weaklink.tasks.cases import NUMBER_COLUMNS, SCORE_COLUMNS
+from weaklink.tasks.changes import Changes
 from weaklink.tasks.grader import Grader, LabelledData
 from weaklink.tasks.outputs import OutputSample
 from weaklink.tasks.tracking import DecisionTracker
@@ -58,6 +59,8 @@ class Task:
     grader_type: ClassVar[type[Grader]]
     # It follows single decisions, for `explain`. A task whose decisions are not explained has none.
     tracker_type: ClassVar[type[DecisionTracker]]
+    # It holds what is particular to the task when the gate compares two models.
+    changes: ClassVar[Changes]
     label_kind: ClassVar[LabelKind | None] = None
 
     # Each image gets exactly one class, so it has one label and one decision.

@@ -1,5 +1,6 @@
 """A model that must be fed or read otherwise fails, and a reading that is only spelt otherwise passes."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,13 +9,13 @@ import weaklink
 from colour_models import Weights, labelled_data
 from quick import brief_analyses
 from scenes import Scenes
+from sharing import copied
 from support import DEMO_MODEL
 from weaklink.audit.interface import Output
-from weaklink.data.schema import Fact, Proportional
+from weaklink.data.schema import Proportional
 from weaklink.gate.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
-TIED = "assumed: the labels cannot tell it from {}, and a trial sweep finds much the same"
 BOXES = "16 boxes as {}, with a probability for each class; an object counts from a score of 0.5"
 
 
@@ -26,25 +27,34 @@ def options(tmp_path_factory):
 @pytest.fixture(scope="module")
 def audit(client, options):
     with brief_analyses():
-        return client.audit(
-            Weights().save(options["data"].with_name("m.onnx"), "classify"), **options
-        )
+        model = Weights().save(options["data"].with_name("m.onnx"), "classify")
+        return client.audit(model, output=model.with_name("audit"), **options)
 
 
-def edited(audit, model, pixels=(), sources=(), interface=(), decision="", **settings):
+def tied_with(*rivals):
+    return {"source": "assumed", "rivals": rivals}
+
+
+def unlisted(input_dtype=""):
+    """The interface of an audit that does not list the model's outputs."""
+    return {"interface": {"input_dtype": input_dtype, "outputs": None}}
+
+
+def edited(
+    audit, model, pixels=(), origins=(), interface=(), decision="", resized=True, **settings
+):
     """The audit, as if it were of another model, read in another way."""
     summary = audit.summary
     preprocessing = summary.identity.preprocessing.model_copy(update=dict(pixels))
     identity = {"model": model, "preprocessing": preprocessing, "decision": decision}
-    facts = {
-        part: Fact(value=getattr(summary.reading, part).value, source=source)
-        for part, source in dict(sources).items()
+    fields = {
+        name: getattr(summary.spec, name).model_copy(update=origin)
+        for name, origin in dict(origins).items()
     }
-    if interface is not None:
-        interface = summary.settings.interface.model_copy(update=dict(interface))
+    interface = summary.settings.interface.model_copy(update=dict(interface))
     changes = {
         "identity": summary.identity.model_copy(update=identity),
-        "reading": summary.reading.model_copy(update=facts),
+        "spec": summary.spec.model_copy(update={**fields, "is_resized": resized}),
         "settings": summary.settings.model_copy(update={"interface": interface, **settings}),
     }
     return weaklink.Audit(replace(audit.record, summary=summary.model_copy(update=changes)))
@@ -67,7 +77,7 @@ def outputs(*each):
         ("scaling", {}, {"pixels": {"mean": (0, 0, 0.02)}}),
         ("scaling", {}, {"pixels": {"per_image": True}}),
         ("scaling", {}, {"pixels": {"white": 4095}}),
-        ("scaling", {}, {"pixels": {"scale": 1}, "sources": {"scaling": TIED.format("caffe")}}),
+        ("scaling", {}, {"pixels": {"scale": 1}, "origins": {"scaling": tied_with("caffe")}}),
         ("channel-order", {}, {"pixels": {"channel_order": "bgr"}}),
         ("geometry", {}, {"pixels": {"resize": None, "pad": True}}),
         ("geometry", {}, {"pixels": {"resize": Proportional(shortest=40)}}),
@@ -76,8 +86,8 @@ def outputs(*each):
         ("size", {}, {"input_shape": (3, 64, 64)}),
         ("layout", {}, {"input_shape": (32, 32, 3)}),
         ("type", {}, {"interface": {"input_dtype": "uint8"}}),
-        ("type", {"interface": None}, {"interface": {"input_dtype": "uint8"}}),
-        ("type", {"interface": None, "sources": {"scaling": "the model takes uint8 pixels"}}, {}),
+        ("type", unlisted(), {"interface": {"input_dtype": "uint8"}}),
+        ("type", unlisted("uint8"), {}),
         ("threshold", {}, {"decision": "class 1 is a score above 0.3"}),
         ("output", {}, {"decision": "the lowest score wins"}),
         ("output", {"decision": BOXES.format("corners in pixels")}, {"decision": BOXES.format("corners in fractions")}),
@@ -89,27 +99,26 @@ def outputs(*each):
 def test_a_change_fails_until_a_rule_allows_that_part(audit, part, old, new):
     audits = edited(audit, "new", **new), edited(audit, "old", **old)
     finding = contract(*audits)
-    assert (finding.status, finding.detail.endswith(f"pass --allow-change {part}.")) == (
-        "failed",
-        True,
-    )
+    assert finding.status == "failed"
+    assert finding.detail.endswith(f"pass --allow-change {part}.")
     assert contract(*audits, allow_change=[part]).passed
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ({}, {"pixels": {"name": "config.json"}, "sources": {"scaling": "the model's metadata"}}),
+        ({}, {"pixels": {"name": "config.json"}, "origins": {"scaling": {"source": "file"}}}),
         ({}, {"pixels": {"scale": 1, "mean": (0, 0, 0), "std": (255, 255, 255)}}),
         ({}, {"pixels": {"scale": 0.00392}}),
         ({}, {"pixels": {"pad_value": 114}}),
         ({"pixels": {"resize": None}}, {"pixels": {"resize": 32}}),
-        ({}, {"pixels": {"resize": None}, "sources": {"geometry": "the images have the model's size"}}),
-        ({}, {"pixels": {"channel_order": "bgr"}, "sources": {"channel_order": TIED.format("RGB")}}),
-        ({}, {"pixels": {"mean": (0.5,)}, "sources": {"scaling": TIED.format("imagenet or unit")}}),
-        ({}, {"pixels": {"resize": None}, "sources": {"geometry": TIED.format("squash")}}),
+        ({}, {"pixels": {"resize": None}, "origins": {"fit": {"source": "moot"}}}),
+        ({"resized": False}, {"pixels": {"interpolation": "nearest"}}),
+        ({}, {"pixels": {"channel_order": "bgr"}, "origins": {"channel_order": tied_with("RGB")}}),
+        ({}, {"pixels": {"mean": (0.5,)}, "origins": {"scaling": tied_with("imagenet", "unit")}}),
+        ({}, {"pixels": {"resize": None}, "origins": {"fit": tied_with("squash")}}),
         ({}, {"interface": {"input_dtype": "float16"}}),
-        ({"interface": None}, {}),
+        (unlisted(), {}),
         ({"decision": "class 1 is a score above 0.3"}, {"decision": "class 1 is a score above 0.300049"}),
         ({}, outputs({"name": "scores", "dtype": "float16"})),
         ({}, outputs({}, {"name": "features"})),
@@ -120,11 +129,33 @@ def test_what_makes_no_difference_to_a_program_passes(audit, old, new):
 
 
 def test_a_reading_that_was_only_assumed_leaves_it_undecided(audit):
-    assumed = {"sources": {"channel_order": "assumed, as the most usual"}}
-    old = edited(audit, "old", **assumed)
+    old = edited(audit, "old", origins={"channel_order": {"source": "assumed"}})
     bgr = {"pixels": {"channel_order": "bgr"}}
     assert contract(edited(audit, "new", **bgr), old).status == "undecided"
     assert contract(edited(audit, "old", **bgr), old).passed
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "pixels", "status"),
+    [
+        ("channel_order", {"source": "your options"}, {"channel_order": "bgr"}, "failed"),
+        ("channel_order", {"source": "assumed, as the most usual"}, {"channel_order": "bgr"}, "undecided"),
+        ("scaling", {"source": "assumed: the labels cannot tell it from caffe or unit, and so on"}, {"scale": 1}, "passed"),
+        ("geometry", {"source": "the images have the model's size"}, {"resize": None}, "passed"),
+        ("geometry", {"value": "not resized"}, {"interpolation": "nearest"}, "passed"),
+        ("scaling", {"source": "the model takes uint8 pixels"}, {}, "failed"),
+    ],
+)  # fmt: skip
+def test_a_record_with_no_spec_is_judged_by_what_its_reading_says(
+    audit, tmp_path, line, words, pixels, status
+):
+    folder = copied(audit, tmp_path / "released").folder
+    summary = json.loads((folder / "audit.json").read_text())
+    del summary["spec"], summary["settings"]["interface"]
+    summary["reading"][line] |= words
+    summary["identity"]["preprocessing"] |= pixels
+    (folder / "audit.json").write_text(json.dumps(summary))
+    assert contract(weaklink.load(folder), edited(audit, "old")).status == status
 
 
 def test_audits_that_find_their_own_readings_show_the_change(client, options, tmp_path):

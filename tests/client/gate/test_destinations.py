@@ -40,7 +40,8 @@ def room_for(size):
 def test_the_command_spares_a_model_even_when_the_check_cannot_run(tmp_path):
     shutil.copy(DEMO_MODEL, tmp_path / "model.onnx")
     result = run("check", "nowhere", "--html", "r.html", "--junit", "model.onnx", cwd=tmp_path)
-    assert (result.returncode, "did not write it" in result.stderr) == (2, True)
+    assert result.returncode == 2
+    assert "did not write it" in result.stderr
     assert [x.read_bytes() for x in tmp_path.iterdir()] == [DEMO_MODEL.read_bytes()]
 
 
@@ -95,10 +96,12 @@ def test_a_review_replaces_the_last_and_keeps_all_else(tmp_path, is_released):
     notes.write_bytes(notes.read_bytes() + b"After.\n")
     write_section(tmp_path / "link.md", summary("failed"))
     text = notes.read_text("latin-1")
-    assert (text[:4], text[-7:], "passed" in text, text.count("It failed")) == (
-        "Café", "After.\n", False, 1,
-    )  # fmt: skip
-    assert (notes.stat().st_mode & 0o777, (tmp_path / "link.md").is_symlink()) == (0o640, True)
+    assert text.startswith("Café")
+    assert text.endswith("After.\n")
+    assert "passed" not in text
+    assert text.count("It failed") == 1
+    assert notes.stat().st_mode & 0o777 == 0o640
+    assert (tmp_path / "link.md").is_symlink()
 
 
 def test_a_remark_within_a_review_is_kept(tmp_path):
@@ -107,7 +110,8 @@ def test_a_remark_within_a_review_is_kept(tmp_path):
     edited = notes.read_text().replace("**It", "We accept this.\n**It")
     notes.write_text(edited)
     write_section(notes, summary("passed"))
-    assert (notes.read_text().startswith(edited), "It passed" in notes.read_text()) == (True, True)
+    assert notes.read_text().startswith(edited)
+    assert "It passed" in notes.read_text()
 
 
 @pytest.mark.parametrize("has_review", [False, True])

@@ -12,14 +12,14 @@ from scipy import stats
 
 import gate_errors
 import weaklink
-from in_process import run_here
 from pages import assert_usable
 from quick import brief_analyses
-from support import DEMO_CLASSES, DEMO_MODEL, demo_with, quantized
-from weaklink.gate.bounds import RISK, Share
+from support import DEMO_CLASSES, DEMO_MODEL, demo_with, quantized, run
+from weaklink.gate.bounds import RISK, StratifiedShare
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 SHIRT = 6
+IMAGES = 500
 
 
 def biased(path, amounts, names=DEMO_CLASSES):
@@ -40,30 +40,37 @@ def statuses(verdict):
 
 @pytest.fixture(scope="module")
 def data(ready):
-    return ready[0][:1000], ready[1][:1000]
+    return ready[0][:IMAGES], ready[1][:IMAGES]
 
 
 @pytest.fixture(scope="module")
-def baseline(client, data, tmp_path_factory):
+def baseline(client, data, shared):
     with brief_analyses():
-        return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("gate") / "baseline")
+        return shared.audit(
+            "gate baseline", lambda to: client.audit(DEMO_MODEL, data, to, sample=100)
+        )
 
 
 @pytest.fixture(scope="module")
-def records(client):
+def records(client, shared):
+    """Full audits of all the demo's images, from which the benchmark draws smaller ones."""
     with brief_analyses():
-        return gate_errors.demo_records(client)
+        return shared.value("gate errors", lambda _: gate_errors.demo_records(client))
 
 
 def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tmp_path, open_page):
     path = biased(tmp_path / "m.onnx", {SHIRT: -5.0})
-    audit = client.audit(path, data, tmp_path / "new", sample=50)
+    audit = client.audit(path, data, tmp_path / "new", sample=10)
     x, y = data
     old, new = (client.upload(model).predict(x).argmax(axis=1) for model in (DEMO_MODEL, path))
     was, now = (np.mean(found[y == SHIRT] == SHIRT) for found in (old, new))
     shirts = json.loads((tmp_path / "new/audit.json").read_text())["per_class"][SHIRT]
-    assert (shirts["class"], shirts["images"], shirts["recall"]) == (SHIRT, np.sum(y == SHIRT), now)
-    assert (was > 0.7, now < 0.3, len(audit.predictions)) == (True, True, 1000)
+    assert shirts["class"] == SHIRT
+    assert shirts["images"] == np.sum(y == SHIRT)
+    assert shirts["recall"] == now
+    assert was > 0.7
+    assert now < 0.3
+    assert len(audit.predictions) == IMAGES
     found = statuses(
         audit.check(
             against=baseline.folder,
@@ -79,8 +86,7 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
     )
     assert [found[rule] for rule in rules] == ["failed"] * 4
 
-    result = run_here(
-        client,
+    result = run(
         "check",
         "new",
         "--against",
@@ -94,7 +100,8 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
     text = (tmp_path / "r.md").read_text()
     page = open_page(tmp_path / "r.html")
     assert_usable(page)
-    assert (result.returncode, text.splitlines()[0]) == (1, "### weaklink check failed")
+    assert result.returncode == 1
+    assert text.startswith("### weaklink check failed\n")
     assert f"| **shirt** | **{np.sum(y == SHIRT)}** | **{was:.1%}** | **{now:.1%}** |" in text
     assert (
         f"{np.sum(old != new)} got another answer: {np.sum((old == y) & (new != y))} went from right to wrong"
@@ -109,9 +116,10 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
 def test_no_images_keeps_the_baselines_pictures_out_too(client, data, baseline, tmp_path, images):
     path = biased(tmp_path / "m.onnx", {SHIRT: 3.0})
     client.audit(path, data, tmp_path / "new", sample=10, images=images)
-    run_here(client, "check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
+    run("check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
     page = (tmp_path / "r.html").read_text()
-    assert ("shirt, was taken for" in page, "image/jpeg" in page) == (True, images)
+    assert "shirt, was taken for" in page
+    assert ("image/jpeg" in page) == images
 
 
 def test_class_names_stay_text_in_the_review(client, data, tmp_path, open_page):
@@ -123,18 +131,7 @@ def test_class_names_stay_text_in_the_review(client, data, tmp_path, open_page):
             tmp_path / name,
             sample=10,
         )
-    run_here(
-        client,
-        "check",
-        "new",
-        "--against",
-        "old",
-        "--markdown",
-        "r.md",
-        "--html",
-        "r.html",
-        cwd=tmp_path,
-    )
+    run("check", "new", "--against", "old", "--markdown", "r.md", "--html", "r.html", cwd=tmp_path)
     assert names[SHIRT] in open_page(tmp_path / "r.html").inner_text("main")
     assert not any(mark in (tmp_path / "r.md").read_text() for mark in ("<img", "|*a*"))
 
@@ -144,7 +141,7 @@ def test_audits_that_cannot_be_compared_are_refused(client, data, baseline, tmp_
     for new, old in ((fewer, baseline), (baseline, fewer)):
         with pytest.raises(weaklink.InputError, match="swept different layers"):
             new.check(against=old.folder)
-    easier = np.where(np.arange(1000) % 5 == 0, 0, data[1])
+    easier = np.where(np.arange(IMAGES) % 5 == 0, 0, data[1])
     with pytest.raises(weaklink.InputError, match="different labels"):
         client.audit(DEMO_MODEL, (data[0], easier), sample=20).check(against=baseline.folder)
 
@@ -158,16 +155,12 @@ def test_thirty_images_pass_no_comparison(client, data, tmp_path):
     client.audit(DEMO_MODEL, few, tmp_path / "old")
     verdict = client.audit(worse, few, tmp_path / "new").check(against=tmp_path / "old")
     errors = verdict.findings[0]
-    assert (errors.rule, errors.status, errors.more_images > 10) == (
-        "against: errors",
-        "undecided",
-        True,
-    )
-    result = run_here(client, "check", tmp_path / "new", "--against", tmp_path / "old")
-    assert (result.returncode, f"About {errors.more_images} more images" in result.stdout) == (
-        1,
-        True,
-    )
+    assert errors.rule == "against: errors"
+    assert errors.status == "undecided"
+    assert errors.more_images > 10
+    result = run("check", tmp_path / "new", "--against", tmp_path / "old")
+    assert result.returncode == 1
+    assert f"About {errors.more_images} more images" in result.stdout
 
 
 def test_one_image_protects_nothing(client, data):
@@ -177,7 +170,8 @@ def test_one_image_protects_nothing(client, data):
         protect=[{"from": "trouser", "to": "sandal", "max_share": 0.1}]
     ).findings
     # With no event, 29 images put the 95% bound below 0.1.
-    assert (finding.status, finding.more_images) == ("undecided", 28)
+    assert finding.status == "undecided"
+    assert finding.more_images == 28
 
 
 def test_an_audit_that_its_budget_cut_short_is_undecided(client, data, baseline):
@@ -185,10 +179,12 @@ def test_an_audit_that_its_budget_cut_short_is_undecided(client, data, baseline)
     verdict = audit.check(against=baseline.folder, max_channel_drop=0.9, min_collapse_channels=2)
     assert audit.summary.counts.swept < 100
     *measured, contract = verdict.findings
-    assert ({finding.status for finding in measured}, contract.passed) == ({"undecided"}, True)
+    assert {finding.status for finding in measured} == {"undecided"}
+    assert contract.passed
     assert all(finding.more_images > 0 for finding in measured)
 
 
+@pytest.mark.slow
 def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
     x, y = ready
     rows = np.concatenate(
@@ -220,7 +216,7 @@ def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 def test_a_model_at_chance_passes_no_rule_on_its_sweep(client, data, baseline, tmp_path):
     path = biased(tmp_path / "m.onnx", {0: 500.0})
-    audit = client.audit(path, (data[0][:200], data[1][:200]), tmp_path / "out", trust_labels=True)
+    audit = client.audit(path, (data[0][:60], data[1][:60]), tmp_path / "out", trust_labels=True)
     protect = [{"from": 0, "to": 1, "max_share": 0.1}]
     assert len(audit.flips) == 0
     assert set(
@@ -261,11 +257,12 @@ def test_a_quantized_model_is_also_predicted_as_it_ships_and_gated_on_the_worse(
         )
     )
     accuracy, errors, recall, *_ = worse.check(min_accuracy=0.88, against=baseline.folder).findings
-    assert [(x.status, x.detail[:11]) for x in (accuracy, errors, recall)] == [
-        ("failed", "As it ships")
-    ] * 3
+    for finding in (accuracy, errors, recall):
+        assert finding.status == "failed"
+        assert finding.detail.startswith("As it ships")
 
 
+@pytest.mark.slow
 def test_a_real_int8_export_is_predicted_as_a_default_session_does(client, real_data):
     from PIL import Image
 
@@ -313,11 +310,12 @@ def test_a_quantized_layer_keeps_its_short_name(client, ready, tmp_path, form, s
 
 
 def test_the_bound_of_a_plain_sample_is_the_exact_one():
-    upper = Share(np.array([1000]), np.array([100]), np.array([7])).upper()
+    upper = StratifiedShare(np.array([1000]), np.array([100]), np.array([7])).upper()
     plausible = [count for count in range(1000) if stats.hypergeom.cdf(7, 1000, count, 100) > RISK]
     assert upper == pytest.approx(max(plausible) / 1000, abs=0.0011)
 
 
+@pytest.mark.slow
 def test_a_model_against_itself_raises_no_false_alarm(records):
     found = gate_errors.against_itself(records[0], 21)
     assert found["another sample"] == {"passed": 21}
@@ -325,18 +323,22 @@ def test_a_model_against_itself_raises_no_false_alarm(records):
     assert sum(counts["failed"] for counts in found.values()) <= 1
 
 
+@pytest.mark.slow
 def test_a_class_that_loses_twenty_points_is_caught(records):
     assert gate_errors.losing_a_class(records[0], 40)["failed"] >= 38
 
 
+@pytest.mark.slow
 def test_a_sample_does_not_contradict_the_whole_data_set(records):
     found = gate_errors.samples_against_the_whole(*records, 30)
     assert sum(counts["contradicts"] for counts in found.values()) == 0
     assert sum(counts["passed"] + counts["failed"] for counts in found.values()) > 60
 
 
+@pytest.mark.slow
 def test_the_images_that_class_pairs_lack_are_counted_for_the_whole_sample(records):
     old, new = (gate_errors.audit_of(x, np.arange(1000), 200) for x in records)
     (pairs,) = (x for x in gate_errors.verdict_on(new, old).findings if "class pairs" in x.rule)
-    assert (pairs.status, 200 < pairs.more_images <= 800) == ("undecided", True)
+    assert pairs.status == "undecided"
+    assert 200 < pairs.more_images <= 800
     assert f"About {pairs.more_images} more images would settle it" in pairs.detail

@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import weaklink
+from quick import brief_analyses
 from support import DEMO_MODEL, run
 from weaklink.gate.findings import Finding, Verdict
 from weaklink.gate.outputs import markdown
@@ -37,11 +38,17 @@ def with_bottleneck(path):
 
 
 @pytest.fixture(scope="module")
-def audits(client, ready, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gate")
-    data = (ready[0][:300], ready[1][:300])
-    good = client.audit(DEMO_MODEL, data, folder / "good")
-    return good, client.audit(with_bottleneck(folder / "m.onnx"), data, folder / "bad")
+def audits(client, ready, shared):
+    """The audits of the demo model, and of the same with a bottleneck."""
+
+    def audit_both(folder):
+        data = (ready[0][:200], ready[1][:200])
+        with brief_analyses():
+            client.audit(DEMO_MODEL, data, folder / "good", images=False)
+            client.audit(with_bottleneck(folder / "m.onnx"), data, folder / "bad", images=False)
+
+    folder = shared.folder("a bottleneck", audit_both)
+    return weaklink.load(folder / "good"), weaklink.load(folder / "bad")
 
 
 def test_a_planted_bottleneck_fails_every_rule_but_accuracy(audits):
@@ -68,17 +75,19 @@ def test_the_command_exits_by_the_contract_and_writes_junit_and_markdown(audits,
     )
     options = ("--rules", "rules.toml", "--junit", "j.xml", "--markdown", "s.md")
 
-    def outcome(folder):
-        status = run("check", folder, *options, cwd=tmp_path).returncode
+    def assert_outcome(folder, status, tests, failures):
+        assert run("check", folder, *options, cwd=tmp_path).returncode == status
         xml = junitparser.JUnitXml.fromfile(tmp_path / "j.xml")
-        return status, xml.tests, xml.failures, "**Failed**" in (tmp_path / "s.md").read_text()
+        assert xml.tests == tests
+        assert xml.failures == failures
+        assert (tmp_path / "s.md").read_text().count("**Failed**") == failures
 
-    assert outcome(bad.folder) == (1, 2, 1, True)
-    assert outcome(good.folder) == (0, 2, 0, False)
+    assert_outcome(bad.folder, status=1, tests=2, failures=1)
+    assert_outcome(good.folder, status=0, tests=2, failures=0)
     shutil.copytree(
         good.folder, tmp_path / "unfinished", ignore=shutil.ignore_patterns("audit.json")
     )
-    assert outcome("unfinished") == (2, 1, 1, True)
+    assert_outcome("unfinished", status=2, tests=1, failures=1)
     assert "could not run" in (tmp_path / "s.md").read_text()
 
 
@@ -113,7 +122,7 @@ def test_a_wrong_rule_is_an_error(audits, tmp_path, text, cause):
         audits[0].check(Rules.read(tmp_path / "rules.toml"))
 
 
-def test_an_undefined_figure_never_passes(client, ready):
+def test_an_undefined_figure_never_passes(client, ready, quick_analyses):
     trousers = np.flatnonzero(ready[1] == 1)[:20]
     audit = client.audit(DEMO_MODEL, (ready[0][trousers], ready[1][trousers]))
     assert not audit.check(protect=[{"from": "bag", "to": "sandal", "max_share": 1}])

@@ -1,6 +1,7 @@
 """The review says that a shortcut is gone, or new, only if the other audit searched for it."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,16 +11,16 @@ from weaklink.audit.confusion import stability, weakest
 from weaklink.gate import outputs
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
-from weaklink.gate.review import build_review
 from weaklink.gate.rules import Rules
+from weaklink.gate.sections import build_review
 from weaklink.gate.verdict import check
 
 SHIRT = 6
 
 
 @pytest.fixture(scope="module")
-def records(client, fashion):
-    """Of a model that knows shirts by their stickers, and of one that does not."""
+def records(client, fashion, shared):
+    """The first model knows shirts by their stickers, and the second does not."""
     y = fashion[1][:400]
     x = stickers.with_stickers(fashion[0][:400], 0.9 * (y == SHIRT), seed=0)
     options = {"preprocess": "unit", "sample": 2, "images": False}
@@ -27,7 +28,10 @@ def records(client, fashion):
         patch.setattr(weakest, "MOST_CHANNELS", 3)
         patch.setattr(stability, "MOST_RESAMPLES", 2)
         return [
-            client.audit(path, (x, y), **options).record for path in (STICKER_MODEL, DEMO_MODEL)
+            shared.audit(
+                f"{path.stem} on stickers", partial(client.audit, path, (x, y), **options)
+            ).record
+            for path in (STICKER_MODEL, DEMO_MODEL)
         ]
 
 
@@ -58,15 +62,16 @@ def test_a_shortcut_is_new_or_kept(records):
 
 @pytest.mark.parametrize(
     "search",
-    [None, {"searched_classes": [0, 1]}, {"searched_classes": None, "searched": 9}],
-    ids=["no search", "other classes", "an older record of some classes"],
+    [None, {"searched_classes": [0, 1]}, {"searched_classes": []}],
+    ids=["no search", "other classes", "classes that are not recorded"],
 )
 def test_nothing_is_claimed_of_a_class_that_was_not_searched(records, search):
     marked, sound = records
     coverage = search and sound.summary.shortcut_search.model_copy(update=search)
     unsearched = with_summary(sound, shortcut_search=coverage)
     text = review(unsearched, marked)
-    assert ("gone" in text, "may still be there" in text) == (False, True)
+    assert "gone" not in text
+    assert "may still be there" in text
     assert "new shortcut" not in review(marked, unsearched)
 
 

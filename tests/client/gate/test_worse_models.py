@@ -1,19 +1,22 @@
 """For each task, models that are made worse at random fail the gate, and mere copies pass it."""
 
 import dataclasses
+import json
 
 import numpy as np
 import onnx
 import onnxruntime
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import weaklink
 from colour_models import TASKS, Weights, labelled_data
 from scenes import Scenes
-from weaklink.audit.stored_decisions import LABEL_BOX_COLUMNS, REGION_COLUMNS
+from sharing import copied
 from weaklink.subject.calibration import settle
+from weaklink.tasks.cases import LABEL_BOX_COLUMNS, REGION_COLUMNS
 
 pytestmark = [
     pytest.mark.usefixtures("quick_analyses"),
@@ -26,31 +29,36 @@ SEED = 0
 class Gate:
     """A baseline of one task, and audits of other models on the same data."""
 
-    def __init__(self, client, task, root):
+    def __init__(self, client, shared, task):
+        def write_inputs(root):
+            options = labelled_data(Scenes(IMAGES, SEED), task, root / "data")
+            return options, Weights().save(root / "baseline.onnx", task)
+
         self.client = client
+        self.shared = shared
         self.task = task
-        self.root = root
-        self.options = labelled_data(Scenes(IMAGES, SEED), task, root / "data")
-        self.path = Weights().save(root / "baseline.onnx", task)
-        self._audits = {}
+        self.options, self.path = shared.value(f"gate {task}", write_inputs)
 
     def audit(self, path, **options):
         return self.client.audit(path, trust_labels=True, **(self.options | options))
 
     def of(self, harm=None):
         """The audit of a model with this harm, which is made once. With none, the baseline."""
-        if harm not in self._audits:
+
+        def audit_harmed(folder):
             weights = Weights()
             random = np.random.default_rng([SEED, TASKS.index(self.task)])
             options = harm(weights, random, random.integers(3), self.task) if harm else None
-            path = weights.save(self.root / f"{len(self._audits)}.onnx", self.task)
-            self._audits[harm] = self.audit(path, **options or {})
-        return self._audits[harm]
+            path = weights.save(folder / "model.onnx", self.task)
+            self.audit(path, output=folder / "audit", **options or {})
+
+        name = f"gate {self.task} {harm.__name__ if harm else 'baseline'}"
+        return weaklink.load(self.shared.folder(name, audit_harmed) / "audit")
 
 
 @pytest.fixture(scope="module")
-def gates(client, tmp_path_factory):
-    return {task: Gate(client, task, tmp_path_factory.mktemp("gate")) for task in TASKS}
+def gates(client, shared):
+    return {task: Gate(client, shared, task) for task in TASKS}
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +132,17 @@ HARMS = [(task, harm, rule) for task in TASKS for harm, rule in {
 HARMS += [("detect", draws_loose_boxes, "mAP"), ("segment", shifts_its_maps, "mean IoU")]
 
 
-@pytest.mark.parametrize(("task", "harm", "rule"), HARMS)
+# These are tried for every task by `make test`, and the others only in a full run.
+FIRST_HARMS = (loses_a_class, sees_things, needs_bgr, draws_loose_boxes, shifts_its_maps)
+
+
+def slow_unless(is_quick, *values):
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("task", "harm", "rule"), [slow_unless(case[1] in FIRST_HARMS, *case) for case in HARMS]
+)
 def test_a_worse_model_fails(gates, task, harm, rule):
     gate = gates[task]
     assert rule in failures(gate.of(harm).check(against=gate.of()))
@@ -147,7 +165,9 @@ def as_float16(source, target):
     onnx.save(convert_float_to_float16(onnx.load(source)), target)
 
 
-@pytest.mark.parametrize("copy", [resaved, optimised, as_float16])
+@pytest.mark.parametrize(
+    "copy", [slow_unless(x is as_float16, x) for x in (resaved, optimised, as_float16)]
+)
 @pytest.mark.parametrize("task", TASKS)
 def test_a_copy_passes(gates, tmp_path, task, copy):
     gate = gates[task]
@@ -168,34 +188,34 @@ def test_a_rule_can_allow_a_changed_contract(gates, task, harm, part):
 
 
 @pytest.mark.parametrize(("task", "rule"), [("detect", "mAP"), ("segment", "IoU")])
-def test_boxes_and_maps_are_compared_with_no_labels(gates, task, rule):
+def test_boxes_and_maps_are_compared_with_no_labels(gates, tmp_path, task, rule):
     gate = gates[task]
-    images = gate.root / "data" / ("images/val" if task == "detect" else "flat")
+    images = gate.path.parent / "data" / ("images/val" if task == "detect" else "flat")
     weights = Weights(box_error=(2, 0, 0, 0), blur=np.pad([[1.0]], [(2, 0), (2, 0)]))
     data = {"data": sorted(images.iterdir()), "masks": None, "images": True, "sample": 4}
     old = gate.audit(gate.path, **data)
-    new = gate.audit(weights.save(gate.root / "moved.onnx", task), **data)
-    assert (old.summary.labelled, rule in failures(new.check(against=old))) == (False, True)
+    new = gate.audit(weights.save(tmp_path / "moved.onnx", task), **data)
+    assert not old.summary.labelled
+    assert rule in failures(new.check(against=old))
 
 
-def as_released(audit):
-    """Without all that an earlier version did not record."""
-    record = audit.record
-    summary = record.summary
-    added = {*LABEL_BOX_COLUMNS, *REGION_COLUMNS}.intersection(record.decisions.column_names)
-    changes = {
-        "clean": summary.clean.model_copy(update={"strict_metric": None}),
-        "settings": summary.settings.model_copy(update={"interface": None}),
-        "identity": summary.identity.model_copy(update={"flip_rule": "", "mask_values": None}),
-    }
-    return weaklink.Audit(
-        dataclasses.replace(
-            record,
-            summary=summary.model_copy(update=changes),
-            decisions=record.decisions.drop_columns(list(added)),
-            detections=None,
-        )
-    )
+@pytest.fixture
+def as_released(tmp_path_factory):
+    """Loads a copy of an audit that lacks all that version 0.2.0 did not record."""
+
+    def stripped(audit):
+        folder = copied(audit, tmp_path_factory.mktemp("released") / "audit").folder
+        summary = json.loads((folder / "audit.json").read_text())
+        del summary["spec"], summary["settings"]["interface"], summary["clean"]["strict_metric"]
+        del summary["identity"]["flip_rule"], summary["identity"]["mask_values"]
+        (folder / "audit.json").write_text(json.dumps(summary))
+        decisions = audit.record.decisions
+        added = {*LABEL_BOX_COLUMNS, *REGION_COLUMNS}.intersection(decisions.column_names)
+        pq.write_table(decisions.drop_columns(list(added)), folder / "decisions.parquet")
+        (folder / "detections.parquet").unlink(missing_ok=True)
+        return weaklink.load(folder)
+
+    return stripped
 
 
 @pytest.mark.parametrize(
@@ -206,7 +226,7 @@ def as_released(audit):
         ("multi-label", sees_things, "F1"),
     ],
 )
-def test_an_earlier_versions_audit_is_a_baseline(gates, task, harm, rule):
+def test_an_earlier_versions_audit_is_a_baseline(gates, as_released, task, harm, rule):
     gate = gates[task]
     baseline = as_released(gate.of())
     assert rule in failures(gate.of(harm).check(against=baseline))
@@ -214,14 +234,29 @@ def test_an_earlier_versions_audit_is_a_baseline(gates, task, harm, rule):
     assert not as_released(gate.of(harm)).check(against=baseline)
 
 
-def test_what_an_earlier_version_did_not_record_is_undecided(gates):
+def test_what_an_earlier_version_did_not_record_is_undecided(gates, as_released):
     gate = gates["detect"]
     old = as_released(gate.of())
     verdict = as_released(gate.of(draws_loose_boxes)).check(against=old)
     (boxes,) = (x for x in verdict.findings if not x.passed)
-    assert (boxes.status, "audit that model again" in boxes.detail) == ("undecided", True)
+    assert boxes.status == "undecided"
+    assert "audit that model again" in boxes.detail
     assert old.check(min_map=0.5).status == "undecided"
     assert as_released(gate.of(loses_a_class)).check(min_map=0.9).status == "failed"
+
+
+@pytest.mark.parametrize(("smallest", "status"), [(0.005, "undecided"), (0.02, "passed")])
+def test_a_sweep_that_counted_small_regions_as_larger_passes_only_if_there_are_none(
+    gates, as_released, smallest, status
+):
+    record = gates["segment"].of().record
+    areas = np.maximum(record.decisions["area"].to_numpy(), 0.02)
+    areas[0] = smallest
+    decisions = record.decisions.drop_columns("area").append_column("area", [areas])
+    baseline = weaklink.Audit(dataclasses.replace(record, decisions=decisions))
+    verdict = as_released(gates["segment"].of(needs_bgr)).check(against=baseline)
+    (pairs,) = (x for x in verdict.findings if x.rule == "against: class pairs")
+    assert pairs.status == status
 
 
 @pytest.mark.parametrize(
@@ -245,7 +280,8 @@ def test_few_images_leave_a_least_figure_undecided(gates, tmp_path):
     audit = gate.audit(gate.path, **labelled_data(Scenes(10), "detect", tmp_path))
     (finding,) = audit.check(min_map=0.9).findings
     # With no fault, 29 images put the 95% bound above 0.9.
-    assert (audit.summary.clean.strict_metric.value, finding.more_images) == (1, 19)
+    assert audit.summary.clean.strict_metric.value == 1
+    assert finding.more_images == 19
     assert audit.check(min_map=0.7)
 
 

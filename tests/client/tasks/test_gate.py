@@ -1,4 +1,4 @@
-"""The gate, for models that are no classifiers."""
+"""The gate fails worse detectors, segmenters and multi-label models, with labels and without."""
 
 import contextlib
 
@@ -50,7 +50,8 @@ def test_the_review_of_a_detector_shows_the_lost_objects(client, world, tmp_path
     assert run("check", tmp_path / "new", "--against", tmp_path / "old", *outputs).returncode == 1
     assert f"of {world.scenes.count(1)} objects" in (tmp_path / "r.md").read_text()
     page = open_page(tmp_path / "r.html")
-    assert (page.locator("img").count() > 3, "nothing" in page.inner_text("body")) == (True, True)
+    assert page.locator("img").count() > 3
+    assert "nothing" in page.inner_text("body")
 
 
 def test_a_detector_that_sees_things_fails(client, world, tmp_path):

@@ -1,4 +1,4 @@
-"""One way in which a new model's contract is not the baseline's."""
+"""A departure is one way in which a new model's contract is not the baseline's."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -13,6 +13,7 @@ from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.tasks.classify.changes import ClassChanges
 from weaklink.tasks.classify.grader import ClassGrader
 from weaklink.tasks.classify.labels import class_truths, require_one_class_each
 from weaklink.tasks.classify.tracking import TopClassTracker
@@ -37,6 +38,7 @@ class Classification(Task):
         flip="A prediction flips when another class comes out on top.",
     )
     grader_type = ClassGrader
+    changes = ClassChanges()
     tracker_type = TopClassTracker
     label_kind = "classes"
     picks_one_class = True

@@ -5,6 +5,7 @@ import numpy as np
 from weaklink.data.sources.dataset import Annotations
 from weaklink.decisions import Decisions
 from weaklink.tasks.cases import BOX_COLUMNS, LABEL_BOX_COLUMNS
+from weaklink.tasks.detect.changes import ObjectChanges
 from weaklink.tasks.detect.grader import ObjectGrader
 from weaklink.tasks.detect.labels import box_truths
 from weaklink.tasks.detect.tracking import BoxTracker
@@ -33,6 +34,7 @@ class Detection(Task):
         class_metric="AP",
     )
     grader_type = ObjectGrader
+    changes = ObjectChanges()
     tracker_type = BoxTracker
     label_kind = "boxes"
     decides_boxes = True

@@ -2,6 +2,7 @@
 
 from weaklink.data.sources.dataset import Dataset
 from weaklink.progress import Reporter
+from weaklink.tasks.multi_label.changes import LabelChanges
 from weaklink.tasks.multi_label.grader import LabelGrader
 from weaklink.tasks.multi_label.labels import tag_truths
 from weaklink.tasks.outputs import KEPT_PLACES, OutputSample, as_coordinates
@@ -27,6 +28,7 @@ class MultiLabel(Task):
         class_metric="F1",
     )
     grader_type = LabelGrader
+    changes = LabelChanges()
     label_kind = "tags"
     may_decide_nothing = True
     scores_advice = "If each image has just one class, name its logits as the scores."

@@ -9,6 +9,7 @@ from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.tasks.cases import REGION_COLUMNS
 from weaklink.tasks.outputs import OutputSample
+from weaklink.tasks.segment.changes import RegionChanges
 from weaklink.tasks.segment.grader import RegionGrader
 from weaklink.tasks.task import Task
 from weaklink.tasks.words import Words
@@ -40,6 +41,7 @@ class Segmentation(Task):
         class_metric="IoU",
     )
     grader_type = RegionGrader
+    changes = RegionChanges()
     label_kind = "masks"
     decides_pixels = True
     usual_fit = "squash"

@@ -1,0 +1,190 @@
+"""How the answers of two untouched models differ. Nothing here needs a sweep."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.decisions import NOTHING
+from weaklink.errors import InputError
+from weaklink.gate.evidence import Evidence
+from weaklink.gate.pairing import Change, Pairing, share_variance
+from weaklink.tasks.changes import BoxFits
+from weaklink.tasks.estimates import Difference, differences
+
+# Two audits are of the same data if they have this share of the baseline's in common.
+SAME_DATA = 0.9
+# A decision that holds by less than this much probability can turn in float16.
+HAIR = 0.01
+
+
+@dataclass(frozen=True)
+class MetricChanges:
+    """The changes in the figure that a task's users measure, such as mAP, and in each class's."""
+
+    name: str
+    # It is None if the labels of either audit hold nothing.
+    mean: Change | None
+    classes: list[Change]
+    # It is false if an audit holds only its totals, and not what each image adds to them.
+    is_by_image: bool
+
+
+class CleanChanges:
+    """Compares two labelled audits' targets, in one way of running the models.
+
+    `renumbered` leads from the old audit's classes to the new one's. A model that ships just as it
+    was audited has only one way, which serves for both.
+    """
+
+    def __init__(self, old: Evidence, new: Evidence, renumbered: Array, as_shipped: bool) -> None:
+        self._baseline = old
+        self._old = old.ways[-1] if as_shipped else old
+        self._new = new.ways[-1] if as_shipped else new
+        self._renumbered = renumbered
+        self._names = new.summary.names
+        self._task = new.task
+        self._old_targets = self._old.targets(self._old.images)
+        self._new_targets = self._new.targets(self._new.images)
+        self.targets = self._paired_targets()
+        # These hold each model's answer for each of its targets, in the new numbering.
+        self._was = renumbered[self._old_targets.column("prediction")]
+        self._now = self._new_targets.column("prediction")
+
+    def _paired_targets(self) -> Pairing:
+        old = self._old_targets
+        new = self._new_targets
+        labels = self._renumbered[old.labels], new.labels
+        numbers = self._task.changes.target_numbers
+        old_keys = list(zip(old.hashes, numbers(old.table, labels[0]).tolist(), strict=True))
+        new_keys = list(zip(new.hashes, numbers(new.table, labels[1]).tolist(), strict=True))
+        pairing = Pairing.of((old_keys, new_keys), labels, new.sizes[:-1], new.hashes)
+        images = set(old.hashes) & set(new.hashes)
+        both = max(len({key for key in keys if key[0] in images}) for keys in (old_keys, new_keys))
+        if pairing.shared < SAME_DATA * both:
+            raise InputError(
+                f"The two audits give different labels to {both - pairing.shared:,} of the {both:,} "
+                f"{self._task.words.target}s that they share. Audit both models on the same labels."
+            )
+        return pairing
+
+    @property
+    def shared_answers(self) -> tuple[Array, Array, Array]:
+        """The label, the old answer and the new answer of each target that both models saw."""
+        both = self.targets.in_both
+        return both.new_labels, self._was[both.old], self._now[both.new]
+
+    @cached_property
+    def errors(self) -> Change:
+        targets = self.targets
+        was_wrong = self._was[targets.old] != targets.old_labels
+        return targets.change("errors", was_wrong, self._now[targets.new] != targets.new_labels)
+
+    @cached_property
+    def classes(self) -> dict[int, Change]:
+        """The change in the share of each class's targets that are wrong."""
+        margins = self._baseline.targets(self._baseline.images).column("margin")
+        classes = {}
+        for label, part in self.targets.by_class.items():
+            was = self._was[part.old]
+            now = self._now[part.new]
+            is_lost = (was[: part.shared] == label) & (now[: part.shared] != label)
+            lost_margins = margins[part.old[: part.shared][is_lost]]
+            is_by_a_hair = bool(is_lost.any() and (lost_margins < HAIR).all())
+            change = part.change(self._names[label], was != label, now != label)
+            classes[label] = replace(change, is_by_a_hair=is_by_a_hair)
+        return classes
+
+    @cached_property
+    def confusions(self) -> dict[tuple[int, int], Change]:
+        """The change in the share of a class that is taken for another, by the two classes."""
+        confusions = {}
+        for label, part in self.targets.by_class.items():
+            was = self._was[part.old]
+            now = self._now[part.new]
+            is_by_a_hair = self.classes[label].is_by_a_hair
+            # A target that is lost to nothing is no confusion.
+            for other in sorted({*was.tolist(), *now.tolist()} - {label, NOTHING}):
+                name = f"{self._names[label]} taken for {self._names[other]}"
+                change = part.change(name, was == other, now == other)
+                confusions[label, other] = replace(change, is_by_a_hair=is_by_a_hair)
+        return confusions
+
+    @cached_property
+    def _images(self) -> Pairing:
+        old = self._old.images
+        new = self._new.images
+        return Pairing.of((old.hashes, new.hashes), (old.labels, new.labels), new.sizes[:-1])
+
+    def false_decisions(self) -> Change:
+        """Compares the decisions that have no label, as a share of the targets."""
+        per_image = max(len(self._new_targets) / len(self._new.images), 1)
+        was = self._old.false_counts[self._images.old] / per_image
+        now = self._new.false_counts[self._images.new] / per_image
+        return self._images.change(f"false {self._task.words.target}s", was, now)
+
+    def regions(self) -> list[Change]:
+        """Compares what each class's regions fall short of an IoU of 1, if the task has regions."""
+        old = self._task.changes.region_ious(self._old_targets.table)
+        new = self._task.changes.region_ious(self._new_targets.table)
+        if old is None or new is None:
+            return []
+        return [
+            part.change(self._names[label], 1 - old[part.old], 1 - new[part.new])
+            for label, part in self.targets.by_class.items()
+        ]
+
+    @cached_property
+    def box_fits(self) -> BoxFits | None:
+        old = self._old_targets.table.take(self.targets.in_both.old)
+        new = self._new_targets.table.take(self.targets.in_both.new)
+        return self._task.changes.box_fits(old, new)
+
+    def boxes(self) -> Change | None:
+        """Compares what the boxes fall short of an IoU of 1, for the objects that both models find."""
+        if not (fits := self.box_fits):
+            return None
+        labels, was, now = self.shared_answers
+        kept = np.flatnonzero((was == labels) & (now == labels) & fits.is_matched)
+        if not len(kept):
+            return None
+        part = self.targets.part(kept, kept)
+        return part.change("boxes", 1 - fits.old_ious[kept], 1 - fits.new_ious[kept])
+
+    @cached_property
+    def metrics(self) -> MetricChanges:
+        old = self._old.measure(self._old.images)
+        new = self._new.measure(self._new.images)
+        if old is None or new is None:
+            return self._changes_in_totals()
+        hashes = old[1], new[1]
+        figures = differences(old[0], new[0], hashes, self._images.is_paired, self._renumbered[:-1])
+        name = self._new.grader.measure_name
+        mean = Change.in_figure(name, figures.mean) if figures.mean else None
+        classes = [Change.in_figure(self._names[i], each) for i, each in figures.classes.items()]
+        return MetricChanges(name, mean, classes, is_by_image=True)
+
+    def _changes_in_totals(self) -> MetricChanges:
+        name = self._new.grader.metric_name
+        before = self._old.recorded_metric
+        after = self._new.recorded_metric
+        if before is None or after is None:
+            return MetricChanges(name, None, [], is_by_image=False)
+        images = min(len(self._old.images), len(self._new.images))
+        earlier = {self._renumbered[row.class_index]: row for row in self._old.summary.per_class}
+        classes = []
+        for now in self._new.summary.per_class:
+            was = earlier.get(now.class_index)
+            if was and was.iou is not None and now.iou is not None and was.images and now.images:
+                holders = min(was.images, now.images)
+                classes.append(_in_total(self._names[now.class_index], was.iou, now.iou, holders))
+        mean = _in_total(name, before, after, images)
+        return MetricChanges(name, mean, classes, is_by_image=False)
+
+
+def _in_total(name: str, before: float, after: float, images: int) -> Change:
+    """Nothing can be paired, so each total is taken to vary as much as a share of its images could."""
+    error = math.sqrt(share_variance(before, images) + share_variance(after, images))
+    return Change.in_figure(name, Difference(before, after, error, images, before - after))
