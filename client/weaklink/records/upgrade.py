@@ -191,6 +191,7 @@ def _add_spec(summary: Json, identity: Json, task: str | None, stated: Json) -> 
         "classes": _setting(reading.get("classes"), summary.get("classes", [])),
         "input_shape": _setting(reading.get("size"), identity.get("input_shape", ())),
     }
+    spec["is_resized"] = not reading or reading["geometry"]["value"] != "not resized"
     for name in ("threshold", "candidate_threshold"):
         spec[name] = _output_setting(stated.get(name), summary.get(name, 0))
     for name in ("objectness", "background", "map_scores"):

@@ -7,7 +7,7 @@ from weaklink.layers import Channel, Layer, channel_name
 from weaklink.records.identity import changed_keys
 from weaklink.records.run_folder import RunFolder, read_json
 from weaklink.schema import Interval, OfClass, Schema
-from weaklink.subject.record import RunIdentity, RunSummary
+from weaklink.subject.record import RunSummary
 
 REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
@@ -72,9 +72,6 @@ class ShortcutReliance(OfClass):
     carriers: int
     right_before: int
     right_after: int
-
-
-RepairSettings = RunIdentity
 
 
 class RepairSummary(RunSummary):

@@ -11,12 +11,10 @@ import onnxruntime as ort
 import pytest
 
 import weaklink
-from in_process import run_here
 from quick import brief_analyses
 from support import DEMO_MODEL, ROOT, run
 from weaklink.records.own_files import RECORD_SUFFIXES, WRITTEN
-from weaklink.steering import steps as steering
-from weaklink.steering.search import Attempt
+from weaklink.repair.steering import steps as steering
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.graph.bake import MARK
 from weaklink_service.settings import Settings
@@ -154,7 +152,7 @@ def test_every_file_of_an_old_folder_stays_weaklinks_once_it_has_a_list(client, 
 def test_the_commands_with_no_call_of_their_own_refuse_too(given, mine, tmp_path, command):
     out = shutil.copytree(given.audit.folder, tmp_path / "out")
     shutil.copy(mine, out / "report.html")
-    result = run_here(given.client, *command, cwd=out)
+    result = run(*command, cwd=out)
     assert (result.returncode, (out / "report.html").read_bytes()) == (2, MINE)
     assert "report.html, which weaklink did not write" in result.stderr
 
@@ -175,7 +173,7 @@ def optimised(path, target):
 @pytest.mark.parametrize("command", WRITE_A_MODEL)
 def test_an_export_replaces_only_an_earlier_export(given, mine, tmp_path, monkeypatch, command):
     channel = given.audit.weakest.channels[0]
-    monkeypatch.setattr(steering, "_search_swept", lambda *_: Attempt((channel,), 1, 0))
+    monkeypatch.setattr(steering.SteerCommand, "_choose", lambda *_: (channel,))
     monkeypatch.setattr(steering, "_require_achievement", lambda *_: None)
     path = tmp_path / "export.onnx"
 
