@@ -22,10 +22,10 @@ from weaklink.explain.steps import ExplainCommand, Explanations
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.transport import Transport
+from weaklink.repair.steering.options import SteeringOptions
+from weaklink.repair.steering.schema import Steering
+from weaklink.repair.steering.steps import SteerCommand
 from weaklink.repair.steps import Repair, RepairCommand
-from weaklink.steering.options import SteeringOptions
-from weaklink.steering.schema import Steering
-from weaklink.steering.steps import SteerCommand
 from weaklink.subject.options import DataOptions, UploadOptions
 from weaklink.subject.precedence import Stated
 from weaklink.subject.single_images import UsersReading
@@ -133,8 +133,8 @@ class Client:
     ) -> Steering:
         """Move predictions from `source` to `target` by turning channels off."""
         options = SteeringOptions.checked(keywords)
-        command = SteerCommand(EarlierAudit.given(audit), options, None, self._reporter())
-        return command.between(source, target).execute(self._transport, None, None)
+        command = SteerCommand(EarlierAudit.given(audit), source, target, options, self._reporter())
+        return command.execute(self._transport, None, None)
 
     def concepts(
         self, model: AnyModel, data: Data, output: Output = None, **keywords: Any

@@ -106,7 +106,7 @@ class Labels:
     ) -> Masks | None:
         """Opens the masks that an option names, or the data's own if the task has masks for labels."""
         value_map = self._value_map
-        suit_the_task = self._task.label_kind == "masks"
+        suit_the_task = self._task.decides_pixels
         if use == "graded" and (folders or value_map) and not suit_the_task:
             option = value_map.option if value_map and not folders else "--masks"
             raise InputError(
@@ -126,7 +126,7 @@ class Labels:
         value_map = self._value_map
         if self._declared and not value_map:
             value_map = declared_map(masks, self._declared)
-        names = shown_names(self.classes)[0] if self._task.label_kind == "masks" else []
+        names = shown_names(self.classes)[0] if self._task.decides_pixels else []
         return label_masks(masks, value_map, names)
 
     def _mask_truth(self, masks: Masks, survey: Survey) -> MaskTruth:

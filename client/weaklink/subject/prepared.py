@@ -22,7 +22,8 @@ from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.subject.input_size import matched_at_shape
 from weaklink.tasks import task_of
-from weaklink.tasks.grader import Graded, Grader
+from weaklink.tasks.cases import Graded
+from weaklink.tasks.grader import Grader
 from weaklink.tasks.truth import GroundTruth
 
 RANGE_IMAGES = 16

@@ -15,7 +15,7 @@ from weaklink.inputs import Inputs
 from weaklink.subject.calibration.candidates import Candidate, Choice
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.spec import Origin, by_evidence
-from weaklink.tasks.grader import is_found
+from weaklink.tasks.cases import is_found
 
 # The candidate that wins finds at least this many objects, and this many times any other's.
 FEWEST_OBJECTS = 4

@@ -21,7 +21,7 @@ from weaklink.remote.transport import overlapped
 from weaklink.statistics import p_better
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
 from weaklink.subject.calibration.survey import Survey
-from weaklink.tasks.grader import CLEAR_LEAD, Fit
+from weaklink.tasks.fit import CLEAR_LEAD, Fit
 from weaklink.tasks.truth import GroundTruth
 
 # The multiply-adds to spend on each candidate, and the most images.

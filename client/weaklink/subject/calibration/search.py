@@ -6,7 +6,7 @@ from weaklink.subject.calibration import race
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
 from weaklink.subject.calibration.race import Race, Score
 from weaklink.subject.calibration.survey import Survey
-from weaklink.tasks.grader import CLEAR_LEAD
+from weaklink.tasks.fit import CLEAR_LEAD
 
 FIRST_ROUND = 16
 FEWEST_IMAGES = 64

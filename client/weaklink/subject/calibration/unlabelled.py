@@ -60,7 +60,7 @@ def _scaling(
     first = candidates[0].scaling
     if len(candidates) == 1 or (first.trust <= Trust.DECLARED and not first.is_habit):
         return candidates[0], first.origin
-    if masks and task.label_kind == "masks":
+    if masks and task.decides_pixels:
         return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
     if task.decides_boxes and (
         best := best_by_mirror(

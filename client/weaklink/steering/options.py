@@ -1,1 +1,0 @@
-from weaklink.repair.steering.options import SteeringOptions as SteeringOptions

@@ -1,1 +1,0 @@
-from weaklink.repair.steering.schema import Steering as Steering
