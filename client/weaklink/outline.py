@@ -1,4 +1,7 @@
-"""A result as headings, sentences and tables. The terminal prints it, and a notebook shows it as HTML."""
+"""An outline is a result as headings, sentences and tables.
+
+The terminal prints it, and a notebook shows it as HTML.
+"""
 
 import html
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +13,7 @@ from pydantic import PrivateAttr
 from weaklink.schema import Schema
 from weaklink.wording import counted, printable
 
-# Of a long list, a notebook shows this many.
+# A notebook shows this many rows of a long list.
 SHOWN_ROWS = 30
 Item = TypeVar("Item")
 
@@ -22,61 +25,64 @@ class Heading:
 
 @dataclass(frozen=True)
 class Command:
-    """To be copied into a shell. It stands on a line of its own, which is never wrapped."""
+    """A line to copy into a shell. It stands alone, and is never wrapped."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Table:
-    # One that starts with `>` is of a column that aligns to the right.
+    # A column aligns to the right if its header starts with `>`.
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
 
 
-# Empty text is a gap.
+# Plain text is a paragraph, and empty text is a gap.
 Block = Heading | Command | Table | str
 
 
 def as_html(blocks: Iterable[Block]) -> str:
-    """The two classes keep a notebook from reading a name's dollar signs as mathematics."""
+    """Writes an outline for a notebook, with all of its text escaped."""
     body = "".join(_element(block) for block in blocks if block)
+    # These two classes keep a notebook from reading a name's dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 def _element(block: Block) -> str:
     if isinstance(block, Heading):
-        return f"<p><b>{_text(block.text)}</b></p>"
+        return f"<p><b>{_escaped(block.text)}</b></p>"
     if isinstance(block, Command):
-        return f"<p><code>{_text(block.text)}</code></p>"
+        return f"<p><code>{_escaped(block.text)}</code></p>"
     if isinstance(block, str):
-        return f"<p>{_text(block)}</p>"
+        return f"<p>{_escaped(block)}</p>"
     sides = ["right" if header.startswith(">") else "left" for header in block.headers]
 
     def row(tag: str, cells: Iterable[object]) -> str:
-        pairs = zip(sides, cells, strict=True)
         return "<tr>" + "".join(
-            f'<{tag} style="text-align: {side}">{_text(x)}</{tag}>' for side, x in pairs
+            f'<{tag} style="text-align: {side}">{_escaped(cell)}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
         )
 
     head = row("th", (header.lstrip(">") for header in block.headers))
-    return f"<table><thead>{head}</thead><tbody>{''.join(row('td', x) for x in block.rows)}</tbody></table>"
+    body = "".join(row("td", cells) for cells in block.rows)
+    return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
-def _text(value: object) -> str:
+def _escaped(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
 def first_rows(
     headers: Sequence[str], items: Sequence[Item], row: Callable[[Item], Sequence[object]]
 ) -> list[Block]:
+    """Makes a table of the first items, with a line that says how many are left out."""
     table = Table(headers, [row(item) for item in items[:SHOWN_ROWS]])
     left_out = len(items) - SHOWN_ROWS
     return [table, f"And {counted(left_out, 'more row')}."] if left_out > 0 else [table]
 
 
 class Listing(list[Item]):
-    """A plain list, which a notebook shows as a table."""
+    """A plain list, which a notebook shows as a table for as long as nobody changes it."""
 
     def __init__(self, items: Iterable[Item] = (), blocks: Sequence[Block] = ()) -> None:
         super().__init__(items)
@@ -89,11 +95,16 @@ class Listing(list[Item]):
 
 @dataclass(frozen=True)
 class _Attached:
+    """Holds an outline in such a way that it makes no two records unequal."""
+
     blocks: Sequence[Block] = field(default=(), compare=False)
 
 
 class Outlined(Schema):
-    """A part of a record that holds only numbers. It can be given an outline that has their names."""
+    """A part of a record that knows classes and channels only by number.
+
+    Whoever knows their names can give it an outline, for a notebook to show.
+    """
 
     _attached: _Attached = PrivateAttr(default=_Attached())
 

@@ -4,23 +4,26 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
-# A line break; the zero-width non-joiner and joiner, as in Persian and in emoji; and Mongolian's separator.
+# These characters print nothing, and yet belong to text: a line break, the zero-width non-joiner and
+# joiner of Persian and of emoji, and Mongolian's vowel separator.
 SPELLING = "\n\u200c\u200d\u180e"
 
 
 def listed(items: Iterable[object], most: int = 5, joiner: str = ", ") -> str:
-    """The first few, and how many more there are."""
+    """Joins the first few items, and says how many more there are."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return joiner.join(texts[:most]) + more
 
 
 def counted(number: int, noun: str) -> str:
+    """Puts a number before its noun, as in "1 class" and "1,200 images"."""
     plural = f"{noun}es" if noun.endswith("ss") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 
 def share(value: float | None, interval: tuple[float, float] | None = None) -> str:
+    """Writes a fraction and its interval as percentages, as in "91.2% (88% to 94%)"."""
     if value is None:
         return "-"
     if interval is None:
@@ -29,11 +32,13 @@ def share(value: float | None, interval: tuple[float, float] | None = None) -> s
 
 
 def points(drop: float) -> str:
-    """A fraction as percentage points. Adding zero turns -0.0 into 0.0."""
+    """Writes a difference of two fractions in percentage points, as in "4.5"."""
+    # Adding zero turns -0.0 into 0.0.
     return f"{round(100 * drop, 1) + 0.0:.1f}"
 
 
 def points_within(drop: float, interval: tuple[float, float] | None) -> str:
+    """Writes a difference and its interval in percentage points, as in "4.5 (2.0 to 7.1)"."""
     if interval is None:
         return points(drop)
     return f"{points(drop)} ({points(interval[0])} to {points(interval[1])})"
@@ -46,17 +51,20 @@ def duration(seconds: float) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a space before it, that names the nearest known word. It may be empty."""
+    """Suggests the nearest known word, in a sentence with a space before it, if any word is near."""
     nearest = difflib.get_close_matches(word, list(known), 1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not drive the terminal or turn the text around them."""
+    """Spells out control characters as escapes.
+
+    Names come from users' files, and must not drive the terminal or turn the text around them.
+    """
     if text.isprintable():
         return text
-    return "".join(x if x.isprintable() or _is_spelling(x) else repr(x)[1:-1] for x in text)
+    return "".join(char if _is_harmless(char) else repr(char)[1:-1] for char in text)
 
 
-def _is_spelling(character: str) -> bool:
-    return character in SPELLING or unicodedata.category(character) == "Zs"
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in SPELLING or unicodedata.category(char) == "Zs"

@@ -6,15 +6,15 @@ from weaklink.schema import Box, OfClass, Schema
 class Mark(OfClass):
     """A label or a decision: a class, an object, or a region."""
 
-    # A decision's probability. A region has none.
+    # A decision has a probability, unless it is a region.
     score: float | None = None
-    # An object's.
+    # Only an object has a box.
     box: Box | None = None
 
 
 class Preview(Schema):
     image: str
-    # Null if the images have no labels.
+    # This is null if the images have no labels.
     labels: list[Mark] | None
     decisions: list[Mark]
 

@@ -12,56 +12,55 @@ from weaklink.decisions import NOTHING, Decisions
 from weaklink.model import Model
 from weaklink.page.overlays import enlarged, palette, with_mask
 from weaklink.page.thumbnails import plain_jpeg, seen_picture
-from weaklink.schema import Box
 from weaklink.statistics import log_probabilities
 from weaklink.subject.prepared import Prepared
+from weaklink.tasks import task_of
 
-# How many images are shown, and the side of each: where classes are named, and where they are drawn.
+# These give the number of images and the side of each, where classes are named under an image and
+# where they are drawn on it.
 NAMED = 8, 176
 DRAWN = 3, 320
-# Of a crowded image's labels, and of its decisions.
+# A crowded image keeps this many of its labels, and as many of its decisions.
 MOST_MARKS = 100
 
 
 def previews(
     record: AuditRecord, model: Model, data: Prepared
 ) -> tuple[list[Preview], dict[str, bytes]]:
-    """What the record keeps of them, and their JPEG files by key."""
-    count, side = DRAWN if record.summary.task in ("detect", "segment") else NAMED
+    """Returns what the record's summary keeps of the previews, and their JPEG files by key."""
+    count, side = DRAWN if task_of(model.info).sees_whole_images else NAMED
     rows_by_hash = {digest: row for row, digest in enumerate(data.hashes)}
     rows = [rows_by_hash[digest] for digest in _chosen_hashes(record, count)]
     decided = model.decide(data.inputs.subset(rows))
 
     entries = []
     pictures = {}
-    for place, (row, found) in enumerate(zip(rows, decided, strict=True)):
+    for place, (row, decisions) in enumerate(zip(rows, decided, strict=True)):
         labels = _labels(data, row)
-        entries.append(
-            Preview(
-                image=data.dataset.ids[row],
-                labels=None if labels is None else _marks(labels),
-                decisions=_marks(found, _scores(model, found)),
-            )
+        preview = Preview(
+            image=data.dataset.ids[row],
+            labels=None if labels is None else _marks(labels),
+            decisions=_marks(decisions, _probabilities(model, decisions)),
         )
+        entries.append(preview)
         seen = enlarged(seen_picture(data, row), side)
         pictures[preview_key(place)] = plain_jpeg(seen)
-        colours = palette(entries[-1].classes, is_mask=True)
-        for part, own in (("labels", labels), ("decisions", found)):
-            if own is not None and own.pixels.size:
-                pictures[preview_key(place, part)] = plain_jpeg(
-                    with_mask(seen, own.pixels, colours)
-                )
+        colours = palette(preview.classes, is_mask=True)
+        for part, drawn in (("labels", labels), ("decisions", decisions)):
+            if drawn is not None and drawn.pixels.size:
+                masked = with_mask(seen, drawn.pixels, colours)
+                pictures[preview_key(place, part)] = plain_jpeg(masked)
     return entries, pictures
 
 
 def _chosen_hashes(record: AuditRecord, count: int) -> list[str]:
-    """An image of each of the commonest classes in turn, however well the model does on it."""
+    """Picks an image of each of the commonest classes in turn, however well the model does on it."""
     cases = record.cases
     labels = cases["label"].to_numpy()
     hashes, images, sizes = np.unique(
         cases["hash"].to_numpy(), return_inverse=True, return_counts=True
     )
-    # Those that hold more than one thing go first, since a mask of background alone shows nothing.
+    # Images that hold more than one thing go first, since a mask of background alone shows nothing.
     order = np.lexsort((images, sizes[images] == 1))
     classes, frequencies = np.unique(labels[labels != NOTHING], return_counts=True)
     commonest = classes[np.argsort(-frequencies, kind="stable")][:count]
@@ -73,7 +72,7 @@ def _chosen_hashes(record: AuditRecord, count: int) -> list[str]:
 
 
 def _labels(data: Prepared, row: int) -> Decisions | None:
-    """As the audit read them, with boxes in fractions of the input."""
+    """Returns an image's labels as the audit read them, with boxes in fractions of the input."""
     if not data.truth:
         return None
     labels = data.truth.of(row, data.preprocessing)
@@ -85,31 +84,26 @@ def _labels(data: Prepared, row: int) -> Decisions | None:
     return Decisions(labels.classes, labels.scores, corners.reshape(-1, 4))
 
 
-def _scores(model: Model, found: Decisions) -> Array | None:
-    """The probability of each of the decisions, which come first. A segmenter's have none."""
-    if model.task == "segment":
+def _probabilities(model: Model, decisions: Decisions) -> Array | None:
+    """Returns the probability of each decision. Regions have none, and unsure objects are left out."""
+    scores = decisions.scores
+    if decisions.pixels.size:
         return None
-    if model.task == "detect":
-        return np.asarray(found.scores[found.scores >= np.float32(model.info.threshold)])
-    probabilities = found.scores
-    if model.task == "classify":
-        probabilities = np.exp(log_probabilities(found.scores[None], model.info.probabilities))[0]
-    return np.asarray(probabilities[found.classes])
+    if len(decisions.boxes):
+        return np.asarray(scores[scores >= np.float32(model.info.threshold)])
+    if task_of(model.info).picks_one_class:
+        scores = np.exp(log_probabilities(scores[None], model.info.probabilities))[0]
+    return np.asarray(scores[decisions.classes])
 
 
-def _marks(own: Decisions, scores: Array | None = None) -> list[Mark]:
-    """One for each score, or with no scores, for each class."""
-    count = len(own.classes if scores is None else scores)
+def _marks(decisions: Decisions, probabilities: Array | None = None) -> list[Mark]:
+    """Makes a mark for each decision that has a probability or, if none is given, for all of them."""
+    count = len(decisions.classes if probabilities is None else probabilities)
     return [
         Mark(
-            class_index=own.classes[place],
-            score=None if scores is None else round(float(scores[place]), 2),
-            box=_rounded(own.boxes[place]) if len(own.boxes) else None,
+            class_index=decisions.classes[place],
+            score=None if probabilities is None else round(float(probabilities[place]), 2),
+            box=decisions.boxes[place].round(3).tolist() if len(decisions.boxes) else None,
         )
         for place in range(min(count, MOST_MARKS))
     ]
-
-
-def _rounded(box: Array) -> Box:
-    left, top, right, bottom = box.round(3).tolist()
-    return left, top, right, bottom

@@ -1,4 +1,4 @@
-"""The values of each kind of chart. `templates/charts.html` draws them, each with its title and legend."""
+"""The values of a line chart and of a bar chart. `templates/charts.html` draws them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,22 +9,25 @@ from weaklink.schema import Interval
 @dataclass(frozen=True)
 class Line:
     name: str
-    # Shares of 1, one for each tick.
+    # There is one fraction for each tick.
     values: Sequence[float]
+    # The last value's 95% interval is drawn beside the line.
     last_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
 class LineChart:
+    """A line, beside a dashed control that shows what chance would give."""
+
     title: str
     axis: str
     ticks: Sequence[str]
     own: Line
     control: Line
-    # Where the vertical axis starts and ends.
+    # The vertical axis runs between these.
     floor: float = 0
     ceiling: float = 1
-    # Whether the values are changes, which are shown as points and not as percentages.
+    # The values are changes, which are shown in points and not as percentages.
     is_in_points: bool = False
 
 
@@ -33,7 +36,7 @@ class Bar:
     value: float
     interval: Interval | None
     text: str
-    # Its place in the chart's legend.
+    # The bar has the colour of this entry in the chart's legend.
     series: int = 0
 
 
@@ -41,6 +44,7 @@ class Bar:
 class BarRow:
     label: str
     bars: Sequence[Bar]
+    # The label links to this place in the page.
     address: str = ""
 
 
@@ -49,7 +53,7 @@ class BarChart:
     title: str
     legend: Sequence[str]
     rows: Sequence[BarRow]
-    # The value of a bar of full length. By default, the largest that any interval reaches.
+    # A bar of full length has this value. By default, it is the most that any interval reaches.
     full: float | None = None
 
     @property
@@ -58,23 +62,3 @@ class BarChart:
             bar.interval[1] if bar.interval else bar.value for row in self.rows for bar in row.bars
         )
         return self.full or max(*ends, 1e-3)
-
-
-@dataclass(frozen=True)
-class Cell:
-    row: int
-    column: int
-    count: int
-    title: str
-    address: str
-
-
-@dataclass(frozen=True)
-class Matrix:
-    title: str
-    legend: str
-    rows: Sequence[str]
-    columns: Sequence[str]
-    cells: Sequence[Cell]
-    # How many cells there would be, if it had every row and column.
-    all_cells: int

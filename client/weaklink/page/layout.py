@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
+# This many pixels above the nodes are left for the columns' headings.
+TOP = 44
 
 
 @dataclass(frozen=True)
 class Layout(Generic[Node]):
+    """The size of a drawing, and the middles of its columns and nodes, all in pixels."""
+
     width: float
     height: float
     columns: list[float]
@@ -19,12 +23,12 @@ def layered(
     columns: Sequence[Sequence[Node]],
     edges: Iterable[tuple[Node, Node]],
     step: tuple[float, float],
-    top: float = 44,
     spread: bool = False,
 ) -> Layout[Node]:
-    """`step` is the distance between columns and between rows. `top` leaves room for headings.
+    """Orders each column's nodes by the mean height of their sources.
 
-    With `spread`, every column fills the height.
+    `step` is the distance between columns and between rows. A short column is centred, unless
+    `spread` makes it fill the height.
     """
     rows = max(8 if spread else 0, *map(len, columns))
     links = list(edges)
@@ -43,5 +47,5 @@ def layered(
                 place = (row + 0.5) * rows / len(column)
             else:
                 place = row + 0.5 + (rows - len(column)) / 2
-            places[node] = (x, top + step[1] * place)
-    return Layout(step[0] * len(columns), top + step[1] * max(rows, 1), across, places)
+            places[node] = (x, TOP + step[1] * place)
+    return Layout(step[0] * len(columns), TOP + step[1] * max(rows, 1), across, places)

@@ -9,33 +9,33 @@ from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
 from weaklink.arrays import Array
+from weaklink.decisions import Decisions
+from weaklink.subject.prepared import Prepared
 
 SIDE = 176
 GAP = 4
-# For the classes from 1 on, in turn, and for a detector's from 0 on. They differ to colour-blind eyes too.
-COLOURS = np.array(
-    [
-        (255, 176, 0),
-        (86, 180, 233),
-        (0, 200, 140),
-        (240, 228, 66),
-        (204, 121, 167),
-        (255, 94, 30),
-        (90, 110, 255),
-    ]
-)
-MASK_STRENGTH = 0.55
-# The width of a stripe, in pixels.
-STRIPE = 4
 Colour = tuple[int, int, int]
-# By class.
+# A palette gives each class its colour.
 Palette = dict[int, Colour]
+# The classes get these in turn. They differ to colour-blind eyes too.
+COLOURS: list[Colour] = [
+    (255, 176, 0),
+    (86, 180, 233),
+    (0, 200, 140),
+    (240, 228, 66),
+    (204, 121, 167),
+    (255, 94, 30),
+    (90, 110, 255),
+]
+MASK_STRENGTH = 0.55
+# A stripe is this many pixels wide.
+STRIPE = 4
 
 
 def palette(classes: Iterable[int], is_mask: bool) -> Palette:
-    """A different colour for each class of the pictures that are compared. A mask's class 0 has none.
+    """Gives a different colour to each class of the pictures that are compared.
 
-    A class has its usual colour unless a lower class has taken that.
+    A class has its usual colour unless a lower class has taken that. A mask's class 0 gets none.
     """
     first = int(is_mask)
     shown = sorted({int(index) for index in classes if index >= first})
@@ -48,45 +48,45 @@ def palette(classes: Iterable[int], is_mask: bool) -> Palette:
 
 
 def _colour(place: int) -> Colour:
-    """Past the list, the hues go round by the golden ratio, and are paler than any in it."""
     if place < len(COLOURS):
-        red, green, blue = COLOURS[place].tolist()
-    else:
-        red, green, blue = (round(255 * x) for x in colorsys.hsv_to_rgb(place * 0.618 % 1, 0.4, 1))
-    return red, green, blue
+        return COLOURS[place]
+    # Past the list, the hues go round by the golden ratio, and are paler than any in it.
+    red, green, blue = colorsys.hsv_to_rgb(place * 0.618 % 1, 0.4, 1)
+    return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def whole_image(fitted: Image.Image, extent: Array, size: tuple[int, ...]) -> Image.Image:
-    """From a model's input, in the proportions of the image's `size`. What a crop cut off is black."""
-    left, top, right, bottom = (extent * np.tile(fitted.size, 2)).round().astype(int).tolist()
+def whole_picture(data: Prepared, row: int, fitted: Image.Image) -> Image.Image:
+    """Gives a picture at the model's size the proportions of the image that it was made from.
+
+    Padding is cut off, and what a crop took away is black.
+    """
+    size = data.scan.image_sizes[row] if data.preprocessing else data.input_format.size
     height, width = (max(round(SIDE * side / max(size)), 1) for side in size)
-    return fitted.crop((left, top, right, bottom)).resize((width, height), Image.Resampling.BICUBIC)
+    corners = (data.extent(row) * np.tile(fitted.size, 2)).round().astype(int)
+    return fitted.crop(tuple(corners.tolist())).resize((width, height), Image.Resampling.BICUBIC)
 
 
 def with_boxes(
-    image: Image.Image, boxes: Array, classes: Array, is_confident: Array, colours: Palette
+    image: Image.Image, objects: Decisions, threshold: float, colours: Palette
 ) -> Image.Image:
-    """`boxes` are in fractions. Those that are not confident are thin."""
+    """Draws each object's box. The line is thin if the object's score is below the threshold."""
     drawn = image.copy()
     pen = ImageDraw.Draw(drawn)
-    for box, index, is_bold in zip(
-        boxes * np.tile(image.size, 2), classes, is_confident, strict=True
-    ):
+    boxes = objects.boxes * np.tile(image.size, 2)
+    for box, index, score in zip(boxes, objects.classes, objects.scores, strict=True):
         corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
-        pen.rectangle(corners, outline=colours[index], width=1 + int(is_bold))
+        pen.rectangle(corners, outline=colours[index], width=2 if score >= threshold else 1)
     return drawn
 
 
 def enlarged(image: Image.Image, side: int = SIDE) -> Image.Image:
-    """The pixels of a small image stay sharp."""
-    is_small = 4 * max(image.size) <= side
-    return ImageOps.contain(
-        image, (side, side), Image.Resampling.NEAREST if is_small else Image.Resampling.BICUBIC
-    )
+    """Resizes a picture to this longer side. The pixels of a small one stay sharp."""
+    method = Image.Resampling.NEAREST if 4 * max(image.size) <= side else Image.Resampling.BICUBIC
+    return ImageOps.contain(image, (side, side), method)
 
 
 def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Image.Image:
-    """With a line around a box, which is in fractions."""
+    """Enlarges a picture, and draws a line around a box, which is in fractions of it."""
     drawn = enlarged(image, side)
     corners = np.array(box) * np.tile(drawn.size, 2)
     for margin, colour in ((7, "black"), (5, "#ff4fd8")):
@@ -96,7 +96,10 @@ def outlined(image: Image.Image, box: Sequence[float], side: int = SIDE) -> Imag
 
 
 def with_mask(image: Image.Image, pixels: Array, colours: Palette) -> Image.Image:
-    """Class 0, which is mostly the background, is left clear. Void, which is -1, is striped."""
+    """Tints each pixel by its class in `pixels`, [height, width].
+
+    Class 0, which is mostly the background, is left clear. Void, which is -1, is striped.
+    """
     resized = Image.fromarray(pixels.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
     classes = np.asarray(resized)
     is_stripe = np.indices(classes.shape).sum(axis=0) % (2 * STRIPE) < STRIPE
@@ -106,10 +109,8 @@ def with_mask(image: Image.Image, pixels: Array, colours: Palette) -> Image.Imag
     # A region's edge has the plain colour, which the image under it would change.
     is_edge = ndimage.maximum_filter(classes, 3) != ndimage.minimum_filter(classes, 3)
     strength = np.where(is_edge & (classes > 0), 1, MASK_STRENGTH)[..., None]
-    tinted = (1 - strength) * np.asarray(image) + strength * tints
-    return Image.fromarray(
-        np.where(classes[..., None] != 0, tinted, np.asarray(image)).astype(np.uint8)
-    )
+    strength[classes == 0] = 0
+    return Image.fromarray(((1 - strength) * np.asarray(image) + strength * tints).astype(np.uint8))
 
 
 def beside(first: Image.Image, second: Image.Image) -> Image.Image:

@@ -35,6 +35,7 @@ def _environment() -> jinja2.Environment:
         "points": points,
         "counted": counted,
         "count": "{:,}".format,
+        "item_of": lambda index, items: items[index],
         "jpeg": _jpeg,
         "inset": _inset,
         "css_colour": lambda colour: f"#{bytes(colour).hex()}" if colour else "transparent",
@@ -51,24 +52,24 @@ def _jpeg(data: bytes) -> str:
 
 
 def _inset(box: Sequence[float]) -> str:
-    """From left, top, right and bottom in fractions, to CSS. What lies outside the picture is cut off."""
+    """Turns left, top, right and bottom, in fractions, into a CSS inset that stays in the picture."""
     left, top, right, bottom = (min(max(side, 0), 1) for side in box)
     return " ".join(f"{side:.1%}" for side in (top, 1 - right, 1 - bottom, left))
 
 
 def _with_code(text: str) -> Markup:
-    """A command between backquotes is set as code. All of the text is still escaped."""
+    """Escapes the text, and sets each command that it has between backquotes as code."""
     escaped = str(escape(printable(text)))
     return Markup(re.sub(r"`((?:weaklink |audit\.)[^`]*)`", r"<code>\1</code>", escaped))
 
 
 def render(template: str, scripts: Sequence[str] = (), **values: Any) -> str:
-    """`template` and `scripts` are paths within the package, such as "audit/report/report.html"."""
-    package = files("weaklink")
-    script = "\n".join(package.joinpath(x).read_text("utf-8") for x in (COMMON_SCRIPT, *scripts))
+    """Fills in a template. The page can run these scripts and the common one, and no others.
+
+    The template and the scripts are paths within the package, such as "audit/report/report.html".
+    """
+    paths = [files("weaklink") / name for name in (COMMON_SCRIPT, *scripts)]
+    script = "\n".join(path.read_text("utf-8") for path in paths)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return (
-        _environment()
-        .get_template(template)
-        .render(values, script=Markup(script), script_hash=digest)
-    )
+    page = _environment().get_template(template)
+    return page.render(values, script=Markup(script), script_hash=digest)

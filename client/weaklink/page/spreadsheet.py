@@ -2,10 +2,14 @@
 
 import csv
 import io
+import re
 from typing import Any
+
+FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
 def as_csv(rows: list[dict[str, Any]], columns: list[str]) -> str:
+    """Writes these columns of the rows, under a header."""
     text = io.StringIO()
     # Quotes keep a semicolon inside its cell, where that is the spreadsheet's separator.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -15,8 +19,6 @@ def as_csv(rows: list[dict[str, Any]], columns: list[str]) -> str:
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
-    if not isinstance(value, str):
-        return value
-    is_risky = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if is_risky else value
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(value, str) and FORMULA_START.match(value)
+    return f"'{value}" if is_formula else value

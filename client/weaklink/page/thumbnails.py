@@ -1,6 +1,7 @@
-"""Small pictures of what the model saw."""
+"""Small pictures of what the model saw, with its maps laid over them."""
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,12 +11,14 @@ from weaklink.data.images.preprocessing import levels
 from weaklink.data.schema import Preprocessing
 from weaklink.subject.prepared import Prepared
 
+# These sizes are in pixels.
 SIDE = 88
 MAP_SIDE = 132
 LEAST_PATCH = 9
 SIGNAL_HEIGHT = 32
-# A patch spans about this many of a layer's cells. With under this many on a side, it is most of the image.
+# A patch spans about this many of a layer's cells.
 PATCH_CELLS = 4
+# In a layer with fewer cells than this on a side, a patch would be most of the image.
 FEWEST_CELLS = 6
 # A picture is black if this share of its pixels is below this level.
 BLACK_SHARE = 0.97
@@ -25,36 +28,30 @@ TINY_SIDE = 64
 
 
 def picture(data: Prepared, row: int) -> Image.Image:
-    """In RGB, at the model's size. Model-ready values are stretched to fill the range."""
+    """Opens an image in RGB, at the model's size. Values of no known range are stretched."""
     if data.preprocessing is None:
-        return stretched(
-            data.input_format.unarrange(data.inputs.read([row]).reshape(data.input_format.shape))
-        )
+        return from_input(data, data.inputs.read([row]))
     pixels = data.reader.fitted(row, data.preprocessing)
     # Padding of that kind turns even an 8-bit image into floats.
     if pixels.dtype == np.uint8 or data.preprocessing.pad_after_scaling:
-        return as_image(levels(pixels, data.preprocessing).round().clip(0, 255).astype(np.uint8))
-    return stretched(pixels)
+        return as_image(levels(pixels, data.preprocessing).round())
+    return _stretched(pixels)
 
 
 def from_input(data: Prepared, values: Array) -> Image.Image:
-    """One model-ready input, with its preprocessing undone where that can be."""
-    pixels: Array = data.input_format.unarrange(values.reshape(data.input_format.shape)).astype(
-        np.float32
-    )
+    """Turns one model-ready input back into a picture, undoing its preprocessing where it can."""
+    pixels = data.input_format.unarrange(values.reshape(data.input_format.shape)).astype(np.float32)
     if (how := data.preprocessing) is None:
-        return stretched(pixels)
-    pixels = pixels if how.per_image else (pixels * how.std + how.mean) / how.scale
-    pixels = pixels[..., ::-1] if how.channel_order == "bgr" else pixels
-    return (
-        stretched(pixels)
-        if how.per_image
-        else as_image(pixels.round().clip(0, 255).astype(np.uint8))
-    )
+        return _stretched(pixels)
+    rgb = slice(None, None, -1 if how.channel_order == "bgr" else 1)
+    if how.per_image:
+        return _stretched(pixels[..., rgb])
+    unscaled = (pixels * how.std + how.mean) / how.scale
+    return as_image(unscaled[..., rgb].round())
 
 
 def seen_picture(data: Prepared, row: int) -> Image.Image:
-    """As `picture`, but as bright as the model sees it, so that a wrong white level shows."""
+    """Opens an image as bright as the model sees it, so that a wrong white level shows."""
     if data.preprocessing is None:
         return picture(data, row)
     return _at_levels(data.reader.fitted(row, data.preprocessing), data.preprocessing)
@@ -63,13 +60,11 @@ def seen_picture(data: Prepared, row: int) -> Image.Image:
 def _at_levels(pixels: Array, preprocessing: Preprocessing) -> Image.Image:
     values = levels(pixels, preprocessing)
     # A model that scales each image by its own values sees the same at any brightness.
-    if preprocessing.per_image:
-        return stretched(values)
-    return as_image(values.clip(0, 255).astype(np.uint8))
+    return _stretched(values) if preprocessing.per_image else as_image(values)
 
 
 def input_pictures(data: Prepared) -> dict[str, bytes]:
-    """A few images of different classes, as the model sees them and as they are stored."""
+    """Encodes a few images of different classes, as the model sees them and as they are stored."""
     pictures = {}
     for number, row in enumerate(data.reader.preview_rows):
         seen = seen_picture(data, row)
@@ -81,72 +76,72 @@ def input_pictures(data: Prepared) -> dict[str, bytes]:
     return pictures
 
 
-def stretched(values: Array) -> Image.Image:
+def _stretched(values: Array) -> Image.Image:
+    """Makes the lowest value black, and the highest white."""
     values = values.astype(np.float32)
-    return as_image(((values - values.min()) / max(np.ptp(values), 1e-12) * 255).astype(np.uint8))
+    return as_image((values - values.min()) / max(np.ptp(values), 1e-12) * 255)
 
 
 def as_image(pixels: Array) -> Image.Image:
-    """From uint8 [*size, channels]. A volume shows its middle slice, and a signal is a strip."""
+    """Makes an RGB picture of levels from 0 to 255, [*size, channels].
+
+    A volume shows its middle slice, and a signal becomes a strip.
+    """
     while pixels.ndim > 3:
         pixels = pixels[len(pixels) // 2]
     if pixels.ndim == 2:
         pixels = np.repeat(pixels[None], SIGNAL_HEIGHT, axis=0)
-    return Image.fromarray(pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]).convert(
-        "RGB"
-    )
+    shown = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
+    return Image.fromarray(shown.clip(0, 255).astype(np.uint8)).convert("RGB")
 
 
 def jpeg(image: Image.Image, side: int = SIDE) -> bytes:
-    enlarging = max(image.size) < side
-    method = Image.Resampling.BICUBIC if enlarging else Image.Resampling.LANCZOS
+    """Encodes a picture, resized and padded to a square."""
+    method = Image.Resampling.BICUBIC if max(image.size) < side else Image.Resampling.LANCZOS
     return plain_jpeg(ImageOps.pad(image, (side, side), method))
 
 
-def plain_jpeg(image: Image.Image) -> bytes:
-    """At the picture's own size."""
+def plain_jpeg(image: Image.Image, quality: int = 80, **options: Any) -> bytes:
+    """Encodes a picture at the size that it has. The options are Pillow's."""
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=80)
+    image.save(buffer, "JPEG", quality=quality, **options)
     return buffer.getvalue()
 
 
 def thumbnail(image: Image.Image, side: int) -> bytes:
-    """In its own proportions, and never enlarged."""
-    if max(image.size) > TINY_SIDE:
-        side = min(side, max(image.size))
-        return plain_jpeg(ImageOps.contain(image, (side, side), Image.Resampling.LANCZOS))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=92, subsampling=0, optimize=True)
-    return buffer.getvalue()
+    """Encodes a picture in its own proportions, shrunk to this side if it is larger."""
+    if max(image.size) <= TINY_SIDE:
+        return plain_jpeg(image, quality=92, subsampling=0, optimize=True)
+    side = min(side, max(image.size))
+    return plain_jpeg(ImageOps.contain(image, (side, side), Image.Resampling.LANCZOS))
 
 
 def is_black(content: bytes) -> bool:
+    """Tells whether a JPEG file is too dark to show anything."""
     with Image.open(io.BytesIO(content)) as image:
-        brightest = np.asarray(image.convert("RGB")).max(axis=2)
+        brightest = np.max(np.array(image.convert("RGB").split()), axis=0)
     return bool(np.mean(brightest < BLACK_LEVEL) >= BLACK_SHARE)
 
 
 def has_patches(size: tuple[int, ...]) -> bool:
-    """Whether a position of a layer of this size stands for a part of the image."""
+    """Tells whether a position in a map of this size stands for only a part of the image."""
     return len(size) == 2 and min(size) >= FEWEST_CELLS
 
 
 def patch(image: Image.Image, size: tuple[int, ...], position: int) -> Image.Image:
-    """The square around one position of a layer of this size."""
+    """Cuts out the square around one position of a map of this size, counted row by row."""
     if len(size) != 2:
         return image
-    (y, x) = divmod(position, size[1])
+    row, column = divmod(position, size[1])
     shorter = min(image.size)
     side = min(max(PATCH_CELLS * shorter // min(size), shorter // 5, LEAST_PATCH), shorter)
-    left, top = (
-        int(np.clip((cell + 0.5) * whole / cells - side / 2, 0, whole - side))
-        for cell, whole, cells in ((x, image.width, size[1]), (y, image.height, size[0]))
-    )
+    left = int(np.clip((column + 0.5) * image.width / size[1] - side / 2, 0, image.width - side))
+    top = int(np.clip((row + 0.5) * image.height / size[0] - side / 2, 0, image.height - side))
     return image.crop((left, top, left + side, top + side))
 
 
-def _enlarged(image: Image.Image, values: Array, side: int = MAP_SIDE) -> tuple[Array, Array]:
-    """The image's pixels, and a map of any rank, at one size: [height, width, 3 and 1]."""
+def _at_one_size(image: Image.Image, values: Array, side: int) -> tuple[Array, Array]:
+    """Resizes an image to [height, width, 3], and a map of any rank to [height, width, 1]."""
     image = ImageOps.contain(image, (side, side), Image.Resampling.BICUBIC)
     while values.ndim > 2:
         values = values[len(values) // 2]
@@ -156,17 +151,15 @@ def _enlarged(image: Image.Image, values: Array, side: int = MAP_SIDE) -> tuple[
 
 
 def heat(image: Image.Image, values: Array, side: int = MAP_SIDE) -> Image.Image:
-    """A map from 0 to 1, glowing on a dim grey copy of the image."""
-    pixels, strength = _enlarged(image, values.clip(0, 1) ** 0.7, side)
+    """Draws a map of values from 0 to 1 as a glow on a dim grey copy of the image."""
+    pixels, strength = _at_one_size(image, values.clip(0, 1) ** 0.7, side)
     glow = np.clip(strength * [3, 2, 1.4] - [0, 0.5, 0.8], 0, 1) * 255
     grey = pixels.mean(axis=2, keepdims=True) * 0.55
-    return Image.fromarray(np.maximum(glow, grey * (1 - strength)).astype(np.uint8))
+    return as_image(np.maximum(glow, grey * (1 - strength)))
 
 
 def region(image: Image.Image, values: Array, threshold: float) -> Image.Image:
-    """The image, dimmed wherever the map is not above the threshold."""
-    pixels, strength = _enlarged(image, values)
-    on = (strength >= threshold) & (strength > 0)
-    return Image.fromarray(
-        np.where(on, pixels * 0.85 + [38, 30, 0], pixels * 0.35).astype(np.uint8)
-    )
+    """Dims the image wherever the map is below the threshold."""
+    pixels, strength = _at_one_size(image, values, MAP_SIDE)
+    is_on = (strength >= threshold) & (strength > 0)
+    return as_image(np.where(is_on, pixels * 0.85 + [38, 30, 0], pixels * 0.35))

@@ -20,6 +20,8 @@ class Link:
 
 @dataclass(frozen=True)
 class Links:
+    """Makes the links to the views of one audit's channels, classes, class pairs and images."""
+
     summary: AuditSummary
 
     def channel(self, channel: Channel) -> Link:
@@ -34,7 +36,7 @@ class Links:
         return Link(f"{names[label]} → {names[other]}", f"#pair/{label}/{other}")
 
     def image(self, row: Mapping[str, Any]) -> Link:
-        """With separate held-out data, two images can have one name."""
+        # With separate held-out data, two images can have one name.
         side = "/held-out" if row["split"] in HELD_OUT else ""
         return Link(row["image"], f"#image/{_encoded(row['image'])}{side}")
 

@@ -11,29 +11,35 @@ from weaklink.audit.report.estimates import UNKNOWN, Accuracy
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.sentences import graph_costs, scored_images
 from weaklink.audit.schema import AuditSummary
-from weaklink.page.charts import Bar, BarChart, BarRow, Cell, Line, LineChart, Matrix
+from weaklink.page.charts import Bar, BarChart, BarRow, Line, LineChart
 from weaklink.schema import Interval
 from weaklink.wording import counted
 
-# The most rows, and the most columns.
+# A confusion matrix has at most this many rows, and as many columns.
 MATRIX_SIDE = 20
+# Its cell holds a true class, the class that this is taken for, and a number of images.
+Cell = tuple[int, int, int]
 # A curve's axis has four steps, of the first of these sizes that is enough.
 AXIS_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5)
 
 
 def cost_chart(figures: Figures) -> BarChart | None:
-    links = Links(figures.summary)
+    """Charts what each of the worst channels costs, in both ways of turning it off where known."""
     rows = []
     for channel in figures.worst_channels:
-        both = (figures.cost(channel), figures.other_cost(channel))
-        bars = [Bar(x.value, x.interval, x.in_points, series) for series, x in enumerate(both) if x]
-        link = links.channel(channel)
+        costs = filter(None, (figures.costs[channel], figures.other_cost(channel)))
+        bars = [Bar(x.value, x.interval, x.in_points, series) for series, x in enumerate(costs)]
+        link = Links(figures.summary).channel(channel)
         rows.append(BarRow(link.text, bars, link.address))
+    if not rows:
+        return None
     title = f"Points of {figures.summary.words.measure} that one channel costs"
-    return BarChart(title, figures.shown_cost_titles, rows) if rows else None
+    series = max(len(row.bars) for row in rows)
+    return BarChart(title, [figures.cost_title, figures.other_cost_title][:series], rows)
 
 
 def set_chart(figures: Figures) -> BarChart | None:
+    """Charts the accuracy that is left as the weakest set's channels are turned off in turn."""
     if not figures.set_steps:
         return None
     summary = figures.summary
@@ -41,9 +47,8 @@ def set_chart(figures: Figures) -> BarChart | None:
     def row(label: str, left: Accuracy, address: str = "") -> BarRow:
         return BarRow(label, [Bar(left.value, left.interval, left.as_share)], address)
 
-    rows = [
-        row(f"Nothing off, on all {counted(figures.predicted_images, 'image')}", figures.accuracy)
-    ]
+    images = counted(figures.predicted_images, "image")
+    rows = [row(f"Nothing off, on all {images}", figures.accuracy)]
     named = 0
     for channels, left in figures.set_steps:
         added = " + ".join(map(summary.channel_name, channels[named:]))
@@ -55,7 +60,7 @@ def set_chart(figures: Figures) -> BarChart | None:
 
 
 def curve_chart(summary: AuditSummary, name: str, graph: Graph) -> LineChart | None:
-    """Of changes from the untouched model. There is none if its ends say nothing."""
+    """Charts the change in accuracy as a graph is turned off, unless its ends say nothing."""
     untouched = summary.accuracy
     curve = anchored_curve(graph, untouched)
     if curve is None or set(graph_costs(summary, graph)) == {UNKNOWN}:
@@ -67,7 +72,7 @@ def curve_chart(summary: AuditSummary, name: str, graph: Graph) -> LineChart | N
 
     own = line("The graph", curve.accuracy, graph.loss_interval)
     control = line("As many at random", curve.random_accuracy, graph.random_loss_interval)
-    heights = [y for x in (own, control) for y in (*x.values, *(x.last_interval or ()))]
+    heights = [y for each in (own, control) for y in (*each.values, *(each.last_interval or ()))]
     floor, ceiling = _axis_ends(min(heights), max(heights))
     return LineChart(
         title=f"Change in points as the {name} graph goes",
@@ -82,7 +87,7 @@ def curve_chart(summary: AuditSummary, name: str, graph: Graph) -> LineChart | N
 
 
 def _axis_ends(lowest: float, highest: float) -> Interval:
-    """They hold both changes, and 0 is one of the ticks."""
+    """Finds the floor and the ceiling of an axis that holds both changes, and has a tick at 0."""
     for step in AXIS_STEPS:
         ceiling = math.ceil(round(highest / step, 9)) * step
         if (floor := ceiling - 4 * step) <= lowest:
@@ -90,49 +95,11 @@ def _axis_ends(lowest: float, highest: float) -> Interval:
     return floor, ceiling
 
 
-def matrices(figures: Figures) -> list[Matrix]:
-    """Of the untouched model's errors, and of flips. They have the same classes, so that they compare."""
-    summary = figures.summary
-    pairs = figures.pairs
-    rows, columns = _matrix_classes(pairs.errors + pairs.violated)
-    links = Links(summary)
+def matrix_classes(counts: Counter[int]) -> tuple[list[int], list[int]]:
+    """Picks the rows and the columns of a confusion matrix, from the count of each class pair.
 
-    def matrix(title: str, legend: str, counts: Counter[int]) -> Matrix:
-        cells = []
-        for pair, images in counts.items():
-            label, other = split_pair(pair)
-            if label in rows and other in columns:
-                link = links.pair(label, other)
-                cells.append(
-                    Cell(
-                        rows.index(label),
-                        columns.index(other),
-                        images,
-                        f"{link.text}: {counted(images, 'image')}",
-                        link.address,
-                    )
-                )
-        cells.sort(key=lambda cell: (cell.row, cell.column))
-        names = summary.names
-        return Matrix(
-            title, legend, [names[x] for x in rows], [names[x] for x in columns], cells, len(counts)
-        )
-
-    swept = counted(summary.counts.swept, "swept image")
-    source = "Row: true class" if summary.labelled else "Row: untouched"
-    found = [
-        (
-            f"Errors, in {counted(figures.predicted_images, 'image')}",
-            f"{source}. Column: taken for.",
-            pairs.errors,
-        ),
-        (f"One channel away, in {swept}", f"{source}. Column: flips to.", pairs.violated),
-    ]
-    return [matrix(*own) for own in found if own[2]]
-
-
-def _matrix_classes(counts: Counter[int]) -> tuple[list[int], list[int]]:
-    """The rows and the columns: every class that is confused, or else those of the commonest pairs."""
+    They are all the classes that are confused or, if those are too many, those of the commonest pairs.
+    """
     pairs = [split_pair(pair) for pair, _ in counts.most_common()]
     involved = sorted({index for pair in pairs for index in pair})
     if len(involved) <= MATRIX_SIDE:
@@ -140,9 +107,15 @@ def _matrix_classes(counts: Counter[int]) -> tuple[list[int], list[int]]:
     rows = set[int]()
     columns = set[int]()
     for label, other in pairs:
-        if (label in rows or len(rows) < MATRIX_SIDE) and (
-            other in columns or len(columns) < MATRIX_SIDE
-        ):
+        has_row = label in rows or len(rows) < MATRIX_SIDE
+        has_column = other in columns or len(columns) < MATRIX_SIDE
+        if has_row and has_column:
             rows.add(label)
             columns.add(other)
     return sorted(rows), sorted(columns)
+
+
+def matrix_cells(counts: Counter[int], rows: list[int], columns: list[int]) -> list[Cell]:
+    """Lists the class pairs that lie in these rows and columns, row by row."""
+    cells = ((*split_pair(pair), images) for pair, images in counts.items())
+    return sorted(cell for cell in cells if cell[0] in rows and cell[1] in columns)

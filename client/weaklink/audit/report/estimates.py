@@ -14,10 +14,10 @@ UNKNOWN = "too few images"
 
 @dataclass(frozen=True)
 class Cost:
-    """The accuracy that some images lose when channels are off."""
+    """The accuracy that some images lose when channels are off. A gain is negative."""
 
     value: float
-    # An older record lacks some.
+    # This is None if the record holds no interval.
     interval: Interval | None
     images: int
 
@@ -37,7 +37,7 @@ class Cost:
 @dataclass(frozen=True)
 class Accuracy:
     value: float
-    # None if it would say nothing.
+    # This is None if the interval would say nothing.
     interval: Interval | None
     images: int
 
@@ -47,11 +47,11 @@ class Accuracy:
 
 
 def tells_from(interval: Interval, unchanged: float) -> bool:
-    """Whether it shows a change from that value, or else that any change is small."""
+    """Checks that an interval shows a change from this value, or else that any change is small."""
     low, high = interval
     return not low <= unchanged <= high or high - low <= WIDEST_CHANGE
 
 
 def is_narrow(interval: Interval) -> bool:
-    """Whether a share with this interval says something."""
+    """Checks that a share with this interval says something."""
     return interval[1] - interval[0] <= WIDEST_SHARE

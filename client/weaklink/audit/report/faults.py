@@ -2,7 +2,7 @@
 
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.finding import Finding, Paths
-from weaklink.audit.schema import AuditSummary
+from weaklink.audit.schema import AuditSummary, PerClass
 from weaklink.audit.shortcuts.schema import Shortcut
 from weaklink.decisions import NOTHING
 from weaklink.schema import Box
@@ -11,19 +11,18 @@ from weaklink.wording import counted, share
 NAMED_CLASSES = 5
 
 
-def place_of(box: Box) -> str:
-    """Such as "at the bottom right"."""
+def _place_of(box: Box) -> str:
+    """Says where in the input a box lies, as in "at the bottom right"."""
     across = ("left", "", "right")[int(1.5 * (box[0] + box[2]))]
     down = ("top", "", "bottom")[int(1.5 * (box[1] + box[3]))]
-    return (
-        f"at the {down} {across}".replace("  ", " ").strip() if down or across else "in the centre"
-    )
+    place = f"{down} {across}".strip()
+    return f"at the {place}" if place else "in the centre"
 
 
-def of_shortcut(summary: AuditSummary, shortcut: Shortcut, paths: Paths) -> Finding:
+def shortcut_finding(summary: AuditSummary, shortcut: Shortcut, paths: Paths) -> Finding:
     name = summary.classes[shortcut.class_index]
     left, top, right, bottom = shortcut.box
-    place = "that moves from image to image" if shortcut.moves else place_of(shortcut.box)
+    place = "that moves from image to image" if shortcut.moves else _place_of(shortcut.box)
     where = f"In {shortcut.examples[0].image} it lies" if shortcut.moves else "It lies"
     kept = shortcut.kept_when_covered
     evidence = [
@@ -46,58 +45,34 @@ def of_shortcut(summary: AuditSummary, shortcut: Shortcut, paths: Paths) -> Find
         step += " Until then, a repair turns the patch down, if that keeps within its budget of accuracy:"
         command = f"weaklink repair {paths.model} {paths.data} --audit {paths.audit} --export repaired.onnx"
     headline = f"Shortcut: a mark {place} makes the model say {name}."
-    links = [
-        Links(summary).of_class(shortcut.class_index),
-        *map(Links(summary).channel, shortcut.channels),
-    ]
+    links = [Links(summary).of_class(shortcut.class_index)]
+    links += map(Links(summary).channel, shortcut.channels)
     return Finding("shortcut", headline, evidence, step, links, shortcut=shortcut, command=command)
 
 
-def of_failing_classes(summary: AuditSummary) -> list[Finding]:
+def failing_classes(summary: AuditSummary) -> list[Finding]:
+    """Reports the classes that the model hardly knows, in one finding, if there are any."""
     if not (failing := summary.failing_classes):
         return []
-    names = summary.names
-    evidence = []
-    for own in failing[:NAMED_CLASSES]:
-        tried = counted(own.tried, summary.words.target)
-        text = f"It gets {share(own.recall, own.recall_interval)} of {tried} of {names[own.class_index]} right"
-        for mistake in own.confusions[:1]:
-            does = (
-                "misses it" if mistake.other == NOTHING else f"takes it for {names[mistake.other]}"
-            )
-            text += f", and most often {does}"
-        evidence.append(f"{text}.")
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
-    can_explain = summary.task in ("classify", "detect")
-    look = (
-        "explain a few of the images with `weaklink explain`"
-        if can_explain
-        else "look at those images"
+    headline = f"The model hardly knows {summary.names[failing[0].class_index]}{others}."
+    evidence = [_failure(summary, entry) for entry in failing[:NAMED_CLASSES]]
+    look = "look at those images"
+    if summary.task in ("classify", "detect"):
+        look = "explain a few of the images with `weaklink explain`"
+    step = (
+        f"Check those labels, and {look}. If the labels are right, retrain with more such images."
     )
-    finding = Finding(
-        "failing",
-        f"The model hardly knows {names[failing[0].class_index]}{others}.",
-        evidence,
-        f"Check those labels, and {look}. If the labels are right, retrain with more such images.",
-        [Links(summary).of_class(own.class_index) for own in failing[:NAMED_CLASSES]],
-    )
-    return [finding]
+    links = [Links(summary).of_class(entry.class_index) for entry in failing[:NAMED_CLASSES]]
+    return [Finding("failing", headline, evidence, step, links)]
 
 
-def search_coverage(summary: AuditSummary) -> str:
-    """What the search for shortcuts can show. Empty if there was none."""
-    if (search := summary.shortcut_search) is None:
-        return ""
-    if not search.searched:
-        return "Shortcuts were not sought, for lack of time or of images."
-    proven = (
-        f"{counted(len(summary.shortcuts), 'shortcut')} proven"
-        if summary.shortcuts
-        else "none proven"
-    )
-    return (
-        f"Shortcuts were sought in {search.searched} of {search.classes} labelled or often predicted classes, "
-        f"on up to "
-        f"{counted(search.images, 'image')} of each: {proven}. The search sees only small patches "
-        "that these images carry, so it cannot rule out other shortcuts, or backdoors."
-    )
+def _failure(summary: AuditSummary, entry: PerClass) -> str:
+    recall = share(entry.recall, entry.recall_interval)
+    tried = counted(entry.tried, summary.words.target)
+    text = f"It gets {recall} of {tried} of {summary.names[entry.class_index]} right"
+    if not entry.confusions:
+        return f"{text}."
+    other = entry.confusions[0].other
+    mistake = "misses it" if other == NOTHING else f"takes it for {summary.names[other]}"
+    return f"{text}, and most often {mistake}."

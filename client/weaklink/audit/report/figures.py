@@ -5,15 +5,17 @@ The untouched model has one accuracy, that of all its predicted images. Its accu
 them is never given: a sample gives only what is lost or left with channels off.
 """
 
+import itertools
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
+from weaklink.arrays import Array
 from weaklink.audit.confusion.costs import channel_costs
 from weaklink.audit.confusion.dependence import dependences
-from weaklink.audit.confusion.flips import Flips, swept_images
+from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.pairs import PairCounts, contrastable_classes
-from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.confusion.weights import (
     all_sizes,
     credits_of,
@@ -24,47 +26,52 @@ from weaklink.audit.confusion.weights import (
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.estimates import Accuracy, Cost, is_narrow, tells_from
 from weaklink.audit.schema import Confusion, Dependence
-from weaklink.layers import Channel
-from weaklink.schema import Interval
+from weaklink.layers import Channel, channel_numbers
 from weaklink.statistics import effective_size, image_weights, wilson
+from weaklink.tasks import TASKS
 
 SHOWN_CHANNELS = 8
-# The cost in accuracy from which one channel is worth acting on.
+# One channel is worth acting on if it costs this much accuracy.
 SERIOUS = 0.05
 TITLES = {"zero": "Zeroed", "mean": "At its mean", "fills": "Filled"}
-# The first channels of the weakest set, and the accuracy that they leave on the scored images.
+# A step is the first channels of the weakest set, and the accuracy that they leave on the scored images.
 Step = tuple[list[Channel], Accuracy]
 
 
 class Figures:
+    """Works out an audit's figures from its record. The costly ones wait until they are needed."""
+
     def __init__(self, record: AuditRecord) -> None:
         self.record = record
         self.summary = record.summary
-        self._effects = {effect.channel: effect for effect in self.summary.weakest.effects}
+        self.task = TASKS[self.summary.task]
+        self.predicted_images = len(record.predictions)
+        suppression = self.summary.identity.suppression
+        self.suppresses_to_mean = suppression == "mean"
+        # These name the two ways to turn a channel off: that of `costs`, and that of `other_cost`.
+        self.cost_title = TITLES[suppression]
+        self.other_cost_title = TITLES["zero" if self.suppresses_to_mean else "mean"]
 
     @cached_property
     def flips(self) -> Flips:
         return Flips.of(self.record)
 
     @cached_property
-    def costs(self) -> dict[Channel, RankedChannel]:
-        return channel_costs(self.record, self.flips)
+    def numbers(self) -> dict[Channel, int]:
+        """The number by which the page knows each channel."""
+        return channel_numbers(self.summary.layers)
 
     @cached_property
     def pairs(self) -> PairCounts:
         return PairCounts.of(self.record, self.flips)
 
     def nearest_pairs(self, count: int) -> list[Confusion]:
-        """Those that one channel causes in most images."""
+        """Lists the confusions that one channel causes in most images."""
         return [self.pairs.confusion(pair) for pair in self.pairs.nearest[:count]]
-
-    @property
-    def predicted_images(self) -> int:
-        return len(self.record.predictions)
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        """Of the untouched model, on all the images that were predicted."""
+        """The untouched model's accuracy on all the images that were predicted."""
         record = self.record
         images = record.predictions
         clean = self.summary.clean
@@ -74,120 +81,102 @@ class Figures:
         return Accuracy(value, interval if is_narrow(interval) else None, len(images))
 
     @cached_property
-    def _steps(self) -> list[Step]:
-        """Those of two or more channels that lower the accuracy. The first channel has its `cost`."""
+    def seeming_steps(self) -> list[Step]:
+        """The weakest set's first two channels, its first three and so on, where they lower accuracy.
+
+        The first channel alone is no step, since `costs` has its one figure.
+        """
         summary = self.summary
         weakest = summary.weakest
-        return [
-            (weakest.channels[:count], self._left(left))
-            for count, left in enumerate(weakest.accuracy[: len(weakest.worst_channels)], 1)
-            if count > 1 and left < min(summary.accuracy, self.accuracy.value)
-        ]
+        untouched = self.accuracy.value
+        steps = []
+        for count, value in enumerate(weakest.accuracy[: len(weakest.worst_channels)], 1):
+            if count > 1 and value < min(summary.accuracy, untouched):
+                interval = wilson(value, summary.counts.effective_scored)
+                tells = is_narrow(interval) and tells_from(interval, untouched)
+                left = Accuracy(value, interval if tells else None, summary.counts.scored)
+                steps.append((weakest.channels[:count], left))
+        return steps
 
-    def _left(self, value: float) -> Accuracy:
-        interval = self._on_scored(value)
-        tells = is_narrow(interval) and tells_from(interval, self.accuracy.value)
-        return Accuracy(value, interval if tells else None, self.summary.counts.scored)
-
-    def _on_scored(self, accuracy: float) -> Interval:
-        counts = self.summary.counts
-        return wilson(accuracy, counts.effective_scored or counts.scored)
-
-    @property
-    def could_lose_any(self) -> bool:
-        """Whether the untouched model has anything right in the swept images."""
-        swept = swept_images(self.record)
-        return bool(np.any(weights_of(swept) * credits_of(swept)))
-
-    @property
-    def weakest_set(self) -> Step | None:
-        """All of it, if it has several channels and seems to do harm."""
-        return self._steps[-1] if self._steps else None
-
-    @property
+    @cached_property
     def set_steps(self) -> list[Step]:
-        """Its first two channels, its first three and so on, if the whole of it clearly does harm."""
-        is_harmful = self.weakest_set and self._is_clearly_lower(self.weakest_set[1].value)
-        return self._steps if is_harmful else []
+        """The `seeming_steps` if the whole of the weakest set clearly does harm, and otherwise none.
 
-    def _is_clearly_lower(self, left: float) -> bool:
-        """Than the untouched accuracy: by their intervals, or since the same images lose over half."""
+        Harm is clear if the intervals before and after lie apart, or if the same images lose over half.
+        """
+        if not self.seeming_steps:
+            return []
         summary = self.summary
-        if self._on_scored(left)[1] < summary.accuracy_interval[0]:
-            return True
-        scored = scored_images(self.record)
-        had_any_right = int(np.count_nonzero(weights_of(scored) * credits_of(scored)))
-        return wilson(left / summary.accuracy, max(had_any_right, 1))[1] < 0.5
+        left = self.seeming_steps[-1][1].value
+        _, most_left = wilson(left, summary.counts.effective_scored)
+        had_any_right = np.count_nonzero(right_answers(scored_images(self.record)))
+        _, most_kept = wilson(left / summary.accuracy, max(int(had_any_right), 1))
+        is_clear = most_left < summary.accuracy_interval[0] or most_kept < 0.5
+        return self.seeming_steps if is_clear else []
 
-    def cost(self, channel: Channel) -> Cost:
-        """In accuracy, when it alone is suppressed as the audit does it."""
-        ranked = self.costs[channel]
-        return Cost(ranked.drop, ranked.interval, ranked.images)
+    @cached_property
+    def costs(self) -> dict[Channel, Cost]:
+        """What each channel costs when it alone is suppressed as the audit does it, the worst first."""
+        ranking = channel_costs(self.record, self.flips).values()
+        return {each.channel: Cost(each.drop, each.interval, each.images) for each in ranking}
+
+    @cached_property
+    def _other_costs(self) -> dict[Channel, Cost]:
+        images = self.summary.weakest.effect_images
+        effects = self.summary.weakest.effects
+        if self.suppresses_to_mean:
+            return {x.channel: Cost(x.zeroed, x.zeroed_interval, images) for x in effects}
+        return {x.channel: Cost(x.mean, x.mean_interval, images) for x in effects}
 
     def other_cost(self, channel: Channel) -> Cost | None:
-        """At its mean or, in an audit of means, zeroed. Only some leading channels have a known one."""
-        cost = self._measured_otherwise(channel)
+        """Returns a channel's cost at its mean or, in an audit of means, when it is zeroed.
+
+        That is known only for some of the leading channels.
+        """
+        cost = self._other_costs.get(channel)
         return cost if cost and cost.is_known else None
 
-    def _measured_otherwise(self, channel: Channel) -> Cost | None:
-        if (effect := self._effects.get(channel)) is None:
-            return None
-        images = self.summary.weakest.effect_images
-        if self.suppresses_to_mean:
-            return Cost(effect.zeroed, effect.zeroed_interval, images)
-        return Cost(effect.mean, effect.mean_interval, images)
-
-    @property
-    def suppresses_to_mean(self) -> bool:
-        return self.summary.identity.suppression == "mean"
-
-    @property
-    def cost_titles(self) -> tuple[str, str]:
-        """Of `cost` and of `other_cost`."""
-        other = "zero" if self.suppresses_to_mean else "mean"
-        return TITLES[self.summary.identity.suppression], TITLES[other]
-
-    @property
-    def shown_cost_titles(self) -> tuple[str, ...]:
-        """Those of which the worst channels have a figure."""
-        has_other = any(map(self.other_cost, self.worst_channels))
-        return self.cost_titles if has_other else self.cost_titles[:1]
+    @cached_property
+    def _leaders(self) -> dict[Channel, Cost]:
+        first = itertools.islice(self.costs.items(), SHOWN_CHANNELS)
+        return {channel: cost for channel, cost in first if cost.value > 0}
 
     @cached_property
     def serious_at_mean(self) -> dict[Channel, Cost]:
-        """Of the leading channels, those that seem to cost much at their means, the worst first."""
-        leading = self._leaders if self.suppresses_to_mean else self._effects
-        at_mean = self.cost if self.suppresses_to_mean else self._measured_otherwise
-        found = [(x, own) for x in leading if (own := at_mean(x)) and own.value >= SERIOUS]
-        return dict(sorted(found, key=lambda pair: -pair[1].value))
+        """The leading channels that seem to cost much at their means, the worst first."""
+        at_mean = self._leaders if self.suppresses_to_mean else self._other_costs
+        worst_first = sorted(at_mean.items(), key=lambda item: -item[1].value)
+        return {channel: cost for channel, cost in worst_first if cost.value >= SERIOUS}
 
     @cached_property
     def worst_channels(self) -> list[Channel]:
-        """Those that the chart of costs shows, the worst first."""
+        """The channels that the chart of costs shows, the worst first."""
         shown = {*self._leaders, *self.serious_at_mean}
         return [
-            channel for channel in self.costs if channel in shown and self.cost(channel).is_known
+            channel for channel, cost in self.costs.items() if channel in shown and cost.is_known
         ]
 
     @cached_property
     def dependences(self) -> dict[int, list[Dependence]]:
-        """By class. An earlier version recorded some that other classes share, and those are left out."""
-        if not any(own.depends_on for own in self.summary.per_class):
-            return {}
+        """The channels that each class alone depends on, by class, the costliest first."""
+        recorded = {x.class_index: x.depends_on for x in self.summary.per_class if x.depends_on}
+        if not (recorded and self.record.has_unchecked_dependences):
+            return recorded
         alone = dependences(self.flips, self.summary.layers, self.record.cases)
-        found = {}
-        for own in self.summary.per_class:
-            channels = {x.channel for x in alone.get(own.class_index, [])}
-            # The record's patches are of its first channel, so no other may take that place.
-            if own.depends_on and own.depends_on[0].channel in channels:
-                found[own.class_index] = [x for x in own.depends_on if x.channel in channels]
-        return found
+        proven = {(index, each.channel) for index, listed in alone.items() for each in listed}
+        return {
+            index: [each for each in listed if (index, each.channel) in proven]
+            for index, listed in recorded.items()
+            # The record's patches are of a class's first channel, so no other may take that place.
+            if (index, listed[0].channel) in proven
+        }
 
     @cached_property
     def classes_to_contrast(self) -> list[int]:
-        """Those that `weaklink contrast` would take."""
-        return contrastable_classes(self.record) if self.summary.task == "classify" else []
+        """The classes that `weaklink contrast` would take."""
+        return contrastable_classes(self.record) if self.task.picks_one_class else []
 
-    @property
-    def _leaders(self) -> list[Channel]:
-        return [x.channel for x in list(self.costs.values())[:SHOWN_CHANNELS] if x.drop > 0]
+
+def right_answers(images: pa.Table) -> Array:
+    """Counts how much the untouched model gets right in each of a record's images: [images]."""
+    return np.asarray(weights_of(images) * credits_of(images))

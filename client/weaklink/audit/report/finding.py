@@ -11,7 +11,7 @@ from weaklink.audit.shortcuts.schema import Shortcut
 
 @dataclass(frozen=True)
 class Paths:
-    """What a suggested command calls the audit's files. A record keeps no paths, so a page has these."""
+    """The names that a suggested command gives to the audit's files. A page shows the defaults."""
 
     model: str = "MODEL"
     data: str = "DATA"
@@ -19,6 +19,8 @@ class Paths:
 
     @classmethod
     def for_shell(cls, model: Path, data: Path, audit: Path) -> "Paths":
+        """Quotes the paths, so that a shell takes each for one argument and none for an option."""
+
         def argument(path: Path) -> str:
             return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
@@ -34,10 +36,10 @@ class Finding:
     headline: str
     evidence: list[str]
     next_step: str
-    # Into the dictionary.
+    # These lead to the dictionary's views.
     links: list[Link] = field(default_factory=list)
     # It rests on too few images to act on.
     is_tentative: bool = False
     shortcut: Shortcut | None = None
-    # What `next_step` leads up to, if that is a command.
+    # The next step may lead up to this command.
     command: str = ""

@@ -21,23 +21,27 @@ class Findings:
 
     @property
     def beside_costs(self) -> Finding:
-        """The first that speaks of single channels. Their chart goes with it."""
-        return next(x for x in self.leading if x.kind in ("at-mean", "tolerance"))
+        """The first finding that speaks of single channels. The chart of their costs goes with it."""
+        return next(finding for finding in self.leading if finding.kind in ("at-mean", "tolerance"))
 
 
 def findings_of(figures: Figures, paths: Paths = STAND_INS) -> Findings:
     summary = figures.summary
-    found = [
-        *(faults.of_shortcut(summary, shortcut, paths) for shortcut in summary.shortcuts),
-        *faults.of_failing_classes(summary),
-        *fragility.of_means(figures),
-        fragility.of_tolerance(figures),
-        *_of_nearest_pair(figures, paths),
+    findings = [
+        *(faults.shortcut_finding(summary, shortcut, paths) for shortcut in summary.shortcuts),
+        *faults.failing_classes(summary),
+        *fragility.channels_at_means(figures),
+        fragility.tolerance(figures),
+        *_nearest_pair(figures, paths),
     ]
-    return Findings([x for x in found if not x.is_tentative], [x for x in found if x.is_tentative])
+    return Findings(
+        leading=[finding for finding in findings if not finding.is_tentative],
+        tentative=[finding for finding in findings if finding.is_tentative],
+    )
 
 
-def _of_nearest_pair(figures: Figures, paths: Paths) -> list[Finding]:
+def _nearest_pair(figures: Figures, paths: Paths) -> list[Finding]:
+    """Reports the confusion that one channel causes in most images, if there is any."""
     if not figures.pairs.nearest:
         return []
     summary = figures.summary

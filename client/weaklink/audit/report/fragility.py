@@ -1,14 +1,16 @@
 """The findings about channels: those that matter at their means, and the tolerance of dead ones."""
 
+from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.report import sentences
 from weaklink.audit.report.addresses import Links
-from weaklink.audit.report.figures import SERIOUS, Figures
+from weaklink.audit.report.figures import SERIOUS, Figures, right_answers
 from weaklink.audit.report.finding import Finding
+from weaklink.audit.schema import AuditSummary
 from weaklink.layers import Channel
 from weaklink.wording import counted, listed, points
 
 NAMED = 3
-# By suppression: what is tolerated, and the verb.
+# Each kind of suppression has words for what is tolerated, and a verb.
 TOLERATED = {
     "zero": ("dead channels", "zeroing"),
     "mean": ("channels at their means", "flattening"),
@@ -38,88 +40,88 @@ NO_SECOND_SOURCE = (
 ONLY_A_LEVEL = "So later layers mostly need its usual level, and not what it says about each image."
 
 
-def of_means(figures: Figures) -> list[Finding]:
-    """Channels whose values carry something about the image that the model cannot do without."""
+def channels_at_means(figures: Figures) -> list[Finding]:
+    """Reports the channels whose values say something about the image that the model needs."""
     summary = figures.summary
-    sure = {x: own for x, own in figures.serious_at_mean.items() if own.is_above_zero}
-    if not (found := sure or figures.serious_at_mean):
+    serious = figures.serious_at_mean
+    sure = {channel: cost for channel, cost in serious.items() if cost.is_above_zero}
+    if not (named := sure or serious):
         return []
-    links = [Links(summary).channel(channel) for channel in found]
-    if len(found) == 1:
-        headline = (
-            f"{links[0].text} {'matters' if sure else 'may matter'} even when replaced by its mean."
-        )
+    links = [Links(summary).channel(channel) for channel in named]
+    if len(named) == 1:
+        verb = "matters" if sure else "may matter"
+        headline = f"{links[0].text} {verb} even when replaced by its mean."
     else:
-        headline = f"{len(found)} channels {'matter' if sure else 'may matter'} even when replaced by their means."
-    images = counted(next(iter(found.values())).images, "image")
+        verb = "matter" if sure else "may matter"
+        headline = f"{len(named)} channels {verb} even when replaced by their means."
+    images = counted(next(iter(named.values())).images, "image")
     if sure:
-        costs = (f"{summary.channel_name(x)} costs {own.in_points}" for x, own in sure.items())
-        evidence = (
-            f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
-        )
-        return [Finding("at-mean", headline, [evidence, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
-    evidence = f"With only {images}, there is no telling what that costs."
-    step = (
-        f"{sentences.measure_more(summary)}." if figures.suppresses_to_mean else IF_UNSURE_AT_MEAN
-    )
-    return [Finding("at-mean", headline, [evidence], step, links, is_tentative=True)]
+        costs = (f"{summary.channel_name(x)} costs {cost.in_points}" for x, cost in sure.items())
+        text = f"In points of {summary.words.measure}, on {images}: {listed(costs, NAMED, '; ')}."
+        return [Finding("at-mean", headline, [text, NO_SECOND_SOURCE], IF_AT_MEAN, links)]
+    text = f"With only {images}, there is no telling what that costs."
+    more = f"{sentences.measure_more(summary)}."
+    step = more if figures.suppresses_to_mean else IF_UNSURE_AT_MEAN
+    return [Finding("at-mean", headline, [text], step, links, is_tentative=True)]
 
 
-def of_tolerance(figures: Figures) -> Finding:
+def tolerance(figures: Figures) -> Finding:
+    """Reports how well the model bears suppressed channels. Every audit has this finding."""
     summary = figures.summary
     measure = summary.words.measure
     tolerated, verb = TOLERATED[summary.identity.suppression]
-    worst = next(iter(figures.costs))
-    cost = figures.cost(worst)
-    evidence = [_of_worst(figures, worst)] if cost.value > 0 and cost.is_known else []
+    worst, cost = next(iter(figures.costs.items()))
+    swept = counted(summary.counts.swept, "swept image")
+    evidence = [_worst_channel(figures, worst)] if cost.value > 0 and cost.is_known else []
     step = IF_INTOLERANT
 
     if figures.set_steps:
         channels, left = figures.set_steps[-1]
-        total = sum(layer.channels for layer in summary.layers)
         change = f"from {figures.accuracy.value:.1%} to {left.value:.1%}"
-        found = f"{verb} {len(channels)} of {total:,} channels takes {measure} {change}."
-        evidence += _of_set(figures)
-    elif cost.is_above_zero:
-        found = (
-            f"{verb} {summary.channel_name(worst)} costs {points(cost.value)} points of {measure}."
+        verdict = (
+            f"{verb} {len(channels)} of {len(figures.costs):,} channels takes {measure} {change}."
         )
+        evidence += _weakest_set(summary)
+    elif cost.is_above_zero:
+        name = summary.channel_name(worst)
+        verdict = f"{verb} {name} costs {points(cost.value)} points of {measure}."
         is_alone = len(summary.weakest.worst_channels) == 1
-        evidence += _of_set(figures) if is_alone else of_unsure_set(figures)
-    elif not figures.could_lose_any:
-        swept = counted(summary.counts.swept, "swept image")
-        found = f"not measured, since the model has nothing to lose in the {swept}."
-        evidence += of_unsure_set(figures)
+        evidence += _weakest_set(summary) if is_alone else unsure_set(figures)
+    elif not right_answers(swept_images(figures.record)).any():
+        verdict = f"not measured, since the model has nothing to lose in the {swept}."
+        evidence += unsure_set(figures)
         step = f"{sentences.sweep_more(summary)}."
     else:
-        leading = [x for x in figures.costs.values() if x.images == cost.images]
-        most = max(x.interval[1] for x in leading)
-        found = f"no single channel is shown to lower {measure}."
+        verdict = f"no single channel is shown to lower {measure}."
         if not len(figures.flips):
-            found = f"no single channel changed a decision on the {counted(summary.counts.swept, 'swept image')}."
+            verdict = f"no single channel changed a decision on the {swept}."
         elif cost.value >= SERIOUS or not cost.is_known:
-            found = "there are too few images to tell."
-        evidence.append(_of_bound(figures, len(leading), cost.images, most))
-        unsure = of_unsure_set(figures)
-        evidence += unsure
-        step = f"{sentences.measure_more(summary)}." if most >= SERIOUS or unsure else IF_TOLERANT
-        if max(x.interval[1] for x in figures.costs.values()) > max(most, SERIOUS):
-            step = f"{sentences.sweep_more(summary)}."
-    return Finding("tolerance", f"Tolerance of {tolerated}: {found}", evidence, step)
+            verdict = "there are too few images to tell."
+        bound, step = _bound(figures, cost.images)
+        evidence += [bound, *unsure_set(figures)]
+    return Finding("tolerance", f"Tolerance of {tolerated}: {verdict}", evidence, step)
 
 
-def _of_bound(figures: Figures, leading: int, images: int, most: float) -> str:
-    """`most` is the highest cost that the leading channels, on so many images, could still have."""
-    if not (others := len(figures.costs) - leading):
-        return f"On these images, one could still cost up to {points(most)} points."
+def _bound(figures: Figures, images: int) -> tuple[str, str]:
+    """Says what the leading channels, measured on so many images, could still cost, and what to do."""
+    ceilings = [(cost.images, cost.interval[1]) for cost in figures.costs.values() if cost.interval]
+    leading = [ceiling for count, ceiling in ceilings if count == images]
+    most = max(leading)
+    step = IF_TOLERANT
+    if any(ceiling > max(most, SERIOUS) for _, ceiling in ceilings):
+        step = f"{sentences.sweep_more(figures.summary)}."
+    elif most >= SERIOUS or unsure_set(figures):
+        step = f"{sentences.measure_more(figures.summary)}."
+    if not (others := len(ceilings) - len(leading)):
+        return f"On these images, one could still cost up to {points(most)} points.", step
     return (
-        f"Of the {leading:,} that were measured on {counted(images, 'image')}, one could still cost up to "
+        f"Of the {len(leading):,} that were measured on {counted(images, 'image')}, one could still cost up to "
         f"{points(most)} points. The other {others:,} were tried on fewer, and are not shown to be safe."
-    )
+    ), step
 
 
-def _of_worst(figures: Figures, channel: Channel) -> str:
-    cost = figures.cost(channel)
+def _worst_channel(figures: Figures, channel: Channel) -> str:
+    cost = figures.costs[channel]
     text = (
         f"The worst single channel, {figures.summary.channel_name(channel)}, costs {cost.in_points} "
         f"points on {counted(cost.images, 'image')}."
@@ -129,28 +131,23 @@ def _of_worst(figures: Figures, channel: Channel) -> str:
         return text
     text += f" At its mean it costs {at_mean.in_points}."
     is_less = at_mean.interval and cost.interval and at_mean.interval[1] < cost.interval[0]
-    is_a_level = (
-        is_less and at_mean.value < cost.value / 3 and channel not in figures.serious_at_mean
-    )
-    return f"{text} {ONLY_A_LEVEL}" if is_a_level else text
+    is_small = at_mean.value < min(cost.value / 3, SERIOUS)
+    return f"{text} {ONLY_A_LEVEL}" if is_less and is_small else text
 
 
-def of_unsure_set(figures: Figures) -> list[str]:
-    """For a weakest set that seems to do serious harm, on too few images to be sure."""
+def unsure_set(figures: Figures) -> list[str]:
+    """Says that the weakest set seems to do serious harm, if it does, on too few images to be sure."""
     summary = figures.summary
-    if not figures.weakest_set:
-        return []
-    channels, left = figures.weakest_set
-    if summary.accuracy - left.value < SERIOUS:
-        return []
     return [
         f"Together, {len(channels)} channels take {summary.words.measure} to {left.value:.1%} on "
         f"{counted(left.images, 'scored image')}, which are too few to be sure."
+        for channels, left in figures.seeming_steps[-1:]
+        if summary.accuracy - left.value >= SERIOUS
     ]
 
 
-def _of_set(figures: Figures) -> list[str]:
-    summary = figures.summary
+def _weakest_set(summary: AuditSummary) -> list[str]:
+    """Says what the weakest set does to the task's usual figure, and whether it breaks the model."""
     weakest = summary.weakest
     lines = []
     if weakest.collapse == 1:

@@ -21,12 +21,12 @@ Ends = tuple[Channel, Channel]
 
 @dataclass(frozen=True)
 class Bundle:
-    """Each source has an edge to each target."""
+    """A tie as it is drawn. Each of its sources has an edge to each of its targets."""
 
     sources: list[Channel]
     targets: tuple[Channel, ...]
     kind: str
-    # Where its lines meet.
+    # Its lines meet in this point.
     middle: tuple[float, float]
 
 
@@ -35,36 +35,35 @@ class GraphDrawing:
     """What graph.svg draws."""
 
     layout: Layout[Channel]
-    # Those that are in no bundle.
+    # These edges are in no bundle.
     edges: list[Ends]
     bundles: list[Bundle]
-    # Which graph a channel or an edge is in: "violation", "correction" or "both".
+    # Each channel and edge is in the "violation" graph, the "correction" graph or "both".
     kinds: dict[Channel | Ends, str]
-    stability: dict[Channel, float]
-    left_out: int
 
 
 def drawn_channels(graph: Graph, ranks: Mapping[Channel, int]) -> list[Channel]:
-    """Ties can put thousands in a graph. Each layer keeps its most harmful."""
+    """Picks the channels to draw. Ties can put thousands in a graph, so each layer keeps its worst."""
     if len(graph.channels) <= MOST_DRAWN:
         return graph.channels
     by_layer = defaultdict(list)
     for channel in sorted(graph.channels, key=ranks.__getitem__):
         by_layer[channel[0]].append(channel)
-    return [x for own in by_layer.values() for x in own[: max(MOST_DRAWN // len(by_layer), 1)]]
+    most = max(MOST_DRAWN // len(by_layer), 1)
+    return [channel for channels in by_layer.values() for channel in channels[:most]]
 
 
 def drawing_of(summary: AuditSummary, graph: Graph, ranks: Mapping[Channel, int]) -> GraphDrawing:
     drawn = set(drawn_channels(graph, ranks))
     columns = [
-        [x for x in graph.channels if x[0] == layer.tensor and x in drawn]
+        [channel for channel in graph.channels if channel[0] == layer.tensor and channel in drawn]
         for layer in summary.layers
     ]
     edges = list(_edges_among(graph, drawn))
     kinds: dict[Channel | Ends, str] = {}
-    for kind, own in summary.graphs.by_kind().items():
-        if graph is summary.graphs.total or graph is own:
-            parts: list[Channel | Ends] = [*own.channels, *_edges_among(own, drawn)]
+    for kind, subgraph in summary.graphs.by_kind().items():
+        if graph is summary.graphs.total or graph is subgraph:
+            parts: list[Channel | Ends] = [*subgraph.channels, *_edges_among(subgraph, drawn)]
             for part in parts:
                 kinds[part] = "both" if part in kinds else kind
     layout = layered(columns, edges, (160, 50))
@@ -75,15 +74,8 @@ def drawing_of(summary: AuditSummary, graph: Graph, ranks: Mapping[Channel, int]
             x = (layout.places[sources[0]][0] + layout.places[targets[0]][0]) / 2
             y = fmean(layout.places[channel][1] for channel in (*sources, *targets))
             bundles.append(Bundle(sources, targets, kind, (x, y)))
-    bundled = {ends for x in bundles for ends in itertools.product(x.sources, x.targets)}
-    return GraphDrawing(
-        layout,
-        edges=[ends for ends in edges if ends not in bundled],
-        bundles=bundles,
-        kinds=kinds,
-        stability=dict(zip(graph.channels, graph.stability, strict=True)),
-        left_out=len(graph.channels) - len(drawn),
-    )
+    bundled = {ends for tie in bundles for ends in itertools.product(tie.sources, tie.targets)}
+    return GraphDrawing(layout, [ends for ends in edges if ends not in bundled], bundles, kinds)
 
 
 def _edges_among(graph: Graph, channels: set[Channel]) -> Iterator[Ends]:
@@ -99,7 +91,7 @@ def _edges_among(graph: Graph, channels: set[Channel]) -> Iterator[Ends]:
 def _ties(
     edges: list[Ends], kinds: dict[Channel | Ends, str]
 ) -> dict[tuple[str, tuple[Channel, ...]], list[Channel]]:
-    """By a kind of edge and some targets: the sources that have those very edges."""
+    """Groups the sources that have edges of the same kind to the very same targets."""
     targets_of = defaultdict(list)
     for source, target in edges:
         targets_of[source, kinds[source, target]].append(target)
@@ -110,7 +102,7 @@ def _ties(
 
 
 def write_graphml(summary: AuditSummary, graph: Graph, file: IO[bytes]) -> None:
-    """A block is a node of its own, with an edge from each source and to each target."""
+    """Writes a graph as GraphML. A block is a node, with an edge from each source and to each target."""
     import networkx
 
     names = {channel: summary.channel_name(channel) for channel in graph.channels}

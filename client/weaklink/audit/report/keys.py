@@ -4,8 +4,9 @@ import hashlib
 
 from weaklink.layers import Channel
 
-# The most pictures in a series, such as a channel's patches.
+# A series of pictures, such as a channel's patches, has at most this many.
 GALLERY = 6
+# A key holds this many digits of an image's hash.
 DIGITS = 20
 
 
@@ -13,47 +14,46 @@ def image_key(digest: str) -> str:
     return f"image-{digest[:DIGITS]}"
 
 
-def channel_key(channel: Channel) -> str:
-    """Tensor names may hold anything."""
-    return f"{hashlib.sha256(channel[0].encode()).hexdigest()[:10]}-{channel[1]}"
+def layer_key(tensor: str) -> str:
+    """Hashes a tensor's name, which may hold characters that a file's name cannot."""
+    return hashlib.sha256(tensor.encode()).hexdigest()[:10]
 
 
 def patch_key(channel: Channel, rank: int) -> str:
-    return f"patch-{channel_key(channel)}-{rank}"
+    """Names one of the patches that excite a channel most."""
+    return f"patch-{layer_key(channel[0])}-{channel[1]}-{rank}"
 
 
 def class_patch_key(index: int, rank: int) -> str:
+    """Names one of a class's patches that excite the channel on which it depends most."""
     return f"class-{index}-{rank}"
 
 
 def flip_key(digest: str, channel: Channel) -> str:
-    """The patch of an image in which a channel that flips it responds most."""
-    return f"flip-{digest[:DIGITS]}-{channel_key(channel)}"
+    """Names the patch of an image in which a channel that flips it responds most."""
+    return f"flip-{digest[:DIGITS]}-{layer_key(channel[0])}-{channel[1]}"
 
 
 def change_key(digest: str, channel: Channel) -> str:
-    """An image's mask, before and after."""
-    return f"change-{digest[:DIGITS]}-{channel_key(channel)}"
-
-
-def parts_of(key: str) -> list[str]:
-    """Of those two: "flip" or "change", the start of the image's hash, and the `channel_key`."""
-    return key.split("-", 2)
+    """Names the picture of an image's mask before and after a channel is turned off."""
+    return f"change-{digest[:DIGITS]}-{layer_key(channel[0])}-{channel[1]}"
 
 
 def shortcut_key(index: int, kind: str, place: int) -> str:
+    """Names an image that is a "carrier" of a class's shortcut, or that has it "pasted" on."""
     return f"shortcut-{index}-{kind}-{place}"
 
 
 def preview_key(place: int, mask: str = "") -> str:
-    """An image as the model saw it. A segmenter's has one with the mask of its "labels" or "decisions" too."""
+    """Names an image as the model saw it, plain or with the mask of its "labels" or "decisions"."""
     return f"preview-{place}-{mask}".rstrip("-")
 
 
 def masks_key(digest: str) -> str:
-    """An image with its mask, beside the image with the segmenter's."""
+    """Names the picture of an image's labelled mask beside the model's."""
     return f"masks-{digest[:DIGITS]}"
 
 
 def weakest_key(place: int) -> str:
+    """Names the picture of an image's decisions before and after the weakest set is turned off."""
     return f"weakest-{place}"

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from weaklink.audit.confusion.graph_schema import Graph
-from weaklink.audit.report import fragility, sentences
-from weaklink.audit.report.faults import search_coverage
+from weaklink.audit.report import sentences
+from weaklink.audit.report.charts import cost_chart
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.finding import STAND_INS, Paths
 from weaklink.audit.report.findings import findings_of
+from weaklink.audit.report.fragility import unsure_set
 from weaklink.audit.schema import AuditSummary
 from weaklink.outline import Block, Command, Heading, Table, first_rows
 from weaklink.wording import listed
@@ -16,6 +17,7 @@ NAMED_CHANNELS = 8
 
 
 def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
+    """Outlines the findings, what was measured, and the graphs."""
     summary = figures.summary
     findings = findings_of(figures, paths)
     for finding in findings.leading:
@@ -33,50 +35,43 @@ def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
         yield ""
     if findings.tentative:
         yield Heading("Too few images to be sure")
-        yield from (" ".join([x.headline, *x.evidence, x.next_step]) for x in findings.tentative)
+        for finding in findings.tentative:
+            yield " ".join([finding.headline, *finding.evidence, finding.next_step])
         yield ""
 
     yield Heading("What was measured")
-    measured = [
-        sentences.accuracy(figures),
-        sentences.untouched(summary),
-        sentences.shipping(summary),
-        sentences.flip_counts(summary),
-    ]
-    yield from filter(None, [*measured, *sentences.cautions(summary), search_coverage(summary)])
+    yield from sentences.measured(figures)
     yield ""
     yield from of_graphs(summary)
 
 
 def _costs(figures: Figures) -> Iterator[Block]:
-    if not figures.worst_channels:
-        return
-    headers = ["Channel", *(f">{title}" for title in figures.shown_cost_titles)]
-    rows = [
-        [
-            figures.summary.channel_name(x),
-            figures.cost(x).in_points,
-            other.in_points if (other := figures.other_cost(x)) else "-",
-        ][: len(headers)]
-        for x in figures.worst_channels
-    ]
-    yield f"Points of {figures.summary.words.measure} that one channel costs, with 95% intervals:"
-    yield Table(headers, rows)
-    yield sentences.cost_samples(figures)
+    """Gives the report's chart of costs as a table."""
+    if chart := cost_chart(figures):
+        headers = ["Channel", *(f">{title}" for title in chart.legend)]
+        rows = [[row.label, *(bar.text for bar in row.bars), "-"] for row in chart.rows]
+        yield f"{chart.title}, with 95% intervals:"
+        yield Table(headers, [row[: len(headers)] for row in rows])
+        yield sentences.cost_samples(figures)
 
 
 def of_weakest(figures: Figures) -> Iterator[Block]:
+    """Outlines the worst single channels, and the weakest set."""
     summary = figures.summary
     yield from _costs(figures)
-    if steps := figures.set_steps:
-        rows = [[listed(map(summary.channel_name, x), len(x)), left.as_share] for x, left in steps]
+    if figures.set_steps:
+        rows = [
+            [", ".join(map(summary.channel_name, channels)), left.as_share]
+            for channels, left in figures.set_steps
+        ]
         yield f"The weakest set, on {sentences.scored_images(summary)}:"
         yield Table(["Off together", f">{summary.words.measure.capitalize()} left"], rows)
     else:
-        yield from fragility.of_unsure_set(figures)
+        yield from unsure_set(figures)
 
 
 def of_graphs(summary: AuditSummary) -> Iterator[Block]:
+    """Outlines what each graph costs, against as many random channels."""
     yield Heading("The graphs, which link the channels that cause the same confusions")
     rows = [
         [f"{name.capitalize()} graph", len(graph.channels), *sentences.graph_costs(summary, graph)]
@@ -92,11 +87,9 @@ def of_graphs(summary: AuditSummary) -> Iterator[Block]:
 
 
 def of_graph(summary: AuditSummary, name: str, graph: Graph) -> Iterator[Block]:
+    """Outlines one graph: its verdict, and how stable each of its channels is."""
     yield sentences.graph_verdict(summary, name, graph)
     if graph.channels:
-        rows = list(zip(graph.channels, graph.stability, strict=False))
-        yield from first_rows(
-            ["Channel", ">Stays in resamples"],
-            rows,
-            lambda x: (summary.channel_name(x[0]), f"{x[1]:.0%}"),
-        )
+        names = map(summary.channel_name, graph.channels)
+        rows = [(name, f"{stays:.0%}") for name, stays in zip(names, graph.stability, strict=False)]
+        yield from first_rows(["Channel", ">Stays in resamples"], rows, tuple)

@@ -1,4 +1,4 @@
-"""What stands around an audit's findings, in plain words."""
+"""The sentences around an audit's findings, which the report and the terminal share."""
 
 import math
 
@@ -11,49 +11,35 @@ from weaklink.wording import counted, points, share
 
 # A channel counts as stable if it stays in its graph in this share of resamples.
 STABLE = 0.7
+IF_UNLABELLED = "Agreement cannot tell a flip that does harm from one that mends an error. Audit labelled images too."
+IF_IN_SAMPLE = (
+    "The scores come from the images that chose the channels. Audit with held-out images."
+)
 
 
 def scored_images(summary: AuditSummary) -> str:
-    count = summary.counts.scored
-    return (
-        f"{counted(count, 'swept image')} (in-sample)"
-        if summary.in_sample
-        else counted(count, "held-out image")
-    )
+    """Names the images on which sets of channels were scored, as in "400 held-out images"."""
+    if summary.in_sample:
+        return f"{counted(summary.counts.scored, 'swept image')} (in-sample)"
+    return counted(summary.counts.scored, "held-out image")
 
 
-def accuracy(figures: Figures) -> str:
-    words = figures.summary.words
-    if not figures.summary.labelled:
-        return words.meaning
-    own = figures.accuracy
-    images = counted(own.images, "image") + (
-        "" if own.interval else ", which are too few to rely on"
-    )
-    return f"Untouched, its {words.measure} is {own.as_share} on {images}. {words.meaning}".strip()
-
-
-def recall(figures: Figures, own: PerClass) -> str:
-    """A class that has too few tries for a share gets its count."""
-    if own.recall is None or own.recall_interval is None:
+def recall(figures: Figures, entry: PerClass) -> str:
+    """Gives a class's recall as a share or, if it had too few tries for one, as a count."""
+    if entry.recall is None or (interval := entry.recall_interval) is None:
         return "-"
-    interval: Interval | None = own.recall_interval
     clean = figures.summary.clean
     # The recall of a model's only class is the model's, which has one interval.
-    if (
-        clean
-        and own.targets
-        and own.targets == clean.targets
-        and math.isclose(own.recall, clean.accuracy)
-    ):
+    is_only_class = clean and entry.targets and entry.targets == clean.targets
+    if is_only_class and math.isclose(entry.recall, figures.accuracy.value):
         interval = figures.accuracy.interval
     if interval and is_narrow(interval):
-        return share(own.recall, interval)
-    return f"{round(own.recall * own.tried)} of {own.tried}"
+        return share(entry.recall, interval)
+    return f"{round(entry.recall * entry.tried)} of {entry.tried}"
 
 
 def sweep_more(summary: AuditSummary) -> str:
-    """How to get more flips, as the start of a sentence."""
+    """Says how to get more flips, as the start of a sentence."""
     if not summary.counts.unswept:
         return "Audit more images"
     if summary.settings.time_budget and summary.counts.swept != summary.settings.sample:
@@ -62,14 +48,43 @@ def sweep_more(summary: AuditSummary) -> str:
 
 
 def measure_more(summary: AuditSummary) -> str:
-    """How to get surer costs. The leading channels are measured on the images that --sample left out too."""
+    """Says how to get surer costs, as the start of a sentence.
+
+    A larger --sample is no help, since the leading channels are measured on the other images too.
+    """
     if summary.settings.time_budget and summary.counts.unswept:
         return "Run the audit again with a longer --time-budget"
     return "Audit more images"
 
 
-def untouched(summary: AuditSummary) -> str:
-    """What the model does with nothing off, in its task's own terms. Empty for a classifier."""
+def measured(figures: Figures) -> list[str]:
+    """Says what the audit measured, and how far that can be trusted."""
+    summary = figures.summary
+    lines = [
+        _accuracy(figures),
+        _untouched(summary),
+        shipping(summary),
+        _flip_counts(summary),
+        _coverage(summary),
+        "" if summary.labelled else IF_UNLABELLED,
+        IF_IN_SAMPLE if summary.in_sample else "",
+        _search_coverage(summary),
+    ]
+    return [line for line in lines if line]
+
+
+def _accuracy(figures: Figures) -> str:
+    words = figures.summary.words
+    if not figures.summary.labelled:
+        return words.meaning
+    accuracy = figures.accuracy
+    doubt = "" if accuracy.interval else ", which are too few to rely on"
+    figure = f"{accuracy.as_share} on {counted(accuracy.images, 'image')}{doubt}"
+    return f"Untouched, its {words.measure} is {figure}. {words.meaning}".strip()
+
+
+def _untouched(summary: AuditSummary) -> str:
+    """Says what the model finds with nothing off. A classifier's accuracy says it all already."""
     clean = summary.clean
     if clean is None or clean.decisions is None:
         return ""
@@ -88,13 +103,13 @@ def untouched(summary: AuditSummary) -> str:
         rest = clean.decisions - (clean.found or 0) - (clean.false or 0)
         if rest and summary.task == "detect":
             text += f" The other {rest:,} it gives the wrong class, or finds within a crowd."
-    if metrics := [x for x in (clean.metric, clean.strict_metric) if x]:
-        text += f" Its {', and its '.join(f'{x.name} is {x.value:.1%}' for x in metrics)}."
+    if metrics := [f"{x.name} is {x.value:.1%}" for x in (clean.metric, clean.strict_metric) if x]:
+        text += f" Its {', and its '.join(metrics)}."
     return text
 
 
 def shipping(summary: AuditSummary) -> str:
-    """How a model of low precision differs as it ships. Empty for any other."""
+    """Says how a model of low precision differs as it ships. There is nothing to say of any other."""
     clean = summary.clean
     if clean is None or clean.shipped_accuracy is None:
         return ""
@@ -121,33 +136,43 @@ def shipping(summary: AuditSummary) -> str:
     )
 
 
-def coverage(summary: AuditSummary) -> str:
-    """What the figures of a sample stand for. Empty after a full sweep."""
+def _coverage(summary: AuditSummary) -> str:
+    """Says what the figures of a sample stand for. There is nothing to say after a full sweep."""
     counts = summary.counts
     if not (counts.unswept and summary.clean):
         return ""
+    opening = f"The sweep covered {counts.swept:,} of {counts.swept + counts.unswept:,} images"
     if not summary.is_stratified:
-        return (
-            f"The sweep covered {counts.swept:,} of {counts.swept + counts.unswept:,} images, chosen at "
-            "random. Counts and graphs are the sample's."
-        )
+        return f"{opening}, chosen at random. Counts and graphs are the sample's."
     return (
-        f"The sweep covered {counts.swept:,} of {counts.swept + counts.unswept:,} images, balanced by "
-        "class. Accuracies and drops are reweighted to estimate them all; counts and graphs are the sample's."
+        f"{opening}, balanced by class. Accuracies and drops are reweighted to estimate them all; "
+        "counts and graphs are the sample's."
+    )
+
+
+def _search_coverage(summary: AuditSummary) -> str:
+    """Says what the search for shortcuts can show, if there was one."""
+    if (search := summary.shortcut_search) is None:
+        return ""
+    if not search.searched:
+        return "Shortcuts were not sought, for lack of time or of images."
+    proven = counted(len(summary.shortcuts), "shortcut") if summary.shortcuts else "none"
+    return (
+        f"Shortcuts were sought in {search.searched} of {search.classes} labelled or often predicted "
+        f"classes, on up to {counted(search.images, 'image')} of each: {proven} proven. The search sees "
+        "only small patches that these images carry, so it cannot rule out other shortcuts, or backdoors."
     )
 
 
 def cost_samples(figures: Figures) -> str:
-    """What the costs of the worst single channels rest on."""
+    """Says on which images the costs of the worst single channels were measured."""
     summary = figures.summary
     swept = counted(summary.counts.swept, "swept image")
-    images = figures.cost(figures.worst_channels[0]).images
+    images = figures.costs[figures.worst_channels[0]].images
     text = f"These led on the {swept}."
     if images != summary.counts.swept:
-        text = (
-            f"These led on the {swept}, and were then measured on {images:,} in all. A channel that "
-            "fell behind on the way is not shown to be safe."
-        )
+        text = f"These led on the {swept}, and were then measured on {images:,} in all."
+        text += " A channel that fell behind on the way is not shown to be safe."
     how = "when zeroed" if figures.suppresses_to_mean else "at their means"
     sample = counted(summary.weakest.effect_images, "scored image")
     known = [figures.other_cost(channel) for channel in figures.worst_channels]
@@ -158,7 +183,7 @@ def cost_samples(figures: Figures) -> str:
 
 
 def graph_costs(summary: AuditSummary, graph: Graph) -> list[str]:
-    """In points, on the scored images: of a graph that has channels, and of as many random ones."""
+    """Gives the points that a graph costs on the scored images, and that as many random channels do."""
 
     def in_points(left: float | None, interval: Interval | None) -> str:
         if left is None:
@@ -177,6 +202,7 @@ def graph_costs(summary: AuditSummary, graph: Graph) -> list[str]:
 
 
 def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
+    """Says whether a graph does more harm than as many random channels."""
     if graph.accuracy is None or graph.random_accuracy is None:
         return f"The {name} graph is empty. {graph.reason or ''}".strip()
     floored = f"The {name} graph and as many random channels both leave next to nothing"
@@ -190,43 +216,17 @@ def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
     return f"Compared image by image, the {name} graph {_harm(summary, graph)}."
 
 
-def _harm(summary: AuditSummary, own: Graph | AgainstRandom) -> str:
-    if not own.beats_random:
+def _harm(summary: AuditSummary, compared: Graph | AgainstRandom) -> str:
+    if not compared.beats_random:
         return "is not shown to do more harm than as many random channels"
-    gap = (own.random_accuracy or 0) - (own.accuracy or 0)
+    gap = (compared.random_accuracy or 0) - (compared.accuracy or 0)
     return (
         "does clearly more harm than as many random channels: it costs "
         f"{points(gap)} points of {summary.words.measure} more"
     )
 
 
-def stability(summary: AuditSummary, graph: Graph) -> str:
-    stable = sum(stays >= STABLE for stays in graph.stability)
-    verb = "stays" if stable == 1 else "stay"
-    text = (
-        f"{stable:,} of its {len(graph.channels):,} channels {verb} in it in at least "
-        f"{STABLE:.0%} of resamples of the images."
-    )
-    return (
-        text
-        if 2 * stable >= len(graph.channels)
-        else f"{text} {sweep_more(summary)} before you rely on it."
-    )
-
-
-def hidden_pairs(figures: Figures) -> str:
-    """Empty with no labels, or with no such pair."""
-    leading = figures.pairs.leading
-    if not (figures.summary.labelled and leading.hidden_pairs):
-        return ""
-    return (
-        f"The sweep reveals {counted(leading.hidden_pairs, 'confusion')} that the untouched model makes "
-        f"on none of the {counted(figures.predicted_images, 'image')} that were predicted. They hold "
-        f"{share(leading.hidden_share)} of the violations and corrections."
-    )
-
-
-def flip_counts(summary: AuditSummary) -> str:
+def _flip_counts(summary: AuditSummary) -> str:
     counts = summary.counts
     channels = sum(layer.channels for layer in summary.layers)
     flips = counts.violations + counts.corrections + counts.drifts
@@ -243,17 +243,3 @@ def flip_counts(summary: AuditSummary) -> str:
     if summary.task == "detect":
         text += " A new false object is a violation too, though it costs no recall."
     return text
-
-
-def cautions(summary: AuditSummary) -> list[str]:
-    """How far the whole audit can be trusted, each with its remedy."""
-    lines = [coverage(summary)]
-    if not summary.labelled:
-        lines.append(
-            "Agreement cannot tell a flip that does harm from one that mends an error. Audit labelled images too."
-        )
-    if summary.in_sample:
-        lines.append(
-            "The scores come from the images that chose the channels. Audit with held-out images."
-        )
-    return list(filter(None, lines))

@@ -11,11 +11,10 @@ from weaklink.audit.record import EXPORTS, AuditRecord
 from weaklink.audit.report import charts, keys, sentences
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.embedded import EmbeddedDictionary
-from weaklink.audit.report.faults import search_coverage
 from weaklink.audit.report.featured import IMAGES, Featured
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.findings import findings_of
-from weaklink.audit.report.graph_views import GraphDrawing, drawing_of, write_graphml
+from weaklink.audit.report.graph_views import drawing_of, write_graphml
 from weaklink.audit.schema import AuditSummary
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
@@ -23,28 +22,39 @@ from weaklink.page.spreadsheet import as_csv
 from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT
 
-# Each uses what those before it define.
+# Each script uses what those before it define.
 SCRIPTS = [
     f"audit/report/explorer/{name}.js"
     for name in ("data", "elements", "tables", "views", "search", "router")
 ]
+GRAPH = "audit/report/graph.svg"
 CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
 
 
 def write_audit_report(record: AuditRecord, commit: Commit) -> None:
+    """Writes report.html, and the graphs and tables of the exports folder."""
     summary = record.summary
     figures = Figures(record)
     featured = Featured(figures)
-    graphs = {
-        name: drawing_of(summary, graph, featured.ranks)
-        for name, graph in summary.graphs.by_name().items()
-    }
-    _write_exports(figures, featured, graphs, commit)
+    graphs = {}
+    for name, graph in summary.graphs.by_name().items():
+        drawing = graphs[name] = drawing_of(summary, graph, featured.ranks)
+        svg = render(
+            GRAPH, summary=summary, name=name, graph=graph, drawing=drawing, words=sentences
+        )
+        commit.text(f"{EXPORTS}/{name}.svg", svg)
+        with commit.file(f"{EXPORTS}/{name}.graphml") as file:
+            write_graphml(summary, graph, file)
 
-    drawings = shown_drawings(commit.folder)
-    dictionary = EmbeddedDictionary(
-        figures, featured, {name: x for name, (entry, x) in drawings.items() if entry.rose}
-    )
+    exported_tables = {
+        "channels": tables.channel_table(figures.flips, summary.layers, swept_weights(record)),
+        "fragile_images": featured.fragile,
+        "suspect_labels": featured.suspect,
+    }
+    for name, table in exported_tables.items():
+        columns = [column for column in table.column_names if column != "hash"]
+        commit.text(f"{EXPORTS}/{name}.csv", as_csv(_with_class_names(table, summary), columns))
+
     page = render(
         "audit/report/report.html",
         scripts=SCRIPTS,
@@ -55,11 +65,10 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
         featured=featured,
         shown_images=IMAGES,
         graphs=graphs,
-        dictionary=dictionary,
+        dictionary=EmbeddedDictionary(figures, featured),
         links=Links(summary),
         pictures=record.pictures,
-        drawings=drawings,
-        search_coverage=search_coverage(summary),
+        drawings=shown_drawings(commit.folder),
         charts=charts,
         keys=keys,
         words=sentences,
@@ -67,31 +76,9 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
     commit.text(REPORT, page)
 
 
-def _write_exports(
-    figures: Figures, featured: Featured, graphs: dict[str, GraphDrawing], commit: Commit
-) -> None:
-    summary = figures.summary
-    for name, graph in summary.graphs.by_name().items():
-        svg = render(
-            "audit/report/graph.svg",
-            summary=summary,
-            name=name,
-            drawing=graphs[name],
-            words=sentences,
-            links=None,
-        )
-        commit.text(f"{EXPORTS}/{name}.svg", svg)
-        with commit.file(f"{EXPORTS}/{name}.graphml") as file:
-            write_graphml(summary, graph, file)
-    channels = tables.channel_table(figures.flips, summary.layers, swept_weights(figures.record))
-    commit.text(f"{EXPORTS}/channels.csv", as_csv(channels.to_pylist(), channels.column_names))
-    for name, table in (("fragile_images", featured.fragile), ("suspect_labels", featured.suspect)):
-        columns = table.drop_columns("hash").column_names
-        commit.text(f"{EXPORTS}/{name}.csv", as_csv(_with_class_names(table, summary), columns))
-
-
 def _with_class_names(table: pa.Table, summary: AuditSummary) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = table.to_pylist()
-    for row in rows:
-        row |= {key: summary.names[row[key]] for key in CLASS_COLUMNS if row.get(key) is not None}
-    return rows
+    names = summary.names
+    return [
+        row | {key: names[row[key]] for key in CLASS_COLUMNS if row.get(key) is not None}
+        for row in table.to_pylist()
+    ]
