@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.reopen import reopen
 
 import weaklink
 from weaklink import remote
 from weaklink.audit.analyses import evaluator_for
-from weaklink.audit.confusion.evaluator import Evaluator
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graphs
 from weaklink.audit.confusion.graphs import build_graphs

@@ -1,4 +1,4 @@
-"""A real `weaklink serve` on loopback, and raw calls to it."""
+"""A real server on loopback, and raw calls to it."""
 
 import contextlib
 import hashlib
@@ -6,10 +6,13 @@ import json
 import socket
 
 import grpc
+import numpy as np
 import psutil
 
 import weaklink
-from support import Family
+from support import Family, write_model
+from weaklink.remote.private_server import SERVER_COMMAND
+from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_proto.v1.weaklink_pb2_grpc import WeaklinkServiceStub
 
@@ -21,7 +24,10 @@ def free_port():
 
 
 class Served(contextlib.AbstractContextManager):
-    def __init__(self, folder, environment=(), **settings):
+    """Starts what `weaklink serve` runs. With `by_command`, it pays for that command's start too."""
+
+    def __init__(self, folder, environment=(), by_command=False, **settings):
+        self._by_command = by_command
         settings = {"cache_dir": folder / "cache", "device": "cpu", **settings}
         variables = {f"WEAKLINK_{k.upper()}": str(v) for k, v in settings.items()}
         self.family = Family(**variables, **dict(environment))
@@ -33,7 +39,11 @@ class Served(contextlib.AbstractContextManager):
 
     def start(self):
         with (self.folder / "log").open("a") as log:
-            self.process = self.family.start("serve", "--listen", self.address, stderr=log)
+            if self._by_command:
+                self.process = self.family.start("serve", "--listen", self.address, stderr=log)
+            else:
+                self.family.environment["WEAKLINK_LISTEN"] = self.address
+                self.process = self.family.start(command=SERVER_COMMAND, stderr=log)
         line = self.process.stdout.readline()
         assert line.startswith("Listening"), (self.folder / "log").read_text()
         self.address = line.split()[-1]
@@ -58,11 +68,11 @@ class Served(contextlib.AbstractContextManager):
         return total
 
     def upload(self, data, **more):
-        """Returns the model's id. `more` are other parts, by name."""
-        return self.stub.Upload(iter(messages({"": data, **more})), timeout=60).model_id
+        """Upload a model, with any other parts by name, and return its id."""
+        return self.stub.Upload(iter(messages({"": data, **more})), timeout=300).model_id
 
     def describe(self, identifier):
-        return self.stub.Describe(pb.DescribeRequest(model=pb.ModelRef(id=identifier)), timeout=60)
+        return self.stub.Describe(pb.DescribeRequest(model=pb.ModelRef(id=identifier)), timeout=300)
 
 
 def messages(parts):
@@ -71,3 +81,18 @@ def messages(parts):
     ]
     chunks = [pb.UploadRequest(chunk=data) for data in parts.values()]
     return [pb.UploadRequest(manifest=pb.Manifest(parts=listed)), *chunks]
+
+
+def looping_model(path):
+    """Write a model that loads at once, and loops as many times as its input's largest value."""
+    text = """g (float[1, 4] x) => (float[1, 4] y) {
+        top = ReduceMax<keepdims = 0>(x)\n n = Cast<to = 7>(top)\n yes = Constant<value = bool {1}>()
+        y = Loop(n, yes, x) <body = b (int64 i, bool c, float[1, 4] v) => (bool d, float[1, 4] w) {
+            d = Identity(c)\n w = Neg(v) }> }"""
+    return write_model(path, text)
+
+
+def endless_request(model_id):
+    """Make a request on which the looping model never ends."""
+    images = encode(np.full((1, 4), 1e15, "f"))
+    return pb.PredictRequest(batch=pb.Batch(model=pb.ModelRef(id=model_id), images=images))

@@ -124,11 +124,6 @@ class ModelInfo:
         return self.pixel_classes > 0
 
     @property
-    def sees_whole_images(self) -> bool:
-        """Say whether a crop would cut off objects or pixels that the model is meant to decide on."""
-        return self.task == "detect" or self.is_segmentation
-
-    @property
     def known_task(self) -> TaskName:
         """Give the model's task, or raise an InputError that says why it has none."""
         if self.task is None:

@@ -3,17 +3,11 @@
 import pickle
 import re
 
-import grpc
 import numpy as np
 import pytest
-from google.rpc import error_details_pb2
-from grpc_status import rpc_status
 
-from serving import Served
-from support import DEMO_MODEL, ROOT, demo_with, run, write_model
+from support import ROOT, demo_with, run, write_model
 from weaklink import errors
-from weaklink_proto.tensors import encode
-from weaklink_proto.v1 import weaklink_pb2 as pb
 
 ONLY_37_BY_37 = """g (float[N, 1, H, W] x) => (float[N, 2] scores) {
     c = Conv(x, w)\n a = Relu(c)\n f = Flatten(a)\n scores = MatMul(f, head) }"""
@@ -23,7 +17,8 @@ def test_a_refusal_has_a_type_in_python_and_a_flag_in_the_terminal(client, ready
     path = demo_with(tmp_path / "m.onnx", after="p = Sigmoid(scores)", gives="float[N, 10] p")
     with pytest.raises(errors.NeedsTaskError, match="task=") as raised:
         client.audit(path, ready, task="classify", threshold=0.3)
-    assert (raised.value.suggestion, "--" in str(raised.value)) == ("multi-label", False)
+    assert raised.value.suggestion == "multi-label"
+    assert "--" not in str(raised.value)
     said = run("layers", path, "--task", "classify", "--threshold", 0.3)
     assert "Pass --task multi-label." in said.stderr
 
@@ -38,36 +33,14 @@ def test_the_size_of_the_images_is_the_last_guess_for_a_free_input(client, tmp_p
     assert "--size 224x224" in run("layers", path).stderr
 
 
-def test_another_language_finds_the_reason_in_the_standard_details(tmp_path):
-    images = np.zeros((3, 1, 28, 28), "f")
-    images[2] = np.inf
-    with Served(tmp_path) as server, pytest.raises(grpc.RpcError) as raised:
-        model = pb.ModelRef(id=server.upload(DEMO_MODEL.read_bytes()))
-        list(
-            server.stub.Predict(
-                pb.PredictRequest(batch=pb.Batch(model=model, images=encode(images)))
-            )
-        )
-    (detail,) = rpc_status.from_call(raised.value).details
-    info = error_details_pb2.ErrorInfo.FromString(detail.value)
-    assert (info.domain, info.reason, info.metadata["row"]) == (
-        "weaklink",
-        "ERROR_REASON_NOT_FINITE",
-        "2",
-    )
-
-
-def test_a_long_message_keeps_its_reason(client):
-    with pytest.raises(errors.UnknownLayerError):
-        client.upload(DEMO_MODEL).predict(np.zeros((1, 1, 28, 28), "f"), off=[("層" * 5000, 0)])
-
-
 @pytest.mark.parametrize(
     "error", [errors.NeedsScoresError("Which?", "z"), errors.NotFiniteError("a score", 3, "a[0]")]
 )
 def test_an_error_keeps_its_fields_on_the_way_from_a_cluster(error):
     back = pickle.loads(pickle.dumps(error))
-    assert (type(back), str(back), vars(back)) == (type(error), str(error), vars(error))
+    assert type(back) is type(error)
+    assert str(back) == str(error)
+    assert vars(back) == vars(error)
 
 
 def test_the_service_names_no_flag():

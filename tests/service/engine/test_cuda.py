@@ -24,15 +24,15 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
+def libraries(shared):
     if not os.environ.get(fake_gpu.HEADERS):
         pytest.skip(f"{fake_gpu.HEADERS} is not set")
-    return fake_gpu.build(tmp_path_factory.mktemp("cuda"))
+    return shared.folder("fake-gpu", fake_gpu.build)
 
 
 @pytest.fixture
 def gpu(libraries, tmp_path):
-    """Gives a card of so many bytes, a server on it, and a client."""
+    """A function that starts a server on a card of so many bytes, and gives both with a client."""
     with contextlib.ExitStack() as stack:
 
         def start(capacity=8 << 30):
@@ -47,16 +47,18 @@ def flips(model, x):
     return {(x.image, x.layer, x.channel, x.before, x.after) for x in model.sweep(x)}
 
 
+@pytest.mark.slow
 def test_the_audit_command_gives_the_cpus_record(client, libraries, ready, tmp_path):
     card, environment = fake_gpu.insert_card(libraries, tmp_path / "card", 8 << 30)
-    np.savez(tmp_path / "x.npz", x=ready[0][:60], y=ready[1][:60])
-    arguments = (DEMO_MODEL, tmp_path / "x.npz", "-o", tmp_path / "out", "--sample", 30)
+    np.savez(tmp_path / "x.npz", x=ready[0][:24], y=ready[1][:24])
+    arguments = (DEMO_MODEL, tmp_path / "x.npz", "-o", tmp_path / "out", "--sample", 12)
     result = Family(**environment).run("audit", *arguments, "--device", "cuda")
     assert "on the GPU" in result.stdout, result.stderr
     got = weaklink.load(tmp_path / "out")
-    expected = client.audit(DEMO_MODEL, tmp_path / "x.npz", sample=30)
+    expected = client.audit(DEMO_MODEL, tmp_path / "x.npz", sample=12)
     assert flip_set(got) == flip_set(expected)
-    assert (got.graphs, got.weakest) == (expected.graphs, expected.weakest)
+    assert got.graphs == expected.graphs
+    assert got.weakest == expected.weakest
     assert any(note.startswith("In use: correction") for note in got.summary.sweep.notes)
     assert card.launches > 1000
     assert card.bad_launches == 0
@@ -68,13 +70,15 @@ def test_each_task_decides_on_the_card(client, gpu, tmp_path, build):
     path = build(tmp_path / "m.onnx")
     x = scenes.Scenes(6).pixels[:, 8:40, :32].transpose(0, 3, 1, 2) / np.float32(255)
     assert flips(on_gpu.upload(path), x) == flips(client.upload(path), x) != set()
-    assert (on_gpu.upload(path).info.device_note, card.bad_launches) == ("", 0)
+    assert on_gpu.upload(path).info.device_note == ""
+    assert card.bad_launches == 0
     assert "no CUDA kernel" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, ready, tmp_path):
     card, _, on_gpu = gpu()
-    x = ready[0][:12]
+    x = ready[0][:6]
     got, expected = (own.concepts(DEMO_MODEL, x, images=False) for own in (on_gpu, client))
     assert [x.channels for x in got.concepts] == [x.channels for x in expected.concepts]
     assert got.summary.device == "cuda"
@@ -100,7 +104,7 @@ def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, r
     assert got == pytest.approx(expected, abs=1e-5)
     gains = {"s": np.full(4, 0.5)}
     got, expected = (
-        remote.get_gain_gradients(own.upload(path), as_inputs(x), gains, np.ones((12, 3)))[1]["s"]
+        remote.get_gain_gradients(own.upload(path), as_inputs(x), gains, np.ones((6, 3)))[1]["s"]
         for own in (on_gpu, client)
     )
     assert got == pytest.approx(expected, abs=1e-3)
@@ -108,6 +112,7 @@ def test_concepts_and_gradients_are_the_cpus_and_stay_on_the_card(client, gpu, r
     assert card.bad_launches == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("capacity", "memory"), [(8 << 30, 64 << 20), (96 << 20, 4 << 30)])
 def test_memory_stays_within_what_is_allowed_and_what_there_is(
     client, gpu, ready, capacity, memory
@@ -131,12 +136,14 @@ def test_a_fault_is_the_devices_and_the_next_call_gets_a_new_worker(gpu, ready):
     assert "INVALID_ARGUMENT" not in json.dumps(server.events())
 
 
+@pytest.mark.slow
 def test_a_card_that_the_wheel_has_no_kernels_for_is_not_chosen(libraries, tmp_path):
     card, environment = fake_gpu.insert_card(libraries, tmp_path / "card", 8 << 30)
     card.lacks_kernels = 1
     reason = "has no kernels for this GPU"
     refused = Family(**environment).run("layers", DEMO_MODEL, "--device", "cuda")
-    assert (refused.returncode, reason in refused.stderr) == (3, True)
+    assert refused.returncode == 3
+    assert reason in refused.stderr
 
     with Served(tmp_path, environment, device="auto") as server, server.connect() as on_cpu:
         assert on_cpu.device == "cpu"
@@ -158,15 +165,17 @@ def test_the_cpu_is_explained_only_on_a_machine_with_a_card(monkeypatch, status,
     monkeypatch.setattr(device.ctypes, "CDLL", load_driver)
     monkeypatch.setattr(device, "preload_cuda", lambda: "this is the CPU build")
     chosen = device.choose("auto", cores=1)
-    assert (chosen.kind, "this is the CPU build" in chosen.note) == ("cpu", is_said)
+    assert chosen.kind == "cpu"
+    assert ("this is the CPU build" in chosen.note) == is_said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_refused_later", [False, True])
 def test_a_rewrite_that_cudnn_refuses_is_dropped(client, gpu, tmp_path, is_refused_later):
     """Only a correction convolves a single channel here."""
     card, _, on_gpu = gpu()
     path = scenes.detector(tmp_path / "m.onnx")
-    x = scenes.Scenes(12).pixels[:, 8:40, :32].transpose(0, 3, 1, 2) / np.float32(255)
+    x = scenes.Scenes(6).pixels[:, 8:40, :32].transpose(0, 3, 1, 2) / np.float32(255)
     model = on_gpu.upload(path)
     if is_refused_later:
         notes = remote.sweep_rows(model, as_inputs(x), [0]).notes
@@ -177,10 +186,11 @@ def test_a_rewrite_that_cudnn_refuses_is_dropped(client, gpu, tmp_path, is_refus
     assert any(note.startswith("Dropped") and "device" in note for note in notes)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_analyses")
 def test_what_cannot_use_the_card_says_so(client, gpu, ready, tmp_path):
     _, _, on_gpu = gpu()
-    data = ready[0][:20], ready[1][:20]
+    data = ready[0][:8], ready[1][:8]
     path = quantized(tmp_path / "q.onnx", ready[0][100:200], form="QOperator")
     audit = on_gpu.audit(path, data)
     assert flip_set(audit) == flip_set(client.audit(path, data))

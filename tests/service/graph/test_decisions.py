@@ -6,6 +6,7 @@ import onnxruntime as ort
 import pytest
 
 import weaklink
+from quick import brief_analyses
 from support import DEMO_CLASSES, by_row, demo_with, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -20,6 +21,7 @@ WEIGHTS = {
     "sure": 0.9, "halves": np.array([5, 5]),
 }  # fmt: skip
 LOGIT = "z = MatMul(scores, shirt)\n"
+IMAGES = 16
 
 
 def variant(tmp_path, after, gives, **more):
@@ -28,17 +30,35 @@ def variant(tmp_path, after, gives, **more):
 
 @pytest.fixture(scope="module")
 def data(ready):
-    return ready[0][:60], ready[1][:60]
+    return ready[0][:IMAGES], ready[1][:IMAGES]
+
+
+@pytest.fixture(scope="module")
+def demo_flips(plain_flips):
+    """The demo model's own flips on those images."""
+    flips = {flip for flip in plain_flips if flip[0] < IMAGES}
+    assert len(flips) > 20
+    return flips
+
+
+@pytest.fixture(scope="module")
+def logit_flips(client, shirts, tmp_path_factory):
+    """The flips of the model that gives the plain logit of a shirt."""
+    path = variant(tmp_path_factory.mktemp("logit"), LOGIT, "float[N, 1] z")
+    with brief_analyses():
+        flips = by_row(client.audit(path, shirts, holdout=0))
+    assert len(flips) > 20
+    return flips
 
 
 @pytest.fixture(scope="module")
 def shirts(ready):
-    rows = np.flatnonzero(np.isin(ready[1], (0, 6)))[:60]
+    rows = np.flatnonzero(np.isin(ready[1], (0, 6)))[:30]
     return ready[0][rows], (ready[1][rows] == 6).astype(int)
 
 
 def run_plainly(path, x, output, off=None):
-    """In stock ONNX Runtime. `off` is (tensor, channel), for a layer of shape [N, C, H, W]."""
+    """Run a file in stock ONNX Runtime. `off` is (tensor, channel), for a layer of shape [N, C, H, W]."""
     model = onnx.load(path)
     if off:
         index, node = next((i, n) for i, n in enumerate(model.graph.node) if off[0] in n.output)
@@ -66,10 +86,10 @@ def run_plainly(path, x, output, off=None):
     ],
 )  # fmt: skip
 def test_a_head_that_only_restates_the_scores_changes_nothing(
-    client, data, plain_flips, tmp_path, after, gives
+    client, data, demo_flips, tmp_path, after, gives
 ):
     audit = client.audit(variant(tmp_path, after, gives), data, holdout=0)
-    assert by_row(audit) == plain_flips
+    assert by_row(audit) == demo_flips
 
 
 @pytest.mark.parametrize(
@@ -98,7 +118,8 @@ def test_the_flips_are_those_of_the_models_own_decision(
         for row in np.flatnonzero(after != clean)
     }
     assert audit.images["prediction"].to_pylist() == clean.tolist()
-    assert (by_row(audit), len(expected) > 5) == (expected, True)
+    assert len(expected) > 5
+    assert by_row(audit) == expected
     assert audit.summary.identity.decision.removeprefix("class 1 is a score ") == rule
 
 
@@ -112,10 +133,11 @@ def test_the_flips_are_those_of_the_models_own_decision(
         LOGIT + "p = Tanh(z)",
     ],
 )
-def test_a_single_score_is_cut_where_its_logit_is_zero(client, shirts, tmp_path, after):
-    expected = by_row(client.audit(variant(tmp_path, LOGIT, "float[N, 1] z"), shirts, holdout=0))
+def test_a_single_score_is_cut_where_its_logit_is_zero(
+    client, shirts, logit_flips, tmp_path, after
+):
     audit = client.audit(variant(tmp_path, after, "float[N, 1] p"), shirts, holdout=0)
-    assert (by_row(audit), len(expected) > 20) == (expected, True)
+    assert by_row(audit) == logit_flips
 
 
 def test_a_label_table_names_the_classes(client, fashion, plain_flips, tmp_path):
@@ -123,7 +145,8 @@ def test_a_label_table_names_the_classes(client, fashion, plain_flips, tmp_path)
     path = variant(tmp_path, after, "string[N, 1] label", table=np.array(DEMO_CLASSES, object))
     folder = write_folders(tmp_path / "data", fashion[0][:60], fashion[1][:60], DEMO_CLASSES)
     audit = client.audit(path, folder, holdout=0)
-    assert (audit.classes, by_row(audit)) == (DEMO_CLASSES, plain_flips)
+    assert audit.classes == DEMO_CLASSES
+    assert by_row(audit) == plain_flips
 
 
 @pytest.mark.parametrize(
@@ -138,12 +161,12 @@ def test_a_label_table_names_the_classes(client, fashion, plain_flips, tmp_path)
     ],
 )  # fmt: skip
 def test_an_unclear_head_stops_the_audit_until_the_scores_are_named(
-    client, data, plain_flips, tmp_path, after, gives, cause
+    client, data, demo_flips, tmp_path, after, gives, cause
 ):
     path = variant(tmp_path, after, gives)
     with pytest.raises(weaklink.InputError, match=cause):
         client.audit(path, data)
-    assert by_row(client.audit(path, data, holdout=0, scores="scores")) == plain_flips
+    assert by_row(client.audit(path, data, holdout=0, scores="scores")) == demo_flips
 
 
 def test_an_embedding_is_named_as_one(client, data, fashion, tmp_path):

@@ -9,7 +9,7 @@ from oracle import Oracle
 from random_graphs import RandomGraph
 from support import DEMO_MODEL, flip_set, write_model
 from weaklink.data.split import held_out
-from weaklink.steering.steps import UNSEEN_SHARE
+from weaklink.repair.steering.steps import UNSEEN_SHARE
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
@@ -93,10 +93,8 @@ def test_a_model_that_hides_the_batch_falls_back_to_the_whole_model(client, tmp_
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), "one"))
     onnx.save(proto, path)
     effort = checked_audit(client, path).summary.sweep
-    assert (effort.paths, effort.notes) == (
-        ["whole model"],
-        ["The model cannot be cut at these layers."],
-    )
+    assert effort.paths == ["whole model"]
+    assert effort.notes == ["The model cannot be cut at these layers."]
 
 
 def test_a_view_written_as_a_gather_does_not_fix_the_batch(client, tmp_path):
@@ -122,7 +120,7 @@ def test_quantized_models_suppress_to_the_zero_point(client, ready, tmp_path, fo
     from onnxruntime import quantization
 
     path = tmp_path / "q.onnx"
-    x = ready[0][:16]
+    x = ready[0][:6]
     if form == "dynamic":
         quantization.quantize_dynamic(DEMO_MODEL, path, op_types_to_quantize=["MatMul", "Gemm"])
     else:

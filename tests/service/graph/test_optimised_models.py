@@ -69,7 +69,8 @@ def test_each_task_keeps_its_rule_and_its_default_layers(tmp_path, make):
     assert "FusedConv" in {node.op_type for node in onnx.load(copy).graph.node}
     expected = network_of(path)
     got = network_of(copy)
-    assert (got.task.name, got.task.rule) == (expected.task.name, expected.task.rule)
+    assert got.task.name == expected.task.name
+    assert got.task.rule == expected.task.rule
     assert defaults_of(got) == defaults_of(expected)
 
 

@@ -21,14 +21,16 @@ def test_each_stage_gets_a_layer_whose_flips_are_those_of_a_plain_run(client, tm
     path = FIXTURES / f"{name}.onnx"
     audit = self_labelled(client, path, X, tmp_path)
     assert [x.name for x in audit.layers if x.name in BLOCKS[name]] == BLOCKS[name]
-    assert (len(audit.flips) > 5, audit.summary.sweep.paths) == (True, ["cut"])
+    assert len(audit.flips) > 5
+    assert audit.summary.sweep.paths == ["cut"]
     assert Oracle(path, audit.layers).disagreements(X, flip_set(audit)) == []
 
 
 def test_a_vit_agrees_with_the_reference(client, reference, tmp_path):
     self_labelled(client, FIXTURES / "vit.onnx", X, tmp_path)
     flips, wrong = reference.check(FIXTURES / "vit.onnx", tmp_path / "x.npz", tmp_path / "out")
-    assert (flips > 5, wrong) == (True, [])
+    assert flips > 5
+    assert wrong == []
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -48,7 +50,8 @@ def test_tokens_are_laid_back_on_the_image(client, layer):
     channels = [[(layer, index)] for index in range(12)]
     maps = np.array(model.class_maps(x, 1, channels))
     change = np.abs(maps[:, 1] - maps[:, 0]).sum(axis=0)
-    assert (change.shape, np.unravel_index(change.argmax(), (4, 4))) == ((4, 4), (1, 3))
+    assert change.shape == (4, 4)
+    assert np.unravel_index(change.argmax(), (4, 4)) == (1, 3)
 
 
 def test_learned_queries_are_no_places_even_if_they_are_as_many(client, tmp_path):
@@ -72,4 +75,5 @@ def test_learned_queries_are_no_places_even_if_they_are_as_many(client, tmp_path
         tmp_path / "m.onnx", text, 17, shape=np.array([0, 6, 16]), ones=np.ones(6), **weights
     )
     model = client.upload(path)
-    assert (model.layer("patches").grid, model.layer("hidden").grid) == ((4, 4), None)
+    assert model.layer("patches").grid == (4, 4)
+    assert model.layer("hidden").grid is None

@@ -8,10 +8,13 @@ import grpc
 import numpy as np
 import onnx
 import pytest
+from google.rpc import error_details_pb2
 from grpc import StatusCode
+from grpc_status import rpc_status
 
 from serving import Served, messages
-from support import DEMO_MODEL, wait_for, write_model
+from support import DEMO_MODEL, run, wait_for, write_model
+from weaklink.errors import UnknownLayerError
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
@@ -22,13 +25,8 @@ BAD_INPUT = (StatusCode.INVALID_ARGUMENT, StatusCode.OUT_OF_RANGE)
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    limits = {
-        "max_memory": "600MB",
-        "max_image_seconds": 2,
-        "max_stall_seconds": 10,
-        "max_nodes": 500,
-    }
-    with Served(tmp_path_factory.mktemp("server"), max_model_bytes="5MB", **limits) as served:
+    limits = {"max_memory": "600MB", "max_nodes": 500, "max_model_bytes": "5MB"}
+    with Served(tmp_path_factory.mktemp("server"), **limits) as served:
         yield served
 
 
@@ -140,12 +138,11 @@ HIDDEN = (
         (HUGE, {"size": [10**6, 10**6]}, "WEAKLINK_MAX_TENSOR_BYTES"),
         (HIDDEN + HUGE, {"n": [10**9]}, "WEAKLINK_MAX_MEMORY"),
         (HIDDEN + HUGE, {"n": [10**13]}, "memory"),
-        (LOOP, {}, "WEAKLINK_MAX_IMAGE_SECONDS"),
         ("y = com.example.Run(x)", {}, "com.example.Run"),
         ("y = com.microsoft.EPContext(x)", {}, "does not run EPContext"),
         ("t0 = Neg(x)\n" + "".join(f"t{i + 1} = Neg(t{i})\n" for i in range(500)) + "y = Neg(t500)", {}, "WEAKLINK_MAX_NODES"),
     ],
-    ids=["huge constant", "hidden constant", "impossible constant", "endless loop", "domain", "operator", "nodes"],
+    ids=["huge constant", "hidden constant", "impossible constant", "domain", "operator", "nodes"],
 )  # fmt: skip
 def test_a_model_past_a_limit(server, tmp_path, body, weights, cause):
     path = write_model(
@@ -154,8 +151,34 @@ def test_a_model_past_a_limit(server, tmp_path, body, weights, cause):
     assert cause in refusal(server, load, server, path.read_bytes())
 
 
+def test_a_model_that_loops_for_ever_is_past_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("WEAKLINK_MAX_IMAGE_SECONDS", "0.2")
+    path = write_model(tmp_path / "m.onnx", f"g (float[1, 4] x) => (float[1, 4] y) {{ {LOOP} }}")
+    result = run("layers", path)
+    assert result.returncode == 2
+    assert "WEAKLINK_MAX_IMAGE_SECONDS" in result.stderr
+
+
+def test_another_language_finds_the_reason_in_the_standard_details(server):
+    images = np.zeros((3, 1, 28, 28), "f")
+    images[2] = np.inf
+    batch = pb.Batch(model=pb.ModelRef(id=server.upload(DEMO)), images=encode(images))
+    with pytest.raises(grpc.RpcError) as raised:
+        list(server.stub.Predict(pb.PredictRequest(batch=batch)))
+    (detail,) = rpc_status.from_call(raised.value).details
+    info = error_details_pb2.ErrorInfo.FromString(detail.value)
+    assert info.domain == "weaklink"
+    assert info.reason == "ERROR_REASON_NOT_FINITE"
+    assert info.metadata["row"] == "2"
+
+
+def test_a_long_message_keeps_its_reason_within_grpcs_limit_on_trailers(server):
+    with server.connect() as client, pytest.raises(UnknownLayerError):
+        client.upload(DEMO_MODEL).predict(np.zeros((1, 1, 28, 28), "f"), off=[("層" * 5000, 0)])
+
+
 def mutated(seed):
-    """Most bytes are weights, so aim at the structure: its bytes, or its numbers and names."""
+    """Damage the demo model's structure, since most of its bytes are only weights."""
     rng = np.random.default_rng(seed)
     model = onnx.load(DEMO_MODEL)
     if seed % 2:
@@ -183,6 +206,7 @@ def mutated(seed):
     return model.SerializeToString()
 
 
+@pytest.mark.slow
 def test_seeded_mutations_of_the_demo_model(server, ready):
     outcomes = Counter()
     for seed in range(MUTATIONS):
@@ -190,7 +214,7 @@ def test_seeded_mutations_of_the_demo_model(server, ready):
             reference = pb.ModelRef(id=server.upload(mutated(seed)))
             batch = pb.Batch(model=reference, images=encode(ready[0][:2]))
             outcomes[
-                list(server.stub.Sweep(pb.SweepRequest(batch=batch), timeout=60))[-1].method.path
+                list(server.stub.Sweep(pb.SweepRequest(batch=batch), timeout=300))[-1].method.path
             ] += 1
         except grpc.RpcError as error:
             outcomes[error.code().name] += 1

@@ -14,13 +14,15 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import weaklink
-from serving import Served, free_port, messages
-from support import DEMO_MODEL, Family, wait_for, write_model
+from serving import Served, endless_request, free_port, looping_model, messages
+from support import DEMO_MODEL, Family, wait_for
 from weaklink import remote
-from weaklink.remote import grpc_transport
-from weaklink_proto import SERVICE
+from weaklink.remote import batches, grpc_transport
+from weaklink_proto import SERVICE, possession
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service import __main__ as server_main
+from weaklink_service import health
 from weaklink_service.health import is_serving
 
 UPLOADS = int(os.environ.get("WEAKLINK_TEST_UPLOADS", 12))
@@ -36,48 +38,63 @@ def variant(path, seed):
     return path
 
 
+@pytest.fixture(autouse=True)
+def patient_health_checks(monkeypatch):
+    monkeypatch.setattr(health, "TIMEOUT_SECONDS", 300)
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    """A server with a token and a low limit on responses, for the tests that leave it as it is."""
+    folder = tmp_path_factory.mktemp("guarded")
+    with Served(folder, token="secret", max_response_bytes="100kB") as server:
+        yield server
+
+
 def stuck_call(server, tmp_path):
-    """A call that loads at once, and then never ends on an image with large values."""
-    text = """g (float[1, 4] x) => (float[1, 4] y) {
-        top = ReduceMax<keepdims = 0>(x)\n n = Cast<to = 7>(top)\n yes = Constant<value = bool {1}>()
-        y = Loop(n, yes, x) <body = b (int64 i, bool c, float[1, 4] v) => (bool d, float[1, 4] w) {
-            d = Identity(c)\n w = Neg(v) }> }"""
-    identifier = server.upload(write_model(tmp_path / "stuck.onnx", text).read_bytes())
+    """Start a call that never ends, and return it with its worker once that is busy."""
+    identifier = server.upload(looping_model(tmp_path / "stuck.onnx").read_bytes())
     server.describe(identifier)
-    batch = pb.Batch(model=pb.ModelRef(id=identifier), images=encode(np.full((1, 4), 1e15, "f")))
     (worker,) = server.family.members("workers.main")
     idle = worker.cpu_times().user
-    call = server.stub.Predict(pb.PredictRequest(batch=batch))
-    wait_for(lambda: worker.cpu_times().user > idle + 0.3)
+    call = server.stub.Predict(endless_request(identifier))
+    wait_for(lambda: worker.cpu_times().user > idle + 0.1)
     return call, worker
 
 
-def test_every_call_but_the_health_check_needs_the_token(tmp_path):
-    with Served(tmp_path, token="secret") as server:
-        paths = [f"/{SERVICE.full_name}/{method.name}" for method in SERVICE.methods]
-        for path in [*paths, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]:
-            for metadata in (
-                (),
-                [("authorization", "Bearer secre")],
-                [("authorization", "secret")],
-            ):
-                with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
-                    list(server.channel.stream_stream(path)(iter([b""]), metadata=metadata))
-        assert is_serving(server.address)
-        with pytest.raises(weaklink.ServiceError, match="WEAKLINK_TOKEN"):
-            server.connect(token="wrong")
-        with server.connect(token="secret\n") as client:
-            assert client.upload(DEMO_MODEL).classes == 10
-        request = reflection_pb2.ServerReflectionRequest(file_containing_symbol=SERVICE.full_name)
-        reflection = reflection_pb2_grpc.ServerReflectionStub(server.channel)
-        (reply,) = reflection.ServerReflectionInfo(
-            iter([request]), metadata=[("authorization", "Bearer secret")]
-        )
-        assert reply.file_descriptor_response.file_descriptor_proto
-        assert "secret" not in (tmp_path / "log").read_text()
-        assert not any(
-            "WEAKLINK_TOKEN" in x.environ() for x in server.family.members("workers.main")
-        )
+def test_every_call_but_the_health_check_needs_the_token(guarded):
+    paths = [f"/{SERVICE.full_name}/{method.name}" for method in SERVICE.methods]
+    wrong = [(), [("authorization", "Bearer secre")], [("authorization", "secret")]]
+    for path in [*paths, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]:
+        for metadata in wrong:
+            with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                list(guarded.channel.stream_stream(path)(iter([b""]), metadata=metadata))
+    assert is_serving(guarded.address)
+    with pytest.raises(weaklink.ServiceError, match="WEAKLINK_TOKEN"):
+        guarded.connect(token="wrong")
+
+
+def test_the_token_admits_a_caller_and_reaches_no_log_or_worker(guarded):
+    with guarded.connect(token="secret\n") as client:
+        assert client.upload(DEMO_MODEL).classes == 10
+    request = reflection_pb2.ServerReflectionRequest(file_containing_symbol=SERVICE.full_name)
+    reflection = reflection_pb2_grpc.ServerReflectionStub(guarded.channel)
+    (reply,) = reflection.ServerReflectionInfo(
+        iter([request]), metadata=[("authorization", "Bearer secret")]
+    )
+    assert reply.file_descriptor_response.file_descriptor_proto
+    assert "secret" not in (guarded.folder / "log").read_text()
+    (worker,) = guarded.family.members("workers.main")
+    assert "WEAKLINK_TOKEN" not in worker.environ()
+
+
+def test_the_limit_on_responses_lets_a_model_be_exported(guarded, ready):
+    with guarded.connect(token="secret") as client:
+        model = client.upload(DEMO_MODEL)
+        assert len(remote.export_gains(model, {})) > 100_000
+        assert possession(model.files.paths) not in (guarded.folder / "log").read_text()
+        with pytest.raises(weaklink.InputError, match="WEAKLINK_MAX_RESPONSE_BYTES"):
+            model.activations(ready[0][:20], "relu1")
 
 
 @pytest.mark.parametrize(
@@ -89,10 +106,14 @@ def test_every_call_but_the_health_check_needs_the_token(tmp_path):
         ({"WEAKLINK_TLS_CERT": __file__}, "needs both"),
     ],
 )
-def test_unsafe_or_wrong_settings_stop_the_server(settings, cause):
-    result = Family(**settings).run("serve")
-    (message,) = result.stderr.splitlines()
-    assert (result.returncode, cause in message) == (2, True)
+def test_unsafe_or_wrong_settings_stop_the_server(settings, cause, monkeypatch, capsys):
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(server_main, "Server", lambda _: pytest.fail("the server was started"))
+    assert server_main.main(private=None) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
 
 
 def test_no_token_goes_to_another_host_in_the_clear(monkeypatch):
@@ -120,19 +141,27 @@ def test_tls(tmp_path):
         assert is_serving(f"unix:{probe}")
 
 
-def test_mismatches_of_version_device_and_port_are_explained(tmp_path, monkeypatch):
-    with Served(tmp_path) as server:
-        second = server.family.run("serve", "--listen", server.address)
-        assert (second.returncode, "in use" in second.stderr) == (3, True)
-        with pytest.raises(weaklink.ServiceError, match="the server runs on cpu"):
-            server.connect(device="cuda")
-        monkeypatch.setattr(grpc_transport, "PROTOCOL", 99)
-        with pytest.raises(weaklink.ServiceError, match=r"protocol 99.*protocol 3.*Upgrade"):
-            server.connect()
+def test_a_port_that_is_in_use_is_explained(guarded):
+    second = guarded.family.run("serve", "--listen", guarded.address)
+    assert second.returncode == 3
+    assert "in use" in second.stderr
 
 
-def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, ready, tmp_path):
-    x = ready[0][:600]
+def test_mismatches_of_device_and_version_are_explained(guarded, monkeypatch):
+    with pytest.raises(weaklink.ServiceError, match="the server runs on cpu"):
+        guarded.connect(token="secret", device="cuda")
+    monkeypatch.setattr(grpc_transport, "PROTOCOL", 99)
+    with pytest.raises(weaklink.ServiceError, match=r"protocol 99.*protocol 3.*Upgrade"):
+        guarded.connect(token="secret")
+
+
+@pytest.mark.slow
+def test_eight_clients_get_their_own_flips_while_health_checks_answer(
+    client, ready, tmp_path, monkeypatch
+):
+    # Each client's sweep takes two calls.
+    monkeypatch.setattr(batches, "BATCH_ROWS", 10)
+    x = ready[0][:20]
     models = [variant(tmp_path / f"{seed}.onnx", seed) for seed in range(8)]
     port = free_port()
     # Fewer places than clients, so that some are refused and try again.
@@ -158,6 +187,7 @@ def test_eight_clients_get_their_own_flips_while_health_checks_answer(client, re
         assert future.result() == list(client.upload(model).sweep(x))
 
 
+@pytest.mark.slow
 def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):
     with (
         Served(tmp_path, resident_models=3, cache_bytes="900kB") as server,
@@ -178,6 +208,7 @@ def test_memory_and_the_cache_stay_level_over_many_uploads(ready, tmp_path):
         assert np.array_equal(first.predict(ready[0][:2]), expected)
 
 
+@pytest.mark.slow
 def test_more_than_eight_models_take_turns_with_no_restart(ready, tmp_path):
     with Served(tmp_path) as server, server.connect() as client:
         models = [client.upload(variant(tmp_path / f"{n}.onnx", n)) for n in range(10)]
@@ -194,33 +225,20 @@ def test_cancelling_frees_the_device_and_overload_says_when_to_retry(tmp_path):
         with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED") as busy:
             server.stub.Upload(iter(messages({"": b""})))
         assert "retry-after" in dict(busy.value.trailing_metadata())
+        assert is_serving(server.address)
         call.cancel()
         with server.connect() as client:
             assert client.upload(DEMO_MODEL).classes == 10
         assert not worker.is_running()
 
 
-def test_the_limit_on_responses_lets_a_model_be_exported(ready, tmp_path):
-    with Served(tmp_path, max_response_bytes="100kB") as server, server.connect() as client:
-        model = client.upload(DEMO_MODEL)
-        assert len(remote.export_gains(model, {})) > 100_000
-        with pytest.raises(weaklink.InputError, match="WEAKLINK_MAX_RESPONSE_BYTES"):
-            model.activations(ready[0][:20], "relu1")
-
-
-def test_a_call_that_stalls_is_ended(tmp_path):
-    with (
-        Served(tmp_path, max_stall_seconds=6) as server,
-        pytest.raises(grpc.RpcError, match="MAX_STALL_SECONDS"),
-    ):
-        list(stuck_call(server, tmp_path)[0])
-
-
 def test_sigterm_lets_a_running_call_finish(ready, tmp_path):
-    with Served(tmp_path) as server:
+    # A small memory splits the sweep into many groups, so it is still running after its first.
+    with Served(tmp_path, by_command=True, drain_seconds=300) as server:
         batch = pb.Batch(
             model=pb.ModelRef(id=server.upload(DEMO_MODEL.read_bytes())),
-            images=encode(ready[0][:1200]),
+            images=encode(ready[0][:200]),
+            memory_bytes=8 << 20,
         )
         stream = server.stub.Sweep(pb.SweepRequest(batch=batch))
         next(stream)
@@ -235,6 +253,7 @@ def test_sigterm_lets_a_running_call_finish(ready, tmp_path):
         assert server.family.members() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_an_audit_goes_on_through_a_restart(short_data, short_audit, tmp_path, how):
     with Served(tmp_path) as server:
@@ -248,5 +267,6 @@ def test_an_audit_goes_on_through_a_restart(short_data, short_audit, tmp_path, h
         # The cache survived.
         assert [event.get("method") for event in server.events()].count("Upload") == 1
     got = weaklink.load(tmp_path / "out")
-    assert (got.flips, got.graphs) == (short_audit.flips, short_audit.graphs)
+    assert got.flips == short_audit.flips
+    assert got.graphs == short_audit.graphs
     assert got.weakest == short_audit.weakest

@@ -43,7 +43,8 @@ def test_sweep_and_joint_suppression_match_a_plain_masked_run(kind, seed, tmp_pa
     means = {y.tensor: rng.normal(size=y.channels).astype("e") for y in layers if seed % 4 == 0}
 
     flips = decision_flips_of(plan, x, Fills(means))
-    assert (plan.network.task.name, len(flips) > 0) == (graph.task, True)
+    assert plan.network.task.name == graph.task
+    assert flips
     assert not any(note.startswith("Dropped") for note in plan.notes)
     assert plan.path == "cut" or ("row_mixing" in graph.features and "one row" in plan.path)
     wrong = oracle.disagreements(x, flips, means)
