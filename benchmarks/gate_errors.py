@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import weaklink
-from weaklink.audit.confusion.per_class import per_class
 from weaklink.audit.record import AuditRecord
+from weaklink.audit.schema import AuditSummary, PerClass
 from weaklink.data.split import balanced_order
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
@@ -61,7 +61,6 @@ def audit_of(
     others = np.sort(order[len(order[:sample]) :])
     images = record.images.take(swept)
     rest = _with(record.images.take(others), "split", ["unswept"] * len(others))
-    sizes = np.bincount(labels[data], minlength=len(summary.classes))
     counts = {
         "images": len(data),
         "swept": len(swept),
@@ -72,10 +71,24 @@ def audit_of(
         "identity": summary.identity.model_copy(update={"images": str(sorted(data.tolist()))}),
         "counts": summary.counts.model_copy(update=counts),
         "settings": summary.settings.model_copy(update={"sample": sample}),
-        "per_class": per_class(pa.concat_tables([images, rest]), sizes, sizes),
+        "per_class": _per_class(summary, pa.concat_tables([images, rest])),
     }
     flips = record.flips.filter(pc.is_in(record.flips["image"], images["image"]))
     return AuditRecord(summary.model_copy(update=changes), flips, images, rest=rest)
+
+
+def _per_class(summary: AuditSummary, predicted: pa.Table) -> list[PerClass]:
+    """Count each class's images and recall again, for some of a full audit's images."""
+    labels = predicted["label"].to_numpy()
+    is_right = labels == predicted["prediction"].to_numpy()
+    classes = []
+    for whole in summary.per_class:
+        in_class = labels == whole.class_index
+        if size := int(in_class.sum()):
+            counts = {"images": size, "sweepable": size, "predicted": size}
+            recall = float(is_right[in_class].mean())
+            classes.append(whole.model_copy(update=counts | {"recall": recall}))
+    return classes
 
 
 def _with(table: pa.Table, column: str, values: object) -> pa.Table:

@@ -37,9 +37,7 @@ def steadiness(audit: weaklink.Audit, size: int) -> list[str]:
             weights = np.bincount(sample, minlength=images)
             ties = causes.strongest("flips", weights)
             graphs.append(set(tied_channels(ties, audit.layers)))
-            pairs.append(
-                np.all([x.sum(axis=0) > 0 for x in causes.matrices(weights)], axis=0).sum()
-            )
+            pairs.append(causes.is_caused(weights).all(axis=0).sum())
             if ties:
                 sizes.append(len(graphs[-1]))
                 edges = (sum(len(x.sources) * len(x.targets) for x in own) for own in ties)

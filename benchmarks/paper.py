@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from weaklink.audit.confusion.evaluator import Evaluator
-from weaklink.audit.reopen import reopen
 
 import weaklink
 from weaklink import remote
-from weaklink.audit.analyses import evaluator_for
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter, meter_for
 from weaklink.audit.confusion.flips import Flips
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graphs
 from weaklink.audit.confusion.graphs import build_graphs
 from weaklink.audit.confusion.scoring import score_graphs, with_parts
+from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.schema import AuditSummary
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.progress import Reporter
 from weaklink.remote.grpc_transport import GrpcTransport
 from weaklink.remote.private_server import PrivateServer
 from weaklink.statistics import CONTROL_DRAWS
+from weaklink.tasks.classify.grader import class_outcomes
 from weaklink.wording import share
 
 IMAGES = 16
@@ -31,7 +31,7 @@ PART_PASSES = 1000
 
 
 def neuron_shapley(
-    swept: Evaluator, channels: list[Channel], floor: float, passes: int
+    swept: AccuracyMeter, channels: list[Channel], floor: float, passes: int
 ) -> tuple[list[Channel], int]:
     """Truncated Monte Carlo (Ghorbani and Zou, 2020), without their bandit stage.
 
@@ -44,13 +44,12 @@ def neuron_shapley(
     while passes > 0:
         order = generator.permutation(len(channels))
         orders = orders + 1
-        images = generator.choice(len(swept), IMAGES, replace=False)
-        accuracy = swept.right([[]], images).mean()
+        sample = swept.on(generator.choice(len(swept), IMAGES, replace=False))
+        accuracy = sample.credits([[]]).mean()
         for start in range(0, len(order), STRIDE):
             ends = range(start + 1, min(start + STRIDE, len(order)) + 1)
-            after = swept.right([[channels[i] for i in order[:end]] for end in ends], images).mean(
-                axis=1
-            )
+            sets = [[channels[index] for index in order[:end]] for end in ends]
+            after = sample.credits(sets).mean(axis=1)
             credit[order[start : start + STRIDE]] -= np.diff(after, prepend=accuracy)
             accuracy = after[-1]
             passes = passes - len(after) * IMAGES
@@ -85,6 +84,22 @@ def print_layers(summary: AuditSummary) -> None:
         print(f"| {layer.name} | {found.flips:,} | {' | '.join(means)} |")
 
 
+def accuracy_meters(audit: weaklink.Audit) -> tuple[AccuracyMeter, AccuracyMeter]:
+    """Make a meter for the audit's swept images, and one for the images that it scored on."""
+    server = PrivateServer("auto")
+    earlier = EarlierAudit.given(audit)
+    model = earlier.subject(GrpcTransport(server.address, private=server)).model
+    images = audit.record.images
+    data, rows = earlier.images(model, images, Reporter())
+    outcomes = class_outcomes(rows, images["prediction"].to_numpy(), data.labels, model.classes)
+    is_swept = images["split"].to_numpy() == "swept"
+    is_scored = is_swept if audit.summary.in_sample else ~is_swept
+    # A sweep of one image has the server tune its rewrites, which joint passes then use too.
+    remote.sweep_rows(model, data.inputs, rows[is_swept][:1].tolist())
+    swept = meter_for(model, data, outcomes[is_swept], seed=0)
+    return swept, meter_for(model, data, outcomes[is_scored], seed=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("audit", type=Path)
@@ -94,18 +109,10 @@ def main() -> None:
     )
     options = parser.parse_args()
     audit = weaklink.load(options.audit)
-    server = PrivateServer("auto")
     summary = audit.summary
     layers = audit.layers
     weakest = audit.weakest
-    found = reopen(
-        GrpcTransport(server.address, private=server), audit.record, audit.folder, Reporter()
-    )
-    swept, scored = (
-        evaluator_for(found.data.model, found.data, x, 0) for x in (found.swept, found.scored)
-    )
-    # A sweep of one image has the server tune its rewrites, which joint passes then use too.
-    remote.sweep_rows(found.data.model, found.data.inputs, found.swept["row"][:1].tolist())
+    swept, scored = accuracy_meters(audit)
 
     def scored_graphs(flips: Flips, own_layers: list[Layer], weight: EdgeWeight) -> Graphs:
         seed = summary.settings.seed
@@ -114,10 +121,8 @@ def main() -> None:
 
     def against_random(name: str, channels: list[Channel]) -> None:
         generator = np.random.default_rng(0)
-        right = scored.right(
-            [channels, *(random_like(channels, layers, generator) for _ in range(CONTROL_DRAWS))]
-        )
-        accuracies = scored.accuracy(right)
+        controls = [random_like(channels, layers, generator) for _ in range(CONTROL_DRAWS)]
+        accuracies = scored.accuracies([channels, *controls])
         print_row(name, len(channels), accuracies[0], accuracies[1:].mean())
 
     print(f"{len(swept)} images swept, {len(scored)} scored\n")

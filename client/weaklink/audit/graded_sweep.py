@@ -5,7 +5,6 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import channel_starts
-from weaklink.decisions import top_decisions
 from weaklink.model import Model
 from weaklink.remote.shift_levels import shift_roots
 from weaklink.subject.prepared import Prepared
@@ -42,9 +41,8 @@ def grade_batch(model: Model, data: Prepared, batch: remote.SweptBatch) -> tuple
     for name in ("channel", "decision", "before", "after", "cosine", "value_ratio"):
         flips[name] = ungraded[name]
 
-    clean = batch.decisions or top_decisions(batch.scores)
     suppressions = channel_starts(model.layers)[flips["layer"]] + flips["channel"]
-    graded = data.grader.grade_flips(data, rows, clean, ungraded, suppressions)
+    graded = data.grader.grade_flips(data, rows, batch.decisions, ungraded, suppressions)
     flips["label"] = graded.labels
     flips["harm"] = graded.harms
     flips["box"] = graded.boxes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.decisions import Decisions
+from weaklink.decisions import Decisions, top_decisions
 from weaklink.errors import ServiceError
 from weaklink.inputs import Inputs
 from weaklink.layers import AnyChannel, Channel, sweep_cost
@@ -39,9 +39,7 @@ class SweptBatch:
     """What one call of a sweep found."""
 
     rows: Sequence[int]
-    # The untouched model's results. A classifier gives scores, [images, classes], and any other
-    # model gives decisions.
-    scores: Array
+    # The untouched model's decisions about each image.
     decisions: list[Decisions]
     # Pairs of a tensor name and some of its flips, as FLIP_COLUMNS.
     flips: list[tuple[str, Array]]
@@ -122,8 +120,7 @@ def sweep_rows(
     predictions = scores.argmax(axis=1)
     return SweptBatch(
         rows=rows,
-        scores=scores,
-        decisions=decisions,
+        decisions=decisions or top_decisions(scores),
         flips=[(message.layer, _columns(message, predictions)) for message in _flips(responses)],
         shifts={tensor: _shifts(responses, tensor) for tensor in model.chosen},
         path=method.path,

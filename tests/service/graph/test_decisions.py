@@ -6,7 +6,7 @@ import onnxruntime as ort
 import pytest
 
 import weaklink
-from quick import brief_analyses
+from quick import start_of_audit
 from support import DEMO_CLASSES, by_row, demo_with, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -45,8 +45,7 @@ def demo_flips(plain_flips):
 def logit_flips(client, shirts, tmp_path_factory):
     """The flips of the model that gives the plain logit of a shirt."""
     path = variant(tmp_path_factory.mktemp("logit"), LOGIT, "float[N, 1] z")
-    with brief_analyses():
-        flips = by_row(client.audit(path, shirts, holdout=0))
+    flips = flips_as_audited(client, path, shirts)
     assert len(flips) > 20
     return flips
 
@@ -55,6 +54,13 @@ def logit_flips(client, shirts, tmp_path_factory):
 def shirts(ready):
     rows = np.flatnonzero(np.isin(ready[1], (0, 6)))[:30]
     return ready[0][rows], (ready[1][rows] == 6).astype(int)
+
+
+def flips_as_audited(client, path, data, **options):
+    """Read the model as an audit does, and sweep it, with none of the analyses that follow."""
+    setup, _ = start_of_audit(client, path, data, holdout=0, **options)
+    flips = setup.model.sweep(data[0])
+    return {(flip.image, flip.layer, flip.channel, flip.before, flip.after) for flip in flips}
 
 
 def run_plainly(path, x, output, off=None):
@@ -88,8 +94,7 @@ def run_plainly(path, x, output, off=None):
 def test_a_head_that_only_restates_the_scores_changes_nothing(
     client, data, demo_flips, tmp_path, after, gives
 ):
-    audit = client.audit(variant(tmp_path, after, gives), data, holdout=0)
-    assert by_row(audit) == demo_flips
+    assert flips_as_audited(client, variant(tmp_path, after, gives), data) == demo_flips
 
 
 @pytest.mark.parametrize(
@@ -136,8 +141,9 @@ def test_the_flips_are_those_of_the_models_own_decision(
 def test_a_single_score_is_cut_where_its_logit_is_zero(
     client, shirts, logit_flips, tmp_path, after
 ):
-    audit = client.audit(variant(tmp_path, after, "float[N, 1] p"), shirts, holdout=0)
-    assert by_row(audit) == logit_flips
+    assert (
+        flips_as_audited(client, variant(tmp_path, after, "float[N, 1] p"), shirts) == logit_flips
+    )
 
 
 def test_a_label_table_names_the_classes(client, fashion, plain_flips, tmp_path):
@@ -166,7 +172,7 @@ def test_an_unclear_head_stops_the_audit_until_the_scores_are_named(
     path = variant(tmp_path, after, gives)
     with pytest.raises(weaklink.InputError, match=cause):
         client.audit(path, data)
-    assert by_row(client.audit(path, data, holdout=0, scores="scores")) == demo_flips
+    assert flips_as_audited(client, path, data, scores="scores") == demo_flips
 
 
 def test_an_embedding_is_named_as_one(client, data, fashion, tmp_path):

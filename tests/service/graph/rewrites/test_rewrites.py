@@ -142,6 +142,7 @@ def test_running_out_of_memory_halves_the_batches_and_goes_on(demo, monkeypatch)
     assert refused
 
 
+@pytest.mark.slow
 def test_the_cuda_script_checks_itself_on_the_cpu():
     script = [sys.executable, ROOT / "benchmarks/cuda.py"]
     result = run("--device", "cpu", "--small", "--images", 8, command=script)
