@@ -30,7 +30,8 @@ from weaklink.subject.options import DataOptions, UploadOptions
 from weaklink.subject.precedence import Stated
 from weaklink.subject.single_images import UsersReading
 from weaklink.subject.upload import AnyModel, upload_as
-from weaklink.uncertainty.steps import Uncertainty, UncertaintyCommand
+from weaklink.uncertainty.result import Uncertainty
+from weaklink.uncertainty.steps import UncertaintyCommand
 from weaklink.visualize.record import Drawing
 from weaklink.visualize.steps import VisualizeCommand
 
@@ -104,9 +105,7 @@ class Client:
         """Write a classifier with the Grad-CAM map of its top class as one more output."""
         options = ExplainOptions.checked(_with_own(model, keywords))
         command = ExplainCommand(options, None, self._reporter())
-        stated = command.stated(model)
-        uploaded = command.with_layers(upload_as(self._transport, model, stated))
-        return export_map(uploaded, Path(path), options)
+        return export_map(command, self._transport, model, Path(path))
 
     def contrast(
         self,
@@ -118,8 +117,9 @@ class Client:
     ) -> Contrast:
         """Find the concepts that tell two classes apart. With `output`, a page is written there."""
         options = ContrastOptions.checked(keywords)
-        command = ContrastCommand(EarlierAudit.given(audit), options, output, self._reporter())
-        return command.between(first, second).execute(self._transport, None, None)
+        earlier = EarlierAudit.given(audit)
+        command = ContrastCommand(earlier, (first, second), options, output, self._reporter())
+        return command.execute(self._transport, None, None)
 
     def repair(self, model: AnyModel, data: Data, output: Output = None, **keywords: Any) -> Repair:
         """Turn down the fewest channels that mend `failures`, or an `audit`'s shortcuts; or those of `off`.

@@ -1,4 +1,7 @@
-"""What zeroing sets of channels does to each class that the model predicts."""
+"""Measure what zeroing sets of channels does to each class that the model predicts.
+
+The service counts pixels. To it, a classifier's image is one pixel.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +10,10 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.inputs import Inputs
+from weaklink.concepts.study import Study
 from weaklink.layers import Channel
-from weaklink.model import Model
 
-# The columns of what `remote.score` gives.
+# These are the columns of what `remote.score` gives.
 PROBABILITY = 0
 KEPT = 1
 AREA = 2
@@ -19,44 +21,51 @@ AREA = 2
 
 @dataclass
 class ClassTotals:
-    """Of one class, summed over the images on which it is predicted."""
+    """One class's figures, summed over the images on which it is predicted."""
 
-    # A row for the untouched model, and then one for each set.
+    # The first row is for the untouched model, and then there is one for each set.
     totals: Array
     images: int = 0
-    # The images with most of its probability: (that sum, row).
-    best: tuple[tuple[float, int], ...] = ()
+    # The images with most of its probability, as (that probability, place in the run, row of the data).
+    best: tuple[tuple[float, int, int], ...] = ()
+
+    @property
+    def examples(self) -> list[int]:
+        """List the rows of the images in which the class is clearest, the clearest first."""
+        return [row for _, _, row in self.best]
 
     @property
     def area(self) -> float:
-        """The pixels that the untouched model gives it. A classifier's image is one pixel."""
+        """Count the pixels that the untouched model gives the class."""
         return float(self.totals[0, KEPT])
 
     @property
     def falls(self) -> Array:
-        """For each set, the share of the class's probability that is lost."""
+        """Give the share of the class's probability that each set takes away."""
         return np.asarray(1 - self.totals[1:, PROBABILITY] / self.totals[0, PROBABILITY])
 
     @property
     def dice(self) -> Array:
-        """Against the untouched prediction."""
+        """Give the Dice overlap of each set's prediction with the untouched one."""
         return np.asarray(2 * self.totals[1:, KEPT] / (self.area + self.totals[1:, AREA]))
 
     @property
     def recall(self) -> Array:
+        """Give the share of the untouched prediction that each set leaves."""
         return np.asarray(self.totals[1:, KEPT] / self.area)
 
 
 def class_totals(
-    model: Model, inputs: Inputs, sets: Sequence[Sequence[Channel]], keep: int = 0
+    study: Study, rows: Sequence[int], sets: Sequence[Sequence[Channel]], examples: int = 0
 ) -> dict[int, ClassTotals]:
-    """By class. `keep` is how many of its best images to remember."""
+    """Zero each set in these rows of the data. Each class remembers this many examples."""
     by_class: dict[int, ClassTotals] = {}
-    for row, of_image in enumerate(remote.score(model, inputs, sets)):
-        for index, totals in of_image.items():
-            own = by_class.setdefault(index, ClassTotals(np.zeros_like(totals)))
-            own.totals += totals
-            own.images += 1
-            ranked = sorted([*own.best, (totals[0, PROBABILITY], row)], reverse=True)
-            own.best = tuple(ranked[:keep])
+    by_image = remote.score(study.model, study.data.inputs.subset(rows), sets)
+    for place, image_totals in enumerate(by_image):
+        for index, totals in image_totals.items():
+            summed = by_class.setdefault(index, ClassTotals(np.zeros_like(totals)))
+            summed.totals += totals
+            summed.images += 1
+            candidates = [*summed.best, (totals[0, PROBABILITY], place, rows[place])]
+            summed.best = tuple(sorted(candidates, reverse=True)[:examples])
     return by_class

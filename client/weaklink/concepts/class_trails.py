@@ -7,17 +7,17 @@ means, and each edge is measured on the class's own images.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.concepts.schema import ClassStep, ClassTrail
+from weaklink.concepts.schema import ClassStep, ClassTrail, ConceptSummary
+from weaklink.concepts.study import Study
 from weaklink.concepts.trail_checks import beats_controls, other_images
 from weaklink.layers import Channel, Layer, random_like
-from weaklink.statistics import CONTROL_DRAWS, RandomStream, log_odds, log_probabilities
-from weaklink.subject.prepared import Prepared
+from weaklink.peaks import channel_means
+from weaklink.statistics import CONTROL_DRAWS, RandomStream, log_odds
 
 # Half of a class's images choose its trail, and the other half check it.
 FEWEST_IMAGES = 8
@@ -33,74 +33,40 @@ SPARED = 0.8
 SPARED_IMAGES = 12
 
 
+def with_class_trails(
+    study: Study, summary: ConceptSummary, examples: Mapping[int, list[int]]
+) -> ConceptSummary:
+    """Seek a trail for each class that lacks one. `examples` has rows of the data, by prediction."""
+    lacking = [index for index in examples if index not in summary.proven_trails]
+    finder = ClassTrailFinder(study, examples, summary.settings.threshold, summary.settings.seed)
+    trails = []
+    with study.reporter.task("Seeking each class's own trail", len(lacking)) as advance:
+        for index in lacking:
+            if finder.has_enough_images(index) and (steps := finder.steps(index)):
+                trails.append(finder.checked(index, steps))
+            advance(1)
+    return summary.model_copy(update={"class_trails": trails})
+
+
 class ClassTrailFinder:
+    """It chooses a trail on one half of the examples, and checks it on the other."""
+
     def __init__(
-        self, data: Prepared, examples: Mapping[int, list[int]], threshold: float, seed: int
+        self, study: Study, examples: Mapping[int, list[int]], threshold: float, seed: int
     ) -> None:
-        """`examples` has rows of the data, by the class that is predicted for them."""
-        self._data = data
+        self._model = study.model
+        self._inputs = study.data.inputs
         self._threshold = threshold
         self._generator = RandomStream.CLASS_TRAILS.generator(seed)
         self._choosing = {index: rows[:MOST_IMAGES:2] for index, rows in examples.items()}
         self._checking = {index: rows[1:MOST_IMAGES:2] for index, rows in examples.items()}
 
-    def trails(self, classes: Sequence[int], advance: Callable[[int], None]) -> list[ClassTrail]:
-        """For those that have enough images."""
-        found = []
-        for index in classes:
-            has_enough = 2 * len(self._checking[index]) >= FEWEST_IMAGES and other_images(
-                self._checking, index
-            )
-            if has_enough and (steps := self._steps(index)):
-                found.append(self._checked(index, steps))
-            advance(1)
-        return found
+    def has_enough_images(self, index: int) -> bool:
+        has_others = bool(other_images(self._checking, index))
+        return has_others and 2 * len(self._checking[index]) >= FEWEST_IMAGES
 
-    @functools.cached_property
-    def _responses(self) -> tuple[Array, dict[str, Array]]:
-        """Of the choosing images: their classes, and by layer their channels' means, [images, channels]."""
-        model = self._data.model
-        classes = np.array([index for index, rows in self._choosing.items() for _ in rows])
-        inputs = self._data.inputs.subset([row for rows in self._choosing.values() for row in rows])
-        each = list(remote.summarize(model, inputs))
-        return classes, {
-            tensor: np.array([x[tensor].mean for x in each]) for tensor in model.chosen
-        }
-
-    def _logs(self, rows: list[int], off: Sequence[Channel]) -> Array:
-        """Log-probabilities, with those channels at their means."""
-        means = {tensor: values.mean(axis=0) for tensor, values in self._responses[1].items()}
-        model = self._data.model.filled(means)
-        return log_probabilities(
-            model.predict(self._data.inputs.subset(rows), off), model.info.probabilities
-        )
-
-    def _kept(self, images: Sequence[tuple[int, int]], off: Sequence[Channel]) -> float:
-        """`images` are pairs of a class and a row."""
-        classes, rows = zip(*images, strict=True)
-        return float(np.mean(self._logs(list(rows), off).argmax(axis=1) == classes))
-
-    def _selective(self, layer: Layer, index: int, share: float = STEP_SHARE) -> list[Channel]:
-        classes, responses = self._responses
-        values = responses[layer.tensor]
-        own = classes == index
-        leads = (values[own].mean(axis=0) - values[~own].mean(axis=0)) / (
-            values.std(axis=0) + 1e-12
-        )
-        most = max(int(share * layer.channels), min(FEW_CHANNELS, layer.channels // 2), 1)
-        best = np.argsort(-leads, kind="stable")[:most]
-        return [(layer.tensor, channel) for channel in np.sort(best[leads[best] > 0]).tolist()]
-
-    def _last_step(self, index: int) -> list[Channel]:
-        images = [(index, row) for row in self._choosing[index]]
-        for share in LAST_STEP_SHARES:
-            channels = self._selective(self._data.model.layers[-1], index, share)
-            if self._kept(images, channels) <= HARMED:
-                break
-        return channels
-
-    def _steps(self, index: int) -> list[ClassStep]:
-        """From the last layer back. The result is in the layers' order."""
+    def steps(self, index: int) -> list[ClassStep]:
+        """Grow a trail from the last layer back, and return its steps in the layers' order."""
 
         @functools.cache
         def strength(*off: Channel) -> float:
@@ -108,42 +74,75 @@ class ClassTrailFinder:
 
         others = other_images(self._choosing, index)[:SPARED_IMAGES]
         steps: list[ClassStep] = []
-        for layer in reversed(self._data.model.layers):
-            own = self._selective(layer, index) if steps else self._last_step(index)
-            if (effect := strength() - strength(*own)) <= 0:
+        for layer in reversed(self._model.layers):
+            channels = self._selective(layer, index) if steps else self._last_step(index)
+            if (effect := strength() - strength(*channels)) <= 0:
                 break
             weight = None
             if steps:
                 following = steps[0].members
-                bypassing = strength(*following) - strength(*own, *following)
+                bypassing = strength(*following) - strength(*channels, *following)
                 weight = min(1 - bypassing / effect, 1)
-                whole = [*own, *(channel for step in steps for channel in step.members)]
+                whole = [*channels, *(channel for step in steps for channel in step.members)]
                 if weight <= self._threshold or self._kept(others, whole) < SPARED:
                     break
-            steps.insert(
-                0, ClassStep(layer=layer.tensor, channels=[x for _, x in own], weight=weight)
-            )
+            indices = [at for _, at in channels]
+            steps.insert(0, ClassStep(layer=layer.tensor, channels=indices, weight=weight))
         return steps
 
-    def _checked(self, index: int, steps: list[ClassStep]) -> ClassTrail:
+    def checked(self, index: int, steps: list[ClassStep]) -> ClassTrail:
+        """Compare the trail with its controls, on images that had no part in choosing it."""
         whole = [channel for step in steps for channel in step.members]
-        own = [(index, row) for row in self._checking[index]]
+        images = [(index, row) for row in self._checking[index]]
         others = other_images(self._checking, index)
-        draws = [
-            random_like(whole, self._data.model.layers, self._generator)
-            for _ in range(CONTROL_DRAWS)
-        ]
-        kept = self._kept(own, whole)
-        random_kept = float(np.mean([self._kept(own, draw) for draw in draws]))
+        layers = self._model.layers
+        draws = [random_like(whole, layers, self._generator) for _ in range(CONTROL_DRAWS)]
+        kept = self._kept(images, whole)
+        random_kept = float(np.mean([self._kept(images, draw) for draw in draws]))
         others_kept = self._kept(others, whole)
+        controls = (random_kept, len(images)), (others_kept, len(others))
         return ClassTrail(
             class_index=index,
             steps=steps,
-            images=len(own),
+            images=len(images),
             kept=kept,
             random_kept=random_kept,
             others_kept=others_kept,
-            beats_controls=beats_controls(
-                (kept, len(own)), (random_kept, len(own)), (others_kept, len(others))
-            ),
+            beats_controls=beats_controls((kept, len(images)), *controls),
         )
+
+    @functools.cached_property
+    def _responses(self) -> dict[str, Array]:
+        """Measure each channel's mean in each choosing image: [images, channels], by tensor name."""
+        rows = [row for rows in self._choosing.values() for row in rows]
+        return channel_means(self._model, self._inputs.subset(rows))
+
+    def _logs(self, rows: Sequence[int], off: Sequence[Channel]) -> Array:
+        """Run these images for log-probabilities, with those channels at their means."""
+        means = {tensor: values.mean(axis=0) for tensor, values in self._responses.items()}
+        return self._model.filled(means).log_probabilities(self._inputs.subset(rows), off)
+
+    def _kept(self, images: Sequence[tuple[int, int]], off: Sequence[Channel]) -> float:
+        """Measure the share of the images that keep their class. Each is a class and a row."""
+        classes, rows = zip(*images, strict=True)
+        return float(np.mean(self._logs(rows, off).argmax(axis=1) == classes))
+
+    def _selective(self, layer: Layer, index: int, share: float = STEP_SHARE) -> list[Channel]:
+        """Pick the layer's channels that fire most for this class, compared with the others."""
+        values = self._responses[layer.tensor]
+        in_class = np.array(
+            [other == index for other, rows in self._choosing.items() for _ in rows]
+        )
+        gaps = values[in_class].mean(axis=0) - values[~in_class].mean(axis=0)
+        leads = gaps / (values.std(axis=0) + 1e-12)
+        most = max(int(share * layer.channels), min(FEW_CHANNELS, layer.channels // 2), 1)
+        best = np.argsort(-leads, kind="stable")[:most]
+        return [(layer.tensor, channel) for channel in np.sort(best[leads[best] > 0]).tolist()]
+
+    def _last_step(self, index: int) -> list[Channel]:
+        images = [(index, row) for row in self._choosing[index]]
+        for share in LAST_STEP_SHARES:
+            channels = self._selective(self._model.layers[-1], index, share)
+            if self._kept(images, channels) <= HARMED:
+                break
+        return channels

@@ -1,5 +1,6 @@
 """How much a concept depends on one before it: sufficiency and necessity, by mutual information."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -10,14 +11,15 @@ from weaklink.arrays import Array
 from weaklink.concepts.schema import ConceptEdge, Link
 
 MOST_POINTS = 16_384
+# A source that is not enough by itself gets an edge of a fixed weight, if it is this necessary.
 NECESSARY = 0.5
 JOINT_WEIGHT = 0.1
 
 
 def bin_edges(samples: Array) -> Array:
-    """[points, channels] -> [channels, bins - 1].
+    """Choose the edges of each channel's histogram: [points, channels] -> [channels, bins - 1].
 
-    Quantiles of the values above the minimum, so that a ReLU's zeros have a bin to themselves.
+    They are quantiles of the values above the minimum, so that a ReLU's zeros have their own bin.
     Each lies midway between two values, where rounding cannot move one across it.
     """
     bins = int(np.clip(math.floor(math.sqrt(len(samples) / 10)), 2, 16))
@@ -31,8 +33,11 @@ def bin_edges(samples: Array) -> Array:
     return edges
 
 
-def nmi(counts: Array) -> Array:
-    """[..., channels, bins, bins] -> [...]: a ratio of sums over the channels."""
+def mutual_information(counts: Array) -> Array:
+    """Compute the normalised mutual information of joint histograms, pooled over the channels.
+
+    [..., channels, bins, bins] -> [...]
+    """
     joint = counts / counts.sum(axis=(-2, -1), keepdims=True)
     apart = sum(special.entr(joint.sum(axis=axis)).sum(axis=(-2, -1)) for axis in (-1, -2))
     shared = apart - special.entr(joint).sum(axis=(-3, -2, -1))
@@ -41,27 +46,21 @@ def nmi(counts: Array) -> Array:
 
 
 def scores(counts: Array) -> tuple[Array, Array]:
-    """Sufficiency and necessity of each of k sources, for one target.
+    """Give the sufficiency and the necessity of each of k sources, for one target.
 
     `counts` is [1 + 2k, the target's channels, bins, bins]: with the source layer all zeroed,
     then with only each source kept, then with only each source zeroed.
     """
-    none = nmi(counts[0])
-    (kept, dropped) = np.split(nmi(counts[1:]), 2)
+    none = mutual_information(counts[0])
+    kept, dropped = np.split(mutual_information(counts[1:]), 2)
     return np.maximum(kept - none, 0), 1 - dropped
 
 
 def edges_of(link: Link, threshold: float) -> Iterator[ConceptEdge]:
+    """Yield the edges of the graph: the pairs whose source is sufficient, or else necessary."""
     for source, target, sufficiency, necessity in link.cells():
+        edge = functools.partial(ConceptEdge, source=source, target=target, necessity=necessity)
         if sufficiency > threshold:
-            yield ConceptEdge(
-                source=source,
-                target=target,
-                weight=sufficiency,
-                kind="sufficient",
-                necessity=necessity,
-            )
+            yield edge(weight=sufficiency, kind="sufficient")
         elif necessity > NECESSARY:
-            yield ConceptEdge(
-                source=source, target=target, weight=JOINT_WEIGHT, kind="joint", necessity=necessity
-            )
+            yield edge(weight=JOINT_WEIGHT, kind="joint")

@@ -10,7 +10,7 @@ LEAST_IOU = 0.04
 
 
 def thresholds(histograms: Array, areas: Array) -> tuple[Array, Array]:
-    """The lowest bin that is on, and the pixels that are: each [2, labels, channels].
+    """Find each channel's lowest bin that is on, and count the pixels that are: [2, labels, channels].
 
     The first variant matches each label's area, and the second is the fixed quantile. Bin 0 holds
     the minimum and is never on, or a sparse ReLU would cover everything.
@@ -23,14 +23,15 @@ def thresholds(histograms: Array, areas: Array) -> tuple[Array, Array]:
 
 
 def iou(overlaps: Array, on: Array, areas: Array) -> Array:
-    """Pooled over all images: [2, labels, channels]."""
+    """Divide the intersections by the unions, pooled over all images: [2, labels, channels]."""
     return np.asarray(overlaps / (on + areas[:, None] - overlaps))
 
 
 def chance(on: Array, areas: Array, pixels: int) -> Array:
-    """The IoU of as many pixels placed at random."""
+    """Give the IoU that as many pixels would have if they were placed at random."""
     return iou(on * areas[:, None] / pixels, on, areas)
 
 
 def is_detector(scores: Array, by_chance: Array) -> Array:
+    """Say which IoUs are high enough, and far enough above chance, to make a detector."""
     return np.asarray((scores > LEAST_IOU) & (scores > 2 * by_chance))

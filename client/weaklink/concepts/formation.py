@@ -6,21 +6,16 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.concepts import clustering
 from weaklink.concepts.schema import Concept, ConceptSettings, Formation
+from weaklink.concepts.study import Study
 from weaklink.errors import InputError
-from weaklink.model import Model
-from weaklink.progress import Reporter
 from weaklink.statistics import RandomStream
 
-# The most concepts that --distance may split a layer into. Each costs two passes an image.
+# --distance may split a layer into at most this many concepts. Each costs two passes an image.
 MOST_BY_DISTANCE = 64
 
 
 def form_concepts(
-    model: Model,
-    ranges: dict[str, Array],
-    samples: dict[str, Array],
-    settings: ConceptSettings,
-    reporter: Reporter,
+    study: Study, ranges: dict[str, Array], samples: dict[str, Array], settings: ConceptSettings
 ) -> tuple[list[Formation], list[Concept]]:
     """Cluster each chosen layer's live channels, and say how well each layer's clusters hold.
 
@@ -28,11 +23,11 @@ def form_concepts(
     `samples` has its values at some points of the images, [points, channels].
     """
     wants_filters = settings.cluster_by == "filters"
-    filters_by_tensor = remote.get_filters(model) if wants_filters else {}
+    filters_by_tensor = remote.get_filters(study.model) if wants_filters else {}
     formations = []
     concepts = []
     generator = RandomStream.COHERENCE.generator(settings.seed)
-    for layer in model.layers:
+    for layer in study.model.layers:
         low, high = ranges[layer.tensor]
         live = np.flatnonzero(high > low)
         filters = filters_by_tensor.get(layer.tensor)
@@ -41,39 +36,37 @@ def form_concepts(
                 f"Every channel of {layer.name} is constant on these images. Use more images, or other layers."
             )
         if wants_filters and filters is None:
-            reporter.note(
+            study.reporter.note(
                 f"{layer.name} has no single set of filters, so its activations were clustered."
             )
         correlation = clustering.correlations(samples[layer.tensor][:, live])
-        clusters = clustering.cluster(
-            correlation if filters is None else clustering.cosines(filters[live]),
-            settings.distance,
-        )
-        if (count := clusters.labels.max() + 1) > MOST_BY_DISTANCE:
+        similarity = correlation if filters is None else clustering.cosines(filters[live])
+        labels, silhouette = clustering.cluster(similarity, settings.distance)
+        if (count := labels.max() + 1) > MOST_BY_DISTANCE:
             raise InputError(
                 f"--distance {settings.distance:g} splits {layer.name} into {count} concepts. Raise it."
             )
-        within, between = clustering.within_and_between(correlation, clusters.labels)
+        within, between = clustering.within_and_between(correlation, labels)
         formations.append(
             Formation(
                 layer=layer.tensor,
                 by="activations" if filters is None else "filters",
-                silhouette=clusters.silhouette,
+                silhouette=silhouette,
                 within=within,
                 between=between,
                 dead=np.flatnonzero(high <= low).tolist(),
             )
         )
         for number in range(count):
-            members = clusters.labels == number
-            fields = {
-                "id": f"{layer.name}/{number + 1}",
-                "layer": layer.tensor,
-                "channels": live[members].tolist(),
-            }
-            concepts.append(
-                Concept.model_validate(
-                    fields | clustering.coherence(correlation, members, generator)
-                )
+            members = labels == number
+            coherence, random_coherence, p = clustering.coherence(correlation, members, generator)
+            concept = Concept(
+                id=f"{layer.name}/{number + 1}",
+                layer=layer.tensor,
+                channels=live[members].tolist(),
+                coherence=coherence,
+                random_coherence=random_coherence,
+                p=p,
             )
+            concepts.append(concept)
     return formations, concepts

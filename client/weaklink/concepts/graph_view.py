@@ -1,6 +1,5 @@
 """The concept graph, as graph.svg draws it and as the panels list each node's neighbours."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from weaklink.concepts.schema import Concept, ConceptSummary
@@ -9,9 +8,9 @@ from weaklink.page.layout import layered
 
 @dataclass(frozen=True)
 class Node:
-    # The id of its panel.
+    # The HTML id of the node's panel.
     anchor: str
-    # In full, and as it is drawn within its layer's column.
+    # Its full name, and the shorter one that is drawn in its layer's column.
     title: str
     label: str
     column: int
@@ -23,7 +22,7 @@ class Edge:
     source: Node
     target: Node
     weight: float
-    # For a source that is needed but is not enough. Otherwise None.
+    # Only an edge whose source is needed, but is not enough, has this.
     necessity: float | None = None
 
     @property
@@ -40,8 +39,10 @@ class Edge:
 
 
 class ConceptGraph:
-    def __init__(self, summary: ConceptSummary, classes: Sequence[int]) -> None:
-        """`classes` are those to draw."""
+    """The concepts and the leading classes, with their edges, laid out in a column for each layer."""
+
+    def __init__(self, summary: ConceptSummary) -> None:
+        classes = [leading.class_index for leading in summary.leading_classes]
         places = {layer.tensor: place for place, layer in enumerate(summary.layers)}
         self.concepts = {
             concept.id: _node(summary, concept, number, places[concept.layer])
@@ -51,15 +52,11 @@ class ConceptGraph:
         self.classes = {
             x: Node(f"class-{x}", names[x], names[x], len(places), is_class=True) for x in classes
         }
-        self.edges = [
-            Edge(
-                self.concepts[x.source],
-                self.concepts[x.target],
-                x.weight,
-                x.necessity if x.kind == "joint" else None,
-            )
-            for x in summary.edges
-        ]
+        self.edges = []
+        for edge in summary.edges:
+            ends = self.concepts[edge.source], self.concepts[edge.target]
+            necessity = edge.necessity if edge.kind == "joint" else None
+            self.edges.append(Edge(*ends, edge.weight, necessity))
         self.edges += [
             Edge(self.concepts[x.source], self.classes[x.class_index], x.weight)
             for x in summary.strong_class_edges
@@ -69,10 +66,10 @@ class ConceptGraph:
 
         nodes = [*self.concepts.values(), *self.classes.values()]
         columns = [[x for x in nodes if x.column == place] for place in range(len(places) + 1)]
-        step = max(min(190, 1120 // len(columns)), 124), 34 if len(classes) < 13 else 27
-        self.layout = layered(
-            columns, [(x.source, x.target) for x in self.edges], step, spread=True
-        )
+        column_width = max(min(190, 1120 // len(columns)), 124)
+        row_height = 34 if len(classes) < 13 else 27
+        pairs = [(edge.source, edge.target) for edge in self.edges]
+        self.layout = layered(columns, pairs, (column_width, row_height), spread=True)
 
     def into(self, node: Node) -> list[tuple[Node, Edge]]:
         return [(edge.source, edge) for edge in self.edges if edge.target == node]
@@ -84,9 +81,5 @@ class ConceptGraph:
 def _node(summary: ConceptSummary, concept: Concept, number: int, column: int) -> Node:
     detects = "" if concept.detects is None else f" (label {summary.label_name(concept.detects)})"
     title = concept.name or f"{concept.id}{detects}"
-    return Node(
-        f"concept-{number}",
-        title,
-        concept.name or f"concept {concept.id.rpartition('/')[2]}",
-        column,
-    )
+    label = concept.name or f"concept {concept.id.rpartition('/')[2]}"
+    return Node(f"concept-{number}", title, label, column)

@@ -10,13 +10,13 @@ from weaklink.arrays import Array
 from weaklink.concepts import dependence
 from weaklink.concepts.sampling import SampledPoints
 from weaklink.concepts.schema import Concept, Link
+from weaklink.concepts.study import Study
 from weaklink.layers import Channel, Layer
 from weaklink.model import Model
-from weaklink.progress import Reporter
 
 
 def reached(model: Model, source: Layer) -> list[str]:
-    """The next chosen layer, and any later one that a path reaches past those between."""
+    """List the chosen layers that a path from the source reaches without crossing another of them."""
     seen: set[str] = set()
     pending = list(model.info.feeds[source.tensor])
     while pending:
@@ -28,12 +28,14 @@ def reached(model: Model, source: Layer) -> list[str]:
 
 
 def measure_links(
-    model: Model, sampled: SampledPoints, concepts: Sequence[Concept], reporter: Reporter
+    study: Study, sampled: SampledPoints, concepts: Sequence[Concept]
 ) -> Iterator[Link]:
+    """Yield the scores between the concepts of each layer and those of each layer that it reaches."""
+    model = study.model
     by_layer = defaultdict(list)
     for concept in concepts:
         by_layer[concept.layer].append(concept)
-    with reporter.task("Linking concepts", len(model.chosen) - 1) as advance:
+    with study.reporter.task("Linking concepts", len(model.chosen) - 1) as advance:
         for layer in model.layers:
             sources = by_layer[layer.tensor]
             watched = [tensor for tensor in reached(model, layer) if by_layer[tensor]]
@@ -52,7 +54,7 @@ def measure_links(
 
 
 def _interventions(layer: Layer, concepts: Sequence[Concept]) -> list[list[Channel]]:
-    """The sets to zero: the whole layer, then all but each concept, then each concept."""
+    """List the sets to zero: the whole layer, then all but each concept, then each concept."""
     whole = [(layer.tensor, index) for index in range(layer.channels)]
     all_but_one = [sorted(set(whole) - set(concept.members)) for concept in concepts]
     return [whole, *all_but_one, *(concept.members for concept in concepts)]

@@ -15,11 +15,12 @@ from weaklink.wording import did_you_mean
 ID = re.compile(r"[\w.\-]+/\d+")
 EXAMPLE = "relu2/1: stripes"
 Names = str | Path | Mapping[str, str] | None
-# A line number and its cells.
+# A row is a line's number and its cells.
 Row = tuple[int, list[str]]
 
 
 def read_names(names: Names) -> dict[str, str]:
+    """Read names by concept id, from a file or a mapping."""
     if not isinstance(names, str | Path):
         return dict(names or {})
     path = Path(names)
@@ -47,7 +48,7 @@ def _from_mapping(mapping: object, path: Path) -> dict[str, str]:
 
 
 def _rows(text: str) -> list[Row]:
-    """As a table or as typed lines, whichever has most rows with an id in a cell beside another."""
+    """Split the text as a table or as typed lines, whichever puts more ids in a cell beside another."""
 
     def rows_with_a_name(rows: list[Row]) -> int:
         return sum(len(cells) > 1 and any(map(ID.fullmatch, cells)) for _, cells in rows)
@@ -59,7 +60,7 @@ def _rows(text: str) -> list[Row]:
 
 
 def _cells(line: str) -> list[str]:
-    """The id ends at a colon, an equals sign or a space."""
+    """Split a typed line after its id, which ends at a colon, an equals sign or a space."""
     return [unquoted(cell) for cell in re.split(r"\s*[:=]\s*|\s+", line, maxsplit=1)]
 
 
@@ -80,7 +81,7 @@ def _from_rows(rows: list[Row], path: Path) -> dict[str, str]:
 
 
 def named(concepts: Sequence[Concept], names: Mapping[str, str]) -> list[Concept]:
-    """An empty name removes the one before."""
+    """Give the concepts these names, by id. An empty name removes the one that a concept had."""
     known = {concept.id.casefold() for concept in concepts}
     wanted = {key.casefold(): name for key, name in names.items()}
     if unknown := wanted.keys() - known:

@@ -10,7 +10,7 @@ from weaklink.options.base import Flag, LayerNames, WithPictures
 from weaklink.records.identity import Exempt
 from weaklink.subject.options import MaskOptions
 
-# A file, or a mapping from ids to names.
+# Python may give a mapping from ids to names in place of the file.
 ConceptNames = Annotated[
     Any,
     Flag("Your names for concepts, a line each: relu2/1: stripes", "FILE", takes=Path),

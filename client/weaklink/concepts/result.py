@@ -18,21 +18,23 @@ if TYPE_CHECKING:
 
 
 class Concepts:
+    """The concepts of a network, their graph, and the trails from them to its classes."""
+
     def __init__(self, record: ConceptRecord, folder: Path | None = None) -> None:
         self.record = record
         self.folder = folder
-        # Everything in concepts.json.
-        self.summary = summary = record.summary
-        self.concepts = summary.concepts
-        self.edges = summary.edges
-        self.trails = summary.trails
-        self.class_trails = summary.class_trails
-        # By class: the one of either kind that beats its controls.
-        self.proven_trails = summary.proven_trails
-        self.detectors = summary.detectors
+        # It has everything that concepts.json holds.
+        self.summary = record.summary
+        self.concepts = self.summary.concepts
+        self.edges = self.summary.edges
+        self.trails = self.summary.trails
+        self.class_trails = self.summary.class_trails
+        # Each class's trail that beats its controls, of either kind.
+        self.proven_trails = self.summary.proven_trails
+        self.detectors = self.summary.detectors
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """Nodes are concept ids and class indices, and edges have a `weight`."""
+        """Build a graph whose nodes are concept ids and class indices, and whose edges have a `weight`."""
         import networkx
 
         graph = networkx.DiGraph()
@@ -45,10 +47,9 @@ class Concepts:
         return graph
 
     def named(self, names: Names) -> "Concepts":
-        """With these names, from a file or by id. If the concepts were saved, so are the names."""
-        summary = self.summary.model_copy(
-            update={"concepts": named(self.concepts, read_names(names))}
-        )
+        """Copy the concepts with these names, from a file or by id. If they were saved, so are the names."""
+        concepts = named(self.concepts, read_names(names))
+        summary = self.summary.model_copy(update={"concepts": concepts})
         record = replace(self.record, summary=summary)
         if self.folder:
             with ConceptsFolder(self.folder).saving() as commit:
@@ -56,6 +57,7 @@ class Concepts:
         return Concepts(record, self.folder)
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """Write the page in this folder, or else in the concepts' own, and return its path."""
         if (target := folder or self.folder) is None:
             raise InputError("These concepts were not saved. Give `report` a folder.")
         with ConceptsFolder(target).saving() as commit:

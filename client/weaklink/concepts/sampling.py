@@ -8,25 +8,26 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.concepts.dependence import MOST_POINTS
+from weaklink.concepts.study import Study
 from weaklink.inputs import Inputs
-from weaklink.model import Model
-from weaklink.progress import Reporter
 from weaklink.statistics import RandomStream
 
+# The graph is measured on as many images as this many multiply-adds a pass allow.
+GRAPH_BUDGET = 4e11
+FEWEST_GRAPH_IMAGES = 16
 
-def channel_ranges(model: Model, inputs: Inputs, reporter: Reporter) -> dict[str, Array]:
-    """By tensor name, each channel's minimum and maximum about zero: [2, channels]."""
-    ranges = {
-        layer.tensor: np.array([[np.inf], [-np.inf]]).repeat(layer.channels, axis=1)
-        for layer in model.layers
-    }
-    with reporter.task("Measuring the channels", inputs.count) as advance:
-        for summaries in remote.summarize(model, inputs):
+
+def channel_ranges(study: Study) -> dict[str, Array]:
+    """Find each channel's minimum and maximum, about its zero: [2, channels], by tensor name."""
+    layers = study.model.layers
+    ranges = {x.tensor: np.array([[np.inf], [-np.inf]]).repeat(x.channels, axis=1) for x in layers}
+    with study.reporter.task("Measuring the channels", len(study.rows)) as advance:
+        for summaries in remote.summarize(study.model, study.inputs):
             for tensor, (low, high) in ranges.items():
                 np.minimum(low, summaries[tensor].minimum, out=low)
                 np.maximum(high, summaries[tensor].maximum, out=high)
             advance(1)
-    return {layer.tensor: ranges[layer.tensor] - layer.zero for layer in model.layers}
+    return {layer.tensor: ranges[layer.tensor] - layer.zero for layer in layers}
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,16 @@ class SampledPoints:
     """Seeded positions in each layer of some images, and the untouched values there."""
 
     inputs: Inputs
-    # By tensor name: [images, points], and [images * points, channels].
+    # The positions are [images, points] and the values [images * points, channels], by tensor name.
     positions: dict[str, Array]
     values: dict[str, Array]
 
 
-def sample_points(model: Model, inputs: Inputs, seed: int) -> SampledPoints:
+def sample_points(study: Study, seed: int) -> SampledPoints:
+    """Sample the points at which the graph is measured, in as many images as can be afforded."""
+    model = study.model
+    affordable = np.clip(GRAPH_BUDGET / max(model.info.cost, 1), FEWEST_GRAPH_IMAGES, MOST_POINTS)
+    inputs = study.data.inputs.subset(study.rows[: int(affordable)])
     generator = RandomStream.SAMPLED_POSITIONS.generator(seed)
     positions = {}
     for layer in model.layers:

@@ -3,30 +3,25 @@
 from collections.abc import Iterator
 
 from weaklink.concepts.schema import LEADING_CLASSES, ClassTrail, ConceptSummary, Trail
-from weaklink.layers import find_layer
+from weaklink.layers import channel_name
 from weaklink.outline import Block, Heading, Table
 from weaklink.wording import counted, listed
 
 
 def headline(summary: ConceptSummary) -> str:
-    found = (
-        f"{counted(len(summary.concepts), 'concept')} in {counted(len(summary.layers), 'layer')}."
-    )
+    concepts = counted(len(summary.concepts), "concept")
+    opening = f"{concepts} in {counted(len(summary.layers), 'layer')}."
     checked = len(summary.leading_classes)
-    classes = (
-        f"{checked} leading classes"
-        if checked < len(summary.predicted)
-        else f"{checked} predicted classes"
-    )
+    which = "leading" if checked < len(summary.predicted) else "predicted"
     proven = len(summary.proven_trails)
     if not proven:
-        return f"{found} No class has a trail that beats its controls."
+        return f"{opening} No class has a trail that beats its controls."
     have = "has a trail of its own" if proven == 1 else "have a trail of their own"
-    return f"{found} Of the {classes}, {proven} {have}."
+    return f"{opening} Of the {checked} {which} classes, {proven} {have}."
 
 
 def check(summary: ConceptSummary, trail: Trail | ClassTrail) -> str:
-    """What the trail's check found."""
+    """Say what is left of the class without the trail, and without each control."""
     left = "a Dice of {:.2f}" if summary.segmentation else "{:.0%}"
     if isinstance(trail, ClassTrail):
         opening = f"On {trail.images} images that did not choose it, setting this trail to its means leaves"
@@ -40,30 +35,27 @@ def check(summary: ConceptSummary, trail: Trail | ClassTrail) -> str:
 
 
 def without_a_trail(summary: ConceptSummary) -> str:
-    """Empty if every leading class has one."""
-    lacking = [
-        x.class_index for x in summary.leading_classes if x.class_index not in summary.proven_trails
-    ]
+    """Name the leading classes that have no proven trail. The text is empty if there are none."""
+    leading = [predicted.class_index for predicted in summary.leading_classes]
+    lacking = [summary.classes[index] for index in leading if index not in summary.proven_trails]
     if not lacking:
         return ""
-    names = listed((summary.classes[index] for index in lacking), 12)
     return (
         "No trail was shown to harm one of these more than it harms other classes, "
-        f"and more than random trails do: {names}."
+        f"and more than random trails do: {listed(lacking, 12)}."
     )
 
 
 def path(summary: ConceptSummary, trail: Trail | ClassTrail) -> str:
     if isinstance(trail, ClassTrail):
-        return " > ".join(
-            f"{find_layer(summary.layers, x.layer).name} ({len(x.channels)})" for x in trail.steps
-        )
+        names = {layer.tensor: layer.name for layer in summary.layers}
+        return " > ".join(f"{names[step.layer]} ({len(step.channels)})" for step in trail.steps)
     titles = {concept.id: concept.name or concept.id for concept in summary.concepts}
     return " > ".join(titles[step] for step in trail.concepts)
 
 
 def outline(summary: ConceptSummary, shown: int = LEADING_CLASSES) -> Iterator[Block]:
-    """With the trails of so many classes."""
+    """Lay out the result for the terminal or a notebook, with the trails of this many classes."""
     yield Heading(headline(summary))
     yield "A concept is a group of one layer's channels, and a trail is a path of them to a class."
     if trails := list(summary.proven_trails.values())[:shown]:
@@ -83,7 +75,7 @@ def outline(summary: ConceptSummary, shown: int = LEADING_CLASSES) -> Iterator[B
         yield text
     if summary.detectors:
         first = summary.detectors[0]
-        channel = f"{find_layer(summary.layers, first.layer).name}[{first.channel}]"
+        channel = channel_name(summary.layers, (first.layer, first.channel))
         yield (
             f"The best of {len(summary.detectors):,} detectors is {channel}, "
             f"with an IoU of {first.iou:.2f} on label {summary.label_name(first.label)}."

@@ -9,7 +9,7 @@ from weaklink.concepts.dependence import NECESSARY
 from weaklink.concepts.schema import ClassEdge, Concept, ConceptEdge, Link, Trail
 
 PER_CLASS = 5
-# The sum of the logarithms of its weights; its total necessity, which breaks ties; its concepts.
+# A path holds the sum of its weights' logarithms, its total necessity for ties, and its concepts.
 PartialTrail = tuple[float, float, tuple[str, ...]]
 
 
@@ -19,7 +19,7 @@ def best_trails(
     class_edges: Sequence[ClassEdge],
     threshold: float,
 ) -> list[Trail]:
-    """By the geometric mean of the weights. `concepts` are in graph order.
+    """Find each class's best trails by the geometric mean of their weights. `concepts` are in order.
 
     Skips make paths differ in length, and a mean cannot be compared across lengths until the
     end, so each concept keeps its best paths of each length.
@@ -34,14 +34,10 @@ def best_trails(
             by_length[0].append((0, 0, (concept.id,)))
         for edge in incoming[concept.id]:
             for total, needed, steps in paths[edge.source]:
-                longer = (
-                    total + math.log(edge.weight),
-                    needed + edge.necessity,
-                    (*steps, concept.id),
-                )
-                by_length[len(steps)].append(longer)
+                scores = total + math.log(edge.weight), needed + edge.necessity
+                by_length[len(steps)].append((*scores, (*steps, concept.id)))
         paths[concept.id] = [
-            x for found in by_length.values() for x in heapq.nlargest(PER_CLASS, found)
+            path for alike in by_length.values() for path in heapq.nlargest(PER_CLASS, alike)
         ]
     ends: dict[int, list[PartialTrail]] = defaultdict(list)
     for last in (x for x in class_edges if x.weight > threshold):
@@ -59,15 +55,15 @@ def best_trails(
 def thresholds(
     concepts: Sequence[Concept], links: Sequence[Link], class_edges: Sequence[ClassEdge]
 ) -> dict[int, float]:
-    """By class: the threshold below which it has a trail. That is its widest path's weakest edge."""
+    """Find the threshold below which each class has a trail: the weakest edge of its widest path."""
     widest = {x.id: math.inf if x.layer == concepts[0].layer else 0.0 for x in concepts}
-    for link in links:  # In order of their sources.
+    # The links come in the order of their sources, so each source's width is final when it is read.
+    for link in links:
         for source, target, sufficiency, necessity in link.cells():
             width = math.inf if necessity > NECESSARY else sufficiency
             widest[target] = max(widest[target], min(widest[source], width))
-    found: dict[int, float] = defaultdict(float)
+    by_class: dict[int, float] = defaultdict(float)
     for edge in class_edges:
-        found[edge.class_index] = max(
-            found[edge.class_index], min(widest[edge.source], edge.weight)
-        )
-    return {index: width for index, width in found.items() if width > 0}
+        width = min(widest[edge.source], edge.weight)
+        by_class[edge.class_index] = max(by_class[edge.class_index], width)
+    return {index: width for index, width in by_class.items() if width > 0}

@@ -5,25 +5,19 @@ from pathlib import PurePath
 from weaklink.concepts import sentences
 from weaklink.concepts.graph_view import ConceptGraph
 from weaklink.concepts.record import ConceptRecord
-from weaklink.concepts.schema import ConceptSummary, Detector
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
 from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT
 
-# How many pictures each concept gets, and how many detectors are shown.
+# Each concept gets this many patches and regions, and this many detectors are shown.
 PATCHES = 6
 REGIONS = 3
 DETECTORS = 8
 
 
-def shown_detectors(summary: ConceptSummary) -> list[Detector]:
-    return summary.detectors[:DETECTORS]
-
-
 def write_concepts_report(record: ConceptRecord, commit: Commit) -> None:
     summary = record.summary
-    classes = summary.leading_classes
     page = render(
         "concepts/report.html",
         scripts=["concepts/graph.js"],
@@ -33,8 +27,8 @@ def write_concepts_report(record: ConceptRecord, commit: Commit) -> None:
         numbers={concept.id: index for index, concept in enumerate(summary.concepts)},
         layers={layer.tensor: layer for layer in summary.layers},
         words=sentences,
-        detectors=shown_detectors(summary),
+        detectors=summary.detectors[:DETECTORS],
         drawings=shown_drawings(commit.folder),
-        graph=ConceptGraph(summary, [found.class_index for found in classes]),
+        graph=ConceptGraph(summary),
     )
     commit.text(REPORT, page)

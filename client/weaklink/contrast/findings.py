@@ -21,66 +21,73 @@ EXAMPLES = 8
 CARRIERS = 4
 # A channel carries a concept if it singles out its segments this well.
 LEAST_AUROC = 0.8
-# For each of the two directions.
+# This many of the channels that flip the pair are shown for each direction.
 SHOWN_CHANNELS = 12
 
 
 @dataclass(frozen=True)
 class SegmentedImages:
+    """The images of two classes, their segments, and the model's response to each segment."""
+
     pair: tuple[int, int]
-    # For each image.
+    # Each image's name and class.
     ids: list[str]
     labels: Array
     segments: list[Segment]
-    # By tensor name, each channel's mean on each segment: [segments, channels].
+    # Each channel's mean on each segment: [segments, channels], by tensor name.
     responses: Mapping[str, Array]
 
     def images_of(self, rows: Array) -> Array:
+        """Give the image that each of these segments was cut from."""
         return np.array([self.segments[row].image for row in rows], int)
 
     def one_for_each_image(self, rows: Array) -> Array:
+        """Keep the first of these segments from each image."""
         _, firsts = np.unique(self.images_of(rows), return_index=True)
         return np.asarray(rows[np.sort(firsts)])
 
     def singling_out(self, channel: Channel, members: Array) -> float:
+        """Measure, as an AUROC, how well the channel tells these segments from the rest."""
         is_member = np.zeros(len(self.segments), bool)
         is_member[members] = True
         return auroc(is_member, self.responses[channel[0]][:, channel[1]])
 
 
 @dataclass(frozen=True)
-class Tested:
+class Group:
+    """A tested group of similar segments."""
+
     concept: PairConcept
-    # Rows of the segments: all of its own, and those that are its examples.
+    # The rows of all its segments, and of those that are its examples.
     members: Array
     examples: Array
 
 
-def tested(images: SegmentedImages, layer: str, members: Array, found: Tcav) -> Tested:
-    """A group is a concept of the class that it speaks for, if that class's images hold it more often."""
-    own, other = images.pair if found.score >= 0.5 else images.pair[::-1]
+def tested(images: SegmentedImages, layer: str, members: Array, test: Tcav) -> Group:
+    """Test whether the class that a group speaks for also holds it more often than the other does."""
+    favoured, other = images.pair if test.score >= 0.5 else images.pair[::-1]
     distinct = images.one_for_each_image(members)
     labels = images.labels[images.images_of(distinct)]
-    own_count = int(np.sum(labels == own)), int(np.sum(images.labels == own))
-    other_count = int(np.sum(labels == other)), int(np.sum(images.labels == other))
-    gap = own_count[0] / own_count[1] - other_count[0] / other_count[1]
-    p_images = p_lower(other_count, own_count)
+    in_favoured = int(np.sum(labels == favoured)), int(np.sum(images.labels == favoured))
+    in_other = int(np.sum(labels == other)), int(np.sum(images.labels == other))
+    gap = in_favoured[0] / in_favoured[1] - in_other[0] / in_other[1]
+    p_images = p_lower(in_other, in_favoured)
     examples = distinct[:EXAMPLES]
     concept = PairConcept(
-        class_index=own,
+        class_index=favoured,
         name="",
-        own_images=own_count[0],
-        other_images=other_count[0],
+        own_images=in_favoured[0],
+        other_images=in_other[0],
         p_images=p_images,
-        tcav=max(found.score, 1 - found.score),
-        p_tcav=found.p,
-        slope=abs(found.slope),
-        strength=abs(found.slope) * gap,
-        passes=max(p_images, found.p) < ALPHA,
+        tcav=max(test.score, 1 - test.score),
+        p_tcav=test.p,
+        slope=abs(test.slope),
+        strength=abs(test.slope) * gap,
+        passes=max(p_images, test.p) < ALPHA,
         examples=[_example(images, images.segments[row]) for row in examples],
         carriers=_carriers(images, layer, members),
     )
-    return Tested(concept, members, examples)
+    return Group(concept, members, examples)
 
 
 def _example(images: SegmentedImages, segment: Segment) -> Example:
@@ -90,13 +97,13 @@ def _example(images: SegmentedImages, segment: Segment) -> Example:
 
 def _carriers(images: SegmentedImages, layer: str, members: Array) -> list[Carrier]:
     channels = [(layer, index) for index in range(images.responses[layer].shape[1])]
-    found = [Carrier(channel=x, auroc=images.singling_out(x, members)) for x in channels]
-    found.sort(key=lambda carrier: -carrier.auroc)
-    return [carrier for carrier in found[:CARRIERS] if carrier.auroc >= LEAST_AUROC]
+    carriers = [Carrier(channel=x, auroc=images.singling_out(x, members)) for x in channels]
+    carriers.sort(key=lambda carrier: -carrier.auroc)
+    return [carrier for carrier in carriers[:CARRIERS] if carrier.auroc >= LEAST_AUROC]
 
 
-def ranked(groups: Sequence[Tested], classes: Sequence[str]) -> list[Tested]:
-    """Those that pass come first, and each is named after its class."""
+def ranked(groups: Sequence[Group], classes: Sequence[str]) -> list[Group]:
+    """Sort the groups, first those that pass and then by strength, and name each after its class."""
     counts = Counter[int]()
     named = []
     for group in sorted(groups, key=lambda x: (not x.concept.passes, -x.concept.strength)):
@@ -108,9 +115,9 @@ def ranked(groups: Sequence[Tested], classes: Sequence[str]) -> list[Tested]:
 
 
 def flipping_channels(
-    images: SegmentedImages, dictionary: Dictionary, groups: Sequence[Tested]
+    images: SegmentedImages, dictionary: Dictionary, groups: Sequence[Group]
 ) -> tuple[list[FlippingChannel], int]:
-    """The leading ones of each direction, each with the concept that it carries; and how many there are."""
+    """Describe the channels that most often flip the pair each way, and count all that flip it."""
     passing = [group for group in groups if group.concept.passes]
     leading = []
     flipping: set[Channel] = set()
@@ -118,17 +125,15 @@ def flipping_channels(
         channels = dictionary.channels(before=before, after=after)
         flipping.update(channels)
         for channel in channels[:SHOWN_CHANNELS]:
-            by_concept = [
-                (images.singling_out(channel, x.members), x.concept.name) for x in passing
-            ]
-            best, name = max(by_concept, default=(0, ""))
+            aurocs = [(images.singling_out(channel, x.members), x.concept.name) for x in passing]
+            best, name = max((x for x in aurocs if x[0] >= LEAST_AUROC), default=(None, None))
             described = FlippingChannel(
                 channel=channel,
                 before=before,
                 after=after,
                 images=len(dictionary.images(channel=channel, before=before, after=after)),
-                concept=name if best >= LEAST_AUROC else None,
-                auroc=best if best >= LEAST_AUROC else None,
+                concept=name,
+                auroc=best,
             )
             leading.append(described)
     return leading, len(flipping)

@@ -10,7 +10,7 @@ GROUPS = 25
 
 
 def directions(responses: Array, blank: Array) -> Array:
-    """What each segment adds to a blank input, at unit length: [segments, channels].
+    """Take what each segment adds to a blank input, and scale it to unit length: [segments, channels].
 
     So a large and a small piece of the same thing come out alike.
     """
@@ -19,7 +19,8 @@ def directions(responses: Array, blank: Array) -> Array:
 
 
 def groups_of(points: Array, most_members: int) -> list[Array]:
-    """By Ward linkage. Each keeps the rows that are nearest to its centre, the nearest first."""
+    """Group the points by Ward linkage. Each group lists the rows nearest its centre, in that order."""
+    # One product of matrices is much quicker than SciPy's own distances for this many points.
     squares = np.square(points).sum(axis=1)
     distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * points @ points.T, 0))
     tree = hierarchy.linkage(squareform(distances, checks=False), "ward")

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from scipy import ndimage
 from scipy.cluster.vq import vq
 
 from weaklink.arrays import Array
+from weaklink.errors import InputError
 from weaklink.evidence.canvas import Window
+from weaklink.evidence.maps import resized
+from weaklink.schema import Box
 
+# A smaller input cannot be cut into segments.
+LEAST_SIDE = 8
 # At each scale, segments start from a grid with this many cells on a side.
 GRIDS = (2, 4, 6)
 # They are found on a copy of at most this many pixels on a side.
@@ -29,23 +33,24 @@ LEAST_WINDOW = 56
 
 @dataclass(frozen=True)
 class Segment:
-    # A place in the list of pictures.
+    """A connected part of one picture, of about one colour."""
+
+    # The picture's place in the list of pictures.
     image: int
-    # Over the working copy.
+    # Its pixels in the picture's working copy: [height, width] of bool.
     mask: Array
 
     def mask_at(self, size: Sequence[int]) -> Array:
-        return _resized(self.mask[..., None], size)[..., 0] >= 0.5
+        return resized(self.mask, size) >= 0.5
 
-    def box(self) -> tuple[float, float, float, float]:
+    def box(self) -> Box:
+        """Give the tightest box around the segment, in fractions of the picture."""
         rows, columns = ndimage.find_objects(self.mask.astype(np.uint8))[0]
-        tight = Window(
-            rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start
-        )
-        return tight.box(self.mask.shape)
+        height, width = self.mask.shape
+        return columns.start / width, rows.start / height, columns.stop / width, rows.stop / height
 
     def window(self, size: Sequence[int], least_share: float) -> Window:
-        """Around the segment, in the input's proportions, and at least that share of its sides."""
+        """Frame the segment in the picture's proportions, with at least that share of its sides."""
         left, top, right, bottom = self.box()
         share = min(max(right - left, bottom - top, least_share), 1)
         left = float(np.clip((left + right - share) / 2, 0, 1 - share))
@@ -53,11 +58,20 @@ class Segment:
         return Window.of_box((left, top, left + share, top + share), size)
 
 
+def require_cuttable(size: Sequence[int]) -> None:
+    """Raise InputError unless inputs of this size are pictures that can be cut into segments."""
+    if len(size) != 2 or min(size) < LEAST_SIDE:
+        raise InputError(
+            f"`contrast` cuts 2-D images of at least {LEAST_SIDE}x{LEAST_SIDE} into segments, and "
+            f"this model takes {'x'.join(map(str, size))}. The audit's report has the pair's channels."
+        )
+
+
 def segments_of(pictures: Sequence[Array]) -> list[Segment]:
-    """Each picture is [height, width, channels]."""
+    """Cut each picture, [height, width, channels], into segments at every scale."""
     size = np.array(pictures[0].shape[:2])
     working_size = np.maximum(size * min(WORKING_SIDE / size.max(), 1), 1).round().astype(int)
-    copies = np.stack([_resized(picture, working_size.tolist()) for picture in pictures])
+    copies = np.stack([_resized_picture(picture, working_size.tolist()) for picture in pictures])
     copies /= np.maximum(copies.std(axis=(0, 1, 2)), 1e-12)
     return [
         Segment(image, mask)
@@ -68,7 +82,7 @@ def segments_of(pictures: Sequence[Array]) -> list[Segment]:
 
 
 def _superpixels(colours: Array, grid: int) -> Iterator[Array]:
-    """SLIC (Achanta and others, 2012): k-means on colour and place, started from a grid."""
+    """Yield masks by SLIC (Achanta and others, 2012): k-means on colour and place, from a grid."""
     size = colours.shape[:2]
     colours = ndimage.gaussian_filter(colours, max(size) / WORKING_SIDE + 0.3, axes=(0, 1))
     places = (np.indices(size).transpose(1, 2, 0) + 0.5) / size * grid
@@ -88,7 +102,7 @@ def _superpixels(colours: Array, grid: int) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class SegmentPictures(Sequence[Array]):
-    """Each segment alone on a blank of the pictures' mean colour, made only when it is asked for."""
+    """A picture of each segment alone on the blank. It is made only when it is asked for."""
 
     pictures: Sequence[Array]
     segments: Sequence[Segment]
@@ -102,10 +116,8 @@ class SegmentPictures(Sequence[Array]):
         size = self.blank.shape[:2]
         alone = np.where(segment.mask_at(size)[..., None], self.pictures[segment.image], self.blank)
         window = segment.window(size, max(1 / MOST_ENLARGED, LEAST_WINDOW / max(size)))
-        return _resized(alone[window.slices], size)
+        return _resized_picture(alone[window.slices], size)
 
 
-def _resized(picture: Array, size: Sequence[int]) -> Array:
-    planes = (Image.fromarray(x) for x in np.moveaxis(picture.astype(np.float32), 2, 0))
-    resized = (plane.resize((size[1], size[0]), Image.Resampling.BILINEAR) for plane in planes)
-    return np.dstack([np.asarray(plane) for plane in resized])
+def _resized_picture(picture: Array, size: Sequence[int]) -> Array:
+    return np.dstack([resized(plane, size) for plane in np.moveaxis(picture, 2, 0)])

@@ -32,17 +32,17 @@ def why_none(summary: ContrastSummary) -> str:
 
 
 def evidence(summary: ContrastSummary, concept: PairConcept) -> str:
-    own = concept.class_index
-    other = summary.other_class(own)
+    index = concept.class_index
+    other = summary.other_class(index)
     return (
-        f"It is in {concept.own_images} of {summary.images_of(own)} images of {summary.classes[own]}, "
+        f"It is in {concept.own_images} of {summary.images_of(index)} images of {summary.classes[index]}, "
         f"and {concept.other_images} of {summary.images_of(other)} of {summary.classes[other]}. "
-        f"More of it moves the model towards {summary.classes[own]} in {concept.tcav:.0%} of all the images."
+        f"More of it moves the model towards {summary.classes[index]} in {concept.tcav:.0%} of all the images."
     )
 
 
 def carriers(summary: ContrastSummary, concept: PairConcept) -> str:
-    """Those that flip the pair, and then the others."""
+    """Name the channels that carry the concept, first those that also flip the pair."""
     flipping = summary.flipping_carriers(concept)
     others = [x.channel for x in concept.carriers if x.channel not in flipping]
     parts = []
@@ -56,7 +56,8 @@ def carriers(summary: ContrastSummary, concept: PairConcept) -> str:
 
 
 def flips(summary: ContrastSummary, channel: FlippingChannel) -> str:
-    before, after = summary.classes[channel.before], summary.classes[channel.after]
+    before = summary.classes[channel.before]
+    after = summary.classes[channel.after]
     return f"{before} → {after}, in {counted(channel.images, 'image')}"
 
 
@@ -70,12 +71,12 @@ def outline(summary: ContrastSummary) -> Iterator[Block]:
         return
 
     def row(concept: PairConcept) -> list[str]:
-        own = concept.class_index
+        index = concept.class_index
         flipping = summary.flipping_carriers(concept)
         return [
             concept.name,
-            f"{concept.own_images} of {summary.images_of(own)}",
-            f"{concept.other_images} of {summary.images_of(summary.other_class(own))}",
+            f"{concept.own_images} of {summary.images_of(index)}",
+            f"{concept.other_images} of {summary.images_of(summary.other_class(index))}",
             f"{concept.tcav:.2f}",
             listed(map(summary.channel_name, flipping), 3) or "-",
         ]

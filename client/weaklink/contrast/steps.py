@@ -1,190 +1,131 @@
 """`weaklink contrast` from start to end."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
-from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.confusion.dictionary import Dictionary
-from weaklink.audit.confusion.pairs import FEWEST_TO_CONTRAST
+from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.later_commands import CommandOnAudit
-from weaklink.audit.record import AuditRecord
+from weaklink.command import Output
 from weaklink.contrast import sentences
 from weaklink.contrast.findings import ALPHA, SegmentedImages, flipping_channels, ranked, tested
 from weaklink.contrast.groups import directions, groups_of
+from weaklink.contrast.images import images_of_pair
 from weaklink.contrast.options import ContrastOptions
-from weaklink.contrast.record import (
-    ContrastFolder,
-    ContrastSettings,
-    ContrastSummary,
-    PairConcept,
-)
-from weaklink.contrast.segments import Segment, SegmentPictures, segments_of
+from weaklink.contrast.record import ContrastFolder, ContrastSettings, ContrastSummary, PairConcept
+from weaklink.contrast.segments import SegmentPictures, require_cuttable, segments_of
 from weaklink.contrast.tcav import margin_slopes, tcav
 from weaklink.contrast.view import contrast_page
-from weaklink.data.images.hashes import distinct_rows
 from weaklink.data.labels.lookup import Class, class_index
-from weaklink.data.split import balanced_order
-from weaklink.errors import InputError
 from weaklink.evidence.canvas import Canvas
 from weaklink.layers import Layer
+from weaklink.model import Model
 from weaklink.outline import as_html
+from weaklink.peaks import channel_means
 from weaklink.progress import Reporter
 from weaklink.statistics import RandomStream
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
-from weaklink.wording import counted
-
-# A smaller input cannot be cut into segments.
-LEAST_SIDE = 8
 
 
 @dataclass(frozen=True)
 class Contrast:
-    # Everything in contrast.json.
+    """The concepts that tell two classes apart."""
+
+    # It has everything that contrast.json holds.
     summary: ContrastSummary
     folder: Path | None
 
     @property
     def concepts(self) -> list[PairConcept]:
-        """Those that pass, the strongest first."""
+        """List the concepts that pass both tests, the strongest first."""
         return self.summary.concepts
 
     def _repr_html_(self) -> str:
         return as_html(sentences.outline(self.summary))
 
 
-def _pair_to_contrast(record: AuditRecord, first: Class, second: Class) -> tuple[int, int]:
-    """Refuses what cannot be contrasted, without running the model."""
-    summary = record.summary
-    pair = class_index(summary.classes, first), class_index(summary.classes, second)
-    if pair[0] == pair[1]:
-        raise InputError("Those are the same class. Give two classes.")
-    labels = _distinct_images(record)["label"].to_numpy()
-    for index in pair:
-        if (count := int(np.sum(labels == index))) < FEWEST_TO_CONTRAST:
-            raise InputError(
-                f"The audit has {counted(count, 'image')} of {summary.classes[index]!r}, and a "
-                f"contrast needs {FEWEST_TO_CONTRAST} different ones of each class. Audit more images."
-            )
-    return pair
-
-
 class ContrastCommand(CommandOnAudit[ContrastOptions, Contrast]):
+    """Find the concepts that tell two classes apart."""
+
     name = "contrast"
     options_type = ContrastOptions
     folder_type = ContrastFolder
     tasks = ("classify",)
 
-    def between(self, first: Class, second: Class) -> Self:
-        """Chooses the pair, and its images."""
-        self._pair = _pair_to_contrast(self.audit.record, first, second)
-        self.images = _chosen_images(self.audit.record, self._pair, self.options)
-        return self
+    def __init__(
+        self,
+        audit: EarlierAudit,
+        classes: tuple[Class, Class],
+        options: ContrastOptions,
+        output: Output,
+        reporter: Reporter,
+    ) -> None:
+        super().__init__(audit, options, output, reporter)
+        first, second = (class_index(audit.summary.classes, wanted) for wanted in classes)
+        self._pair = first, second
+        self.images = images_of_pair(audit.record, self._pair, options.sample, options.seed)
 
     def run(self, subject: Subject, data: Prepared, options: ContrastOptions) -> Contrast:
-        audit = self.audit
-        folder = self.folder
-        reporter = self.reporter
         pair = self._pair
-        table = self.images
-        rows = self.rows
         layer = subject.model.layer(options.layer or subject.model.grad_cam_layer)
         model = subject.model.using([*subject.model.layers, layer])
-        data = replace(data, model=model)
-        _require_pictures(data)
-        settings = self.identify(ContrastSettings, subject, data, pair=pair, layer=layer.tensor)
+        require_cuttable(data.input_format.size)
+        identity = self.identify(ContrastSettings, subject, data, pair=pair, layer=layer.tensor)
 
-        with reporter.task("Taking gradients", len(rows)) as advance:
-            slopes = margin_slopes(model, layer, data.inputs.subset(rows), pair, advance)
-        segments, responses, points = _segmented(data, rows, layer, reporter)
-        labels = table["label"].to_numpy()
-        images = SegmentedImages(pair, table["image"].to_pylist(), labels, segments, responses)
+        with self.reporter.task("Taking gradients", len(self.rows)) as advance:
+            slopes = margin_slopes(model, layer, data.inputs.subset(self.rows), pair, advance)
+        images, points = self._segmented(model, Canvas(data), layer)
         generator = RandomStream.TCAV.generator(options.seed)
-        groups = ranked(
-            [
-                tested(images, layer.tensor, members, tcav(points, members, slopes, generator))
-                for members in groups_of(points, most_members=len(rows))
-            ],
-            data.names,
-        )
+        groups = [
+            tested(images, layer.tensor, members, tcav(points, members, slopes, generator))
+            for members in groups_of(points, most_members=len(self.rows))
+        ]
+        groups = ranked(groups, data.names)
+        channels, channel_count = flipping_channels(images, Dictionary(self.audit.record), groups)
 
-        first, second = pair
-        predictions = table["prediction"].to_numpy()
-        channels, channel_count = flipping_channels(images, Dictionary(audit.record), groups)
         summary = ContrastSummary(
             spec=subject.spec,
-            settings=settings,
+            settings=identity,
             model_name=model.files.path.name,
             classes=data.names,
             layers=model.layers,
-            images=(int(np.sum(labels == first)), int(np.sum(labels == second))),
-            errors=(
-                int(np.sum((labels == first) & (predictions == second))),
-                int(np.sum((labels == second) & (predictions == first))),
-            ),
-            segments=len(segments),
+            images=(int(np.sum(images.labels == pair[0])), int(np.sum(images.labels == pair[1]))),
+            errors=(self._mistaken(*pair), self._mistaken(*pair[::-1])),
+            segments=len(images.segments),
             alpha=ALPHA,
             candidates=[group.concept for group in groups],
             channels=channels,
             flipping_channels=channel_count,
         )
-        if folder:
-            has_pictures = options.images and audit.allows_pictures(reporter)
-            page = contrast_page(summary, data, rows, images, groups, has_pictures)
+        if self.folder:
+            has_pictures = options.images and self.audit.allows_pictures(self.reporter)
+            page = contrast_page(summary, data, self.rows, images, groups, has_pictures)
             self.save(summary, page)
         return Contrast(summary, self.path)
 
+    def _segmented(
+        self, model: Model, canvas: Canvas, layer: Layer
+    ) -> tuple[SegmentedImages, Array]:
+        """Cut up the images and run each segment. Also give the segments' directions in the layer."""
+        pictures = [canvas.picture(row) for row in self.rows.tolist()]
+        with self.reporter.task("Cutting the images into segments", None):
+            segments = segments_of(pictures)
+        colour = np.mean([picture.mean(axis=(0, 1)) for picture in pictures], axis=0)
+        blank = np.broadcast_to(colour, pictures[0].shape)
+        inputs = canvas.inputs(SegmentPictures(pictures, segments, blank))
+        with self.reporter.task("Showing each segment to the model", len(segments)) as advance:
+            responses = channel_means(model, inputs, advance)
+        on_blank = model.means(canvas.inputs([blank]))[layer.tensor]
+        names = self.images["image"].to_pylist()
+        labels = self.images["label"].to_numpy()
+        images = SegmentedImages(self._pair, names, labels, segments, responses)
+        return images, directions(responses[layer.tensor], on_blank)
 
-def _distinct_images(record: AuditRecord) -> pa.Table:
-    """Copies of one image would count as several witnesses."""
-    cases = record.cases
-    return cases.take(distinct_rows(cases["hash"].to_pylist()))
-
-
-def _chosen_images(
-    record: AuditRecord, pair: tuple[int, int], options: ContrastOptions
-) -> pa.Table:
-    table = _distinct_images(record)
-    labels = table["label"].to_numpy()
-    of_each = [
-        balanced_order(labels, np.flatnonzero(labels == index), options.seed)[: options.sample]
-        for index in pair
-    ]
-    return table.take(np.sort(np.concatenate(of_each)))
-
-
-def _require_pictures(data: Prepared) -> None:
-    size = data.input_format.size
-    if len(size) != 2 or min(size) < LEAST_SIDE:
-        raise InputError(
-            f"`contrast` cuts 2-D images of at least {LEAST_SIDE}x{LEAST_SIDE} into segments, and "
-            f"this model takes {'x'.join(map(str, size))}. The audit's report has the pair's channels."
-        )
-
-
-def _segmented(
-    data: Prepared, rows: Array, layer: Layer, reporter: Reporter
-) -> tuple[list[Segment], dict[str, Array], Array]:
-    """The segments; every layer's responses to them; and their directions in that layer."""
-    canvas = Canvas(data)
-    pictures = [canvas.picture(row) for row in rows.tolist()]
-    with reporter.task("Cutting the images into segments", None):
-        segments = segments_of(pictures)
-    colour = np.mean([picture.mean(axis=(0, 1)) for picture in pictures], axis=0)
-    blank = np.broadcast_to(colour, pictures[0].shape)
-
-    means: dict[str, list[Array]] = {tensor: [] for tensor in data.model.chosen}
-    inputs = canvas.inputs(SegmentPictures(pictures, segments, blank))
-    with reporter.task("Showing each segment to the model", len(segments)) as advance:
-        for summaries in remote.summarize(data.model, inputs):
-            for tensor, own in means.items():
-                own.append(summaries[tensor].mean)
-            advance(1)
-    responses = {tensor: np.array(own) for tensor, own in means.items()}
-    on_blank = data.model.means(canvas.inputs([blank]))[layer.tensor]
-    return segments, responses, directions(responses[layer.tensor], on_blank)
+    def _mistaken(self, label: int, prediction: int) -> int:
+        """Count the images of one class that the model takes for another."""
+        has_label = self.images["label"].to_numpy() == label
+        return int(np.sum(has_label & (self.images["prediction"].to_numpy() == prediction)))

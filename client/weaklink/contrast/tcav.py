@@ -28,7 +28,7 @@ def margin_slopes(
     pair: tuple[int, int],
     advance: Callable[[int], None],
 ) -> Array:
-    """How the first logit less the second rises with each channel's level: [images, channels].
+    """Measure how the first logit less the second rises with each channel: [images, channels].
 
     A gain's gradient sums the slope times (activation - fill) over the positions. So those for
     fills of 0 and 1 differ by the plain sum of the slopes.
@@ -53,32 +53,35 @@ def margin_slopes(
 
 @dataclass(frozen=True)
 class Tcav:
-    # Above a half, and above 0, the concept speaks for the first class.
+    """The test of one concept."""
+
+    # A score above a half, and a slope above 0, mean that the concept speaks for the first class.
     score: float
     slope: float
-    # Welch's two-sided test of its scores against those of random groups of its size.
+    # The p-value of its scores against those of random groups of its size.
     p: float
 
 
 def tcav(points: Array, members: Array, slopes: Array, generator: np.random.Generator) -> Tcav:
-    """`points` are all the segments' directions, and `members` the concept's rows of them."""
+    """Test one concept. `points` are all the segments' directions, and `members` are its rows."""
     # A vector is a difference of means, so its slopes are those of the segments, averaged.
     by_segment = points @ slopes.T
     everyone = np.arange(len(points))
 
     def scores(rows: Array, draws: int) -> Array:
-        own = generator.choice(rows, (draws, len(members)))
+        drawn = generator.choice(rows, (draws, len(members)))
         random = generator.choice(everyone, (draws, len(members)))
-        rises = by_segment[own].mean(axis=1) - by_segment[random].mean(axis=1)
+        rises = by_segment[drawn].mean(axis=1) - by_segment[random].mean(axis=1)
         return np.asarray(np.mean((np.sign(rises) + 1) / 2, axis=1))
 
-    own = scores(members, DRAWS)
+    concept_scores = scores(members, DRAWS)
     slope = by_segment[members].mean() - by_segment.mean()
-    return Tcav(float(own.mean()), float(slope), _welch(own, scores(everyone, RANDOM_DRAWS)))
+    p = _welch(concept_scores, scores(everyone, RANDOM_DRAWS))
+    return Tcav(float(concept_scores.mean()), float(slope), p)
 
 
 def _welch(first: Array, second: Array) -> float:
-    """With the cautious degrees of freedom, those of the smaller sample."""
+    """Give the two-sided p-value of Welch's test, with the smaller sample's degrees of freedom."""
     spread = np.sqrt(first.var(ddof=1) / len(first) + second.var(ddof=1) / len(second))
     t = abs(first.mean() - second.mean()) / max(spread, 1e-12)
     return float(2 * special.stdtr(min(len(first), len(second)) - 1, -t))

@@ -1,8 +1,6 @@
 """The page of a contrast, with its pictures."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,12 +8,13 @@ from scipy import ndimage
 
 from weaklink.arrays import Array
 from weaklink.contrast import sentences
-from weaklink.contrast.findings import SegmentedImages, Tested
+from weaklink.contrast.findings import Group, SegmentedImages
 from weaklink.contrast.record import ContrastSummary
 from weaklink.contrast.segments import Segment
 from weaklink.layers import Channel
+from weaklink.page.galleries import Excerpt, cached_pictures
 from weaklink.page.render import render
-from weaklink.page.thumbnails import MAP_SIDE, jpeg, picture
+from weaklink.page.thumbnails import MAP_SIDE, jpeg
 from weaklink.subject.prepared import Prepared
 
 # A picture shows at least this share of the image's sides, and this many of its pixels.
@@ -27,46 +26,37 @@ DIMMED = 0.55
 CHANNEL_PICTURES = 4
 
 
-@dataclass(frozen=True)
-class Shown:
-    image: str
-    label: int
-    content: bytes | None
-
-
 def contrast_page(
     summary: ContrastSummary,
     data: Prepared,
     rows: Array,
     images: SegmentedImages,
-    groups: Sequence[Tested],
+    groups: Sequence[Group],
     has_pictures: bool,
 ) -> str:
-    """`rows` are those of the images in the data. Without pictures, the page names the images."""
+    """Render the page. Without pictures, it names the images.
 
-    @functools.cache
-    def opened(image: int) -> Image.Image:
-        return picture(data, int(rows[image]))
+    `rows` has each image's row in the data.
+    """
+    picture_of = cached_pictures(data)
 
-    def shown(row: int) -> Shown:
+    def shown(row: int) -> Excerpt:
         segment = images.segments[row]
-        content = (
-            jpeg(_outlined(opened(segment.image), segment), MAP_SIDE) if has_pictures else None
-        )
-        return Shown(images.ids[segment.image], int(images.labels[segment.image]), content)
+        content = None
+        if has_pictures:
+            content = jpeg(_outlined(picture_of(int(rows[segment.image])), segment), MAP_SIDE)
+        return Excerpt(content, images.ids[segment.image], data.names[images.labels[segment.image]])
 
-    def exciting(channel: Channel) -> list[Shown]:
+    def exciting(channel: Channel) -> list[Excerpt]:
         order = np.argsort(-images.responses[channel[0]][:, channel[1]], kind="stable")
         return [shown(row) for row in images.one_for_each_image(order)[:CHANNEL_PICTURES]]
 
-    on_page = [*summary.concepts, *summary.leads]
+    on_page = [group for group in groups if group.concept in (*summary.concepts, *summary.leads)]
     return render(
         "contrast/report.html",
         title=summary.model_name,
         summary=summary,
-        examples={
-            x.concept.name: list(map(shown, x.examples)) for x in groups if x.concept in on_page
-        },
+        examples={group.concept.name: list(map(shown, group.examples)) for group in on_page},
         exciting={x.channel: exciting(x.channel) for x in summary.channels},
         has_pictures=has_pictures,
         words=sentences,
@@ -74,6 +64,7 @@ def contrast_page(
 
 
 def _outlined(image: Image.Image, segment: Segment) -> Image.Image:
+    """Enlarge the part of the image around the segment, and dim all but the segment."""
     size = image.height, image.width
     window = segment.window(size, max(LEAST_SHARE, LEAST_PIXELS / max(size)))
 

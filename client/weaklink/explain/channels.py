@@ -1,115 +1,110 @@
-"""The channels that decide a claim. Every channel is suppressed, exactly, as in an audit."""
+"""Find the channels that a decision rests on. Each is suppressed in turn, exactly as in an audit."""
 
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.explain.record import ChannelEffect
-from weaklink.explain.subjects import Claim, Outcome, Subject
 from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.remote.shift_levels import shift_levels, shift_roots
+from weaklink.tasks.tracking import Decision, DecisionTracker, Outcome
 
-# How many channels have their effect on the score measured, and how many of those are shown.
+# This many channels have their effect on the score measured, and this many of those are shown.
 MEASURED = 16
 SHOWN = 8
-# The first layer often matters most, and says least about the class.
+# One layer gives more channels than this only if there is room. The first layer often matters most,
+# and says least about the class.
 FROM_ONE_LAYER = 3
-# The steps in which shifts are compared.
+# Shifts are compared in steps of this fineness.
 LEVELS_PER_DOUBLING = 16
 
 
-@dataclass(frozen=True)
-class Deciders:
-    """`Explained` describes these."""
-
-    effects: list[ChannelEffect]
-    flipping_channels: int
-    flipped_together: int | None
-
-
 class SweptImage:
+    """The sweep of the one image that all these decisions are about."""
+
     def __init__(
         self,
-        subject: Subject,
+        tracker: DecisionTracker,
         inputs: Inputs,
-        claims: Sequence[Claim],
+        decisions: Sequence[Decision],
         advance: Callable[[float], None],
     ) -> None:
-        """`claims` are all about one of the inputs."""
-        self._subject = subject
-        self._image = inputs.subset([claims[0].row])
-        self._claims = list(claims)
-        self._swept = remote.sweep_rows(subject.model, self._image, [0], advance, is_brief=True)
-        self._outcomes = functools.cache(self._run)
+        self._model = tracker.model
+        self._image = inputs.subset([decisions[0].row])
+        self._decisions = decisions
+        self._swept = remote.sweep_rows(self._model, self._image, [0], advance, is_brief=True)
+        self._outcomes = functools.cache(lambda *off: tracker.outcomes(self._image, decisions, off))
+
+    def outcome(self, decision: Decision, *off: Channel) -> Outcome:
+        """Say how the decision stands with these channels suppressed together."""
+        return self._outcomes(*off)[0][self._decisions.index(decision)]
+
+    def flips(self, decision: Decision) -> dict[Channel, int]:
+        """Give each channel that flips the decision alone, with the class that takes its place."""
+        return {
+            (tensor, int(flip["channel"])): int(flip["after"])
+            for tensor, flips in self._swept.flips
+            for flip in flips[flips["decision"] == decision.number]
+        }
+
+    def effects(self, decision: Decision, estimates: Mapping[str, Array]) -> list[ChannelEffect]:
+        """Measure the channels that decide it most: those that flip it, then those that weaken it.
+
+        `estimates` has each channel's part in the decision by the gradient, by tensor name.
+        """
+        flips = self.flips(decision)
+        flipping = _spread([channel for channel in self._by_shift if channel in flips], SHOWN)
+        # A shift is of all of an image's decisions together, so an object's own estimates help.
+        promising = _highest_first(estimates)[: MEASURED // 2] if decision.box else []
+        candidates = dict.fromkeys([*flipping, *promising, *_spread(self._by_shift, MEASURED)])
+        outcomes = {x: self.outcome(decision, x) for x in list(candidates)[:MEASURED]}
+
+        clean = self.outcome(decision)
+        harmful = [
+            channel
+            for channel, outcome in outcomes.items()
+            if channel in flips or (outcome.holds and outcome.log_odds < clean.log_odds)
+        ]
+        harmful.sort(key=lambda channel: (channel not in flips, outcomes[channel].log_odds))
+        return [
+            ChannelEffect(
+                channel=channel,
+                after=flips.get(channel, decision.class_index),
+                score=outcomes[channel].score,
+                rival=outcomes[channel].rival,
+            )
+            for channel in _spread(harmful, SHOWN)
+        ]
+
+    def flipped_together(self, decision: Decision, channels: Sequence[Channel]) -> int | None:
+        """Count how many of the first channels it takes to flip the decision, from two on."""
+        counts = range(2, len(channels) + 1)
+        return next((n for n in counts if not self.outcome(decision, *channels[:n]).holds), None)
 
     @functools.cached_property
     def _by_shift(self) -> list[Channel]:
-        """Every channel, those that most weaken the image's decisions first."""
+        """Order all the channels by how much their loss weakens the image's decisions."""
         shifts = self._swept.shifts
-        channels = [(tensor, index) for tensor, own in shifts.items() for index in range(own.size)]
+        channels = [(tensor, index) for tensor, row in shifts.items() for index in range(row.size)]
 
         def harm(values: Array) -> Array:
             return shift_roots(np.minimum(values[0], 0))
 
         def measure_exactly(some: list[Channel]) -> Array:
-            return harm(remote.exact_shifts(self._subject.model, self._image, some))
+            return harm(remote.exact_shifts(self._model, self._image, some))
 
         roots = harm(np.hstack(list(shifts.values())))
         levels = shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
         return [channels[place] for place in np.argsort(-levels, kind="stable")]
 
-    def _run(self, *off: Channel) -> list[Outcome]:
-        return self._subject.outcomes(self._image, self._claims, off)[0]
-
-    def outcome(self, claim: Claim, *off: Channel) -> Outcome:
-        return self._outcomes(*off)[self._claims.index(claim)]
-
-    def deciders(self, claim: Claim, estimates: Mapping[str, Array]) -> Deciders:
-        afters = {
-            (tensor, int(flip["channel"])): int(flip["after"])
-            for tensor, flips in self._swept.flips
-            for flip in flips[flips["decision"] == claim.number]
-        }
-        # A shift is of all of an image's decisions together, so an object's own estimates help.
-        by_shift = self._by_shift
-        promising = _ranked(estimates)[: MEASURED // 2] if claim.box else []
-        flipping = [channel for channel in by_shift if channel in afters]
-        measured = list(
-            dict.fromkeys([*_spread(flipping, SHOWN), *promising, *_spread(by_shift, MEASURED)])
-        )[:MEASURED]
-
-        clean = self.outcome(claim).log_odds
-        outcomes = {channel: self.outcome(claim, channel) for channel in measured}
-        harmful = [
-            x
-            for x in measured
-            if x in afters or (outcomes[x].holds and outcomes[x].log_odds < clean)
-        ]
-        shown = _spread(
-            sorted(harmful, key=lambda x: (x not in afters, outcomes[x].log_odds)), SHOWN
-        )
-        effects = [
-            ChannelEffect(
-                channel=x,
-                after=afters.get(x, claim.label),
-                score=outcomes[x].score,
-                rival=outcomes[x].rival,
-            )
-            for x in shown
-        ]
-        counts = range(2, 0 if afters else len(shown) + 1)
-        together = next((n for n in counts if not self.outcome(claim, *shown[:n]).holds), None)
-        return Deciders(effects, len(afters), together)
-
 
 def _spread(channels: list[Channel], count: int) -> list[Channel]:
-    """So many of the first, in their order. One layer has more than a few only if there is room."""
+    """Take this many of the first channels, in their order, and few from any one layer."""
     seen = Counter[str]()
     is_surplus = {}
     for channel in channels:
@@ -119,8 +114,6 @@ def _spread(channels: list[Channel], count: int) -> list[Channel]:
     return [channel for channel in channels if channel in kept]
 
 
-def _ranked(values: Mapping[str, Array]) -> list[Channel]:
-    """The highest first."""
-    channels = [(tensor, index) for tensor, own in values.items() for index in range(len(own))]
-    order = np.argsort(-np.concatenate([np.empty(0), *values.values()]), kind="stable")
-    return [channels[place] for place in order]
+def _highest_first(by_tensor: Mapping[str, Array]) -> list[Channel]:
+    values = {(tensor, at): x for tensor, row in by_tensor.items() for at, x in enumerate(row)}
+    return sorted(values, key=lambda channel: -values[channel])

@@ -4,7 +4,7 @@ The test blurs away the parts that a map ranks highest, more and more of them. T
 the sooner the decision's score falls.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,13 @@ from weaklink.errors import NoGradientError
 from weaklink.evidence.canvas import Canvas
 from weaklink.evidence.maps import at_size, mapped_layers, occlusion_maps
 from weaklink.explain.record import Deletion, Method
-from weaklink.explain.subjects import Claim, Subject
 from weaklink.progress import Reporter
 from weaklink.statistics import RandomStream
+from weaklink.tasks.tracking import Decision, DecisionTracker
 
-# Of the image or, for an object, of twice its box.
+# The test blurs these shares of the image or, for an object, of twice its box.
 SHARES = np.array([0.025, 0.05, 0.1, 0.2, 0.4])
+# The blur's standard deviation is this share of each side.
 BLUR = 1 / 8
 RANDOM_MAPS = 2
 RANDOM_GRID = (7, 7)
@@ -29,95 +30,102 @@ RANDOM_GRID = (7, 7)
 GRAD_CAM_LAYERS = 2
 OCCLUSION_STEPS = 13
 
+# One decision's maps, by their method and the tensor name of their layer.
 Maps = dict[tuple[Method, str | None], Array]
+# Each channel's part in one decision, as the gradient estimates it, by tensor name.
+Estimates = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Located:
-    """`Explained` describes the last three."""
+    """Where the evidence for one decision lies, and how well each map of it did in the test."""
 
     leading_map: Array
-    # By tensor name, each channel's part in the decision as the gradient estimates it. It may be empty.
-    by_channel: dict[str, Array]
+    # They are empty if the model has no gradients.
+    estimates: Estimates
+    # The test of each map, the best first.
     deletions: list[Deletion]
+    # The shares of the image that were blurred, and the scores that random maps left at each.
     shares: list[float]
     random_scores: list[float]
 
 
 class EvidenceLocator:
-    def __init__(self, subject: Subject, canvas: Canvas, seed: int, reporter: Reporter) -> None:
-        self._subject = subject
+    """It maps evidence by gradients, or by occlusion once it has found that the model has none."""
+
+    def __init__(
+        self, tracker: DecisionTracker, canvas: Canvas, seed: int, reporter: Reporter
+    ) -> None:
+        self._tracker = tracker
         self._canvas = canvas
         self._seed = seed
         self._reporter = reporter
-        self._layers = mapped_layers(subject.model)
+        self._layers = mapped_layers(tracker.model)
 
-    def locate(self, claims: Sequence[Claim]) -> list[Located]:
-        """For the claims about one image."""
-        picture = self._canvas.picture(claims[0].row)
-        if self._layers:
-            try:
-                found = list(self._by_gradient(claims))
-            except NoGradientError:
-                self._reporter.note(
-                    "This model has no gradients, so its evidence is found by covering parts of the image."
-                )
-                self._layers = []
-            else:
-                return [
-                    self._tested(picture, x, *own) for x, own in zip(claims, found, strict=True)
-                ]
+    def locate(self, decisions: Sequence[Decision]) -> list[Located]:
+        """Locate the evidence for each of one image's decisions."""
+        picture = self._canvas.picture(decisions[0].row)
+        evidence = self._by_gradient(decisions) or self._by_occlusion(picture, decisions)
+        pairs = zip(decisions, evidence, strict=True)
+        return [self._tested(picture, decision, *maps) for decision, maps in pairs]
 
+    def _by_gradient(self, decisions: Sequence[Decision]) -> list[tuple[Maps, Estimates]]:
+        if not self._layers:
+            return []
+        model = self._tracker.model.using(self._layers)
+        inputs = self._canvas.data.inputs.subset([decision.row for decision in decisions])
+        targets = [decision.gradient_target for decision in decisions]
+        try:
+            return list(map(self._gradient_maps, remote.get_evidence(model, inputs, targets)))
+        except NoGradientError:
+            self._reporter.note(
+                "This model has no gradients, so its evidence is found by covering parts of the image."
+            )
+            self._layers = []
+            return []
+
+    def _gradient_maps(self, evidence: dict[str, remote.LayerEvidence]) -> tuple[Maps, Estimates]:
+        # An object of one scale has no gradient in the head of another.
+        reached = [tensor for tensor, layer in evidence.items() if layer.local.any()]
+        last_first = (reached or list(evidence))[::-1]
+        maps: Maps = {}
+        for tensor in last_first[:GRAD_CAM_LAYERS]:
+            maps["grad-cam", tensor] = at_size(evidence[tensor].grad_cam, self._canvas.size)
+        for tensor in last_first:
+            maps["gradient", tensor] = at_size(evidence[tensor].local, self._canvas.size)
+        return maps, {tensor: layer.by_channel for tensor, layer in evidence.items()}
+
+    def _by_occlusion(
+        self, picture: Array, decisions: Sequence[Decision]
+    ) -> list[tuple[Maps, Estimates]]:
         def strengths(pictures: Sequence[Array]) -> Array:
-            outcomes = self._subject.outcomes(self._canvas.inputs(pictures), claims)
-            return np.array([[outcome.log_odds for outcome in own] for own in outcomes])
+            by_picture = self._tracker.outcomes(self._canvas.inputs(pictures), decisions)
+            return np.array([[outcome.log_odds for outcome in row] for row in by_picture])
 
         maps = occlusion_maps(picture, strengths, OCCLUSION_STEPS)
-        return [
-            self._tested(picture, x, {("occlusion", None): own}, {})
-            for x, own in zip(claims, maps, strict=True)
-        ]
-
-    def _by_gradient(self, claims: Sequence[Claim]) -> Iterator[tuple[Maps, dict[str, Array]]]:
-        size = self._canvas.size
-        inputs = self._canvas.data.inputs.subset([claim.row for claim in claims])
-        targets = [self._subject.evidence_target(claim) for claim in claims]
-        for found in remote.get_evidence(self._subject.model.using(self._layers), inputs, targets):
-            # An object of one scale has no gradient in the head of another.
-            reached = [tensor for tensor, own in found.items() if own.local.any()] or list(found)
-            maps: Maps = {
-                ("grad-cam", x): at_size(found[x].grad_cam, size)
-                for x in reached[::-1][:GRAD_CAM_LAYERS]
-            }
-            maps |= {("gradient", x): at_size(found[x].local, size) for x in reached[::-1]}
-            yield maps, {tensor: own.by_channel for tensor, own in found.items()}
+        return [({("occlusion", None): evidence}, {}) for evidence in maps]
 
     def _tested(
-        self, picture: Array, claim: Claim, maps: Maps, by_channel: dict[str, Array]
+        self, picture: Array, decision: Decision, maps: Maps, estimates: Estimates
     ) -> Located:
         size = self._canvas.size
-        left, top, right, bottom = claim.box or (0, 0, 1, 1)
+        left, top, right, bottom = decision.box or (0, 0, 1, 1)
         shares = SHARES * min(2 * (right - left) * (bottom - top), 1)
         blurred = ndimage.gaussian_filter(picture, (*(BLUR * np.array(size)), 0))
 
         def scores(evidence: Array) -> list[float]:
             ranks = np.argsort(np.argsort(-evidence, axis=None, kind="stable")).reshape(*size, 1)
             pictures = [np.where(ranks < share * ranks.size, blurred, picture) for share in shares]
-            return [
-                own[0].score
-                for own in self._subject.outcomes(self._canvas.inputs(pictures), [claim])
-            ]
+            by_picture = self._tracker.outcomes(self._canvas.inputs(pictures), [decision])
+            return [outcome.score for (outcome,) in by_picture]
 
         tests = [
-            Deletion(method=method, layer=layer, scores=scores(x))
-            for (method, layer), x in maps.items()
+            Deletion(method=method, layer=layer, scores=scores(evidence))
+            for (method, layer), evidence in maps.items()
         ]
         tests.sort(key=lambda test: sum(test.scores))
         generator = RandomStream.DELETION_CONTROLS.generator(self._seed)
-        controls = [
-            scores(at_size(generator.random(RANDOM_GRID), size)) for _ in range(RANDOM_MAPS)
-        ]
+        random_maps = [at_size(generator.random(RANDOM_GRID), size) for _ in range(RANDOM_MAPS)]
+        random_scores = np.mean(list(map(scores, random_maps)), axis=0)
         leading = maps[tests[0].method, tests[0].layer]
-        return Located(
-            leading, by_channel, tests, shares.tolist(), np.mean(controls, axis=0).tolist()
-        )
+        return Located(leading, estimates, tests, shares.tolist(), random_scores.tolist())

@@ -10,7 +10,7 @@ from weaklink.subject.options import TaskOptions
 
 
 class ExplainOptions(TaskOptions, ReadAsAudited):
-    # An `Audit`, or its folder.
+    # Python may give an `Audit` in place of its folder.
     audit: Annotated[
         Any,
         Flag("Read the model as this audit did, and show similar patches.", "DIR", takes=Path),

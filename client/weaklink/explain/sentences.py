@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from weaklink.decisions import NOTHING
 from weaklink.explain.record import ChannelEffect, Deletion, Explained, ExplainSummary
 from weaklink.layers import find_layer
@@ -19,7 +21,7 @@ USUAL_STEP = 3
 # A map is trusted if at some step it leaves less than this share of the score that random ones leave.
 BEATS_RANDOM = 0.7
 
-# The outline has the channels of this many decisions at most, and so many of each.
+# The outline gives details for up to this many decisions, and names this many channels of each.
 DETAILED = 3
 NAMED_CHANNELS = 5
 
@@ -29,6 +31,7 @@ def percent(score: float) -> str:
 
 
 def decision(summary: ExplainSummary, entry: Explained) -> str:
+    """Say what the model decided, and what came next."""
     names = summary.names
     if entry.prediction == NOTHING:
         return "The model finds no confident object."
@@ -45,25 +48,25 @@ def map_name(summary: ExplainSummary, test: Deletion) -> str:
 
 
 def deletion(entry: Explained) -> str:
+    """Say how the leading map did in the deletion test, beside random maps."""
     scores = entry.deletions[0].scores
     step = next((at for at, score in enumerate(scores) if score < entry.score / 2), USUAL_STEP)
-    before, after = percent(entry.score), percent(scores[step])
-    change = (
-        f"leaves the score at {after}"
-        if before == after
-        else f"takes the score from {before} to {after}"
-    )
+    before = percent(entry.score)
+    after = percent(scores[step])
+    change = f"takes the score from {before} to {after}"
+    if before == after:
+        change = f"leaves the score at {after}"
     text = (
         f"Blurring the {100 * entry.shares[step]:.2g}% of the image where the map is strongest "
-        f"{change}. Blurring as much at random "
-        f"leaves {percent(entry.random_scores[step])}."
+        f"{change}. Blurring as much at random leaves {percent(entry.random_scores[step])}."
     )
-    if all(own > BEATS_RANDOM * x for own, x in zip(scores, entry.random_scores, strict=True)):
+    if np.all(np.array(scores) > BEATS_RANDOM * np.array(entry.random_scores)):
         text += " So the map does not clearly beat a random one: do not rely on it."
     return text
 
 
 def channels(summary: ExplainSummary, entry: Explained) -> str:
+    """Say how many channels it takes to change the decision."""
     total = sum(layer.channels for layer in summary.layers)
     how = "zeroed" if summary.suppression == "zero" else "suppressed as in the audit"
     opening = f"Each of {counted(total, 'channel')} was {how} in turn."
@@ -74,11 +77,12 @@ def channels(summary: ExplainSummary, entry: Explained) -> str:
     return f"{opening} None changes this decision alone. Those below weaken it most."
 
 
-def effect(summary: ExplainSummary, entry: Explained, own: ChannelEffect) -> str:
+def effect(summary: ExplainSummary, entry: Explained, measured: ChannelEffect) -> str:
+    """Say what becomes of the decision without one channel."""
     names = summary.names
-    if own.after != entry.prediction:
-        return f"becomes {names[own.after]}"
-    return f"stays; then comes {names[own.rival]}" if own.rival != NOTHING else "stays"
+    if measured.after != entry.prediction:
+        return f"becomes {names[measured.after]}"
+    return f"stays; then comes {names[measured.rival]}" if measured.rival != NOTHING else "stays"
 
 
 def outline(summary: ExplainSummary) -> Iterator[Block]:

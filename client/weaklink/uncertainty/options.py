@@ -9,6 +9,8 @@ from weaklink.subject.options import DataOptions
 
 
 class UncertaintyOptions(DataOptions):
+    """Each field is a keyword in Python, a flag on the command line, and part of the run's identity."""
+
     layers: LayerNames = ()
     passes: Annotated[int, Field(ge=2), Flag("Runs of each image.", "N")] = 50
     rate: Annotated[

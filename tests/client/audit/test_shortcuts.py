@@ -8,8 +8,8 @@ from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
 from pages import assert_usable
 from quick import start_of_audit
 from support import DEMO_MODEL, demo_with
-from weaklink.audit.report.faults import of_failing_classes
-from weaklink.audit.shortcuts.findings import find_shortcuts
+from weaklink.audit.report.faults import failing_classes
+from weaklink.audit.shortcuts.findings import seek_shortcuts
 from weaklink.progress import Reporter
 
 SHIRT = 6
@@ -19,7 +19,7 @@ CAT = 3
 def search(client, model, data, **keywords):
     """The search alone, as an audit makes it."""
     setup, clean = start_of_audit(client, model, data, **keywords)
-    return find_shortcuts(setup.data, clean, 0, None, Reporter())
+    return seek_shortcuts(setup.data, setup.model, clean, 0, None, Reporter())
 
 
 def test_a_sticker_that_moves_is_found_on_each_example(client, fashion, tmp_path, open_page):
@@ -74,11 +74,11 @@ def test_a_class_that_is_hardly_known_leads(client, ready, quick_analyses, tmp_p
         tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
     )
     data = ready[0][:300], ready[1][:300]
-    (lead,) = of_failing_classes(
+    (lead,) = failing_classes(
         client.audit(path, data, sample=5, classes=stickers.CLASSES).summary
     )
     assert lead.headline == "The model hardly knows shirt."
-    assert of_failing_classes(client.audit(DEMO_MODEL, data, sample=5).summary) == []
+    assert failing_classes(client.audit(DEMO_MODEL, data, sample=5).summary) == []
 
 
 def test_the_demo_model_raises_no_alarm(undisturbed):

@@ -8,7 +8,7 @@ import pytest
 from support import write_model
 from weaklink import remote
 from weaklink.inputs import as_inputs
-from weaklink.uncertainty.steps import dropout_factors
+from weaklink.uncertainty.dropout import dropout_factors
 
 RNG = np.random.default_rng(0)
 

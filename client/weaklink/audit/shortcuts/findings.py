@@ -42,12 +42,6 @@ class Found:
     coverage: ShortcutCoverage | None = None
 
 
-def find_shortcuts(
-    data: Prepared, clean: CleanRun, seed: int, budget: float | None, reporter: Reporter
-) -> Found:
-    return seek_shortcuts(data, data.model, clean, seed, budget, reporter)
-
-
 def seek_shortcuts(
     data: Prepared,
     model: Model,

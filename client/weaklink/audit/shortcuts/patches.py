@@ -17,7 +17,7 @@ from weaklink.errors import NoGradientError
 from weaklink.evidence.canvas import Canvas, Window, pasted
 from weaklink.evidence.maps import at_size, mapped_layers, occlusion_maps, richest_window
 from weaklink.model import Model
-from weaklink.statistics import log_odds, log_probabilities
+from weaklink.statistics import log_odds
 from weaklink.subject.prepared import Prepared
 
 # A patch takes this share of the image. It is a square, or a strip such as a caption or a ruler.
@@ -62,10 +62,9 @@ class PatchTester:
     def __init__(
         self,
         data: Prepared,
-        model: Model | None = None,
+        model: Model,
         advance: Callable[[float], None] = lambda _: None,
     ) -> None:
-        model = model or data.model
         self.canvas = Canvas(data)
         self.picture = functools.lru_cache(KEPT_PICTURES)(self.canvas.picture)
         self._model = model
@@ -115,9 +114,9 @@ class PatchTester:
 
     def logs(self, pictures: Sequence[Array]) -> Array:
         """Run the model for log-probabilities, [pictures, classes]."""
-        scores = self._model.predict(self.canvas.inputs(pictures))
+        logs = self._model.log_probabilities(self.canvas.inputs(pictures))
         self._advance(len(pictures))
-        return log_probabilities(scores, self._model.info.probabilities)
+        return logs
 
     def pasted(self, patch: Patch, recipient: int) -> Array:
         return pasted(self.picture(recipient), patch.values, patch.window)

@@ -40,5 +40,5 @@ class ShortcutCoverage(Schema):
     searched: int
     classes: int
     images: int
-    # The classes that were searched. It is null if the record does not say.
-    searched_classes: list[int] | None = None
+    # The indices of the classes that were searched.
+    searched_classes: list[int]
