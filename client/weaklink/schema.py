@@ -1,16 +1,14 @@
 """What the JSON files of all commands share."""
 
 import re
-from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-# A file is written in the oldest format that holds it. The second adds an audit's blocks of edges,
-# its other tasks, and its data with no labels.
+# The format that most files are written in, and the newest that can be read. See records/upgrade.py.
 FORMAT = 1
 NEWEST_FORMAT = 2
 Interval = tuple[float, float]
-# Left, top, right and bottom, in fractions of the model's input.
+# A box is its left, top, right and bottom, in fractions of the model's input.
 Box = tuple[float, float, float, float]
 # Where a value may have several types, pydantic puts each type's name among an error's keys.
 TYPE_NAME = re.compile(r"int|float|str|bool|none|constrained-\w+|[\w-]+\[.*\]")
@@ -21,28 +19,17 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    def comparable(self) -> Self:
-        """Without whatever makes no difference to a result."""
-        return self
-
 
 class OfClass(Schema):
+    """An entry about one class. Its key `class` is a keyword in Python, and so has another name."""
+
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
     class_index: int = Field(validation_alias="class", serialization_alias="class")
 
 
-def changed_fields(old: Schema, new: Schema) -> list[str]:
-    """Of two runs' settings: the fields of `new` that have another value in `old`."""
-
-    def comparable(value: object) -> object:
-        return value.comparable() if isinstance(value, Schema) else value
-
-    return [name for name, value in new if comparable(value) != comparable(getattr(old, name))]
-
-
 def faults(error: ValidationError) -> str:
-    """The first few, on one line, each after the keys that lead to it."""
+    """Lists the first few faults of a file on one line, each after the keys that lead to it."""
     by_place: dict[str, str] = {}
     for fault in error.errors():
         keys = [str(key) for key in fault["loc"] if not TYPE_NAME.fullmatch(str(key))]

@@ -1,4 +1,4 @@
-"""What a model takes and gives, as a program that runs it sees that. Shapes leave out the batch."""
+"""A model's input and outputs, as a program that runs it sees them. Shapes leave out the batch."""
 
 from dataclasses import asdict
 

@@ -80,6 +80,7 @@ class AuditRecord:
 
 
 def cases_of(images: pa.Table, rest: pa.Table | None, decisions: pa.Table | None) -> pa.Table:
+    """Gives every label with its clean prediction, from the tables of a record."""
     if decisions is not None:
         return decisions.filter(pc.invert(decisions["as_shipped"])).drop_columns("as_shipped")
     return images if rest is None else pa.concat_tables([images, rest])
@@ -111,6 +112,7 @@ class AuditFolder(RunFolder):
         return SavedProgress(self.path / PROGRESS)
 
     def read(self) -> AuditRecord:
+        """Raises InputError if the folder holds no finished audit, or a damaged one."""
         folder = self.path
         was_begun = self.holds_run
         again = "Run the same `weaklink audit` command again"
@@ -139,6 +141,6 @@ def _read_record(folder: Path) -> AuditRecord:
         images=table(IMAGES),
         pictures=read_thumbnails(folder),
         rest=table(REST) if clean else None,
-        decisions=None if TASKS[summary.task].picks_one_class else table(DECISIONS),
+        decisions=table(DECISIONS) if TASKS[summary.task].has_decision_table else None,
         detections=table(DETECTIONS) if clean and clean.strict_metric else None,
     )

@@ -14,7 +14,7 @@ from weaklink.records.files import replacing
 
 
 class SavedProgress:
-    """To be used while the audit's folder is locked."""
+    """The subfolder of an audit's saved work. It is used only while the audit's folder is locked."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,7 +27,7 @@ class SavedProgress:
         (self._folder / f"{name}.npz").unlink()
 
     def saved(self, prefix: str) -> dict[str, dict[str, Array]]:
-        """By name."""
+        """Reads the parts named `prefix` or `prefix-N`, by name. It removes any that is damaged."""
         parts = {}
         for path in sorted(self._folder.glob(f"{prefix}*.npz")):
             if not re.fullmatch(rf"{re.escape(prefix)}(-\d+)?", path.stem):
@@ -40,7 +40,7 @@ class SavedProgress:
         return parts
 
     def once(self, name: str, compute: Callable[[], list[Array]]) -> list[Array]:
-        """Keep a result, so that a resumed run goes on with the very same one."""
+        """Computes a result and saves it, so that a resumed run goes on with the very same one."""
         for arrays in self.saved(name).values():
             return list(arrays.values())
         values = compute()

@@ -11,13 +11,13 @@ from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Reading
-from weaklink.decisions import NOTHING, NOTHING_NAME, TaskChoice, TaskName
-from weaklink.layers import Channel, Layer, channel_name
+from weaklink.decisions import NOTHING, TaskChoice, TaskName
+from weaklink.layers import Channel
 from weaklink.schema import Interval, OfClass, Schema
 from weaklink.statistics import wilson
-from weaklink.subject.record import RunIdentity
-from weaklink.subject.spec import ModelSpec
-from weaklink.tasks.words import Words, words_for
+from weaklink.subject.record import ClassesAndLayers, FormatAndSpec, RunIdentity
+from weaklink.tasks import TASKS
+from weaklink.tasks.words import Words
 
 Suppression = Literal["zero", "mean"]
 # A class is hardly known if this many tries show its recall to be under this share of the accuracy.
@@ -59,10 +59,11 @@ class Confusion(Schema):
 
     label: int
     other: int
-    # Of all that were predicted, those that the untouched model gets wrong so.
+    # How many of the predicted images the untouched model gets wrong in this way.
     errors: int
-    # Swept images that one channel turns from `label` to `other`, and from `other` back to `label`.
+    # How many swept images some channel turns from `label` to `other`.
     violated: int
+    # How many it turns from `other` back to `label`.
     corrected: int
     flips: int
 
@@ -75,12 +76,14 @@ class Confusions(Schema):
     # Pairs that never occur as an error, so that only the sweep reveals them.
     hidden: list[Confusion]
     hidden_pairs: int
-    # Of violations and corrections, the shares whose pair does, and does not, occur as an error.
+    # The shares of the violations and corrections whose pair does, and does not, occur as an error.
     seen_share: float | None
     hidden_share: float | None
 
 
 class Mistake(Schema):
+    """A class that another is taken for, and on how many images."""
+
     other: int
     images: int
 
@@ -89,27 +92,33 @@ class Dependence(Schema):
     """A channel that one class alone depends on."""
 
     channel: Channel
-    # With it off: how many of the class's right answers in the sweep turn wrong, and of how many;
-    # and that share for all the other classes together.
+    # Suppressing it turns `lost` of the class's `right` answers in the sweep wrong.
     lost: int
     right: int
+    # The share of their right answers that all the other classes together lose.
     others_share: float
 
 
 class PerClass(OfClass):
-    # In all the data; of those, not held out; and predicted, which only a time budget limits.
+    """The untouched model's figures for one class."""
+
+    # The class's images in all the data. If images have no single class, these are the predicted
+    # images that hold it.
     images: int
+    # How many of them are not held out.
     sweepable: int
+    # How many of them were predicted. Only a time budget leaves any out.
     predicted: int
     recall: float | None
-    # For a quantized or float16 model, in a default ONNX Runtime session.
+    # The recall of a quantized or float16 model in a default ONNX Runtime session.
     shipped_recall: float | None
     # The classes that the untouched model most often takes it for.
     confusions: list[Mistake]
-    # For any task but a classifier's, the images are the predicted ones that hold the class. Then:
-    # its objects, labels or regions; the decisions for it where there is none; and a segmenter's IoU.
+    # The number of the class's objects, labels or regions. This and `false` are null for a classifier.
     targets: int | None = None
+    # The number of decisions for the class where it is absent.
     false: int | None = None
+    # Only a segmenter has an IoU.
     iou: float | None = None
     depends_on: list[Dependence] = Field(default_factory=list)
 
@@ -136,16 +145,19 @@ class Clean(Schema):
 
     images: int
     accuracy: float
-    # For a quantized or float16 model: in a default ONNX Runtime session, and how many decisions differ.
+    # A quantized or float16 model also runs in a default ONNX Runtime session. These are its
+    # accuracy there, and the number of decisions that differ.
     shipped_accuracy: float | None = None
     shipped_differences: int | None = None
-    # The rest is for any task but a classifier's. This is the accuracy of a model that ignores the image.
+    # The fields from here on are null for a classifier. Chance is the accuracy of a model that
+    # ignores the image.
     chance: float | None = None
-    # The confident objects, the labels that are on, or the predicted regions; those that the labels
-    # hold, and how many of them are found; and the decisions that have no label.
+    # The number of confident objects, of labels that are on, or of predicted regions.
     decisions: int | None = None
+    # How many such things the labels hold, and how many of those the model finds.
     targets: int | None = None
     found: int | None = None
+    # The number of decisions that match no target.
     false: int | None = None
     metric: Metric | None = None
     # A detector's mAP from 0.5 to 0.95, if it was measured.
@@ -197,15 +209,14 @@ class AuditSettings(Schema):
     interface: Interface
 
 
-class AuditSummary(Schema):
-    format: int
+class AuditSummary(ClassesAndLayers, FormatAndSpec):
     task: TaskName
-    # With no labels the clean decisions stand in for them, and every accuracy is agreement with those.
+    # If there are no labels, the clean decisions stand in for them,
+    # and every accuracy is agreement with those.
     labelled: bool
     # The least score of a decision, and of a detector's candidate. They are 0 where there is none.
     threshold: float
     candidate_threshold: float
-    spec: ModelSpec
     identity: Identity
     settings: AuditSettings
     # The spec in words. Like `default_layers` and `clean`, it is null if it was not recorded.
@@ -214,10 +225,8 @@ class AuditSummary(Schema):
     model_hashes: dict[str, str]
     versions: dict[str, str]
     device: str
-    classes: list[str]
     # The model's precision is "quantized" or "float16", or else this is empty.
     low_precision: str
-    layers: list[Layer]
     # The tensors of the layers that an audit sweeps unless it is told otherwise.
     default_layers: list[str] | None
     clean: Clean | None
@@ -247,47 +256,40 @@ class AuditSummary(Schema):
 
     @property
     def is_stratified(self) -> bool:
-        """Whether its samples are balanced by class."""
-        return self.task == "classify" and self.labelled
+        """Whether the audit's samples are balanced by class."""
+        return TASKS[self.task].is_stratified(self.labelled)
 
     @property
     def failing_classes(self) -> list[PerClass]:
-        """Those that the model hardly knows, the surest case first."""
+        """The classes that the model hardly knows, the surest case first."""
         level = HARDLY_KNOWN * (self.clean.accuracy if self.clean else 0)
-        bounds = {
-            x.class_index: wilson(x.recall, x.tried)[1]
-            for x in self.per_class
-            if x.recall is not None and x.tried >= FEWEST_TRIES
+        best_recalls = {
+            entry.class_index: entry.recall_interval[1]
+            for entry in self.per_class
+            if entry.recall_interval and entry.tried >= FEWEST_TRIES
         }
-        failing = [x for x in self.per_class if bounds.get(x.class_index, 1) < level]
-        return sorted(failing, key=lambda x: bounds[x.class_index])
+        failing = [
+            entry for entry in self.per_class if best_recalls.get(entry.class_index, 1) < level
+        ]
+        return sorted(failing, key=lambda entry: best_recalls[entry.class_index])
 
     @property
     def words(self) -> Words:
-        return words_for(self.task, self.labelled)
+        return TASKS[self.task].words_for(self.labelled)
 
     @property
     def telling_graphs(self) -> dict[str, Graph]:
-        """With no labels there are no corrections, so the total graph is the violation graph again."""
+        """The graphs that are worth showing, by name. With no labels, only violations exist."""
         return self.graphs.by_name() if self.labelled else {"violation": self.graphs.violation}
 
-    @property
-    def names(self) -> list[str]:
-        """Of the classes, and last, so that -1 finds it, of nothing."""
-        return [*self.classes, NOTHING_NAME]
-
     def class_number(self, wanted: Class) -> int:
-        has_nothing = self.task in ("detect", "multi-label")
-        return (class_or_nothing if has_nothing else class_index)(self.classes, wanted)
+        """Finds the index of a class. "nothing" is -1, for a task that may decide nothing."""
+        find = class_or_nothing if TASKS[self.task].may_decide_nothing else class_index
+        return find(self.classes, wanted)
 
     def confusion_name(self, label: int, other: int) -> str:
         if label == NOTHING:
             return f"a false {self.names[other]}"
-        return (
-            f"a missed {self.names[label]}"
-            if other == NOTHING
-            else f"{self.names[label]} taken for {self.names[other]}"
-        )
-
-    def channel_name(self, channel: Channel) -> str:
-        return channel_name(self.layers, channel)
+        if other == NOTHING:
+            return f"a missed {self.names[label]}"
+        return f"{self.names[label]} taken for {self.names[other]}"

@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field
 
 from weaklink.data.schema import Reading
-from weaklink.layers import Channel, Layer
+from weaklink.layers import Channel
 from weaklink.schema import Interval, OfClass, Schema
-from weaklink.subject.record import RunIdentity, RunSummary
+from weaklink.subject.record import ClassesAndLayers, RunIdentity, RunSummary
 
 ClusterBy = Literal["filters", "activations"]
 # The trails of this many classes are checked and shown.
@@ -18,16 +18,18 @@ LEAST_LEAD = 0.25
 
 
 class Concept(Schema):
+    """A group of one layer's channels that act alike."""
+
     id: str
     layer: str
     channels: list[int]
     # The user's name for it, and the mask label that most of its detectors share.
     name: str | None = None
     detects: int | None = None
-    # The mean correlation between its channels, that of random groups of its size, and the share
-    # of those that are as coherent.
+    # The mean correlation between its channels, and that within random groups of its size.
     coherence: float | None = None
     random_coherence: float | None = None
+    # The share of the random groups that are as coherent.
     p: float | None = None
     # Its map's largest value over all images, and the images that excite it most.
     peak: float = 0
@@ -44,7 +46,7 @@ class Formation(Schema):
     layer: str
     by: ClusterBy
     silhouette: float | None
-    # Mean correlation of activations, within and between concepts.
+    # The mean correlation of activations, within and between concepts.
     within: float | None
     between: float | None
     dead: list[int]
@@ -59,7 +61,7 @@ class Link(Schema):
     necessity: list[list[float]]
 
     def cells(self) -> Iterator[tuple[str, str, float, float]]:
-        """(source, target, sufficiency, necessity)"""
+        """Yields the source, the target, the sufficiency and the necessity of each pair."""
         for row, source in enumerate(self.sources):
             for column, target in enumerate(self.targets):
                 yield source, target, self.sufficiency[row][column], self.necessity[row][column]
@@ -69,7 +71,7 @@ class ConceptEdge(Schema):
     source: str
     target: str
     weight: float
-    # "joint" is a source that is needed but not enough: joint with others, or inhibitory.
+    # A "joint" source is needed but is not enough. It acts with others, or it inhibits.
     kind: Literal["sufficient", "joint"]
     necessity: float = 0
 
@@ -81,17 +83,20 @@ class ClassEdge(OfClass):
 
 
 class Trail(OfClass):
+    """A path through the concept graph to a class. Only a class's best trail is checked."""
+
     concepts: list[str]
     score: float
-    # For a class's best trail: what is left of the class with the trail zeroed, and with random
-    # channels of the same counts. It is the share of predictions kept or, for pixels, Dice.
+    # What is left of the class with the trail zeroed, and with as many random channels zeroed. It is
+    # the share of predictions that is kept or, for pixels, the Dice coefficient.
     kept: float | None = None
     random_kept: float | None = None
-    # If it beats the random ones: the same for the other classes. Then, whether it clearly beats both.
+    # What is left of the other classes. It is measured only if the trail beats the random channels.
     others_kept: float | None = None
+    # Whether it clearly beats both of those controls.
     beats_controls: bool | None = None
-    # Also for it, by concept: the mean of its class map on the class's example, as a share of its
-    # layer's. Below 0, it speaks against the class. Null if the model has no gradient.
+    # The mean of each concept's class map on the class's example, as a share of its layer's. A
+    # value below 0 speaks against the class. It is null if the model has no gradient.
     support: list[float] | None = None
 
     @property
@@ -108,7 +113,7 @@ class ClassStep(Schema):
 
     layer: str
     channels: list[int]
-    # Of their effect on the class, the share that passes through the next step. The last has none.
+    # The share of their effect on the class that passes through the next step. The last has none.
     weight: float | None
 
     @property
@@ -117,10 +122,11 @@ class ClassStep(Schema):
 
 
 class ClassTrail(OfClass):
-    """One that was sought for a class that the concept graph gives no trail of its own."""
+    """A trail through a class's own channels, sought if the concept graph proves it none."""
 
     steps: list[ClassStep]
-    # As in Trail, with the channels at their means, on so many images that had no part in choosing them.
+    # The check is that of a `Trail`, but sets the channels to their means. It runs on this many
+    # images, which had no part in choosing them.
     images: int
     kept: float
     random_kept: float
@@ -129,25 +135,31 @@ class ClassTrail(OfClass):
 
 
 class ClassFound(OfClass):
+    """A class that the model predicts."""
+
     # The images on which the class is predicted at all, and the one that the report shows.
     images: int
     example: str
-    # If it has no trail: below this threshold it would have one. Null if none would do.
+    # A class with no trail would have one below this threshold. It is null if none would do.
     threshold: float | None = None
 
 
 class Detector(Schema):
+    """A channel whose map overlaps one label of the masks."""
+
     layer: str
     channel: int
     # The value in the mask files, or the number that --mask-values gives it.
     label: int
-    # At the quantile that matches the label's area, and at 0.99.
+    # The IoU with the map cut at the quantile that matches the label's area, and at 0.99.
     iou: float
     iou_at_99: float
     chance: float
 
 
 class ConceptSettings(RunIdentity):
+    """The identity of a study of concepts."""
+
     # A hash of the masks, if there are any.
     masks: str | None
     seed: int
@@ -156,7 +168,7 @@ class ConceptSettings(RunIdentity):
     threshold: float
 
 
-class ConceptSummary(RunSummary):
+class ConceptSummary(ClassesAndLayers, RunSummary):
     settings: ConceptSettings
     reading: Reading | None
     model_path: str
@@ -164,8 +176,6 @@ class ConceptSummary(RunSummary):
     versions: dict[str, str]
     device: str
     segmentation: bool
-    classes: list[str]
-    layers: list[Layer]
     # How many images there were, and how many the graph was measured on.
     images: int
     graph_images: int
@@ -174,7 +184,7 @@ class ConceptSummary(RunSummary):
     links: list[Link]
     edges: list[ConceptEdge]
     class_edges: list[ClassEdge]
-    # The most often predicted first.
+    # The classes that the model predicts, the most frequent first.
     predicted: list[ClassFound]
     trails: list[Trail]
     class_trails: list[ClassTrail] = Field(default_factory=list)
@@ -193,14 +203,11 @@ class ConceptSummary(RunSummary):
 
     @property
     def proven_trails(self) -> dict[int, Trail | ClassTrail]:
-        """By class, in the order of `predicted`: the trail that beats its controls."""
-        proven: dict[int, Trail | ClassTrail] = {
-            x.class_index: x for x in self.class_trails if x.beats_controls
-        }
-        proven |= {x.class_index: x for x in self.trails if x.is_proven}
-        return {
-            x.class_index: proven[x.class_index] for x in self.predicted if x.class_index in proven
-        }
+        """Each class's trail that beats its controls, in the order of `predicted`."""
+        trails: list[Trail | ClassTrail] = [*self.class_trails, *self.trails]
+        proven = {trail.class_index: trail for trail in trails if trail.beats_controls}
+        order = (entry.class_index for entry in self.predicted)
+        return {index: proven[index] for index in order if index in proven}
 
     @property
     def strong_class_edges(self) -> list[ClassEdge]:

@@ -1,9 +1,9 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
-from weaklink.layers import Channel, Layer, channel_name
+from weaklink.layers import Channel
 from weaklink.records.run_folder import RunFolder
 from weaklink.schema import Box, OfClass, Schema
-from weaklink.subject.record import RunIdentity, RunSummary
+from weaklink.subject.record import ClassesAndLayers, RunIdentity, RunSummary
 
 CONTRAST = "contrast.json"
 # A group is shared if this many images of the other class hold it.
@@ -19,6 +19,8 @@ class Example(Schema):
 
 
 class Carrier(Schema):
+    """A channel that singles out a concept."""
+
     channel: Channel
     # The chance that it responds more to one of the concept's segments than to any other segment.
     auroc: float
@@ -27,17 +29,18 @@ class Carrier(Schema):
 class PairConcept(OfClass):
     """A group of similar segments, which speaks for its class against the other one."""
 
-    # Such as "shirt 1". The strongest of a class is its first.
+    # The name is its class and its rank by strength, such as "shirt 1".
     name: str
-    # The images that hold it, of its own class and of the other.
+    # How many images of its own class hold it, and how many of the other class.
     own_images: int
     other_images: int
     p_images: float
     # The share of the images in which more of it would move the model towards its class.
     tcav: float
     p_tcav: float
-    # How far it would, on average; and that times the gap between its shares of the classes' images.
+    # How far it would move the model, on average.
     slope: float
+    # The slope times the gap between its shares of the two classes' images.
     strength: float
     passes: bool
     examples: list[Example]
@@ -46,7 +49,7 @@ class PairConcept(OfClass):
 
 
 class FlippingChannel(Schema):
-    """Suppressing it turned some swept images from `before` to `after`."""
+    """A channel whose suppression turned some swept images from `before` to `after`."""
 
     channel: Channel
     before: int
@@ -58,57 +61,61 @@ class FlippingChannel(Schema):
 
 
 class ContrastSettings(RunIdentity):
+    """A contrast's identity."""
+
     pair: tuple[int, int]
     layer: str
 
 
-class ContrastSummary(RunSummary):
+class ContrastSummary(ClassesAndLayers, RunSummary):
     settings: ContrastSettings
     model_name: str
-    classes: list[str]
-    layers: list[Layer]
-    # For each class of the pair: its images, and those of them that the model takes for the other.
+    # The number of images of each class of the pair.
     images: tuple[int, int]
+    # How many of each the model takes for the other class.
     errors: tuple[int, int]
     segments: int
     # Both of a concept's p-values must be below this.
     alpha: float
     # Every group that was tested, the strongest first.
     candidates: list[PairConcept]
-    # The leading ones, of so many in all.
+    # The leading channels that flip the pair, and how many such channels there are in all.
     channels: list[FlippingChannel]
     flipping_channels: int
 
     @property
     def concepts(self) -> list[PairConcept]:
-        """Those that pass."""
+        """The candidates that pass both tests."""
         return [concept for concept in self.candidates if concept.passes]
 
     @property
     def leads(self) -> list[PairConcept]:
-        """For a pair that is confused: of the groups that both classes hold, the strongest each way."""
+        """The strongest group each way among those that both classes hold, if the pair is confused."""
         if not (any(self.errors) or self.channels):
             return []
         shared = [
-            x
-            for x in self.candidates
-            if not x.passes and x.p_tcav < self.alpha and x.other_images >= FEWEST_SHARING
+            group
+            for group in self.candidates
+            if not group.passes
+            and group.p_tcav < self.alpha
+            and group.other_images >= FEWEST_SHARING
         ]
-        strongest = {x.class_index: x for x in sorted(shared, key=lambda x: x.slope)}
+        strongest = {
+            group.class_index: group for group in sorted(shared, key=lambda group: group.slope)
+        }
         return [strongest[index] for index in self.settings.pair if index in strongest]
 
     def flipping_carriers(self, concept: PairConcept) -> list[Channel]:
         """The leading channels that flip the pair and carry the concept. One may flip it both ways."""
-        return list(dict.fromkeys(x.channel for x in self.channels if x.concept == concept.name))
+        return list(
+            dict.fromkeys(flip.channel for flip in self.channels if flip.concept == concept.name)
+        )
 
     def other_class(self, index: int) -> int:
         return sum(self.settings.pair) - index
 
     def images_of(self, index: int) -> int:
         return self.images[self.settings.pair.index(index)]
-
-    def channel_name(self, channel: Channel) -> str:
-        return channel_name(self.layers, channel)
 
 
 class ContrastFolder(RunFolder):

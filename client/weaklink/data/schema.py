@@ -1,6 +1,6 @@
 """How the data was read, as every record keeps it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat, PositiveInt
 
@@ -12,7 +12,7 @@ Positive = Annotated[FiniteFloat, Field(gt=0)]
 class Proportional(Schema):
     """A resize that keeps an image's proportions. With no size set, it keeps the size too."""
 
-    # The short side, unless the long side would then exceed `longest`.
+    # The short side becomes `shortest`, unless the long side would then exceed `longest`.
     shortest: PositiveInt | None = None
     longest: PositiveInt | None = None
     # A height and a width that the image just fits within, or just covers.
@@ -26,43 +26,45 @@ class Proportional(Schema):
 
 
 class Preprocessing(Schema):
-    """Resize, crop or pad to `size`, order the channels, then (x * scale - mean) / std."""
+    """The steps from an image to a model's input.
+
+    It is resized, cropped or padded to `size`, its channels are ordered, and each value x becomes
+    (x * scale - mean) / std.
+    """
 
     name: str
     size: tuple[PositiveInt, ...] = ()
-    # The short side, or height and width, or a rule. None resizes just enough to cover `size`.
+    # This gives the short side, or the height and width, or a rule. None resizes just enough to cover `size`.
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | Proportional | None = None
     # Where a crop's margin is not whole, transformers rounds it down, and torchvision to even.
     crop_rounds_down: bool = False
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
         "bilinear"
     )
-    # Resize so that the whole image fits, and pad it: with this grey, from 0 to 255; and on all
-    # sides, or only to its right and below it.
+    # Whether the whole image is fitted into the input, and the rest is padded.
     pad: bool = False
+    # The grey of the padding, from 0 to 255.
     pad_value: int = 0
+    # Whether the padding is only to the right and below, and not on all sides.
     pad_in_corner: bool = False
-    # Pad with the colour that the scaling turns into 0, and not with `pad_value`.
+    # Whether the padding is the colour that the scaling turns into 0, and not `pad_value`.
     pad_after_scaling: bool = False
-    # Resize with no antialiasing, with pixels placed as this mode of ONNX's Resize places them.
+    # If this is set, the resize has no antialiasing, and places pixels as ONNX's mode of that name.
     sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
-    # In images that are not 8-bit, the stored value that becomes 255. None is 65,535.
+    # The stored value that becomes 255, in images that are not 8-bit. None means 65,535.
     white: Positive | None = None
     channel_order: Literal["rgb", "bgr"] = "rgb"
     scale: Positive = 1
     mean: tuple[FiniteFloat, ...] = (0,)
     std: tuple[Positive, ...] = (1,)
-    # Each image's own mean and deviation instead.
+    # Whether each image's own mean and deviation are used in place of those two.
     per_image: bool = False
-
-    def comparable(self) -> Self:
-        """A preprocessing is the same under any name."""
-        return self.model_copy(update={"name": ""})
 
 
 class Fact(Schema):
+    """One line of a reading: a value in words, and how it is known."""
+
     value: str
-    # How it is known.
     source: str
 
 
@@ -75,12 +77,12 @@ class Reading(Schema):
     size: Fact
     geometry: Fact
     scaling: Fact
-    # Null unless three channels of pixels were read.
+    # The order is null unless three channels of pixels were read.
     channel_order: Fact | None
     classes: Fact
 
     def rows(self) -> list[tuple[str, str, str]]:
-        """(title, value, source)"""
+        """Lists the title, the value and the source of each line."""
         titles = ("Task", "Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
         facts = zip(titles, dict(self).values(), strict=True)
         return [(title, fact.value, fact.source) for title, fact in facts if fact]

@@ -9,8 +9,8 @@ from weaklink.errors import InputError
 from weaklink.layers import Channel
 from weaklink.page.thumbnails import jpeg
 from weaklink.records.run_folder import read_json
-from weaklink.schema import FORMAT, Schema
-from weaklink.subject.spec import ModelSpec
+from weaklink.schema import Schema
+from weaklink.subject.record import FormatAndSpec
 
 DRAWINGS = "visualize.json"
 SIDE = 224
@@ -18,9 +18,11 @@ MOST_SHOWN = 64
 
 
 class DrawingEntry(Schema):
+    """One picture, and the target that it excites."""
+
     name: str
     file: str
-    # Channels of a layer, or a class.
+    # The target is some channels of a layer, or else a class.
     layer: str | None = None
     channels: tuple[int, ...] = ()
     class_index: int | None = None
@@ -31,15 +33,16 @@ class DrawingEntry(Schema):
 
     @property
     def members(self) -> list[Channel]:
-        """Empty for a class."""
+        """The channels of the target. A class has none."""
         return [(self.layer, index) for index in self.channels] if self.layer else []
 
 
-class DrawingList(Schema):
-    format: int = FORMAT
-    spec: ModelSpec
+class DrawingList(FormatAndSpec):
+    """The contents of visualize.json."""
+
     model: str
-    # Of every run so far. images.npz has those of the last, which come last here.
+    # These are the pictures of every run so far. images.npz has those of the last run,
+    # which come last here.
     entries: list[DrawingEntry] = Field(default_factory=list)
 
 
@@ -55,7 +58,7 @@ def saved_drawings(folder: Path) -> list[DrawingEntry]:
 
 
 def shown_drawings(folder: Path) -> dict[str, tuple[DrawingEntry, bytes]]:
-    """The latest, by name, each with its JPEG."""
+    """Reads the latest pictures of a folder, by name, each with a small JPEG of it."""
     shown = {}
     for entry in saved_drawings(folder)[-MOST_SHOWN:]:
         path = folder / Path(entry.file).name

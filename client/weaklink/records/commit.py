@@ -23,9 +23,10 @@ def _partial(folder: Path, name: str) -> Path:
 
 
 class Commit:
-    """Names are relative to the folder. Files take their places in the order that they are given.
+    """Files that are being written, and will take their places together, in the order given.
 
-    It refuses to replace a file that weaklink did not write, and never removes one.
+    Names are relative to the folder. It refuses to replace a file that weaklink did not write,
+    and never removes one.
     """
 
     def __init__(self, folder: Path, own: OwnFiles) -> None:
@@ -64,7 +65,7 @@ class Commit:
             self.removed.append(name)
 
     def write_journal(self) -> None:
-        """From here on the commit counts."""
+        """Lists the changes on disk. From here on, the commit counts."""
         with self._staged(WRITTEN) as file:
             file.write(self._own.as_json().encode())
         write_text(self.folder / JOURNAL, json.dumps([self.written, self.removed]))
@@ -72,6 +73,7 @@ class Commit:
 
 @contextlib.contextmanager
 def committing(folder: Path, own: OwnFiles) -> Iterator[Commit]:
+    """Gives a commit, which takes effect only if the block ends without an exception."""
     commit = Commit(folder, own)
     try:
         yield commit
@@ -84,12 +86,13 @@ def committing(folder: Path, own: OwnFiles) -> Iterator[Commit]:
 
 
 def finish_commit(folder: Path) -> None:
+    """Makes the changes that the folder's journal lists, if it has one."""
     try:
         written, removed = json.loads((folder / JOURNAL).read_bytes())
         # The folder may have come from someone else.
         if not all(
-            (folder / x).parent.resolve().is_relative_to(folder.resolve())
-            for x in written + removed
+            (folder / name).parent.resolve().is_relative_to(folder.resolve())
+            for name in written + removed
         ):
             raise ValueError
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -109,7 +112,7 @@ def finish_commit(folder: Path) -> None:
 
 
 def remove_leftovers(folder: Path, names: Collection[str]) -> None:
-    """Remove what a writer left of these files and subfolders, if it was killed before its journal.
+    """Removes what a writer left of these files and subfolders, if it was killed before its journal.
 
     The folder must be locked.
     """

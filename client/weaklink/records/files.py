@@ -13,6 +13,7 @@ from weaklink.errors import InputError, ServiceError
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file that takes the place of `path` once the block ends without an exception."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -28,7 +29,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def writing_partial(partial: Path) -> Iterator[IO[bytes]]:
-    """Open the hidden file that will take another's place, and see that it reaches the disk."""
+    """Opens the hidden file that will take another's place, and sees that it reaches the disk."""
     if partial.is_file():
         partial.unlink()  # Writing into a leftover could reach another file, through a link.
     with partial.open("wb") as file:
@@ -43,6 +44,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def cannot_write(path: Path, error: OSError) -> InputError | ServiceError:
+    """Turns a failure to write into an error that says whether to change the place, or make room."""
     wrong_place = (
         PermissionError
         | NotADirectoryError
@@ -62,7 +64,7 @@ def cannot_write(path: Path, error: OSError) -> InputError | ServiceError:
 
 @contextlib.contextmanager
 def temporary_space(purpose: str) -> Iterator[None]:
-    """Names the temporary folder if it turns out to be full."""
+    """Turns a full disk within the block into an error that names the temporary folder."""
     try:
         yield
     except OSError as error:

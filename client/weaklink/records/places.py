@@ -16,6 +16,7 @@ def _hidden(name: str) -> str:
 
 
 def place_of(path: Path, folder: Path) -> str:
+    """Writes a path as a place, for a record in this folder."""
     absolute = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
     *folders, name = PurePath(os.path.relpath(absolute, folder.resolve())).parts or (".",)
     shown = os.fsencode(name).decode(errors="backslashreplace")
@@ -23,7 +24,7 @@ def place_of(path: Path, folder: Path) -> str:
 
 
 def paths_at(place: str, folder: Path) -> Iterator[Path]:
-    """Every path that exists and that the place could stand for."""
+    """Yields every existing path that a place, written in this folder, could stand for."""
     yield from _follow(folder.resolve(), PurePath(place).parts)
 
 
@@ -34,7 +35,7 @@ def _follow(start: Path, parts: tuple[str, ...]) -> Iterator[Path]:
             if start.exists():
                 yield Path(os.path.normpath(start))
         elif len(parts) > 1 and parts[0].startswith("*"):
-            following = sorted(x for x in start.iterdir() if _hidden(x.name) == parts[0])
+            following = sorted(path for path in start.iterdir() if _hidden(path.name) == parts[0])
         else:
             following = [start / parts[0]]
     except OSError:

@@ -3,20 +3,20 @@
 from typing import Literal
 
 from weaklink.data.schema import Reading
-from weaklink.layers import Channel, Layer, channel_name
+from weaklink.layers import Channel
 from weaklink.records.identity import changed_keys
 from weaklink.records.run_folder import RunFolder, read_json
 from weaklink.schema import Interval, OfClass, Schema
-from weaklink.subject.record import RunSummary
+from weaklink.subject.record import ClassesAndLayers, RunSummary
 
 REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
-# Only the first is exported.
+# Only a model with the verdict "repaired" is exported.
 Verdict = Literal["repaired", "achieves nothing", "over budget"]
 
 
 class ChannelGain(Schema):
-    """The channel becomes gain * value + (1 - gain) * fill."""
+    """A channel that was turned down. It becomes gain * value + (1 - gain) * fill."""
 
     channel: Channel
     gain: float
@@ -26,14 +26,16 @@ class ChannelGain(Schema):
 class Figures(Schema):
     """One variant of the model, in a default ONNX Runtime session."""
 
-    # Of the unseen failures: how many are right, and how many still get the wrong answer that they had.
+    # How many of the unseen failures are right.
     failures_right: int
+    # How many of them still get the wrong answer that they had.
     failures_unchanged: int
-    # On all the ordinary images, as they come. With no labels, it is agreement with the untouched model.
+    # The accuracy on all the ordinary images, as they come. If there are no labels, it is the
+    # agreement with the untouched model.
     accuracy: float
     # The accuracy on the ordinary images that no choice has seen.
     unseen_accuracy: float
-    # On all of them, with the shortcuts that they carry covered. Null if they carry none.
+    # The accuracy on all of them with their shortcuts covered, or null if they carry none.
     covered_accuracy: float | None = None
 
 
@@ -48,7 +50,8 @@ class ClassChange(OfClass):
 
 
 class Split(Schema):
-    # How many the fit used, and how many were kept from it.
+    """How many images the fit used, and how many were kept from it."""
+
     fitted: int
     unseen: int
 
@@ -68,44 +71,44 @@ class FailureConfusion(Schema):
 class ShortcutReliance(OfClass):
     """A proven shortcut among the ordinary images."""
 
-    # How many images carry it; and how many of those were right, and now are, as they come.
+    # How many images carry it.
     carriers: int
+    # How many of those, as they come, were right before the repair and are right after it.
     right_before: int
     right_after: int
 
 
-class RepairSummary(RunSummary):
+class RepairSummary(ClassesAndLayers, RunSummary):
     model_name: str
     reading: Reading | None
-    classes: list[str]
     labelled: bool
-    layers: list[Layer]
     method: Method
     max_accuracy_loss: float
     verdict: Verdict
-    # The `max_accuracy_loss` that allows this repair, if it is over the budget; or else that allows
-    # one that mends clearly more. Null if a larger budget would not help.
+    # The `max_accuracy_loss` that would allow this repair, if it is over the budget, or else a
+    # repair that mends clearly more. It is null if a larger budget would not help.
     needed_budget: float | None
     # Whether the time budget ended the search.
     was_cut_short: bool
-    # The file's name, if it was written.
+    # The name of the repaired model's file, if it was written.
     exported: str | None
-    # Those that were turned down, the furthest first.
+    # The channels that were turned down, the furthest first.
     channels: list[Channel]
     gains: list[ChannelGain]
     failures: Split
     # Whether the failures are synthetic: ordinary images with an audit's shortcut pasted on.
     failures_are_pasted: bool
-    # The most frequent first.
+    # The failures by their true and predicted class, the most frequent pair first.
     failure_confusions: list[FailureConfusion]
     ordinary: Split
     # The classes that the failures were most often given.
     wrong_classes: list[int]
     before: Figures
     after: Figures
-    # 95%, for the accuracy lost, from the unseen images.
+    # The 95% interval for the accuracy lost on the unseen images.
     loss_interval: Interval
-    # With no channel changed, and `bias` added to the logits instead. Null if there are no failures.
+    # The figures with no channel changed, and `bias` added to the logits instead. They are null if
+    # there are no failures.
     biased: Figures | None
     bias: dict[int, float]
     per_class: list[ClassChange]
@@ -119,9 +122,6 @@ class RepairSummary(RunSummary):
     @property
     def has_covered_figures(self) -> bool:
         return self.before.covered_accuracy is not None
-
-    def channel_name(self, channel: Channel) -> str:
-        return channel_name(self.layers, channel)
 
 
 class RepairFolder(RunFolder):

@@ -7,6 +7,8 @@ from pydantic_core import to_json
 
 from weaklink.data.images.hashes import fingerprint
 from weaklink.data.schema import Preprocessing
+from weaklink.decisions import NOTHING_NAME
+from weaklink.layers import Channel, Layer, channel_name
 from weaklink.model import Model
 from weaklink.options.base import Options
 from weaklink.records.identity import counted_options, option_values
@@ -32,7 +34,7 @@ class RunIdentity(Schema):
     preprocessing: Preprocessing | None
     # The rule that turns outputs into decisions, with its thresholds. It is empty if the highest
     # score wins, or if a single score is cut at its middle.
-    decision: str = ""
+    decision: str
 
     @classmethod
     def of(cls, subject: Subject, data: Prepared, options: Options, /, **resolved: object) -> Self:
@@ -57,12 +59,32 @@ class RunIdentity(Schema):
         return cls.model_validate_json(to_json(values | resolved))
 
 
-class RunSummary(Schema):
-    """The base of a command's JSON file. A subclass adds the command's results."""
+class FormatAndSpec(Schema):
+    """The keys that the main JSON file of every record opens with."""
 
     format: int = FORMAT
     spec: ModelSpec
+
+
+class RunSummary(FormatAndSpec):
+    """The base of a command's JSON file. A subclass adds the command's results."""
+
     settings: RunIdentity
+
+
+class ClassesAndLayers(Schema):
+    """A base for a summary whose results refer to classes by index, and to channels by tensor."""
+
+    classes: list[str]
+    layers: list[Layer]
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the classes, and then the name of nothing, which the class -1 thus finds."""
+        return [*self.classes, NOTHING_NAME]
+
+    def channel_name(self, channel: Channel) -> str:
+        return channel_name(self.layers, channel)
 
 
 def hash_of_fills(model: Model) -> str | None:

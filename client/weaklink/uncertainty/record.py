@@ -2,20 +2,16 @@
 
 from weaklink.data.schema import Reading
 from weaklink.records.run_folder import RunFolder
-from weaklink.schema import FORMAT
-from weaklink.subject.record import RunIdentity
-from weaklink.subject.spec import ModelSpec
+from weaklink.subject.record import FormatAndSpec, RunIdentity
 
 UNCERTAINTY = "uncertainty.json"
 RANKING = "uncertainty.csv"
 MAPS = "maps"
 
 
-class UncertaintySummary(RunIdentity):
+class UncertaintySummary(RunIdentity, FormatAndSpec):
     """The keys of the run's identity stand beside the results here, and not under `settings`."""
 
-    format: int = FORMAT
-    spec: ModelSpec
     own_dropout: bool
     auroc: float | None
     baseline_auroc: float | None

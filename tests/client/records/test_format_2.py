@@ -70,7 +70,9 @@ def old(tmp_path, monkeypatch):
 def audit_again(client, name, folder=None):
     model, data, options = AUDITS[name]
     layers = weaklink.load(name).summary.identity.layers
-    return client.audit(model, data, folder, preprocess="unit", holdout=0, layers=layers, **options)
+    return client.audit(
+        model, data, folder, preprocess="unit", holdout=0, layers=layers, images=False, **options
+    )
 
 
 @pytest.mark.parametrize("name", AUDITS)

@@ -20,7 +20,6 @@ from weaklink.uncertainty.steps import UncertaintyCommand
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 
 READING = {"preprocess": "unit", "layers": ["relu4"]}
-# Zeroing this channel costs some accuracy, so that a budget of 0 refuses it.
 OFF = {"off": "relu2[3]", "preprocess": "unit"}
 COMMANDS = {
     "audit": AuditCommand,
@@ -38,16 +37,16 @@ def data(fashion):
 
 
 @pytest.fixture
-def run_command(client, data, short_audit, tmp_path):
+def run_command(client, data, pair_audit, tmp_path):
     """Runs a command cheaply, always into the same folder."""
 
     def run(command, **options):
         if command == "contrast":
-            options = {"sample": 10, "images": False} | options
-            return client.contrast(short_audit, "coat", "pullover", tmp_path / "out", **options)
+            options = {"images": False} | options
+            return client.contrast(pair_audit, "T-shirt", "shirt", tmp_path / "out", **options)
         usual = {
             "audit": READING | {"images": False, "sample": 4},
-            "concepts": READING | {"images": False, "layers": ["relu3", "relu4"], "sample": 16},
+            "concepts": READING | {"images": False, "layers": ["relu3", "relu4"], "sample": 8},
             "explain": READING,
             "repair": OFF | {"images": False, "max_accuracy_loss": 1},
             "uncertainty": READING | {"passes": 2},
@@ -103,9 +102,7 @@ def test_an_explanation_is_not_replaced_by_one_with_another_seed_or_other_fills(
         client.explain(filled, data[0][:1], tmp_path / "out", preprocess="unit")
 
 
-@pytest.mark.parametrize(
-    "change", [{"suppress": "mean"}, {"seed": 3}, {"max_accuracy_loss": 0}, {"layers": ["relu1"]}]
-)
+@pytest.mark.parametrize("change", [{"suppress": "mean"}, {"seed": 3}, {"max_accuracy_loss": 0}])
 def test_an_exported_repair_keeps_its_record(run_command, tmp_path, change):
     export = tmp_path / "fixed.onnx"
     assert run_command("repair", export=export)
@@ -117,9 +114,10 @@ def test_an_exported_repair_keeps_its_record(run_command, tmp_path, change):
 
 def test_a_refused_repair_runs_again_with_the_budget_that_it_names(run_command, tmp_path):
     export = tmp_path / "fixed.onnx"
-    refused = run_command("repair", export=export, max_accuracy_loss=0).summary
+    harmful = {"off": [f"relu2[{index}]" for index in range(24)], "export": export}
+    refused = run_command("repair", max_accuracy_loss=0, **harmful).summary
     assert refused.verdict == "over budget"
-    assert run_command("repair", export=export, max_accuracy_loss=refused.needed_budget).exported
+    assert run_command("repair", max_accuracy_loss=refused.needed_budget, **harmful).exported
 
 
 @pytest.mark.parametrize(

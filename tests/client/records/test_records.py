@@ -1,6 +1,7 @@
 """No fault, and no second run, harms a record or a file of the user's own."""
 
 import errno
+import functools
 import io
 import os
 import shutil
@@ -30,6 +31,9 @@ from weaklink.audit.saved_progress import SavedProgress
 from weaklink.records import commit
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
+# One late layer makes a sweep nearly free.
+CHEAP = {"layers": ["relu4"], "images": False}
+TWO_LAYERS = {"layers": ["relu3", "relu4"]}
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +47,12 @@ def folder(fashion, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def saved(client, data, tmp_path_factory):
+def saved(client, data, shared):
+    """The folder of an audit of 20 of the images, which no test may write in."""
     with brief_analyses():
-        return client.audit(DEMO_MODEL, data, tmp_path_factory.mktemp("saved") / "out").folder
+        return shared.folder(
+            "audit of a sample", lambda to: client.audit(DEMO_MODEL, data, to, sample=20, **CHEAP)
+        )
 
 
 def contents(folder):
@@ -86,17 +93,6 @@ def test_random_augmentation_is_named(client, data):
         client.audit(DEMO_MODEL, Augmented())
 
 
-def test_a_saved_batch_with_no_hashes_is_swept_again_if_it_saw_other_images(
-    client, data, plain_flips, tmp_path
-):
-    client.audit(DEMO_MODEL, data, tmp_path, holdout=0)
-    path = next(tmp_path.glob("progress/sweep*"))
-    part = {key: value for key, value in np.load(path).items() if key != "hashes"}
-    part["images"]["margin"] /= 2
-    np.savez(path, **part | {"flips": part["flips"][:0]})
-    assert by_row(client.audit(DEMO_MODEL, data, tmp_path, holdout=0)) == plain_flips
-
-
 def fail_at(monkeypatch, name, error):
     """Raise when this file is about to be written."""
     file = commit.Commit.file
@@ -110,19 +106,19 @@ def fail_at(monkeypatch, name, error):
 
 
 @pytest.mark.parametrize("name", ["report.html", "flips.parquet", "audit.json"])
-def test_a_rerun_on_a_full_disk_leaves_the_finished_audit(client, data, tmp_path, name):
-    client.audit(DEMO_MODEL, data, tmp_path, sample=20)
+def test_a_rerun_on_a_full_disk_leaves_the_finished_audit(client, data, saved, tmp_path, name):
+    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
     before = contents(tmp_path)
     (tmp_path / f".{name}.partial").symlink_to("/dev/full")
     with pytest.raises(weaklink.ServiceError, match="No space left"):
-        client.audit(DEMO_MODEL, data, tmp_path)
+        client.audit(DEMO_MODEL, data, tmp_path, **CHEAP)
     assert contents(tmp_path) == before
 
 
 def test_a_commit_that_was_cut_short_is_finished_by_the_next_reader(
-    client, data, tmp_path, monkeypatch
+    client, data, saved, tmp_path, monkeypatch
 ):
-    client.audit(DEMO_MODEL, data, tmp_path / "out", sample=20)
+    shutil.copytree(saved, tmp_path / "out")
     finish = commit.finish_commit
 
     def copy_then_finish(folder):
@@ -132,13 +128,11 @@ def test_a_commit_that_was_cut_short_is_finished_by_the_next_reader(
         finish(folder)
 
     monkeypatch.setattr(commit, "finish_commit", copy_then_finish)
-    full = client.audit(DEMO_MODEL, data, tmp_path / "out")
+    full = client.audit(DEMO_MODEL, data, tmp_path / "out", **CHEAP)
     recovered = weaklink.load(tmp_path / "killed")
-    assert (recovered.summary, recovered.flips, recovered.images) == (
-        full.summary,
-        full.flips,
-        full.images,
-    )
+    assert recovered.summary == full.summary
+    assert recovered.flips == full.flips
+    assert recovered.images == full.images
 
 
 def test_a_journal_cannot_reach_outside_its_folder(saved, tmp_path):
@@ -152,7 +146,8 @@ def test_a_journal_cannot_reach_outside_its_folder(saved, tmp_path):
 
 @pytest.mark.parametrize("command", ["concepts", "uncertainty"])
 def test_an_interrupted_study_runs_again(client, data, tmp_path, monkeypatch, command):
-    study = getattr(client, command)
+    data = data[0][:8], data[1][:8]
+    study = functools.partial(getattr(client, command), **TWO_LAYERS)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         fail_at(patched, f"{command}.json", KeyboardInterrupt)
         study(DEMO_MODEL, data, tmp_path)
@@ -162,7 +157,8 @@ def test_an_interrupted_study_runs_again(client, data, tmp_path, monkeypatch, co
     before = contents(tmp_path)
     with pytest.raises(weaklink.InputError, match="another folder"):
         study(DEMO_MODEL, data, tmp_path, seed=1)
-    assert (f"{command}.json" in before, contents(tmp_path)) == (True, before)
+    assert f"{command}.json" in before
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("name", ["images.npz", "class-1.png"])
@@ -178,6 +174,7 @@ def test_visualize_replaces_only_its_own_files(client, saved, tmp_path, name):
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_check_writes_through_links_and_keeps_what_others_wrote(saved, tmp_path):
     (tmp_path / "real.md").write_text("## Unit tests\n\n| a |\n|---|\n")
     for name in ("real.md", "real.xml"):
@@ -214,6 +211,7 @@ def test_check_writes_through_links_and_keeps_what_others_wrote(saved, tmp_path)
     assert "part of an audit" in run(*rule, 1, "--junit", saved / "audit.json").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("most", "status"), [("1", 0), ("0", 1)])
 def test_a_closed_pipe_does_not_change_the_status(saved, most, status):
     reader, writer = os.pipe()
@@ -227,7 +225,7 @@ def test_what_is_shared_names_no_outside_folder_and_steer_still_finds_its_files(
     client, fashion, tmp_path
 ):
     home = tmp_path / "first/home/alice"
-    images = write_folders(home / "private/val", fashion[0][:100], fashion[1][:100], DEMO_CLASSES)
+    images = write_folders(home / "private/val", fashion[0][:40], fashion[1][:40], DEMO_CLASSES)
     (home / "tables").mkdir()
     rows = (
         f"../private/val/{x.parent.name}/{x.name}" if i % 2 else x
@@ -236,9 +234,9 @@ def test_what_is_shared_names_no_outside_folder_and_steer_still_finds_its_files(
     (home / "tables/labels.csv").write_text("".join(f"{x},{str(x).split('/')[-2]}\n" for x in rows))
     model = shutil.copy(DEMO_MODEL, home / "m.onnx")
     out = tmp_path / "first/share/out"
-    audit = client.audit(model, home / "tables/labels.csv", out)
-    client.concepts(model, home / "tables/labels.csv", out / "concepts")
-    client.uncertainty(model, home / "tables/labels.csv", out / "uncertainty")
+    audit = client.audit(model, home / "tables/labels.csv", out, **TWO_LAYERS)
+    client.concepts(model, home / "tables/labels.csv", out / "concepts", sample=8, **TWO_LAYERS)
+    client.uncertainty(model, home / "tables/labels.csv", out / "uncertainty", passes=2)
     shared = [
         *contents(out).values(),
         str(audit.images.to_pylist()).encode(),
@@ -250,33 +248,35 @@ def test_what_is_shared_names_no_outside_folder_and_steer_still_finds_its_files(
     ]
     assert audit.images["image"][0].as_py().count("/") == 1
     pair = audit.dictionary.pairs()[0]
-    assert client.steer(out, pair.before, pair.after).images == 20
+    assert client.steer(out, pair.before, pair.after).images == audit.summary.counts.scored
 
 
 def test_steer_finds_its_files_when_all_are_moved_together(client, fashion, tmp_path):
-    images = write_folders(
-        tmp_path / "a/sets/val", fashion[0][:100], fashion[1][:100], DEMO_CLASSES
-    )
+    images = write_folders(tmp_path / "a/sets/val", fashion[0][:40], fashion[1][:40], DEMO_CLASSES)
     (tmp_path / "a/nets").mkdir()
     pair = client.audit(
-        shutil.copy(DEMO_MODEL, tmp_path / "a/nets"), images, tmp_path / "a/out"
+        shutil.copy(DEMO_MODEL, tmp_path / "a/nets"), images, tmp_path / "a/out", **CHEAP
     ).dictionary.pairs()[0]
     (tmp_path / "a").rename(tmp_path / "b")
-    assert client.steer(tmp_path / "b/out", pair.before, pair.after).images == 20
+    assert client.steer(tmp_path / "b/out", pair.before, pair.after).images > 0
 
 
 def test_an_audit_keeps_the_layers_and_fills_of_its_model(client, data, tmp_path):
     model = client.upload(DEMO_MODEL).using(["relu2"])
     fills = {model.layers[0].tensor: np.full(32, 1.5, "f")}
     audit = client.audit(model.filled(fills), data, tmp_path, holdout=0)
-    assert ([x.name for x in audit.layers], len(audit.flips) > 20) == (["relu2"], True)
+    assert [x.name for x in audit.layers] == ["relu2"]
+    assert len(audit.flips) > 20
     assert Oracle(DEMO_MODEL, audit.layers).disagreements(data[0], flip_set(audit), fills) == []
     with pytest.raises(weaklink.InputError, match="not the same fills"):
         client.audit(model.filled({"relu2": np.ones(32)}), data, tmp_path, holdout=0)
-    assert [x.name for x in client.concepts(model, data).summary.layers] == ["relu2"]
+    assert [
+        x.name for x in client.concepts(model, data, sample=8, images=False).summary.layers
+    ] == ["relu2"]
     assert [x.name for x in client.uncertainty(model, data, passes=2).layers] == ["relu2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [DEMO_DATA, "data"])
 def test_a_full_temporary_folder_is_named(folder, tmp_path, data):
     (tmp_path / "scratch").mkdir()

@@ -27,12 +27,12 @@ OFF = {"off": "relu3[7]", "max_accuracy_loss": 1}
 
 # Each is called with what `given` holds, and with the folder or the file to write.
 WRITE_A_FOLDER = {
-    "audit": lambda x, out: x.client.audit(DEMO_MODEL, x.data, out, sample=4, **LAYERS),
-    "concepts": lambda x, out: x.client.concepts(DEMO_MODEL, x.data, out, **LAYERS),
-    "uncertainty": lambda x, out: x.client.uncertainty(DEMO_MODEL, x.data, out, passes=2),
-    "explain": lambda x, out: x.client.explain(DEMO_MODEL, x.data[0][:1], out),
-    "contrast": lambda x, out: x.client.contrast(x.audit, "coat", "pullover", out, data=x.data),
-    "repair": lambda x, out: x.client.repair(DEMO_MODEL, x.data, out, **OFF),
+    "audit": lambda x, out: x.client.audit(DEMO_MODEL, x.few, out, sample=2, **LAYERS),
+    "concepts": lambda x, out: x.client.concepts(DEMO_MODEL, x.few, out, **LAYERS),
+    "uncertainty": lambda x, out: x.client.uncertainty(DEMO_MODEL, x.few, out, passes=2),
+    "explain": lambda x, out: x.client.explain(DEMO_MODEL, x.few[0][:1], out, **LAYERS),
+    "contrast": lambda x, out: x.client.contrast(x.pair_audit, "T-shirt", "shirt", out),
+    "repair": lambda x, out: x.client.repair(DEMO_MODEL, x.few, out, **OFF),
     "visualize": lambda x, out: x.client.visualize(
         DEMO_MODEL, out, for_classes=[0], steps=1, preprocess="unit"
     ),
@@ -49,17 +49,25 @@ PLACE = {"copy": shutil.copy, "link": os.symlink, "hard link": os.link}
 
 
 @pytest.fixture(scope="module")
-def given(client, ready, tmp_path_factory):
+def given(client, ready, pair_audit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("given")
     model = folder / "model.onnx"
     onnx.save(onnx.load(DEMO_MODEL), model, save_as_external_data=True, location="weights.bin")
-    data = ready[0][:120], ready[1][:120]
+    data = ready[0][:40], ready[1][:40]
+    few = ready[0][:8], ready[1][:8]
     with brief_analyses():
         audit = client.audit(model, data, folder / "audit", sample=20, **LAYERS)
-    concepts = client.concepts(model, (data[0][:30], data[1][:30]), **LAYERS)
+    concepts = client.concepts(model, few, **LAYERS)
     pair = audit.dictionary.pairs()[0].names
     return SimpleNamespace(
-        client=client, model=model, data=data, audit=audit, concepts=concepts, pair=pair
+        client=client,
+        model=model,
+        data=data,
+        few=few,
+        pair_audit=pair_audit,
+        audit=audit,
+        concepts=concepts,
+        pair=pair,
     )
 
 
@@ -153,7 +161,8 @@ def test_the_commands_with_no_call_of_their_own_refuse_too(given, mine, tmp_path
     out = shutil.copytree(given.audit.folder, tmp_path / "out")
     shutil.copy(mine, out / "report.html")
     result = run(*command, cwd=out)
-    assert (result.returncode, (out / "report.html").read_bytes()) == (2, MINE)
+    assert result.returncode == 2
+    assert (out / "report.html").read_bytes() == MINE
     assert "report.html, which weaklink did not write" in result.stderr
 
 
@@ -202,7 +211,8 @@ def test_an_export_replaces_only_an_earlier_export(given, mine, tmp_path, monkey
     onnx.save(model, path)
     (tmp_path / ".export.onnx.partial").symlink_to(mine)
     write()
-    assert (path.read_bytes() != model.SerializeToString(), mine.read_bytes()) == (True, MINE)
+    assert path.read_bytes() != model.SerializeToString()
+    assert mine.read_bytes() == MINE
 
 
 def test_a_servers_cache_evicts_only_its_own_models(mine, tmp_path):
@@ -220,6 +230,8 @@ def test_a_servers_cache_evicts_only_its_own_models(mine, tmp_path):
     assert [(cache / name).read_bytes() for name in names] == [MINE] * 3
 
 
+@pytest.mark.slow
 def test_a_server_does_not_take_a_files_place_for_its_socket(mine, tmp_path):
     result = run("serve", "--listen", f"unix:{mine}", "--cache-dir", tmp_path / "cache")
-    assert ("Cannot listen" in result.stderr, mine.read_bytes()) == (True, MINE)
+    assert "Cannot listen" in result.stderr
+    assert mine.read_bytes() == MINE
