@@ -32,7 +32,7 @@ WRITE_A_FOLDER = {
     "uncertainty": lambda x, out: x.client.uncertainty(DEMO_MODEL, x.few, out, passes=2),
     "explain": lambda x, out: x.client.explain(DEMO_MODEL, x.few[0][:1], out, **LAYERS),
     "contrast": lambda x, out: x.client.contrast(x.pair_audit, "T-shirt", "shirt", out),
-    "repair": lambda x, out: x.client.repair(DEMO_MODEL, x.few, out, **OFF),
+    "repair": lambda x, out: x.client.repair(DEMO_MODEL, x.data, out, **OFF),
     "visualize": lambda x, out: x.client.visualize(
         DEMO_MODEL, out, for_classes=[0], steps=1, preprocess="unit"
     ),
