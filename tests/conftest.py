@@ -29,7 +29,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def client():
-    """A client of the real service in the test's own process, on one thread."""
+    """A client of the real service in the test's own process."""
     with service_in_process():
         return weaklink.connect(device="cpu")
 

@@ -35,8 +35,28 @@ ADDRESS = "unix:in-process"
 RESIDENT_MODELS = 12
 
 
+def _new_model_caches(lanes):
+    """Make a function that gives, for each model, what its worker would keep between calls."""
+
+    @functools.lru_cache(RESIDENT_MODELS)
+    def model_cache(model_id, limits):
+        return ModelCache(device.cpu(lanes), limits)
+
+    return model_cache
+
+
+# Two lanes, so that batches run side by side on any machine, as they do on a user's.
+_SHARED_MODEL_CACHES = _new_model_caches(lanes=2)
+
+
+def connect_in_process(lanes):
+    """Connect to a service that has loaded no model yet, and runs so many batches at once."""
+    with service_in_process(_new_model_caches(lanes)):
+        return connection.connect(device="cpu")
+
+
 @contextlib.contextmanager
-def service_in_process():
+def service_in_process(model_caches=_SHARED_MODEL_CACHES):
     """Within it, `weaklink.connect()` gets this service in place of a private server.
 
     An address, a cluster and `device="cuda"` still get the real thing.
@@ -49,7 +69,7 @@ def service_in_process():
         return SimpleNamespace(address=ADDRESS, folder=_folder(), close=_nothing, revive=_nothing)
 
     def open_channel(target, *options):
-        return _Channel() if target == ADDRESS else open_socket(target, *options)
+        return _Channel(model_caches) if target == ADDRESS else open_socket(target, *options)
 
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(connection, "PrivateServer", start_server)
@@ -68,12 +88,6 @@ def _folder():
     return folder
 
 
-@functools.lru_cache(RESIDENT_MODELS)
-def _model_cache(model_id, limits):
-    """Return what the model's worker would keep between calls. All connections share it."""
-    return ModelCache(device.cpu(1), limits)
-
-
 class _Pool:
     """Runs one call at a time, on the caller's thread."""
 
@@ -82,15 +96,17 @@ class _Pool:
     runtime_version = runtime.VERSION
     _device_lock = threading.Lock()
 
-    def __init__(self, settings):
+    def __init__(self, settings, model_caches):
         self._limits = settings.limits
+        self._model_caches = model_caches
 
     def run(self, call):
         sent = []
         pipe = SimpleNamespace(send=lambda kind, payload=b"": sent.append((kind, payload)))
         header = json.dumps([call.method, call.parts]).encode()
         with self._device_lock:
-            worker.serve_call(_model_cache(call.model, self._limits), header, call.request, pipe)
+            model_cache = self._model_caches(call.model, self._limits)
+            worker.serve_call(model_cache, header, call.request, pipe)
         for kind, payload in sent:
             if kind == frames.ERROR:
                 raise frames.decode_error(payload)
@@ -144,9 +160,9 @@ class _Stream:
 class _Channel:
     """Hands serialized messages to a servicer, which has the settings of the present environment."""
 
-    def __init__(self):
-        settings = Settings(cache_dir=_folder() / "models", threads=1)
-        pool = _Pool(settings)
+    def __init__(self, model_caches):
+        settings = Settings(cache_dir=_folder() / "models")
+        pool = _Pool(settings, model_caches)
         store = Store(settings)
         self._handlers = Servicer(settings, pool, store, Metrics(pool, store)).handler()
 

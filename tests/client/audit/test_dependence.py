@@ -25,7 +25,10 @@ def found(lost, right):
 
 def test_a_channel_that_spares_the_other_classes_is_one_class_alone():
     ((label, (own,)),) = found([1, 8], [20] * 10).items()
-    assert (label, own.channel, own.lost, own.right) == (1, ("a", 1), 8, 20)
+    assert label == 1
+    assert own.channel == ("a", 1)
+    assert own.lost == 8
+    assert own.right == 20
     assert own.others_share == pytest.approx(1 / 180)
 
 

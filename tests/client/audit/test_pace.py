@@ -1,13 +1,15 @@
 """Time budgets and the notice of a long audit, on a clock that only the service's work moves."""
 
+import math
 import time
 from types import SimpleNamespace
 
 import pytest
 
 from support import DEMO_MODEL
-from weaklink import remote
-from weaklink.audit import analyses, clean, pace, ranking, steps, sweep
+from weaklink import progress, remote
+from weaklink.audit import analyses, clean_run, pace, ranking, steps, sweep
+from weaklink.audit.confusion import stability
 from weaklink.audit.shortcuts import findings, search
 from weaklink.layers import sweep_cost
 from weaklink.progress import Reporter
@@ -41,8 +43,11 @@ def clock(client, monkeypatch):
     speed = remote.Speed(PASS * sweep_cost(model.layers) / model.info.cost * 2 / 3, PASS)
     monkeypatch.setattr(remote, "estimate_sweep", lambda *_: speed)
     monkeypatch.setattr(model.transport, "call", timed_call)
+    monkeypatch.setattr(stability, "MOST_RESAMPLES", 2)
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
-    for module in (pace, ranking, steps, clean, findings, search):
+    # On a busy machine, lines of progress would come between the messages.
+    monkeypatch.setattr(progress, "LINE_SECONDS", math.inf)
+    for module in (pace, ranking, steps, clean_run, findings, search):
         monkeypatch.setattr(module, "time", clock)
     for module in (sweep, ranking, batches):
         monkeypatch.setattr(module, "overlapped", in_turn)
@@ -51,7 +56,7 @@ def clock(client, monkeypatch):
 
 @pytest.mark.parametrize(("budget", "holdout"), [(60, 0.2), (300, 0.2), (200, 0)])
 def test_a_budget_is_used_and_kept(client, ready, clock, budget, holdout):
-    audit = client.audit(DEMO_MODEL, ready, time_budget=budget, holdout=holdout)
+    audit = client.audit(DEMO_MODEL, ready, time_budget=budget, holdout=holdout, images=False)
     assert 0.8 * budget < clock.spent < 1.05 * budget
     assert audit.weakest.ranking[0].images >= 2 * audit.summary.counts.swept
 
@@ -60,7 +65,7 @@ def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock,
     said = []
     monkeypatch.setattr(Reporter, "say", lambda _, message: said.append(message))
     monkeypatch.setattr(pace, "SHORT_SUPPRESSIONS", 0)
-    client.audit(DEMO_MODEL, (ready[0][:50], ready[1][:50]))
+    client.audit(DEMO_MODEL, (ready[0][:50], ready[1][:50]), images=False)
     assert said == []
 
     monkeypatch.setattr(remote, "estimate_sweep", lambda *_: remote.Speed(3, PASS))

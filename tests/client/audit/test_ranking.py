@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 from oracle import Oracle
+from quick import brief_analyses
 from support import DEMO_MODEL, flip_set
 from weaklink import remote
 from weaklink.audit import halving, ranking, steps
@@ -25,8 +26,12 @@ def data(ready):
 
 
 @pytest.fixture(scope="module")
-def full(client, data):
-    return client.audit(DEMO_MODEL, data)
+def full(client, data, shared):
+    def audit(folder):
+        with brief_analyses():
+            client.audit(DEMO_MODEL, data, folder, images=False)
+
+    return shared.audit("imbalanced", audit)
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +75,8 @@ def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
     exact = drops_of(full)
     assert leaders[0].drop == pytest.approx(full.weakest.max_drop)
     assert [x.drop for x in leaders] == pytest.approx([exact[x.channel] for x in leaders])
-    assert (len(leaders), {x.images for x in leaders}) == (halving.FINALISTS, {288})
+    assert len(leaders) == halving.FINALISTS
+    assert {x.images for x in leaders} == {288}
     assert all(x.interval[0] < x.drop < x.interval[1] for x in leaders)
     assert audit.weakest.channels[0] == leaders[0].channel
     assert audit.weakest.max_drop == leaders[0].drop
@@ -89,7 +95,7 @@ def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
 
 def test_a_cheap_model_keeps_a_wide_field_and_loses_none(client, data, full, monkeypatch):
     monkeypatch.setattr(halving, "CHEAP_ROUND", CHEAP_ROUND)
-    leaders = client.audit(DEMO_MODEL, data, sample=4).weakest.ranking
+    leaders = client.audit(DEMO_MODEL, data, sample=4, images=False).weakest.ranking
     assert {x.channel for x in leaders[:8]} >= set(list(drops_of(full))[:6])
 
 
@@ -98,25 +104,27 @@ def test_a_ranking_stops_at_its_limit_and_is_not_measured_twice(
 ):
     monkeypatch.setattr(ranking, "MOST_IMAGES", 100)
     monkeypatch.setattr(steps, "MOST_IMAGES", 100)
-    first = client.audit(DEMO_MODEL, data, tmp_path, sample=10)
+    first = client.audit(DEMO_MODEL, data, tmp_path, sample=10, images=False)
     assert first.weakest.ranking[0].images == 100
     assert first.summary.clean.images == 360
     monkeypatch.setattr(remote, "sweep_rows", None)
-    assert client.audit(DEMO_MODEL, data, tmp_path, sample=10).weakest == first.weakest
+    assert (
+        client.audit(DEMO_MODEL, data, tmp_path, sample=10, images=False).weakest == first.weakest
+    )
 
 
 def test_the_gate_fails_on_a_ranked_channel_and_never_clears_a_dropped_one(
     client, data, full, monkeypatch
 ):
     worst = full.weakest.max_drop
-    audit = client.audit(DEMO_MODEL, data, sample=10)
+    audit = client.audit(DEMO_MODEL, data, sample=10, images=False)
     assert audit.check(max_channel_drop=worst - 0.01).status == "failed"
     assert audit.check(max_channel_drop=worst + 0.01).status == "undecided"
 
     # With the best channels kept and the worst dropped, the ranking shows no harm at all.
     backwards = halving.by_promise
     monkeypatch.setattr(ranking, "by_promise", lambda *known: backwards(*known)[::-1])
-    misled = client.audit(DEMO_MODEL, data, sample=10)
+    misled = client.audit(DEMO_MODEL, data, sample=10, images=False)
     assert misled.weakest.max_drop < worst / 2
     assert not misled.check(max_channel_drop=worst - 0.01).passed
 

@@ -15,6 +15,8 @@ from support import DEMO_CLASSES, DEMO_MODEL, demo_with, run, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
 AUDITED = {"preprocess": "symmetric", "fit": "squash", "channel_order": "bgr"}
+# The last two layers cost least to sweep.
+QUICK = {"layers": ["relu3", "relu4"], "sample": 10, "images": False}
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +68,8 @@ def test_an_option_replaces_only_its_own_part(client, colour_model, wide, audit,
     assert found.summary.images[0].score == pytest.approx(
         plain_score(colour_model, pixels, **change), abs=1e-4
     )
-    sources = [source for _, _, source in found.summary.reading.rows()]
-    assert sum("your options" in source for source in sources) == 1
+    given = [row for row in found.summary.reading.rows() if "your options" in row[2]]
+    assert len(given) == 1, given
 
 
 def test_the_audit_wins_over_an_uploads_own_reading(client, colour_model, wide, audit):
@@ -109,11 +111,11 @@ def test_a_model_with_a_map_is_not_changed(client, ready, tmp_path):
 def test_an_unsaved_audit_finds_its_files(client, fashion, tmp_path):
     x, y = fashion[0][:150], fashion[1][:150]
     folder = write_folders(tmp_path / "val", x, y, DEMO_CLASSES)
-    audit = client.audit(DEMO_MODEL, folder, preprocess="unit", sample=10)
+    audit = client.audit(DEMO_MODEL, folder, preprocess="unit", **QUICK)
     assert client.contrast(audit, "shirt", "bag", sample=10).summary.images == (10, 10)
     assert audit.check(against=audit).passed
 
-    of_arrays = client.audit(DEMO_MODEL, (x, y), preprocess="unit", sample=10)
+    of_arrays = client.audit(DEMO_MODEL, (x, y), preprocess="unit", **QUICK)
     with pytest.raises(weaklink.InputError, match="Give it again, as `data=`"):
         client.contrast(of_arrays, "shirt", "bag")
     given = {"model": client.upload(DEMO_MODEL), "data": (x, y), "sample": 10}
@@ -124,7 +126,7 @@ def test_an_unsaved_audit_finds_its_files(client, fashion, tmp_path):
 
 def test_wrong_held_out_data_is_named_as_that(client, fashion, tmp_path):
     data, other = ((fashion[0][at : at + 150], fashion[1][at : at + 150]) for at in (0, 150))
-    audit = client.audit(DEMO_MODEL, data, holdout=other, preprocess="unit", sample=10)
+    audit = client.audit(DEMO_MODEL, data, holdout=other, preprocess="unit", **QUICK)
     with pytest.raises(weaklink.InputError, match="with --holdout"):
         client.contrast(audit, "shirt", "bag", data=data, holdout=data)
 
@@ -136,8 +138,9 @@ def test_a_class_with_no_images_keeps_its_number(client, fashion, tmp_path, form
     even = y % 2 == 0
     folder = write_folders(tmp_path / "val", x[even], y[even], names)
     unnamed = demo_with(tmp_path / "m.onnx")
-    audit = client.audit(unnamed, folder, preprocess="unit", sample=4)
-    assert (audit.summary.classes, audit.summary.class_number(names[1])) == (names, 1)
+    audit = client.audit(unnamed, folder, preprocess="unit", **QUICK)
+    assert audit.summary.classes == names
+    assert audit.summary.class_number(names[1]) == 1
 
     # Version 0.1.0 named such a class by its index.
     earlier = [f"class {index}" if index % 2 else name for index, name in enumerate(names)]
@@ -171,4 +174,5 @@ def test_drawings_keep_the_audits_channel_order(client, colour_model, wide, tmp_
     assert colour_of_first_channel() == colour_of_first_channel(preprocess="symmetric") == "b"
     assert colour_of_first_channel(channel_order="rgb") == "r"
     refused = run("report", tmp_path, "--names", colour_model)
-    assert (refused.returncode, "holds an audit" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "holds an audit" in refused.stderr

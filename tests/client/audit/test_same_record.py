@@ -1,45 +1,17 @@
 """Neither tuning, nor the size of the calls, nor the lanes may show in a record.
 
-Tuning goes by timings, so here its verdicts are dictated. For that, the handlers run in this process.
+Tuning goes by timings, so here its verdicts are dictated.
 """
-
-import threading
 
 import numpy as np
 import pytest
 
 import scenes
-import weaklink
+from in_process import connect_in_process
 from support import DEMO_MODEL, write_model
 from weaklink.audit import halving, pace
 from weaklink.remote import shift_levels
-from weaklink.remote.info import ServiceInfo
-from weaklink_proto import PROTOCOL
 from weaklink_service.engine import plan, tuning
-from weaklink_service.engine.device import cpu
-from weaklink_service.limits import Limits
-from weaklink_service.profiles import CPU
-from weaklink_service.workers.handlers import HANDLERS
-from weaklink_service.workers.model_cache import ModelCache
-
-
-class InProcess:
-    """A transport to the service's handlers, for one model."""
-
-    def __init__(self, lanes):
-        sizes = CPU.call_multiply_adds, CPU.call_targets, CPU.call_bytes
-        self.info = ServiceInfo(PROTOCOL, {}, "cpu", 1, *sizes)
-        self._cache = ModelCache(cpu(lanes), Limits())
-        self._lock = threading.Lock()
-
-    def call(self, request, response_type, files, watch=None):
-        with self._lock:
-            self._cache.parts = files.paths
-            handler = HANDLERS[type(request).__name__.removesuffix("Request")]
-            return list(handler(self._cache, request))
-
-    def close(self):
-        pass
 
 
 @pytest.fixture
@@ -49,10 +21,10 @@ def both_ways(monkeypatch, quick_analyses):
     def run(command):
         monkeypatch.setattr(plan, "TUNING_MULTIPLY_ADDS", -np.inf)
         monkeypatch.setattr(tuning, "_is_faster", lambda *_: False)
-        plain = command(weaklink.Client(InProcess(lanes=1)))
+        plain = command(connect_in_process(lanes=1))
         monkeypatch.setattr(tuning, "_is_faster", lambda *_: True)
         monkeypatch.setattr(pace, "FIRST_CALL_IMAGES", 1)
-        return plain, command(weaklink.Client(InProcess(lanes=2)))
+        return plain, command(connect_in_process(lanes=2))
 
     return run
 
@@ -75,7 +47,7 @@ def test_channels_that_do_the_same_or_nothing_keep_their_order(
     monkeypatch.setattr(halving, "ROUND_SUPPRESSIONS", 0)
     path = build(tmp_path / "m.onnx")
     images = scenes.Scenes(12).write_images(tmp_path / "images")
-    options = {"preprocess": "unit", "sample": sample}
+    options = {"preprocess": "unit", "sample": sample, "images": False}
     assert_same_audit(*both_ways(lambda client: client.audit(path, images, **options)))
 
 

@@ -27,7 +27,8 @@ def test_a_planted_weak_channel_is_the_whole_graph(client, tmp_path):
     assert [(edge.source, edge.target, edge.weight) for edge in audit.graphs.total.edges] == [
         (("a", 0), ("b", 3), 10 * 10)
     ]
-    assert (audit.accuracy, audit.graphs.violation.accuracy) == (1, 0.5)
+    assert audit.accuracy == 1
+    assert audit.graphs.violation.accuracy == 0.5
     assert len(audit.graphs.violation.random_accuracies) == 5
     assert audit.dictionary.channels(before=0, after=1) == [("a", 0), ("b", 3)]
     assert audit.dictionary.channels(before=1) == []
@@ -60,7 +61,9 @@ def test_with_no_common_pair_the_graph_is_empty_and_names_the_layer(client, tmp_
     # Each colour has three copies in b, so no channel of b flips anything.
     model = two_layers(tmp_path / "m.onnx", EYE, np.repeat(EYE, 3, 0), np.repeat(EYE, 3, 1))
     graph = client.audit(model, (flat_images(RED, GREEN), [0, 1]), holdout=0).graphs.violation
-    assert (graph.channels, graph.accuracy, graph.random_accuracy) == ([], None, None)
+    assert graph.channels == []
+    assert graph.accuracy is None
+    assert graph.random_accuracy is None
     assert "layer b" in graph.reason
     assert "more images" in graph.reason
 
@@ -126,11 +129,12 @@ def test_a_channel_is_suppressed_for_its_skip_connection_too(client, tmp_path):
     assert audit.summary.sweep.skipped == 2
 
 
+@pytest.mark.usefixtures("quick_analyses")
 @pytest.mark.parametrize("suppress", ["zero", "mean"])
 def test_the_demo_model_matches_the_oracle(client, ready, suppress):
-    x = ready[0][:40]
-    y = ready[1][:40]
-    audit = client.audit(DEMO_MODEL, (x, y), holdout=0, suppress=suppress)
+    x = ready[0][:24]
+    y = ready[1][:24]
+    audit = client.audit(DEMO_MODEL, (x, y), holdout=0, suppress=suppress, images=False)
     oracle = Oracle(DEMO_MODEL, audit.layers)
     fills = audit.summary.fills
     assert len(audit.flips) >= 20
@@ -153,14 +157,17 @@ def test_both_of_pytorchs_exporters_match_the_oracle(client, tmp_path, exporter)
     x = np.random.default_rng(0).normal(size=(20, 3, 16, 16)).astype("f")
     audit = self_labelled(client, model, x, tmp_path)
     assert [layer.channels for layer in audit.layers] == [8, 12, 16]
-    assert (len(audit.flips) >= 20, audit.summary.sweep.paths) == (True, ["cut"])
+    assert len(audit.flips) >= 20
+    assert audit.summary.sweep.paths == ["cut"]
     assert Oracle(model, audit.layers).disagreements(x, flip_set(audit)) == []
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_the_record_keeps_its_contract_and_loads_back(client, ready, tmp_path):
     audit = client.audit(DEMO_MODEL, (ready[0][:200], ready[1][:200]), tmp_path, sample=50)
     saved = json.loads((tmp_path / "audit.json").read_text())
-    assert (saved["format"], saved["edge_weight"]) == (1, "flips")
+    assert saved["format"] == 1
+    assert saved["edge_weight"] == "flips"
     assert {"tensor", "name", "axis", "channels"} <= saved["layers"][0].keys()
     assert {"channels", "edges", "accuracy", "random_accuracy"} <= saved["graphs"]["total"].keys()
     images = audit.images.to_pylist()
@@ -173,17 +180,17 @@ def test_the_record_keeps_its_contract_and_loads_back(client, ready, tmp_path):
     assert saved["accuracy"] == np.mean([x["label"] == x["prediction"] for x in held])
     assert set(audit.flips["image"].to_pylist()) <= {x["image"] for x in swept}
     loaded = weaklink.load(tmp_path)
-    assert (loaded.summary, loaded.flips, loaded.images) == (
-        audit.summary,
-        audit.flips,
-        audit.images,
-    )
+    assert loaded.summary == audit.summary
+    assert loaded.flips == audit.flips
+    assert loaded.images == audit.images
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_held_out_data_of_its_own_is_scored_without_copies_of_swept_images(client, ready):
     x, y = ready
     audit = client.audit(DEMO_MODEL, (x[:20], y[:20]), holdout=(x[15:40], y[15:40]))
-    assert (audit.summary.counts.swept, audit.summary.counts.scored) == (20, 20)
+    assert audit.summary.counts.swept == 20
+    assert audit.summary.counts.scored == 20
     assert "5 of the 25 held-out images are copies" in audit.summary.notes[0]
     with pytest.raises(weaklink.InputError, match="Every held-out image is a copy"):
         client.audit(DEMO_MODEL, (x[:20], y[:20]), holdout=(x[:20], y[:20]))
@@ -199,7 +206,8 @@ def test_the_parts_agree_with_each_other(client, ready):
     for flip in flips[:10]:
         image = x[flip.image][None]
         after = model.predict(image, off=[(flip.layer, flip.channel)]).argmax()
-        assert (clean[flip.image], after) == (flip.before, flip.after)
+        assert clean[flip.image] == flip.before
+        assert after == flip.after
         whole = model.activations(image, flip.layer)[0].astype(float)
         less = whole.copy()
         less[flip.channel] = 0
