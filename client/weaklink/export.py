@@ -53,11 +53,6 @@ def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
     return gains
 
 
-def with_gains(model: Model, gains: Gains) -> bytes:
-    """Fetch the content of one ONNX file: the model with these gains baked in."""
-    return remote.export_gains(model, gains)
-
-
 @contextlib.contextmanager
 def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
     """Upload a changed file, read as the original is, so that it can be tried before it is written."""

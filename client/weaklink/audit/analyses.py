@@ -41,8 +41,6 @@ EFFECTS_OF_THE_WORST = 8
 FEWEST_IMAGES = 16
 MOST_MEAN_IMAGES = 256
 
-evaluator_for = meter_for
-
 
 def analyse(
     setup: Setup,

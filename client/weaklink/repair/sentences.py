@@ -66,7 +66,7 @@ def headline(summary: RepairSummary) -> str:
 
 def _excess(summary: RepairSummary) -> str:
     """Say that the repair is over its budget, if it is. The sentence has a space before it."""
-    if summary.verdict != "over budget" or summary.max_accuracy_loss is None:
+    if summary.verdict != "over budget":
         return ""
     over = f"over the budget of {points(summary.max_accuracy_loss)} points"
     if round(summary.loss, 9) > summary.max_accuracy_loss:
@@ -163,12 +163,11 @@ def caveats(summary: RepairSummary) -> list[str]:
 
 def _how_measured(summary: RepairSummary) -> str:
     parts = ["These figures are of the changed model in a default ONNX Runtime session."]
-    before = summary.before.unseen_accuracy
-    after = summary.after.unseen_accuracy
-    if summary.ordinary.fitted and before is not None and after is not None:
+    if summary.ordinary.fitted:
+        loss = summary.before.unseen_accuracy - summary.after.unseen_accuracy
         parts.append(
             f"The channels were chosen on {summary.ordinary.fitted:,} of your images. On the other "
-            f"{summary.ordinary.unseen:,}, the loss is {points(before - after)} points."
+            f"{summary.ordinary.unseen:,}, the loss is {points(loss)} points."
         )
     low, high = summary.loss_interval
     parts.append(

@@ -36,12 +36,12 @@ EVERY = [(layer.tensor, index) for layer in LAYERS for index in range(50)]
 
 
 def flips(*rows):
-    """From (layer, image, channel, label, before, after)."""
+    """Make flips from rows of (layer, image, channel, label, before, after)."""
     return class_flips(*np.array(rows).T)
 
 
 def fake(accuracy, count=100):
-    """Images of class 0, of which the first `accuracy(channels off)` stay right."""
+    """Make a meter for images of class 0, of which the first `accuracy(channels off)` stay right."""
 
     def credits(images, sets):
         return np.array([images["row"] < round(count * accuracy(set(off))) for off in sets], float)
@@ -66,11 +66,13 @@ def test_a_graph_beats_random_only_if_its_channels_are_special():
     special = score_graphs(
         one_graph(own), LAYERS, fake(lambda off: 0.1 if off == set(own) else 0.9), 0
     )
-    assert (special.total.accuracy, special.total.beats_random) == (0.1, True)
+    assert special.total.accuracy == 0.1
+    assert special.total.beats_random
     assert special.total.random_accuracy == pytest.approx(0.9)
     by_count = fake(lambda off: 1 - sum(0.3 if layer == "a" else 0.1 for layer, _ in off))
     plain = score_graphs(one_graph(own), LAYERS, by_count, 0).total
-    assert (plain.random_accuracies, plain.beats_random) == ([0.3] * 5, False)
+    assert plain.random_accuracies == [0.3] * 5
+    assert plain.beats_random is False
 
 
 def test_the_curve_of_equally_harmful_channels_is_a_straight_line():
@@ -82,7 +84,8 @@ def test_the_curve_of_equally_harmful_channels_is_a_straight_line():
     assert min(curve.random_accuracy) > 0.7
     # The first few images are the last to go wrong, and yet the ends are those of all.
     rough = with_curves(scored, LAYERS, images, 0, 0).violation
-    assert (rough.curve.images, rough.curve.random_accuracy[-1]) == (8, rough.random_accuracy)
+    assert rough.curve.images == 8
+    assert rough.curve.random_accuracy[-1] == rough.random_accuracy
 
 
 @pytest.mark.parametrize("is_special", [True, False])
@@ -92,7 +95,8 @@ def test_graphs_at_the_floor_are_told_from_random_by_their_parts(is_special):
     graph = with_parts(
         score_graphs(one_graph(own), LAYERS, images, 0), LAYERS, images, 1e4, 0
     ).total
-    assert (graph.accuracy, graph.random_accuracy, graph.beats_random) == (0, 0, False)
+    assert graph.accuracy == graph.random_accuracy == 0
+    assert graph.beats_random is False
     assert graph.part.random_accuracy > 0.1
     assert graph.part.beats_random == is_special
 
@@ -138,11 +142,10 @@ def test_confusions_count_images_and_tell_seen_pairs_from_hidden_ones():
         (x.label, x.other, x.errors, x.violated, x.corrected, x.flips) for x in result.feature_level
     ]
     assert rows == [(0, 1, 1, 2, 1, 3), (0, 2, 0, 1, 0, 5)]
-    assert (result.image_level, result.hidden) == (
-        result.feature_level[:1],
-        result.feature_level[1:],
-    )
-    assert (result.seen_share, result.hidden_share) == (3 / 8, 5 / 8)
+    assert result.image_level == result.feature_level[:1]
+    assert result.hidden == result.feature_level[1:]
+    assert result.seen_share == 3 / 8
+    assert result.hidden_share == 5 / 8
 
 
 def test_a_channel_that_is_only_a_level_is_harmless_at_its_mean(client, tmp_path):
@@ -153,17 +156,16 @@ def test_a_channel_that_is_only_a_level_is_harmless_at_its_mean(client, tmp_path
         *[(1 + i / 99, 0.5, 2) for i in range(20)], *[(0.5, 1 + i / 99, 2) for i in range(20)]
     )
     weakest = client.audit(model, (x, [0] * 20 + [1] * 20), holdout=0.5).weakest
-    assert (weakest.channels[0], weakest.accuracy[0], weakest.collapse) == (("a", 2), 0, 1)
-    assert (weakest.effects[0].drop, weakest.effects[0].zeroed, weakest.effects[0].mean) == (
-        1,
-        1,
-        0,
-    )
+    assert weakest.channels[0] == ("a", 2)
+    assert weakest.accuracy[0] == 0
+    assert weakest.collapse == 1
+    assert weakest.effects[0].drop == weakest.effects[0].zeroed == 1
+    assert weakest.effects[0].mean == 0
 
 
-@pytest.fixture(scope="module")
-def demo(client, ready):
-    return client.audit(DEMO_MODEL, (ready[0][:200], ready[1][:200]))
+@pytest.fixture
+def demo(short_audit):
+    return short_audit
 
 
 def test_the_weakest_set_and_each_drop_are_what_the_whole_model_gives(demo, ready):
@@ -194,14 +196,15 @@ def test_the_tables_follow_from_the_saved_rows(demo):
         means = [np.mean([row[key] for row in own]) for key in ("cosine", "value_ratio")]
         assert [found.flips, found.cosine, found.value_ratio] == pytest.approx([len(own), *means])
 
-    for side, (own, other) in zip(demo.pair("shirt", "T-shirt"), [(6, 0), (0, 6)], strict=True):
+    for side, (own, other) in zip(demo.pair(6, 0), [(6, 0), (0, 6)], strict=True):
         turned = {row["image"] for row in rows if (row["before"], row["after"]) == (own, other)}
         held = {
             k
             for k, x in images.items()
             if x["split"] == "swept" and x["prediction"] == own and x["label"] in (0, 6)
         }
-        assert (set(side.flipping), set(side.steady)) == (turned, held - turned)
+        assert set(side.flipping) == turned
+        assert set(side.steady) == held - turned
         assert side.flipping
 
     fragile = demo.fragile_images().to_pylist()
@@ -215,9 +218,11 @@ def test_the_tables_follow_from_the_saved_rows(demo):
     )
 
 
+@pytest.mark.usefixtures("quick_analyses")
 def test_planted_wrong_labels_lead_the_suspects(client, ready):
     y = ready[1][:200].copy()
     planted = np.flatnonzero(y == 1)[:3]
     y[planted] = 9
-    suspects = client.audit(DEMO_MODEL, (ready[0][:200], y)).suspect_labels()["image"].to_pylist()
+    audit = client.audit(DEMO_MODEL, (ready[0][:200], y), layers="relu4", images=False)
+    suspects = audit.suspect_labels()["image"].to_pylist()
     assert set(suspects[:3]) == set(map(str, planted))

@@ -47,16 +47,17 @@ def test_a_tie_of_two_wide_layers_is_one_block(client, tmp_path, open_page):
 
     audit = weaklink.load(folder)
     graph = audit.graphs.violation
-    assert (len(audit.flips), len(graph.channels), graph.single_edges) == (2 * wide, 2 * wide, [])
+    assert len(audit.flips) == len(graph.channels) == 2 * wide
+    assert graph.single_edges == []
     (block,) = graph.blocks
-    assert (block.sources, block.targets) == (graph.channels[:wide], graph.channels[wide:])
+    assert block.sources == graph.channels[:wide]
+    assert block.targets == graph.channels[wide:]
     assert len(graph.edges) == wide * wide
     assert json.loads((folder / "audit.json").read_text())["format"] == 2
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 1500 * len(audit.flips)
     exported = networkx.read_graphml(folder / "exports/violation.graphml")
-    assert (exported.in_degree("tie 1"), exported.out_degree("tie 1")) == (wide, wide)
+    assert exported.in_degree("tie 1") == wide
+    assert exported.out_degree("tie 1") == wide
     page = open_page(folder / "report.html")
-    assert (
-        page.locator("#violation-graph .tie").count(),
-        page.locator("#violation-graph .tie path").count(),
-    ) == (1, 48)
+    assert page.locator("#violation-graph .tie").count() == 1
+    assert page.locator("#violation-graph .tie path").count() == 48

@@ -48,7 +48,8 @@ def allowed(repair, refused):
 def test_answers_that_rested_on_the_shortcut_count_against_the_budget(refused):
     summary = refused.summary
     covered_loss = summary.before.covered_accuracy - summary.after.covered_accuracy
-    assert (summary.verdict, refused.exported) == ("over budget", None)
+    assert summary.verdict == "over budget"
+    assert refused.exported is None
     assert summary.loss > max(0.03, covered_loss + 0.02)
     assert f"costs {100 * summary.loss:.1f} points of accuracy on 210" in sentences.headline(
         summary
@@ -74,7 +75,7 @@ def test_the_figures_are_the_gates_on_the_same_images(client, images, allowed):
         return pytest.approx((1 - errors.before, 1 - errors.after))
 
     assert (record["before"]["accuracy"], record["after"]["accuracy"]) == right(changes.errors)
-    assert {own["class"]: (own["before"], own["after"]) for own in record["per_class"]} == {
+    assert {row["class"]: (row["before"], row["after"]) for row in record["per_class"]} == {
         index: right(errors) for index, errors in changes.classes.items()
     }
 
@@ -97,4 +98,4 @@ def test_the_choice_among_attempts_follows_the_budget():
     attempts = [full, half]
     chosen = [best_attempt(attempts, budget) for budget in (0.01, 0.03, 0.05, 0.1)]
     assert chosen == [full, half, half, full]
-    assert [loss_of_a_fuller_repair(attempts, own) for own in attempts] == [None, 0.1]
+    assert [loss_of_a_fuller_repair(attempts, each) for each in attempts] == [None, 0.1]

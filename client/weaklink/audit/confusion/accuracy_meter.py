@@ -4,7 +4,7 @@ An image's *credit* says how right the model is about it, from 0 to 1. Accuracy 
 of the credits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,8 +18,7 @@ from weaklink.schema import Interval
 from weaklink.statistics import difference_interval, effective_size, image_weights, mean_interval
 from weaklink.subject.prepared import Prepared
 from weaklink.tasks import task_of
-
-ChannelSets = Sequence[Sequence[Channel]]
+from weaklink.tasks.task import ChannelSets
 
 
 @dataclass(frozen=True)

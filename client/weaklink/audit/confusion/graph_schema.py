@@ -76,6 +76,7 @@ class Graph(Outlined):
     random_accuracies: list[float] = Field(default_factory=list)
     beats_random: bool | None = None
     # These are 95% intervals for the accuracy that the graph, and the random draws, lose.
+    # They are null if they were not measured.
     loss_interval: Interval | None = None
     random_loss_interval: Interval | None = None
     # Parts of the two are compared if both leave the model with almost no lead over chance.

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import special
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.accuracy_meter import AccuracyMeter, ChannelSets
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter
 from weaklink.audit.confusion.graph_schema import AgainstRandom, Graph, Graphs
 from weaklink.audit.confusion.weakest import level
 from weaklink.layers import Channel, Layer, random_like
 from weaklink.schema import Interval
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, effective_size, wilson
+from weaklink.tasks.task import ChannelSets
 
 # A model that keeps less than this share of its lead over chance is at the floor.
 FLOOR = 0.15

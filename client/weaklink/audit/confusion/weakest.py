@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.accuracy_meter import AccuracyMeter, ChannelSets
+from weaklink.audit.confusion.accuracy_meter import AccuracyMeter
 from weaklink.layers import Channel, Layer
 from weaklink.search.greedy import Objective, Step, greedy_search
 from weaklink.search.shortening import pruned, shortest_prefix
 from weaklink.statistics import wilson
+from weaklink.tasks.task import ChannelSets
 
 MOST_CHANNELS = 24
 FEWEST_IMAGES = 16

@@ -14,9 +14,10 @@ class Effect(Schema):
     # This is the share of images that turn wrong, less the share that turn right, weighted as the
     # data is.
     drop: float
-    # The drop is from this many images. Null stands for the swept images.
-    images: int | None = None
+    # The drop is from this many images.
+    images: int
     # These are the losses on a sample of the scored images, with the channel at zero and at its mean.
+    # A null interval was not measured.
     zeroed: float
     mean: float
     zeroed_interval: Interval | None = None
