@@ -86,14 +86,3 @@ class Reading(Schema):
         titles = ("Task", "Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
         facts = zip(titles, dict(self).values(), strict=True)
         return [(title, fact.value, fact.source) for title, fact in facts if fact]
-
-
-class RunIdentity(Schema):
-    """The model and the data of a run. A command's settings add its own options to these."""
-
-    # A hash of the model's files, and the tensor that holds its scores.
-    model: str
-    output: str
-    # A hash of the images, with their names and labels.
-    images: str
-    preprocessing: Preprocessing | None

@@ -38,7 +38,6 @@ class Prepared:
     input, and graded boxes are in fractions of the image.
     """
 
-    model: Model
     reader: ImageReader
     scan: Scan
     preprocessing: Preprocessing | None
@@ -48,10 +47,6 @@ class Prepared:
     truth: GroundTruth | None = None
     # Masks whose labels need not be the model's classes, for the commands that grade nothing.
     masks: LabelMasks | None = None
-
-    @property
-    def grading(self) -> "Prepared | None":
-        return None if task_of(self.model.info).picks_one_class else self
 
     @property
     def is_labelled(self) -> bool:
@@ -153,7 +148,7 @@ class Scanned:
         truth: GroundTruth | None = None,
     ) -> Prepared:
         grader = task_of(model.info).grader(model.info)
-        return Prepared(model, self.reader, self.scan, preprocessing, names, grader, truth)
+        return Prepared(self.reader, self.scan, preprocessing, names, grader, truth)
 
     def suited(self, preprocessing: Preprocessing | None) -> Preprocessing | None:
         """Carries over a preprocessing that was settled for other images, which may be stored otherwise."""

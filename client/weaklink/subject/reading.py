@@ -7,7 +7,7 @@ from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.schema import Fact, Preprocessing, Proportional, Reading
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.precedence import EARLIER_RUN, Stated
-from weaklink.subject.spec import YOUR_OPTIONS, ModelSpec, Origin
+from weaklink.subject.spec import ModelSpec, Origin
 from weaklink.wording import counted, listed
 
 
@@ -21,9 +21,11 @@ def describe_reading(spec: ModelSpec, data: Survey, stated: Stated) -> Reading:
     if info.decision_rule:
         output += f"; {info.decision_rule}"
     output_source = info.output_found_by or "the model's map of classes"
+    task_origin = spec.task
     classes = Fact(value=listed(names, 12), source=spec.classes.reason)
     if stated.earlier and stated.uses_earlier_preprocessing:
         output_source = EARLIER_RUN.reason
+        task_origin = stated.earlier.spec.task
         recorded = stated.earlier.reading
         if recorded and recorded.output.value == output and not stated.preprocessing:
             return recorded.model_copy(
@@ -36,9 +38,8 @@ def describe_reading(spec: ModelSpec, data: Survey, stated: Stated) -> Reading:
     order = None
     if preprocessing and input_format.channels == 3:
         order = Fact(value=preprocessing.channel_order.upper(), source=spec.channel_order.reason)
-    task_source = YOUR_OPTIONS.reason if data.model.choice.task else spec.task.reason
     return Reading(
-        task=Fact(value=info.task, source=task_source) if info.task else None,
+        task=Fact(value=info.task, source=task_origin.reason) if info.task else None,
         output=Fact(value=output, source=output_source),
         size=Fact(value=size, source=spec.input_shape.reason),
         geometry=Fact(

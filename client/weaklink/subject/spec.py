@@ -41,6 +41,10 @@ class Origin(Schema):
 class Setting(Origin, Generic[Value]):
     value: Value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a record be pickled, though pickle cannot find a class such as `Setting[str]` by name."""
+        return Setting.model_validate, (dict(self),)
+
 
 YOUR_OPTIONS = Origin(source="option", reason="your options")
 MODELS_INPUT = Origin(source="file", reason="the model's input")

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from weaklink.data.images.hashes import fingerprint
-from weaklink.data.schema import Reading, RunIdentity
+from weaklink.data.schema import Reading
 from weaklink.data.sources.dataset import Dataset
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -28,14 +27,6 @@ class Subject:
     @property
     def names(self) -> list[str]:
         return self.spec.classes.value
-
-    def identity(self, data: Prepared) -> RunIdentity:
-        return RunIdentity(
-            model=self.spec.model,
-            output=self.spec.scores.value,
-            images=fingerprint([list(data.dataset.ids), data.hashes, data.labels.tolist()]),
-            preprocessing=data.preprocessing,
-        )
 
     def read(self, dataset: Dataset, reporter: Reporter) -> Prepared:
         """Prepares more images as the spec says. They get no labels."""

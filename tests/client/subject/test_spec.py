@@ -1,6 +1,7 @@
 """Each command settles each field of the spec alike: by an option, an earlier record or the file."""
 
 import json
+import pickle
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -294,3 +295,8 @@ def test_a_named_task_overrules_a_config_that_says_regression(client, model_of, 
 def test_one_array_of_colour_pixels_is_one_image(client, model_of):
     explained = client.explain(model_of("classifier"), PIXELS[1])
     assert [entry.prediction for entry in explained.images] == [CLASSES[1]]
+
+
+def test_a_spec_can_be_pickled(audit_of):
+    spec = audit_of("classifier", True).summary.spec
+    assert pickle.loads(pickle.dumps(spec)) == spec
