@@ -74,9 +74,7 @@ def test_a_class_that_is_hardly_known_leads(client, ready, quick_analyses, tmp_p
         tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
     )
     data = ready[0][:300], ready[1][:300]
-    (lead,) = failing_classes(
-        client.audit(path, data, sample=5, classes=stickers.CLASSES).summary
-    )
+    (lead,) = failing_classes(client.audit(path, data, sample=5, classes=stickers.CLASSES).summary)
     assert lead.headline == "The model hardly knows shirt."
     assert failing_classes(client.audit(DEMO_MODEL, data, sample=5).summary) == []
 
