@@ -80,11 +80,12 @@ def _next_step(step: Step[Item, Result], objective: Objective[Item, Result]) -> 
 
     finalists = ranking[: objective.finalists]
     results = objective.measure([sets[place] for place in finalists])
-    best, result = min(zip(finalists, results, strict=True), key=lambda x: objective.cost(x[1]))
+    result_of = dict(zip(finalists, results, strict=True))
+    best = min(finalists, key=lambda place: objective.cost(result_of[place]))
 
     order = ranking if objective.keeps_ranking else range(len(sets))
     left = [step.candidates[place] for place in order if place != best or objective.may_remove]
-    return Step(sets[best], result, left)
+    return Step(sets[best], result_of[best], left)
 
 
 def _toggled(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:

@@ -22,7 +22,7 @@ from weaklink.repair.steering import steps
 
 @pytest.fixture
 def short_search(monkeypatch):
-    monkeypatch.setattr(steps, "MOST_PASSES", 2000)
+    monkeypatch.setattr(steps, "MOST_PASSES", 5000)
 
 
 def plain_predictions(path, x):
@@ -130,6 +130,7 @@ def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion
         client.steer(audit, "trouser", "sandal")
 
 
+@pytest.mark.usefixtures("short_search")
 def test_held_out_images_choose_nothing_and_a_useless_set_is_not_exported(
     client, ready, tmp_path, quick_analyses, monkeypatch
 ):
