@@ -57,13 +57,13 @@ def fashion():
 
 @pytest.fixture(scope="session")
 def ready(fashion):
-    """The same, model-ready."""
+    """The demo's images as the model takes them, [N, 1, 28, 28] from 0 to 1, and their labels."""
     return fashion[0][:, None].astype(np.float32) / 255, fashion[1]
 
 
 @pytest.fixture
 def quick_analyses():
-    """For tests that look only at the reading and the flips, and not at the analyses after them."""
+    """Cuts the analyses after the sweep short, for tests that look only at the reading and the flips."""
     with brief_analyses():
         yield
 

@@ -198,10 +198,3 @@ class _Channel:
             return _Stream(response_deserializer(response) for response in responses)
 
         return call
-
-
-def run_here(client, *arguments, cwd="."):
-    """Call `support.run`, which replaces this."""
-    from support import run
-
-    return run(*arguments, cwd=cwd)

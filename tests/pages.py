@@ -4,7 +4,7 @@ import os
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
-# Of the elements that are laid out, those that reach past the page's right edge.
+# This lists the elements that reach past the page's right edge.
 PAST_THE_EDGE = """[...document.querySelectorAll("main svg, main table, main img")]
     .filter(x => x.getBoundingClientRect().right > innerWidth + 1).map(x => x.outerHTML.slice(0, 200))"""
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"], preload: false})).violations
@@ -13,7 +13,7 @@ A4_WIDTH = 718
 
 
 def serious_violations(page):
-    """By axe-core. With none at hand, nothing is found, but `.ci/run` has it."""
+    """List the serious faults that axe-core finds. Without axe-core, which `.ci/run` has, the list is empty."""
     if not (script := os.environ.get("WEAKLINK_TEST_AXE")):
         return []
     if not page.evaluate("'axe' in window"):
@@ -47,7 +47,7 @@ def assert_usable(page):
 
 
 def saved_chart(page, title):
-    """The text of the SVG file that a chart's button gives."""
+    """Return the text of the SVG file that a chart's button gives."""
     with page.expect_download() as download:
         page.get_by_role("button", name=f"Save as SVG: {title}").first.click()
     root = ET.parse(download.value.path()).getroot()

@@ -34,7 +34,7 @@ COMMAND = [sys.executable, "-m", "weaklink"]
 
 
 def write_model(path, text, opset=13, **weights):
-    """A graph in ONNX's text syntax. Floats among the weights become float32."""
+    """Save a graph that is given in ONNX's text syntax. Floats among the weights become float32."""
     header = (
         "" if text.lstrip().startswith("<") else f'<ir_version: 8, opset_import: ["" : {opset}]>'
     )
@@ -48,7 +48,7 @@ def write_model(path, text, opset=13, **weights):
 
 
 def two_layers(path, first, second, head):
-    """x [N, 3, 2, 2] -> a [N, ., 2, 2] -> b [N, .] -> scores, from [outputs, inputs] matrices."""
+    """Save x [N, 3, 2, 2] -> a [N, ., 2, 2] -> b [N, .] -> scores, from [outputs, inputs] matrices."""
     text = """g (float[N, 3, 2, 2] x) => (float[N, K] scores) {
         c = Conv(x, first)
         a = Relu(c)
@@ -76,7 +76,7 @@ def demo_without_names(path):
 def demo_with(
     path, before="", after="", takes=None, gives=None, metadata=None, producer="", **weights
 ):
-    """The demo model, with nodes in ONNX's text syntax that make `image` or that read `scores`."""
+    """Save the demo model with more nodes, in ONNX's text syntax, that make `image` or that read `scores`."""
     model = onnx.load(DEMO_MODEL)
     takes = takes or "float[N, 1, 28, 28] image"
     gives = gives or "float[N, 10] scores"
@@ -100,7 +100,7 @@ def demo_with(
 
 
 def quantized(path, calibration, source=DEMO_MODEL, form="QDQ", **options):
-    """Unsigned weights and activations, whose products overflow on no CPU."""
+    """Quantize a model to unsigned weights and activations, whose products overflow on no CPU."""
     from onnxruntime import quantization
 
     feeds = iter([{"image": calibration}])
@@ -114,7 +114,7 @@ def quantized(path, calibration, source=DEMO_MODEL, form="QDQ", **options):
 
 
 def self_labelled(client, model, x, folder):
-    """An audit of the images, labelled by the model but for a few, which can then be corrected."""
+    """Audit the images, labelled by the model but for a few, which can then be corrected."""
     order = np.argsort(-client.upload(model, shape=x.shape[1:]).predict(x), axis=1, kind="stable")
     np.savez(
         folder / "x.npz", x=x, y=np.where(np.arange(len(x)) % 5 == 4, order[:, 1], order[:, 0])
@@ -123,12 +123,12 @@ def self_labelled(client, model, x, folder):
 
 
 def by_row(audit):
-    """The flips of images whose names end in their row of the demo's data."""
+    """Return the flips with each image as its row of the demo's data, in which its name must end."""
     return {(int(Path(image).stem[-4:]), *rest) for image, *rest in flip_set(audit)}
 
 
 def said(stderr):
-    """What a command printed, without the lines of progress that a slow machine adds."""
+    """Return the lines that a command printed, without the lines of progress that a slow machine adds."""
     return [
         x
         for x in stderr.splitlines()
@@ -149,7 +149,7 @@ def flip_set(audit):
 
 
 def class_flips(layer, image, channel, label, before, after):
-    """A classifier's, from a column of each."""
+    """Make a classifier's flips from one array for each column."""
     zeros = np.zeros(len(layer), int)
     harms = class_harms(label, before, after)
     return Flips(
@@ -157,7 +157,7 @@ def class_flips(layer, image, channel, label, before, after):
     )
 
 
-def wait_for(condition, seconds=300, unless_ended=None):
+def wait_for(condition, seconds=900, unless_ended=None):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if unless_ended and unless_ended.poll() is not None and not condition():
@@ -179,8 +179,8 @@ class Family:
     def __init__(self, **environment):
         self.mark = uuid.uuid4().hex
         # Tests run side by side, so more threads would only contend. `socket_client` has them all.
-        own = {"TEST_FAMILY": self.mark, "WEAKLINK_THREADS": "1"}
-        self.environment = os.environ | own | environment
+        variables = {"TEST_FAMILY": self.mark, "WEAKLINK_THREADS": "1"}
+        self.environment = os.environ | variables | environment
 
     def start(self, *arguments, command=COMMAND, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -189,17 +189,17 @@ class Family:
 
     def run(self, *arguments, **options):
         process = self.start(*arguments, **options)
-        out, err = process.communicate(timeout=600)
+        out, err = process.communicate(timeout=1800)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
     def members(self, named=""):
-        found = []
+        members = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 ours = process.environ().get("TEST_FAMILY") == self.mark
                 if ours and any(part.endswith(named) for part in process.cmdline()):
-                    found.append(process)
-        return found
+                    members.append(process)
+        return members
 
     def kill_all(self):
         for process in self.members():

@@ -45,7 +45,7 @@ def project(fashion, tmp_path, monkeypatch):
 
 @pytest.fixture
 def short_optimisations(monkeypatch):
-    """For tests that ask whether a command runs, and not how good its result is."""
+    """Cuts the searches short, for tests that need a result but not the best one."""
     visualize = remote.visualize
 
     def briefly(model, targets, settings, *more):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def letterboxed(image, side, centred):
-    """The input, and where the image lies in it. It is resized as by OpenCV, with no antialiasing."""
+    """Return the input, and where the image lies in it. It is resized as by OpenCV, with no antialiasing."""
     size = np.array(image.size) * side / max(image.size)
     size = (size.round() if centred else size + 1e-6).astype(int)
     corner = (side - size) // 2 * centred
