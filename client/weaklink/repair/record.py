@@ -129,6 +129,13 @@ class RepairFolder(RunFolder):
     schema = RepairSummary
     other_run = "another repair"
 
+    def earlier_export(self, identity: Schema) -> str | None:
+        """Names the model that this very repair exported before, so that its record still says so."""
+        if not self.holds_run:
+            return None
+        saved = read_json(self.path / REPAIR, RepairSummary)
+        return None if changed_keys(saved.settings, identity) else saved.exported
+
     def conflicts(self, identity: Schema) -> list[str]:
         """Lets the budgets change, since a repair advises to run it again with larger ones.
 

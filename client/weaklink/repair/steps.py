@@ -63,6 +63,7 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
     name = "repair"
     options_type = RepairOptions
     folder_type = RepairFolder
+    folder: RepairFolder | None
     tasks = ("classify",)
     labels = "graded"
 
@@ -127,6 +128,8 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
         if exported:
             write_export(exported, content)
             summary = summary.model_copy(update={"exported": exported.name})
+        elif self.folder:
+            summary = summary.model_copy(update={"exported": self.folder.earlier_export(settings)})
         if self.folder:
             detected = detected_by(model, data, samples, summary.channels) if has_pictures else {}
             self.save(summary, _page(summary, detected))

@@ -61,3 +61,10 @@ def test_the_same_repair_may_be_run_again_to_export_it(repair, tmp_path):
     assert "Give --export" in repair("--max-accuracy-loss", "1").stdout
     assert repair("--max-accuracy-loss", "1", "--export", "fixed.onnx").returncode == 0
     assert record(tmp_path)["exported"] == "fixed.onnx"
+
+
+def test_a_run_without_export_keeps_the_record_of_the_earlier_export(repair, tmp_path):
+    assert repair("--max-accuracy-loss", "1", "--export", "fixed.onnx").returncode == 0
+    assert repair("--max-accuracy-loss", "1").returncode == 0
+    assert record(tmp_path)["exported"] == "fixed.onnx"
+    assert repair("--max-accuracy-loss", "0").returncode == 2

@@ -22,7 +22,7 @@ class Tally(Schema):
 class Steering(Outlined):
     """The channels that were chosen, and what turning them off does."""
 
-    spec: ModelSpec | None = None
+    spec: ModelSpec
     source: int
     target: int
     channels: list[Channel]
