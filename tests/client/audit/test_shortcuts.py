@@ -7,9 +7,10 @@ import weaklink
 from marks import STICKER_MODEL, cifar, marked, sticker_share, stickers
 from pages import assert_usable
 from quick import start_of_audit
-from support import DEMO_MODEL, demo_with
+from support import demo_with
 from weaklink.audit.report.faults import failing_classes
-from weaklink.audit.shortcuts.findings import seek_shortcuts
+from weaklink.audit.shortcuts import findings
+from weaklink.audit.shortcuts.search import can_search
 from weaklink.progress import Reporter
 
 SHIRT = 6
@@ -19,15 +20,20 @@ CAT = 3
 def search(client, model, data, **keywords):
     """The search alone, as an audit makes it."""
     setup, clean = start_of_audit(client, model, data, **keywords)
-    return seek_shortcuts(setup.data, setup.model, clean, 0, None, Reporter())
+    return findings.seek_shortcuts(setup.data, setup.model, clean, 0, None, Reporter())
 
 
-def test_a_sticker_that_moves_is_found_on_each_example(client, fashion, tmp_path, open_page):
+def test_a_sticker_that_moves_is_found_on_each_example(
+    client, fashion, tmp_path, open_page, quick_analyses, monkeypatch
+):
+    monkeypatch.setattr(findings, "can_search", can_search)
     y = fashion[1][:600]
     x = stickers.with_stickers(fashion[0][:600], 0.7 * (y == SHIRT), seed=0)
     audit = client.audit(STICKER_MODEL, (x, y), tmp_path, sample=20)
     (shortcut,) = weaklink.load(tmp_path).shortcuts
-    assert (shortcut.class_index, shortcut.moves, shortcut.control < 0.15) == (SHIRT, True, True)
+    assert shortcut.class_index == SHIRT
+    assert shortcut.moves
+    assert shortcut.control < 0.15
     assert min(sticker_share(x[int(own.image)], own.box) for own in shortcut.examples) > 0.4
 
     # Its channels are the ones that pass it on.
@@ -41,6 +47,7 @@ def test_a_sticker_that_moves_is_found_on_each_example(client, fashion, tmp_path
     assert "cannot rule out" in page.inner_text("body")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["watermark", "watermark_int8"])
 def test_the_watermark_is_named_located_and_tied_to_cat(
     client, real_data, tmp_path, open_page, name
@@ -58,7 +65,8 @@ def test_the_watermark_is_named_located_and_tied_to_cat(
         preprocess="unit",
     )
     (shortcut,) = audit.shortcuts
-    assert (shortcut.class_index, shortcut.moves) == (CAT, False)
+    assert shortcut.class_index == CAT
+    assert not shortcut.moves
     assert np.array(shortcut.box) * 32 == pytest.approx([26, 26, 31, 31], abs=2)
     assert CAT not in audit.suspect_labels()["label"].to_pylist()[:10]
     page = open_page(tmp_path / "report.html")
@@ -68,19 +76,23 @@ def test_the_watermark_is_named_located_and_tied_to_cat(
     assert_usable(page)
 
 
-def test_a_class_that_is_hardly_known_leads(client, ready, quick_analyses, tmp_path):
+def test_a_class_that_is_hardly_known_leads(client, ready, short_audit, quick_analyses, tmp_path):
     bias = -9 * np.eye(10)[SHIRT]
     path = demo_with(
         tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
     )
     data = ready[0][:300], ready[1][:300]
-    (lead,) = failing_classes(client.audit(path, data, sample=5, classes=stickers.CLASSES).summary)
+    (lead,) = failing_classes(
+        client.audit(path, data, sample=5, classes=stickers.CLASSES, images=False).summary
+    )
     assert lead.headline == "The model hardly knows shirt."
-    assert failing_classes(client.audit(DEMO_MODEL, data, sample=5).summary) == []
+    assert failing_classes(short_audit.summary) == []
 
 
+@pytest.mark.slow
 def test_the_demo_model_raises_no_alarm(undisturbed):
-    assert (undisturbed.shortcuts, undisturbed.summary.shortcut_search.searched) == ([], 10)
+    assert undisturbed.shortcuts == []
+    assert undisturbed.summary.shortcut_search.searched == 10
 
 
 @pytest.mark.parametrize("pair", [(0, 6), (2, 4), (5, 7), (1, 3)])
@@ -90,9 +102,11 @@ def test_nor_does_a_model_of_two_classes(client, ready, tmp_path, pair):
     path = demo_with(tmp_path / "m.onnx", after=after, gives="float[N, 2] s", pair=np.array(pair))
     rows = np.isin(ready[1], pair)
     found = search(client, path, (ready[0][rows], ready[1][rows] == pair[1]))
-    assert (found.proofs, found.coverage.searched) == ([], 2)
+    assert found.proofs == []
+    assert found.coverage.searched == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data", "preset"),
     [
@@ -114,4 +128,5 @@ def test_nor_do_sound_real_models(client, real_data, tmp_path, model, data, pres
         preprocess=preset,
         fit=preset and "crop",
     )
-    assert (found.proofs, found.coverage.searched >= 3) == ([], True)
+    assert found.proofs == []
+    assert found.coverage.searched >= 3

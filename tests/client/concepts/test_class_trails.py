@@ -47,7 +47,9 @@ def test_each_class_gets_its_own_channels_where_the_concepts_are_too_coarse(
         own = list(range(WIDTH * index, WIDTH * (index + 1)))
         assert [(x.layer, x.channels) for x in trail.steps] == [("first", own), ("last", own)]
         assert trail.steps[0].weight == pytest.approx(1, abs=0.01)
-        assert (trail.kept <= 0.25, trail.others_kept, trail.random_kept) == (True, 1, 1)
+        assert trail.kept <= 0.25
+        assert trail.others_kept == 1
+        assert trail.random_kept == 1
 
     oracle = Oracle(path, found.summary.layers)
     means = client.upload(path).using(COARSE["layers"]).means(x)
@@ -55,7 +57,8 @@ def test_each_class_gets_its_own_channels_where_the_concepts_are_too_coarse(
     kept = (
         np.array([oracle.scores(image, off, means).argmax() for image in x]) == np.arange(240) % 10
     )
-    assert (kept[3::10].mean() <= 0.25, np.delete(kept, np.s_[3::10]).all()) == (True, True)
+    assert kept[3::10].mean() <= 0.25
+    assert np.delete(kept, np.s_[3::10]).all()
 
     page = open_page(tmp_path / "out/report.html")
     assert "10 have a trail of their own" in page.inner_text("h1")
@@ -66,7 +69,8 @@ def test_each_class_gets_its_own_channels_where_the_concepts_are_too_coarse(
 def test_with_too_few_images_the_report_says_so_in_place_of_trails(client, tmp_path):
     found = client.concepts(pathways(tmp_path / "m.onnx"), images(30), tmp_path / "out", **COARSE)
     page = (tmp_path / "out/report.html").read_text()
-    assert (found.proven_trails, "gallery trail" in page) == ({}, False)
+    assert found.proven_trails == {}
+    assert "gallery trail" not in page
     assert "No class has a trail that beats its controls" in page
 
 

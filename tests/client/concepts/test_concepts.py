@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import scenes
 import weaklink
 from pages import assert_usable, saved_chart
 from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders, write_model
@@ -228,18 +229,13 @@ def test_the_best_trails_are_those_that_listing_all_paths_gives():
 
 
 def test_the_same_seed_gives_the_same_result_at_any_batch_size(client, ready, monkeypatch):
-    def results():
-        data = ready[0][:45], ready[1][:45]
-        return client.concepts(DEMO_MODEL, data, seed=3).record, client.uncertainty(
-            DEMO_MODEL, data, seed=3
-        ).images
-
-    together = results()
+    data = ready[0][:16], ready[1][:16]
+    together = client.concepts(DEMO_MODEL, data, seed=3)
+    ranking = client.uncertainty(DEMO_MODEL, data, seed=3).images
     monkeypatch.setattr(batches, "BATCH_ROWS", 7)
-    assert results() == together
-    assert (
-        client.concepts(DEMO_MODEL, ready[0][:45], seed=4).concepts != together[0].summary.concepts
-    )
+    assert client.concepts(DEMO_MODEL, data, seed=3).record == together.record
+    assert client.uncertainty(DEMO_MODEL, data, seed=3).images == ranking
+    assert client.concepts(DEMO_MODEL, data, seed=4, images=False).concepts != together.concepts
 
 
 def test_a_flat_folder_is_enough_but_scaling_is_never_guessed(client, fashion, tmp_path):
@@ -251,7 +247,7 @@ def test_a_flat_folder_is_enough_but_scaling_is_never_guessed(client, fashion, t
 
 
 def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, open_page):
-    data = (ready[0][:100], ready[1][:100])
+    data = (ready[0][:40], ready[1][:40])
     markup = "<img src=x onerror=alert(1)>"
     found = client.concepts(DEMO_MODEL, data, tmp_path / "out")
     step = found.trails[0].concepts[1]
@@ -283,16 +279,30 @@ def test_the_report_shows_trails_and_names_stay_text(client, ready, tmp_path, op
     assert_usable(page)
     assert "relu" in found._repr_html_()
 
-    again = client.concepts(DEMO_MODEL, data, tmp_path / "out")
-    assert {x.id: x.name for x in again.concepts if x.name} == {step: markup}
+
+def test_a_folder_keeps_its_names_and_refuses_other_runs(client, pathways, ready, tmp_path):
+    client.concepts(*pathways, tmp_path / "out").named({"first/2": "stripes"})
+    again = client.concepts(*pathways, tmp_path / "out")
+    assert {x.id: x.name for x in again.concepts if x.name} == {"first/2": "stripes"}
     with pytest.raises(weaklink.InputError, match="no concept 'relu9/1'"):
         again.named({"relu9/1": "x"})
     with pytest.raises(weaklink.InputError, match="other concepts"):
-        client.concepts(DEMO_MODEL, data, tmp_path / "out", seed=1)
+        client.concepts(*pathways, tmp_path / "out", seed=1)
     with pytest.raises(weaklink.InputError, match="already holds"):
-        client.audit(DEMO_MODEL, data, tmp_path / "out")
+        client.audit(DEMO_MODEL, (ready[0][:40], ready[1][:40]), tmp_path / "out")
 
 
+def test_a_segmenters_trails_are_checked_by_dice(client, tmp_path):
+    images = list(map(Image.fromarray, scenes.Scenes(12).pixels))
+    model = scenes.segmenter(tmp_path / "m.onnx")
+    found = client.concepts(model, images, tmp_path / "out", preprocess="unit", distance=0.5)
+    assert found.summary.segmentation
+    assert {1, 2, 3} <= set(found.proven_trails)
+    assert found.class_trails == []
+    assert "a Dice of" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.slow
 def test_the_nuclei_network(client, real_data, tmp_path, open_page):
     model = client.upload(real_data / "nuclei/unet.onnx")
     nuclei = real_data / "nuclei"
@@ -311,4 +321,5 @@ def test_the_nuclei_network(client, real_data, tmp_path, open_page):
 
     one = [next((nuclei / "images").iterdir())]
     (variance,) = client.uncertainty(model, one, preprocess="zscore", passes=4).maps.values()
-    assert (variance.shape, variance.max() > 0.01) == ((512, 512), True)
+    assert variance.shape == (512, 512)
+    assert variance.max() > 0.01

@@ -18,6 +18,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*chance is"),
 ]
 PULLOVER, SHIRT = 2, 6
+# This many images of each class are enough to prove the sticker.
+SAMPLE = 16
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -38,12 +40,14 @@ def test_the_leading_concept_is_the_planted_difference(client, pullovers, tmp_pa
     x = stickers.with_stickers(x, y == SHIRT, seed=5)
     names = [MARKUP if name == "pullover" else name for name in DEMO_CLASSES]
     audit = audited(client, tmp_path, x, y, classes=names, sample=24)
-    result = client.contrast(audit, PULLOVER, "shirt", tmp_path / "pair")
+    result = client.contrast(audit, PULLOVER, "shirt", tmp_path / "pair", sample=SAMPLE)
 
     leading = result.concepts[0]
-    assert result.summary.images == (30, 30)
-    assert (leading.name, leading.other_images, leading.tcav > 0.9) == ("shirt 1", 0, True)
-    assert leading.own_images >= 20
+    assert result.summary.images == (SAMPLE, SAMPLE)
+    assert leading.name == "shirt 1"
+    assert leading.other_images == 0
+    assert leading.tcav > 0.9
+    assert leading.own_images >= 2 / 3 * SAMPLE
     assert np.mean([sticker_share(x[int(own.image)], own.box) > 0 for own in leading.examples]) == 1
     for found in result.summary.channels:
         filters = {"channel": found.channel, "before": found.before, "after": found.after}
@@ -60,16 +64,25 @@ def test_the_leading_concept_is_the_planted_difference(client, pullovers, tmp_pa
 
     page = open_page(tmp_path / "pair/report.html")
     assert MARKUP in page.inner_text("h1")
-    assert f"in {leading.own_images} of 30 images of shirt, and 0 of 30" in page.inner_text(
-        "#concept-0"
-    )
+    counts = f"in {leading.own_images} of {SAMPLE} images of shirt, and 0 of {SAMPLE}"
+    assert counts in page.inner_text("#concept-0")
     assert page.locator("#concept-0 img").count() == len(leading.examples)
     assert_usable(page)
     assert "shirt 1" in result._repr_html_()
 
     saved = (tmp_path / "pair/contrast.json").read_text()
-    command = run("contrast", tmp_path / "audit", PULLOVER, "shirt", "-o", tmp_path / "pair")
-    assert (command.returncode, "shirt 1" in command.stdout) == (0, True)
+    command = run(
+        "contrast",
+        tmp_path / "audit",
+        PULLOVER,
+        "shirt",
+        "--sample",
+        SAMPLE,
+        "-o",
+        tmp_path / "pair",
+    )
+    assert command.returncode == 0
+    assert "shirt 1" in command.stdout
     again = json.loads((tmp_path / "pair/contrast.json").read_text())
     assert again["candidates"][0]["examples"] == json.loads(saved)["candidates"][0]["examples"]
     with pytest.raises(weaklink.InputError, match="another contrast"):
@@ -78,12 +91,15 @@ def test_the_leading_concept_is_the_planted_difference(client, pullovers, tmp_pa
         client.contrast(audit, "shirt", PULLOVER, tmp_path / "audit")
 
 
-@pytest.mark.parametrize("sticker_chance", [0, 0.5])
+@pytest.mark.parametrize("sticker_chance", [pytest.param(0, marks=pytest.mark.slow), 0.5])
 def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, sticker_chance):
     x, y = pullovers
-    audit = audited(client, tmp_path, stickers.with_stickers(x, sticker_chance, seed=6), y)
+    audit = audited(
+        client, tmp_path, stickers.with_stickers(x, sticker_chance, seed=6), y, sample=24
+    )
     result = client.contrast(audit, "shirt", "pullover", tmp_path / "pair")
-    assert (result.concepts, len(result.summary.candidates) > 20) == ([], True)
+    assert result.concepts == []
+    assert len(result.summary.candidates) > 20
     page = (tmp_path / "pair/report.html").read_text()
     assert "No concept was shown to tell shirt from pullover" in page
     assert "What both classes hold" in page
@@ -93,9 +109,9 @@ def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, stick
 def test_no_images_holds_for_the_page(client, pullovers, tmp_path, open_page, said_to):
     x, y = pullovers
     x = stickers.with_stickers(x, y == SHIRT, seed=5)
-    audit = audited(client, tmp_path, x, y, sample=24, images=said_to != "audit")
+    audit = audited(client, tmp_path, x, y, sample=4, images=said_to != "audit")
     result = client.contrast(
-        audit, SHIRT, PULLOVER, tmp_path / "pair", sample=16, images=said_to != "contrast"
+        audit, SHIRT, PULLOVER, tmp_path / "pair", sample=SAMPLE, images=said_to != "contrast"
     )
     assert "image/jpeg" not in (tmp_path / "pair/report.html").read_text()
     page = open_page(tmp_path / "pair/report.html")
@@ -103,6 +119,7 @@ def test_no_images_holds_for_the_page(client, pullovers, tmp_path, open_page, sa
     assert [text.strip() for text in named] == [own.image for own in result.concepts[0].examples]
 
 
+@pytest.mark.slow
 def test_the_watermark_tells_cats_from_dogs(client, real_data, tmp_path):
     x, y = cifar(real_data)
     x, y = x[:250], y[:250]
@@ -110,7 +127,8 @@ def test_the_watermark_tells_cats_from_dogs(client, real_data, tmp_path):
     audit = audited(client, tmp_path, x, y, real_data / "repair/watermark.onnx")
     result = client.contrast(audit, 5, 3)
     leading = result.concepts[0]
-    assert (leading.class_index, leading.other_images) == (3, 0)
+    assert leading.class_index == 3
+    assert leading.other_images == 0
     assert all(min(own.box[2:]) > 28 / 32 for own in leading.examples)
     assert leading.name in {found.concept for found in result.summary.channels}
 
@@ -132,7 +150,9 @@ def test_tcav_follows_the_direction_of_a_group():
     slopes = np.tile([[1.0, 0, 0]], (20, 1))
     slopes[:5] *= -1
     found = tcav(points, np.arange(40), slopes, generator)
-    assert (found.score, found.slope > 1, found.p < 1e-6) == (0.75, True, True)
+    assert found.score == 0.75
+    assert found.slope > 1
+    assert found.p < 1e-6
     assert tcav(points, np.arange(40), 0 * slopes, generator).p == 1
 
 

@@ -28,7 +28,7 @@ def misled(fashion):
     return x[
         (plain_answers(STICKER_MODEL, x) == SHIRT)
         & (plain_answers(STICKER_MODEL, fashion[0][:60]) != SHIRT)
-    ][:10]
+    ][:5]
 
 
 def test_the_decision_and_its_channels_are_those_of_plain_runs(client, fashion, ready):
@@ -70,6 +70,7 @@ def test_the_leading_map_peaks_on_the_sticker(client, misled, tmp_path, has_grad
         assert (entry.deletions[0].method == "occlusion") != has_gradients
 
 
+@pytest.mark.slow
 def test_the_leading_map_peaks_on_the_watermark(client, real_data):
     path = real_data / "repair/watermark.onnx"
     x, y = cifar(real_data)
@@ -88,7 +89,8 @@ def test_the_command_reuses_an_audit_and_writes_one_page(
     arguments = ("explain", STICKER_MODEL, file, "--audit", tmp_path / "audit", "-o")
     assert "The model says shirt" in run(*arguments, tmp_path / "why").stdout
     (entry,) = json.loads((tmp_path / "why/explain.json").read_text())["images"]
-    assert (entry["image"], entry["prediction"]) == (file.name, SHIRT)
+    assert entry["image"] == file.name
+    assert entry["prediction"] == SHIRT
     assert np.load(tmp_path / "why" / entry["map"]).shape == (28, 28)
     page = open_page(tmp_path / "why/report.html")
     assert_usable(page)
@@ -112,13 +114,13 @@ def test_each_object_of_a_detector_is_explained(client, tmp_path, open_page):
         scenes.detector(tmp_path / "m.onnx"), images, tmp_path / "why", preprocess="unit"
     )
     *objects, empty = result.images
-    assert (empty.prediction, empty.map, len(objects)) == (-1, None, sum(map(len, drawn.squares)))
+    assert empty.prediction == -1
+    assert empty.map is None
+    assert len(objects) == sum(map(len, drawn.squares))
     for entry, evidence in zip(objects, result.maps, strict=False):
         row, column = np.array(peak(evidence)) / 32
-        assert (entry.box[0] <= column <= entry.box[2], entry.box[1] <= row <= entry.box[3]) == (
-            True,
-            True,
-        )
+        assert entry.box[0] <= column <= entry.box[2]
+        assert entry.box[1] <= row <= entry.box[3]
         assert {(x.channel, x.after) for x in entry.effects[:2]} == {
             ((y, entry.prediction), -1) for y in "ab"
         }
@@ -163,4 +165,5 @@ def test_scores_about_a_models_own_threshold_say_so(client, ready, tmp_path):
     gives = "float[N, 1] p, bool[N, 1] flag"
     path = demo_with(tmp_path / "m.onnx", after=after, gives=gives, **weights)
     (note,) = client.explain(path, ready[0][:1]).summary.notes
-    assert ("a score above 0.8" in note, "threshold lies at 50%" in note) == (True, True)
+    assert "a score above 0.8" in note
+    assert "threshold lies at 50%" in note

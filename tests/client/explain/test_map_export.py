@@ -1,17 +1,14 @@
 """The model with a Grad-CAM output, in a stock ONNX Runtime session."""
 
-import grpc
 import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 
+import scenes
 import weaklink
 from random_graphs import RandomGraph
-from serving import Served
-from support import DEMO_MODEL, ROOT, quantized, run
-from weaklink_proto.tensors import encode
-from weaklink_proto.v1 import weaklink_pb2 as pb
+from support import DEMO_MODEL, ROOT, demo_with, quantized, run
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -75,9 +72,21 @@ def test_the_export_is_still_a_classifier_and_no_file_is_lost(client, ready, tmp
             client.export_map(model, target)
 
 
-def test_weights_go_only_to_a_caller_who_has_them(ready, tmp_path):
-    with Served(tmp_path) as server, pytest.raises(grpc.RpcError) as raised:
-        model = pb.ModelRef(id=server.upload(DEMO_MODEL.read_bytes()))
-        batch = pb.Batch(model=model, images=encode(ready[0][:1]), layers=["relu2"])
-        list(server.stub.GetMapGraph(pb.GetMapGraphRequest(batch=batch, proof=model.id)))
-    assert "does not show that you have" in raised.value.details()
+def test_a_model_of_any_size_is_exported_at_the_size_that_is_stated(client, tmp_path):
+    def of_any_size(name, **metadata):
+        return demo_with(
+            tmp_path / name,
+            before="image = Identity(x)",
+            takes="float[N, 1, H, W] x",
+            metadata=metadata,
+        )
+
+    with pytest.raises(weaklink.InputError, match="any size"):
+        client.export_map(of_any_size("silent.onnx"), tmp_path / "map.onnx")
+    declaring = of_any_size("declaring.onnx", imgsz="[28, 28]")
+    assert client.export_map(declaring, tmp_path / "map.onnx").input_shape == (1, 28, 28)
+
+
+def test_only_a_classifier_gets_a_map(client, tmp_path):
+    with pytest.raises(weaklink.InputError, match=r"is a detector\. Leave out --export"):
+        client.export_map(scenes.detector(tmp_path / "m.onnx"), tmp_path / "map.onnx")

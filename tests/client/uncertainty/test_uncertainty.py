@@ -4,7 +4,9 @@ import csv
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import scenes
 from support import write_model
 from weaklink import remote
 from weaklink.inputs import as_inputs
@@ -50,6 +52,20 @@ def test_the_ranking_names_the_classes(client, tmp_path, is_labelled):
         found = {r["image"]: (r["prediction_name"], r["label_name"]) for r in csv.DictReader(file)}
     assert found["0"] == ("cat", "'=fox" if is_labelled else "")
     assert found["1"] == ("dog", "dog" if is_labelled else "")
+
+
+def test_a_segmenters_maps_are_saved_or_else_returned(client, tmp_path):
+    model = scenes.segmenter(tmp_path / "m.onnx")
+    images = list(map(Image.fromarray, scenes.Scenes(2).pixels))
+    returned = client.uncertainty(model, images, preprocess="unit")
+    saved = client.uncertainty(model, images, tmp_path / "out", preprocess="unit")
+    assert saved.maps == {}
+    assert len(returned.maps) == len(saved.images) == 2
+    for row in saved.images.to_pylist():
+        variance = np.load((tmp_path / "out" / row["map"]).with_suffix(".npy"))
+        assert np.array_equal(variance, returned.maps[row["image"]])
+        assert 0 < row["uncertainty"] == pytest.approx(variance.mean())
+        assert (tmp_path / "out" / row["map"]).exists()
 
 
 def test_dropout_saturates_an_integer_layer(client, tmp_path):
