@@ -120,10 +120,6 @@ class ModelInfo:
         )
 
     @property
-    def is_segmentation(self) -> bool:
-        return self.pixel_classes > 0
-
-    @property
     def known_task(self) -> TaskName:
         """Give the model's task, or raise an InputError that says why it has none."""
         if self.task is None:
