@@ -34,6 +34,10 @@ def biased(path, amounts, names=DEMO_CLASSES):
     )
 
 
+def first(data, count):
+    return data[0][:count], data[1][:count]
+
+
 def statuses(verdict):
     return {finding.rule: finding.status for finding in verdict.findings}
 
@@ -52,10 +56,10 @@ def baseline(client, data, shared):
 
 
 @pytest.fixture(scope="module")
-def records(client, shared):
+def records(client):
     """Full audits of all the demo's images, from which the benchmark draws smaller ones."""
     with brief_analyses():
-        return shared.value("gate errors", lambda _: gate_errors.demo_records(client))
+        return gate_errors.demo_records(client)
 
 
 def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tmp_path, open_page):
@@ -115,7 +119,7 @@ def test_a_lost_class_fails_and_the_review_says_which(client, data, baseline, tm
 @pytest.mark.parametrize("images", [True, False])
 def test_no_images_keeps_the_baselines_pictures_out_too(client, data, baseline, tmp_path, images):
     path = biased(tmp_path / "m.onnx", {SHIRT: 3.0})
-    client.audit(path, data, tmp_path / "new", sample=10, images=images)
+    client.audit(path, first(data, 200), tmp_path / "new", sample=2, images=images)
     run("check", "new", "--against", baseline.folder, "--html", "r.html", cwd=tmp_path)
     page = (tmp_path / "r.html").read_text()
     assert "shirt, was taken for" in page
@@ -125,25 +129,25 @@ def test_no_images_keeps_the_baselines_pictures_out_too(client, data, baseline, 
 def test_class_names_stay_text_in_the_review(client, data, tmp_path, open_page):
     names = [*DEMO_CLASSES[:SHIRT], "<img src=x onerror=alert(1)>|*a*", *DEMO_CLASSES[SHIRT + 1 :]]
     for name, amount in (("old", 0.0), ("new", -5.0)):
-        client.audit(
-            biased(tmp_path / f"{name}.onnx", {SHIRT: amount}, names),
-            (data[0][:200], data[1][:200]),
-            tmp_path / name,
-            sample=10,
-        )
+        path = biased(tmp_path / f"{name}.onnx", {SHIRT: amount}, names)
+        client.audit(path, first(data, 100), tmp_path / name, sample=2, images=name == "new")
     run("check", "new", "--against", "old", "--markdown", "r.md", "--html", "r.html", cwd=tmp_path)
     assert names[SHIRT] in open_page(tmp_path / "r.html").inner_text("main")
     assert not any(mark in (tmp_path / "r.md").read_text() for mark in ("<img", "|*a*"))
 
 
 def test_audits_that_cannot_be_compared_are_refused(client, data, baseline, tmp_path):
-    fewer = client.audit(DEMO_MODEL, data, tmp_path / "fewer", layers=["relu3", "relu4"], sample=20)
+    x, y = first(data, 60)
+    options = {"sample": 2, "images": False, "trust_labels": True}
+    fewer = client.audit(
+        DEMO_MODEL, (x, y), tmp_path / "fewer", layers=["relu3", "relu4"], **options
+    )
     for new, old in ((fewer, baseline), (baseline, fewer)):
         with pytest.raises(weaklink.InputError, match="swept different layers"):
             new.check(against=old.folder)
-    easier = np.where(np.arange(IMAGES) % 5 == 0, 0, data[1])
+    easier = np.where(np.arange(len(y)) % 5 == 0, 0, y)
     with pytest.raises(weaklink.InputError, match="different labels"):
-        client.audit(DEMO_MODEL, (data[0], easier), sample=20).check(against=baseline.folder)
+        client.audit(DEMO_MODEL, (x, easier), **options).check(against=baseline.folder)
 
 
 def test_thirty_images_pass_no_comparison(client, data, tmp_path):
@@ -174,8 +178,9 @@ def test_one_image_protects_nothing(client, data):
     assert finding.more_images == 28
 
 
-def test_an_audit_that_its_budget_cut_short_is_undecided(client, data, baseline):
-    audit = client.audit(DEMO_MODEL, data, time_budget=1e-3)
+def test_an_audit_that_its_budget_cut_short_is_undecided(client, ready, baseline):
+    audit = client.audit(DEMO_MODEL, ready, time_budget=1e-3, images=False)
+    assert len(audit.predictions) < len(ready[0])
     verdict = audit.check(against=baseline.folder, max_channel_drop=0.9, min_collapse_channels=2)
     assert audit.summary.counts.swept < 100
     *measured, contract = verdict.findings
@@ -190,14 +195,15 @@ def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
     rows = np.concatenate(
         [np.flatnonzero(y == label)[: 200 if label == SHIRT else 12] for label in range(10)]
     )
-    whole = client.audit(DEMO_MODEL, (x[rows], y[rows]), holdout=0)
+    options = {"holdout": 0, "images": False, "preprocess": "raw"}
+    whole = client.audit(DEMO_MODEL, (x[rows], y[rows]), **options)
     (worst,) = whole.channels().slice(0, 1).to_pylist()
     assert worst["drop"] == (worst["violations"] - worst["corrections"]) / len(rows)
     weighted = []
     plain = []
     accuracies = []
     for seed in range(6):
-        audit = client.audit(DEMO_MODEL, (x[rows], y[rows]), holdout=0, sample=140, seed=seed)
+        audit = client.audit(DEMO_MODEL, (x[rows], y[rows]), sample=140, seed=seed, **options)
         (own,) = (
             r
             for r in audit.channels().to_pylist()
@@ -216,7 +222,7 @@ def test_a_sample_of_imbalanced_data_is_reweighted(client, ready):
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 def test_a_model_at_chance_passes_no_rule_on_its_sweep(client, data, baseline, tmp_path):
     path = biased(tmp_path / "m.onnx", {0: 500.0})
-    audit = client.audit(path, (data[0][:60], data[1][:60]), tmp_path / "out", trust_labels=True)
+    audit = client.audit(path, first(data, 60), tmp_path / "out", trust_labels=True)
     protect = [{"from": 0, "to": 1, "max_share": 0.1}]
     assert len(audit.flips) == 0
     assert set(
@@ -238,7 +244,7 @@ def test_a_quantized_model_is_also_predicted_as_it_ships_and_gated_on_the_worse(
     client, data, baseline, ready, tmp_path
 ):
     path = quantized(tmp_path / "q.onnx", ready[0][1500:])
-    audit = client.audit(path, data, sample=20)
+    audit = client.audit(path, data, sample=2, images=False)
     table = audit.predictions
     rows = [int(name) for name in table["image"].to_pylist()]
     assert table["shipped"].to_pylist() == default_session(path, data[0][rows])
@@ -267,7 +273,7 @@ def test_a_real_int8_export_is_predicted_as_a_default_session_does(client, real_
     from PIL import Image
 
     path = real_data / "repair/watermark_int8.onnx"
-    audit = client.audit(path, real_data / "cifar10", preprocess="unit", sample=4)
+    audit = client.audit(path, real_data / "cifar10", preprocess="unit", sample=1, images=False)
     table = audit.predictions
     pixels = np.stack(
         [

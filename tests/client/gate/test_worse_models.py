@@ -50,7 +50,8 @@ class Gate:
             random = np.random.default_rng([SEED, TASKS.index(self.task)])
             options = harm(weights, random, random.integers(3), self.task) if harm else None
             path = weights.save(folder / "model.onnx", self.task)
-            self.audit(path, output=folder / "audit", **options or {})
+            sample = 8 if harm in SEEN_WITHOUT_A_SWEEP else None
+            self.audit(path, output=folder / "audit", sample=sample, **options or {})
 
         name = f"gate {self.task} {harm.__name__ if harm else 'baseline'}"
         return weaklink.load(self.shared.folder(name, audit_harmed) / "audit")
@@ -116,6 +117,9 @@ def shifts_its_maps(weights, random, victim, task):
     weights.blur = np.roll(weights.blur, 1, axis=random.integers(2))
 
 
+SEEN_WITHOUT_A_SWEEP = (loses_a_class, confuses_two_classes, misses_faint_squares, sees_things, shifts_its_maps)  # fmt: skip
+
+
 def class_rule(task):
     return {"multi-label": "F1", "detect": "AP", "segment": "IoU"}.get(task, "confusions")
 
@@ -179,7 +183,8 @@ def test_a_copy_passes(gates, tmp_path, task, copy):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize(
-    ("harm", "part"), [(needs_bgr, "channel-order"), (turns_its_classes, "class_order")]
+    ("harm", "part"),
+    [(needs_bgr, "channel-order"), slow_unless(False, turns_its_classes, "class_order")],
 )
 def test_a_rule_can_allow_a_changed_contract(gates, task, harm, part):
     gate = gates[task]

@@ -10,6 +10,8 @@ import weaklink
 from support import DEMO_MODEL, demo_with, run
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
+# With these options, a detector's audit has no preprocessing to search for, and little to sweep.
+GIVEN = {"preprocess": "unit", "channel_order": "rgb", "fit": "letterbox", "sample": 4}
 
 
 def failures(verdict):
@@ -23,9 +25,13 @@ def failures(verdict):
     ids=["detector", "segmenter", "tagger"],
 )
 def test_a_model_that_lost_a_class_fails(client, world, tmp_path, build, lost, is_labelled):
-    options = {"data": world.flat, "preprocess": "unit", "holdout": 0}
-    if build != scenes.detector:
-        options["fit"] = "squash"
+    options = {"data": world.flat, "preprocess": "unit", "holdout": 0, "sample": 6}
+    options |= {
+        "fit": "letterbox" if build == scenes.detector else "squash",
+        "channel_order": "rgb",
+    }
+    # Segmenters with no masks are compared by their own maps, which --no-images leaves out.
+    options["images"] = build == scenes.segmenter and not is_labelled
     if is_labelled:
         options |= {
             scenes.detector: {"data": world.yolo},
@@ -43,8 +49,9 @@ def test_a_model_that_lost_a_class_fails(client, world, tmp_path, build, lost, i
 
 
 def test_the_review_of_a_detector_shows_the_lost_objects(client, world, tmp_path, open_page):
-    client.audit(world.detector, world.yolo, tmp_path / "old")
-    worse = client.audit(scenes.detector(tmp_path / "m.onnx", [1]), world.yolo, tmp_path / "new")
+    client.audit(world.detector, world.yolo, tmp_path / "old", images=False, **GIVEN)
+    blind = scenes.detector(tmp_path / "m.onnx", [1])
+    worse = client.audit(blind, world.yolo, tmp_path / "new", **GIVEN)
     assert "green" in failures(worse.check(min_recall=0.9))["min_recall"]
     outputs = ("--markdown", tmp_path / "r.md", "--html", tmp_path / "r.html")
     assert run("check", tmp_path / "new", "--against", tmp_path / "old", *outputs).returncode == 1
@@ -55,9 +62,9 @@ def test_the_review_of_a_detector_shows_the_lost_objects(client, world, tmp_path
 
 
 def test_a_detector_that_sees_things_fails(client, world, tmp_path):
-    baseline = client.audit(world.detector, world.yolo, tmp_path / "old", sample=4)
+    baseline = client.audit(world.detector, world.yolo, tmp_path / "old", images=False, **GIVEN)
     # At this threshold, every empty cell is an object.
-    eager = client.audit(world.detector, world.yolo, sample=4, threshold=0.002, preprocess="unit")
+    eager = client.audit(world.detector, world.yolo, threshold=0.002, images=False, **GIVEN)
     assert eager.accuracy == 1
     detail = failures(eager.check(against=baseline.folder))["against: false objects"]
     assert "at a threshold of 0.002, and the baseline's was 0.5" in detail
@@ -65,12 +72,12 @@ def test_a_detector_that_sees_things_fails(client, world, tmp_path):
 
 def test_unlabelled_classifiers_are_compared_by_their_predictions(client, ready, tmp_path):
     x = ready[0][:300]
-    baseline = client.audit(DEMO_MODEL, x, tmp_path / "old", sample=10)
+    baseline = client.audit(DEMO_MODEL, x, tmp_path / "old", sample=10, images=False)
     bias = -20 * np.eye(10)[6]
     path = demo_with(
         tmp_path / "m.onnx", after="s = Add(scores, b)", gives="float[N, 10] s", b=bias
     )
-    worse = client.audit(path, x, sample=10, classes=baseline.classes)
+    worse = client.audit(path, x, sample=10, images=False, classes=baseline.classes)
     assert "shirt went from 100% to 0%" in " ".join(
         failures(worse.check(against=baseline.folder)).values()
     )
@@ -79,7 +86,7 @@ def test_unlabelled_classifiers_are_compared_by_their_predictions(client, ready,
 
 
 def test_audits_of_two_tasks_are_not_compared(client, world, tmp_path):
-    client.audit(world.detector, world.flat, tmp_path, sample=1, preprocess="unit")
-    other = client.audit(world.tagger, world.flat, sample=1, preprocess="unit")
+    client.audit(world.detector, world.flat, tmp_path, sample=1, preprocess="unit", images=False)
+    other = client.audit(world.tagger, world.flat, sample=1, preprocess="unit", images=False)
     with pytest.raises(weaklink.InputError, match="detect"):
         other.check(against=tmp_path)
