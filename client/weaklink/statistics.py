@@ -9,13 +9,13 @@ from weaklink.arrays import Array
 from weaklink.schema import Interval
 
 Z_95 = 1.959964
-# How many random sets of channels a chosen set is compared with.
+# A chosen set of channels is compared with this many random ones.
 CONTROL_DRAWS = 5
 
 
 @unique
 class RandomStream(IntEnum):
-    """Each use of a seed has its own, so that none disturbs another. Saved runs need the numbers."""
+    """Each use of a seed has its own stream, so that none disturbs another. Never renumber them."""
 
     IMAGE_ORDER = 0
     HOLDOUT = 1
@@ -38,7 +38,7 @@ class RandomStream(IntEnum):
 
 
 def wilson(share: float, count: float) -> Interval:
-    """The 95% score interval. It takes a mean of shares too, which SciPy's does not."""
+    """Gives Wilson's 95% interval for a share. Unlike SciPy's, it takes a mean of shares too."""
     centre = share + Z_95**2 / (2 * count)
     half = Z_95 * np.sqrt(share * (1 - share) / count + (Z_95 / count) ** 2 / 4)
     low, high = np.clip(np.array([centre - half, centre + half]) / (1 + Z_95**2 / count), 0, 1)
@@ -46,7 +46,7 @@ def wilson(share: float, count: float) -> Interval:
 
 
 def difference_interval(first: float, second: float, count: float) -> Interval:
-    """95%, for the first share less the second, where no image is in both (Newcombe's method)."""
+    """Gives Newcombe's 95% interval for the first share less the second, where no image is in both."""
     first_low, first_high = wilson(first, count)
     second_low, second_high = wilson(second, count)
     spread = np.sqrt(first * (1 - first) * second * (1 - second))
@@ -61,21 +61,24 @@ def difference_interval(first: float, second: float, count: float) -> Interval:
 
 
 def mean_interval(values: Array, step: float) -> Interval:
-    """95%, for the mean of the images' shares. Two more, a `step` to each side, keep it from being certain."""
+    """Gives a 95% interval for a mean over images.
+
+    Two more values, a `step` to each side of zero, keep it from ever being certain.
+    """
     spread = np.append(values, [step, -step]).std(ddof=1) / np.sqrt(len(values))
     half = special.stdtrit(len(values) + 1, 0.975) * spread
     return max(float(values.mean() - half), -1.0), min(float(values.mean() + half), 1.0)
 
 
 def p_better(first: Array, second: Array) -> float:
-    """McNemar's exact test, one-sided, on which images each of the two gets right."""
+    """Gives McNemar's exact p that the first is right more often. Each marks the images it gets right."""
     wins = int((first & ~second).sum())
     losses = int((second & ~first).sum())
     return float(special.bdtr(losses, wins + losses, 0.5)) if wins + losses else 1.0
 
 
 def p_lower(first: tuple[int, int], second: tuple[int, int]) -> float:
-    """Fisher's exact test that the first share is the lower. Each is a count, and what that is out of."""
+    """Gives Fisher's exact p that the first share is the lower. Each is a count and its total."""
     # scipy.stats is slow to import, and most commands never get here.
     from scipy import stats
 
@@ -84,24 +87,24 @@ def p_lower(first: tuple[int, int], second: tuple[int, int]) -> float:
 
 
 def loss_interval(was_right: Array, is_right: Array) -> Interval:
-    """95%, for the accuracy that a change loses on images like these."""
+    """Gives a 95% interval for the accuracy that a change loses on images like these."""
     lost = float(np.mean(was_right & ~is_right))
     return difference_interval(lost, float(np.mean(is_right & ~was_right)), len(was_right))
 
 
 def cautious_loss(was_right: Array, is_right: Array) -> float:
-    """The accuracy that a change loses, plus one standard error: other images will differ."""
+    """Gives the accuracy that a change loses, plus one standard error: other images will differ."""
     changes = was_right.astype(float) - is_right
     return float(changes.mean() + changes.std() / np.sqrt(len(changes)))
 
 
 def log_odds(logs: Array, index: int) -> Array:
-    """Of one class against all the others, from log-probabilities [images, classes]."""
+    """Turns log-probabilities into one class's log-odds against the rest: [images, classes] -> [images]."""
     return np.asarray(logs[:, index] - special.logsumexp(np.delete(logs, index, axis=1), axis=1))
 
 
 def sample_weights(labels: Array, class_sizes: Array | None) -> Array:
-    """How many images each one of a sample stands for, scaled to a mean of 1."""
+    """Says how many images each one of a sample stands for, scaled to a mean of 1."""
     if class_sizes is None or not len(labels):
         return np.ones(len(labels))
     weights = class_sizes[labels] / np.bincount(labels)[labels]
@@ -109,17 +112,15 @@ def sample_weights(labels: Array, class_sizes: Array | None) -> Array:
 
 
 def image_weights(strata: Array, class_sizes: Array | None, weights: Array) -> Array:
-    """`sample_weights` times each image's own weight. If none has any, all count alike."""
-    return np.asarray(
-        sample_weights(strata, class_sizes) * (weights / weights.mean() if weights.any() else 1)
-    )
+    """Says what each image counts for in an accuracy: its sample weight times its own, if any has one."""
+    relative = weights / weights.mean() if weights.any() else 1
+    return np.asarray(sample_weights(strata, class_sizes) * relative)
 
 
 def harm_weights(strata: Array, class_sizes: Array | None, weights: Array) -> Array:
-    """For each image, what turns its harms into a share of accuracy, once the images are averaged."""
-    return np.asarray(
-        sample_weights(strata, class_sizes) / (weights.mean() if weights.any() else 1)
-    )
+    """Gives each image the factor by which the mean of the images' harms becomes a loss of accuracy."""
+    mean_weight = weights.mean() if weights.any() else 1
+    return np.asarray(sample_weights(strata, class_sizes) / mean_weight)
 
 
 def weighted_mean(values: Array, weights: Array) -> float:
@@ -127,12 +128,12 @@ def weighted_mean(values: Array, weights: Array) -> float:
 
 
 def effective_size(weights: Array) -> float:
-    """Kish's: the size of a plain random sample that would be as precise."""
+    """Gives the size of a plain random sample that is as precise as this weighted one, by Kish's rule."""
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def auroc(is_positive: Array, scores: Array) -> float:
-    """The chance that a positive scores above a negative, where a tie counts as half."""
+    """Gives the chance that a positive scores above a negative, where a tie counts as half."""
     negatives = np.sort(scores[~is_positive])
     below = np.searchsorted(negatives, scores[is_positive], "left")
     not_above = np.searchsorted(negatives, scores[is_positive], "right")
@@ -140,7 +141,7 @@ def auroc(is_positive: Array, scores: Array) -> float:
 
 
 def log_probabilities(scores: Array, are_probabilities: bool) -> Array:
-    """From a model's scores, [images, classes], applying a softmax only if it has none."""
+    """Turns a model's logits or probabilities into log-probabilities: [images, classes]."""
     scores = scores.astype(np.float64)
     logs: Array = np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores
     return np.asarray(special.log_softmax(logs, axis=1))

@@ -144,7 +144,7 @@ def _confusions(setup: Setup, measured: Measurements, cases: pa.Table) -> Confus
 def _metric_change(setup: Setup, measured: Measurements, weakest: Weakest) -> MetricChange | None:
     """Measures the task's usual figure with the weakest channels off, if it has one and labels."""
     data = setup.data
-    if not (data.is_labelled and setup.subject.task.words.metric):
+    if not (data.is_labelled and data.grader.metric_name):
         return None
     rows = measured.scored["row"][:METRIC_IMAGES]
     decisions = decisions_on(measured.model, data, rows, weakest.worst_channels)

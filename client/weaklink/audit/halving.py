@@ -7,7 +7,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.layers import Layer
 
-# The most images that a drop is measured on, unless more were swept.
+# A drop is measured on at most this many images, unless more were swept.
 MOST_IMAGES = 1000
 # A round makes this many suppressions, until only the finalists are left.
 ROUND_SUPPRESSIONS = 256
@@ -19,7 +19,7 @@ FEWEST_FOR_DROPS = 16
 
 
 def by_promise(shifts: Array, drops: Array, images: int) -> Array:
-    """The places of some channels, the likeliest to be the worst first.
+    """Orders some channels, the likeliest to be the worst first, and returns their places.
 
     A shift needs no flip, so it tells channels apart on very few images. The drop is what is
     sought. Once it can be trusted, a channel stands at the better of its two ranks.
@@ -33,13 +33,14 @@ def by_promise(shifts: Array, drops: Array, images: int) -> Array:
 
 
 def field_size(costs: Array, images: int, next_images: int) -> int:
-    """How many channels go on, of those with these costs for one image, the most promising first."""
+    """Says how many channels go on. `costs` has each one's for an image, the most promising first."""
     cheap = int(np.searchsorted(np.cumsum(costs) * next_images, CHEAP_ROUND))
     return min(max(ROUND_SUPPRESSIONS // images, FINALISTS, cheap), len(costs))
 
 
 def expected_cost(layers: Sequence[Layer], swept: int, sweepable: int) -> float:
-    """Of all the rounds, in multiply-adds. The worst channels tend to lie in the costliest layers."""
+    """Predicts the multiply-adds of all the rounds."""
+    # The worst channels tend to lie in the costliest layers.
     costs = np.full(sum(layer.channels for layer in layers), max(layer.cost for layer in layers))
     total = 0.0
     images = max(swept, 1)

@@ -43,7 +43,7 @@ class AuditOptions(TaskOptions, MaskOptions):
         Exempt.COVERED,
     ] = None
     layers: LayerNames = ()
-    # The identity has the split that it gives.
+    # The identity holds the split that the seed gives.
     seed: Annotated[Seed, Exempt.COVERED] = 0
     holdout: Annotated[
         Any,
@@ -64,7 +64,7 @@ class AuditOptions(TaskOptions, MaskOptions):
     sample: Annotated[
         PositiveInt | None, Flag("Sweep at most this many images.", "N"), Exempt.RESUMABLE
     ] = None
-    # In seconds.
+    # The budget is in seconds.
     time_budget: Annotated[
         PositiveFloat | None,
         Flag("Sweep a balanced sample that fits in this time.", "10m", parse=parsers.seconds),
@@ -77,7 +77,7 @@ class AuditOptions(TaskOptions, MaskOptions):
         "flips"
     )
     images: WithPictures = True
-    # In bytes.
+    # The memory is in bytes.
     memory: Annotated[
         PositiveInt | None,
         Flag(
@@ -91,7 +91,7 @@ class AuditOptions(TaskOptions, MaskOptions):
 
     @property
     def holdout_share(self) -> float | None:
-        """None if the held-out images are a data set of their own."""
+        """The share of the images to hold out. It is None if they are a data set of their own."""
         return self.holdout if isinstance(self.holdout, float) else None
 
 
@@ -100,7 +100,7 @@ def _file_of(model: Any) -> Any:
 
 
 class MovedFiles(Options):
-    """For a command that opens an audit's model and images again."""
+    """The options of a command that opens an audit's model and images again."""
 
     model: Annotated[
         OptionalPath,
@@ -119,6 +119,6 @@ class MovedFiles(Options):
 class ReadAsAudited(DataOptions):
     """The options of a command that can read a model as an audit did. Each gives `audit` its own help."""
 
-    # An `Audit`, or its folder.
+    # This is an `Audit`, or its folder.
     audit: Annotated[Any, Exempt.COVERED] = None
     layers: LayerNames = ()

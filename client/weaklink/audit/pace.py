@@ -4,7 +4,6 @@ import bisect
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from weaklink import remote
 from weaklink.arrays import Array
@@ -14,7 +13,7 @@ from weaklink.audit.setup import Setup
 from weaklink.model import Model
 from weaklink.statistics import CONTROL_DRAWS
 
-# Long enough to fill the server's batches; short enough to save often and to share a device.
+# A call is long enough to fill the server's batches, and short enough to save often and to share a device.
 CALL_SECONDS = 12
 FIRST_CALL_IMAGES = 32
 # A suppression costs at least this many multiply-adds' worth of time, however little follows it.
@@ -23,16 +22,17 @@ LEAST_COST = 20_000
 SHORT_MULTIPLY_ADDS = 3e12
 SHORT_SUPPRESSIONS = 5e5
 
-# Runs of the whole model for each scored image: three graphs with their random controls, and the
-# steps of a usual weakest set.
+# A pass is one run of the whole model on one image. Each scored image takes this many: for three
+# graphs with their random controls, and for the steps of a usual weakest set.
 SCORING_PASSES = 3 * (1 + CONTROL_DRAWS) + 4
-# What the analyses take at the least, in such runs, and what they add to a longer sweep.
+# The analyses take at least this many passes, or else this share of the sweep's time.
 ANALYSIS_PASSES = 600
 ANALYSIS_SHARE = 0.1
-# To write the report and the record, and to stop the service.
+# It takes this long to write the report and the record, and to stop the service.
 FINISHING_SECONDS = 2
-# Of a time budget, the most for scoring; and of what the sweep could have, the most for the ranking.
+# Scoring takes at most this share of a time budget.
 SCORING_SHARE = 0.15
+# The ranking takes at most this share of the time that the sweep could have.
 RANKING_SHARE = 0.5
 FEWEST_SCORED = 10
 # A run says at once if it will take this many times its budget, and this long.
@@ -40,88 +40,80 @@ OVERRUN = 1.5
 LEAST_OVERRUN_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class TimeBudget:
-    # On the monotonic clock.
-    started: float
-    # Infinite if there is none.
-    seconds: float
-
-    @property
-    def is_limited(self) -> bool:
-        return math.isfinite(self.seconds)
-
-    def left(self) -> float:
-        return self.started + self.seconds - time.monotonic()
-
-
 class Pace:
+    """Predicts how long each step of an audit will take, and sizes the calls to suit."""
+
     def __init__(
         self,
         setup: Setup,
         model: Model,
-        budget: TimeBudget,
+        started: float,
+        budget: float | None,
         wanted: int,
         todo: int,
         least_scored: int,
     ) -> None:
-        """Of the `wanted` images, `todo` are still to be swept."""
-        self.layer_costs = {x.tensor: max(x.cost, LEAST_COST) for x in model.layers}
-        self.image_cost = sum(x.channels * self.layer_costs[x.tensor] for x in model.layers)
+        """The audit wants to sweep `wanted` images, and `todo` of them are still to do.
+
+        The budget is in seconds from `started`, which is on the monotonic clock.
+        """
+        self.layer_costs = {layer.tensor: max(layer.cost, LEAST_COST) for layer in model.layers}
+        self.image_cost = sum(
+            layer.channels * self.layer_costs[layer.tensor] for layer in model.layers
+        )
         self._setup = setup
         self._model = model
-        self._budget = budget
+        self._budget = budget or math.inf
+        self.is_limited = math.isfinite(self._budget)
+        self._end = started + self._budget
         self._todo = todo
         self._resumed = wanted - todo
         self._slots = model.transport.info.slots
         self._estimate = self._estimated_speed()
-        # When each call of the sweep ended, and how many images were done by then.
+        # A mark says when a call of the sweep ended, and how many images were done by then.
         self._marks: list[tuple[float, int]] = []
         self._issued = 0
-        # The most that the ranking may take out of the sweep's time.
+        # The ranking may take this many seconds out of the sweep's time.
         self._ranking_limit = 0.0
-        # For a multiply-add of the ranking, once that has been measured.
+        # A multiply-add of the ranking takes this many seconds, once that has been measured.
         self._ranking_rate: float | None = None
-        # How many of the held-out images there is time to score.
+        # There is time to score this many of the held-out images.
         self.scored = len(setup.held_out)
-        if budget.is_limited:
-            affordable = SCORING_SHARE * budget.seconds / self._seconds_of(SCORING_PASSES)
-            is_short = self._whole_seconds() > budget.left()
-            most = max(int(affordable), least_scored, FEWEST_SCORED)
-            self.scored = min(self.scored, most) if is_short else self.scored
+        if self.is_limited and self._whole_seconds() > self._seconds_left():
+            affordable = int(SCORING_SHARE * self._budget / self._seconds_of(SCORING_PASSES))
+            self.scored = min(self.scored, max(affordable, least_scored, FEWEST_SCORED))
 
     def _estimated_speed(self) -> remote.Speed | None:
         suppressions = self._todo * sum(layer.channels for layer in self._model.layers)
         is_short = (
             self._todo * self.image_cost < SHORT_MULTIPLY_ADDS and suppressions < SHORT_SUPPRESSIONS
         )
-        if is_short and not self._budget.is_limited:
+        if is_short and not self.is_limited:
             return None
         return remote.estimate_sweep(self._model, self._setup.data.inputs)
 
-    @property
-    def is_limited(self) -> bool:
-        return self._budget.is_limited
+    def _seconds_left(self) -> float:
+        return self._end - time.monotonic()
 
     @property
     def expected_seconds(self) -> float:
-        """For the rest of the audit. It is 0 for one that is short, or that a budget bounds."""
-        return self._whole_seconds() if self._estimate and not self._budget.is_limited else 0
+        """The time that the rest of the audit will take. It is 0 if that is short, or has a budget."""
+        return self._whole_seconds() if self._estimate and not self.is_limited else 0
 
     @property
     def overrun_seconds(self) -> float:
-        """What the shortest audit takes, if that is far past the budget, and otherwise 0."""
-        if not self._budget.is_limited:
+        """The time that the shortest audit takes, if that is far past the budget, and otherwise 0."""
+        if not self.is_limited:
             return 0
         least = (not self._resumed) * self._image_seconds + self._closing_seconds(1)
-        return least if least > max(OVERRUN * self._budget.seconds, LEAST_OVERRUN_SECONDS) else 0
+        return least if least > max(OVERRUN * self._budget, LEAST_OVERRUN_SECONDS) else 0
 
     def likely_images(self) -> int:
-        """How many of those to do the sweep will reach. Ask before its first call."""
-        if not self._budget.is_limited:
+        """Predicts how many more images the sweep will reach. Ask before its first call."""
+        if not self.is_limited:
             return self._todo
         counts = range(1, self._todo + 1)
-        fitting = bisect.bisect_left(counts, True, key=lambda x: not self._has_time_for(x))
+        fitting = bisect.bisect_left(counts, True, key=lambda count: not self._has_time_for(count))
         return max(fitting, min(self._todo, 1))
 
     def _whole_seconds(self) -> float:
@@ -136,7 +128,7 @@ class Pace:
 
     @property
     def _image_seconds(self) -> float:
-        """Of the sweep. The first calls include start-up, so they are not measured."""
+        """The time to sweep one image. The first calls include start-up, so they are not measured."""
         if len(self._marks) > self._slots + 1 or not self._estimate:
             first = self._marks[self._slots if len(self._marks) > self._slots + 1 else 0]
             last = self._marks[-1]
@@ -148,7 +140,7 @@ class Pace:
         return cost / self.image_cost * self._image_seconds
 
     def _closing_seconds(self, swept: int) -> float:
-        """For all that follows the ranking. With nothing held out, the swept images are scored."""
+        """Predicts the time of all that follows the ranking. With no holdout, swept images are scored."""
         scoring = self._seconds_of((self.scored or swept) * SCORING_PASSES)
         analyses = max(
             self._seconds_of(ANALYSIS_PASSES), ANALYSIS_SHARE * swept * self._image_seconds
@@ -156,27 +148,31 @@ class Pace:
         return scoring + analyses + self._finishing_seconds(swept)
 
     def _finishing_seconds(self, swept: int) -> float:
-        """The pictures take a run for each swept image, and for each mask that is shown."""
+        """Predicts the time of the report. Its pictures take a pass for each swept image, and for each mask that is shown."""
         masks = (SHOWN_MASKS + 2 * IMAGES) * self._setup.subject.task.decides_pixels
         return FINISHING_SECONDS + self._seconds_of(min(swept, halving.MOST_IMAGES) + masks)
 
     def start_sweep(self) -> None:
         self._marks = [(time.monotonic(), 0)]
-        if self._budget.is_limited:
-            free = self._budget.left() - self._closing_seconds(self._resumed)
+        if self.is_limited:
+            free = self._seconds_left() - self._closing_seconds(self._resumed)
             self._ranking_limit = RANKING_SHARE * max(free, 0)
 
     def finished(self, images: int) -> None:
+        """Notes that a call of the sweep has ended."""
         self._marks.append((time.monotonic(), self._marks[-1][1] + images))
 
     def next_size(self, usual: int, most: int) -> int:
-        """Of the sweep's next call: 0 once the budget is spent. `usual` needs no measurement."""
+        """Chooses the number of images in the sweep's next call. It is 0 once the budget is spent.
+
+        Until a call has been timed, the number follows from `usual`.
+        """
         if len(self._marks) == 1:
-            size = min(max(usual // (16 if self._budget.is_limited else 2), 1), FIRST_CALL_IMAGES)
+            size = min(max(usual // (16 if self.is_limited else 2), 1), FIRST_CALL_IMAGES)
         else:
             size = min(max(int(CALL_SECONDS / (self._image_seconds * self._slots)), 1), most)
         size = min(size, self._todo - self._issued)
-        if self._budget.is_limited and not self._has_time_for(self._todo - self._issued):
+        if self.is_limited and not self._has_time_for(self._todo - self._issued):
             # Smaller calls towards the end keep the measured speed fresh.
             while size and not self._has_time_for(2 * size - 1):
                 size //= 2
@@ -186,22 +182,21 @@ class Pace:
         return size
 
     def _has_time_for(self, more: int) -> bool:
-        """To sweep this many more images, and for all that follows."""
+        """Says whether there is time to sweep this many more images, and for all that follows."""
         last_end, done = self._marks[-1]
         running = (self._issued - done) * self._image_seconds
         running = max(running - (time.monotonic() - last_end), 0)
         swept = self._resumed + self._issued + more
         ranking = min(self._ranking_seconds(swept), self._ranking_limit)
         needed = running + more * self._image_seconds + ranking + self._closing_seconds(swept)
-        return needed <= self._budget.left()
+        return needed <= self._seconds_left()
 
     def ranking_batches(self, rows: Array, size: int, cost: float) -> Iterator[Array]:
-        """As many of the rows as there is time for, at this cost for each."""
-        if not self._budget.is_limited:
+        """Yields as many of the rows as there is time for, if each takes `cost` multiply-adds."""
+        if not self.is_limited:
             yield from (rows[start : start + size] for start in range(0, len(rows), size))
             return
-        end = self._budget.started + self._budget.seconds
-        deadline = end - self._closing_seconds(self._resumed + self._issued)
+        deadline = self._end - self._closing_seconds(self._resumed + self._issued)
         started = time.monotonic()
         for start in range(0, len(rows), size):
             rate = self._ranking_rate or self._image_seconds / self.image_cost
@@ -213,12 +208,12 @@ class Pace:
                 return
 
     def ranked(self, images: int, cost: float, seconds: float) -> None:
-        """So far in this round."""
+        """Notes how many images this round of the ranking has done so far, and in what time."""
         self._ranking_rate = seconds / (images * (cost + 2 * self._model.info.cost))
 
     def passes_left(self) -> float:
-        """The runs of the whole model that there is still time for."""
-        if not self._budget.is_limited:
+        """Counts the passes that there is still time for."""
+        if not self.is_limited:
             return math.inf
-        left = self._budget.left() - self._finishing_seconds(self._resumed + self._issued)
+        left = self._seconds_left() - self._finishing_seconds(self._resumed + self._issued)
         return max(left / self._seconds_of(1), 0)

@@ -6,8 +6,7 @@ nothing is shown about it. Channels are numbered here layer after layer.
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,15 +15,10 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.flips import channel_starts
 from weaklink.audit.confusion.weakest_schema import RankedChannel
-from weaklink.audit.graded_sweep import grade_batch, total_shifts
+from weaklink.audit.graded_sweep import SavedBatch, Sweeper
 from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
-from weaklink.audit.pace import Pace
-from weaklink.audit.saved_progress import SavedProgress
-from weaklink.audit.setup import Setup
-from weaklink.audit.sweep import SavedBatch, Sweep
-from weaklink.layers import Channel, Layer, channel_numbers
-from weaklink.model import Model
-from weaklink.progress import Reporter
+from weaklink.audit.sweep import Sweep
+from weaklink.layers import Channel, channel_numbers
 from weaklink.remote.shift_levels import shift_levels, shift_roots
 from weaklink.remote.transport import overlapped
 from weaklink.statistics import (
@@ -37,213 +31,179 @@ from weaklink.statistics import (
 
 PREFIX = "ranking"
 LISTED = 2 * FINALISTS
-# The steps in which shifts are compared. Another sample of images would move them by more.
+# Shifts are compared in steps of this fineness. Another sample of images would move them by more.
 LEVELS_PER_DOUBLING = 4
-# What one channel's flips cost one image. For a classifier, 1 is a violation, and -1 a correction.
+# A HARM is what one channel's flips cost one image, in credit times weight.
 HARM = np.dtype([("row", np.int32), ("channel", np.int32), ("harm", np.float64)])
 
 
-@dataclass(frozen=True)
 class Ranking:
-    # Every channel: those that stayed in the field by their drops, then the last to leave it.
-    order: list[Channel]
-    # How many stayed.
-    finalists: int
-    # An OUTCOME for each image that the finalists were measured on, by row.
-    outcomes: Array
-    tally: "Tally"
+    """What each channel did alone, on as many of the images as it stayed in the field for.
 
-    def of(self, channel: Channel) -> RankedChannel:
-        """On as many images as the channel was measured on."""
-        return self.tally.ranked(channel)
+    The *field* is the numbers of the channels that are still being measured.
+    """
+
+    def __init__(self, sweeper: Sweeper, swept: Sweep) -> None:
+        self._sweeper = sweeper
+        self._setup = sweeper.setup
+        self._numbers = channel_numbers(sweeper.model.layers)
+        self._channels = list(self._numbers)
+        self._saved = sweeper.progress.saved(PREFIX)
+        # The images are in the order in which they were measured, and each channel saw the first few.
+        self._outcomes = swept.images
+        self._image_counts = np.full(len(self._channels), len(swept.images))
+        self._shifts = swept.shifts.copy()
+        flips = swept.flips
+        rows = swept.images["row"][flips.image]
+        self._harms = self._summed_harms(rows, flips.layer, flips.channel, flips.harm)
+        weights = harm_weights(*self._sample(len(swept.images)))
+        by_sweep = tables.drops(tables.channel_table(flips, sweeper.model.layers, weights))
+        self._field = np.array([self._numbers[channel] for channel in by_sweep])
+        self._left_behind: list[int] = []
+
+    @property
+    def order(self) -> list[Channel]:
+        """Every channel: the finalists by their drops, and then the last to leave the field."""
+        return [self._channels[number] for number in [*self._field, *self._left_behind]]
 
     @property
     def leaders(self) -> list[RankedChannel]:
-        return [self.of(channel) for channel in self.order[: min(self.finalists, LISTED)]]
+        return [self.of(self._channels[number]) for number in self._field[:LISTED]]
 
+    @property
+    def outcomes(self) -> Array:
+        """The OUTCOME of each image that the finalists were measured on, by row."""
+        return np.sort(self._outcomes, order="row")
 
-class Tally:
-    """What each channel did alone, on as many of the images as it stayed in the field for."""
-
-    def __init__(self, setup: Setup, swept: Sweep) -> None:
-        self._setup = setup
-        layers = setup.model.layers
-        self.numbers = channel_numbers(layers)
-        self.channels = list(self.numbers)
-        self.outcomes = swept.images
-        self._shifts = swept.shifts.copy()
-        self._images = np.full(len(self.channels), len(swept.images))
-        flips = swept.flips
-        self._harms = _harms(
-            layers, swept.images["row"][flips.image], flips.layer, flips.channel, flips.harm
-        )
-
-    def add(self, batch: SavedBatch, field: Array) -> None:
-        self.outcomes = np.concatenate([self.outcomes, batch["images"]])
-        self._images[field] = len(self.outcomes)
-        self._shifts[field] += batch["shifts"][np.searchsorted(batch["field"], field)]
-        harms = batch["harms"]
-        self._harms = np.concatenate([self._harms, harms[np.isin(harms["channel"], field)]])
-
-    def _weights(self, images: int) -> tuple[Array, Array]:
-        """Of the first images in an accuracy; and by row of the data, of their harms."""
-        strata = self._setup.data.strata
-        own = self.outcomes[:images]
-        sample = strata[own["row"]], self._setup.sweepable_sizes, own["weight"]
-        by_row = np.zeros(len(strata))
-        by_row[own["row"]] = harm_weights(*sample)
-        return image_weights(*sample), by_row
-
-    def drops(self, field: Array) -> Array:
-        """Of channels that were measured on every image so far."""
-        weights, by_row = self._weights(len(self.outcomes))
-        harm = by_row[self._harms["row"]] * self._harms["harm"]
-        totals = np.bincount(self._harms["channel"], harm, len(self.channels))
-        return np.asarray(totals[field].round(9) / len(weights))
-
-    def shift_levels(self, field: Array, model: Model, pace: Pace) -> Array:
-        """Of channels that were measured on every image so far."""
-        roots = self._shifts[field] / len(self.outcomes)
-        if pace.is_limited:
-            # The record depends on the clock in any case, so no time goes to steadying the order.
-            return np.asarray(roots)
-        inputs = self._setup.data.inputs.subset(np.sort(self.outcomes["row"]).tolist())
-
-        def measure_exactly(channels: list[Channel]) -> Array:
-            exact = shift_roots(remote.exact_shifts(model, inputs, channels))
-            return np.asarray(exact.mean(axis=0))
-
-        channels = [self.channels[number] for number in field]
-        return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
-
-    def ranked(self, channel: Channel) -> RankedChannel:
-        number = self.numbers[channel]
-        weights, by_row = self._weights(self._images[number])
-        own = self._harms[self._harms["channel"] == number]
-        harms = by_row[own["row"]] * own["harm"]
+    def of(self, channel: Channel) -> RankedChannel:
+        """Gives a channel's drop, on as many images as it was measured on."""
+        number = self._numbers[channel]
+        count = self._image_counts[number]
+        weights = image_weights(*self._sample(count))
+        by_row = self._harm_weights(count)
+        harmed = self._harms[self._harms["channel"] == number]
+        harms = by_row[harmed["row"]] * harmed["harm"]
         lost = harms[harms > 0].sum()
         gained = -harms[harms < 0].sum()
-        count = len(weights)
-        shares = min(lost / count, 1), min(gained / count, 1)
         drop = round(lost - gained, 9) / count
-        interval = difference_interval(*shares, effective_size(weights))
         if self._setup.data.grader.gives_partial_credit:
             # An image loses a part of its weight, and not all or none. This is a ratio's interval.
-            each = np.bincount(own["row"], harms, len(by_row))[self.outcomes["row"][:count]]
-            interval = mean_interval(each - drop * (weights - 1), step=by_row.max())
+            by_image = np.bincount(harmed["row"], harms, len(by_row))[self._outcomes["row"][:count]]
+            interval = mean_interval(by_image - drop * (weights - 1), step=by_row.max())
+        else:
+            shares = min(lost / count, 1), min(gained / count, 1)
+            interval = difference_interval(*shares, effective_size(weights))
         return RankedChannel(channel=channel, drop=drop, images=count, interval=interval)
 
+    def race(self) -> None:
+        """Doubles the images and narrows the field, until the images or the time run out."""
+        rows = self._setup.sweepable[~np.isin(self._setup.sweepable, self._outcomes["row"])]
+        rows = rows[: max(MOST_IMAGES - len(self._outcomes), 0)]
+        costs = np.array([self._sweeper.pace.layer_costs[tensor] for tensor, _ in self._channels])
+        title = "Ranking the leading channels on the other images"
+        with self._sweeper.reporter.task(title, len(rows)) as advance:
+            while len(rows):
+                images = len(self._outcomes)
+                field = self._field
+                # A field this small goes on whole, so its shifts do not matter.
+                is_small = len(field) <= FINALISTS
+                levels = np.zeros(len(field)) if is_small else self._shift_levels(field)
+                ordered = field[by_promise(levels, self._drops(field), images)]
+                size = field_size(costs[ordered], images, min(images, len(rows)))
+                field = ordered[:size]
+                for batch in self._round(np.sort(field), rows[:images], costs[field].sum()):
+                    self._add(batch, field)
+                    advance(len(batch["images"]))
+                if len(self._outcomes) == images:
+                    break  # The time budget is spent.
+                self._field = field
+                self._left_behind[:0] = ordered[size:].tolist()
+                rows = rows[~np.isin(rows, self._outcomes["row"])]
 
-def rank_channels(
-    setup: Setup,
-    model: Model,
-    swept: Sweep,
-    progress: SavedProgress,
-    pace: Pace,
-    reporter: Reporter,
-) -> Ranking:
-    tally = Tally(setup, swept)
-    rows = setup.sweepable[~np.isin(setup.sweepable, swept.images["row"])]
-    rows = rows[: max(MOST_IMAGES - len(swept.images), 0)]
-    weights = harm_weights(
-        setup.data.strata[swept.images["row"]], setup.sweepable_sizes, swept.images["weight"]
-    )
-    by_sweep = tables.drops(tables.channel_table(swept.flips, model.layers, weights))
-    field = np.array([tally.numbers[channel] for channel in by_sweep])
-    costs = np.array([pace.layer_costs[tensor] for tensor, _ in tally.channels])
-    left_behind: list[int] = []
+        drops = self._drops(self._field)
+        # Among those that cost nothing, the ones that came nearest to a flip go first.
+        levels = np.zeros(len(drops))
+        levels[drops == 0] = self._shift_levels(self._field[drops == 0])
+        self._field = self._field[np.lexsort((-levels, -drops))]
 
-    with reporter.task("Ranking the leading channels on the other images", len(rows)) as advance:
-        rounds = Rounds(setup, model, tally.channels, progress, pace)
-        while len(rows):
-            images = len(tally.outcomes)
-            levels = np.zeros(len(field))
-            if len(field) > FINALISTS:  # Otherwise all of them go on.
-                levels = tally.shift_levels(field, model, pace)
-            ordered = field[by_promise(levels, tally.drops(field), images)]
-            size = field_size(costs[ordered], images, min(images, len(rows)))
-            for batch in rounds.run(ordered[:size], rows[:images], costs[ordered[:size]].sum()):
-                tally.add(batch, ordered[:size])
-                advance(len(batch["images"]))
-            if len(tally.outcomes) == images:
-                break  # The time budget is spent.
-            field = ordered[:size]
-            left_behind[:0] = ordered[size:].tolist()
-            rows = rows[~np.isin(rows, tally.outcomes["row"])]
+    def _round(self, field: Array, rows: Array, cost: float) -> Iterator[SavedBatch]:
+        """Measures the field on some images, going on from what is saved.
 
-    drops = tally.drops(field)
-    # Among those that cost nothing, the ones that came nearest to a flip go first.
-    levels = np.zeros(len(field))
-    levels[drops == 0] = tally.shift_levels(field[drops == 0], model, pace)
-    finalists = field[np.lexsort((-levels, -drops))].tolist()
-    order = [tally.channels[number] for number in finalists + left_behind]
-    return Ranking(order, len(finalists), np.sort(tally.outcomes, order="row"), tally)
-
-
-class Rounds:
-    """Measures a field of channels on some images, going on from what is saved."""
-
-    def __init__(
-        self,
-        setup: Setup,
-        model: Model,
-        channels: list[Channel],
-        progress: SavedProgress,
-        pace: Pace,
-    ) -> None:
-        self._setup = setup
-        self._model = model
-        self._channels = channels
-        self._progress = progress
-        self._pace = pace
-        self._saved = progress.saved(PREFIX)
-
-    def run(self, field: Array, rows: Array, cost: float) -> Iterator[SavedBatch]:
-        """`cost` is that of one image. Under a time budget, it may stop short."""
-        field = np.sort(field)
+        Each image takes `cost` multiply-adds. A time budget may stop the round short.
+        """
         for batch in self._saved.values():
-            own_rows = batch["images"]["row"]
-            if np.isin(own_rows, rows).all() and np.isin(field, batch["field"]).all():
-                rows = rows[~np.isin(rows, own_rows)]
+            saved_rows = batch["images"]["row"]
+            if np.isin(saved_rows, rows).all() and np.isin(field, batch["field"]).all():
+                rows = rows[~np.isin(rows, saved_rows)]
                 yield batch
 
-        size = remote.batch_size(self._model, self._setup.data.inputs, cost)
-        batches = self._pace.ranking_batches(rows, size, cost)
+        model = self._sweeper.model
+        pace = self._sweeper.pace
+        size = remote.batch_size(model, self._setup.data.inputs, cost)
+        batches = pace.ranking_batches(rows, size, cost)
         started = time.monotonic()
         done = 0
-        calls = overlapped(self._model.transport, lambda x: self._call(field, x), batches)
+        calls = overlapped(model.transport, lambda some: self._call(field, some), batches)
         with contextlib.closing(calls):
             for batch in calls:
-                self._progress.save(f"{PREFIX}-{batch['images']['row'][0]}", batch)
+                self._sweeper.progress.save(f"{PREFIX}-{batch['images']['row'][0]}", batch)
                 done += len(batch["images"])
-                self._pace.ranked(done, cost, time.monotonic() - started)
+                pace.ranked(done, cost, time.monotonic() - started)
                 yield batch
 
     def _call(self, field: Array, rows: Array) -> SavedBatch:
         only = [self._channels[number] for number in field]
-        data = self._setup.data
-        batch = remote.sweep_rows(
-            self._model, data.inputs, rows.tolist(), only=only, regions=data.regions(rows)
-        )
-        images, flips = grade_batch(self._model, data, batch)
-        layers = self._model.layers
-        return {
-            "images": images,
-            "field": field,
-            "harms": _harms(layers, flips["row"], flips["layer"], flips["channel"], flips["harm"]),
-            "shifts": total_shifts(batch)[field],
-        }
+        graded, _ = self._sweeper.call(rows.tolist(), only=only)
+        flips = graded["flips"]
+        harms = self._summed_harms(flips["row"], flips["layer"], flips["channel"], flips["harm"])
+        shifts = graded["shifts"][field]
+        return {"images": graded["images"], "field": field, "harms": harms, "shifts": shifts}
 
+    def _add(self, batch: SavedBatch, field: Array) -> None:
+        self._outcomes = np.concatenate([self._outcomes, batch["images"]])
+        self._image_counts[field] = len(self._outcomes)
+        self._shifts[field] += batch["shifts"][np.searchsorted(batch["field"], field)]
+        harms = batch["harms"]
+        self._harms = np.concatenate([self._harms, harms[np.isin(harms["channel"], field)]])
 
-def _harms(
-    layers: Sequence[Layer], rows: Array, places: Array, channels: Array, harms: Array
-) -> Array:
-    """The HARMs of some flips, each given by its row, its layer's place, its channel and its own harm."""
-    starts = channel_starts(layers)
-    pairs, which = np.unique(
-        rows.astype(np.int64) << 32 | starts[places] + channels, return_inverse=True
-    )
-    summed = np.empty(len(pairs), HARM)
-    summed["row"], summed["channel"] = np.divmod(pairs, 1 << 32)
-    summed["harm"] = np.bincount(which, harms, len(pairs))
-    return np.asarray(summed[summed["harm"] != 0])
+    def _summed_harms(self, rows: Array, layers: Array, channels: Array, harms: Array) -> Array:
+        """Sums the harms of some flips into a HARM for each image and channel."""
+        numbers = channel_starts(self._sweeper.model.layers)[layers] + channels
+        pairs, which = np.unique(rows.astype(np.int64) << 32 | numbers, return_inverse=True)
+        summed = np.empty(len(pairs), HARM)
+        summed["row"], summed["channel"] = np.divmod(pairs, 1 << 32)
+        summed["harm"] = np.bincount(which, harms, len(pairs))
+        return np.asarray(summed[summed["harm"] != 0])
+
+    def _sample(self, count: int) -> tuple[Array, Array, Array]:
+        """Describes the first images in the terms that `image_weights` and `harm_weights` take."""
+        first = self._outcomes[:count]
+        return self._setup.data.strata[first["row"]], self._setup.sweepable_sizes, first["weight"]
+
+    def _harm_weights(self, count: int) -> Array:
+        """Gives each row of the data its harm's weight among the first images, or else 0."""
+        by_row = np.zeros(len(self._setup.data.dataset))
+        by_row[self._outcomes["row"][:count]] = harm_weights(*self._sample(count))
+        return by_row
+
+    def _drops(self, field: Array) -> Array:
+        """Gives the drops of channels that were measured on every image so far."""
+        count = len(self._outcomes)
+        harms = self._harm_weights(count)[self._harms["row"]] * self._harms["harm"]
+        totals = np.bincount(self._harms["channel"], harms, len(self._channels))
+        return np.asarray(totals[field].round(9) / count)
+
+    def _shift_levels(self, field: Array) -> Array:
+        """Rounds the mean shifts of channels that were measured on every image so far, into levels."""
+        roots = self._shifts[field] / len(self._outcomes)
+        if self._sweeper.pace.is_limited:
+            # The record depends on the clock in any case, so no time goes to steadying the order.
+            return np.asarray(roots)
+        inputs = self._setup.data.inputs.subset(np.sort(self._outcomes["row"]).tolist())
+
+        def measure_exactly(channels: list[Channel]) -> Array:
+            exact = shift_roots(remote.exact_shifts(self._sweeper.model, inputs, channels))
+            return np.asarray(exact.mean(axis=0))
+
+        channels = [self._channels[number] for number in field]
+        return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)

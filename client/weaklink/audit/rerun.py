@@ -1,19 +1,20 @@
 """Protect what a folder already holds from a second run of the same audit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.record import AuditFolder
-from weaklink.audit.setup import Setup
 from weaklink.errors import InputError
 
 
 class FinishedAudit:
     """The audit that the folder holds, if any. A new one must cover all that it covers."""
 
-    def __init__(self, folder: AuditFolder, setup: Setup) -> None:
+    def __init__(self, folder: AuditFolder, hashes: Sequence[str]) -> None:
         self._folder = folder.path
-        self._hashes = setup.data.hashes
+        self._hashes = hashes
         self._swept: set[str] = set()
         self.scored = 0
         self._predicted: set[str] = set()
@@ -28,9 +29,11 @@ class FinishedAudit:
 
     @property
     def predicted_rows(self) -> Array:
+        """The rows of the data that the finished audit predicted."""
         return np.flatnonzero([digest in self._predicted for digest in self._hashes])
 
     def require_covered(self, rows: Array) -> None:
+        """Raises InputError if these rows leave out an image that the finished audit swept."""
         if lost := len(self._swept - {self._hashes[row] for row in rows}):
             raise InputError(
                 f"{self._folder} holds a finished audit of {len(self._swept):,} images, and this run "

@@ -20,6 +20,8 @@ from weaklink.subject.subject import Subject
 
 @dataclass(frozen=True)
 class Setup:
+    """The model and the data of one audit, with the images that it may sweep and score."""
+
     subject: Subject
     data: Prepared
     # These are rows of the data. Each is in a seeded order whose every prefix is balanced by class.

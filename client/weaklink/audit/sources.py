@@ -18,9 +18,12 @@ from weaklink.wording import listed
 
 @dataclass(frozen=True)
 class Sources:
+    """The data and any separate held-out data, joined in that order."""
+
     dataset: Dataset
-    # Per image: whether it is held out, and the folder of its mask if masks were given.
+    # This marks the images that are held out.
     held_out: Array
+    # If masks were given, each image has the folder of its mask here.
     mask_folders: Sequence[Path] = ()
     holdout_path: Path | None = None
 
@@ -62,14 +65,14 @@ def _opened(data: Data, labels: Path | None, options: AuditOptions, reporter: Re
 
 
 def _is_labelled_like(other: Dataset, dataset: Dataset) -> bool:
-    """Folders that only group a detector's images, say, are no labels for it."""
+    """Says whether held-out data has labels of its own. Folders that group a detector's images are none."""
     if other.annotations:
         return not other.annotations.fault
     return other.labels is not None and dataset.labels is not None
 
 
 def _require_other_names(dataset: Dataset, other: Dataset, option: str) -> None:
-    """Labels and masks are matched by name, so one set of them cannot serve two images of one name."""
+    """Refuses held-out images that share the data's names, since labels and masks are found by name."""
     names = {PurePath(name).stem.casefold() for name in dataset.ids}
     if shared := [name for name in other.ids if PurePath(name).stem.casefold() in names]:
         raise InputError(

@@ -30,6 +30,7 @@ IOU_BITS = 1 << np.arange(len(MAP_IOUS), dtype=np.int16)
 FLAG_COLUMNS = {"hits": "is_hit", "ignored": "is_ignored"}
 # A segmenter's map is kept at this many points on each side.
 MAP_SIDE = 64
+# With no labels, images.parquet keeps each image's decisions in a column of this type.
 TYPE = pa.struct(
     [
         ("classes", pa.list_(pa.int32())),
@@ -56,6 +57,7 @@ def to_row(decisions: Decisions, with_map: bool) -> dict[str, Any]:
 
 
 def from_row(row: dict[str, Any]) -> Decisions:
+    """Unpacks what `to_row` made."""
     classes = np.array(row["classes"], int)
     scores = np.array(row["scores"], float)
     if row["map"] is None:

@@ -10,29 +10,27 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.confusion.flips import Flips
-from weaklink.audit.graded_sweep import GRADED_FLIP, grade_batch, total_shifts
-from weaklink.audit.pace import Pace
+from weaklink.audit.graded_sweep import GRADED_FLIP, SavedBatch, Sweeper
 from weaklink.audit.saved_progress import SavedProgress
 from weaklink.audit.schema import Effort
 from weaklink.audit.setup import Setup
-from weaklink.model import Model
 from weaklink.progress import Reporter, Stopwatch
 from weaklink.records.upgrade import upgraded_batch
 from weaklink.remote.transport import overlapped
 
 PREFIX = "sweep"
-# One call's results, as they are saved: "images", "flips", "shifts", "hashes" and "effort".
-SavedBatch = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    # An OUTCOME per swept image, by row.
+    """The results of the whole sweep."""
+
+    # Each swept image has an OUTCOME, in the order of the rows.
     images: Array
     flips: Flips
-    # A detector's, for each flip.
+    # A detector's flips have boxes: [flips, 4].
     boxes: Array
-    # For every channel, layer after layer: how far it moved the decisions, by `total_shifts`.
+    # These say how far each channel moved the decisions, as `Sweeper.call` sums them.
     shifts: Array
     effort: Effort
 
@@ -53,29 +51,25 @@ def saved_batches(progress: SavedProgress, setup: Setup) -> list[SavedBatch]:
 
 
 def unswept(wanted: Array, saved: list[SavedBatch]) -> Array:
+    """Returns the wanted rows that no saved batch covers."""
     done = np.concatenate([np.empty(0, int), *(batch["images"]["row"] for batch in saved)])
     return np.asarray(wanted[~np.isin(wanted, done)])
 
 
-def sweep(
-    setup: Setup,
-    model: Model,
-    wanted: Array,
-    saved: list[SavedBatch],
-    progress: SavedProgress,
-    pace: Pace,
-    reporter: Reporter,
-) -> Sweep:
-    """Each new batch is added to `saved`, and to `progress`."""
+def sweep(sweeper: Sweeper, wanted: Array, saved: list[SavedBatch]) -> Sweep:
+    """Sweeps the wanted rows that `saved` lacks, and adds each new batch to that list."""
+    model = sweeper.model
+    pace = sweeper.pace
+    reporter = sweeper.reporter
+    data = sweeper.setup.data
     todo = unswept(wanted, saved)
     if len(todo) < len(wanted):
         reporter.say(
             f"Resuming: {len(wanted) - len(todo)} of {len(wanted)} images are already swept."
         )
     pace.start_sweep()
-    inputs = setup.data.inputs
-    usual_size = remote.batch_size(model, inputs, pace.image_cost)
-    largest_size = remote.batch_size(model, inputs)
+    usual_size = remote.batch_size(model, data.inputs, pace.image_cost)
+    largest_size = remote.batch_size(model, data.inputs)
 
     def batches() -> Iterator[list[int]]:
         start = 0
@@ -88,25 +82,20 @@ def sweep(
     about = f"about {likely:,} of " if likely < len(todo) else ""
     title = f"Sweeping {channels:,} channels on {about}{len(todo):,} images"
     with reporter.task(title, likely * pace.image_cost) as advance:
-
-        def call(rows: list[int]) -> remote.SweptBatch:
-            regions = setup.data.regions(rows)
-            return remote.sweep_rows(
-                model, inputs, rows, advance, pace.layer_costs, regions=regions
-            )
-
         clock = Stopwatch()
-        with contextlib.closing(overlapped(model.transport, call, batches())) as results:
-            for batch in results:
-                saved.append(_to_save(setup, batch, seconds=clock.lap("call")))
-                progress.save(f"{PREFIX}-{batch.rows[0]}", saved[-1])
+        calls = overlapped(model.transport, lambda rows: sweeper.call(rows, advance), batches())
+        with contextlib.closing(calls):
+            for graded, batch in calls:
+                graded["hashes"] = np.array([data.hashes[row] for row in batch.rows])
+                graded["effort"] = np.array(_effort(batch, clock.lap("call")).model_dump_json())
+                saved.append(graded)
+                sweeper.progress.save(f"{PREFIX}-{batch.rows[0]}", graded)
                 pace.finished(len(batch.rows))
-    return _assembled(saved, wanted, setup)
+    return _assembled(saved, wanted, channels)
 
 
-def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBatch:
-    images, flips = grade_batch(setup.model, setup.data, batch)
-    effort = Effort(
+def _effort(batch: remote.SweptBatch, seconds: float) -> Effort:
+    return Effort(
         seconds=seconds,
         paths=[batch.path],
         notes=batch.notes,
@@ -114,38 +103,18 @@ def _to_save(setup: Setup, batch: remote.SweptBatch, seconds: float) -> SavedBat
         near_ties=batch.near_ties,
         multiply_adds=batch.multiply_adds,
     )
-    return {
-        "images": images,
-        "flips": flips,
-        "shifts": total_shifts(batch),
-        "hashes": np.array([setup.data.hashes[row] for row in batch.rows]),
-        "effort": np.array(effort.model_dump_json()),
-    }
 
 
-def _assembled(saved: list[SavedBatch], wanted: Array, setup: Setup) -> Sweep:
-    """Sorted, so that neither batching nor resuming shows in the record."""
+def _assembled(saved: list[SavedBatch], wanted: Array, channels: int) -> Sweep:
+    """Joins the batches and sorts them, so that neither batching nor resuming shows in the record."""
     images = np.concatenate([batch["images"] for batch in saved])
     images = np.sort(images[np.isin(images["row"], wanted)], order="row")
     table = np.concatenate([batch["flips"] for batch in saved])
     table = table[np.isin(table["row"], wanted)]
-    table = table[
-        np.lexsort([table[name] for name in ("after", "decision", "row", "channel", "layer")])
-    ]
-    places = np.searchsorted(images["row"], table["row"])
-    flips = Flips(
-        layer=table["layer"],
-        image=places,
-        channel=table["channel"],
-        label=table["label"],
-        before=table["before"],
-        after=table["after"],
-        cosine=table["cosine"],
-        value_ratio=table["value_ratio"],
-        decision=table["decision"],
-        harm=table["harm"],
-    )
-    shifts = np.zeros(sum(layer.channels for layer in setup.model.layers))
+    keys = [table[name] for name in ("after", "decision", "row", "channel", "layer")]
+    table = table[np.lexsort(keys)]
+    flips = Flips.from_columns(table, table["layer"], np.searchsorted(images["row"], table["row"]))
+    shifts = np.zeros(channels)
     for batch in saved:
         if np.isin(batch["images"]["row"], wanted).any():
             shifts += batch["shifts"]

@@ -25,7 +25,7 @@ class UnknownTask(Task):
 
 
 def task_of(info: ModelInfo) -> Task:
-    """A map of classes counts as a segmenter's here, also if an audit would be unsure of it."""
+    """Returns a model's task. A map of classes counts as a segmenter's, even if an audit is unsure."""
     if info.task:
         return TASKS[info.task]
     return TASKS["segment"] if info.pixel_classes else UnknownTask()

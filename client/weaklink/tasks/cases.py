@@ -103,12 +103,6 @@ def joined(tables: Sequence[Array]) -> tuple[Array, Array]:
     return images, np.concatenate(tables)
 
 
-def targets_of(graded: Sequence[Graded]) -> tuple[Array, Array]:
-    """Returns the image and the class of each target."""
-    images, cases = joined([image.cases for image in graded])
-    return images[is_target(cases)], cases["label"][is_target(cases)]
-
-
 def is_target(cases: Array) -> Array:
     return np.asarray(cases["target"] >= 0)
 

@@ -3,33 +3,37 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from weaklink.data.labels.class_names import ClassName
-from weaklink.data.labels.mappings import mappings
+from weaklink.data.labels.mappings import LabelMapping
 from weaklink.data.sources.dataset import Annotations
 from weaklink.errors import InputError
+from weaklink.tasks.task import KnownClasses
 from weaklink.wording import listed
 
 
 @dataclass(frozen=True)
 class NumberedOrder:
-    # From the labels' own number for a class to the model's.
+    """One way in which numbered labels could map to the model's classes."""
+
+    # This leads from the labels' number for a class to the model's.
     indices: dict[int, int]
     names: list[str]
     description: str
 
+    @classmethod
+    def of(cls, way: LabelMapping, names: dict[int, str]) -> "NumberedOrder":
+        """Numbers a mapping of names. `names` has the name of each of the labels' numbers."""
+        indices = {number: way.indices[name] for number, name in names.items()}
+        return cls(indices, way.names, way.description)
+
 
 def numbered_orders(
-    labels: Annotations,
-    used: Collection[int],
-    count: int,
-    given: list[ClassName],
-    own: list[ClassName],
+    labels: Annotations, used: Collection[int], classes: KnownClasses
 ) -> list[NumberedOrder]:
-    """`used` are the numbers that occur. `given` and `own` are the user's and the model's names."""
-    known = given or own
+    """Lists the orders that could fit the labels. `used` holds the numbers that occur in them."""
+    count = classes.info.classes
     are_named = any(name != str(number) for number, name in labels.classes.items())
-    if known and are_named:
-        return _by_name(labels, used, count, given, own)
+    if classes.are_named and are_named:
+        return _by_name(labels, used, classes)
     numbers = sorted(labels.classes)
     ways = {"the labels' numbers are output indices": {number: number for number in numbers}}
     if not labels.are_indices:
@@ -37,16 +41,15 @@ def numbered_orders(
         # Roboflow lists the name of the project as a first category, which nothing has.
         kept = numbers[1:] if len(numbers) == count + 1 else numbers
         if len(kept) == count:
-            ways = {"in the labels' own order": {x: index for index, x in enumerate(kept)}} | ways
+            in_order = {number: index for index, number in enumerate(kept)}
+            ways = {"in the labels' own order": in_order} | ways
     orders: dict[tuple[int, ...], NumberedOrder] = {}
     for description, indices in ways.items():
         if all(0 <= indices.get(number, -1) < count for number in used):
-            by_index = {
-                index: labels.classes[number] for number, index in indices.items() if are_named
-            }
-            names = [x.shown for x in known] or [
-                by_index.get(x, f"class {x}") for x in range(count)
-            ]
+            names = classes.names
+            if not classes.are_named:
+                named = {indices[number]: labels.classes[number] for number in indices if are_named}
+                names = [named.get(index, f"class {index}") for index in range(count)]
             key = tuple(indices[number] for number in sorted(used))
             orders.setdefault(key, NumberedOrder(indices, names, description))
     if not orders:
@@ -62,22 +65,15 @@ def numbered_orders(
 
 
 def _by_name(
-    labels: Annotations,
-    used: Collection[int],
-    count: int,
-    given: list[ClassName],
-    own: list[ClassName],
+    labels: Annotations, used: Collection[int], classes: KnownClasses
 ) -> list[NumberedOrder]:
-    """A class that nothing has need not be one of the model's."""
+    """Matches the labels' names with the model's. A class that no image has need not match."""
     try:
-        found = mappings(list(labels.classes.values()), count, given, own)
+        ways = classes.mappings(list(labels.classes.values()))
     except InputError:
-        found = mappings([labels.classes[number] for number in sorted(used)], count, given, own)
-    if labels.are_indices and (
-        in_order := [x for x in found if x.description.endswith("own order")]
-    ):
-        found = in_order
+        ways = classes.mappings([labels.classes[number] for number in sorted(used)])
+    if labels.are_indices:
+        ways = [way for way in ways if way.description.endswith("own order")] or ways
     return [
-        NumberedOrder({x: way.indices[labels.classes[x]] for x in used}, way.names, way.description)
-        for way in found
+        NumberedOrder.of(way, {number: labels.classes[number] for number in used}) for way in ways
     ]

@@ -16,7 +16,7 @@ from weaklink.arrays import Array
 from weaklink.decisions import Decisions
 from weaklink.inputs import Inputs
 from weaklink.tasks.cases import OUTCOME, Graded, is_found, is_target, joined
-from weaklink.tasks.fit import CLEAR_LEAD, Fit  # noqa: F401
+from weaklink.tasks.fit import Fit
 from weaklink.tasks.measures import Measure
 
 
@@ -53,9 +53,10 @@ class GradedFlips:
 
 
 class Grader(ABC):
-    # These name the figures that `metric` and `measure` give. Only a detector's differ.
-    metric_name: str
-    measure_name: str
+    # These name the figures that `metric` and `measure` give. Only a detector's differ. They are
+    # empty if the task's usual figure is its accuracy, and the grader then has no `measure`.
+    metric_name = ""
+    measure_name = ""
     # This names the rule for a flip, if the task has had several. Two rules' flips are never mixed.
     flip_rule = ""
     # It takes the labels of this many images to tell two preprocessings apart.
@@ -213,9 +214,9 @@ class Grader(ABC):
         """Gives each class's IoU over all these cases. It is NaN for a class with no pixels."""
         return np.full(self.classes, np.nan)
 
-    @abstractmethod
     def measure(self, graded: Sequence[Graded]) -> Measure:
         """Builds the figure by which two models are compared, over some images."""
+        raise NotImplementedError
 
     def metric(self, graded: Sequence[Graded]) -> float | None:
         """Gives the field's usual figure over some images, or None if they have no target."""

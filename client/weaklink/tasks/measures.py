@@ -5,32 +5,34 @@ for any subset of the images, which is how `tasks.estimates` finds its precision
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.tasks.cases import Graded, is_target, joined
 
-# As COCO has them: the recalls at which a class's precision is read.
+# COCO reads a class's precision at these recalls.
 RECALLS = np.linspace(0, 1, 101)
 
 
 class Measure(ABC):
     """A figure for each class, over some numbered images. The task's figure is their mean."""
 
-    def __init__(self, images: int, classes: int, targets: tuple[Array, Array]) -> None:
-        """`targets` has the image and the class of each thing that the labels say is there."""
-        self.images = images
+    def __init__(self, graded: Sequence[Graded], classes: int) -> None:
+        self.images = len(graded)
         self.classes = classes
-        self.target_images, self.target_classes = targets
+        self._case_images, self._cases = joined([image.cases for image in graded])
+        self.target_images = self._case_images[is_target(self._cases)]
+        self.target_classes = self._cases["label"][is_target(self._cases)]
 
     @abstractmethod
     def per_class(self, is_kept: Array) -> Array:
-        """Each class's figure on the images that are kept. NaN for one that does not count."""
+        """Gives each class's figure on the images that are kept, or NaN if it does not count."""
 
     @property
     def value(self) -> float | None:
-        """The mean over the classes, on all the images. None if no class counts."""
+        """The mean over the classes, on all the images. It is None if no class counts."""
         mean = class_mean(self.per_class(np.ones(self.images, bool)))
         return None if np.isnan(mean) else mean
 
@@ -38,10 +40,10 @@ class Measure(ABC):
         return np.bincount(self.target_classes[is_kept[self.target_images]], minlength=self.classes)
 
     def holders(self, is_kept: Array) -> Array:
-        """How many kept images hold a target of each class and, last, of any class."""
-        is_own = is_kept[self.target_images]
-        images = self.target_images[is_own]
-        pairs = np.unique(images.astype(np.int64) * self.classes + self.target_classes[is_own])
+        """Counts the kept images that hold a target of each class and, last, of any class."""
+        is_counted = is_kept[self.target_images]
+        images = self.target_images[is_counted]
+        pairs = np.unique(images.astype(np.int64) * self.classes + self.target_classes[is_counted])
         by_class = np.bincount(pairs % self.classes, minlength=self.classes)
         return np.append(by_class, len(np.unique(images)))
 
@@ -50,37 +52,31 @@ def class_mean(figures: Array) -> float:
     return np.nan if np.isnan(figures).all() else float(np.nanmean(figures))
 
 
-@dataclass(frozen=True)
-class Parts:
-    """What images add to their classes' ratios. Each array has a value for each part."""
-
-    images: Array
-    classes: Array
-    numerators: Array
-    denominators: Array
-
-
 class Ratio(Measure):
-    """A sum over the images, divided by another, as IoU and F1 are."""
+    """A sum over each class's cases, divided by another, as IoU and F1 are."""
 
     def __init__(
         self,
-        images: int,
+        graded: Sequence[Graded],
         classes: int,
-        targets: tuple[Array, Array],
-        parts: Parts,
+        terms: Callable[[Array], tuple[Array, Array]],
         needs_target: bool,
     ) -> None:
-        """With `needs_target`, a class that is only ever predicted does not count."""
-        super().__init__(images, classes, targets)
-        self._parts = parts
+        """`terms` says what each case adds to the numerator and to the denominator.
+
+        With `needs_target`, a class that is only ever predicted does not count.
+        """
+        super().__init__(graded, classes)
+        cases = self._cases
+        self._case_classes = np.where(is_target(cases), cases["label"], cases["prediction"])
+        self._terms = terms(cases)
         self._needs_target = needs_target
 
     def per_class(self, is_kept: Array) -> Array:
-        parts = self._parts
-        weights = is_kept[parts.images]
-        numerators = np.bincount(parts.classes, parts.numerators * weights, self.classes)
-        denominators = np.bincount(parts.classes, parts.denominators * weights, self.classes)
+        weights = is_kept[self._case_images]
+        numerators, denominators = (
+            np.bincount(self._case_classes, terms * weights, self.classes) for terms in self._terms
+        )
         counts = self.target_counts(is_kept) if self._needs_target else denominators
         return np.asarray(numerators / np.where(counts > 0, denominators, np.nan))
 
@@ -88,21 +84,14 @@ class Ratio(Measure):
 class AveragePrecision(Measure):
     """COCO's AP, averaged over the IoUs at which the objects were matched."""
 
-    def __init__(
-        self,
-        images: int,
-        classes: int,
-        targets: tuple[Array, Array],
-        detections: tuple[Array, Array],
-        ious: int,
-    ) -> None:
-        """`detections` has each one's image, and the DETECTIONs. The first `ious` matchings count."""
-        super().__init__(images, classes, targets)
-        owners, found = detections
-        order = np.lexsort((-found["score"], found["class"]))
-        by_class = np.split(order, np.searchsorted(found["class"][order], np.arange(1, classes)))
+    def __init__(self, graded: Sequence[Graded], classes: int, ious: int) -> None:
+        """Only the matchings at the first `ious` of MAP_IOUS count."""
+        super().__init__(graded, classes)
+        images, objects = joined([image.detections for image in graded])
+        order = np.lexsort((-objects["score"], objects["class"]))
+        by_class = np.split(order, np.searchsorted(objects["class"][order], np.arange(1, classes)))
         self._rankings = {
-            label: _Ranking(owners[by_class[label]], found[by_class[label]], ious)
+            label: _Ranking(images[by_class[label]], objects[by_class[label]], ious)
             for label in np.unique(self.target_classes).tolist()
         }
 
@@ -119,7 +108,7 @@ class _Ranking:
 
     def __init__(self, images: Array, detections: Array, ious: int) -> None:
         self._images = images
-        # For each IoU: the places of the hits, and of the objects that lie in a crowd.
+        # Each IoU has the places of the hits, and of the objects that lie in a crowd.
         self._matchings = [
             (
                 np.flatnonzero(detections["is_hit"][:, level]),
@@ -131,16 +120,16 @@ class _Ranking:
     def average_precision(self, is_kept_image: Array, targets: int) -> float:
         is_kept = is_kept_image[self._images]
         ranks = np.cumsum(is_kept)
-        each = []
+        by_iou = []
         for all_hits, all_ignored in self._matchings:
             hits = all_hits[is_kept[all_hits]]
             ignored = all_ignored[is_kept[all_ignored]]
-            each.append(_mean_precision(ranks[hits] - np.searchsorted(ignored, hits), targets))
-        return float(np.mean(each))
+            by_iou.append(_mean_precision(ranks[hits] - np.searchsorted(ignored, hits), targets))
+        return float(np.mean(by_iou))
 
 
 def _mean_precision(hit_ranks: Array, targets: int) -> float:
-    """The mean, over the recalls, of the best precision at that recall or any higher one."""
+    """Averages, over the recalls, the best precision at that recall or any higher one."""
     hits = np.arange(1, len(hit_ranks) + 1)
     precisions = np.maximum.accumulate((hits / hit_ranks)[::-1])[::-1]
     return float(np.append(precisions, 0)[np.searchsorted(hits / targets, RECALLS)].mean())

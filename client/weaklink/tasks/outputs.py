@@ -20,11 +20,13 @@ KEPT_PLACES = 3
 
 @dataclass(frozen=True)
 class OutputSample:
+    """A few real images, with what the model makes of them."""
+
     info: ModelInfo
     inputs: Inputs
     input_size: tuple[int, ...]
     decisions: list[Decisions]
-    # Runs the model, and gives its output as it is.
+    # This runs the model, and gives its output as it is.
     predict: Callable[[Inputs], Array]
     # Labels, a named task, named scores and class names all vouch that the outputs are classes.
     is_vouched_for: bool
@@ -32,7 +34,7 @@ class OutputSample:
     @property
     def scores(self) -> Array:
         """The scores of a model that decides on whole images: [images, classes]."""
-        return np.array([found.scores for found in self.decisions])
+        return np.array([image.scores for image in self.decisions])
 
     @property
     def spread(self) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.data.labels.class_names import ClassName
+from weaklink.data.labels.mappings import LabelMapping, mappings
 from weaklink.data.sources.dataset import Annotations, Dataset
 from weaklink.decisions import Decisions, TaskName
 from weaklink.errors import InputError
@@ -44,12 +45,20 @@ class KnownClasses:
 
     @property
     def are_named(self) -> bool:
-        return bool(self.given or self.declared)
+        return bool(self.known)
+
+    @property
+    def known(self) -> list[ClassName]:
+        return self.given or self.declared
+
+    def mappings(self, labels: Sequence[str]) -> list[LabelMapping]:
+        """Lists the ways in which labels with these names could map to the classes."""
+        return mappings(labels, self.info.classes, self.given, self.declared)
 
     @property
     def names(self) -> list[str]:
         """The name of each class, or its index if it has none."""
-        named = [name.shown for name in self.given or self.declared]
+        named = [name.shown for name in self.known]
         return named or [str(index) for index in range(self.info.any_classes)]
 
 

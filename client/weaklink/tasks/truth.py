@@ -17,10 +17,10 @@ from weaklink.tasks.fit import CLEAR_LEAD
 from weaklink.tasks.grader import Grader
 
 NAME_THE_CLASSES = "List the model's class names, in the order of its outputs, in a --classes file"
-# The share of its lead over chance that a model must have, for its labels to choose its preprocessing.
+# Labels choose a preprocessing only if the model gets this share of the way from chance to perfect.
 LEAST_LEAD = 0.05
 
-# Runs the model on some rows of the data. Boxes come back in fractions of the images.
+# Such a function runs the model on some rows of the data. Boxes come back in fractions of the images.
 Decide = Callable[[Sequence[int]], list[Decisions]]
 
 
@@ -30,17 +30,18 @@ class LabelCheck:
 
     info: ModelInfo
     grader: Grader
-    # The sample, and the other rows in the order in which to use them.
+    # The sample has the first rows. The spare ones are in the order in which to add them.
     rows: list[int]
     spare_rows: Array
     preprocessing: Preprocessing | None
     decide: Decide
-    # Names that preprocessing in a message.
+    # This names that preprocessing in a message.
     tried: str
     trusts_labels: bool
     reporter: Reporter
-    # Whether neither the user nor a file stated the scaling; and the others that were tried.
+    # The scaling is guessed if neither the user nor a file stated it.
     is_guessed: bool = False
+    # These run the model under the other preprocessings that were tried.
     rivals: Sequence[Decide] = ()
 
 
@@ -48,40 +49,42 @@ class LabelCheck:
 class GroundTruth(ABC):
     """One way to take the labels. Where the order of the classes is open, there are several."""
 
-    # The name of each of the model's classes.
+    # These name the model's classes.
     names: list[str]
-    # Completes "Classes: ...".
+    # This completes "Classes: ...".
     description: str
 
-    # What to do if the decisions show the labels to be wrong.
+    # This says what to do if the decisions show the labels to be wrong.
     advice: ClassVar[str] = NAME_THE_CLASSES
 
     @abstractmethod
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
-        """What the model should decide. Boxes are in fractions of the image, and masks fit its output."""
+        """Says what the model should decide about an image. Boxes are in fractions of the image."""
 
     @abstractmethod
     def identity(self) -> object:
-        """All that the labels say, in a form that JSON can hold."""
+        """Gives all that the labels say, in a form that JSON can hold."""
 
     def class_of_each(self) -> Array | None:
-        """Each image's class, if the labels give it exactly one."""
+        """Gives each image's class, if the labels give it exactly one."""
         return None
 
     def mask_values(self) -> dict[str, int] | None:
-        """The class of each value in the masks, or NOTHING if it is void. Other labels have none."""
+        """Gives the class of each value in the masks, or NOTHING if it is void. Only masks have any."""
         return None
 
     def require_fitting(self, ids: Sequence[str], sizes: Sequence[tuple[int, ...]]) -> None:  # noqa: B027
         """Raises InputError if the labels were not made for images of these sizes."""
 
     def misfit(
-        self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]
+        self, grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
     ) -> float:
-        """How badly these fit the decisions on some images, in about nats. It compares orders."""
-        return float(grader.fit(found, labels).least_losses.sum())
+        """Says how badly these labels fit the decisions on some images, in about nats."""
+        return float(grader.fit(decisions, labels).least_losses.sum())
 
-    def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:
+    def fault(
+        self, grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
+    ) -> str:
         """Says how the decisions show the labels to be wrong. It is empty if they do not."""
         return ""
 
@@ -89,14 +92,14 @@ class GroundTruth(ABC):
     def borne_out(cls, ways: Sequence[Self], check: LabelCheck) -> Self:
         """Picks the way that the decisions favour. Raises InputError if they show it to be wrong."""
         grader = check.grader
-        found = check.decide(check.rows)
+        decisions = check.decide(check.rows)
         labels = [[way.of(row, check.preprocessing) for row in check.rows] for way in ways]
-        misfits = [way.misfit(grader, found, own) for way, own in zip(ways, labels, strict=True)]
+        misfits = [way.misfit(grader, decisions, labels[place]) for place, way in enumerate(ways)]
         first, *others = np.argsort(misfits, kind="stable").tolist()
         best = ways[int(first)]
-        fit = grader.fit(found, labels[first])
+        fit = grader.fit(decisions, labels[first])
 
-        if fault := best.fault(grader, found, labels[first]):
+        if fault := best.fault(grader, decisions, labels[first]):
             if not check.trusts_labels:
                 raise InputError(
                     f"Classes: {best.description}. {fault}. Check the labels and the preprocessing "
@@ -105,7 +108,7 @@ class GroundTruth(ABC):
             check.reporter.warn(f"{fault}.")
         elif fit.chance < 1 and fit.accuracy - fit.chance <= LEAST_LEAD * (1 - fit.chance):
             poor = (
-                f"With {check.tried}, the model does no better on {len(found)} images than one "
+                f"With {check.tried}, the model does no better on {len(decisions)} images than one "
                 "that ignores them."
             )
             if check.is_guessed and not check.trusts_labels:
@@ -116,7 +119,7 @@ class GroundTruth(ABC):
             check.reporter.warn(poor)
         if others and misfits[others[0]] - misfits[first] < CLEAR_LEAD and not check.trusts_labels:
             raise InputError(
-                f"The decisions on {len(found)} images cannot tell two class orders apart: "
+                f"The decisions on {len(decisions)} images cannot tell two class orders apart: "
                 f"{best.description}, or {ways[others[0]].description}. {NAME_THE_CLASSES}."
             )
         return best

@@ -24,7 +24,7 @@ LISTED = 3
 def dependences(
     flips: Flips, layers: Sequence[Layer], cases: pa.Table
 ) -> dict[int, list[Dependence]]:
-    """By class, the costliest first. `cases` are those of `AuditRecord`."""
+    """Lists the channels that each class alone depends on, the costliest first."""
     right = _right_answers(cases)
     flips = flips.of_kind("violation")
     flips = flips[(flips.label >= 0) & (flips.harm > 0)]
@@ -32,14 +32,14 @@ def dependences(
     order = np.argsort(channels, kind="stable")
     numbers, starts = np.unique(channels[order], return_index=True)
 
-    found = defaultdict(list)
+    by_class = defaultdict(list)
     for number, labels in zip(numbers, np.split(flips.label[order], starts[1:]), strict=False):
         lost = np.bincount(labels, minlength=len(right))
         label = int(lost.argmax())
         others_share = (lost.sum() - lost[label]) / max(right.sum() - right[label], 1)
         if _loses_alone(label, lost, lost / np.maximum(right, 1), others_share):
             layer, index = split_pair(number)
-            found[label].append(
+            by_class[label].append(
                 Dependence(
                     channel=(layers[layer].tensor, index),
                     lost=lost[label],
@@ -47,11 +47,13 @@ def dependences(
                     others_share=others_share,
                 )
             )
-    return {label: sorted(own, key=lambda x: -x.lost)[:LISTED] for label, own in found.items()}
+    for listed in by_class.values():
+        listed.sort(key=lambda dependence: -dependence.lost)
+    return {label: listed[:LISTED] for label, listed in by_class.items()}
 
 
 def _right_answers(cases: pa.Table) -> Array:
-    """By class, how many the untouched model gives on the swept images."""
+    """Counts by class the targets that the untouched model gets right on the swept images."""
     labels = cases["label"].to_numpy()
     is_right = (labels == cases["prediction"].to_numpy()) & (cases["split"].to_numpy() == "swept")
     if "target" in cases.column_names:
@@ -60,7 +62,7 @@ def _right_answers(cases: pa.Table) -> Array:
 
 
 def _loses_alone(label: int, lost: Array, shares: Array, others_share: float) -> bool:
-    """`lost` and `shares` are what one channel takes from each class."""
+    """Says whether a channel harms only this class. It takes `lost` and `shares` from each class."""
     if lost[label] < FEWEST_LOST or shares[label] < LEAST_SHARE:
         return False
     return bool(

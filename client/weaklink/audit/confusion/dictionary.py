@@ -25,7 +25,7 @@ from weaklink.wording import counted
 
 
 class Filters(TypedDict, total=False):
-    # A layer's name and an index, or text such as "relu2[3]".
+    # A channel is a layer's name and an index, or text such as "relu2[3]".
     channel: Channel | str | None
     layer: str | None
     before: Class | None
@@ -45,11 +45,11 @@ class ClassPair:
 
 def _table_of(pairs: list[ClassPair]) -> list[Block]:
     headers = ["Before", "After", ">Images", ">Flips"]
-    return first_rows(headers, pairs, lambda x: (*x.names, x.images, x.flips))
+    return first_rows(headers, pairs, lambda pair: (*pair.names, pair.images, pair.flips))
 
 
 class Dictionary:
-    """Every query takes the same filters, and lists the most frequent first."""
+    """An audit's flips, to be queried. Every query takes the same filters, and lists the most frequent first."""
 
     def __init__(self, record: AuditRecord) -> None:
         self._record = record
@@ -74,23 +74,22 @@ class Dictionary:
         return Listing(map(channel, order), shown)
 
     def pairs(self, **filters: Unpack[Filters]) -> list[ClassPair]:
-        """Ranked by distinct images, since the flips of one image are not independent."""
+        """Lists the class pairs by their distinct images, since the flips of one image are not independent."""
         flips = self._flips[self._select(filters)]
         names = self._record.summary.names
         keys, counts, images = distinct_images(flips.pair, flips.image)
         pairs = []
         for place in np.lexsort((-counts, -images)):
             before, after = split_pair(keys[place])
-            own_names = names[before], names[after]
-            pairs.append(
-                ClassPair(before, after, own_names, int(counts[place]), int(images[place]))
-            )
+            named = names[before], names[after]
+            pairs.append(ClassPair(before, after, named, int(counts[place]), int(images[place])))
         return Listing(pairs, _table_of(pairs))
 
     def images(self, **filters: Unpack[Filters]) -> list[str]:
         rows, counts = np.unique(self._flips.image[self._select(filters)], return_counts=True)
-        found = [(self._images[rows[x]], counts[x]) for x in np.argsort(-counts, kind="stable")]
-        return Listing((name for name, _ in found), first_rows(["Image", ">Flips"], found, tuple))
+        order = np.argsort(-counts, kind="stable")
+        ranked = [(self._images[rows[place]], counts[place]) for place in order]
+        return Listing((name for name, _ in ranked), first_rows(["Image", ">Flips"], ranked, tuple))
 
     def _repr_html_(self) -> str:
         pairs = self.pairs()
@@ -98,7 +97,7 @@ class Dictionary:
         return as_html([Heading(headline), *_table_of(pairs)])
 
     def flips(self, **filters: Unpack[Filters]) -> pa.Table:
-        """The matching rows of flips.parquet."""
+        """Returns the matching rows of flips.parquet."""
         return self._record.flips.filter(self._select(filters))
 
     def _select(self, filters: Filters) -> Array:
@@ -112,8 +111,8 @@ class Dictionary:
         if (layer := filters.get("layer")) is not None:
             mask &= flips.layer == summary.layers.index(find_layer(summary.layers, layer))
         if (channel := filters.get("channel")) is not None:
-            found, index = find_channel(summary.layers, channel)
-            mask &= (flips.layer == summary.layers.index(found)) & (flips.channel == index)
+            its_layer, index = find_channel(summary.layers, channel)
+            mask &= (flips.layer == summary.layers.index(its_layer)) & (flips.channel == index)
         for column, wanted in (
             (flips.before, filters.get("before")),
             (flips.after, filters.get("after")),

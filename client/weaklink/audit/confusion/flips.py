@@ -19,7 +19,9 @@ KINDS: tuple[Kind, ...] = ("violation", "correction", "drift")
 
 @dataclasses.dataclass(frozen=True)
 class Flips:
-    # Positions in the lists of layers and of swept images.
+    """A table of flips, with an array for each column. docs/record.md describes the columns."""
+
+    # These two are places in the lists of layers and of swept images.
     layer: Array
     image: Array
     channel: Array
@@ -28,8 +30,9 @@ class Flips:
     after: Array
     cosine: Array
     value_ratio: Array
-    # Its number within the image, and what it costs, as in `judges.JUDGED_FLIP`.
+    # The decision is numbered within its image.
     decision: Array
+    # The harm is the credit that the image loses, times its weight.
     harm: Array
 
     def __len__(self) -> int:
@@ -40,7 +43,7 @@ class Flips:
 
     @property
     def kind(self) -> Array:
-        """Positions in KINDS."""
+        """The kind of each flip, as a place in KINDS."""
         return np.select([self.before == self.label, self.after == self.label], [0, 1], 2)
 
     def of_kind(self, kind: Kind) -> "Flips":
@@ -48,22 +51,22 @@ class Flips:
 
     @property
     def pair(self) -> Array:
-        """One number for each ordered class pair; `split_pair` undoes it."""
+        """The `pair_number` of each flip's classes, before and after."""
         return pair_number(self.before, self.after)
 
     def to_table(self, layers: Sequence[Layer], images: Sequence[str]) -> pa.Table:
-        def text(names: Sequence[str], positions: Array) -> pa.Array:
-            return pa.array(names, pa.string()).take(pa.array(positions, pa.int64()))
+        """Builds flips.parquet. `images` has the id of each swept image."""
 
-        numbers = {
-            x: getattr(self, x).astype(np.int32) for x in ("decision", "label", "before", "after")
-        }
+        def text(names: Sequence[str], places: Array) -> pa.Array:
+            return pa.array(names, pa.string()).take(pa.array(places, pa.int64()))
+
+        numbers = ("decision", "label", "before", "after")
         return pa.table(
             {
                 "layer": text([layer.tensor for layer in layers], self.layer),
                 "channel": self.channel.astype(np.int32),
                 "image": text(images, self.image),
-                **numbers,
+                **{name: getattr(self, name).astype(np.int32) for name in numbers},
                 "kind": text(KINDS, self.kind),
                 "cosine": pa.array(self.cosine, mask=np.isnan(self.cosine)),
                 "value_ratio": pa.array(self.value_ratio, mask=np.isnan(self.value_ratio)),
@@ -77,8 +80,13 @@ class Flips:
         tensors = [layer.tensor for layer in record.summary.layers]
         layer = pc.index_in(table["layer"], pa.array(tensors))
         image = pc.index_in(table["image"], swept_images(record)["image"])
-        rest = (table[field.name] for field in dataclasses.fields(cls)[2:])
-        return cls(*(column.to_numpy() for column in (layer, image, *rest)))
+        return cls.from_columns(table, layer.to_numpy(), image.to_numpy())
+
+    @classmethod
+    def from_columns(cls, table: pa.Table | Array, layer: Array, image: Array) -> "Flips":
+        """Takes all but the first two fields from the columns of the same names."""
+        rest = (np.asarray(table[field.name]) for field in dataclasses.fields(cls)[2:])
+        return cls(layer, image, *rest)
 
 
 def channel_starts(layers: Sequence[Layer]) -> Array:
@@ -91,6 +99,7 @@ def swept_images(record: AuditRecord) -> pa.Table:
 
 
 def pair_number(before: Array, after: Array) -> Array:
+    """Packs each ordered pair into one number, which `split_pair` unpacks. Either may be NOTHING."""
     return np.asarray(before.astype(np.int64) << 32 | after - NOTHING)
 
 
@@ -100,7 +109,7 @@ def split_pair(number: int) -> tuple[int, int]:
 
 
 def distinct_images(keys: Array, images: Array) -> tuple[Array, Array, Array]:
-    """The distinct keys, and each one's number of flips and of distinct images."""
+    """Groups flips by a key. Returns the distinct keys, and each one's count of flips and of images."""
     unique, which, flips = np.unique(keys, return_inverse=True, return_counts=True)
     once = np.unique(which.astype(np.int64) << 32 | images) >> 32
     return unique, flips, np.bincount(once, minlength=len(unique))

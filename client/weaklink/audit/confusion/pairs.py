@@ -28,13 +28,13 @@ FEWEST_TO_CONTRAST = 10
 
 @dataclass(frozen=True)
 class PairCounts:
-    """`Confusion` describes each count. A key is the `pair_number` of a true class and another."""
+    """The counts that `Confusion` describes, each keyed by the `pair_number` of a true class and another."""
 
     errors: Counter[int]
     violated: Counter[int]
     corrected: Counter[int]
     flips: Counter[int]
-    # Of violations and corrections, the share whose pair is never an error. None if there are none.
+    # This share of the violations and corrections has a pair that is never an error, if there are any.
     hidden_share: float | None
 
     @classmethod
@@ -46,20 +46,21 @@ class PairCounts:
 
     @classmethod
     def counted(cls, flips: Flips, errors: Counter[int], weights: Array) -> "PairCounts":
-        """`weights` are the swept images'."""
+        """Counts the flips by pair. `weights` has the sample weight of each swept image."""
         flips = flips[(flips.before == flips.label) | (flips.after == flips.label)]
         is_violation = flips.before == flips.label
         # Both kinds are turned to read (true class, other class), as an error does.
         pairs = pair_number(flips.label, np.where(is_violation, flips.after, flips.before))
         is_hidden = ~np.isin(pairs, list(errors))
+        hidden_share = (
+            float(np.average(is_hidden, weights=weights[flips.image])) if len(flips) else None
+        )
         return cls(
             errors,
             violated=_images_by_pair(pairs[is_violation], flips.image[is_violation]),
             corrected=_images_by_pair(pairs[~is_violation], flips.image[~is_violation]),
             flips=Counter(pairs.tolist()),
-            hidden_share=float(np.average(is_hidden, weights=weights[flips.image]))
-            if len(flips)
-            else None,
+            hidden_share=hidden_share,
         )
 
     def confusion(self, pair: int) -> Confusion:
@@ -76,13 +77,14 @@ class PairCounts:
     @cached_property
     def nearest(self) -> list[int]:
         """The pairs that have violations, by their number of images."""
-        return sorted(self.violated, key=lambda x: (-self.violated[x], -self.flips[x], x))
+        return sorted(
+            self.violated, key=lambda pair: (-self.violated[pair], -self.flips[pair], pair)
+        )
 
     @cached_property
     def leading(self) -> Confusions:
-        ranked = sorted(
-            self.flips, key=lambda x: (-self.violated[x] - self.corrected[x], -self.flips[x], x)
-        )
+        images = self.violated + self.corrected
+        ranked = sorted(self.flips, key=lambda pair: (-images[pair], -self.flips[pair], pair))
         hidden = [pair for pair in ranked if pair not in self.errors]
 
         def first(pairs: list[int]) -> list[Confusion]:
@@ -99,7 +101,7 @@ class PairCounts:
 
 
 def contrastable_classes(record: AuditRecord) -> list[int]:
-    """Of a classifier: those that have enough different images to be set against another."""
+    """Lists a classifier's classes that have enough different images to be set against another."""
     cases = record.cases
     distinct = np.unique(cases["hash"].to_numpy(), return_index=True)[1]
     counts = np.bincount(cases["label"].to_numpy()[distinct])
@@ -107,18 +109,17 @@ def contrastable_classes(record: AuditRecord) -> list[int]:
 
 
 def image_keys(table: pa.Table) -> pa.ChunkedArray:
-    """With separate held-out data, a name is unique only within its split."""
+    """Names each row's image. With separate held-out data, an id is unique only within its split."""
     return pc.binary_join_element_wise(table["split"], table["image"], " ")
 
 
 def errors_in(cases: pa.Table) -> Counter[int]:
-    """From `AuditRecord.cases`, so on every image that was predicted."""
+    """Counts the images that have each pair as an error, among all of `AuditRecord.cases`."""
     wrong = cases.filter(pc.not_equal(cases["label"], cases["prediction"]))
     keys = image_keys(wrong)
     images = pc.index_in(keys, keys.unique()).to_numpy().astype(int)
-    return _images_by_pair(
-        pair_number(wrong["label"].to_numpy(), wrong["prediction"].to_numpy()), images
-    )
+    pairs = pair_number(wrong["label"].to_numpy(), wrong["prediction"].to_numpy())
+    return _images_by_pair(pairs, images)
 
 
 def _images_by_pair(pairs: Array, images: Array) -> Counter[int]:

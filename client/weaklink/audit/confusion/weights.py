@@ -3,29 +3,31 @@
 Any other sample is a plain random one, as if all its images were of one class.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.record import AuditRecord
+from weaklink.audit.schema import PerClass
 from weaklink.statistics import harm_weights
 
 
 def strata_of(record: AuditRecord, images: pa.Table) -> Array:
-    """The class that each of these images was sampled in."""
-    return (
-        images["label"].to_numpy() if record.summary.is_stratified else np.zeros(len(images), int)
-    )
+    """Gives the class that each of these images was sampled in."""
+    is_stratified = record.summary.is_stratified
+    return images["label"].to_numpy() if is_stratified else np.zeros(len(images), int)
 
 
 def weights_of(images: pa.Table) -> Array:
-    """What each counts for: a detector's image, for as many as it has objects."""
+    """Says what each image counts for. A detector's counts for as many as it has objects."""
     return images["weight"].to_numpy() if "weight" in images.column_names else np.ones(len(images))
 
 
 def credits_of(images: pa.Table) -> Array:
-    """How right the untouched model is about each, from 0 to 1."""
+    """Says how right the untouched model is about each image, from 0 to 1."""
     if "credit" in images.column_names:
         return np.asarray(images["credit"].to_numpy())
     return np.asarray(images["label"].to_numpy() == images["prediction"].to_numpy(), float)
@@ -37,30 +39,28 @@ def scored_images(record: AuditRecord) -> pa.Table:
 
 
 def all_sizes(record: AuditRecord) -> Array | None:
-    """By class, all the images of the data. None if the record is too old to say."""
-    summary = record.summary
-    return _by_class(record, [x.images for x in summary.per_class], summary.counts.images)
+    """Counts all the images of the data by class, if that was recorded."""
+    return _by_class(record, lambda entry: entry.images, record.summary.counts.images)
 
 
 def sweepable_sizes(record: AuditRecord) -> Array | None:
-    """As `all_sizes`, for the images that were not held out."""
+    """Counts the images that were not held out by class, if that was recorded."""
     counts = record.summary.counts
-    return _by_class(
-        record, [x.sweepable for x in record.summary.per_class], counts.swept + counts.unswept
-    )
+    return _by_class(record, lambda entry: entry.sweepable, counts.swept + counts.unswept)
 
 
-def _by_class(record: AuditRecord, counts: list[int], total: int) -> Array | None:
+def _by_class(record: AuditRecord, count_of: Callable[[PerClass], int], total: int) -> Array | None:
     if not record.summary.is_stratified:
         return np.array([total])
-    if not counts:
+    if not record.summary.per_class:
         return None
     sizes = np.zeros(len(record.summary.classes), int)
-    sizes[[x.class_index for x in record.summary.per_class]] = counts
+    for entry in record.summary.per_class:
+        sizes[entry.class_index] = count_of(entry)
     return sizes
 
 
 def swept_weights(record: AuditRecord) -> Array:
-    """For each swept image, as `statistics.harm_weights` gives them."""
+    """Gives each swept image the factor by which its harms count in a channel's drop."""
     swept = swept_images(record)
     return harm_weights(strata_of(record, swept), sweepable_sizes(record), weights_of(swept))

@@ -12,17 +12,15 @@ from scipy import special
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.statistics import log_probabilities
-from weaklink.tasks.cases import OUTCOME, Graded, is_found, joined, new_cases, targets_of
+from weaklink.tasks.cases import OUTCOME, Graded, new_cases
 from weaklink.tasks.fit import LABEL_NOISE, Fit
 from weaklink.tasks.grader import GradedFlips, Grader, LabelledData
-from weaklink.tasks.measures import Measure, Parts, Ratio
 
 # Scores are recalibrated by dividing their logarithms by each of these.
 TEMPERATURES = np.geomspace(1 / 4, 4, 9)
 
 
 class ClassGrader(Grader):
-    metric_name = measure_name = "mean recall"
     # An image holds only one label.
     telling_images = 64
     gives_partial_credit = False
@@ -76,11 +74,6 @@ class ClassGrader(Grader):
         """Lists the mistakes in the order of their classes, and not of their images."""
         mistakes = super().mistakes(rows, cases)
         return mistakes[np.argsort(mistakes[:, 1])]
-
-    def measure(self, graded: Sequence[Graded]) -> Measure:
-        images, cases = joined([image.cases for image in graded])
-        parts = Parts(images, cases["label"], 1.0 * is_found(cases), np.ones(len(cases)))
-        return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=True)
 
     def fit(self, decisions: Sequence[Decisions], labels: Sequence[Decisions]) -> Fit:
         wanted = top_classes(labels)

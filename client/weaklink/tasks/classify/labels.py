@@ -10,7 +10,7 @@ from weaklink.arrays import Array
 from weaklink.data.labels import agreement
 from weaklink.data.labels.class_names import wordnet_classes
 from weaklink.data.labels.lookup import class_index
-from weaklink.data.labels.mappings import mappings, names_from_labels
+from weaklink.data.labels.mappings import names_from_labels
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.text import folded
@@ -32,12 +32,14 @@ RIVAL_IMAGES = 32
 # To make sure that classes are exchanged, this many more images of each are predicted.
 IMAGES_PER_SUSPECT = 12
 MOST_SUSPECTS = 12
+# One order of the classes beats another at this p, which takes four images that only it gets right.
+LARGEST_P = 0.07
 
 
 @dataclass(frozen=True)
 class ClassTruth(GroundTruth):
     labels: Array
-    # Whether nothing but habit speaks for this order of the classes.
+    # The order of the classes is guessed if nothing but habit speaks for it.
     is_guessed: bool = False
 
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
@@ -57,16 +59,17 @@ class ClassTruth(GroundTruth):
         suspects = agreement.exchanged_classes(labels[check.rows], predictions)[:MOST_SUSPECTS]
         rows = list(check.rows)
         for suspect in suspects:
-            rows += check.spare_rows[labels[check.spare_rows] == suspect][
-                :IMAGES_PER_SUSPECT
-            ].tolist()
+            spare = check.spare_rows[labels[check.spare_rows] == suspect]
+            rows += spare[:IMAGES_PER_SUSPECT].tolist()
         predictions = top_classes(check.decide(rows))
         likeliest._require_agreement(check, rows, predictions)
 
         best, *others = sorted(ways, key=lambda way: -np.sum(way.labels[rows] == predictions))
         for other in others[:1]:
             p = p_better(best.labels[rows] == predictions, other.labels[rows] == predictions)
-            if p > 0.07 and not (check.trusts_labels or np.array_equal(other.labels, best.labels)):
+            if p > LARGEST_P and not (
+                check.trusts_labels or np.array_equal(other.labels, best.labels)
+            ):
                 raise InputError(
                     f"The predictions on {len(rows)} images cannot tell two class orders apart: "
                     f"{best.description}, or {other.description}. {NAME_THE_CLASSES}."
@@ -74,6 +77,7 @@ class ClassTruth(GroundTruth):
         return best
 
     def _require_agreement(self, check: LabelCheck, rows: list[int], predictions: Array) -> None:
+        """Raises InputError, or warns if the labels are trusted, if the predictions belie them."""
         classes = check.info.classes
         labels = self.labels[rows]
         accuracy = float(np.mean(predictions == labels))
@@ -82,10 +86,10 @@ class ClassTruth(GroundTruth):
         if self._may_be_features(check) and (is_useless or accuracy < LEAST_FOR_FEATURES):
             raise features_error(check.info, f"taken as such, {score}")
 
-        under_each = [predictions]
+        runs = [predictions]
         if accuracy < POOR and not check.trusts_labels:
-            under_each += self._rival_predictions(check)
-        faults = (agreement.mislabelling(labels[: len(x)], x, self.names) for x in under_each)
+            runs += self._rival_predictions(check)
+        faults = (agreement.mislabelling(labels[: len(run)], run, self.names) for run in runs)
         if fault := next(filter(None, faults), ""):
             if not check.trusts_labels:
                 raise InputError(
@@ -123,7 +127,7 @@ class ClassTruth(GroundTruth):
 
 
 def class_truths(dataset: Dataset, classes: KnownClasses) -> list[GroundTruth]:
-    """Every way in which the labels could map to the model's classes."""
+    """Lists every way in which the labels could map to the model's classes."""
     labels = dataset.labels
     count = classes.info.classes
     assert labels is not None
@@ -136,7 +140,7 @@ def class_truths(dataset: Dataset, classes: KnownClasses) -> list[GroundTruth]:
             )
         return [ClassTruth(classes.names, "as the indices given", labels)]
     try:
-        ways = mappings(dataset.label_names, count, classes.given, classes.declared)
+        ways = classes.mappings(dataset.label_names)
     except InputError:
         if classes.info.resembles_features and not classes.are_named:
             evidence = f"the data has {len(dataset.label_names)} classes"
@@ -144,14 +148,17 @@ def class_truths(dataset: Dataset, classes: KnownClasses) -> list[GroundTruth]:
         raise
     return [
         ClassTruth(
-            x.names, x.description, np.array([x.indices[label] for label in labels]), x.guessed
+            way.names,
+            way.description,
+            np.array([way.indices[label] for label in labels]),
+            way.guessed,
         )
-        for x in ways
+        for way in ways
     ]
 
 
 def labels_like(other: Dataset, dataset: Dataset, classes: Array, names: list[str]) -> Array:
-    """The classes of other images, whose labels are written as a data set's are, or name the model's.
+    """Finds the classes of other images. Their labels are written as a data set's are, or name classes.
 
     `classes` has the class that each label of that data set was found to mean.
     """

@@ -42,7 +42,7 @@ class Detection(Task):
     case_columns = (*Task.case_columns, *BOX_COLUMNS, *LABEL_BOX_COLUMNS)
 
     def _from_annotations(self, labels: Annotations, classes: KnownClasses) -> list[GroundTruth]:
-        return box_truths(labels, classes.info.classes, classes.given, classes.declared)
+        return box_truths(labels, classes)
 
     def misreading(self, sample: OutputSample) -> str:
         threshold = sample.info.threshold

@@ -16,9 +16,7 @@ from weaklink.tasks.cases import (
     Graded,
     is_found,
     is_target,
-    joined,
     new_cases,
-    targets_of,
 )
 from weaklink.tasks.fit import recalibrated
 from weaklink.tasks.grader import Grader
@@ -105,8 +103,7 @@ class ObjectGrader(Grader):
         return flip_labels, targets
 
     def measure(self, graded: Sequence[Graded], ious: int = len(MAP_IOUS)) -> Measure:
-        detections = joined([image.detections for image in graded])
-        return AveragePrecision(len(graded), self.classes, targets_of(graded), detections, ious)
+        return AveragePrecision(graded, self.classes, ious)
 
     def metric(self, graded: Sequence[Graded]) -> float | None:
         return self.measure(graded, ious=1).value

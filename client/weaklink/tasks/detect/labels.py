@@ -7,7 +7,6 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.data.labels import agreement
-from weaklink.data.labels.class_names import ClassName
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Annotations, LabelledBoxes
 from weaklink.decisions import Decisions
@@ -15,21 +14,23 @@ from weaklink.errors import InputError
 from weaklink.tasks.class_orders import numbered_orders
 from weaklink.tasks.detect.grader import ObjectGrader
 from weaklink.tasks.grader import Grader
+from weaklink.tasks.task import KnownClasses
 from weaklink.tasks.truth import GroundTruth
 from weaklink.wording import listed
 
 # An object of another class than its label counts as this many nats against an order of classes.
 MISMATCH = 3
-# With this many confident objects, so low a share that fit their labels shows the labels to be wrong.
+# The labels are wrong if, among this many confident objects, less than this share fits them.
 ENOUGH_OBJECTS = 10
 LEAST_FITTING = 0.15
-# How far the proportions that the labels give an image may be from its own.
+# The proportions that the labels give an image may differ from its real ones by this much.
 PROPORTIONS_SLACK = 0.05
 
 
 @dataclass(frozen=True)
 class BoxTruth(GroundTruth):
     items: Sequence[LabelledBoxes]
+    # This leads from the labels' number for a class to the model's.
     indices: dict[int, int]
 
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
@@ -38,8 +39,11 @@ class BoxTruth(GroundTruth):
         return Decisions(classes, 1.0 - item.is_crowd, item.boxes)
 
     def identity(self) -> object:
-        each = (self.of(row, None) for row in range(len(self.items)))
-        return [[x.classes.tolist(), x.scores.tolist(), x.boxes.round(6).tolist()] for x in each]
+        by_image = (self.of(row, None) for row in range(len(self.items)))
+        return [
+            [image.classes.tolist(), image.scores.tolist(), image.boxes.round(6).tolist()]
+            for image in by_image
+        ]
 
     def require_fitting(self, ids: Sequence[str], sizes: Sequence[tuple[int, ...]]) -> None:
         """Boxes that were drawn on a picture before it was turned upright would lie elsewhere on it."""
@@ -55,20 +59,21 @@ class BoxTruth(GroundTruth):
             )
 
     def misfit(
-        self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]
+        self, grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
     ) -> float:
-        labelled, predicted = _paired_classes(grader, found, labels)
+        labelled, predicted = _paired_classes(grader, decisions, labels)
         return float(MISMATCH * np.sum(labelled != predicted))
 
-    def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:
-        labelled, predicted = _paired_classes(grader, found, labels)
-        used = set(self.indices.values())
-        decided = [grader.as_labels(own) for own in found]
-        objects = sum(np.isin(own.classes[own.scores > 0], list(used)).sum() for own in decided)
-        targets = sum(len(own.classes) for own in labels)
-        if min(objects, targets) >= ENOUGH_OBJECTS and len(labelled) < LEAST_FITTING * min(
-            objects, targets
-        ):
+    def fault(
+        self, grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
+    ) -> str:
+        labelled, predicted = _paired_classes(grader, decisions, labels)
+        used = list(self.indices.values())
+        decided = map(grader.as_labels, decisions)
+        objects = sum(np.isin(image.classes[image.scores > 0], used).sum() for image in decided)
+        targets = sum(len(image.classes) for image in labels)
+        most_pairs = min(objects, targets)
+        if most_pairs >= ENOUGH_OBJECTS and len(labelled) < LEAST_FITTING * most_pairs:
             return (
                 f"Only {len(labelled)} of the model's {objects} confident objects overlap one of the "
                 f"{targets} labelled boxes, which may be another set's, or in another form"
@@ -84,17 +89,16 @@ class BoxTruth(GroundTruth):
 
 
 def _paired_classes(
-    grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]
+    grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
 ) -> Array:
+    """Gives the labels and the classes of the objects that overlap a labelled box: [2, objects]."""
     assert isinstance(grader, ObjectGrader)
-    return np.concatenate(list(map(grader.paired_classes, found, labels))).T
+    return np.concatenate(list(map(grader.paired_classes, decisions, labels))).T
 
 
-def box_truths(
-    labels: Annotations, count: int, given: list[ClassName], own: list[ClassName]
-) -> list[GroundTruth]:
+def box_truths(labels: Annotations, classes: KnownClasses) -> list[GroundTruth]:
     used = {number for item in labels.items for number in item.numbers}
     if not used:
         raise InputError("The labels hold no box. Give the right ones, or only the images.")
-    orders = numbered_orders(labels, used, count, given, own)
-    return [BoxTruth(x.names, x.description, labels.items, x.indices) for x in orders]
+    orders = numbered_orders(labels, used, classes)
+    return [BoxTruth(way.names, way.description, labels.items, way.indices) for way in orders]

@@ -43,7 +43,7 @@ class MultiLabel(Task):
                 "The model is multi-label, and folders give each image one label, so any other that "
                 "comes on counts as false. If the highest is meant to win, pass --task classify."
             )
-        return tag_truths(dataset, classes.info.classes, classes.given, classes.declared)
+        return tag_truths(dataset, classes)
 
     def misreading(self, sample: OutputSample) -> str:
         scores = sample.scores

@@ -10,10 +10,10 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.cases import Graded, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.cases import Graded, is_found, is_target, new_cases
 from weaklink.tasks.fit import LABEL_NOISE, recalibrated
 from weaklink.tasks.grader import Grader
-from weaklink.tasks.measures import Measure, Parts, Ratio
+from weaklink.tasks.measures import Measure, Ratio
 
 
 class LabelGrader(Grader):
@@ -61,10 +61,11 @@ class LabelGrader(Grader):
 
     def measure(self, graded: Sequence[Graded]) -> Measure:
         """F1 is twice the hits, over the labels that are on plus those that should be."""
-        images, cases = joined([image.cases for image in graded])
-        hits = is_found(cases)
-        parts = Parts(images, cases["decision"], 2.0 * hits, 1.0 + hits)
-        return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=True)
+
+        def terms(cases: Array) -> tuple[Array, Array]:
+            return 2.0 * is_found(cases), 1.0 + is_found(cases)
+
+        return Ratio(graded, self.classes, terms, needs_target=True)
 
     def losses(self, decisions: Decisions, labels: Decisions) -> Array:
         is_labelled = np.isin(np.arange(self.classes), labels.classes)

@@ -3,15 +3,16 @@
 A region is taken for the class that most of its pixels get. Among labels, a pixel of -1 is void.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
-from weaklink.tasks.cases import Graded, is_found, is_target, joined, new_cases, targets_of
+from weaklink.tasks.cases import Graded, is_found, new_cases
 from weaklink.tasks.grader import Grader
-from weaklink.tasks.measures import Measure, Parts, Ratio
+from weaklink.tasks.measures import Measure, Ratio
 from weaklink_proto.regions import FEWEST_PIXELS, MOVED_SHARE, counted_areas
 
 # An image's mean IoU counts as this many observations.
@@ -73,10 +74,8 @@ class RegionGrader(Grader):
 
     def measure(self, graded: Sequence[Graded]) -> Measure:
         """A class's IoU is of the pixels of all the images together, also those whose mask lacks it."""
-        images, cases = joined([image.cases for image in graded])
-        classes = np.where(is_target(cases), cases["label"], cases["prediction"])
-        parts = Parts(images, classes, cases["intersection"], cases["union"])
-        return Ratio(len(graded), self.classes, targets_of(graded), parts, needs_target=False)
+        terms = operator.itemgetter("intersection", "union")
+        return Ratio(graded, self.classes, terms, needs_target=False)
 
     def class_ious(self, cases: Array) -> Array:
         return self.measure([Graded(cases)]).per_class(np.ones(1, bool))

@@ -24,7 +24,7 @@ MOST_RECORDED_VALUES = 1024
 @dataclass(frozen=True)
 class MaskTruth(GroundTruth):
     masks: Masks
-    # For each of the masks' values: its class, or NOTHING if it is void.
+    # Each of the masks' values has a class here, which is NOTHING if it is void.
     classes: tuple[int, ...]
     input_size: Size
     map_size: Size
@@ -32,7 +32,7 @@ class MaskTruth(GroundTruth):
     advice = "If the model is right, say what the masks' values are with --mask-values"
 
     def of(self, row: int, preprocessing: Preprocessing | None) -> Decisions:
-        """Padding is void too."""
+        """Fits the mask to the model's map. Padding is void."""
         places = self.masks.fitted(row, self.input_size, preprocessing, self.map_size)
         classes = np.array([*self.classes, NOTHING], np.int16)
         return Decisions(np.empty(0, int), np.empty(0), pixels=classes[places])
@@ -44,18 +44,28 @@ class MaskTruth(GroundTruth):
         values = self.masks.values[:MOST_RECORDED_VALUES]
         return dict(zip(map(spelled, values), self.classes, strict=False))
 
-    def fault(self, grader: Grader, found: Sequence[Decisions], labels: Sequence[Decisions]) -> str:
+    def fault(
+        self, grader: Grader, decisions: Sequence[Decisions], labels: Sequence[Decisions]
+    ) -> str:
         """One class that is taken for another is the model's fault. Most of them, one for one, is not."""
         assert isinstance(grader, RegionGrader)
-        confusion = np.sum(list(map(grader.confusion, found, labels)), axis=0)
+        confusion = np.sum(list(map(grader.confusion, decisions, labels)), axis=0)
         present = np.flatnonzero(confusion.sum(axis=1)).tolist()
-        clear = [x for x in present if confusion[x].max() > MOSTLY * confusion[x].sum()]
-        moved = {x: int(confusion[x].argmax()) for x in clear if confusion[x].argmax() != x}
-        is_exchange = any(moved.get(other) == x for x, other in moved.items())
+        taken_for = confusion.argmax(axis=1).tolist()
+        is_clear = confusion.max(axis=1) > MOSTLY * confusion.sum(axis=1)
+        moved = {
+            label: taken_for[label]
+            for label in present
+            if is_clear[label] and taken_for[label] != label
+        }
+        is_exchange = any(moved.get(other) == label for label, other in moved.items())
         if not (is_exchange or len(set(moved.values())) > max(len(present) / 2, 1)):
             return ""
-        pairs = listed(f"{self.names[x]!r} as {self.names[other]!r}" for x, other in moved.items())
-        option = as_option(self.masks.values, [moved.get(x, x) for x in self.classes], self.names)
+        pairs = listed(
+            f"{self.names[label]!r} as {self.names[other]!r}" for label, other in moved.items()
+        )
+        mended = [moved.get(label, label) for label in self.classes]
+        option = as_option(self.masks.values, mended, self.names)
         return (
             f"The masks' values, or the model's classes, look permuted: pixels keep getting another "
             f"class ({pairs}). The decisions would fit {option}"
