@@ -148,7 +148,7 @@ class Pace:
         return scoring + analyses + self._finishing_seconds(swept)
 
     def _finishing_seconds(self, swept: int) -> float:
-        """Predicts the time of the report. Its pictures take a pass for each swept image, and for each mask that is shown."""
+        """Predicts the time of the report, which takes a pass for each swept image and shown mask."""
         masks = (SHOWN_MASKS + 2 * IMAGES) * self._setup.subject.task.decides_pixels
         return FINISHING_SECONDS + self._seconds_of(min(swept, halving.MOST_IMAGES) + masks)
 
