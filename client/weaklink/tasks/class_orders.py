@@ -1,6 +1,6 @@
 """The ways in which the classes of tags or boxes could map to the model's."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from weaklink.data.labels.mappings import LabelMapping
@@ -20,7 +20,7 @@ class NumberedOrder:
     description: str
 
     @classmethod
-    def of(cls, way: LabelMapping, names: dict[int, str]) -> "NumberedOrder":
+    def of(cls, way: LabelMapping, names: Mapping[int, str]) -> "NumberedOrder":
         """Numbers a mapping of names. `names` has the name of each of the labels' numbers."""
         indices = {number: way.indices[name] for number, name in names.items()}
         return cls(indices, way.names, way.description)
