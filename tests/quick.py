@@ -18,7 +18,7 @@ from weaklink.progress import Reporter
 
 @contextlib.contextmanager
 def brief_analyses():
-    """Within it, an audit seeks no shortcut, and does the least that it can after its sweep."""
+    """Makes audits seek no shortcut, and do the least that they can after the sweep."""
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(analyses, "LEAST_BUDGET", 0)
         patched.setattr(weakest, "MOST_CHANNELS", 3)
@@ -28,7 +28,7 @@ def brief_analyses():
 
 
 def start_of_audit(client, model, data, **keywords):
-    """How an audit would read the model and the data, and its clean predictions, not yet made."""
+    """Reads the model and the data as an audit would. Returns its setup and an empty clean run."""
     options = AuditOptions(**keywords)
     command = AuditCommand(options, None, Reporter())
     reporter = command.reporter
@@ -38,7 +38,7 @@ def start_of_audit(client, model, data, **keywords):
 
 
 def clean_run(client, model, data, **keywords):
-    """An audit's preprocessing and its `clean` figures, with no sweep."""
+    """Returns an audit's preprocessing and its `clean` figures, and makes no sweep."""
     setup, clean = start_of_audit(client, model, data, **keywords)
     clean.predict(np.arange(len(setup.data.dataset)))
     return setup.data.preprocessing, clean_summary(clean)

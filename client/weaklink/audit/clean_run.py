@@ -48,10 +48,11 @@ class GradedRun:
         return np.asarray(self.outcomes[self.is_known])
 
     def graded(self, rows: Array) -> list[Graded]:
+        """Returns what `Grader.measure` takes. Only a grader that has a measure keeps it."""
         return [self._graded[row] for row in rows.tolist()]
 
-    def cases(self) -> tuple[Array, Array, Array]:
-        """Returns the row of every CASE, the CASEs, and the chance of each known image."""
+    def cases(self) -> tuple[Array, Array]:
+        """Returns the row of every CASE, and the CASEs."""
         return self._data.grader.all_cases(self.known, self._graded)
 
 

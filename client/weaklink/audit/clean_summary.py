@@ -28,11 +28,13 @@ def clean_summary(clean: CleanRun) -> Clean:
         shipped_differences=clean.shipped_differences if shipped else None,
     )
     if not clean.task.has_decision_table:
+        # Each image is its own one target, so the other figures would only repeat these.
         return summary
 
-    _, cases, chances = clean.audited.cases()
+    _, cases = clean.audited.cases()
+    chances = [grader.chance(image.cases) for image in clean.audited.graded(outcomes["row"])]
     figures = {
-        "chance": weighted_mean(chances, weights),
+        "chance": weighted_mean(np.array(chances), weights),
         "decisions": int(np.sum((cases["decision"] >= 0) & (cases["prediction"] >= 0))),
         "targets": int(is_target(cases).sum()),
         "found": int(is_found(cases).sum()),
@@ -61,7 +63,7 @@ def per_class(clean: CleanRun, is_held_out: Array) -> list[PerClass]:
     """Describes each class that an image holds, or that the model falsely decides on."""
     data = clean.data
     grader = data.grader
-    rows, cases, _ = clean.audited.cases()
+    rows, cases = clean.audited.cases()
 
     def count(classes: Array) -> Array:
         return np.bincount(classes, minlength=grader.classes)
@@ -81,7 +83,7 @@ def per_class(clean: CleanRun, is_held_out: Array) -> list[PerClass]:
     def recalls(run: GradedRun | None) -> dict[int, float]:
         if run is None:
             return {}
-        _, run_cases, _ = run.cases()
+        _, run_cases = run.cases()
         found = count(run_cases["label"][is_found(run_cases)])
         return {index: found[index] / targets[index] for index in np.flatnonzero(targets).tolist()}
 

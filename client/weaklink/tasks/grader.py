@@ -151,11 +151,10 @@ class Grader(ABC):
         }
         return self._outcomes(rows, [image.cases for image in graded.values()]), graded
 
-    def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array, Array]:
-        """Unpacks what `grade_images` gave. Returns each CASE's row, the CASEs, and each image's chance."""
-        by_image = [graded[row].cases for row in outcomes["row"].tolist()]
-        images, cases = joined(by_image)
-        return outcomes["row"][images], cases, np.array(list(map(self.chance, by_image)))
+    def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array]:
+        """Joins what `grade_images` gave into one table. Returns each CASE's row, and the CASEs."""
+        images, cases = joined([graded[row].cases for row in outcomes["row"].tolist()])
+        return outcomes["row"][images], cases
 
     def decisions_in(self, outcomes: Array) -> list[Decisions] | None:
         """Recovers the decisions from their OUTCOMEs. Returns None if those do not hold them."""

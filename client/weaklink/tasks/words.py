@@ -21,22 +21,3 @@ class Words:
     # empty if that figure is the accuracy itself.
     metric: str = ""
     class_metric: str = ""
-
-
-class _ByTask:
-    def __getitem__(self, name: str) -> Words:
-        from weaklink.tasks import TASKS
-
-        return TASKS[name].words  # type: ignore[index]
-
-    def items(self) -> list[tuple[str, Words]]:
-        return [(name, self[name]) for name in ("classify", "multi-label", "detect", "segment")]
-
-
-WORDS = _ByTask()
-
-
-def words_for(task: str, is_labelled: bool) -> Words:
-    from weaklink.tasks import TASKS
-
-    return TASKS[task].words_for(is_labelled)  # type: ignore[index]

@@ -16,7 +16,7 @@ SQUASHED = {"preprocess": "unit", "fit": "squash"}
 
 
 def changes(audit, layer, channel):
-    """Sorted (row, before, after, kind)."""
+    """Lists one channel's flips as sorted (row, before, after, kind)."""
     return sorted(
         (int(x["image"][-7:-4]), x["before"], x["after"], x["kind"])
         for x in audit.flips.to_pylist()
@@ -44,19 +44,20 @@ def test_a_detector_loses_each_object_of_a_channels_colour(client, world, tmp_pa
 
     saved = json.loads((tmp_path / "audit.json").read_text())
     total = sum(map(world.scenes.count, range(3)))
-    assert (saved["task"], saved["clean"]["decisions"], audit.accuracy) == ("detect", total, 1)
+    assert saved["task"] == "detect"
+    assert saved["clean"]["decisions"] == total
+    assert audit.accuracy == 1
     assert saved["weakest"]["ranking"][0]["drop"] == pytest.approx(len(green) / total)
-    assert (sorted(x for _, x in audit.weakest.worst_channels), audit.weakest.collapse) == (
-        [0, 1, 2],
-        3,
-    )
+    assert sorted(x for _, x in audit.weakest.worst_channels) == [0, 1, 2]
+    assert audit.weakest.collapse == 3
     assert audit.graphs.violation.channels == [("a", GREEN), ("b", GREEN)]
     assert weaklink.load(tmp_path).decisions == audit.decisions
 
     page = open_page(tmp_path / "report.html")
     text = page.inner_text("body")
     assert "takes recall from 100.0% to 0.0%" in page.inner_text(".tolerance")
-    assert ("green → nothing" in text, "mAP at 0.5" in text) == (True, True)
+    assert "green → nothing" in text
+    assert "mAP at 0.5" in text
     assert page.evaluate("[...document.images].every(x => x.naturalWidth || x.loading == 'lazy')")
 
 
@@ -65,13 +66,15 @@ def test_a_segmenter_loses_the_regions_of_a_channels_colour(client, world, tmp_p
         world.segmenter, world.flat, tmp_path, masks=world.masks, holdout=0, **SQUASHED
     )
     expected = [(row, 1 + BLUE, 0, "violation") for row in rows_with(world, BLUE)]
-    assert (audit.task, changes(audit, "b", BLUE)) == ("segment", expected)
+    assert audit.task == "segment"
+    assert changes(audit, "b", BLUE) == expected
     assert audit.summary.clean.metric.value > 0.95
     # All that is left is the background, which is one class of four.
     background = np.mean(world.scenes.masks == 0)
     assert audit.weakest.metric.after == pytest.approx(background / 4, abs=0.01)
     text = open_page(tmp_path / "report.html").inner_text("body")
-    assert ("mean IoU" in text, "Untouched on the left" in text) == (True, True)
+    assert "mean IoU" in text
+    assert "Untouched on the left" in text
 
 
 @pytest.mark.parametrize("form", ["tag list", "one-hot table", "row for each tag", "array"])
@@ -89,7 +92,9 @@ def test_a_tagger_loses_the_label_of_a_channels_colour(client, world, tmp_path, 
     else:
         data = world.tags if form == "tag list" else (drawn.pixels, hot)
     audit = client.audit(world.tagger, data, holdout=0, **SQUASHED)
-    assert (audit.task, audit.accuracy, audit.summary.clean.metric.value) == ("multi-label", 1, 1)
+    assert audit.task == "multi-label"
+    assert audit.accuracy == 1
+    assert audit.summary.clean.metric.value == 1
     flips = [x for x in audit.flips.to_pylist() if x["channel"] == RED]
     assert {(x["decision"], x["before"], x["after"]) for x in flips} == {(RED, RED, NOTHING)}
     assert len(flips) == hot[:, RED].sum()
@@ -112,14 +117,17 @@ def test_with_no_labels_the_flips_are_the_same_and_agreement_is_measured(
     bare = client.audit(path, world.flat, tmp_path, holdout=0, **options)
     flips = [{(image[-7:], *rest) for image, *rest in flip_set(own)} for own in (audit, bare)]
     assert flips[0] == flips[1] != set()
-    assert (bare.accuracy, bare.summary.labelled, bare.summary.clean.metric) == (1, False, None)
+    assert bare.accuracy == 1
+    assert not bare.summary.labelled
+    assert bare.summary.clean.metric is None
     assert "takes agreement from 100.0%" in (tmp_path / "report.html").read_text()
 
 
 def test_boxes_in_the_padding_agree_with_themselves(client, world):
     # Raw values make this detector see an object in every cell.
     audit = client.audit(world.detector, world.flat, preprocess="raw", fit="letterbox", sample=2)
-    assert (audit.summary.clean.decisions > 60 * 12, audit.summary.clean.accuracy) == (True, 1)
+    assert audit.summary.clean.decisions > 60 * 12
+    assert audit.summary.clean.accuracy == 1
     with pytest.raises(weaklink.InputError, match=r"nothing shows how.*--preprocess unit"):
         client.audit(world.detector, world.flat)
 
@@ -132,7 +140,8 @@ def test_a_classifier_needs_no_labels(client, fashion, ready, plain_flips, tmp_p
     else:
         data = write_folders(tmp_path, fashion[0][:60], [0] * 60, ["flat"]) / "flat"
         audit = client.audit(DEMO_MODEL, data, holdout=0, preprocess="unit")
-    assert (by_row(audit), audit.accuracy) == (plain_flips, 1)
+    assert by_row(audit) == plain_flips
+    assert audit.accuracy == 1
     assert set(audit.flips["kind"].to_pylist()) == {"violation"}
     assert audit.images["label"] == audit.images["prediction"]
 
@@ -162,7 +171,8 @@ def test_a_detectors_audit_goes_on_from_a_sample(client, world, tmp_path):
     whole = client.audit(world.detector, world.yolo)
     assert sampled.weakest.ranking[0] == whole.weakest.ranking[0]
     resumed = client.audit(world.detector, world.yolo, tmp_path)
-    assert (resumed.flips, resumed.decisions) == (whole.flips, whole.decisions)
+    assert resumed.flips == whole.flips
+    assert resumed.decisions == whole.decisions
     with pytest.raises(weaklink.InputError, match="not the same"):
         client.audit(world.detector, world.yolo, tmp_path, threshold=0.6)
 

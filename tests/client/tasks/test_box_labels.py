@@ -73,7 +73,8 @@ def test_a_wrong_line_is_named(read, text, cause):
 )
 def test_a_description_is_read_wherever_its_author_kept_the_data(read, description):
     labels = read(description=description)
-    assert (list(labels.classes.values()), len(labels.items)) == (scenes.COLOURS, 1)
+    assert list(labels.classes.values()) == scenes.COLOURS
+    assert len(labels.items) == 1
 
 
 def test_coco_and_yolo_labels_give_the_same_audit(client, world, tmp_path):
@@ -134,4 +135,5 @@ def test_map_is_that_of_pycocotools(seed):
         [zip(x.scores, x.classes, x.boxes, strict=True) for x in found],
         [zip(x.scores == 0, x.classes, x.boxes, strict=True) for x in labels],
     )
-    assert (ours, 0.1 < ours < 0.95) == (pytest.approx(theirs), True)
+    assert ours == pytest.approx(theirs)
+    assert 0.1 < ours < 0.95

@@ -64,7 +64,8 @@ def test_a_configs_problem_type_gives_the_task(client, world, bare_logits, tmp_p
     audit = client.audit(
         bare_logits, world.tags, classes=classes, preprocess="unit", sample=1, holdout=0
     )
-    assert (audit.summary.reading.task.value, audit.accuracy) == ("multi-label", 1)
+    assert audit.summary.reading.task.value == "multi-label"
+    assert audit.accuracy == 1
     assert client.upload(bare_logits, classes=classes, task="classify").info.task == "classify"
     with pytest.raises(InputError, match="problem_type regression"):
         client.upload(bare_logits, classes=config("regression"))

@@ -34,7 +34,8 @@ def test_a_segmenters_held_out_masks_are_its_own(client, world, other, tmp_path)
     options = SQUASHED | {"masks": world.masks, "holdout": other.write_images(tmp_path / "flat")}
     masks = other.write_images(tmp_path / "masks", masks=True)
     audit = client.audit(world.segmenter, world.flat, holdout_masks=masks, **options)
-    assert (audit.accuracy, audit.summary.counts.scored) == (1, 20)
+    assert audit.accuracy == 1
+    assert audit.summary.counts.scored == 20
     with pytest.raises(weaklink.InputError, match="Give theirs with --holdout-masks"):
         client.audit(world.segmenter, world.flat, **options)
 
@@ -46,4 +47,5 @@ def test_one_folder_of_masks_serves_images_of_other_names(client, world, tmp_pat
         (folder / file.name).write_bytes(file.read_bytes())
     options = SQUASHED | {"masks": world.masks, "holdout": tmp_path / "held"}
     audit = client.audit(world.segmenter, tmp_path / "swept", **options)
-    assert (audit.accuracy, audit.summary.counts.scored) == (1, 10)
+    assert audit.accuracy == 1
+    assert audit.summary.counts.scored == 10

@@ -44,10 +44,8 @@ def test_map_from_a_half_to_95_is_that_of_pycocotools_on_any_subset(seed):
             ],
             strict=True,
         )
-        assert (np.nanmean(measure.per_class(is_kept)), theirs > 0.1) == (
-            pytest.approx(theirs),
-            True,
-        )
+        assert np.nanmean(measure.per_class(is_kept)) == pytest.approx(theirs)
+        assert theirs > 0.1
 
 
 def maps(rng, masks, error):
@@ -103,10 +101,8 @@ def test_pairing_sees_a_loss_that_is_small_beside_the_images_own_spread():
     worse[:, 0, 0] = (masks[:, 0, 0] + 1) % 2
     old, new = iou_measure(found, masks), iou_measure(worse, masks)
     difference = differences(old, new, (keys(60), keys(60))).mean
-    assert (difference.p < 1e-6, difference.loss < estimate(old, keys(60)).standard_error) == (
-        True,
-        True,
-    )
+    assert difference.p < 1e-6
+    assert difference.loss < estimate(old, keys(60)).standard_error
 
 
 def test_three_images_prove_nothing_however_alike_their_losses_are():
@@ -114,4 +110,5 @@ def test_three_images_prove_nothing_however_alike_their_losses_are():
     found = differences(
         iou_measure(masks, masks), iou_measure(0 * masks, masks), (keys(3), keys(3))
     )
-    assert (found.classes[1].loss, found.classes[1].p) == (1, 1 / 8)
+    assert found.classes[1].loss == 1
+    assert found.classes[1].p == 1 / 8

@@ -50,7 +50,8 @@ def test_a_defect_flips_from_sixteen_pixels_on(client, tmp_path, pixels, flips):
     x, _ = parts(2, pixels)
     found = by_suppression(model.sweep(x))
     oracle = DecisionOracle(path, model.layers, "segment", lambda y: y[0][0].argmax(axis=0))
-    assert (len(found), oracle.disagreements(x, found)) == (flips, [])
+    assert len(found) == flips
+    assert oracle.disagreements(x, found) == []
 
 
 @pytest.mark.parametrize(
@@ -62,15 +63,18 @@ def test_near_ties_that_could_flip_a_small_region_are_doubted(moved, near_ties, 
     clean = (np.arange(SIDE**2) < 16) * 1
     after = (np.arange(SIDE**2) < 16 - moved) * 1
     found = _Maps(task, [clean], None).read([0], [[after], [near_ties]], 0)
-    assert (len(found.flips), found.is_doubtful.tolist()) == (flips, [is_doubted])
+    assert len(found.flips) == flips
+    assert found.is_doubtful.tolist() == [is_doubted]
 
 
 def test_a_perfect_segmenter_of_small_defects_is_a_baseline(client, tmp_path):
     data = parts(40, 20)
     old = audit_of(client, inspector(tmp_path / "old.onnx"), data, tmp_path / "old")
     (worst,) = old.channels().slice(0, 1).to_pylist()
-    assert (worst["channel"], worst["drop"]) == (DEFECT, pytest.approx(1 / 3))
-    assert (old.summary.clean.chance, old.weakest.collapse) == (pytest.approx(2 / 3), 1)
+    assert worst["channel"] == DEFECT
+    assert worst["drop"] == pytest.approx(1 / 3)
+    assert old.summary.clean.chance == pytest.approx(2 / 3)
+    assert old.weakest.collapse == 1
     assert old.check(max_channel_drop=0.5).status == "passed"
     new = audit_of(client, inspector(tmp_path / "new.onnx", 1), data, tmp_path / "new")
     assert new.check(against=old).status == "failed"
@@ -84,7 +88,8 @@ def test_a_perfect_segmenter_of_small_defects_is_a_baseline(client, tmp_path):
     earlier = replace(old.record, summary=summary.model_copy(update=changes), flips=old.flips[:0])
     findings = old.check(against=weaklink.Audit(earlier)).findings
     (fragile,) = (x for x in findings if "any one channel" in x.rule)
-    assert (fragile.status, "fewer flips of small" in fragile.detail) == ("undecided", True)
+    assert fragile.status == "undecided"
+    assert "fewer flips of small" in fragile.detail
 
 
 def test_false_regions_that_grow_fail_on_the_whole_sets_iou(client, tmp_path):
@@ -102,7 +107,8 @@ def test_false_regions_that_grow_fail_on_the_whole_sets_iou(client, tmp_path):
 
 def test_defects_too_small_to_flip_are_still_not_chance(client, tmp_path):
     audit = audit_of(client, inspector(tmp_path / "m.onnx"), parts(8, 9), tmp_path / "out")
-    assert (len(audit.flips), audit.summary.clean.chance) == (0, pytest.approx(2 / 3))
+    assert len(audit.flips) == 0
+    assert audit.summary.clean.chance == pytest.approx(2 / 3)
 
 
 def test_progress_from_the_earlier_rule_is_not_resumed(client, tmp_path):

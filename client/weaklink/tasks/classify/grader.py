@@ -47,9 +47,8 @@ class ClassGrader(Grader):
         outcomes["label_probability"] = np.exp(logs[images, outcomes["label"]])
         return outcomes, {}
 
-    def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array, Array]:
-        cases = _class_cases(outcomes["label"], outcomes["prediction"])
-        return outcomes["row"], cases, outcomes["chance"]
+    def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array]:
+        return outcomes["row"], _class_cases(outcomes["label"], outcomes["prediction"])
 
     def decisions_in(self, outcomes: Array) -> list[Decisions]:
         return [Decisions(classes, np.empty(0)) for classes in outcomes["prediction"][:, None]]

@@ -7,23 +7,22 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.inputs import Inputs
 from weaklink.layers import Channel
-from weaklink.statistics import log_odds, log_probabilities
+from weaklink.statistics import log_odds
 from weaklink.tasks.tracking import Decision, DecisionTracker, Outcome
 
 
 class TopClassTracker(DecisionTracker):
     def decisions(self, inputs: Inputs) -> list[list[Decision]]:
-        tops = self._logs(inputs).argmax(axis=1).tolist()
+        tops = self.model.log_probabilities(inputs).argmax(axis=1).tolist()
         return [[Decision(row, 0, top, gradient_target=top)] for row, top in enumerate(tops)]
 
     def outcomes(
         self, inputs: Inputs, decisions: Sequence[Decision], off: Sequence[Channel] = ()
     ) -> list[list[Outcome]]:
-        by_copy = self._logs(inputs, off)
-        return [[_outcome(logs, x.class_index) for x in decisions] for logs in by_copy]
-
-    def _logs(self, inputs: Inputs, off: Sequence[Channel] = ()) -> Array:
-        return log_probabilities(self.model.predict(inputs, off), self.model.info.probabilities)
+        by_copy = self.model.log_probabilities(inputs, off)
+        return [
+            [_outcome(logs, decision.class_index) for decision in decisions] for logs in by_copy
+        ]
 
 
 def _outcome(logs: Array, index: int) -> Outcome:

@@ -32,7 +32,7 @@ class BoxTracker(DecisionTracker):
         self, inputs: Inputs, decisions: Sequence[Decision], off: Sequence[Channel] = ()
     ) -> list[list[Outcome]]:
         by_copy = chain.from_iterable(remote.decide(self.model, inputs, off, with_weak=True))
-        return [[self._outcome(objects, x) for x in decisions] for objects in by_copy]
+        return [[self._outcome(objects, decision) for decision in decisions] for objects in by_copy]
 
     def _outcome(self, objects: Decisions, decision: Decision) -> Outcome:
         is_there = overlapping(objects.boxes, np.array(decision.box))
