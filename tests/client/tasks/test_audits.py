@@ -7,6 +7,7 @@ import pytest
 
 import scenes
 import weaklink
+from quick import clean_run
 from support import DEMO_MODEL, by_row, demo_with, flip_set, run, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -91,7 +92,7 @@ def test_a_tagger_loses_the_label_of_a_channels_colour(client, world, tmp_path, 
         data.write_text("file,label\n" + "".join(rows))
     else:
         data = world.tags if form == "tag list" else (drawn.pixels, hot)
-    audit = client.audit(world.tagger, data, holdout=0, **SQUASHED)
+    audit = client.audit(world.tagger, data, holdout=0, images=False, **SQUASHED)
     assert audit.task == "multi-label"
     assert audit.accuracy == 1
     assert audit.summary.clean.metric.value == 1
@@ -113,7 +114,7 @@ def test_with_no_labels_the_flips_are_the_same_and_agreement_is_measured(
         "segmenter": {"data": world.flat, "masks": world.masks},
         "tagger": {"data": world.tags},
     }[model]
-    audit = client.audit(path, holdout=0, **labelled, **options)
+    audit = client.audit(path, holdout=0, images=False, **labelled, **options)
     bare = client.audit(path, world.flat, tmp_path, holdout=0, **options)
     flips = [{(image[-7:], *rest) for image, *rest in flip_set(own)} for own in (audit, bare)]
     assert flips[0] == flips[1] != set()
@@ -125,9 +126,9 @@ def test_with_no_labels_the_flips_are_the_same_and_agreement_is_measured(
 
 def test_boxes_in_the_padding_agree_with_themselves(client, world):
     # Raw values make this detector see an object in every cell.
-    audit = client.audit(world.detector, world.flat, preprocess="raw", fit="letterbox", sample=2)
-    assert audit.summary.clean.decisions > 60 * 12
-    assert audit.summary.clean.accuracy == 1
+    _, clean = clean_run(client, world.detector, world.flat, preprocess="raw", fit="letterbox")
+    assert clean.decisions > 60 * 12
+    assert clean.accuracy == 1
     with pytest.raises(weaklink.InputError, match=r"nothing shows how.*--preprocess unit"):
         client.audit(world.detector, world.flat)
 
@@ -136,10 +137,10 @@ def test_boxes_in_the_padding_agree_with_themselves(client, world):
 def test_a_classifier_needs_no_labels(client, fashion, ready, plain_flips, tmp_path, form):
     if form == "npz":
         np.savez(data := tmp_path / "x.npz", x=ready[0][:60])
-        audit = client.audit(DEMO_MODEL, data, holdout=0)
+        audit = client.audit(DEMO_MODEL, data, images=False, holdout=0)
     else:
         data = write_folders(tmp_path, fashion[0][:60], [0] * 60, ["flat"]) / "flat"
-        audit = client.audit(DEMO_MODEL, data, holdout=0, preprocess="unit")
+        audit = client.audit(DEMO_MODEL, data, images=False, holdout=0, preprocess="unit")
     assert by_row(audit) == plain_flips
     assert audit.accuracy == 1
     assert set(audit.flips["kind"].to_pylist()) == {"violation"}
@@ -149,12 +150,15 @@ def test_a_classifier_needs_no_labels(client, fashion, ready, plain_flips, tmp_p
 def test_sigmoids_are_a_tagger_unless_the_task_is_named(client, ready, plain_flips, tmp_path):
     path = demo_with(tmp_path / "m.onnx", after="p = Sigmoid(scores)", gives="float[N, 10] p")
     assert client.upload(path).task == "multi-label"
-    audit = client.audit(path, (ready[0][:60], ready[1][:60]), holdout=0, task="classify")
+    audit = client.audit(
+        path, (ready[0][:60], ready[1][:60]), holdout=0, images=False, task="classify"
+    )
     assert by_row(audit) == plain_flips
 
 
 def test_the_thresholds_can_be_set(client, world):
     def flips(model, **options):
+        options["images"] = False
         return len(client.audit(model, world.flat, sample=5, preprocess="unit", **options).flips)
 
     # With its strong channel off, a colour still scores about 0.005.
@@ -167,21 +171,24 @@ def test_the_thresholds_can_be_set(client, world):
 
 
 def test_a_detectors_audit_goes_on_from_a_sample(client, world, tmp_path):
-    sampled = client.audit(world.detector, world.yolo, tmp_path, sample=4)
-    whole = client.audit(world.detector, world.yolo)
+    def audit(folder=None, **options):
+        return client.audit(world.detector, world.yolo, folder, images=False, **options)
+
+    sampled = audit(tmp_path, sample=4)
+    whole = audit()
     assert sampled.weakest.ranking[0] == whole.weakest.ranking[0]
-    resumed = client.audit(world.detector, world.yolo, tmp_path)
+    resumed = audit(tmp_path)
     assert resumed.flips == whole.flips
     assert resumed.decisions == whole.decisions
     with pytest.raises(weaklink.InputError, match="not the same"):
-        client.audit(world.detector, world.yolo, tmp_path, threshold=0.6)
+        audit(tmp_path, threshold=0.6)
 
 
 def test_what_cannot_serve_a_task_says_so(client, world, tmp_path):
     for command in (client.concepts, client.uncertainty):
         with pytest.raises(weaklink.InputError, match="this model is a detector"):
             command(world.detector, world.flat)
-    audit = client.audit(world.detector, world.yolo, sample=1)
+    audit = client.audit(world.detector, world.yolo, sample=1, images=False)
     with pytest.raises(weaklink.InputError, match="detector"):
         client.steer(audit, "red", "green")
     with pytest.raises(weaklink.InputError, match="--masks is for a segmenter"):

@@ -7,6 +7,7 @@ import pytest
 
 import scenes
 from coco_tools import coco_map
+from quick import start_of_audit
 from weaklink import InputError
 from weaklink.data.sources.opening import open_data
 from weaklink.decisions import Decisions
@@ -77,15 +78,13 @@ def test_a_description_is_read_wherever_its_author_kept_the_data(read, descripti
     assert len(labels.items) == 1
 
 
-def test_coco_and_yolo_labels_give_the_same_audit(client, world, tmp_path):
+def test_coco_and_yolo_labels_are_graded_alike(client, world, tmp_path):
     def graded(data, **options):
-        audit = client.audit(world.detector, data, sample=3, holdout=0, **options)
-        return sorted(
-            zip(
-                *audit.decisions.select(["hash", "label", "prediction"]).to_pydict().values(),
-                strict=True,
-            )
-        )
+        setup, clean = start_of_audit(client, world.detector, data, **options)
+        clean.predict(np.arange(60))
+        rows, cases = clean.audited.cases()
+        hashes = np.array(setup.data.hashes)[rows]
+        return sorted(zip(hashes, cases["label"], cases["prediction"], strict=True))
 
     folder = shutil.copytree(world.flat, tmp_path / "set")
     labels = scenes.write_json(folder / "_annotations.coco.json", world.scenes.coco())

@@ -6,7 +6,7 @@ import scenes
 import weaklink
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
-SQUASHED = {"preprocess": "unit", "fit": "squash", "sample": 2}
+SQUASHED = {"preprocess": "unit", "fit": "squash", "sample": 2, "images": False}
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def other():
 def test_a_detectors_held_out_boxes_are_its_own(client, world, other, tmp_path):
     def audited(holdout, **options):
         labels = world.yolo / "labels/val"
-        options |= {"preprocess": "unit", "sample": 2}
+        options |= {"preprocess": "unit", "sample": 2, "images": False}
         return client.audit(world.detector, world.flat, labels=labels, holdout=holdout, **options)
 
     yolo = other.write_yolo(tmp_path / "yolo")

@@ -40,7 +40,7 @@ def parts(count, defect_pixels):
 
 def audit_of(client, model, data, folder):
     np.savez(folder.with_suffix(".npz"), x=data[0], y=data[1])
-    return client.audit(model, folder.with_suffix(".npz"), folder, holdout=0)
+    return client.audit(model, folder.with_suffix(".npz"), folder, holdout=0, images=False)
 
 
 @pytest.mark.parametrize(("pixels", "flips"), [(15, 0), (16, 1)])
@@ -80,12 +80,12 @@ def test_a_perfect_segmenter_of_small_defects_is_a_baseline(client, tmp_path):
     assert new.check(against=old).status == "failed"
 
     # As an earlier version recorded it: with no flips, and at chance.
-    summary = old.summary
-    changes = {
-        "identity": summary.identity.model_copy(update={"flip_rule": "", "model": "a copy"}),
-        "clean": summary.clean.model_copy(update={"chance": 1.0}),
-    }
-    earlier = replace(old.record, summary=summary.model_copy(update=changes), flips=old.flips[:0])
+    saved = json.loads((tmp_path / "old/audit.json").read_text())
+    del saved["identity"]["flip_rule"], saved["spec"]
+    saved["identity"]["model"] = "a copy"
+    saved["clean"]["chance"] = 1.0
+    (tmp_path / "old/audit.json").write_text(json.dumps(saved))
+    earlier = replace(weaklink.load(tmp_path / "old").record, flips=old.flips[:0])
     findings = old.check(against=weaklink.Audit(earlier)).findings
     (fragile,) = (x for x in findings if "any one channel" in x.rule)
     assert fragile.status == "undecided"
