@@ -22,8 +22,8 @@ class Uncertainty:
     passes: int
     # Whether the layers are the model's own Dropouts. If not, the result is only a sensitivity.
     own_dropout: bool
-    # How well the uncertainty ranks the errors, and how well 1 - the top probability does. They are
-    # None unless the labels show both right and wrong images.
+    # How well the uncertainty ranks the errors, and how well 1 - the top probability does.
+    # Both are None unless the labels show both right and wrong images.
     auroc: float | None
     baseline_auroc: float | None
     # Each image's variance at each pixel, by its name. Maps that were saved are not kept here.

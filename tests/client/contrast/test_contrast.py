@@ -91,7 +91,8 @@ def test_the_leading_concept_is_the_planted_difference(client, pullovers, tmp_pa
         client.contrast(audit, "shirt", PULLOVER, tmp_path / "audit")
 
 
-@pytest.mark.parametrize("sticker_chance", [pytest.param(0, marks=pytest.mark.slow), 0.5])
+@pytest.mark.slow
+@pytest.mark.parametrize("sticker_chance", [0, 0.5])
 def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, sticker_chance):
     x, y = pullovers
     audit = audited(
@@ -105,7 +106,7 @@ def test_with_no_difference_no_concept_passes(client, pullovers, tmp_path, stick
     assert "What both classes hold" in page
 
 
-@pytest.mark.parametrize("said_to", ["audit", "contrast"])
+@pytest.mark.parametrize("said_to", ["audit", pytest.param("contrast", marks=pytest.mark.slow)])
 def test_no_images_holds_for_the_page(client, pullovers, tmp_path, open_page, said_to):
     x, y = pullovers
     x = stickers.with_stickers(x, y == SHIRT, seed=5)
