@@ -1,9 +1,10 @@
 """What the service says about itself and about a model. The .proto describes each field."""
 
+import inspect
 from collections.abc import Mapping, MutableSequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -135,24 +136,13 @@ class ModelInfo:
 
 
 def _from_message(kind: type[Info], message: Message, **converted: Any) -> Info:
-    """Fill a dataclass from the message's fields of the same names, but for those that are given."""
-    for name in get_type_hints(kind).keys() - converted.keys():
+    """Fill a class from the message's fields of the same names, but for those that are given."""
+    for name in inspect.get_annotations(kind).keys() - converted.keys():
         value = getattr(message, name)
         converted[name] = tuple(value) if isinstance(value, MutableSequence) else value
     return kind(**converted)
 
 
 def _layer(message: pb.Layer) -> Layer:
-    return Layer(
-        tensor=message.tensor,
-        name=message.name,
-        axis=message.axis,
-        channels=message.channels,
-        shape=tuple(message.shape),
-        operator=message.operator,
-        default=message.is_default,
-        cost=message.cost,
-        dtype=message.dtype,
-        zero=message.zero,
-        grid=tuple(message.grid) or None,
-    )
+    grid = tuple(message.grid) or None
+    return _from_message(Layer, message, default=message.is_default, grid=grid)
