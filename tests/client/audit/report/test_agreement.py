@@ -104,7 +104,8 @@ def test_the_tolerance_is_named_and_is_its_charts(opened):
         assert left[-1] == audit.weakest.accuracy[count - 1]
         assert [row["figures"][0].split()[0] for row in rows] == list(map(share, left))
         assert [row["widths"][0] for row in rows] == pytest.approx([250 * x for x in left], abs=0.1)
-        assert (takes[2], takes[3]) == (share(left[0]), share(left[-1]))
+        assert takes[2] == share(left[0])
+        assert takes[3] == share(left[-1])
         assert left[-1] < left[0]
     elif not len(audit.flips):
         assert "no single channel changed a decision" in headline
@@ -135,10 +136,8 @@ def test_each_graphs_verdict_table_curve_and_drawing_agree(opened):
         intervals = graph.loss_interval, graph.random_loss_interval
         for cell, left, interval in zip(cells[2:], lefts, intervals, strict=True):
             if cell.startswith("all but"):
-                assert (cell, left <= audit.weakest.collapse_level) == (
-                    f"all but {points(left)}",
-                    True,
-                )
+                assert cell == f"all but {points(left)}"
+                assert left <= audit.weakest.collapse_level
             elif cell != "too few images":
                 assert cell == points_within(summary.accuracy - left, interval)
         verdict = text_of(own.locator("p").first)
@@ -230,7 +229,8 @@ def test_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(op
     headlines = [section.locator("h1, h2").inner_text() for section in sections]
     assert [x.text for x in audit.outline if isinstance(x, Heading)][: len(headlines)] == headlines
     most = max((pair.images for pair in audit.dictionary.pairs(kind="violation")), default=0)
-    assert ("pair" in kinds, page.locator("li.pair").count()) == (most >= 5, 0 < most < 5)
+    assert ("pair" in kinds) == (most >= 5)
+    assert page.locator("li.pair").count() == (0 < most < 5)
     for own in audit.summary.per_class[:3] if audit.summary.labelled else ():
         row = page.locator("#classes tr", has=page.locator(f"a[href='#class/{own.class_index}']"))
         count = f"{round(own.recall * own.tried)} of {own.tried}"

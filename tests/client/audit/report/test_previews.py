@@ -122,14 +122,16 @@ def test_labels_and_decisions_are_named_under_each_picture(audits, open_page, na
 def test_previews_are_drawn_again_from_the_record(audits, tmp_path):
     folder = audits("detector").folder
     again = weaklink.load(folder).report(tmp_path).read_text()
-    assert (again == (folder / "report.html").read_text(), 'class="mark"' in again) == (True, True)
+    assert again == (folder / "report.html").read_text()
+    assert 'class="mark"' in again
 
 
 def test_with_no_images_there_are_no_previews(client, quick_analyses, tmp_path):
     model = scenes.segmenter(tmp_path / "s.onnx")
     options = {"preprocess": "unit", "fit": "squash", "images": False}
     audit = client.audit(model, (DRAWN.pixels[:8], DRAWN.masks[:8]), tmp_path / "out", **options)
-    assert (audit.summary.previews, audit.record.pictures) == ([], {})
+    assert audit.summary.previews == []
+    assert audit.record.pictures == {}
     assert "<img" not in (tmp_path / "out/report.html").read_text()
 
 
@@ -146,4 +148,5 @@ def test_every_object_that_an_image_loses_is_boxed(audits, open_page):
             name: sum(label == 0 for label, _, _ in DRAWN.squares[int(name[-7:-4])])
             for name in boxes
         }
-        assert (boxes, max(reds.values()) > 1) == (reds, True)
+        assert boxes == reds
+        assert max(reds.values()) > 1

@@ -76,10 +76,8 @@ def test_exports_keep_names_as_text_and_open_in_other_tools(hostile):
     assert {f"'{FORMULA}", MARKUP} <= {row["label"] for row in rows}
     assert not any(cell.startswith(("=", "@", "+")) for row in rows for cell in row.values())
     graph = networkx.read_graphml(exports / "total.graphml")
-    assert (len(graph), len(graph.edges)) == (
-        len(hostile.graphs.total.channels),
-        len(hostile.graphs.total.edges),
-    )
+    assert len(graph) == len(hostile.graphs.total.channels)
+    assert len(graph.edges) == len(hostile.graphs.total.edges)
     assert len(ET.parse(exports / "total.svg").findall(".//{*}circle")) == len(graph)
 
 

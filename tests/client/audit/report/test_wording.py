@@ -125,7 +125,8 @@ def test_a_collapse_on_too_few_images_is_said_as_unsure(client, quick_analyses, 
 def test_a_detectors_misses_are_not_suspect_labels(flawed):
     assert flawed.summary.clean.targets - flawed.summary.clean.found > 50
     suspects = {(x["label"], x["prediction"]) for x in flawed.suspect_labels().to_pylist()}
-    assert (suspects, len(flawed.suspect_labels())) == ({(1, 0), (-1, 0)}, 2)
+    assert suspects == {(1, 0), (-1, 0)}
+    assert len(flawed.suspect_labels()) == 2
 
 
 def test_a_region_that_a_mask_lacks_is_a_suspect_label(client, quick_analyses, tmp_path):
@@ -206,17 +207,16 @@ def with_cost_at_mean(audit, cost, interval):
 
 def test_a_channel_that_costs_more_than_a_repair_may_is_not_sent_to_one(audits):
     text = said(with_cost_at_mean(audits("demo"), 0.086, (0.06, 0.11)))
-    assert ("matters even when replaced" in text, "repair" in text) == (True, False)
+    assert "matters even when replaced" in text
+    assert "repair" not in text
 
 
 def test_an_unsure_cost_at_a_mean_asks_for_the_option_that_measures_it(audits):
     text = said(with_cost_at_mean(audits("demo"), 0.08, (-0.1, 0.3)))
     assert "may matter even when replaced" in text
-    assert ("with --suppress mean" in text, "more images" in text, "-10.0" in text) == (
-        True,
-        False,
-        False,
-    )
+    assert "with --suppress mean" in text
+    assert "more images" not in text
+    assert "-10.0" not in text
 
 
 def test_a_bound_on_the_ranked_channels_is_not_given_for_the_others(audits):
@@ -235,7 +235,8 @@ def test_no_bound_is_given_if_the_swept_images_have_nothing_to_lose(audits):
         place, "prediction", [(audit.images["label"].to_numpy() + 1) % 3]
     )
     text = said(weaklink.Audit(dataclasses.replace(audit.record, images=all_wrong)))
-    assert ("nothing to lose" in text, "could still cost" in text) == (True, False)
+    assert "nothing to lose" in text
+    assert "could still cost" not in text
 
 
 def test_the_recall_of_a_models_only_class_has_the_models_interval(flawed):
