@@ -47,8 +47,8 @@ def audits(client, ready, shared, short_audit):
 
     makers = {
         "sample": lambda root: client.audit(DEMO_MODEL, some(300), root / "audit", sample=4),
-        "means": lambda root: client.audit(DEMO_MODEL, some(200), root / "audit", suppress="mean"),
-        "unlabelled": lambda root: client.audit(DEMO_MODEL, ready[0][:80], root / "audit"),
+        "means": lambda root: client.audit(DEMO_MODEL, some(80), root / "audit", suppress="mean"),
+        "unlabelled": lambda root: client.audit(DEMO_MODEL, ready[0][:50], root / "audit"),
         "no flips": with_no_flips,
         "release": of_first_format,
         "detector": of_detector,

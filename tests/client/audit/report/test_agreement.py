@@ -11,27 +11,35 @@ from weaklink.audit.report.figures import Figures
 from weaklink.outline import Heading
 from weaklink.wording import points, points_within, share
 
-KINDS = [
-    "demo",
-    "sample",
-    "means",
-    "unlabelled",
-    "no flips",
-    "release",
-    "detector",
-    "segmenter",
-    "tagger",
-]
+KINDS = ["demo", "no flips", "release", "detector", "segmenter", "tagger"]
+KINDS += [pytest.param(kind, marks=pytest.mark.slow) for kind in ("sample", "means", "unlabelled")]
+# This gives, for each element, the addresses of its links, the text of its cells, and all of its text.
+CELLS = """elements => elements.map(element => [
+    [...element.querySelectorAll("a")].map(link => link.getAttribute("href")),
+    [...element.querySelectorAll("td")].map(cell => cell.innerText), element.innerText])"""
 BARS = """rows => rows.map(row => ({
     label: row.querySelector("text").textContent,
     widths: [...row.querySelectorAll("rect")].map(x => x.width.baseVal.value),
     figures: [...row.querySelectorAll(".figure")].map(x => x.textContent)}))"""
 
 
-@pytest.fixture(params=KINDS)
-def opened(request, audits, open_page):
-    audit = audits(request.param)
-    return audit, open_page(audit.folder / "report.html")
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_page_agrees_with_its_record(audits, open_page, kind):
+    """The checks share one page, since opening it costs more than any of them."""
+    audit = audits(kind)
+    page = open_page(audit.folder / "report.html")
+    check_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(audit, page)
+    check_the_tolerance_is_named_and_is_its_charts(audit, page)
+    check_each_graphs_verdict_table_curve_and_drawing_agree(audit, page)
+    check_a_channel_has_one_cost_and_the_worst_has_the_longest_bar(audit, page)
+    # That check ends in a channel's view.
+    page.evaluate("location.hash = 'dictionary'")
+    page.locator("#overview").wait_for()
+    check_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(audit, page)
+
+
+def pair_at(address):
+    return tuple(map(int, address.split("/")[1:]))
 
 
 def text_of(locator):
@@ -45,8 +53,7 @@ def images_by_pair(rows, first, second):
     return {pair: len(images) for pair, images in found.items() if pair[0] != pair[1]}
 
 
-def test_a_channel_has_one_cost_and_the_worst_has_the_longest_bar(opened):
-    audit, page = opened
+def check_a_channel_has_one_cost_and_the_worst_has_the_longest_bar(audit, page):
     summary = audit.summary
     rows = page.locator("#costs .row").evaluate_all(BARS)
     drops = {(x["layer"], x["channel"]): x["drop"] for x in audit.channels().to_pylist()}
@@ -86,8 +93,7 @@ def test_a_channel_has_one_cost_and_the_worst_has_the_longest_bar(opened):
     assert re.findall(r"it costs (.*?) points", own) == worst["figures"]
 
 
-def test_the_tolerance_is_named_and_is_its_charts(opened):
-    audit, page = opened
+def check_the_tolerance_is_named_and_is_its_charts(audit, page):
     headline = page.inner_text(".tolerance :is(h1, h2)")
     rows = page.locator("#weakest .row").evaluate_all(BARS)
     assert headline.startswith("Tolerance of")
@@ -119,8 +125,7 @@ def test_the_tolerance_is_named_and_is_its_charts(opened):
         )
 
 
-def test_each_graphs_verdict_table_curve_and_drawing_agree(opened):
-    audit, page = opened
+def check_each_graphs_verdict_table_curve_and_drawing_agree(audit, page):
     for name, graph in audit.summary.telling_graphs.items():
         own = page.locator(f"#{name}-graph")
         if not graph.channels:
@@ -159,8 +164,7 @@ def test_each_graphs_verdict_table_curve_and_drawing_agree(opened):
             assert own.locator(".graph a circle:not([fill='#ffffff'])").count() == stable
 
 
-def test_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(opened):
-    audit, page = opened
+def check_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(audit, page):
     names = audit.summary.names
     errors = images_by_pair(audit.decisions.to_pylist(), "label", "prediction")
     flips = audit.flips.to_pylist()
@@ -170,24 +174,20 @@ def test_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(ope
             "cells => cells.map(x => [x.getAttribute('href'), Number(x.querySelector('text').textContent)])"
         )
         assert dict(cells) == {f"#pair/{a}/{b}": count for (a, b), count in counts.items()}
-    for row in page.locator("#dictionary tr:has(a)").all():
-        pair = tuple(map(int, row.locator("a").get_attribute("href").split("/")[1:]))
+    for (address,), cells, _ in page.locator("#dictionary tr:has(a)").evaluate_all(CELLS):
+        pair = pair_at(address)
         counts = [errors.get(pair, 0)] * audit.summary.labelled + [near.get(pair, 0)]
-        assert list(map(int, row.locator("td").all_inner_texts()[1:])) == counts
+        assert list(map(int, cells[1:])) == counts
     said = re.findall(r"reveals (\d+) confusion", page.inner_text("#dictionary"))
     hidden = near.keys() - errors.keys()
     assert said == ([str(len(hidden))] if hidden and audit.summary.labelled else [])
-    for link in page.locator("#classes td:has(a[href^='#pair'])").all():
-        pairs = [
-            tuple(map(int, x.get_attribute("href").split("/")[1:])) for x in link.locator("a").all()
-        ]
-        assert list(map(int, re.findall(r"\((\d+)\)", link.inner_text()))) == [
-            errors[x] for x in pairs
-        ]
+    for addresses, _, text in page.locator("#classes td:has(a[href^='#pair'])").evaluate_all(CELLS):
+        counts = list(map(int, re.findall(r"\((\d+)\)", text)))
+        assert counts == [errors[pair_at(address)] for address in addresses]
 
     # A pair's view blames only the channels that cause it, and counts by true class throughout.
     both = [pair for pair in near if pair in errors]
-    for label, other in [*both[:2], *sorted(hidden)[:2]]:
+    for label, other in [*both[:1], *sorted(hidden)[:1]]:
         view = go(page, f"pair/{label}/{other}", f"{names[label]} → {names[other]}")
 
         def section(heading, view=view):
@@ -220,8 +220,7 @@ def test_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(ope
             assert len(listed) == min(len(expected), 20)
 
 
-def test_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(opened):
-    audit, page = opened
+def check_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(audit, page):
     sections = page.locator("#findings section").all()
     kinds = [section.get_attribute("class") for section in sections]
     assert kinds == sorted(kinds, key=["shortcut", "failing", "at-mean", "tolerance", "pair"].index)

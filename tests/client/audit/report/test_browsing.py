@@ -1,15 +1,18 @@
 """The dictionary in a browser, for each task: search, links, Back, the keyboard, a phone and print."""
 
+import dataclasses
 import os
 import shlex
+from urllib.parse import quote
 
 import pytest
 
+import weaklink
 from pages import assert_usable, go, saved_chart, serious_violations, title
-from support import DEMO_MODEL
 from weaklink.audit.report import embedded
 
-TASKS = ["demo", "detector", "segmenter", "tagger", "unlabelled"]
+SLOW_TASKS = ["detector", "segmenter", "tagger", "unlabelled"]
+TASKS = ["demo", *(pytest.param(kind, marks=pytest.mark.slow) for kind in SLOW_TASKS)]
 
 
 @pytest.fixture(params=TASKS)
@@ -35,17 +38,14 @@ def test_search_and_links_lead_everywhere_and_back(opened):
     image = title(page, "Image ").locator("h1").inner_text().removeprefix("Image ")
     assert image in audit.dictionary.images(channel=channel)
     assert f"has {len(audit.dictionary.flips(image=image))} flip" in view.inner_text()
-    assert_usable(page)
     view.locator("a[href^='#class/']").first.click()
     title(page, "Class ")
-    assert_usable(page)
 
     for before in (f"Image {image}", f"Channel {channel}"):
         page.go_back()
         title(page, before)
     page.reload()
     title(page, f"Channel {channel}")
-    assert_usable(page)
     page.go_back()
     title(page, "Results for")
     page.go_back()
@@ -54,7 +54,33 @@ def test_search_and_links_lead_everywhere_and_back(opened):
     page.get_by_role("searchbox").fill(pair.replace("→", ">"))
     title(page, "Results for").get_by_role("link", name=pair, exact=True).click()
     title(page, pair)
-    assert_usable(page)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "views"),
+    [
+        ("demo", ["channel", "image", "class", "pair"]),
+        # These views are the ones that show boxes and masks.
+        ("detector", ["image", "pair"]),
+        ("segmenter", ["image", "channel"]),
+    ],
+)
+def test_the_dictionarys_views_work_on_a_phone_and_in_print(audits, open_page, kind, views):
+    audit = audits(kind)
+    page = open_page(audit.folder / "report.html")
+    flip = audit.dictionary.flips(kind="violation").to_pylist()[-1]
+    channel = audit.summary.channel_name((flip["layer"], flip["channel"]))
+    places = {
+        "channel": (channel, "Channel "),
+        "image": (quote(flip["image"], safe=""), "Image "),
+        "class": (max(flip["before"], flip["after"]), "Class "),
+        "pair": (f"{flip['before']}/{flip['after']}", "→"),
+    }
+    for view in views:
+        address, heading = places[view]
+        go(page, f"{view}/{address}", heading)
+        assert_usable(page)
 
 
 def test_the_overview_works_by_keyboard_on_a_phone_and_in_print(opened):
@@ -82,7 +108,6 @@ def test_the_overview_works_by_keyboard_on_a_phone_and_in_print(opened):
     page.go_back()
     page.locator("#overview").wait_for()
     assert page.evaluate("scrollY") == scrolled > 0
-    assert page.pdf().startswith(b"%PDF")
 
 
 def test_everything_is_listed_and_every_link_of_the_overview_opens(audits, open_page):
@@ -108,25 +133,27 @@ def test_everything_is_listed_and_every_link_of_the_overview_opens(audits, open_
     for _ in range(2):
         view.get_by_role("button", name="Show more").click()
     assert view.locator("tbody tr").count() == 144
-    assert "These are 18 of 2,000." in go(page, "list/images", "Every image").inner_text()
+    assert "These are 18 of 300." in go(page, "list/images", "Every image").inner_text()
     for wrong in ("channel/none", "pair/1/99", "class/x", "image/none", "list/none"):
         go(page, "search/%E0%A4", "Nothing matches")
         go(page, wrong, "nothing at that address")
 
 
-def test_each_chart_is_saved_with_its_legend(audits, open_page):
+def test_each_chart_is_saved_with_its_legend_and_the_page_as_a_pdf(audits, open_page):
     page = open_page(audits("demo").folder / "report.html")
     assert page.locator("svg").count() == page.locator("button.save").count()
     for chart, legend in (
         ("Points of accuracy", "At its mean"),
-        ("Accuracy left", "400 held-out images"),
+        ("Accuracy left", "60 held-out images"),
         ("Errors", "Row: true class"),
         ("The violation graph", "unstable"),
         ("Change in points as the violation graph", "As many at random"),
     ):
         assert legend in saved_chart(page, chart)
+    assert page.pdf().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["release", "no flips"])
 def test_an_old_or_an_empty_audit_opens_whole(audits, open_page, name):
     audit = audits(name)
@@ -138,14 +165,15 @@ def test_an_old_or_an_empty_audit_opens_whole(audits, open_page, name):
 
 
 def test_a_bound_that_is_reached_is_stated(audits, open_page, tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "MOST_FLIPS", 1000)
     audit = audits("demo")
+    monkeypatch.setattr(embedded, "MOST_FLIPS", len(audit.flips) // 2)
     page = open_page(audit.report(tmp_path))
     bound = f"of the {len(audit.flips):,} flips"
     assert bound in page.inner_text("#dictionary .warning")
     assert bound in go(page, "class/0", "Class").inner_text()
 
 
+@pytest.mark.slow
 def test_axe_is_really_run(audits, open_page):
     if not os.environ.get("WEAKLINK_TEST_AXE"):
         pytest.skip("WEAKLINK_TEST_AXE is not set")
@@ -161,12 +189,11 @@ def test_axe_is_really_run(audits, open_page):
         ["1", "a/b", "$(x)", "2", "twin", "twin", "5", "05", "two words", "-o"],
     ],
 )
-def test_an_advised_command_names_the_classes_of_its_pair(
-    client, ready, quick_analyses, tmp_path, open_page, names
-):
-    data = ready[0][:200], ready[1][:200]
-    audit = client.audit(DEMO_MODEL, data, tmp_path / "out", classes=names, sample=4, images=False)
-    page = open_page(tmp_path / "out/report.html")
+def test_an_advised_command_names_the_classes_of_its_pair(audits, tmp_path, open_page, names):
+    record = audits("demo").record
+    summary = record.summary.model_copy(update={"classes": names})
+    audit = weaklink.Audit(dataclasses.replace(record, summary=summary, pictures={}))
+    page = open_page(audit.report(tmp_path))
     for label in range(0, 10, 2):
         view = go(page, f"#pair/{label}/{label + 1}", f"{names[label]} → {names[label + 1]}")
         command = view.locator("code").inner_text()

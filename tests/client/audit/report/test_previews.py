@@ -13,7 +13,7 @@ from weaklink.audit.report import keys
 from weaklink.page.overlays import COLOURS, palette
 
 DRAWN = scenes.Scenes(60)
-# Of each box that is laid over a picture: left, top, right and bottom, in fractions of that picture.
+# This gives each box's left, top, right and bottom, in fractions of the picture that it lies over.
 PLACES = """boxes => boxes.map(box => {
     const own = box.getBoundingClientRect();
     const whole = box.parentElement.querySelector("img").getBoundingClientRect();
@@ -77,7 +77,7 @@ def test_a_mask_that_the_model_does_not_share_shows_on_its_own_side(
             pixels_of(audit, keys.preview_key(place, part))[middle]
             for part in ("", "labels", "decisions")
         )
-        assert labelled == pytest.approx(0.45 * plain + 0.55 * COLOURS[0], abs=10)
+        assert labelled == pytest.approx(0.45 * plain + 0.55 * np.array(COLOURS[0]), abs=10)
         assert decided == pytest.approx(plain, abs=10)
         assert 1 in {x.class_index for x in preview.labels} - {
             x.class_index for x in preview.decisions
@@ -90,7 +90,7 @@ def test_a_mask_that_the_model_does_not_share_shows_on_its_own_side(
 def test_the_classes_of_one_picture_have_different_colours():
     assert len(set(palette([0, 8, 15, -1], is_mask=True).values())) == 2
     assert len(set(palette(range(0, 210, 7), is_mask=False).values())) == 30
-    assert palette([2, 8, 15], is_mask=True)[2] == tuple(COLOURS[1])
+    assert palette([2, 8, 15], is_mask=True)[2] == COLOURS[1]
 
 
 def test_a_segmenters_galleries_have_masks(audits, open_page):
@@ -105,7 +105,9 @@ def test_a_segmenters_galleries_have_masks(audits, open_page):
     assert go(page, f"image/{name}", name).locator("figure.pair img").count() == 1
 
 
-@pytest.mark.parametrize("name", ["demo", "unlabelled", "tagger"])
+@pytest.mark.parametrize(
+    "name", ["demo", pytest.param("unlabelled", marks=pytest.mark.slow), "tagger"]
+)
 def test_labels_and_decisions_are_named_under_each_picture(audits, open_page, name):
     audit = audits(name)
     figures = open_page(audit.folder / "report.html").locator("#previews figure").all()

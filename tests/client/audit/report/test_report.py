@@ -8,6 +8,7 @@ import networkx
 import pytest
 from PIL import Image
 
+import weaklink
 from large_audit import large_audit
 from pages import go, title
 from support import DEMO_CLASSES, DEMO_MODEL, run, write_folders
@@ -18,16 +19,19 @@ FORMULA = '=HYPERLINK("x");@SUM(1)'
 
 
 @pytest.fixture(scope="module")
-def hostile(client, fashion, tmp_path_factory):
+def hostile(client, fashion, shared):
     """An audit whose class and file names hold markup and formulas."""
-    folder = tmp_path_factory.mktemp("report")
-    names = list(DEMO_CLASSES)
-    names[6] = MARKUP
-    names[0] = FORMULA
-    data = write_folders(folder / "data", fashion[0][:400], fashion[1][:400], names)
-    for file in list(data.glob("*/*.png")):
-        file.rename(file.with_name(f'"><script>alert(2)<{file.name}'))
-    return client.audit(DEMO_MODEL, data, folder / "out", classes=names)
+
+    def audit(folder):
+        names = list(DEMO_CLASSES)
+        names[6] = MARKUP
+        names[0] = FORMULA
+        data = write_folders(folder / "data", fashion[0][:100], fashion[1][:100], names)
+        for file in list(data.glob("*/*.png")):
+            file.rename(file.with_name(f'"><script>alert(2)<{file.name}'))
+        client.audit(DEMO_MODEL, data, folder / "out", classes=names, preprocess="unit")
+
+    return weaklink.load(shared.folder("report of hostile names", audit) / "out")
 
 
 def test_the_report_works_offline_and_names_stay_text(hostile, open_page):
@@ -59,9 +63,8 @@ def test_no_patch_is_black_or_the_whole_image(hostile, open_page):
     pair = hostile.dictionary.pairs(kind="violation")[0]
     view = go(open_page(hostile.folder / "report.html"), f"pair/{pair.before}/{pair.after}", "→")
     causes = view.locator("h3:has-text('What is lost') + .gallery a:not(.name)").all_inner_texts()
-    assert (
-        {name.partition("[")[0] for name in causes} - {"relu1", "relu2", "relu3"} == set() != causes
-    )
+    assert causes
+    assert {name.partition("[")[0] for name in causes} <= {"relu1", "relu2", "relu3"}
 
 
 def test_nothing_saved_shows_an_absolute_path(hostile):
@@ -91,8 +94,8 @@ def test_the_report_is_redrawn_from_the_record_alone(hostile, tmp_path):
     ).read_text()
 
 
-def test_no_images_removes_every_picture(client, ready, tmp_path, open_page):
-    data = ready[0][:50], ready[1][:50]
+def test_no_images_removes_every_picture(client, ready, quick_analyses, tmp_path, open_page):
+    data = ready[0][:20], ready[1][:20]
     client.audit(DEMO_MODEL, data, tmp_path)
     assert (tmp_path / "thumbnails.zip").exists()
     client.audit(DEMO_MODEL, data, tmp_path, images=False)
@@ -100,6 +103,7 @@ def test_no_images_removes_every_picture(client, ready, tmp_path, open_page):
     assert open_page(tmp_path / "report.html").locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_and_a_million_flips_make_a_small_page_that_works(
     hostile, tmp_path, open_page
 ):

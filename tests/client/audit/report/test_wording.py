@@ -171,7 +171,9 @@ def test_a_link_opens_the_pair_that_it_names(flawed, open_page):
 
 
 @pytest.mark.parametrize(
-    "any_audit", ["sample", "unlabelled", "release", "tagger", "flawed"], indirect=True
+    "any_audit",
+    ["sample", pytest.param("unlabelled", marks=pytest.mark.slow), "release", "tagger", "flawed"],
+    indirect=True,
 )
 def test_no_figure_has_an_interval_that_says_nothing(any_audit, open_page):
     page = open_page(any_audit.folder / "report.html")
@@ -193,7 +195,9 @@ def test_a_detectors_cost_at_a_mean_counts_objects_and_not_whole_images(audits):
 
 
 @pytest.mark.parametrize(
-    "any_audit", ["tagger", "detector", "segmenter", "unlabelled"], indirect=True
+    "any_audit",
+    ["tagger", "detector", "segmenter", pytest.param("unlabelled", marks=pytest.mark.slow)],
+    indirect=True,
 )
 def test_no_repair_is_advised_where_it_is_refused(any_audit):
     assert "repair" not in said(any_audit)
@@ -282,5 +286,8 @@ def test_a_shared_channel_that_an_older_record_gave_to_one_class_is_left_out(aud
         audit,
         per_class=[x.model_copy(update={"depends_on": [shared]}) for x in audit.summary.per_class],
     )
-    assert Figures(older.record).dependences == {}
-    assert Figures(audits("detector").record).dependences.keys() == {0, 1, 2}
+    unchecked = dataclasses.replace(older.record, has_unchecked_dependences=True)
+    assert Figures(unchecked).dependences == {}
+    sound = audits("detector").record
+    for record in (sound, dataclasses.replace(sound, has_unchecked_dependences=True)):
+        assert Figures(record).dependences.keys() == {0, 1, 2}
