@@ -80,10 +80,11 @@ def stated_size(
     """Finds the size that an option, an earlier run or the model's file gives, if any does."""
     wanted = tuple(stated.preprocessing.get("size", ()))
     is_fixed = all(input_format.size)
-    if stated.earlier and (stated.is_bound_to_earlier or not wanted):
+    if stated.earlier:
         shape = input_format.shape if is_fixed else stated.earlier.spec.input_shape.value
         recorded = replace(input_format, shape=shape).size
-        if wanted and _on_every_side(wanted, input_format) != recorded:
+        is_other = wanted and _on_every_side(wanted, input_format) != recorded
+        if is_other and stated.is_bound_to_earlier:
             raise InputError(
                 f"The audit read the model at {by(recorded)}, and your options say {by(wanted)}. "
                 "Leave out the size, or --audit."

@@ -69,7 +69,9 @@ class Labels:
 
     def _open_truths(self, dataset: Dataset, use: LabelUse) -> list[GroundTruth]:
         if use == "graded":
-            if not (truths := self._task_truths(dataset)):
+            truths = self._task_truths(dataset)
+            # An earlier audit has been told already to go without such labels.
+            if not (truths or self._stated.earlier):
                 require_no_unread_labels(dataset)
             return truths
         objection = dataset.annotations.objection if dataset.annotations else ""

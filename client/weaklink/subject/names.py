@@ -19,7 +19,7 @@ def known_classes(model: Model, stated: Stated) -> KnownClasses:
     if stated.options.classes is not None:
         given = class_names.from_user(stated.options.classes, count, task_of(info).decides_boxes)
     elif stated.earlier:
-        given = [ClassName(name, (name,)) for name in stated.earlier.spec.classes.value]
+        given = [class_names.class_name([name]) for name in stated.earlier.spec.classes.value]
     declared = class_names.from_metadata(info.metadata, count)
     return KnownClasses(info, given, declared or [ClassName(label) for label in info.labels])
 

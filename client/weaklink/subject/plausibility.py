@@ -17,6 +17,7 @@ from weaklink.errors import InputError, NeedsMapScoresError
 from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.progress import Reporter
+from weaklink.subject.declared import declared_scaling
 from weaklink.subject.options import DataOptions
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
@@ -50,13 +51,19 @@ def require_plausible(
     may_go_on = options.trust_labels
     if not fault and (fault := _one_decision(subject, data, first, rows[:MOST_IMAGES])):
         # Fed just as its makers say, a classifier is not misread. Its images may all be alike.
-        is_from_config = options.preprocess is not None and Path(options.preprocess).is_file()
-        is_declared = is_from_config or spec.scaling.source == "file"
-        may_go_on |= subject.task.picks_one_class and is_declared
+        may_go_on |= subject.task.picks_one_class and _has_declared_scaling(model, options)
     if fault and not may_go_on:
         raise InputError(f"{fault} To go on regardless, pass --trust-labels.")
     if fault:
         reporter.warn(fault)
+
+
+def _has_declared_scaling(model: Model, options: DataOptions) -> bool:
+    """Tells whether the scaling comes from a config file, or from the model's own file."""
+    if "name" in options.given_preprocessing():
+        return options.preprocess is not None and Path(options.preprocess).is_file()
+    declared = declared_scaling(model)
+    return declared is not None and not declared.is_habit
 
 
 def _require_known_map(model: Model, inputs: Inputs) -> None:

@@ -109,11 +109,13 @@ class Stated:
     def uses_earlier_preprocessing(self) -> bool:
         """Tells whether an earlier run settles the preprocessing.
 
-        A run on ready arrays has none that options could adjust, so any such option starts afresh.
+        A run on ready arrays has none that options could adjust. So any such option starts afresh
+        if the command reads images, and a scaling does in any case.
         """
         if self.earlier is None:
             return False
-        return self.earlier.spec.preprocessing is not None or not self.preprocessing
+        starts_afresh = self.preprocessing if self.is_bound_to_earlier else self.is_given("scaling")
+        return self.earlier.spec.preprocessing is not None or not starts_afresh
 
     def origin(self, name: str) -> Origin | None:
         """Says whether an option or the earlier run states a field. It gives None if neither does."""
@@ -140,14 +142,16 @@ class Stated:
     def over_earlier(self, from_options: Preprocessing | None) -> Preprocessing | None:
         """Returns the earlier run's preprocessing, with each part that an option states replaced."""
         assert self.earlier
+        if self.earlier.spec.preprocessing is None:
+            return None
         fields: dict[str, Any] = {}
         given: Mapping[str, Any] = parts_of(from_options)
-        for name, recorded in parts_of(self.earlier.spec.preprocessing).items():
-            fields |= given[name] if self.is_given(name) else recorded or {}
+        for name in PREPROCESSING_PARTS:
+            fields |= given[name] if self.is_given(name) else getattr(self.earlier.spec, name).value
         if from_options and self.is_given("fit"):
             # A letterbox brings its own way of sampling.
             fields["sampling"] = from_options.sampling
-        return Preprocessing.model_validate(fields) if fields else None
+        return Preprocessing.model_validate(fields)
 
     def _require_no_contradiction(self) -> None:
         if not (self.earlier and self.is_bound_to_earlier):

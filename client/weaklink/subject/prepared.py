@@ -9,7 +9,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.data.images.geometry import extent_in_input
-from weaklink.data.images.pixels import InputFormat
+from weaklink.data.images.pixels import InputFormat, by
 from weaklink.data.images.reader import ImageReader
 from weaklink.data.images.scan import Scan, scan
 from weaklink.data.masks.labels import LabelMasks
@@ -25,6 +25,7 @@ from weaklink.tasks import task_of
 from weaklink.tasks.cases import Graded
 from weaklink.tasks.grader import Grader
 from weaklink.tasks.truth import GroundTruth
+from weaklink.wording import listed
 
 RANGE_IMAGES = 16
 NO_LABEL = -1
@@ -162,9 +163,19 @@ class Scanned:
             )
         if preprocessing is None or (is_ready and self.scan.float_white is None):
             return None
+        if holds_floats and self.scan.float_white is None:
+            raise unfitting_floats(self.scan, self.reader.input_format)
         if holds_floats and preprocessing.white is None:
             return preprocessing.model_copy(update={"white": self.scan.float_white})
         return preprocessing
+
+
+def unfitting_floats(arrays: Scan, input_format: InputFormat) -> InputError:
+    return InputError(
+        f"The model takes images of shape {by(input_format.shape)}, and these are "
+        f"{listed(map(by, arrays.sizes), 3)}. Float arrays pass to the model untouched: put their "
+        "axes in its order. Pixels from 0 to 1 are resized and scaled if you give --preprocess."
+    )
 
 
 def scanned_at(model: Model, dataset: Dataset, reporter: Reporter) -> Scanned:

@@ -10,7 +10,7 @@ from weaklink.data.sources.dataset import Dataset
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.calibration.candidates import Candidate, Choices, Trust
+from weaklink.subject.calibration.candidates import Candidate, Choices, Trust, covers
 from weaklink.subject.calibration.settle import Calibration
 from weaklink.subject.calibration.survey import Survey, survey
 from weaklink.subject.calibration.unlabelled import without_labels
@@ -80,7 +80,9 @@ def resolve_without_data(model: Model, stated: Stated) -> Subject:
     A scaling that is neither stated nor declared is taken to run from 0 to 1.
     """
     model, input_format, size_origin = at_stated_size(model, stated)
-    given = stated.preprocessing
+    given = dict(stated.preprocessing)
+    if not covers(given.get("resize"), input_format.size):
+        del given["resize"]  # No image is resized, so that is no fault here.
     candidate = Choices(model, input_format, Scan(), given).first()
     if stated.uses_earlier_preprocessing:
         candidate = Candidate.stated(stated.over_earlier(candidate.preprocessing), stated)
@@ -93,6 +95,8 @@ def resolve_without_data(model: Model, stated: Stated) -> Subject:
         if model.info.classes or model.info.pixel_classes:
             raise
         names, names_origin = [], OUTPUTS  # Its channels can be drawn, though it has no classes.
+    if names_origin.source == "moot":
+        names = [str(index) for index in range(len(names))]
     return Subject(_spec(model, stated, size_origin, candidate, names, names_origin), model)
 
 

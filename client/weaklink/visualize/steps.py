@@ -6,6 +6,7 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.command import DataCommand
+from weaklink.data.images.pixels import by
 from weaklink.data.sources.opening import Data
 from weaklink.model import Model
 from weaklink.page.drawings import DrawingEntry
@@ -13,6 +14,7 @@ from weaklink.page.thumbnails import as_image
 from weaklink.progress import Reporter
 from weaklink.remote.gradient_calls import AscentSettings, OptimisedImage
 from weaklink.remote.transport import Transport, overlapped
+from weaklink.subject.input_size import settled_format
 from weaklink.subject.precedence import EarlierRun
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.resolve import ANY_PRESET, resolve_without_data
@@ -53,6 +55,9 @@ class VisualizeCommand(DataCommand[VisualizeOptions, list[Drawing]]):
             self.reporter.note(
                 "Drawing inputs from 0 to 1, which every preset allows. --preprocess gives the model's whole range."
             )
+        size = settled_format(subject.model).size
+        if self._host and tuple(stated.preprocessing.get("size", size)) != size:
+            self.reporter.note(f"Drawing at {by(size)}, as the folder's run read the model.")
         return self.run(subject, None, self.options)
 
     def earlier_run(self) -> EarlierRun | None:

@@ -39,7 +39,7 @@ class ClassName:
     whole_line: str = ""
 
 
-def _named(parts: Sequence[str]) -> ClassName:
+def class_name(parts: Sequence[str]) -> ClassName:
     """Make one class's name from its fields, such as `n01440764 tench, Tinca tinca`."""
     words = [x for part in parts for x in re.split(r"^(n\d{8})\b[\s:,]*", part.strip()) if x]
     names = [word for word in words if not WORDNET_ID.fullmatch(word)] or words or [""]
@@ -49,7 +49,7 @@ def _named(parts: Sequence[str]) -> ClassName:
 @functools.cache
 def _imagenet() -> list[ClassName]:
     lines = files("weaklink.data.labels").joinpath("imagenet.txt").read_text("utf-8").splitlines()
-    classes = [_named([line]) for line in lines]
+    classes = [class_name([line]) for line in lines]
     return [ClassName(name.shown.partition(",")[0], name.aliases) for name in classes]
 
 
@@ -173,7 +173,7 @@ def _entry(value: Any) -> ClassName:
     # NaN, which is how a data frame writes a gap, is not equal to itself.
     if not (parts := [part for part in parts if part is not None and part == part]):
         raise ValueError("an entry is null, where a name should be")
-    return _named([str(part) for part in parts])
+    return class_name([str(part) for part in parts])
 
 
 def _in_order(entries: Sequence[tuple[int | None, ClassName]]) -> list[ClassName]:
@@ -205,10 +205,10 @@ def _lines(text: str, count: int) -> list[ClassName]:
         raise misnumbered
     if len(lines) == 1:
         rows = max((*tables, [lines[0].split()]), key=lambda x: [len(row) for row in x] == [count])
-        return [_named([unquoted(cell)]) for row in rows for cell in row]
+        return [class_name([unquoted(cell)]) for row in rows for cell in row]
     headers = [i for i, line in enumerate(lines[:5]) if HEADER.fullmatch(folded(line))]
     start = next((i + 1 for i in headers if i == 0 or len(lines) - i - 1 == count), 0)
-    return [_named([line.removeprefix("- ")]) for line in lines[start:]]
+    return [class_name([line.removeprefix("- ")]) for line in lines[start:]]
 
 
 def _numbered_lines(lines: list[str]) -> list[ClassName]:
@@ -233,5 +233,7 @@ def _numbered(rows: list[list[str]], column: int) -> list[ClassName]:
     start = next((i for i, number in enumerate(numbers) if number is not None), len(rows))
     if len(rows) - start < max(2, start) or None in numbers[start:]:
         return []
-    names = [_named([unquoted(x) for x in (row[1:] if column == 0 else row[:-1])]) for row in rows]
+    names = [
+        class_name([unquoted(x) for x in (row[1:] if column == 0 else row[:-1])]) for row in rows
+    ]
     return _in_order(list(zip(numbers[start:], names[start:], strict=True)))

@@ -330,15 +330,19 @@ def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
         fields["resize"] = size
     elif fit in ("pad", *LETTERBOXES):
         fields |= {"pad": True, "resize": None}
-    resize = fields.get("resize")
-    if isinstance(resize, int | tuple) and not fields.get("pad"):
-        is_pair = not isinstance(resize, int)
-        smaller = np.less(resize if is_pair else (resize, resize), size[:2])
-        if len(size) != 2 or (smaller.any() if is_pair else smaller.all()):
-            raise InputError(
-                f"--resize {by(np.ravel(resize).tolist())} does not cover the input of {by(size)}."
-            )
+    if not (fields.get("pad") or covers(fields.get("resize"), size)):
+        sides = by(np.ravel(fields["resize"]).tolist())
+        raise InputError(f"--resize {sides} does not cover the input of {by(size)}.")
     return fields
+
+
+def covers(resize: object, size: tuple[int, ...]) -> bool:
+    """Tells whether a resize to a short side, or to a height and width, leaves enough to crop."""
+    if isinstance(resize, int):
+        return len(size) == 2 and resize >= min(size)
+    if isinstance(resize, tuple):
+        return len(size) == 2 and bool(np.greater_equal(resize, size).all())
+    return True
 
 
 def as_options(candidate: Candidate, with_geometry: bool) -> str:

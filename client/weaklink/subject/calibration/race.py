@@ -6,13 +6,11 @@ labels are under one candidate. Each candidate gets its best temperature first, 
 confidence wins nothing.
 """
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.data.split import balanced_order, strata
 from weaklink.decisions import Decisions
@@ -21,6 +19,7 @@ from weaklink.remote.transport import overlapped
 from weaklink.statistics import p_better
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
 from weaklink.subject.calibration.survey import Survey
+from weaklink.tasks import task_of
 from weaklink.tasks.fit import CLEAR_LEAD, Fit
 from weaklink.tasks.truth import GroundTruth
 
@@ -31,6 +30,8 @@ MOST_IMAGES = 512
 CLOSE_BEHIND = 3
 # The loss of an image on which a candidate overflows.
 OVERFLOW_LOSS = 1e4
+# About this many scores are held at a time for each candidate, since a model may have many classes.
+MOST_SCORES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Race:
         self._truths = truths
         # By candidate: its fit so far under each way to take the labels. None marks an overflow.
         self._fits: dict[Candidate, list[Fit] | None] = {}
-        self._decisions: dict[tuple[Candidate, int], Decisions] = {}
+        # By candidate and row: a classifier's decision, without its scores.
+        self._top_classes: dict[tuple[Candidate, int], Decisions] = {}
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -73,18 +75,22 @@ class Race:
         return [candidate for candidate, fits in self._fits.items() if fits]
 
     def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
-        """Gives the model's decisions under a candidate, with boxes in fractions of the images."""
-        data = self._data.prepared(self._data.model, candidate.preprocessing, [], self._truths[0])
-        new = [row for row in rows if (candidate, row) not in self._decisions]
-        batches = (
-            remote.decide(self._data.model, data.inputs.subset(new), with_weak=True) if new else ()
-        )
-        found = dict(zip(new, itertools.chain.from_iterable(batches), strict=True))
-        for row, decisions in found.items():
-            found[row] = data.in_image(row, decisions)
-            if not decisions.pixels.size:  # Maps are too large to keep.
-                self._decisions[candidate, row] = found[row]
-        return [found.get(row) or self._decisions[candidate, row] for row in rows]
+        """Gives the model's decisions under a candidate. A classifier's may lack their scores."""
+        new = [row for row in rows if (candidate, row) not in self._top_classes]
+        fresh = dict(zip(new, self._decide_afresh(candidate, new), strict=True)) if new else {}
+        return [fresh.get(row) or self._top_classes[candidate, row] for row in rows]
+
+    def _decide_afresh(self, candidate: Candidate, rows: list[int]) -> list[Decisions]:
+        """Runs the model under a candidate. Boxes come back in fractions of the images."""
+        model = self._data.model
+        task = task_of(model.info)
+        data = self._data.prepared(model, candidate.preprocessing, [], self._truths[0])
+        batches = task.decide(model, data.inputs.subset(rows), with_weak=True)
+        decisions = list(map(data.in_image, rows, [image for batch in batches for image in batch]))
+        if task.picks_one_class:
+            for row, image in zip(rows, decisions, strict=True):
+                self._top_classes[candidate, row] = replace(image, scores=np.empty(0))
+        return decisions
 
     def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
         """Scores each candidate on the first `images`."""
@@ -106,20 +112,23 @@ class Race:
         return len(fits[0].credits) if fits else 0
 
     def _go_on(self, candidate: Candidate, rows: list[int]) -> list[Fit] | None:
-        rows = rows[self._done(candidate) :]
-        try:
-            found = self.decide(candidate, rows)
-        except NotFiniteError:
-            # Values far out of range can overflow. That only rules this candidate out.
-            if len(self._fits) == 1:
-                raise
-            return None
-        fits = [
-            self._data.grader.fit(found, [truth.of(row, candidate.preprocessing) for row in rows])
-            for truth in self._truths
-        ]
-        earlier = self._fits[candidate]
-        return list(map(Fit.joined, earlier, fits)) if earlier else fits
+        block = max(MOST_SCORES // self._data.model.info.any_classes, 1)
+        fits = self._fits[candidate]
+        for start in range(self._done(candidate), len(rows), block):
+            try:
+                more = self._fit(candidate, rows[start : start + block])
+            except NotFiniteError:
+                # Values far out of range can overflow. That only rules this candidate out.
+                if len(self._fits) == 1:
+                    raise
+                return None
+            fits = list(map(Fit.joined, fits, more)) if fits else more
+        return fits
+
+    def _fit(self, candidate: Candidate, rows: list[int]) -> list[Fit]:
+        decisions = self._decide_afresh(candidate, rows)
+        labels = ([way.of(row, candidate.preprocessing) for row in rows] for way in self._truths)
+        return [self._data.grader.fit(decisions, wanted) for wanted in labels]
 
     def _score(self, candidate: Candidate, images: int) -> Score:
         if not (fits := self._fits[candidate]):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.errors import InputError
+from weaklink.decisions import Decisions
+from weaklink.errors import InputError, NotFiniteError
 from weaklink.progress import Reporter
 from weaklink.statistics import p_better
 from weaklink.subject.calibration import race
@@ -65,6 +66,14 @@ class Calibration:
         )
         if scan.dtypes:
             tried += f" (the stored values run from {scan.low:.4g} to {scan.high:.5g})"
+
+        def decide_as(rival: Candidate, rows: Sequence[int]) -> list[Decisions]:
+            """A rival that overflows on these images has nothing to add to the candidate."""
+            try:
+                return self._race.decide(rival, rows)
+            except NotFiniteError:
+                return self._race.decide(candidate, rows)
+
         return LabelCheck(
             info=self._data.model.info,
             grader=self._data.grader,
@@ -76,7 +85,7 @@ class Calibration:
             trusts_labels=self._trust,
             reporter=self._reporter,
             is_guessed=candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit,
-            rivals=[functools.partial(self._race.decide, x) for x in self._race.candidates],
+            rivals=[functools.partial(decide_as, rival) for rival in self._race.candidates],
         )
 
     def _apply_statistics(self, best: Score, tied: list[Score]) -> tuple[Score, list[Score], bool]:

@@ -8,21 +8,19 @@ import numpy as np
 
 from weaklink import remote
 from weaklink.data.images.geometry import FIT_FIELDS
-from weaklink.data.images.pixels import InputFormat, by, decode
+from weaklink.data.images.pixels import InputFormat, decode
 from weaklink.data.images.reader import ImageReader
 from weaklink.data.images.scan import Scan, scan
 from weaklink.data.sources.dataset import Dataset
-from weaklink.errors import InputError
 from weaklink.model import Model, at_shape
 from weaklink.progress import Reporter
 from weaklink.subject.calibration.candidates import Candidate, Choice, Choices, Trust
 from weaklink.subject.input_size import at_stated_size, matched, ready_input_format, settle_size
 from weaklink.subject.precedence import Stated
-from weaklink.subject.prepared import Scanned, scanned_at
+from weaklink.subject.prepared import Scanned, scanned_at, unfitting_floats
 from weaklink.subject.spec import MODELS_INPUT, Origin, by_evidence
 from weaklink.tasks import task_of
 from weaklink.tasks.grader import Grader
-from weaklink.wording import listed
 
 STATISTICS_IMAGES = 64
 # Distances from a BatchNorm's statistics: the most for a fit, and how much worse rules one out.
@@ -89,11 +87,7 @@ def survey(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -
         found = replace(found, image_sizes=[ready.size] * len(dataset))
         sizes = found.sizes
         size_origin = by_evidence("the arrays") if 0 in model.info.declared_shape else MODELS_INPUT
-        if found.float_white is None and given.keys() - {"size"}:
-            reporter.warn(
-                f"The arrays run from {found.low:.3g} to {found.high:.3g}, so they are not pixel "
-                "values. They pass to the model untouched, and your preprocessing is not applied."
-            )
+        _warn_if_not_applied(found, stated, reporter)
         given = {key: value for key, value in given.items() if key not in ("fit", *FIT_FIELDS)}
     else:
         if dataset.holds_floats:
@@ -123,6 +117,8 @@ def _as_earlier(model: Model, dataset: Dataset, stated: Stated, reporter: Report
     images = scanned_at(model, dataset, reporter)
     choices = Choices(model, images.reader.input_format, images.scan, stated.preprocessing)
     preprocessing = images.suited(stated.over_earlier(choices.first().preprocessing))
+    if preprocessing is None:
+        _warn_if_not_applied(images.scan, stated, reporter)
     only = Candidate.stated(preprocessing, stated)
     return Survey(
         model=model,
@@ -136,6 +132,14 @@ def _as_earlier(model: Model, dataset: Dataset, stated: Stated, reporter: Report
     )
 
 
+def _warn_if_not_applied(arrays: Scan, stated: Stated, reporter: Reporter) -> None:
+    if arrays.float_white is None and stated.preprocessing.keys() - {"size"}:
+        reporter.warn(
+            f"The arrays run from {arrays.low:.3g} to {arrays.high:.3g}, so they are not pixel "
+            "values. They pass to the model untouched, and your preprocessing is not applied."
+        )
+
+
 def _pixel_sizes(
     found: Scan, input_format: InputFormat, has_scaling: bool
 ) -> dict[tuple[int, ...], tuple[int, ...]]:
@@ -145,8 +149,4 @@ def _pixel_sizes(
             return {x: decode(np.zeros(x, np.uint8), input_format).shape[:-1] for x in found.sizes}
         except ValueError:
             pass
-    raise InputError(
-        f"The model takes images of shape {by(input_format.shape)}, and these are "
-        f"{listed(map(by, found.sizes), 3)}. Float arrays pass to the model untouched: put their "
-        "axes in its order. Pixels from 0 to 1 are resized and scaled if you give --preprocess."
-    )
+    raise unfitting_floats(found, input_format)
