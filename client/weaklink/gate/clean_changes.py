@@ -24,7 +24,6 @@ HAIR = 0.01
 class MetricChanges:
     """The changes in the figure that a task's users measure, such as mAP, and in each class's."""
 
-    name: str
     # It is None if the labels of either audit hold nothing.
     mean: Change | None
     classes: list[Change]
@@ -40,7 +39,6 @@ class CleanChanges:
     """
 
     def __init__(self, old: Evidence, new: Evidence, renumbered: Array, as_shipped: bool) -> None:
-        self._baseline = old
         self._old = old.ways[-1] if as_shipped else old
         self._new = new.ways[-1] if as_shipped else new
         self._renumbered = renumbered
@@ -52,6 +50,12 @@ class CleanChanges:
         # These hold each model's answer for each of its targets, in the new numbering.
         self._was = renumbered[self._old_targets.column("prediction")]
         self._now = self._new_targets.column("prediction")
+        # These are the changes in the share of a class that is wrong, and that is taken for another.
+        self.classes: dict[int, Change] = {}
+        self.confusions: dict[tuple[int, int], Change] = {}
+        old_margins = old.targets(old.images).column("margin")
+        for label, part in self.targets.by_class.items():
+            self._compare_class(label, part, old_margins)
 
     def _paired_targets(self) -> Pairing:
         old = self._old_targets
@@ -82,41 +86,23 @@ class CleanChanges:
         was_wrong = self._was[targets.old] != targets.old_labels
         return targets.change("errors", was_wrong, self._now[targets.new] != targets.new_labels)
 
-    @cached_property
-    def classes(self) -> dict[int, Change]:
-        """The change in the share of each class's targets that are wrong."""
-        margins = self._baseline.targets(self._baseline.images).column("margin")
-        classes = {}
-        for label, part in self.targets.by_class.items():
-            was = self._was[part.old]
-            now = self._now[part.new]
-            is_lost = (was[: part.shared] == label) & (now[: part.shared] != label)
-            lost_margins = margins[part.old[: part.shared][is_lost]]
-            is_by_a_hair = bool(is_lost.any() and (lost_margins < HAIR).all())
-            change = part.change(self._names[label], was != label, now != label)
-            classes[label] = replace(change, is_by_a_hair=is_by_a_hair)
-        return classes
-
-    @cached_property
-    def confusions(self) -> dict[tuple[int, int], Change]:
-        """The change in the share of a class that is taken for another, by the two classes."""
-        confusions = {}
-        for label, part in self.targets.by_class.items():
-            was = self._was[part.old]
-            now = self._now[part.new]
-            is_by_a_hair = self.classes[label].is_by_a_hair
-            # A target that is lost to nothing is no confusion.
-            for other in sorted({*was.tolist(), *now.tolist()} - {label, NOTHING}):
-                name = f"{self._names[label]} taken for {self._names[other]}"
-                change = part.change(name, was == other, now == other)
-                confusions[label, other] = replace(change, is_by_a_hair=is_by_a_hair)
-        return confusions
+    def _compare_class(self, label: int, part: Pairing, old_margins: Array) -> None:
+        was = self._was[part.old]
+        now = self._now[part.new]
+        is_lost = (was[: part.shared] == label) & (now[: part.shared] != label)
+        lost_margins = old_margins[part.old[: part.shared][is_lost]]
+        is_by_a_hair = bool(is_lost.any() and (lost_margins < HAIR).all())
+        change = part.change(self._names[label], was != label, now != label)
+        self.classes[label] = replace(change, is_by_a_hair=is_by_a_hair)
+        # A target that is lost to nothing is no confusion.
+        for other in sorted({*was.tolist(), *now.tolist()} - {label, NOTHING}):
+            name = f"{self._names[label]} taken for {self._names[other]}"
+            change = part.change(name, was == other, now == other)
+            self.confusions[label, other] = replace(change, is_by_a_hair=is_by_a_hair)
 
     @cached_property
     def _images(self) -> Pairing:
-        old = self._old.images
-        new = self._new.images
-        return Pairing.of((old.hashes, new.hashes), (old.labels, new.labels), new.sizes[:-1])
+        return self._old.images.paired_with(self._new.images)
 
     def false_decisions(self) -> Change:
         """Compares the decisions that have no label, as a share of the targets."""
@@ -164,14 +150,14 @@ class CleanChanges:
         name = self._new.grader.measure_name
         mean = Change.in_figure(name, figures.mean) if figures.mean else None
         classes = [Change.in_figure(self._names[i], each) for i, each in figures.classes.items()]
-        return MetricChanges(name, mean, classes, is_by_image=True)
+        return MetricChanges(mean, classes, is_by_image=True)
 
     def _changes_in_totals(self) -> MetricChanges:
         name = self._new.grader.metric_name
         before = self._old.recorded_metric
         after = self._new.recorded_metric
         if before is None or after is None:
-            return MetricChanges(name, None, [], is_by_image=False)
+            return MetricChanges(None, [], is_by_image=False)
         images = min(len(self._old.images), len(self._new.images))
         earlier = {self._renumbered[row.class_index]: row for row in self._old.summary.per_class}
         classes = []
@@ -181,7 +167,7 @@ class CleanChanges:
                 holders = min(was.images, now.images)
                 classes.append(_in_total(self._names[now.class_index], was.iou, now.iou, holders))
         mean = _in_total(name, before, after, images)
-        return MetricChanges(name, mean, classes, is_by_image=False)
+        return MetricChanges(mean, classes, is_by_image=False)
 
 
 def _in_total(name: str, before: float, after: float, images: int) -> Change:

@@ -67,7 +67,7 @@ class CleanRules:
 
     def _standard(self, margin: float, count: int, z_for_same_data: float) -> Standard:
         margin = max(margin, self._tolerance)
-        # With no labels, a change may be for the better. So it fails only once it is past the margin.
+        # A change with no labels may be for the better, so it fails only once it is past the margin.
         tolerance = self._tolerance if self._is_labelled else margin
         z = z_for_same_data if self._comparison.has_same_data else Z_SAMPLE
         return Standard(tolerance, margin, self._alpha / max(count, 1), z)
@@ -109,14 +109,14 @@ class CleanRules:
         words = self._way.summary.words
         basis = "" if self._is_labelled else ", with the baseline's answers as labels"
         if metrics.mean:
-            title = f"Change in {metrics.name}{basis}"
-            subject = f"The {metrics.name}"
+            title = f"Change in {metrics.mean.name}{basis}"
+            subject = f"The {metrics.mean.name}"
             mean = self._overall(words.metric, title, metrics.mean, subject, self._iou_margin)
             yield self._metric_finding(_past_rounding(mean))
         if metrics.classes:
             title = f"Change in each class's {words.class_metric}, over all the images{basis}"
-            is_iou = self._way.task.changes.class_metric_is_iou
-            margin = self._iou_margin if is_iou else CLASS_MARGIN
+            # A figure over pixels is steadier than one over objects or labels.
+            margin = self._iou_margin if self._way.task.decides_pixels else CLASS_MARGIN
             each = self._by_class(words.class_metric, title, metrics.classes, margin)
             yield self._metric_finding(_past_rounding(replace(each, counted_as=ON_IMAGES)))
 

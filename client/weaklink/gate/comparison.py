@@ -12,7 +12,7 @@ from weaklink.data.text import folded
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.clean_changes import SAME_DATA, CleanChanges
-from weaklink.gate.evidence import Evidence, Sample
+from weaklink.gate.evidence import Evidence
 from weaklink.gate.pairing import Change, Pairing
 from weaklink.gate.stand_ins import labelled_by
 from weaklink.records.identity import changed_keys
@@ -48,20 +48,17 @@ class Comparison:
                 "The baseline's accuracy is about what chance gives, so any model would pass. "
                 "Audit it again, with the right labels and preprocessing."
             )
-        self.images = self._pairing(old.images, new.images)
+        strata = self.renumbered if new.summary.is_stratified else None
+        self.images = old.images.paired_with(new.images, strata)
         # These are the two audits with labels: their own, or else the baseline's decisions.
         self.graded = (old, new) if new.summary.labelled else self._graded_by_the_baseline()
-        self.swept = self._pairing(old.swept, new.swept)
+        self.swept = old.swept.paired_with(new.swept, strata)
         if not self.swept.by_class:
             raise InputError("The two audits swept no class in common, so they cannot be compared.")
         # The untouched models are compared in each of the new one's ways of running.
         self.clean = {
             way: CleanChanges(*self.graded, self.renumbered, way.as_shipped) for way in new.ways
         }
-
-    def _pairing(self, old: Sample, new: Sample) -> Pairing:
-        old_labels = self.renumbered[old.labels] if self.new.summary.is_stratified else old.labels
-        return Pairing.of((old.hashes, new.hashes), (old_labels, new.labels), new.sizes[:-1])
 
     def _graded_by_the_baseline(self) -> tuple[Evidence, Evidence]:
         if self.images.shared < SAME_DATA * len(self.images.old):

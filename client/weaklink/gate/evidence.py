@@ -18,6 +18,7 @@ from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.agreement import near_chance
 from weaklink.decisions import NOTHING
 from weaklink.gate.bounds import ENOUGH_IMAGES, StratifiedShare
+from weaklink.gate.pairing import Pairing
 from weaklink.statistics import effective_size
 from weaklink.tasks import TASKS
 from weaklink.tasks.measures import Measure
@@ -58,6 +59,11 @@ class Sample:
         """Another audit of the same data knows each row's image by this hash."""
         return self.column("hash")
 
+    def paired_with(self, new: "Sample", renumbered: Array | None = None) -> Pairing:
+        """Pairs these images with a later audit's. `renumbered` leads to its classes, if it has any."""
+        labels = self.labels if renumbered is None else renumbered[self.labels]
+        return Pairing.of((self.hashes, new.hashes), (labels, new.labels), new.sizes[:-1])
+
     def share(self, events: Array) -> StratifiedShare:
         """Estimates the share of the larger set that shows an event, from a flag for each row."""
         count = len(self.sizes)
@@ -83,6 +89,8 @@ class Evidence:
     def __init__(self, record: AuditRecord, as_shipped: bool = False) -> None:
         self.record = record
         self.as_shipped = as_shipped
+        # A finding about this way of running the model opens with these words.
+        self.opening = "As it ships: " if as_shipped else ""
         self.summary = summary = record.summary
         self.task = TASKS[summary.task]
         thresholds = summary.threshold, summary.candidate_threshold
@@ -98,11 +106,6 @@ class Evidence:
             # Its boxes or its maps may differ, even where no decision does.
             differs = bool(self.summary.clean and self.summary.clean.shipped_accuracy is not None)
         return [self, Evidence(self.record, as_shipped=True)] if differs else [self]
-
-    @property
-    def opening(self) -> str:
-        """A finding about this way of running the model opens with these words."""
-        return "As it ships: " if self.as_shipped else ""
 
     def _sample(self, table: pa.Table, total: int, sizes: Array | None) -> Sample:
         """If the classes' sizes are not recorded, the images beyond the table have no known class."""

@@ -83,6 +83,11 @@ class Check:
         undecided = outcome not in ("passed", "failed")
         return Finding(self.rule, passed, detail, undecided, more_images, self.title, statistics)
 
+    def lowest(self, results: Iterable[tuple[float, Outcome, str]]) -> Finding:
+        """Takes (figure, outcome, detail) for several figures. The worst outcome at the lowest decides."""
+        ranked = sorted(results, key=lambda result: result[0])
+        return worst(self.finding(outcome, detail) for _, outcome, detail in ranked)
+
 
 def worst(findings: Iterable[Finding]) -> Finding:
     """Picks the worst finding, and the first of several that are equally bad."""

@@ -45,16 +45,10 @@ def _of_class(share: StratifiedShare, index: int) -> StratifiedShare:
     return StratifiedShare(share.sizes[kept], share.seen[kept], share.events[kept])
 
 
-def _least_right(check: Check, errors: list[tuple[StratifiedShare, str]], least: float) -> Finding:
-    """Judges several shares of wrong answers, each with its detail. The worst decides."""
-    ranked = sorted(errors, key=lambda pair: -pair[0].estimate)
-    return worst(check.finding(wrong.at_most(1 - least), detail) for wrong, detail in ranked)
-
-
 def min_accuracy(audit: Evidence, least: float) -> Finding:
     require_labels(audit, "min_accuracy")
     measure = audit.summary.words.measure
-    errors = []
+    results = []
     for way in audit.ways:
         images = way.evaluated
         wrong = images.weighted_share((1 - credits_of(images.table)) * weights_of(images.table))
@@ -62,13 +56,13 @@ def min_accuracy(audit: Evidence, least: float) -> Finding:
             f"{way.opening}{measure.capitalize()} is {1 - wrong.estimate:.2%} "
             f"{coverage(len(images), images.total)}; the least is {least:.2%}."
         )
-        errors.append((wrong, detail))
-    return _least_right(Check("min_accuracy", f"Minimum {measure}"), errors, least)
+        results.append((1 - wrong.estimate, wrong.at_most(1 - least), detail))
+    return Check("min_accuracy", f"Minimum {measure}").lowest(results)
 
 
 def min_recall(audit: Evidence, least: float) -> Finding:
     require_labels(audit, "min_recall")
-    errors = []
+    results = []
     for way in audit.ways:
         targets = way.targets(way.evaluated)
         all_wrong = targets.share(targets.column("prediction") != targets.labels)
@@ -78,8 +72,8 @@ def min_recall(audit: Evidence, least: float) -> Finding:
                 f"{way.opening}The recall of {way.summary.names[index]} is {1 - wrong.estimate:.1%} "
                 f"{_coverage_of(wrong, way.task.words.target)}; the least is {least:.1%}."
             )
-            errors.append((wrong, detail))
-    return _least_right(Check("min_recall", "Minimum recall of each class"), errors, least)
+            results.append((1 - wrong.estimate, wrong.at_most(1 - least), detail))
+    return Check("min_recall", "Minimum recall of each class").lowest(results)
 
 
 def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK, StratifiedShare
 from weaklink.gate.evidence import Evidence
-from weaklink.gate.findings import Check, Finding, Outcome, Shortfall, worst
+from weaklink.gate.findings import Check, Finding, Outcome, Shortfall
 from weaklink.gate.limits import coverage, require_labels
 from weaklink.records.upgrade import AUDIT_AGAIN
 from weaklink.tasks import TASKS
@@ -26,8 +26,7 @@ def least_metric(audit: Evidence, rule: str, least: float) -> Finding:
         )
     require_labels(audit, rule)
     check = Check(rule, f"Minimum {audit.grader.measure_name}")
-    results = sorted((_result(way, least) for way in audit.ways), key=lambda result: result[0])
-    return worst(check.finding(outcome, detail) for _, outcome, detail in results)
+    return check.lowest(_result(way, least) for way in audit.ways)
 
 
 def _result(way: Evidence, least: float) -> tuple[float, Outcome, str]:

@@ -157,7 +157,7 @@ class Pairing:
         new_weights = sample_weights(self.new_labels[:end], sizes)
         before = float(np.average(was[:end], weights=old_weights))
         after = float(np.average(now[:end], weights=new_weights))
-        # As Agresti does, one image of each kind is added, so that no change is not taken as certain.
+        # One image of each kind is added, as Agresti does, so that an unchanged share stays in doubt.
         if self.is_paired:
             size = effective_size(new_weights)
             squares = np.sum(new_weights[first_rows] * rises**2) / new_weights.sum()

@@ -50,16 +50,14 @@ def _with_region_floors(comparison: Comparison, finding: Finding) -> Finding:
     """A sweep that counted small regions as larger ones found fewer flips, which flatters its model."""
     old = comparison.old.record
     new = comparison.new.record
-    if old.region_floor > new.region_floor and not finding.passed:
-        flattered = "The baseline"
-        areas = new.cases["area"].to_numpy()
-    elif new.region_floor > old.region_floor and finding.status != "failed":
-        flattered = "This audit"
-        areas = old.cases["area"].to_numpy()
-    else:
+    is_baseline_flattered = old.region_floor > new.region_floor
+    is_in_doubt = not finding.passed if is_baseline_flattered else finding.status != "failed"
+    if old.region_floor == new.region_floor or not is_in_doubt:
         return finding
+    areas = (new if is_baseline_flattered else old).cases["area"].to_numpy()
     if not ((areas > 0) & (areas < max(old.region_floor, new.region_floor))).any():
         return finding
+    flattered = "The baseline" if is_baseline_flattered else "This audit"
     detail = f"{flattered} counted fewer flips of small regions, so the two sweeps cannot settle it"
     return finding.revised("undecided", f"{detail}. {AUDIT_AGAIN}")
 

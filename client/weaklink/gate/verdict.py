@@ -43,11 +43,9 @@ def _limits(audit: Evidence, rules: Rules) -> Iterator[Finding]:
             yield least_metric(audit, rule, least)
     for pair in rules.max_confusion:
         yield limits.max_confusion(audit, pair)
-    on_the_sweep = []
-    if rules.max_channel_drop is not None:
-        on_the_sweep.append(limits.max_channel_drop(audit, rules.max_channel_drop))
-    if rules.min_collapse_channels is not None:
-        on_the_sweep.append(limits.min_collapse_channels(audit, rules.min_collapse_channels))
-    on_the_sweep += [limits.protect(audit, pair) for pair in rules.protect]
-    for finding in on_the_sweep:
-        yield limits.without_footing(audit, finding)
+    if (most := rules.max_channel_drop) is not None:
+        yield limits.without_footing(audit, limits.max_channel_drop(audit, most))
+    if (fewest := rules.min_collapse_channels) is not None:
+        yield limits.without_footing(audit, limits.min_collapse_channels(audit, fewest))
+    for pair in rules.protect:
+        yield limits.without_footing(audit, limits.protect(audit, pair))

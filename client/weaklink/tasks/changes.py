@@ -41,8 +41,6 @@ class Changes:
     found_share_name = ""
     # The column of a record's cases that holds the classes which the model decided on.
     decided_column = "prediction"
-    # Each class's figure is an IoU, which is steadier than an AP or an F1 and has a tighter margin.
-    class_metric_is_iou = False
 
     def target_numbers(self, targets: pa.Table, labels: Array) -> Array:
         """Numbers each target within its image, alike in every run on the same data: [targets]."""

@@ -16,7 +16,6 @@ class RegionChanges(Changes):
     test_count = 10
     # A case's prediction is only the class that most of its region's pixels get.
     decided_column = "decision"
-    class_metric_is_iou = True
 
     def can_measure(self, decisions: pa.Table, detections: pa.Table | None) -> bool:
         return "union" in decisions.column_names
