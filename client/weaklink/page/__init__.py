@@ -1,1 +1,1 @@
-"""What all pages share: the frame, charts, galleries and pictures."""
+"""All pages share this frame, and these charts, galleries and pictures."""

@@ -53,12 +53,5 @@ class BarChart:
     title: str
     legend: Sequence[str]
     rows: Sequence[BarRow]
-    # A bar of full length has this value. By default, it is the most that any interval reaches.
-    full: float | None = None
-
-    @property
-    def longest(self) -> float:
-        ends = (
-            bar.interval[1] if bar.interval else bar.value for row in self.rows for bar in row.bars
-        )
-        return self.full or max(*ends, 1e-3)
+    # A bar of full length has this value.
+    full: float

@@ -35,7 +35,9 @@ def cost_chart(figures: Figures) -> BarChart | None:
         return None
     title = f"Points of {figures.summary.words.measure} that one channel costs"
     series = max(len(row.bars) for row in rows)
-    return BarChart(title, [figures.cost_title, figures.other_cost_title][:series], rows)
+    ends = [bar.interval[1] if bar.interval else bar.value for row in rows for bar in row.bars]
+    legend = [figures.cost_title, figures.other_cost_title][:series]
+    return BarChart(title, legend, rows, full=max(*ends, 1e-3))
 
 
 def set_chart(figures: Figures) -> BarChart | None:
@@ -70,15 +72,17 @@ def curve_chart(summary: AuditSummary, name: str, graph: Graph) -> LineChart | N
         changes = [accuracy - untouched for accuracy in accuracies]
         return Line(title, changes, (-loss[1], -loss[0]) if loss else None)
 
-    own = line("The graph", curve.accuracy, graph.loss_interval)
+    measured = line("The graph", curve.accuracy, graph.loss_interval)
     control = line("As many at random", curve.random_accuracy, graph.random_loss_interval)
-    heights = [y for each in (own, control) for y in (*each.values, *(each.last_interval or ()))]
+    heights = [
+        y for each in (measured, control) for y in (*each.values, *(each.last_interval or ()))
+    ]
     floor, ceiling = _axis_ends(min(heights), max(heights))
     return LineChart(
         title=f"Change in points as the {name} graph goes",
         axis=f"Share of its {counted(len(graph.channels), 'channel')} that is off",
         ticks=[f"{fraction:.0%}" for fraction in curve.fractions],
-        own=own,
+        own=measured,
         control=control,
         floor=floor,
         ceiling=ceiling,

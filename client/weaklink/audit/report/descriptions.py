@@ -1,4 +1,4 @@
-"""What the dictionary's views say of each channel and class. The page's script formats no estimate."""
+"""Describe each channel and class for the dictionary's views, whose script formats no estimate."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -116,7 +116,7 @@ class Figures:
 
     @cached_property
     def costs(self) -> dict[Channel, Cost]:
-        """What each channel costs when it alone is suppressed as the audit does it, the worst first."""
+        """Each channel's cost when it alone is suppressed as the audit does it, the worst first."""
         ranking = channel_costs(self.record, self.flips).values()
         return {each.channel: Cost(each.drop, each.interval, each.images) for each in ranking}
 

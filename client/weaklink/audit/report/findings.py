@@ -1,4 +1,4 @@
-"""What an audit found, in the order in which a team can act on it."""
+"""List what an audit found, in the order in which a team can act on it."""
 
 from dataclasses import dataclass
 

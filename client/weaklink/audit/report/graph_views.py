@@ -32,7 +32,7 @@ class Bundle:
 
 @dataclass(frozen=True)
 class GraphDrawing:
-    """What graph.svg draws."""
+    """A graph with its nodes placed and its ties bundled, ready for graph.svg."""
 
     layout: Layout[Channel]
     # These edges are in no bundle.
