@@ -61,7 +61,7 @@ class Proof:
 
     @property
     def mends_failures(self) -> bool:
-        """Whether more failures are right than before, and at least half have lost their wrong answer."""
+        """Tells whether more failures are right than before, and at least half have lost their wrong answer."""
         after = self.figures(self.after)
         is_better = after.failures_right > self.figures(self.before).failures_right
         return is_better and 2 * after.failures_unchanged <= len(self._images.failures)

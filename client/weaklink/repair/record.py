@@ -24,7 +24,7 @@ class ChannelGain(Schema):
 
 
 class Figures(Schema):
-    """One variant of the model, in a default ONNX Runtime session."""
+    """These figures describe one variant of the model, in a default ONNX Runtime session."""
 
     # How many of the unseen failures are right.
     failures_right: int
