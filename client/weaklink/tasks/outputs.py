@@ -38,7 +38,7 @@ class OutputSample:
 
     @property
     def spread(self) -> tuple[float, float]:
-        """How far apart the outputs lie on average, and how far each moves from image to image."""
+        """Says how far apart the outputs lie on average, and how far each moves from image to image."""
         return self.scores.mean(axis=0).std(), self.scores.std(axis=0).mean()
 
 

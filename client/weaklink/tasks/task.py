@@ -63,6 +63,8 @@ class KnownClasses:
 
 
 class Task:
+    """One kind of model. A subclass declares these attributes, and overrides what differs for it."""
+
     name: ClassVar[TaskName]
     words: ClassVar[Words]
     grader_type: ClassVar[type[Grader]]
@@ -105,7 +107,7 @@ class Task:
 
     @property
     def sees_whole_images(self) -> bool:
-        """Whether a crop would cut off objects or pixels that the model is meant to decide on."""
+        """Says whether a crop would cut off objects or pixels that the model is meant to decide on."""
         return self.decides_boxes or self.decides_pixels
 
     def is_stratified(self, is_labelled: bool) -> bool:
@@ -113,7 +115,7 @@ class Task:
         return is_labelled and self.picks_one_class
 
     def words_for(self, is_labelled: bool) -> Words:
-        """With no labels there is no accuracy, so the words speak of agreement."""
+        """Gives the words for an audit. Without labels they speak of agreement, and not of accuracy."""
         if is_labelled:
             return self.words
         meaning = (

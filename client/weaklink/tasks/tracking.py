@@ -16,13 +16,13 @@ from weaklink.schema import Box
 class Decision:
     """One thing that the untouched model says about one image."""
 
-    # The image's row in the inputs, and the decision's number within the image.
+    # The row is the image's in the inputs, and the number is the decision's within that image.
     row: int
     number: int
     class_index: int
-    # The number by which the service knows it, when it is asked for the decision's gradient.
+    # The service knows the decision by this number, when it is asked for a gradient.
     gradient_target: int
-    # An object's box, in fractions of the input. A decision about the whole image has none.
+    # An object has a box, in fractions of the input. A decision about the whole image has none.
     box: Box | None = None
 
 
@@ -31,9 +31,9 @@ class Outcome:
     """How a decision stands in one run of the model."""
 
     log_odds: float
-    # Whether the model still makes it.
+    # The decision holds if the model still makes it.
     holds: bool
-    # The best other class, and that class's score.
+    # The rival is the best other class.
     rival: int
     rival_score: float
 

@@ -172,7 +172,8 @@ def test_the_thresholds_can_be_set(client, world):
 
 def test_a_detectors_audit_goes_on_from_a_sample(client, world, tmp_path):
     def audit(folder=None, **options):
-        return client.audit(world.detector, world.yolo, folder, images=False, **options)
+        options |= {"preprocess": "unit", "images": False}
+        return client.audit(world.detector, world.yolo, folder, **options)
 
     sampled = audit(tmp_path, sample=4)
     whole = audit()
@@ -188,7 +189,7 @@ def test_what_cannot_serve_a_task_says_so(client, world, tmp_path):
     for command in (client.concepts, client.uncertainty):
         with pytest.raises(weaklink.InputError, match="this model is a detector"):
             command(world.detector, world.flat)
-    audit = client.audit(world.detector, world.yolo, sample=1, images=False)
+    audit = client.audit(world.detector, world.yolo, preprocess="unit", sample=1, images=False)
     with pytest.raises(weaklink.InputError, match="detector"):
         client.steer(audit, "red", "green")
     with pytest.raises(weaklink.InputError, match="--masks is for a segmenter"):

@@ -70,6 +70,18 @@ def test_a_classifiers_classes_are_those_of_its_predictions(labelled, ready):
         assert [(-x.images, x.other) for x in entry.confusions] == mistakes
 
 
+def test_a_classifiers_cases_have_its_probabilities(labelled, ready):
+    model, data = labelled("classify")
+    clean = CleanRun(model, data, Reporter())
+    clean.predict(ROWS)
+    rows, cases = clean.audited.cases()
+    probabilities = np.exp(model.log_probabilities(ready[0][rows]))
+    second, first = np.sort(probabilities)[:, -2:].T
+    assert cases["confidence"] == pytest.approx(first, abs=1e-5)
+    assert cases["margin"] == pytest.approx(first - second, abs=1e-5)
+    assert cases["label_probability"] == pytest.approx(probabilities[rows, data.labels], abs=1e-5)
+
+
 def test_a_classifier_does_not_run_again_what_a_sweep_has_graded(labelled, monkeypatch):
     model, data = labelled("classify")
     outcomes = CleanRun(model, data, Reporter()).of(ROWS)

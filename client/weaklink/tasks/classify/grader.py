@@ -12,7 +12,7 @@ from scipy import special
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING, Decisions
 from weaklink.statistics import log_probabilities
-from weaklink.tasks.cases import OUTCOME, Graded, new_cases
+from weaklink.tasks.cases import OUTCOME, SCORE_COLUMNS, Graded, new_cases
 from weaklink.tasks.fit import LABEL_NOISE, Fit
 from weaklink.tasks.grader import GradedFlips, Grader, LabelledData
 
@@ -48,7 +48,10 @@ class ClassGrader(Grader):
         return outcomes, {}
 
     def all_cases(self, outcomes: Array, graded: dict[int, Graded]) -> tuple[Array, Array]:
-        return outcomes["row"], _class_cases(outcomes["label"], outcomes["prediction"])
+        cases = _class_cases(outcomes["label"], outcomes["prediction"])
+        for name in SCORE_COLUMNS:
+            cases[name] = outcomes[name]
+        return outcomes["row"], cases
 
     def decisions_in(self, outcomes: Array) -> list[Decisions]:
         return [Decisions(classes, np.empty(0)) for classes in outcomes["prediction"][:, None]]
