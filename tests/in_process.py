@@ -9,7 +9,6 @@ models, the worker's loop, the handlers and ONNX Runtime.
 import atexit
 import contextlib
 import functools
-import json
 import shutil
 import tempfile
 import threading
@@ -103,10 +102,9 @@ class _Pool:
     def run(self, call):
         sent = []
         pipe = SimpleNamespace(send=lambda kind, payload=b"": sent.append((kind, payload)))
-        header = json.dumps([call.method, call.parts]).encode()
         with self._device_lock:
             model_cache = self._model_caches(call.model, self._limits)
-            worker.serve_call(model_cache, header, call.request, pipe)
+            worker.serve_call(model_cache, call.header, call.request, pipe)
         for kind, payload in sent:
             if kind == frames.ERROR:
                 raise frames.decode_error(payload)

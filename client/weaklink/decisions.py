@@ -46,8 +46,14 @@ class Decisions:
     boxes: Array = field(default_factory=lambda: np.empty((0, 4)))
     # A segmenter gives each pixel a class: [height, width].
     pixels: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    # It is False where a candidate gave NaN or infinity, and so decided nothing. A classifier's
+    # class, and each of a segmenter's pixels, is then NOTHING. Any scores are NaN.
+    is_finite: bool = True
 
 
 def top_decisions(scores: Array) -> list[Decisions]:
     """Turns a classifier's scores, [images, classes], into decisions. The first of equals wins."""
-    return list(map(Decisions, scores.argmax(axis=1)[:, None], scores))
+    are_finite = np.isfinite(scores).all(axis=1)
+    winners = np.where(are_finite, scores.argmax(axis=1), NOTHING)
+    rows = zip(winners[:, None], scores, are_finite.tolist(), strict=True)
+    return [Decisions(winner, row, is_finite=is_finite) for winner, row, is_finite in rows]

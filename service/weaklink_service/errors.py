@@ -71,6 +71,14 @@ def not_finite(what: str, row: int, suppressed: str = "") -> InputError:
     )
 
 
+def unknown_candidate() -> UnknownModelError:
+    return UnknownModelError(
+        "The server does not hold the candidate. Upload it. The server's cache must have room for "
+        "both models at once (WEAKLINK_CACHE_BYTES).",
+        pb.ERROR_REASON_UNKNOWN_CANDIDATE,
+    )
+
+
 def out_of_memory(where: str) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"The {where} ran out of memory. Give the batches less of it.",

@@ -7,7 +7,8 @@ import os
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads it on import.
 
-from weaklink.remote.batches import UploadedModel, batch_size
+from weaklink.remote.batches import Candidate, UploadedModel, batch_size
+from weaklink.remote.candidate_calls import FilePair, ShippedFile, describe_candidate
 from weaklink.remote.concept_calls import dissect, get_maps, intervene, perturb, sample, score
 from weaklink.remote.decision_calls import decide, get_flips
 from weaklink.remote.gradient_calls import (
@@ -41,7 +42,10 @@ __all__ = [
     "LARGEST_FILE",
     "MAP_NODE",
     "MAP_OUTPUT",
+    "Candidate",
+    "FilePair",
     "LayerEvidence",
+    "ShippedFile",
     "Speed",
     "SweptBatch",
     "UploadedModel",
@@ -49,6 +53,7 @@ __all__ = [
     "compare_statistics",
     "decide",
     "describe",
+    "describe_candidate",
     "dissect",
     "estimate_sweep",
     "exact_shifts",

@@ -29,6 +29,15 @@ Request = Message | Callable[[Sequence[int]], Message]
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A file that runs in a model's place, as it ships. It is fed and read as that model is."""
+
+    files: ModelFiles
+    # Whether every float16 tensor is rounded, as on a GPU.
+    rounds_float16: bool = False
+
+
+@dataclass(frozen=True)
 class UploadedModel:
     """A model that a service holds, with the settings that go with every call on images."""
 
@@ -44,6 +53,8 @@ class UploadedModel:
     # The bytes that the service may spend on its batches. 0 leaves that to the service.
     memory: int = 0
     choice: TaskChoice = field(default_factory=TaskChoice)
+    # The file that `predict` and `decide` run in this model's place, if there is one.
+    candidate: Candidate | None = field(default=None, repr=False)
 
     @property
     def layers(self) -> list[Layer]:
@@ -61,6 +72,15 @@ def model_ref(files: ModelFiles, output: str, choice: TaskChoice) -> pb.ModelRef
         objectness=choice.objectness,
         background=choice.background or "",
         map_scores=choice.map_scores or "",
+    )
+
+
+def _candidate_message(candidate: Candidate, reference: ModelFiles) -> pb.Candidate:
+    return pb.Candidate(
+        id=candidate.files.id,
+        proof=candidate.files.proof,
+        reference_proof=reference.proof,
+        rounds_float16=candidate.rounds_float16,
     )
 
 
@@ -98,9 +118,13 @@ def call_on_rows(
         fills=encoded(model.fills),
         memory_bytes=model.memory,
     )
+    files = [model.files]
+    if model.candidate:
+        batch.candidate.CopyFrom(_candidate_message(model.candidate, model.files))
+        files.append(model.candidate.files)
     message.batch.CopyFrom(batch)
     try:
-        return model.transport.call(message, response_type, model.files, watch)
+        return model.transport.call(message, response_type, files, watch)
     except NotFiniteError as error:
         row = rows[error.row]
         raise NotFiniteError(error.what, row, error.suppressed, inputs.name(row)) from None

@@ -5,7 +5,7 @@ import functools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -63,12 +63,12 @@ def _info_task(device: str) -> ServiceInfo:
 
 
 def _call_task(
-    device: str, type_names: tuple[str, str], request: bytes, model: SerializedModel
+    device: str, type_names: tuple[str, str], request: bytes, *models: SerializedModel
 ) -> list[bytes]:
     """Make one call on a worker. Its messages travel as bytes, with the names of their two types."""
     request_type, response_type = (getattr(pb, name) for name in type_names)
     responses = _local_transport(device).call(
-        request_type.FromString(request), response_type, model
+        request_type.FromString(request), response_type, models
     )
     return [response.SerializeToString() for response in responses]
 
@@ -177,7 +177,7 @@ class DaskTransport:
         self,
         request: Message,
         response_type: type[Response],
-        files: ModelFiles,
+        files: Sequence[ModelFiles],
         watch: Watcher[Response] | None = None,
     ) -> list[Response]:
         type_names = request.DESCRIPTOR.name, response_type.DESCRIPTOR.name
@@ -185,7 +185,8 @@ class DaskTransport:
         for _ in range(1 + RETRIES):
             if self._dask.status != "running":
                 break
-            arguments = self._device, type_names, request.SerializeToString(), self._scatter(files)
+            models = [self._scatter(model) for model in files]
+            arguments = self._device, type_names, request.SerializeToString(), *models
             with contextlib.suppress(CancelledError), self._least_busy_worker() as workers:
                 placing = {"workers": workers or None, "allow_other_workers": bool(workers)}
                 future = self._dask.submit(

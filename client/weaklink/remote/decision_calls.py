@@ -81,9 +81,11 @@ def encoded_regions(regions: Array | None) -> pb.Tensor | None:
 def decisions_of(message: pb.Decisions) -> Decisions:
     classes = np.array(message.classes, int)
     scores = np.array(message.scores, np.float64)
+    is_finite = not message.is_not_finite
     if message.HasField("pixels"):
-        return Decisions(classes, scores, pixels=decode(message.pixels))
-    return Decisions(classes, scores, np.array(message.boxes, np.float64).reshape(-1, 4))
+        return Decisions(classes, scores, pixels=decode(message.pixels), is_finite=is_finite)
+    boxes = np.array(message.boxes, np.float64).reshape(-1, 4)
+    return Decisions(classes, scores, boxes, is_finite=is_finite)
 
 
 def fill_changes(flips: Array, message: pb.Changes) -> None:

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from weaklink.errors import InputError, ServiceError, WeaklinkError
 from weaklink.remote.info import ServiceInfo
 from weaklink.remote.model_files import Uploadable
 from weaklink.remote.private_server import PrivateServer
-from weaklink.remote.reasons import error_of_call
+from weaklink.remote.reasons import error_of_call, reason_of
 from weaklink.remote.transport import Response, Watcher, current_scope
 from weaklink_proto import CHANNEL_OPTIONS, PROTOCOL, SERVICE, is_local
 from weaklink_proto.v1 import weaklink_pb2 as pb
@@ -111,19 +112,20 @@ class GrpcTransport:
         self,
         request: Message,
         response_type: type[Response],
-        files: Uploadable,
+        files: Sequence[Uploadable],
         watch: Watcher[Response] | None = None,
     ) -> list[Response]:
         scope = current_scope()
         faults = 0
-        needs_upload = False
+        most_faults = MOST_FAULTS * len(files)
+        missing: Uploadable | None = None
         since: dict[StatusCode, float] = {}
         uploads = self._uploads
         while not self._closed:
             try:
-                if needs_upload:
-                    self._upload(files, uploads)
-                needs_upload = False
+                if missing:
+                    self._upload(missing, uploads)
+                missing = None
                 uploads = self._uploads
                 return self._attempt(request, response_type, watch)
             except grpc.RpcError as error:
@@ -135,9 +137,9 @@ class GrpcTransport:
                 # A full disk, unlike a queue, does not clear by waiting.
                 while_busy = 0 if self._private else BUSY_SECONDS
                 patience = RESTART_SECONDS if code in LOST else while_busy
-                if code in (StatusCode.NOT_FOUND, StatusCode.ABORTED) and faults < MOST_FAULTS:
+                if code in (StatusCode.NOT_FOUND, StatusCode.ABORTED) and faults < most_faults:
                     faults += 1
-                    needs_upload = code == StatusCode.NOT_FOUND
+                    missing = _missing(files, error)
                 elif (code in LOST or retry_after) and now - since[code] <= patience:
                     scope.pause(float(retry_after or 0.3) * random.uniform(0.5, 1.5))
                     if self._private:
@@ -192,6 +194,14 @@ class GrpcTransport:
                 "another folder."
             )
         return error_of_call(ServiceError, error)
+
+
+def _missing(files: Sequence[Uploadable], error: grpc.RpcError) -> Uploadable | None:
+    """Say which of a call's models the server lacks, if that is why the call failed."""
+    if error.code() != StatusCode.NOT_FOUND:
+        return None
+    reason, _ = reason_of(error)
+    return files[-1] if reason == pb.ERROR_REASON_UNKNOWN_CANDIDATE else files[0]
 
 
 def _certificate(path: Path | None) -> bytes | None:

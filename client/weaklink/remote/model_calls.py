@@ -35,7 +35,7 @@ def describe(
     """Ask the service what a model is. The model is uploaded first, if the service lacks it."""
     model = model_ref(files, output, choice)
     request = pb.DescribeRequest(model=model, image_shape=shape, size_hint=size_hint)
-    (response,) = transport.call(request, pb.DescribeResponse, files)
+    (response,) = transport.call(request, pb.DescribeResponse, [files])
     return ModelInfo.of(response)
 
 

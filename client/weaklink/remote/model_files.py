@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from weaklink.errors import InputError
-from weaklink_proto import MAIN_PART, model_id
+from weaklink_proto import MAIN_PART, model_id, possession
 from weaklink_proto.onnx_outline import external_locations, outline_of
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
@@ -50,6 +51,11 @@ class ModelFiles:
     @property
     def hashes(self) -> dict[str, str]:
         return {part.name: part.sha256 for part in self.parts}
+
+    @cached_property
+    def proof(self) -> str:
+        """Give the hash that shows a service that this client has the files."""
+        return possession(self.paths)
 
     @property
     def size(self) -> int:

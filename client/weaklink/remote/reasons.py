@@ -51,12 +51,17 @@ def typed_error(
     return WITHOUT_FIELDS.get(reason, general)(message)
 
 
-def error_of_call(general: type[WeaklinkError], call: grpc.RpcError) -> WeaklinkError:
-    """Make the error for a failed call, from the ErrorInfo among its status's details if it has one."""
+def reason_of(call: grpc.RpcError) -> tuple[int, Mapping[str, str]]:
+    """Read a failed call's reason and its fields, from the ErrorInfo among its status's details."""
     status = rpc_status.from_call(call)
     info = error_details_pb2.ErrorInfo()
     for detail in status.details if status else ():
         if detail.Unpack(info) and info.domain == ERROR_DOMAIN:
             reason = dict(pb.ErrorReason.items()).get(info.reason, pb.ERROR_REASON_UNSPECIFIED)
-            return typed_error(general, status.message, reason, info.metadata)
-    return general(call.details())
+            return reason, info.metadata
+    return pb.ERROR_REASON_UNSPECIFIED, {}
+
+
+def error_of_call(general: type[WeaklinkError], call: grpc.RpcError) -> WeaklinkError:
+    """Make the error for a failed call, of the type that its reason stands for."""
+    return typed_error(general, call.details() or "", *reason_of(call))

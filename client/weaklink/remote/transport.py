@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -28,10 +28,14 @@ class Transport(Protocol):
         self,
         request: Message,
         response_type: type[Response],
-        files: ModelFiles,
+        files: Sequence[ModelFiles],
         watch: Watcher[Response] | None = None,
     ) -> list[Response]:
-        """Make a call and return all its responses. The model is uploaded, and the call repeated, as needed."""
+        """Make a call and return all its responses.
+
+        `files` are the model's, and then any candidate's. They are uploaded, and the call is
+        repeated, as needed.
+        """
 
     def close(self) -> None: ...
 

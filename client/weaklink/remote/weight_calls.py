@@ -8,7 +8,6 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.remote.batches import UploadedModel, call_without_images
-from weaklink_proto import possession
 from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
@@ -16,7 +15,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 def export_gains(model: UploadedModel, gains: Mapping[str, Array]) -> bytes:
     """Fetch the model as one ONNX file, with each channel scaled by its gain about its fill."""
     by_layer = [pb.LayerGains(layer=tensor, gains=encode(gains[tensor])) for tensor in gains]
-    request = pb.ExportGainsRequest(proof=possession(model.files.paths), gains=by_layer)
+    request = pb.ExportGainsRequest(proof=model.files.proof, gains=by_layer)
     return _joined(call_without_images(model, request, pb.ExportGainsResponse))
 
 
@@ -25,14 +24,14 @@ def export_map(model: UploadedModel) -> tuple[bytes, list[int]]:
 
     The second result is the shape that the file's input now has. A batch size of 0 is free.
     """
-    request = pb.ExportMapRequest(proof=possession(model.files.paths))
+    request = pb.ExportMapRequest(proof=model.files.proof)
     responses = call_without_images(model, request, pb.ExportMapResponse)
     return _joined(responses), list(responses[0].input_shape)
 
 
 def get_filters(model: UploadedModel) -> dict[str, Array]:
     """Fetch the filters [channels, weights] of each chosen layer that has a single set of them."""
-    request = pb.GetFiltersRequest(proof=possession(model.files.paths))
+    request = pb.GetFiltersRequest(proof=model.files.proof)
     parts = defaultdict(list)
     for response in call_without_images(model, request, pb.GetFiltersResponse):
         parts[response.layer].append(decode(response.rows))

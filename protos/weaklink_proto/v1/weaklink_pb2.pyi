@@ -52,6 +52,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ModelRef.background must be set."""
     ERROR_REASON_MAP_TOO_LARGE: _ErrorReason.ValueType  # 12
     """The model and its map do not fit in one ONNX file. A later layer has a smaller map."""
+    ERROR_REASON_UNKNOWN_CANDIDATE: _ErrorReason.ValueType  # 13
+    """It comes with NOT_FOUND, and says that the model to upload is the candidate."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, where the status and the message do not say enough for a program."""
@@ -83,6 +85,8 @@ ERROR_REASON_NEEDS_BACKGROUND: ErrorReason.ValueType  # 11
 """ModelRef.background must be set."""
 ERROR_REASON_MAP_TOO_LARGE: ErrorReason.ValueType  # 12
 """The model and its map do not fit in one ONNX file. A later layer has a smaller map."""
+ERROR_REASON_UNKNOWN_CANDIDATE: ErrorReason.ValueType  # 13
+"""It comes with NOT_FOUND, and says that the model to upload is the candidate."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -174,6 +178,43 @@ class ModelRef(_message.Message):
 Global___ModelRef: _TypeAlias = ModelRef  # noqa: Y015
 
 @_typing.final
+class Candidate(_message.Message):
+    """A second uploaded model that does the same job as the first, which is then called the reference.
+    It is fed as the reference is, and its outputs are read as the reference's are.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    REFERENCE_PROOF_FIELD_NUMBER: _builtins.int
+    ROUNDS_FLOAT16_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """From UploadResponse."""
+    proof: _builtins.str
+    """The proofs that the caller has the candidate's files and the reference's, as for ExportGains."""
+    reference_proof: _builtins.str
+    rounds_float16: _builtins.bool
+    """Round every float16 tensor, as a GPU does. On a CPU, ONNX Runtime works in float32 between
+    them, which hides an overflow.
+    """
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        proof: _builtins.str = ...,
+        reference_proof: _builtins.str = ...,
+        rounds_float16: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "proof", b"proof", "reference_proof", b"reference_proof", "rounds_float16", b"rounds_float16"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
+
+@_typing.final
 class Decisions(_message.Message):
     """What the model makes of one image."""
 
@@ -183,6 +224,11 @@ class Decisions(_message.Message):
     SCORES_FIELD_NUMBER: _builtins.int
     BOXES_FIELD_NUMBER: _builtins.int
     PIXELS_FIELD_NUMBER: _builtins.int
+    IS_NOT_FINITE_FIELD_NUMBER: _builtins.int
+    is_not_finite: _builtins.bool
+    """A candidate gave NaN or infinity, so it decided nothing. A classifier's class, and each of a
+    segmenter's pixels, is then -1. A classifier's or a multi-label model's scores are NaN.
+    """
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """By task:
@@ -211,10 +257,11 @@ class Decisions(_message.Message):
         scores: _abc.Iterable[_builtins.float] | None = ...,
         boxes: _abc.Iterable[_builtins.float] | None = ...,
         pixels: Global___Tensor | None = ...,
+        is_not_finite: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "classes", b"classes", "pixels", b"pixels", "scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "classes", b"classes", "is_not_finite", b"is_not_finite", "pixels", b"pixels", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -345,6 +392,7 @@ class Batch(_message.Message):
     LAYERS_FIELD_NUMBER: _builtins.int
     FILLS_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
     memory_bytes: _builtins.int
     """Bounds the memory of the batches. 0 takes the server's default."""
     @_builtins.property
@@ -365,6 +413,12 @@ class Batch(_message.Message):
         A layer that is not listed takes zero, or its zero point if it is quantized.
         """
 
+    @_builtins.property
+    def candidate(self) -> Global___Candidate:
+        """Predict and Decide run this file in the model's place, as it ships. Calls that do not say that
+        they take a candidate refuse one.
+        """
+
     def __init__(
         self,
         *,
@@ -373,10 +427,11 @@ class Batch(_message.Message):
         layers: _abc.Iterable[_builtins.str] | None = ...,
         fills: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
         memory_bytes: _builtins.int = ...,
+        candidate: Global___Candidate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "images", b"images", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fills", b"fills", "images", b"images", "layers", b"layers", "memory_bytes", b"memory_bytes", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "fills", b"fills", "images", b"images", "layers", b"layers", "memory_bytes", b"memory_bytes", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2965,6 +3020,120 @@ class GetFiltersResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetFiltersResponse: _TypeAlias = GetFiltersResponse  # noqa: Y015
+
+@_typing.final
+class DescribeCandidateRequest(_message.Message):
+    """Asks how the batch's candidate differs from its model, as a file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeCandidateRequest: _TypeAlias = DescribeCandidateRequest  # noqa: Y015
+
+@_typing.final
+class ShippedFile(_message.Message):
+    """A model's file as it ships."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FORM_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    MILLISECONDS_FIELD_NUMBER: _builtins.int
+    HAS_FLOAT16_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    form: _builtins.str
+    """"QDQ", "QOperator", "dynamic", "float16" or "float"."""
+    bytes: _builtins.int
+    """With any external data."""
+    milliseconds: _builtins.float
+    """The median time for one image, on one thread of the server's CPU."""
+    has_float16: _builtins.bool
+    """Whether it computes any tensor in float16, so that Candidate.rounds_float16 changes its results."""
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its metadata_props, as in DescribeResponse."""
+
+    def __init__(
+        self,
+        *,
+        form: _builtins.str = ...,
+        bytes: _builtins.int = ...,
+        milliseconds: _builtins.float = ...,
+        has_float16: _builtins.bool = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "form", b"form", "has_float16", b"has_float16", "metadata", b"metadata", "milliseconds", b"milliseconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShippedFile: _TypeAlias = ShippedFile  # noqa: Y015
+
+@_typing.final
+class DescribeCandidateResponse(_message.Message):
+    """Two files that do the same job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reference(self) -> Global___ShippedFile: ...
+    @_builtins.property
+    def candidate(self) -> Global___ShippedFile: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A sentence for each difference in how the files are fed and read that was allowed for."""
+
+    def __init__(
+        self,
+        *,
+        reference: Global___ShippedFile | None = ...,
+        candidate: Global___ShippedFile | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "reference", b"reference"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "notes", b"notes", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeCandidateResponse: _TypeAlias = DescribeCandidateResponse  # noqa: Y015
 
 @_typing.final
 class OnnxOutline(_message.Message):

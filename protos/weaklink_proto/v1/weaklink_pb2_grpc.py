@@ -185,6 +185,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.FromString,
                 _registered_method=True)
+        self.DescribeCandidate = channel.unary_unary(
+                '/weaklink_proto.v1.WeaklinkService/DescribeCandidate',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
+                _registered_method=True)
 
 
 class WeaklinkServiceServicer:
@@ -405,6 +410,16 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeCandidate(self, request, context):
+        """The calls below need Batch.candidate, which Predict and Decide also take.
+
+        Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
+        and time for the batch's first image.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WeaklinkServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -542,6 +557,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.GetFilters,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.SerializeToString,
+            ),
+            'DescribeCandidate': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeCandidate,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1289,6 +1309,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/GetFilters',
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetFiltersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeCandidate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/DescribeCandidate',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
             options,
             channel_credentials,
             insecure,

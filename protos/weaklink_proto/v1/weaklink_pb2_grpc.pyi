@@ -117,6 +117,12 @@ class WeaklinkServiceStub:
     """Only the nodes that ExportMap adds, for a caller who joins them to the file itself."""
     GetFilters: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetFiltersRequest, _weaklink_pb2.GetFiltersResponse]
     """The filter behind each channel of the batch's layers."""
+    DescribeCandidate: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.DescribeCandidateRequest, _weaklink_pb2.DescribeCandidateResponse]
+    """The calls below need Batch.candidate, which Predict and Decide also take.
+
+    Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
+    and time for the batch's first image.
+    """
 
 @_typing.type_check_only
 class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
@@ -207,6 +213,12 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """Only the nodes that ExportMap adds, for a caller who joins them to the file itself."""
     GetFilters: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetFiltersRequest, _weaklink_pb2.GetFiltersResponse]  # type: ignore[assignment]
     """The filter behind each channel of the batch's layers."""
+    DescribeCandidate: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.DescribeCandidateRequest, _weaklink_pb2.DescribeCandidateResponse]  # type: ignore[assignment]
+    """The calls below need Batch.candidate, which Predict and Decide also take.
+
+    Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
+    and time for the batch's first image.
+    """
 
 class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs ONNX models with channels suppressed. The service keeps only a cache of uploaded models:
@@ -456,5 +468,17 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.GetFiltersResponse], _abc.AsyncIterator[_weaklink_pb2.GetFiltersResponse]]:
         """The filter behind each channel of the batch's layers."""
+
+    @_abc_1.abstractmethod
+    def DescribeCandidate(
+        self,
+        request: _weaklink_pb2.DescribeCandidateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_weaklink_pb2.DescribeCandidateResponse, _abc.Awaitable[_weaklink_pb2.DescribeCandidateResponse]]:
+        """The calls below need Batch.candidate, which Predict and Decide also take.
+
+        Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
+        and time for the batch's first image.
+        """
 
 def add_WeaklinkServiceServicer_to_server(servicer: WeaklinkServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -13,6 +13,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.device import cpu
 from weaklink_service.engine.probe import Shape, probe
 from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
+from weaklink_service.engine.shipped import ShippedFile
 from weaklink_service.engine.whole_model import WholeModel
 from weaklink_service.errors import InputError, ServiceError, not_finite
 from weaklink_service.graph.axes import channel_axes
@@ -122,13 +123,18 @@ class Network:
 
     def as_shipped(self, image: Array) -> Outputs:
         """From a default session on the CPU, with every optimisation and no mask."""
-        results = self._shipped.run(np.repeat(image[None], self.source.batch, axis=0))
-        return Outputs(results[0].reshape(self.source.batch, -1)[0], results)
+        results = self.shipped.run(image)
+        ends = [results[name] for name in self.shipped_ends]
+        return Outputs(ends[0].reshape(self.source.batch, -1)[0], ends)
+
+    @property
+    def shipped_ends(self) -> tuple[str, ...]:
+        """The tensors that decisions are made from, when the file runs as it ships."""
+        return (self.scores,) if self.head else self.task.ends
 
     @cached_property
-    def _shipped(self) -> Session:
-        outputs = [self.scores] if self.head else list(self.task.ends)
-        return Session(self.source.exposing(outputs), Device("cpu", lanes=1))
+    def shipped(self) -> ShippedFile:
+        return ShippedFile(self.source, self.shipped_ends)
 
     @cached_property
     def device_note(self) -> str:

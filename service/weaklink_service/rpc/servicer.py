@@ -12,7 +12,13 @@ import grpc
 
 from weaklink_proto import PROTOCOL, SERVICE
 from weaklink_proto.v1 import weaklink_pb2 as pb
-from weaklink_service.errors import BusyError, InputError, ServiceError
+from weaklink_service.errors import (
+    BusyError,
+    InputError,
+    ServiceError,
+    UnknownModelError,
+    unknown_candidate,
+)
 from weaklink_service.profiles import PROFILES
 from weaklink_service.rpc.observe import Metrics, log
 from weaklink_service.rpc.statuses import status_of
@@ -23,6 +29,7 @@ from weaklink_service.workers.store import Store
 
 # These calls send a model back, so the limit on a call's responses leaves its size out.
 RETURN_WEIGHTS = ("ExportGains", "ExportMap", "GetFilters")
+TAKE_A_CANDIDATE = ("Predict", "Decide", "DescribeCandidate")
 
 
 class Servicer:
@@ -75,13 +82,26 @@ class Servicer:
 
     def _forward(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
         model = (request if method == "Describe" else request.batch).model.id
-        with self._boundary(method, context, model=model[:12]):
+        has_candidate = method != "Describe" and request.batch.HasField("candidate")
+        # If one of two models were dropped, uploading it again could drop the other.
+        pair = (model, request.batch.candidate.id) if has_candidate else ()
+        with self._boundary(method, context, model=model[:12]), self._store.holding(*pair):
             parts = self._store.parts(model)
             call = Call(method, model, parts, request.SerializeToString(), context.peer())
+            if has_candidate:
+                call.candidate_parts = self._candidate_parts(method, request.batch.candidate)
             if method in RETURN_WEIGHTS:
-                call.extra_bytes = self._store.size_of(model)
+                call.extra_bytes = sum(map(self._store.size_of, {model, *pair}))
             if context.add_callback(call.cancelled.set):
                 yield from self._pool.run(call)
+
+    def _candidate_parts(self, method: str, candidate: pb.Candidate) -> dict[str, str]:
+        if method not in TAKE_A_CANDIDATE:
+            raise InputError(f"{method} takes no candidate. Leave it out of the batch.")
+        try:
+            return self._store.parts(candidate.id)
+        except UnknownModelError:
+            raise unknown_candidate() from None
 
     @contextlib.contextmanager
     def _boundary(

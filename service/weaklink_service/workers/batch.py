@@ -7,6 +7,7 @@ import numpy as np
 
 from weaklink_proto.tensors import Array, decode
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.analyses.candidate import Candidate
 from weaklink_service.engine.plan import Plan
 from weaklink_service.engine.suppressions import Fills
 from weaklink_service.errors import InputError
@@ -42,6 +43,11 @@ class Batch:
     def __init__(
         self, model_cache: ModelCache, batch: pb.Batch, sets: Sequence[pb.ChannelSet] = ()
     ) -> None:
+        # It is None unless the call names a candidate.
+        self._candidate = batch.candidate if batch.HasField("candidate") else None
+        if self._candidate is not None:
+            model_cache.require_proof(model_cache.parts, self._candidate.reference_proof)
+            model_cache.require_proof(model_cache.candidate_parts, self._candidate.proof)
         images = array(batch.images)
         if images.ndim < 2 or not images.size:
             raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
@@ -64,6 +70,17 @@ class Batch:
         if values.shape != (layer.channels,) or not np.isfinite(values).all():
             raise InputError(f"The fill for {name!r} must be {layer.channels} finite values.")
         return layer.tensor, values
+
+    @property
+    def has_candidate(self) -> bool:
+        return self._candidate is not None
+
+    def candidate(self) -> Candidate:
+        """Give the file that runs in the model's place. The caller has proved that they have both."""
+        if self._candidate is None:
+            raise InputError("This call needs a candidate. Name one in the batch.")
+        self.network.task  # noqa: B018 (a reference with no task is refused in its own words)
+        return self._model_cache.candidate(self.network, self._candidate.rounds_float16)
 
     def only_layer(self) -> Layer:
         if len(self.layers) != 1:

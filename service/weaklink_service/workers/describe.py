@@ -1,17 +1,24 @@
-"""The Describe call: a model's input, its head and its layers."""
+"""The calls that describe: a model's input, its head and its layers; and a candidate's file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.analyses.timing import seconds_per_image
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import compile_on_cpu
+from weaklink_service.errors import InputError
 from weaklink_service.graph import stem, tail
+from weaklink_service.graph.files import total_bytes
+from weaklink_service.graph.float16 import has_float16
 from weaklink_service.graph.flow import Flow
+from weaklink_service.graph.forms import form_of
 from weaklink_service.graph.layers import Layer
+from weaklink_service.graph.load import Source
 from weaklink_service.tasks.detect import Detect
 from weaklink_service.tasks.layers import hidden_tensors
 from weaklink_service.tasks.segment import Segment
-from weaklink_service.workers.batch import task_request
+from weaklink_service.workers.batch import Batch, task_request
 from weaklink_service.workers.model_cache import ModelCache
 
 
@@ -61,6 +68,32 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
         response.labels.extend(head.rule.labels)
         response.resembles_features = head.resembles_features
     yield response
+
+
+def describe_candidate(
+    model_cache: ModelCache, request: pb.DescribeCandidateRequest
+) -> Iterator[pb.DescribeCandidateResponse]:
+    if request.batch.candidate.rounds_float16:
+        raise InputError("A candidate is described as it ships, so do not round its float16.")
+    batch = Batch(model_cache, request.batch)
+    candidate = batch.candidate()
+    files = [batch.network.shipped, candidate.file]
+    reference_seconds, candidate_seconds = seconds_per_image(files, batch.images[0])
+    yield pb.DescribeCandidateResponse(
+        reference=_shipped_file(batch.network.source, model_cache.parts, reference_seconds),
+        candidate=_shipped_file(candidate.source, model_cache.candidate_parts, candidate_seconds),
+        notes=candidate.notes,
+    )
+
+
+def _shipped_file(source: Source, parts: Mapping[str, Path], seconds: float) -> pb.ShippedFile:
+    return pb.ShippedFile(
+        form=form_of(source),
+        bytes=total_bytes(parts),
+        milliseconds=1000 * seconds,
+        has_float16=has_float16(source),
+        metadata={key: _text(value) for key, value in source.metadata.items() if _text(key)},
+    )
 
 
 def _text(value: str | bytes) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from weaklink_proto.tensors import Array, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import suppress, sweep
+from weaklink_service.analyses.candidate import NoDecisions
 from weaklink_service.tasks.classify import Classify
 from weaklink_service.tasks.detect import Detect
 from weaklink_service.tasks.task import Decisions, Task
@@ -16,6 +17,7 @@ def decisions(decided: Decisions) -> pb.Decisions:
         scores=decided.scores.tolist(),
         boxes=decided.boxes.ravel().tolist(),
         pixels=None if decided.pixels is None else encode(decided.pixels),
+        is_not_finite=isinstance(decided, NoDecisions),
     )
 
 

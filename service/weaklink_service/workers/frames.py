@@ -7,7 +7,7 @@ from typing import IO
 from weaklink_service import errors
 
 _HEADER = struct.Struct("<cQ")
-# To a worker. CALL carries the method and the model's parts as JSON, and REQUEST follows it.
+# To a worker. CALL carries the method and the models' parts as JSON, and REQUEST follows it.
 CALL = b"c"
 REQUEST = b"q"
 CANCEL = b"x"

@@ -10,9 +10,10 @@ from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import estimate, predict, suppress, sweep
 from weaklink_service.errors import InputError
+from weaklink_service.tasks.task import Decisions
 from weaklink_service.workers import concept_handlers, encoding, gradient_handlers, weight_handlers
 from weaklink_service.workers.batch import Batch
-from weaklink_service.workers.describe import describe
+from weaklink_service.workers.describe import describe, describe_candidate
 from weaklink_service.workers.model_cache import ModelCache
 
 
@@ -22,7 +23,7 @@ def run_predict(
     batch = Batch(model_cache, request.batch, [request.off])
     if _runs_as_shipped(batch, request.as_shipped):
         batch.network.classifier  # noqa: B018 (it refuses anything else)
-        rows = (x.scores for x in predict.decide_as_shipped(batch.network, batch.images, False))
+        rows = (x.scores for x in _decide_as_shipped(batch, with_weak=False))
         return (pb.PredictResponse(scores=encode(scores)) for scores in rows)
     plain = predict.predict(batch.network, batch.layers, batch.images, batch.sets[0], batch.fills)
     return (pb.PredictResponse(scores=encode(scores)) for scores in plain)
@@ -32,7 +33,7 @@ def run_decide(model_cache: ModelCache, request: pb.DecideRequest) -> Iterator[p
     batch = Batch(model_cache, request.batch, [request.off])
     network = batch.network
     if _runs_as_shipped(batch, request.as_shipped):
-        rows = predict.decide_as_shipped(network, batch.images, request.with_weak)
+        rows = _decide_as_shipped(batch, request.with_weak)
     else:
         off = batch.sets[0]
         rows = predict.decide(
@@ -42,9 +43,16 @@ def run_decide(model_cache: ModelCache, request: pb.DecideRequest) -> Iterator[p
 
 
 def _runs_as_shipped(batch: Batch, is_wanted: bool) -> bool:
-    if is_wanted and batch.sets[0]:
+    runs_as_shipped = is_wanted or batch.has_candidate
+    if runs_as_shipped and batch.sets[0]:
         raise InputError("A model runs as it ships only with no channel off.")
-    return is_wanted
+    return runs_as_shipped
+
+
+def _decide_as_shipped(batch: Batch, with_weak: bool) -> Iterator[Decisions]:
+    if batch.has_candidate:
+        return iter(batch.candidate().decide_all(batch.images, with_weak))
+    return predict.decide_as_shipped(batch.network, batch.images, with_weak)
 
 
 def get_activations(
@@ -136,4 +144,5 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "ExportMap": weight_handlers.export_map,
     "GetMapGraph": weight_handlers.get_map_graph,
     "GetFilters": weight_handlers.get_filters,
+    "DescribeCandidate": describe_candidate,
 }

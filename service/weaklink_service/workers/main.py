@@ -57,8 +57,9 @@ def _listen(calls: queue.Queue[tuple[bytes, bytes]]) -> None:
 
 
 def serve_call(model_cache: ModelCache, call: bytes, request: bytes, replies: Replies) -> None:
-    method, parts = json.loads(call)
+    method, parts, candidate_parts = json.loads(call)
     model_cache.parts = {name: Path(path) for name, path in parts.items()}
+    model_cache.candidate_parts = {name: Path(path) for name, path in candidate_parts.items()}
     try:
         decoded = getattr(pb, f"{method}Request").FromString(request)
         for response in HANDLERS[method](model_cache, decoded):

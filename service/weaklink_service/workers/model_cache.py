@@ -1,12 +1,16 @@
 """What a worker keeps between calls, so that it need not build it again."""
 
+import contextlib
 import functools
+import hmac
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from weaklink_proto import MAIN_PART, possession
 from weaklink_proto.tensors import Array
+from weaklink_service.analyses.candidate import Candidate
 from weaklink_service.engine.device import default_memory, release_memory
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
@@ -24,6 +28,8 @@ from weaklink_service.limits import Limits
 from weaklink_service.tasks.task import TaskRequest
 
 Built = TypeVar("Built")
+# A comparison goes back and forth among a candidate, its rounded run and its mended file.
+KEPT_CANDIDATES = 3
 
 
 class ModelCache:
@@ -33,6 +39,12 @@ class ModelCache:
         self.device = device
         self.limits = limits
         self.parts: Mapping[str, Path] = {}
+        # The parts of the second model that the present call names, if it names one.
+        self.candidate_parts: Mapping[str, Path] = {}
+        # The candidates that are ready to run, the least recently used first.
+        self._candidates: dict[tuple[Path, bool], Candidate] = {}
+        # The proof for each stored model, by its main file. A stored model never changes.
+        self._proofs: dict[Path, str] = {}
         self._network: Network | None = None
         self._request = TaskRequest()
         self._plan: Plan | None = None
@@ -49,27 +61,39 @@ class ModelCache:
         if held is not None and request == self._request and shape == held.image_shape:
             return held
         held = self._network = self._plan = self._kept = None
-        try:
+        self._candidates.clear()
+        with _loading():
             self._network = Network(self.parts, self.device, self.limits, shape, request, size_hint)
-        except (OutOfMemoryError, MemoryError):
-            raise LimitError(
-                "The model needs more memory for one image than the server has."
-            ) from None
-        except ServiceError:
-            raise
-        except FileNotFoundError:
-            raise UnknownModelError("The model has left the cache. Upload it again.") from None
-        except Exception as error:  # A damaged file can trip the parsers in any way at all.
-            logging.getLogger(__name__).debug("Loading failed", exc_info=True)
-            raise InputError(
-                f"The model is damaged, or is not valid ONNX ({type(error).__name__} while "
-                "reading it). Check it with onnx.checker, or export it again."
-            ) from error
         self._request = request
         is_usual = shape is None and is_usual_shape(self._network.source, self._network.image_shape)
         if is_usual or all(self._network.source.declared_shape[1:]):
             self._usual_shape = self._network.image_shape
         return self._network
+
+    def candidate(self, network: Network, rounds_float16: bool) -> Candidate:
+        """Give the present call's candidate, ready to run in the network's place."""
+        key = (self.candidate_parts[MAIN_PART], rounds_float16)
+        if key not in self._candidates:
+            self._candidates = dict(list(self._candidates.items())[1 - KEPT_CANDIDATES :])
+            try:
+                with _loading():
+                    self._candidates[key] = Candidate.load(
+                        network, self.candidate_parts, self.limits, self._request, rounds_float16
+                    )
+            except InputError as error:
+                kind = LimitError if isinstance(error, LimitError) else InputError
+                raise kind(f"The candidate cannot stand in for the reference. {error}") from error
+        self._candidates[key] = self._candidates.pop(key)
+        return self._candidates[key]
+
+    def require_proof(self, parts: Mapping[str, Path], proof: str) -> None:
+        """Refuse a caller whose proof does not show that they have these files."""
+        path = parts[MAIN_PART]
+        if path not in self._proofs:
+            with _loading():
+                self._proofs[path] = possession(parts)
+        if not hmac.compare_digest(proof.encode(), self._proofs[path].encode()):
+            raise InputError("The proof does not show that you have the model's files.")
 
     def kept(
         self,
@@ -86,6 +110,7 @@ class ModelCache:
 
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
         self._kept = None
+        self._candidates.clear()
         if memory <= 0:
             memory = self.limits.batch_memory or self._default_memory(network.device)
         if network.device.kind == "cpu":
@@ -95,3 +120,22 @@ class ModelCache:
             release_memory(network.device)
             self._plan = Plan(network, layers, memory, images)
         return self._plan
+
+
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    """Turn whatever goes wrong in reading a model's files into an error for the caller."""
+    try:
+        yield
+    except (OutOfMemoryError, MemoryError):
+        raise LimitError("The model needs more memory for one image than the server has.") from None
+    except ServiceError:
+        raise
+    except FileNotFoundError:
+        raise UnknownModelError("The model has left the cache. Upload it again.") from None
+    except Exception as error:  # A damaged file can trip the parsers in any way at all.
+        logging.getLogger(__name__).debug("Loading failed", exc_info=True)
+        raise InputError(
+            f"The model is damaged, or is not valid ONNX ({type(error).__name__} while "
+            "reading it). Check it with onnx.checker, or export it again."
+        ) from error

@@ -39,6 +39,13 @@ class Call:
     # How many bytes it may return beyond the server's limit on responses.
     extra_bytes: int = 0
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+    # The parts of a second model, if the call names one.
+    candidate_parts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def header(self) -> bytes:
+        """What a worker is told before it gets the request."""
+        return json.dumps([self.method, self.parts, self.candidate_parts]).encode()
 
 
 class Worker:
@@ -98,7 +105,7 @@ class Worker:
         self, call: Call, deliver: Callable[[bytes], None], watch: Callable[[], None]
     ) -> None:
         """Run a call to its end. `watch` is called often meanwhile, and may raise to end it."""
-        self._send(frames.CALL, json.dumps([call.method, call.parts]).encode())
+        self._send(frames.CALL, call.header)
         self._send(frames.REQUEST, call.request)
         self._await_reply(call.cancelled, deliver, watch)
 

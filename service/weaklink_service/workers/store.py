@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Store:
         self._root = settings.cache_dir
         self._lock = threading.Lock()
         self._reserved = 0
+        # How many calls are keeping each model from being dropped.
+        self._holders = Counter[str]()
         self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
         for folder in self._root.glob(f"{INCOMING}*"):
             # A newer one may belong to another server that shares the folder.
@@ -54,6 +57,17 @@ class Store:
                 os.utime(folder)
                 return {name: str(folder / str(index)) for index, name in enumerate(names)}
         raise UnknownModelError("The server does not hold this model. Upload it.")
+
+    @contextlib.contextmanager
+    def holding(self, *identifiers: str) -> Iterator[None]:
+        """Keep these models, where the store has them, from being dropped to make room."""
+        with self._lock:
+            self._holders += Counter(identifiers)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= Counter(identifiers)
 
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
@@ -121,10 +135,16 @@ class Store:
         return entries
 
     def _evict(self) -> None:
-        """Drop the models that have gone unused longest."""
+        """Drop the models that have gone unused longest, other than those that calls are holding."""
         with self._lock:
-            room = self._settings.cache_bytes - self._reserved
-            for _, size, folder in sorted(self._entries(), reverse=True):
+            entries = sorted(self._entries(), reverse=True)
+            held = sum(size for _, size, folder in entries if folder.name in self._holders)
+            room = self._settings.cache_bytes - self._reserved - held
+            if room < 0:
+                raise BusyError("Models that are in use are filling the server's cache.")
+            for _, size, folder in entries:
+                if folder.name in self._holders:
+                    continue
                 room -= size
                 if room < 0:
                     (folder / NAMES).unlink(missing_ok=True)

@@ -4,17 +4,15 @@ A model's id is no secret: records and logs hold hashes of its files. So each of
 only a caller who proves that they have the files already.
 """
 
-import hmac
 from collections.abc import Iterator
 
 import numpy as np
 
-from weaklink_proto import possession
 from weaklink_proto.exports import LARGEST_FILE
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses.map_export import checked_map_graph
-from weaklink_service.errors import InputError, UnknownModelError
+from weaklink_service.errors import InputError
 from weaklink_service.graph.attach import attach_map
 from weaklink_service.graph.bake import bake
 from weaklink_service.graph.files import total_bytes
@@ -81,12 +79,7 @@ def get_filters(
 
 
 def _proven_batch(model_cache: ModelCache, batch: pb.Batch, proof: str) -> Batch:
-    try:
-        expected = possession(model_cache.parts)
-    except FileNotFoundError:
-        raise UnknownModelError("The model has left the cache. Upload it again.") from None
-    if not hmac.compare_digest(proof.encode(), expected.encode()):
-        raise InputError("The proof does not show that you have the model's files.")
+    model_cache.require_proof(model_cache.parts, proof)
     return Batch(model_cache, batch)
 
 
