@@ -11,7 +11,8 @@ from PIL import Image
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.decisions import AS_FOUND, Decisions, TaskChoice, TaskName
+from weaklink.data.labels import lookup
+from weaklink.decisions import Decisions, TaskChoice, TaskName
 from weaklink.errors import NeedsLayersError
 from weaklink.inputs import Inputs, ModelReady, as_inputs
 from weaklink.layers import AnyChannel, Layer, find_channel, find_layer
@@ -37,7 +38,7 @@ class Flip:
 
 
 class ImageReading(Protocol):
-    """Turns files and PIL images into inputs, and names into classes. The `subject` package has one."""
+    """Turns files and PIL images into inputs, and names the classes. The `subject` package has one."""
 
     @property
     def keywords(self) -> Mapping[str, Any]: ...
@@ -45,8 +46,6 @@ class ImageReading(Protocol):
     def inputs(self, model: "Model", images: Any) -> Inputs: ...
 
     def class_names(self, model: "Model") -> list[str]: ...
-
-    def class_index(self, model: "Model", wanted: str | int) -> int: ...
 
 
 # An array is model-ready, with one image per row. Files and PIL images, one or a list, are preprocessed.
@@ -66,7 +65,7 @@ class Model(remote.UploadedModel):
 
     def _class(self, wanted: str | int) -> int:
         is_name = isinstance(wanted, str)
-        return self.reading.class_index(self, wanted) if self.reading and is_name else int(wanted)
+        return lookup.class_index(self.class_names, wanted) if is_name else int(wanted)
 
     def _channels(self, channels: Iterable[AnyChannel | str]) -> list[AnyChannel]:
         return [find_channel(self.info.layers, x) if isinstance(x, str) else x for x in channels]
@@ -215,10 +214,10 @@ class Model(remote.UploadedModel):
 def upload(
     transport: Transport,
     files: ModelFiles,
-    output: str = "",
-    shape: Sequence[int] = (),
+    output: str,
+    shape: Sequence[int],
+    choice: TaskChoice,
     size_hint: Sequence[int] = (),
-    choice: TaskChoice = AS_FOUND,
 ) -> Model:
     """Uploads a model, and chooses its default layers. `size_hint` is the size of the caller's images."""
     info = remote.describe(transport, files, output, shape, size_hint, choice)
@@ -230,7 +229,7 @@ def upload_again(
     model: Model, transport: Transport, output: str, shape: Sequence[int], choice: TaskChoice
 ) -> Model:
     """Has the service describe a model anew, and keeps the layers and fills that were chosen for it."""
-    fresh = upload(transport, model.files, output, shape, choice=choice)
+    fresh = upload(transport, model.files, output, shape, choice)
     fresh = fresh.using(model.chosen if model.has_own_layers else ()).filled(model.fills)
     return replace(fresh, memory=model.memory, reading=model.reading)
 

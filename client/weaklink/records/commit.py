@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from weaklink.errors import InputError
-from weaklink.records.files import cannot_write, write_text, writing_partial
+from weaklink.records.files import cannot_write, replacing, writing_partial
 from weaklink.records.own_files import WRITTEN, OwnFiles
 from weaklink.schema import Schema
 
@@ -60,15 +60,16 @@ class Commit:
         self.text(name, contents.model_dump_json(indent=1))
 
     def remove(self, name: str) -> None:
-        if self._own.holds(name):
-            self._own.remove(name)
+        if name in self._own.hashes:
+            del self._own.hashes[name]
             self.removed.append(name)
 
     def write_journal(self) -> None:
         """Lists the changes on disk. From here on, the commit counts."""
         with self._staged(WRITTEN) as file:
             file.write(self._own.as_json().encode())
-        write_text(self.folder / JOURNAL, json.dumps([self.written, self.removed]))
+        with replacing(self.folder / JOURNAL) as file:
+            file.write(json.dumps([self.written, self.removed]).encode())
 
 
 @contextlib.contextmanager

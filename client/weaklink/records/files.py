@@ -38,11 +38,6 @@ def writing_partial(partial: Path) -> Iterator[IO[bytes]]:
         os.fsync(file.fileno())
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
-
-
 def cannot_write(path: Path, error: OSError) -> InputError | ServiceError:
     """Turns a failure to write into an error that says whether to change the place, or make room."""
     wrong_place = (

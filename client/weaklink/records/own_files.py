@@ -26,7 +26,7 @@ class OwnFiles:
     def __init__(self, folder: Path, hashes: dict[str, str | None]) -> None:
         self._folder = folder
         # The hash of each file, by its name within the folder. None matches any content.
-        self._hashes = hashes
+        self.hashes = hashes
 
     @classmethod
     def read(cls, folder: Path, usual_names: Iterable[str]) -> Self:
@@ -52,7 +52,7 @@ class OwnFiles:
 
     def within(self, names: Collection[str]) -> list[str]:
         """Names the listed files that lie in subfolders of these names."""
-        return [name for name in self._hashes if PurePosixPath(name).parent.name in names]
+        return [name for name in self.hashes if PurePosixPath(name).parent.name in names]
 
     def _obstacle(self, name: str) -> str | None:
         """Names the user's file or folder that stands in the way of writing this file, if any does."""
@@ -63,23 +63,17 @@ class OwnFiles:
             return parent.name
         if not os.path.lexists(path) or (path.is_dir() and not path.suffix):
             return None
-        if not path.is_file() or name not in self._hashes:
+        if not path.is_file() or name not in self.hashes:
             return name
-        is_as_written = self._hashes[name] is None or self._hashes[name] == _hash(path)
+        is_as_written = self.hashes[name] is None or self.hashes[name] == _hash(path)
         return None if is_as_written or not path.stat().st_size else name
 
     def add(self, name: str, content: Path) -> None:
         """Lists a name, with the hash of the file `content`, which is about to take that name."""
-        self._hashes[name] = None if name.endswith(RECORD_SUFFIXES) else _hash(content)
-
-    def remove(self, name: str) -> None:
-        self._hashes.pop(name, None)
-
-    def holds(self, name: str) -> bool:
-        return name in self._hashes
+        self.hashes[name] = None if name.endswith(RECORD_SUFFIXES) else _hash(content)
 
     def as_json(self) -> str:
-        return json.dumps({"sha256": self._hashes}, indent=1, sort_keys=True)
+        return json.dumps({"sha256": self.hashes}, indent=1, sort_keys=True)
 
 
 def _hash(path: Path) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,8 @@ from weaklink.records.identity import Exempt
 
 PANEL = "Preprocessing"
 TASK_PANEL = "Task"
+Fit = Literal["crop", "squash", "pad", "letterbox", "corner"]
+ChannelOrder = Literal["rgb", "bgr"]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
 InputSize = Annotated[
@@ -36,6 +38,11 @@ def _flag(text: str, metavar: str, parse: Callable[[str], object] | None = None)
     return Flag(text, metavar, parse=parse, panel=PANEL)
 
 
+def _one_of(values: object, text: str, panel: str = TASK_PANEL) -> Flag:
+    """Makes a flag that takes any of a Literal's values, in either case, and lists them in its help."""
+    return Flag(text, "|".join(get_args(values)), parse=str.lower, panel=panel)
+
+
 class PixelOptions(Options):
     """These options each set one step of the preprocessing."""
 
@@ -48,12 +55,8 @@ class PixelOptions(Options):
         Exempt.COVERED,
     ] = None
     fit: Annotated[
-        Literal["crop", "squash", "pad", "letterbox", "corner"] | None,
-        _flag(
-            "How an image of other proportions is made to fit the input.",
-            "crop|squash|pad|letterbox|corner",
-            str.lower,
-        ),
+        Fit | None,
+        _one_of(Fit, "How an image of other proportions is made to fit the input.", PANEL),
         Exempt.COVERED,
     ] = None
     interpolation: Annotated[
@@ -83,8 +86,8 @@ class PixelOptions(Options):
         Exempt.COVERED,
     ] = None
     channel_order: Annotated[
-        Literal["rgb", "bgr"] | None,
-        _flag("The order that the model, mean and std use.", "rgb|bgr", str.lower),
+        ChannelOrder | None,
+        _one_of(ChannelOrder, "The order that the model, mean and std use.", PANEL),
         Exempt.COVERED,
     ] = None
 
@@ -94,12 +97,7 @@ class DecisionOptions(Options):
 
     task: Annotated[
         TaskName | None,
-        Flag(
-            "By default, it is found from the model.",
-            "classify|multi-label|detect|segment",
-            parse=str.lower,
-            panel=TASK_PANEL,
-        ),
+        _one_of(TaskName, "By default, it is found from the model."),
         Exempt.COVERED,
     ] = None
     threshold: Annotated[
@@ -113,17 +111,9 @@ class DecisionOptions(Options):
     ] = None
     map_scores: Annotated[
         MapScores | None,
-        Flag(
-            "What the single plane of a segmenter holds, if nothing shows it.",
-            "logits|probabilities",
-            parse=str.lower,
-            panel=TASK_PANEL,
-        ),
+        _one_of(MapScores, "What the single plane of a segmenter holds, if nothing shows it."),
         Exempt.COVERED,
     ] = None
-
-    def task_keywords(self) -> dict[str, Any]:
-        return {name: own for name, own in self if name in TaskOptions.model_fields}
 
 
 class TaskOptions(DecisionOptions):
@@ -150,12 +140,7 @@ class TaskOptions(DecisionOptions):
     ] = None
     background: Annotated[
         Background | None,
-        Flag(
-            "Which class of a detector means that there is no object.",
-            "first|last|none",
-            parse=str.lower,
-            panel=TASK_PANEL,
-        ),
+        _one_of(Background, "Which class of a detector means that there is no object."),
         Exempt.COVERED,
     ] = None
 

@@ -40,7 +40,7 @@ def require_plausible(
     _require_known_map(model, inputs)
     if data.is_labelled and subject.task.picks_one_class:
         return  # Its labels have borne its reading out.
-    first = list(_decisions(model, inputs))
+    first = model.decide(inputs)
     is_stated = model.choice.task or model.named_scores or spec.classes.source in ("option", "file")
     is_vouched_for = bool(data.is_labelled or is_stated)
     fault = subject.task.misreading(

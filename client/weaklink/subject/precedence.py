@@ -15,9 +15,10 @@ from typing import Any
 
 from weaklink.data.images.configs import declared_task
 from weaklink.data.schema import Preprocessing, Reading
+from weaklink.decisions import TaskChoice
 from weaklink.errors import InputError
 from weaklink.model import Model
-from weaklink.subject.options import DataOptions, DecisionOptions
+from weaklink.subject.options import DataOptions, TaskOptions
 from weaklink.subject.spec import PREPROCESSING_PARTS, YOUR_OPTIONS, ModelSpec, Origin, parts_of
 
 EARLIER_RUN = Origin(source="record", reason="as in the audit")
@@ -49,15 +50,7 @@ RULES = {
     "interpolation": Rule(("interpolation",)),
 }
 # The fields that say what the outputs mean. The service finds those that nobody stated.
-OUTPUT_FIELDS = (
-    "scores",
-    "task",
-    "threshold",
-    "candidate_threshold",
-    "objectness",
-    "background",
-    "map_scores",
-)
+OUTPUT_FIELDS = ("scores", *asdict(TaskChoice()))
 
 
 @dataclass(frozen=True)
@@ -92,8 +85,7 @@ class Stated:
         statements: list[Mapping[str, Any]] = []
         if uploaded and not self.is_bound_to_earlier:
             statements += [asdict(uploaded.choice), {"scores": uploaded.named_scores or None}]
-        if isinstance(options, DecisionOptions):
-            statements.append(options.task_keywords())
+        statements.append({name: x for name, x in options if name in TaskOptions.model_fields})
         statements.append({"scores": options.scores or None, "classes": options.classes})
         statements.append(self.preprocessing)
         self._given = {name: x for own in statements for name, x in own.items() if x is not None}

@@ -88,7 +88,7 @@ def resolve_without_data(model: Model, stated: Stated) -> Subject:
         candidate = Candidate.stated(stated.over_earlier(candidate.preprocessing), stated)
     elif candidate.scaling.trust > Trust.DECLARED or candidate.scaling.is_habit:
         candidate = Choices(model, input_format, Scan(), preset("unit") | given).first()
-        candidate = replace(candidate, scaling=replace(candidate.scaling, origin=ANY_PRESET))
+        candidate = candidate.with_origin("scaling", ANY_PRESET)
     try:
         names, names_origin = _names(model, stated)
     except InputError:

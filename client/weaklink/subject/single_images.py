@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from weaklink.data.labels.lookup import Class, class_index
 from weaklink.data.sources.given_images import are_pictures, open_images
 from weaklink.inputs import Inputs, as_inputs
 from weaklink.model import Model
@@ -36,6 +35,3 @@ class UsersReading:
     def class_names(self, model: Model) -> list[str]:
         names, _ = shown_names(known_classes(model, self._stated(model)), may_be_imagenet=True)
         return names
-
-    def class_index(self, model: Model, wanted: Class) -> int:
-        return class_index(self.class_names(model), wanted)

@@ -43,7 +43,7 @@ def upload_as(
         shape = stated.earlier.spec.input_shape.value
     if size := stated.preprocessing.get("size"):
         size_hint = tuple(size) * (2 if len(size) == 1 else 1)
-    return upload(transport, files, scores, shape, size_hint, choice)
+    return upload(transport, files, scores, shape, choice, size_hint)
 
 
 def first_size(dataset: Dataset) -> tuple[int, ...]:

@@ -3,11 +3,10 @@
 A candidate makes one choice on each of three axes: the scaling, the channel order and the geometry.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,6 +36,9 @@ SAME_PROPORTIONS = Origin(source="moot", reason="the images have the model's pro
 WITH_YOUR_SCALING = Origin(source="habit", reason="the default with your scaling")
 MOST_USUAL = Origin(source="assumed", reason="assumed, as the most usual")
 AS_STORED = Origin(source="moot", reason="as stored")
+
+
+Axis = Literal["scaling", "order", "geometry"]
 
 
 class Trust(IntEnum):
@@ -89,13 +91,9 @@ class Candidate:
     def origins(self) -> list[Origin]:
         return [choice.origin or MOST_USUAL for choice in self.choices]
 
-    def with_origins(self, origins: Iterable[Origin | None]) -> "Candidate":
-        pairs = zip(self.choices, origins, strict=True)
-        return Candidate(*(replace(choice, origin=origin) for choice, origin in pairs))
-
-    @property
-    def is_estimated(self) -> bool:
-        return self.scaling.is_estimated
+    def with_origin(self, axis: Axis, origin: Origin | None) -> "Candidate":
+        """Returns the same candidate, with its choice on this axis known in this way."""
+        return replace(self, **{axis: replace(getattr(self, axis), origin=origin)})
 
     @cached_property
     def preprocessing(self) -> Preprocessing | None:

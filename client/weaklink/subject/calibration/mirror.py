@@ -3,56 +3,52 @@
 A wrong scaling can give many confident boxes too, but they do not follow the picture.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from weaklink import remote
-from weaklink.decisions import Decisions
 from weaklink.errors import NotFiniteError
-from weaklink.inputs import Inputs
-from weaklink.subject.calibration.candidates import Candidate, Choice
+from weaklink.subject.calibration.candidates import Axis, Candidate
 from weaklink.subject.calibration.survey import Survey
-from weaklink.subject.spec import Origin, by_evidence
+from weaklink.subject.spec import by_evidence
 from weaklink.tasks.cases import is_found
 
+MIRRORED_IMAGES = 24
 # The candidate that wins finds at least this many objects, and this many times any other's.
 FEWEST_OBJECTS = 4
-CLEAR_SCALING = 2
 # Squashing enlarges objects, which alone can double how many a small model finds.
-CLEAR_GEOMETRY = 4
+CLEAR_FACTORS = {"scaling": 2, "geometry": 4}
 
 
 def best_by_mirror(
-    data: Survey,
-    candidates: Sequence[Candidate],
-    axis: Callable[[Candidate], Choice],
-    clear_factor: float,
-    rows: list[int],
-) -> tuple[Candidate, Origin | None] | None:
+    data: Survey, candidates: Sequence[Candidate], axis: Axis, rows: list[int]
+) -> Candidate | None:
     """Picks the candidate that finds most objects twice, or gives None if no candidate clearly does.
 
-    `axis` gives the choice in which the candidates differ.
+    The candidates differ only on this `axis`.
 
     The habit of such models stands, unless another choice clearly beats it. That one is taken only
     if the habit finds next to nothing: values far out of range can put a box on every cell.
     """
+    rows = rows[:MIRRORED_IMAGES]
     counts = {candidate: _steady_objects(data, candidate, rows) for candidate in candidates}
     best, second, *_ = sorted(candidates, key=lambda candidate: -counts[candidate])
     first = candidates[0]
+    is_habit = getattr(first, axis).is_habit
 
     def beats(one: Candidate, other: Candidate) -> bool:
-        return counts[one] >= max(FEWEST_OBJECTS, clear_factor * counts[other])
+        return counts[one] >= max(FEWEST_OBJECTS, CLEAR_FACTORS[axis] * counts[other])
 
-    if axis(first).is_habit and not beats(best, first):
-        return first, axis(first).origin
-    if not beats(best, second) or (axis(first).is_habit and counts[first] >= FEWEST_OBJECTS):
+    if is_habit and not beats(best, first):
+        return first
+    if not beats(best, second) or (is_habit and counts[first] >= FEWEST_OBJECTS):
         return None
-    return best, by_evidence(
+    origin = by_evidence(
         f"it finds {counts[best]} objects both in {len(rows)} images and in their mirror images; "
-        f"{axis(second).label} finds {counts[second]}"
+        f"{getattr(second, axis).label} finds {counts[second]}"
     )
+    return best.with_origin(axis, origin)
 
 
 def _steady_objects(data: Survey, candidate: Candidate, rows: list[int]) -> int:
@@ -61,11 +57,8 @@ def _steady_objects(data: Survey, candidate: Candidate, rows: list[int]) -> int:
     inputs = data.reader.inputs(candidate.preprocessing).subset(rows)
     mirrored = replace(inputs, read=lambda some: np.flip(inputs.read(some), width_axis))
 
-    def decided(images: Inputs) -> list[Decisions]:
-        return [own for batch in remote.decide(data.model, images) for own in batch]
-
     try:
-        pairs = zip(decided(inputs), decided(mirrored), strict=True)
+        pairs = zip(data.model.decide(inputs), data.model.decide(mirrored), strict=True)
     except NotFiniteError:
         return 0
     grader = data.grader

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from weaklink.errors import InputError, NotFiniteError
 from weaklink.progress import Reporter
 from weaklink.statistics import p_better
 from weaklink.subject.calibration import race
-from weaklink.subject.calibration.candidates import Candidate, Choice, Trust, as_options
+from weaklink.subject.calibration.candidates import Axis, Candidate, Choice, Trust, as_options
 from weaklink.subject.calibration.race import Race, Score
 from weaklink.subject.calibration.search import FEWEST_IMAGES, FIRST_ROUND, CandidateSearch
 from weaklink.subject.calibration.survey import Survey
@@ -55,9 +56,10 @@ class Calibration:
             self._refuse_estimate(best)
             self._refuse_open_ties(best, tied)
             self._warn_if_beaten(best)
-        origins = [self._origin(axis, best, tied, by_statistics) for axis in range(3)]
-        support = f"checked against the predictions on {len(best.right)} images"
-        return best.candidate.with_origins(origins), truth, support
+        settled = best.candidate
+        for axis in get_args(Axis):
+            settled = settled.with_origin(axis, self._origin(axis, best, tied, by_statistics))
+        return settled, truth, f"checked against the predictions on {len(best.right)} images"
 
     def _label_check(self, candidate: Candidate) -> LabelCheck:
         scan = self._data.scan
@@ -109,7 +111,7 @@ class Calibration:
 
     def _refuse_estimate(self, best: Score) -> None:
         """Stops if a scaling estimated from these images wins, since it is only near that of the training."""
-        if best.candidate.is_estimated:
+        if best.candidate.scaling.is_estimated:
             raise InputError(
                 "The model wants its input standardised by a mean and a deviation that its file "
                 "does not state. Give those of its training with --mean and --std. These images' "
@@ -172,21 +174,21 @@ class Calibration:
                     f"{rival.accuracy:.0%}. Check that yours is the one that you ship."
                 )
 
-    def _origin(self, axis: int, best: Score, tied: list[Score], by_statistics: bool) -> Origin:
+    def _origin(self, axis: Axis, best: Score, tied: list[Score], by_statistics: bool) -> Origin:
         """Says how the best candidate's choice on one axis is known."""
-        choice = best.candidate.choices[axis]
+        choice: Choice = getattr(best.candidate, axis)
         if choice.origin:
             return choice.origin
-        if axis == 0 and by_statistics:
+        if axis == "scaling" and by_statistics:
             return by_evidence("the labels, and the statistics of the model's first BatchNorm")
-        if rivals := sorted({x.candidate.choices[axis].label for x in tied} - {choice.label}):
+        if rivals := sorted({getattr(x.candidate, axis).label for x in tied} - {choice.label}):
             reason = (
                 f"assumed: the labels cannot tell it from {' or '.join(rivals)}, and a trial sweep "
                 "finds much the same"
             )
             return Origin(source="assumed", reason=reason, rivals=tuple(rivals))
         reason = f"it predicts the labels of {len(best.right)} images best"
-        others = (candidate.choices[axis] for candidate in self._race.candidates)
+        others = (getattr(candidate, axis) for candidate in self._race.candidates)
         overruled = next((x for x in others if x.trust == Trust.DECLARED and x != choice), None)
         if overruled and overruled.origin and not overruled.is_habit:
             reason += f", against {overruled.origin.reason} ({overruled.label})"
@@ -199,7 +201,7 @@ def _convention_settles(best: Score, other: Score) -> bool:
     No convention favours one preset over another, and none outweighs labels that lean against it.
     """
     scaling = other.candidate.scaling
-    if other.candidate.is_estimated:
+    if other.candidate.scaling.is_estimated:
         # ImageNet's statistics are nearly those of any photographs.
         return _are_near(best.candidate, other.candidate)
     if scaling != best.candidate.scaling and scaling.trust <= best.candidate.scaling.trust:

@@ -80,12 +80,10 @@ def survey(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -
     given = stated.preprocessing
     dataset, input_format = matched(model, dataset)
     found = scan(dataset, input_format, reporter)
-    sizes = found.sizes
-    ready = ready_input_format(input_format, sizes) if dataset.holds_floats else None
+    ready = ready_input_format(input_format, found.sizes) if dataset.holds_floats else None
     if ready:
         input_format = ready
         found = replace(found, image_sizes=[ready.size] * len(dataset))
-        sizes = found.sizes
         size_origin = by_evidence("the arrays") if 0 in model.info.declared_shape else MODELS_INPUT
         _warn_if_not_applied(found, stated, reporter)
         given = {key: value for key, value in given.items() if key not in ("fit", *FIT_FIELDS)}
@@ -93,8 +91,7 @@ def survey(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -
         if dataset.holds_floats:
             pixel_sizes = _pixel_sizes(found, input_format, "name" in given)
             found = replace(found, image_sizes=[pixel_sizes[shape] for shape in found.image_sizes])
-            sizes = found.sizes
-        input_format, size_origin = settle_size(model, input_format, stated, sizes)
+        input_format, size_origin = settle_size(model, input_format, stated, found.sizes)
     model = at_shape(model, input_format.model_shape)
     if model.info.device_note:
         reporter.note(model.info.device_note)
@@ -106,7 +103,7 @@ def survey(model: Model, dataset: Dataset, stated: Stated, reporter: Reporter) -
         size_origin=size_origin,
         choices=choices,
         colours=choices.colours(untouched=ready is not None),
-        geometries=choices.geometries(size_origin, list(sizes)),
+        geometries=choices.geometries(size_origin, list(found.sizes)),
         scaling_is_given="name" in given,
     )
 

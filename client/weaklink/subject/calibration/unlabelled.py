@@ -9,7 +9,7 @@ from weaklink.data.masks.labels import LabelMasks
 from weaklink.data.split import balanced_order, strata
 from weaklink.errors import InputError
 from weaklink.subject.calibration.candidates import Candidate, Trust, as_options
-from weaklink.subject.calibration.mirror import CLEAR_GEOMETRY, CLEAR_SCALING, best_by_mirror
+from weaklink.subject.calibration.mirror import best_by_mirror
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.declared import IMAGENET_CLASSES
 from weaklink.subject.precedence import Stated
@@ -20,7 +20,6 @@ from weaklink.tasks.task import KnownClasses
 from weaklink.wording import listed
 
 TRIED_IMAGES = 8
-MIRRORED_IMAGES = 24
 LEAST_DICE = 0.3
 LEAST_CONFIDENCE = 0.15
 
@@ -42,14 +41,12 @@ def without_labels(
     if info.resembles_features and not is_vouched_for:
         raise features_error(info, "it ends as features do, and no labels show otherwise")
     rows = balanced_order(strata(dataset), np.arange(len(dataset)), stated.options.seed).tolist()
-    candidate, origin = _scaling(data, masks, rows, trusts_habit)
-    candidate = replace(candidate, scaling=replace(candidate.scaling, origin=origin))
-    return _with_borne_out_geometry(data, candidate, rows)
+    return _with_borne_out_geometry(data, _scaling(data, masks, rows, trusts_habit), rows)
 
 
 def _scaling(
     data: Survey, masks: LabelMasks | None, rows: list[int], trusts_habit: bool
-) -> tuple[Candidate, Origin | None]:
+) -> Candidate:
     """Picks the candidate with the right scaling, and says how that is known."""
     task = task_of(data.model.info)
     # Each scaling once, in its likeliest channel order.
@@ -59,21 +56,19 @@ def _scaling(
     candidates = [x for x in candidates if x.order.trust <= Trust.USUAL] or candidates
     first = candidates[0].scaling
     if len(candidates) == 1 or (first.trust <= Trust.DECLARED and not first.is_habit):
-        return candidates[0], first.origin
+        return candidates[0]
     if masks and task.decides_pixels:
         return _best_against_masks(data, candidates, masks, rows[:TRIED_IMAGES])
-    if task.decides_boxes and (
-        best := best_by_mirror(
-            data, candidates, lambda x: x.scaling, CLEAR_SCALING, rows[:MIRRORED_IMAGES]
-        )
-    ):
+    if task.decides_boxes and (best := best_by_mirror(data, candidates, "scaling", rows)):
         return best
     fixed = [x for x in candidates if x.scaling.trust <= Trust.USUAL]
     if len(fitting := data.fitting_statistics(fixed)) == 1:
-        return fitting[0], by_evidence("the statistics of the model's first BatchNorm")
+        origin = by_evidence("the statistics of the model's first BatchNorm")
+        return fitting[0].with_origin("scaling", origin)
     has_habit = trusts_habit and first.is_habit and task.picks_one_class
     if has_habit and first.origin and _is_confident(data, candidates[0], rows[:TRIED_IMAGES]):
-        return candidates[0], Origin(source="assumed", reason=f"assumed: {first.origin.reason}")
+        origin = Origin(source="assumed", reason=f"assumed: {first.origin.reason}")
+        return candidates[0].with_origin("scaling", origin)
     stored = f" Their values run up to {data.scan.high:.5g}." if data.scan.dtypes else ""
     raise InputError(
         f"Without labels, nothing shows how this model's images must be scaled.{stored} Give "
@@ -86,18 +81,14 @@ def _with_borne_out_geometry(data: Survey, candidate: Candidate, rows: list[int]
     if not (task_of(data.model.info).decides_boxes and candidate.geometry.is_habit):
         return candidate
     candidates = [replace(candidate, geometry=geometry) for geometry in data.geometries]
-    found = best_by_mirror(
-        data, candidates, lambda x: x.geometry, CLEAR_GEOMETRY, rows[:MIRRORED_IMAGES]
+    if best := best_by_mirror(data, candidates, "geometry", rows):
+        return best
+    usual, other = (x.geometry.label for x in candidates)
+    raise InputError(
+        f"Without labels, nothing shows how images must be fitted to this model. Such models "
+        f"usually want --fit {usual}, and this one finds many more objects with --fit {other}. "
+        "Give the one that it was trained with."
     )
-    if found is None:
-        usual, other = (x.geometry.label for x in candidates)
-        raise InputError(
-            f"Without labels, nothing shows how images must be fitted to this model. Such models "
-            f"usually want --fit {usual}, and this one finds many more objects with --fit {other}. "
-            "Give the one that it was trained with."
-        )
-    best, origin = found
-    return replace(best, geometry=replace(best.geometry, origin=origin))
 
 
 def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
@@ -107,7 +98,7 @@ def _is_confident(data: Survey, candidate: Candidate, rows: list[int]) -> bool:
 
 def _best_against_masks(
     data: Survey, candidates: list[Candidate], masks: LabelMasks, rows: list[int]
-) -> tuple[Candidate, Origin]:
+) -> Candidate:
     """Picks the candidate under which the network's foreground overlaps that of the masks most (Dice)."""
     model = data.model
     reader = data.reader
@@ -126,7 +117,8 @@ def _best_against_masks(
             f"No preset makes the model agree with the masks (Dice {scores[best]:.2f} at best). "
             "Give --preprocess."
         )
-    return best, by_evidence(
+    origin = by_evidence(
         f"it fits {len(rows)} masks best, with a Dice of {scores[best]:.2f}; "
         f"{second.scaling.label} has {scores[second]:.2f}"
     )
+    return best.with_origin("scaling", origin)

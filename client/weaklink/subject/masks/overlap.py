@@ -1,12 +1,10 @@
 """Count how the model's decisions fall on each of the masks' values."""
 
 import contextlib
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.data.masks.conventions import Convention
 from weaklink.data.masks.proof import agreeing, best_matching, is_borne_out
@@ -63,8 +61,8 @@ def _counted(
     info = data.model.info
     table = np.zeros((len(masks.values) + 1, info.any_classes), np.int64)
     if rows:
-        batches = remote.decide(data.model, data.reader.inputs(preprocessing).subset(rows))
-        for row, decisions in zip(rows, itertools.chain.from_iterable(batches), strict=True):
+        inputs = data.reader.inputs(preprocessing).subset(rows)
+        for row, decisions in zip(rows, data.model.decide(inputs), strict=True):
             places = masks.fitted(row, data.reader.input_format.size, preprocessing, info.map_size)
             pairs = places.astype(np.int64) * info.any_classes + decisions.pixels
             table += np.bincount(pairs.reshape(-1), minlength=table.size).reshape(table.shape)
