@@ -128,12 +128,16 @@ def settle_size(
         return input_format, found[1]
     size, origin = found or _size_of_images(model, input_format, sizes)
     input_format = model_size(input_format, size)
+    require_resizable(input_format, sizes)
+    return input_format, origin
+
+
+def require_resizable(input_format: InputFormat, sizes: Counter[Size]) -> None:
     if len(input_format.size) != 2 and set(sizes) != {input_format.size}:
         raise InputError(
             f"The model takes inputs of size {by(input_format.size)}, and only 2-D images are resized. "
             f"These are {listed(map(by, sizes), 3)}: resize them first."
         )
-    return input_format, origin
 
 
 def _size_of_images(

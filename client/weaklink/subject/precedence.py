@@ -18,7 +18,7 @@ from weaklink.data.schema import Preprocessing, Reading
 from weaklink.decisions import TaskChoice
 from weaklink.errors import InputError
 from weaklink.model import Model
-from weaklink.subject.options import DataOptions, TaskOptions
+from weaklink.subject.options import DataOptions, DecisionOptions, TaskOptions
 from weaklink.subject.spec import PREPROCESSING_PARTS, YOUR_OPTIONS, ModelSpec, Origin, parts_of
 
 EARLIER_RUN = Origin(source="record", reason="as in the audit")
@@ -84,8 +84,13 @@ class Stated:
         # A later statement replaces an earlier one.
         statements: list[Mapping[str, Any]] = []
         if uploaded and not self.is_bound_to_earlier:
-            statements += [asdict(uploaded.choice), {"scores": uploaded.named_scores or None}]
-        statements.append({name: x for name, x in options if name in TaskOptions.model_fields})
+            statements.append({"scores": uploaded.named_scores or None})
+            # What was said about one task, such as its threshold, does not hold for another.
+            if getattr(options, "task", None) in (None, uploaded.info.task):
+                statements.append(asdict(uploaded.choice))
+        # Other options may have a `threshold` that is not the model's.
+        if isinstance(options, DecisionOptions):
+            statements.append(options.model_dump(include=set(TaskOptions.model_fields)))
         statements.append({"scores": options.scores or None, "classes": options.classes})
         statements.append(self.preprocessing)
         self._given = {name: x for own in statements for name, x in own.items() if x is not None}

@@ -20,7 +20,7 @@ from weaklink.errors import InputError
 from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.input_size import matched_at_shape
+from weaklink.subject.input_size import matched_at_shape, require_resizable
 from weaklink.tasks import task_of
 from weaklink.tasks.cases import Graded
 from weaklink.tasks.grader import Grader
@@ -163,9 +163,11 @@ class Scanned:
             )
         if preprocessing is None or (is_ready and self.scan.float_white is None):
             return None
-        if holds_floats and self.scan.float_white is None:
+        if not holds_floats:
+            require_resizable(self.reader.input_format, self.scan.sizes)
+        elif self.scan.float_white is None:
             raise unfitting_floats(self.scan, self.reader.input_format)
-        if holds_floats and preprocessing.white is None:
+        elif preprocessing.white is None:
             return preprocessing.model_copy(update={"white": self.scan.float_white})
         return preprocessing
 

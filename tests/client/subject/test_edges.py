@@ -158,3 +158,21 @@ def test_drawings_have_the_size_of_the_run_in_their_folder(client, model, tmp_pa
     audit_of(client, model, (PIXELS, LABELS), tmp_path / "audit", preprocess="unit")
     (drawing,) = client.visualize(model, tmp_path / "audit", size=(4, 4), **ONE_CHANNEL)
     assert drawing.x.shape == (3, 2, 2)
+
+
+def test_another_task_replaces_all_that_an_upload_said_of_its_own(client, model):
+    uploaded = client.upload(model, task="multi-label", threshold=0.7)
+    assert client.upload(uploaded, task="classify").task == "classify"
+
+
+def test_signals_of_another_length_are_refused_with_an_audit(client, tmp_path):
+    text = """g (float[N, 3, 4] x) => (float[N, K] y) {
+        c = Conv(x, same)\n a = Relu(c)\n p = GlobalAveragePool(a)\n f = Flatten(p)
+        y = Gemm<transB = 1>(f, head)
+    }"""
+    model = write_model(tmp_path / "m.onnx", text, same=np.eye(3)[:, :, None], head=9 * np.eye(3))
+    signals = PIXELS.reshape(48, 4, 3)
+    audit = audit_of(client, model, (signals, LABELS), preprocess="unit")
+    longer = signals.repeat(2, axis=1), LABELS
+    with pytest.raises(InputError, match="only 2-D images are resized"):
+        client.repair(model, longer, audit=audit, off=[("a", 2)], preprocess="unit")
