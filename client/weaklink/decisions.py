@@ -27,9 +27,6 @@ class TaskChoice:
     map_scores: MapScores | None = None
 
 
-AS_FOUND = TaskChoice()
-
-
 @dataclass(frozen=True)
 class Decisions:
     """What a model decides about one image. The task says what `classes` and `scores` hold:

@@ -163,12 +163,17 @@ class Scanned:
             )
         if preprocessing is None or (is_ready and self.scan.float_white is None):
             return None
+        if holds_floats and self.scan.float_white is None:
+            raise unfitting_floats(self.scan, self.reader.input_format)
         if not holds_floats:
             require_resizable(self.reader.input_format, self.scan.sizes)
-        elif self.scan.float_white is None:
-            raise unfitting_floats(self.scan, self.reader.input_format)
-        elif preprocessing.white is None:
+        if self.scan.float_white:
             return preprocessing.model_copy(update={"white": self.scan.float_white})
+        if self.scan.has_16_bits and preprocessing.white == 1:
+            raise InputError(
+                "The model was given floats from 0 to 1 before, so nothing shows how many bits of "
+                "these 16-bit images are in use. Give --bits."
+            )
         return preprocessing
 
 

@@ -90,6 +90,22 @@ def test_floats_that_are_no_pixels_are_not_resized_with_an_audit(client, model, 
         client.explain(model, list(READY[:1].repeat(4, axis=3)), audit=audit, **options)
 
 
+@pytest.mark.parametrize(("audited", "explained"), [(1, 255), (255, 1)])
+def test_floats_keep_their_own_range_with_an_audit(client, model, audited, explained):
+    audit = audit_of(client, model, (PIXELS / 255 * audited, LABELS), preprocess="symmetric")
+    expected = client.explain(model, PIXELS[:1], preprocess="symmetric").images[0].score
+    score = client.explain(model, PIXELS[:1] / 255 * explained, audit=audit).images[0].score
+    assert score == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_audit_of_floats_does_not_settle_a_bit_depth(client, model):
+    audit = audit_of(client, model, (PIXELS / 255, LABELS), preprocess="symmetric")
+    deep = PIXELS[:1].astype(np.uint16) * 16
+    with pytest.raises(InputError, match="Give --bits"):
+        client.explain(model, deep, audit=audit)
+    assert client.explain(model, deep, audit=audit, bits=12).images[0].prediction == 0
+
+
 def test_one_decision_for_all_stops_a_model_that_takes_integers(client, tmp_path):
     model = pooled(tmp_path / "m.onnx", "uint8[N, 3, 2, 2] x", "i = Cast<to = 1>(x)")
     with pytest.raises(InputError, match="gives nothing but"):
