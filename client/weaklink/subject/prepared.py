@@ -20,7 +20,7 @@ from weaklink.errors import InputError
 from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.subject.input_size import matched_at_shape
+from weaklink.subject.input_size import matched_at_shape, require_resizable
 from weaklink.tasks import task_of
 from weaklink.tasks.cases import Graded
 from weaklink.tasks.grader import Grader
@@ -165,8 +165,15 @@ class Scanned:
             return None
         if holds_floats and self.scan.float_white is None:
             raise unfitting_floats(self.scan, self.reader.input_format)
-        if holds_floats and preprocessing.white is None:
+        if not holds_floats:
+            require_resizable(self.reader.input_format, self.scan.sizes)
+        if self.scan.float_white:
             return preprocessing.model_copy(update={"white": self.scan.float_white})
+        if self.scan.has_16_bits and preprocessing.white == 1:
+            raise InputError(
+                "The model was given floats from 0 to 1 before, so nothing shows how many bits of "
+                "these 16-bit images are in use. Give --bits."
+            )
         return preprocessing
 
 
