@@ -63,6 +63,8 @@ class Profile:
     resident_models: int
 
 
+# A CPU has a lane for each core, up to this many.
+MOST_LANES = 16
 CPU = Profile(
     default_memory=1 << 30,
     batch_bytes=2 << 20,

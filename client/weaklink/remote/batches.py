@@ -18,6 +18,7 @@ from weaklink.layers import AnyChannel, Layer
 from weaklink.remote.info import ModelInfo
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Response, Transport, Watcher, overlapped
+from weaklink_proto import MAX_MESSAGE_BYTES
 from weaklink_proto.tensors import encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
@@ -93,10 +94,21 @@ def batch_size(model: UploadedModel, inputs: Inputs, cost: float = 0, reply_byte
 
 
 def split_rows(
-    model: UploadedModel, inputs: Inputs, cost: float, reply_bytes: int = 0
+    model: UploadedModel,
+    inputs: Inputs,
+    cost: float,
+    reply_bytes: int = 0,
+    fills_lanes: bool = False,
 ) -> list[range]:
-    """Split the rows of the inputs into those of each call."""
+    """Split the rows of the inputs into those of each call.
+
+    `fills_lanes` is for calls that run each image on one core. They get as many for every core.
+    """
     size = batch_size(model, inputs, cost, reply_bytes)
+    if fills_lanes:
+        lanes = max(model.transport.info.lanes, 1)
+        fitting = MAX_MESSAGE_BYTES // 2 // (8 * math.prod(inputs.shape))
+        size = max(size, min(math.ceil(size / lanes) * lanes, fitting, BATCH_ROWS))
     rows = range(inputs.count)
     return [rows[start : start + size] for start in rows[::size]]
 
@@ -148,6 +160,7 @@ def call_in_batches(
     response_type: type[Response],
     cost: float,
     reply_bytes: int = 0,
+    fills_lanes: bool = False,
 ) -> Iterator[list[Response]]:
     """Make as many calls as the inputs need, and yield each call's responses, in order.
 
@@ -157,7 +170,8 @@ def call_in_batches(
     def call(rows: range) -> list[Response]:
         return call_on_rows(model, inputs, rows, request, response_type)
 
-    return overlapped(model.transport, call, split_rows(model, inputs, cost, reply_bytes))
+    batches = split_rows(model, inputs, cost, reply_bytes, fills_lanes)
+    return overlapped(model.transport, call, batches)
 
 
 def each_response(

@@ -48,7 +48,7 @@ def decide(
     info = model.info
     reply_bytes = math.prod(info.map_size) + 4 * info.classes
     for responses in call_in_batches(
-        model, inputs, request, pb.DecideResponse, info.cost, reply_bytes
+        model, inputs, request, pb.DecideResponse, info.cost, reply_bytes, fills_lanes=True
     ):
         yield [decisions_of(response.decisions) for response in responses]
 

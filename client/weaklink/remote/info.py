@@ -27,6 +27,7 @@ class ServiceInfo:
     call_multiply_adds: int
     call_targets: int
     call_bytes: int
+    lanes: int
 
     @classmethod
     def of(cls, message: pb.GetInfoResponse) -> "ServiceInfo":

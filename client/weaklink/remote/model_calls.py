@@ -47,7 +47,9 @@ def predict(
     `as_shipped` runs the untouched file in a default ONNX Runtime session on the CPU.
     """
     request = pb.PredictRequest(off=channel_set(off), as_shipped=as_shipped)
-    for responses in call_in_batches(model, inputs, request, pb.PredictResponse, model.info.cost):
+    for responses in call_in_batches(
+        model, inputs, request, pb.PredictResponse, model.info.cost, fills_lanes=True
+    ):
         yield np.stack([decode(response.scores) for response in responses])
 
 

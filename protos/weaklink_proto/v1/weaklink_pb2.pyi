@@ -487,6 +487,7 @@ class GetInfoResponse(_message.Message):
     CALL_MULTIPLY_ADDS_FIELD_NUMBER: _builtins.int
     CALL_TARGETS_FIELD_NUMBER: _builtins.int
     CALL_BYTES_FIELD_NUMBER: _builtins.int
+    LANES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """Rises when a client and a server of different numbers cannot work together."""
     device: _builtins.str
@@ -499,6 +500,8 @@ class GetInfoResponse(_message.Message):
     """
     call_targets: _builtins.int
     call_bytes: _builtins.int
+    lanes: _builtins.int
+    """How many images Predict and Decide run at once on the CPU. A call with fewer leaves cores idle."""
     @_builtins.property
     def versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By package name."""
@@ -513,10 +516,11 @@ class GetInfoResponse(_message.Message):
         call_multiply_adds: _builtins.int = ...,
         call_targets: _builtins.int = ...,
         call_bytes: _builtins.int = ...,
+        lanes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_bytes", b"call_bytes", "call_multiply_adds", b"call_multiply_adds", "call_targets", b"call_targets", "device", b"device", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_bytes", b"call_bytes", "call_multiply_adds", b"call_multiply_adds", "call_targets", b"call_targets", "device", b"device", "lanes", b"lanes", "protocol", b"protocol", "slots", b"slots", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.suppress import ChannelSet, suppressing
-from weaklink_service.engine.device import across_lanes, in_shares
+from weaklink_service.engine.device import across_lanes, cpu, in_shares
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.suppressions import Fills
 from weaklink_service.errors import InputError
@@ -46,11 +46,12 @@ def decide(
 
 
 def decide_as_shipped(network: Network, images: Array, with_weak: bool) -> Iterator[Decisions]:
+    network.shipped  # noqa: B018 (it builds the session, which the lanes then share)
+
     def run(row: int) -> Decisions:
         return network.decide(network.as_shipped(images[row]), row, with_weak)
 
-    # The first builds the session, which the lanes then share.
-    return iter([run(0), *in_shares(network.device, run, range(1, len(images)))])
+    return iter(in_shares(cpu(network.device.cores), run, range(len(images))))
 
 
 def activations(network: Network, layer: Layer, images: Array) -> Iterator[Array]:

@@ -17,8 +17,8 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.runtime import Device, NoKernelsError, RunError, Session, preload_cuda
 from weaklink_service.errors import DeviceError, OutOfMemoryError, ServiceError
 from weaklink_service.graph.program import Program
+from weaklink_service.profiles import MOST_LANES
 
-MOST_LANES = 16
 # Of the GPU's memory that is free, the most that batches take unless they are given more.
 FREE_SHARE = 0.6
 # NVIDIA's libraries convolve on any card that CUDA supports. The Mul is one of ONNX Runtime's own

@@ -19,7 +19,7 @@ from weaklink_service.errors import (
     UnknownModelError,
     unknown_candidate,
 )
-from weaklink_service.profiles import PROFILES
+from weaklink_service.profiles import MOST_LANES, PROFILES
 from weaklink_service.rpc.observe import Metrics, log
 from weaklink_service.rpc.statuses import status_of
 from weaklink_service.settings import Settings
@@ -66,6 +66,7 @@ class Servicer:
             call_multiply_adds=profile.call_multiply_adds,
             call_targets=profile.call_targets,
             call_bytes=profile.call_bytes,
+            lanes=min(self._settings.threads, MOST_LANES),
         ).SerializeToString()
 
     def _upload(self, requests: Iterator[pb.UploadRequest], context: grpc.ServicerContext) -> bytes:

@@ -10,8 +10,9 @@ import pytest
 
 import scenes
 import weaklink
+from candidate_runs import described, paired
 from serving import free_port
-from support import DEMO_MODEL, Family, run, said, wait_for
+from support import DEMO_MODEL, Family, quantized, run, said, wait_for
 from weaklink import remote
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,14 @@ def test_exports_and_filters_are_the_same_on_a_cluster(client, spread):
     with_map, input_shape = remote.export_map(there)
     assert remote.is_export(with_map)
     assert input_shape == [0, 1, 28, 28]
+
+
+def test_a_candidate_goes_to_the_workers_with_its_reference(client, spread, ready, tmp_path):
+    images = ready[0][:8]
+    candidate = quantized(tmp_path / "int8.onnx", images)
+    here, there = (paired(x.upload(DEMO_MODEL), candidate) for x in (client, spread))
+    assert described(there, images).candidate.form == "QDQ"
+    assert np.array_equal(there.predict(images), here.predict(images))
 
 
 def test_a_detectors_audit_is_the_same_on_a_cluster(client, spread, quick_analyses, tmp_path):

@@ -17,8 +17,8 @@ from weaklink_service.graph.edit import reached_from
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE
 
-# What two tensors must share to stand for each other, from a tensor's shape and its file's batch.
-Layout = Callable[[Sequence[int], int], tuple[int, ...]]
+# Given the name of one of the reference's outputs, it says whether a shape could be that output's.
+Fits = Callable[[str, tuple[int, ...]], bool]
 # What ONNX Runtime's quantizer adds to the name of a tensor.
 QUANTIZED_SUFFIXES = ("", "_quantized")
 
@@ -31,12 +31,6 @@ def sides(shape: Sequence[int], batch: int) -> tuple[int, ...]:
     """Give one image's shape, without its axes of length 1."""
     of_one_image = shape[1:] if shape and shape[0] == batch else shape
     return tuple(side for side in of_one_image if side != 1)
-
-
-def list_columns(shape: Sequence[int], batch: int) -> tuple[int, ...]:
-    """Give the width of a list of detections, whose length varies. A single column has none."""
-    is_table = len(shape) > 2 or (len(shape) == 2 and shape[0] != batch)
-    return (shape[-1],) if is_table and shape[-1] > 1 else ()
 
 
 def output_holding(flow: Flow, tensor: str, through: frozenset[str]) -> str | None:
@@ -57,12 +51,11 @@ def match_outputs(
     wanted: Sequence[str],
     reference: Mapping[str, Array],
     candidate: Mapping[str, Array],
-    batches: tuple[int, int],
-    layout: Layout,
+    fits: Fits,
 ) -> dict[str, str]:
     """Pair the wanted outputs of the reference with the candidate's, from a run of each on one image.
 
-    Among outputs of one layout, the same name counts first, then the nearest values, and then the
+    Among outputs that fit, the same name counts first, then the nearest values, and then the
     nearest place in the file's order.
     """
 
@@ -75,21 +68,14 @@ def match_outputs(
             abs(list(reference).index(name) - list(candidate).index(other)),
         )
 
-    pairs = [
-        (name, other)
-        for name, expected in reference.items()
-        for other, values in candidate.items()
-        if layout(expected.shape, batches[0]) == layout(values.shape, batches[1])
-    ]
+    pairs = [(name, x) for name in reference for x in candidate if fits(name, candidate[x].shape)]
+    # An output that is not read may claim its namesake, and no other.
+    pairs = [(name, other) for name, other in pairs if name in wanted or name == other]
     matches: dict[str, str] = {}
-    # Outputs that nothing reads are paired too, so that none is taken for one that is read.
     for name, other in sorted(pairs, key=distance):
         if name not in matches and other not in matches.values():
             matches[name] = other
     for name in wanted:
-        others = [pair for pair in sorted(pairs, key=distance) if pair[0] == name]
-        if name not in matches and others and others[0][1] not in map(matches.get, wanted):
-            matches[name] = others[0][1]
         if name not in matches:
             listing = ", ".join(f"{x} {list(values.shape)}" for x, values in candidate.items())
             raise OtherLayoutError(

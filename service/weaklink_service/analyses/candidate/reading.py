@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.candidate import scales
 from weaklink_service.analyses.candidate.counterparts import (
-    list_columns,
+    OtherLayoutError,
     match_inner,
     match_outputs,
     output_holding,
@@ -22,7 +23,9 @@ from weaklink_service.engine.probe import noise, probe
 from weaklink_service.engine.shipped import ShippedFile
 from weaklink_service.errors import InputError
 from weaklink_service.graph import tail
+from weaklink_service.graph.boxes.finding import SELECTORS
 from weaklink_service.graph.boxes.heads import ListedHead
+from weaklink_service.graph.edit import holds
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.load import Source
 from weaklink_service.limits import Limits
@@ -57,9 +60,9 @@ class Reading:
         self._ends = self._list.outputs if self._list else network.shipped_ends
         self._noise = noise(network.source, network.image_shape)
         tensors = self._find_tensors(limits)
-        on_noise = self.file.run(self._noise)
+        by_name = file.source.graph.tensors()
         self._counterparts = [
-            Counterpart(tensor, self._conversions(end, tensor, on_noise[tensor]))
+            Counterpart(tensor, self._conversions(end, by_name[tensor]))
             for end, tensor in zip(self._ends, tensors, strict=True)
         ]
 
@@ -103,14 +106,13 @@ class Reading:
         spec = flow.specs[end]
         shape = (1, *spec.shape[1:]) if flow.batch > 1 else spec.shape
         # A classifier's scores are only ranked, so they need not be rounded to the reference's type.
-        dtype = np.float32 if self._network.head else spec.dtype
+        dtype = np.promote_types(spec.dtype, np.float32) if self._network.head else spec.dtype
         with np.errstate(over="ignore"):
             return values.reshape(shape).astype(dtype)
 
     def _in_the_lists_order(self, head: ListedHead, lists: Mapping[str, Array]) -> list[Array]:
         """Put each list at its place among the reference's outputs, where the head looks for it."""
-        flow = self._network.flow
-        outputs = [lists.get(name, np.empty(0)) for name in flow.outputs if name in flow.specs]
+        outputs = [lists.get(name, np.empty(0)) for name in _list_outputs(self._network)]
         if head.labels:
             # A quantizer can round a label to a class that does not exist. Such a row is no object.
             labels = head.labels.of(outputs)[:, 0]
@@ -123,19 +125,10 @@ class Reading:
         """Find the file's tensor for each end. Any that is not an output is exposed."""
         network = self._network
         source = self.file.source
-        # A sigmoid makes ties of a classifier's highest logits, so they are not taken from one.
-        through = tail.PLAIN if network.head else UNDONE
-        holders = {end: output_holding(network.flow, end, through) for end in self._ends}
-        outputs = match_outputs(
-            [name for name in holders.values() if name],
-            self._on_noise(network.shipped),
-            self._on_noise(self.file),
-            (network.source.batch, source.batch),
-            list_columns if self._list else sides,
-        )
-        for name, other in outputs.items():
-            if name != other:
-                self.notes.append(f"Its output {other!r} is read as the reference's {name!r}.")
+        if self._list and not any(holds(node, SELECTORS) for node in source.graph.nodes):
+            raise OtherLayoutError("The reference lists its objects, and the candidate does not.")
+        holders = {end: self._output_holding(end) for end in self._ends}
+        outputs = self._match_outputs([name for name in holders.values() if name])
 
         @functools.cache
         def flow() -> Flow:
@@ -150,47 +143,69 @@ class Reading:
             self.file = ShippedFile(source, tensors)
         return tensors
 
-    def _on_noise(self, file: ShippedFile) -> dict[str, Array]:
-        """Give a file's outputs that are numbers, for one image of noise."""
-        results = file.run(self._noise)
-        arrays = {name: np.asarray(results[name]) for name in file.outputs}
-        return {name: values for name, values in arrays.items() if values.dtype.kind in "fiu"}
+    def _output_holding(self, end: str) -> str | None:
+        """Find the reference's output from which an end can be worked out, if there is one."""
+        # A sigmoid makes ties of a classifier's highest logits, so they are not taken from one.
+        through = tail.PLAIN if self._network.head else UNDONE
+        return output_holding(self._network.flow, end, through)
 
-    def _conversions(self, end: str, tensor: str, on_noise: Array) -> list[scales.Conversion]:
+    def _match_outputs(self, wanted: Sequence[str]) -> dict[str, str]:
+        reference = self._network.shipped
+        expected = _numeric_outputs(reference, self._noise)
+        fields = (self._list.boxes, self._list.scores, self._list.labels) if self._list else ()
+        widths = {_list_outputs(self._network)[x.output]: x.width for x in fields if x}
+
+        def fits(name: str, shape: tuple[int, ...]) -> bool:
+            batch = self.file.source.batch
+            if name not in widths:
+                return sides(shape, batch) == sides(expected[name].shape, reference.source.batch)
+            # A list's length varies, so only its width counts.
+            is_as_wide = shape[-1:] == (widths[name],)
+            is_column = widths[name] == 1 and len(sides(shape, batch)) <= 1
+            return len(shape) == expected[name].ndim and (is_as_wide or is_column)
+
+        given = _numeric_outputs(self.file, self._noise)
+        outputs = match_outputs(wanted, expected, given, fits)
+        by_name = self.file.source.graph.tensors()
+        for name, other in outputs.items():
+            is_unscaled = given[other].dtype.kind != "f" and not scales.dequantizer(by_name[other])
+            if is_unscaled and expected[name].dtype.kind == "f" and not self._list:
+                raise OtherLayoutError(
+                    f"The reference's {name} holds floats, and the candidate's {other} holds "
+                    f"{given[other].dtype} with no scale."
+                )
+            if name != other:
+                self.notes.append(f"Its output {other!r} is read as the reference's {name!r}.")
+        return outputs
+
+    def _conversions(self, end: str, tensor: gs.Tensor) -> list[scales.Conversion]:
         """Work out how the file's tensor becomes the end."""
         conversions = []
-        source = self.file.source
-        if on_noise.dtype.kind != "f" and tail.is_float(self._network.flow, end):
-            if dequantize := scales.dequantizer(source.graph.tensors()[tensor]):
-                conversions.append(dequantize)
-                on_noise = dequantize(on_noise)
-            elif not self._list:
-                raise InputError(
-                    f"The reference's {end!r} holds floats, and the candidate's {tensor!r} holds "
-                    f"{on_noise.dtype} with no scale. Export it with its outputs dequantized."
-                )
+        if tail.is_float(self._network.flow, end) and (dequantize := scales.dequantizer(tensor)):
+            conversions.append(dequantize)
         if not isinstance(self.task, Detect):
-            conversions += self._rescaling(end, source, tensor, on_noise)
+            conversions += self._rescaling(end, tensor)
         return conversions
 
-    def _rescaling(
-        self, end: str, source: Source, tensor: str, on_noise: Array
-    ) -> list[scales.Conversion]:
+    def _rescaling(self, end: str, tensor: gs.Tensor) -> list[scales.Conversion]:
         """Convert between logits and probabilities, if the tensor holds one and the end the other."""
         network = self._network
-        holder = (None if network.head else output_holding(network.flow, end, UNDONE)) or end
-        reference_squash = scales.squash_of(network.source.graph.tensors()[holder])
-        squash = scales.squash_of(source.graph.tensors()[tensor])
-        if squash and reference_squash and squash != reference_squash:
+        holder = network.source.graph.tensors()[self._output_holding(end) or end]
+        reference_squash = scales.squash_of(holder)
+        squash = scales.squash_of(tensor)
+        if squash and squash == reference_squash and holder.name == end:
+            return []
+        expected_squash = scales.SIGMOID if isinstance(self.task, MultiLabel) else reference_squash
+        if squash and expected_squash and squash != expected_squash:
             raise InputError(
-                f"The reference's scores come from a {reference_squash}, and the candidate's from "
-                f"a {squash}. Give two models of one task."
+                f"Its scores come from a {squash}, and the reference's are read as a "
+                f"{expected_squash}'s. Give two files that do the same task."
             )
         wants_probabilities = holds_probabilities(network)
         reference_gives_them = wants_probabilities or bool(reference_squash)
-        # An exporter may write a softmax or a sigmoid out in other operators.
-        is_bounded = scales.could_be_probabilities(on_noise / _full_scale(network))
-        gives_probabilities = bool(squash) or (reference_gives_them and is_bounded)
+        # An exporter may write a squash out in other operators, so it must be plainly missing.
+        lacks_squash = scales.is_unsquashed(tensor) and not scales.is_unsquashed(holder)
+        gives_probabilities = bool(squash) or (reference_gives_them and not lacks_squash)
         if gives_probabilities != reference_gives_them:
             kinds = ("logits", "probabilities")
             self.notes.append(
@@ -200,8 +215,23 @@ class Reading:
             )
         if gives_probabilities == wants_probabilities:
             return []
-        convert = scales.to_logits if gives_probabilities else scales.to_probabilities
-        return [convert(_squash_for(network))]
+        kind = (
+            (squash or reference_squash or scales.SOFTMAX)
+            if _has_rivals(network)
+            else scales.SIGMOID
+        )
+        return [scales.to_logits(kind) if gives_probabilities else scales.to_probabilities(kind)]
+
+
+def _numeric_outputs(file: ShippedFile, image: Array) -> dict[str, Array]:
+    results = file.run(image)
+    arrays = {name: results[name] for name in file.outputs if isinstance(results[name], np.ndarray)}
+    return {name: values for name, values in arrays.items() if values.dtype.kind in "fiu"}
+
+
+def _list_outputs(network: Network) -> list[str]:
+    """Name the outputs in the order in which a listed head's fields count them."""
+    return [name for name in network.flow.outputs if name in network.flow.specs]
 
 
 def holds_probabilities(network: Network) -> bool:
@@ -213,16 +243,11 @@ def holds_probabilities(network: Network) -> bool:
     return bool(network.head and network.head.probabilities)
 
 
-def _full_scale(network: Network) -> float:
-    return network.pixels.full_scale if network.pixels else 1
-
-
-def _squash_for(network: Network) -> str:
-    """Say what turns the task's logits into its probabilities."""
-    has_rivals = (network.head and network.head.width > 1) or (
-        network.pixels and network.pixels.planes > 1
-    )
-    return scales.SOFTMAX if has_rivals else scales.SIGMOID
+def _has_rivals(network: Network) -> bool:
+    """Say whether the highest of several scores wins, where otherwise each has a threshold."""
+    if network.head:
+        return network.head.width > 1
+    return network.pixels is not None and network.pixels.planes > 1
 
 
 def _own_list(task: Task) -> ListedHead | None:

@@ -20,17 +20,25 @@ SQUASHES = {
 }
 # A probability is still one after these.
 KEEP_SCALE = tail.PLAIN | tail.COLUMN_PICKERS | {"Transpose", "Resize", "Concat"}
+# None of these turns logits into probabilities.
+KEEP_LOGITS = (
+    KEEP_SCALE
+    | operators.POOLS
+    | {"Add", "Sub", "Mul", "QLinearAdd", "Relu", "BatchNormalization", "LayerNormalization"}
+)
 # Probabilities of 0 and 1 are taken to be these, so that their logits are finite.
 LEAST_PROBABILITY = 1e-38
 MOST_PROBABILITY = 1 - 1e-15
-# A quantizer can take a probability past 0 or 1 by this much.
-SLACK = 0.05
 
 
 def maker(tensor: gs.Tensor, through: frozenset[str]) -> gs.Node | None:
-    """Walk back from a tensor to the first node that is none of these operators."""
+    """Walk back from a tensor to the first node that is none of these operators.
+
+    It follows each node's first operand that is not a constant.
+    """
     while tensor.inputs and tensor.inputs[0].op in through:
-        tensor = tensor.inputs[0].inputs[0]
+        operands = tensor.inputs[0].inputs
+        tensor = next((x for x in operands if not isinstance(x, gs.Constant)), operands[0])
     return tensor.inputs[0] if tensor.inputs else None
 
 
@@ -40,8 +48,10 @@ def squash_of(tensor: gs.Tensor) -> str:
     return SQUASHES.get(node.op, "") if node else ""
 
 
-def could_be_probabilities(values: Array) -> bool:
-    return not ((values < -SLACK) | (values > 1 + SLACK)).any()
+def is_unsquashed(tensor: gs.Tensor) -> bool:
+    """Say whether the tensor comes from a learned layer or a logarithm, with no bound in between."""
+    node = maker(tensor, KEEP_LOGITS)
+    return node is not None and node.op in operators.LINEAR | {"Log", "LogSoftmax"}
 
 
 def dequantizer(tensor: gs.Tensor) -> Conversion | None:
