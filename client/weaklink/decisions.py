@@ -50,7 +50,7 @@ class Decisions:
 
 def top_decisions(scores: Array) -> list[Decisions]:
     """Turns a classifier's scores, [images, classes], into decisions. The first of equals wins."""
-    are_finite = np.isfinite(scores).all(axis=1)
+    are_finite = np.asarray(np.isfinite(scores).all(axis=1))
     winners = np.where(are_finite, scores.argmax(axis=1), NOTHING)
     rows = zip(winners[:, None], scores, are_finite.tolist(), strict=True)
     return [Decisions(winner, row, is_finite=is_finite) for winner, row, is_finite in rows]

@@ -92,8 +92,8 @@ def _value_distance(values: Array, expected: Array) -> float:
     if values.size == expected.size:
         return relative_error(values, expected)
     shares = np.linspace(0, 1, 5)
-    quantiles = (np.quantile(x.astype(np.float64), shares) for x in (values, expected))
-    return relative_error(*quantiles)
+    values, expected = (np.quantile(x.astype(np.float64), shares) for x in (values, expected))
+    return relative_error(values, expected)
 
 
 def match_inner(reference: Flow, tensor: str, candidate: Flow) -> str:

@@ -131,7 +131,7 @@ def _first_run(reference: Network, source: Source, limits: Limits) -> ShippedFil
     file = ShippedFile(source)
     # A file may declare a free batch, and have one written into its nodes all the same.
     baked = [] if source.declared_shape[0] else baked_batches(source.proto.graph)
-    failures = []
+    failures: list[RunError] = []
     for rows in (source.declared_shape[0], *baked):
         file.source = replace(source, declared_shape=(rows, *source.declared_shape[1:]))
         if failures:
