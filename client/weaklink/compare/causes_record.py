@@ -6,6 +6,8 @@ the Kullback-Leibler divergence, in nats for each decision, and it is 0 for the 
 
 from typing import Literal
 
+from pydantic import Field
+
 from weaklink.schema import Schema
 
 CauseKind = Literal[
@@ -40,9 +42,9 @@ class Cause(Schema):
     problem: str
     advice: str
     # The channels that set the range, if the kind is "outlying_channels".
-    channels: list[int] = []
+    channels: list[int] = Field(default_factory=list)
     # A quantizer must leave these nodes of the reference alone for the cause to go.
-    nodes: list[str] = []
+    nodes: list[str] = Field(default_factory=list)
 
 
 class TensorError(Schema):
@@ -62,16 +64,17 @@ class Diagnosis(Schema):
     """Where a candidate's loss comes from."""
 
     # The worst comes first.
-    causes: list[Cause] = []
+    causes: list[Cause] = Field(default_factory=list)
     # These are the candidate's mean divergence, and what is left with all the causes undone.
-    divergence: float
-    divergence_left: float
+    # They are None if the two files' outputs cannot be compared value by value.
+    divergence: float | None
+    divergence_left: float | None
     # Undoing the causes together brings the scores back to the reference's, or nearly.
     is_complete: bool
     # The matched tensors come in the order of the network, each once.
-    errors: list[TensorError] = []
+    errors: list[TensorError] = Field(default_factory=list)
     # These are the nodes of all the causes. They are listed only for a quantized or float16 file.
-    nodes_to_exclude: list[str] = []
+    nodes_to_exclude: list[str] = Field(default_factory=list)
     # This is a sentence or two if there is no cause, or the causes explain only a part.
     note: str = ""
 

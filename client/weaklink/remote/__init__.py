@@ -11,6 +11,7 @@ from weaklink.remote.batches import Candidate, UploadedModel, batch_size
 from weaklink.remote.candidate_calls import FilePair, ShippedFile, describe_candidate
 from weaklink.remote.concept_calls import dissect, get_maps, intervene, perturb, sample, score
 from weaklink.remote.decision_calls import decide, get_flips
+from weaklink.remote.diagnosis_calls import diagnose, export_cures, measure_cures
 from weaklink.remote.gradient_calls import (
     LayerEvidence,
     get_class_maps,
@@ -54,9 +55,11 @@ __all__ = [
     "decide",
     "describe",
     "describe_candidate",
+    "diagnose",
     "dissect",
     "estimate_sweep",
     "exact_shifts",
+    "export_cures",
     "export_gains",
     "export_map",
     "get_activations",
@@ -69,6 +72,7 @@ __all__ = [
     "get_maps",
     "intervene",
     "is_export",
+    "measure_cures",
     "perturb",
     "predict",
     "sample",

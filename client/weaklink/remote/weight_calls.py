@@ -16,7 +16,7 @@ def export_gains(model: UploadedModel, gains: Mapping[str, Array]) -> bytes:
     """Fetch the model as one ONNX file, with each channel scaled by its gain about its fill."""
     by_layer = [pb.LayerGains(layer=tensor, gains=encode(gains[tensor])) for tensor in gains]
     request = pb.ExportGainsRequest(proof=model.files.proof, gains=by_layer)
-    return _joined(call_without_images(model, request, pb.ExportGainsResponse))
+    return joined_chunks(call_without_images(model, request, pb.ExportGainsResponse))
 
 
 def export_map(model: UploadedModel) -> tuple[bytes, list[int]]:
@@ -26,7 +26,7 @@ def export_map(model: UploadedModel) -> tuple[bytes, list[int]]:
     """
     request = pb.ExportMapRequest(proof=model.files.proof)
     responses = call_without_images(model, request, pb.ExportMapResponse)
-    return _joined(responses), list(responses[0].input_shape)
+    return joined_chunks(responses), list(responses[0].input_shape)
 
 
 def get_filters(model: UploadedModel) -> dict[str, Array]:
@@ -38,7 +38,9 @@ def get_filters(model: UploadedModel) -> dict[str, Array]:
     return {tensor: np.concatenate(rows) for tensor, rows in parts.items()}
 
 
-def _joined(responses: Iterable[pb.ExportGainsResponse | pb.ExportMapResponse]) -> bytes:
+def joined_chunks(
+    responses: Iterable[pb.ExportGainsResponse | pb.ExportMapResponse | pb.ExportCuresResponse],
+) -> bytes:
     # bytes.join would first copy every chunk, and so hold the model a third time.
     content = io.BytesIO()
     content.writelines(response.chunk for response in responses)

@@ -3140,6 +3140,490 @@ class DescribeCandidateResponse(_message.Message):
 Global___DescribeCandidateResponse: _TypeAlias = DescribeCandidateResponse  # noqa: Y015
 
 @_typing.final
+class DiagnoseRequest(_message.Message):
+    """Asks where the candidate's loss comes from. The most telling images should come first, since only
+    the first few are used for every part of the candidate.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    WITH_CURES_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    """No further image is begun after this time. 0 sets no limit."""
+    with_cures: _builtins.bool
+    """Also try the cures that are cheaper than undoing a suspect."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        seconds: _builtins.float = ...,
+        with_cures: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "seconds", b"seconds", "with_cures", b"with_cures"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiagnoseRequest: _TypeAlias = DiagnoseRequest  # noqa: Y015
+
+@_typing.final
+class CurePlace(_message.Message):
+    """Where a cure applies. A caller takes it from Diagnose, and sends it back as it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReferenceInputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    TENSOR_FIELD_NUMBER: _builtins.int
+    REFERENCE_INPUTS_FIELD_NUMBER: _builtins.int
+    output: _builtins.str
+    """The candidate's tensor, and the reference's tensor that it matches."""
+    tensor: _builtins.str
+    @_builtins.property
+    def reference_inputs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Each tensor from which the reference computes that one, with its match in the candidate."""
+
+    def __init__(
+        self,
+        *,
+        output: _builtins.str = ...,
+        tensor: _builtins.str = ...,
+        reference_inputs: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["output", b"output", "reference_inputs", b"reference_inputs", "tensor", b"tensor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CurePlace: _TypeAlias = CurePlace  # noqa: Y015
+
+@_typing.final
+class Cure(_message.Message):
+    """Another graph for one part of the candidate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    PLACES_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"range": a quantizer gets the range from values[0] to values[1].
+    "level": a layer's bias moves by `values`, which has one for each channel.
+    "unsigned": a layer's int8 weights are stored as uint8, which no CPU overflows on.
+    "channel_ranges": a layer gets the reference's weights, with a range for each channel.
+    "remove": a tensor is not rounded.
+    "reference": the reference's own nodes do the job.
+    """
+    @_builtins.property
+    def places(self) -> _containers.RepeatedCompositeFieldContainer[Global___CurePlace]: ...
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        places: _abc.Iterable[Global___CurePlace] | None = ...,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "places", b"places", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cure: _TypeAlias = Cure  # noqa: Y015
+
+@_typing.final
+class TriedCure(_message.Message):
+    """A cure, with what it gains and costs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURE_FIELD_NUMBER: _builtins.int
+    SHARE_LEFT_FIELD_NUMBER: _builtins.int
+    ADDED_BYTES_FIELD_NUMBER: _builtins.int
+    share_left: _builtins.float
+    """The share of the suspect's harm that is left with it."""
+    added_bytes: _builtins.int
+    """An estimate of how much larger it makes the file."""
+    @_builtins.property
+    def cure(self) -> Global___Cure: ...
+    def __init__(
+        self,
+        *,
+        cure: Global___Cure | None = ...,
+        share_left: _builtins.float = ...,
+        added_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cure", b"cure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_bytes", b"added_bytes", "cure", b"cure", "share_left", b"share_left"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TriedCure: _TypeAlias = TriedCure  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    """What is wrong with a suspect. Each kind sets only the fields that name it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    STORED_RANGE_FIELD_NUMBER: _builtins.int
+    SEEN_RANGE_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    TYPICAL_PEAK_FIELD_NUMBER: _builtins.int
+    CLIPPED_SHARE_FIELD_NUMBER: _builtins.int
+    HAS_BOXES_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    HAS_ONE_SCALE_FIELD_NUMBER: _builtins.int
+    WEIGHT_ERROR_FIELD_NUMBER: _builtins.int
+    IN_REFERENCE_FIELD_NUMBER: _builtins.int
+    IN_CANDIDATE_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """Of a quantizer: "clipping", "shared_scale", "wide_range", "outlying_channels" or "coarse_steps".
+    Of a float16 tensor: "float16_overflow" or "float16_rounding".
+    Of a layer: "saturation", "rounded_weights", "different_weights" or "different_bias".
+    Of any other nodes: "different_operator" or "different_constant".
+    """
+    typical_peak: _builtins.float
+    """Of a quantizer, the median channel's largest size. "shared_scale": that of the smallest of the
+    joined tensors. "different_bias": the largest shift of a channel.
+    """
+    clipped_share: _builtins.float
+    """"clipping": the share of the values that lie outside the range."""
+    has_boxes: _builtins.bool
+    """"shared_scale": the tensor holds a detector's boxes and its scores."""
+    levels: _builtins.int
+    """"rounded_weights": the most values that share a scale, and whether all channels share one."""
+    has_one_scale: _builtins.bool
+    weight_error: _builtins.float
+    """"rounded_weights" and "different_weights": the norm of the weights' error over their own."""
+    in_reference: _builtins.str
+    """"different_operator" and "different_constant": what each file has there, in a few words."""
+    in_candidate: _builtins.str
+    @_builtins.property
+    def stored_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The lowest and the highest value that a quantizer can store."""
+
+    @_builtins.property
+    def seen_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The lowest and the highest value of a quantized or float16 tensor in the reference."""
+
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """"outlying_channels": those channels, the largest first."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        stored_range: _abc.Iterable[_builtins.float] | None = ...,
+        seen_range: _abc.Iterable[_builtins.float] | None = ...,
+        channels: _abc.Iterable[_builtins.int] | None = ...,
+        typical_peak: _builtins.float = ...,
+        clipped_share: _builtins.float = ...,
+        has_boxes: _builtins.bool = ...,
+        levels: _builtins.int = ...,
+        has_one_scale: _builtins.bool = ...,
+        weight_error: _builtins.float = ...,
+        in_reference: _builtins.str = ...,
+        in_candidate: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "clipped_share", b"clipped_share", "has_boxes", b"has_boxes", "has_one_scale", b"has_one_scale", "in_candidate", b"in_candidate", "in_reference", b"in_reference", "kind", b"kind", "levels", b"levels", "seen_range", b"seen_range", "stored_range", b"stored_range", "typical_peak", b"typical_peak", "weight_error", b"weight_error"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
+class Suspect(_message.Message):
+    """A part of the candidate that does harm when it is the reference's only change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENSOR_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    HAS_WEIGHTS_FIELD_NUMBER: _builtins.int
+    CURES_FIELD_NUMBER: _builtins.int
+    tensor: _builtins.str
+    """The tensor that the part gives, as the reference names it."""
+    harm: _builtins.float
+    """The mean divergence that it causes. See MeasureCuresResponse."""
+    has_weights: _builtins.bool
+    """Whether the part holds a convolution or a dense layer."""
+    @_builtins.property
+    def evidence(self) -> Global___Evidence: ...
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The reference's nodes that a quantizer must leave alone, for the part to be in float."""
+
+    @_builtins.property
+    def cures(self) -> _containers.RepeatedCompositeFieldContainer[Global___TriedCure]:
+        """The cheapest comes first. A last one of the kind "remove" or "reference" undoes the part."""
+
+    def __init__(
+        self,
+        *,
+        tensor: _builtins.str = ...,
+        harm: _builtins.float = ...,
+        evidence: Global___Evidence | None = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        has_weights: _builtins.bool = ...,
+        cures: _abc.Iterable[Global___TriedCure] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cures", b"cures", "evidence", b"evidence", "harm", b"harm", "has_weights", b"has_weights", "nodes", b"nodes", "tensor", b"tensor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Suspect: _TypeAlias = Suspect  # noqa: Y015
+
+@_typing.final
+class TensorError(_message.Message):
+    """How far a tensor is from the reference's on the first image, as a share of that one's norm. An
+    error is infinite where the candidate's values are not finite.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENSOR_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    LOCAL_ERROR_FIELD_NUMBER: _builtins.int
+    tensor: _builtins.str
+    error: _builtins.float
+    """When the candidate runs from the image on."""
+    local_error: _builtins.float
+    """When all before the tensor is the reference's."""
+    def __init__(
+        self,
+        *,
+        tensor: _builtins.str = ...,
+        error: _builtins.float = ...,
+        local_error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "local_error", b"local_error", "tensor", b"tensor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorError: _TypeAlias = TensorError  # noqa: Y015
+
+@_typing.final
+class Findings(_message.Message):
+    """What a diagnosis found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUSPECTS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    layers: _builtins.int
+    """The number of the reference's convolutions and dense layers."""
+    @_builtins.property
+    def suspects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Suspect]:
+        """The most harmful comes first."""
+
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorError]:
+        """In the order of the network."""
+
+    def __init__(
+        self,
+        *,
+        suspects: _abc.Iterable[Global___Suspect] | None = ...,
+        errors: _abc.Iterable[Global___TensorError] | None = ...,
+        layers: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "layers", b"layers", "suspects", b"suspects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Findings: _TypeAlias = Findings  # noqa: Y015
+
+@_typing.final
+class DiagnoseResponse(_message.Message):
+    """The last response has the findings, unless the files have too little in common to be matched."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    progress: _builtins.float
+    """The share of the work that is done."""
+    @_builtins.property
+    def findings(self) -> Global___Findings: ...
+    def __init__(
+        self,
+        *,
+        progress: _builtins.float = ...,
+        findings: Global___Findings | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "progress", b"progress"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiagnoseResponse: _TypeAlias = DiagnoseResponse  # noqa: Y015
+
+@_typing.final
+class CureSet(_message.Message):
+    """Cures that are applied together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cure]: ...
+    def __init__(
+        self,
+        *,
+        cures: _abc.Iterable[Global___Cure] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cures", b"cures"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CureSet: _TypeAlias = CureSet  # noqa: Y015
+
+@_typing.final
+class MeasureCuresRequest(_message.Message):
+    """Asks how far the candidate, as it ships, is from the model with each set of cures."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___CureSet]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        sets: _abc.Iterable[Global___CureSet] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "sets", b"sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureCuresRequest: _TypeAlias = MeasureCuresRequest  # noqa: Y015
+
+@_typing.final
+class MeasureCuresResponse(_message.Message):
+    """The result for one set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIVERGENCES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def divergences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each image, about the Kullback-Leibler divergence of the scores from the model's, in nats
+        for each decision. A detector's boxes count too. It is 20 where a score is not finite. There is
+        none if the files' outputs are laid out differently.
+        """
+
+    def __init__(
+        self,
+        *,
+        divergences: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["divergences", b"divergences"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureCuresResponse: _TypeAlias = MeasureCuresResponse  # noqa: Y015
+
+@_typing.final
+class ExportCuresRequest(_message.Message):
+    """Asks for the candidate with some cures."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    CURES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def cures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cure]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        cures: _abc.Iterable[Global___Cure] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "cures", b"cures"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportCuresRequest: _TypeAlias = ExportCuresRequest  # noqa: Y015
+
+@_typing.final
+class ExportCuresResponse(_message.Message):
+    """A piece of the file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportCuresResponse: _TypeAlias = ExportCuresResponse  # noqa: Y015
+
+@_typing.final
 class OnnxOutline(_message.Message):
     """No call carries this. It declares a few fields of ONNX's ModelProto, under ONNX's own numbers, so
     that a client can parse a model without ONNX: to find the external data that it must upload, and

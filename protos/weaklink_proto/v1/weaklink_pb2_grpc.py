@@ -190,6 +190,21 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
                 _registered_method=True)
+        self.Diagnose = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Diagnose',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseResponse.FromString,
+                _registered_method=True)
+        self.MeasureCures = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/MeasureCures',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresResponse.FromString,
+                _registered_method=True)
+        self.ExportCures = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/ExportCures',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresResponse.FromString,
+                _registered_method=True)
 
 
 class WeaklinkServiceServicer:
@@ -420,6 +435,27 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Diagnose(self, request, context):
+        """The places at which the candidate differs from the model and does harm, each with its cures.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MeasureCures(self, request, context):
+        """How far the candidate is from the model with each set of cures, in one response for each set.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportCures(self, request, context):
+        """The candidate with some cures, as one ONNX file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WeaklinkServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -562,6 +598,21 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.DescribeCandidate,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.SerializeToString,
+            ),
+            'Diagnose': grpc.unary_stream_rpc_method_handler(
+                    servicer.Diagnose,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseResponse.SerializeToString,
+            ),
+            'MeasureCures': grpc.unary_stream_rpc_method_handler(
+                    servicer.MeasureCures,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresResponse.SerializeToString,
+            ),
+            'ExportCures': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportCures,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1336,6 +1387,87 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/DescribeCandidate',
             weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diagnose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Diagnose',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureCures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/MeasureCures',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.MeasureCuresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportCures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/ExportCures',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.ExportCuresResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -123,6 +123,12 @@ class WeaklinkServiceStub:
     Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
     and time for the batch's first image.
     """
+    Diagnose: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.DiagnoseRequest, _weaklink_pb2.DiagnoseResponse]
+    """The places at which the candidate differs from the model and does harm, each with its cures."""
+    MeasureCures: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.MeasureCuresRequest, _weaklink_pb2.MeasureCuresResponse]
+    """How far the candidate is from the model with each set of cures, in one response for each set."""
+    ExportCures: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.ExportCuresRequest, _weaklink_pb2.ExportCuresResponse]
+    """The candidate with some cures, as one ONNX file."""
 
 @_typing.type_check_only
 class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
@@ -219,6 +225,12 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
     and time for the batch's first image.
     """
+    Diagnose: _aio.UnaryStreamMultiCallable[_weaklink_pb2.DiagnoseRequest, _weaklink_pb2.DiagnoseResponse]  # type: ignore[assignment]
+    """The places at which the candidate differs from the model and does harm, each with its cures."""
+    MeasureCures: _aio.UnaryStreamMultiCallable[_weaklink_pb2.MeasureCuresRequest, _weaklink_pb2.MeasureCuresResponse]  # type: ignore[assignment]
+    """How far the candidate is from the model with each set of cures, in one response for each set."""
+    ExportCures: _aio.UnaryStreamMultiCallable[_weaklink_pb2.ExportCuresRequest, _weaklink_pb2.ExportCuresResponse]  # type: ignore[assignment]
+    """The candidate with some cures, as one ONNX file."""
 
 class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs ONNX models with channels suppressed. The service keeps only a cache of uploaded models:
@@ -480,5 +492,29 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
         and time for the batch's first image.
         """
+
+    @_abc_1.abstractmethod
+    def Diagnose(
+        self,
+        request: _weaklink_pb2.DiagnoseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.DiagnoseResponse], _abc.AsyncIterator[_weaklink_pb2.DiagnoseResponse]]:
+        """The places at which the candidate differs from the model and does harm, each with its cures."""
+
+    @_abc_1.abstractmethod
+    def MeasureCures(
+        self,
+        request: _weaklink_pb2.MeasureCuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.MeasureCuresResponse], _abc.AsyncIterator[_weaklink_pb2.MeasureCuresResponse]]:
+        """How far the candidate is from the model with each set of cures, in one response for each set."""
+
+    @_abc_1.abstractmethod
+    def ExportCures(
+        self,
+        request: _weaklink_pb2.ExportCuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.ExportCuresResponse], _abc.AsyncIterator[_weaklink_pb2.ExportCuresResponse]]:
+        """The candidate with some cures, as one ONNX file."""
 
 def add_WeaklinkServiceServicer_to_server(servicer: WeaklinkServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -48,7 +48,7 @@ def with_roundings(source: Source) -> Source:
         return source
     proto = onnx.ModelProto()
     proto.CopyFrom(source.proto)
-    halves = _float16_tensors(proto)
+    halves = float16_tensors(proto)
     _widen(proto)
     for graph in reversed(list(files.find_all(proto, onnx.GraphProto))):
         _round_outputs(graph, halves)
@@ -68,7 +68,7 @@ def _names_float16(attribute: onnx.AttributeProto) -> bool:
     return attribute.name in TYPE_ATTRIBUTES and attribute.i == TensorProto.FLOAT16
 
 
-def _float16_tensors(proto: onnx.ModelProto) -> set[str]:
+def float16_tensors(proto: onnx.ModelProto) -> set[str]:
     """Find the tensors that are float16. Where ONNX infers no type, it is the first operand's."""
     inferred = onnx.shape_inference.infer_shapes(proto)
     values = files.find_all(inferred.graph, onnx.ValueInfoProto)

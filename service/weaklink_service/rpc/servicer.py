@@ -28,8 +28,15 @@ from weaklink_service.workers.process import Call
 from weaklink_service.workers.store import Store
 
 # These calls send a model back, so the limit on a call's responses leaves its size out.
-RETURN_WEIGHTS = ("ExportGains", "ExportMap", "GetFilters")
-TAKE_A_CANDIDATE = ("Predict", "Decide", "DescribeCandidate")
+RETURN_WEIGHTS = ("ExportGains", "ExportMap", "GetFilters", "ExportCures")
+TAKE_A_CANDIDATE = (
+    "Predict",
+    "Decide",
+    "DescribeCandidate",
+    "Diagnose",
+    "MeasureCures",
+    "ExportCures",
+)
 
 
 class Servicer:

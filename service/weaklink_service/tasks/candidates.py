@@ -1,5 +1,6 @@
 """From a detector's ends to its candidates: boxes, each with its best class and that one's score."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from weaklink_proto.boxes import areas, overlaps
 from weaklink_proto.tensors import Array
 from weaklink_service.errors import InputError
 from weaklink_service.graph.boxes.heads import BoxHead, Columns, DenseHead, ListedHead
@@ -16,6 +18,9 @@ from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.tail import Compile, Function
 from weaklink_service.tasks.task import FLOAT, poison, reduction_of
+
+# Two listed boxes are the same object only from this IoU on.
+LEAST_PAIRED_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,16 @@ class Candidates:
         )
 
 
+@dataclass(frozen=True)
+class PairedCandidates:
+    """The same candidates in two runs on one image. Each field is [candidates]."""
+
+    expected_scores: Array
+    scores: Array
+    # This is the IoU of each candidate's two boxes.
+    overlaps: Array
+
+
 class CandidateReader(ABC):
     def __init__(self, head: BoxHead, flow: Flow, compile_graph: Compile) -> None:
         self.head = head
@@ -68,6 +83,12 @@ class CandidateReader(ABC):
     @abstractmethod
     def of_whole_model(self, ends: Sequence[Array]) -> Candidates:
         """One row, with every candidate."""
+
+    @abstractmethod
+    def paired(
+        self, expected: Sequence[Array], got: Sequence[Array], least_score: float
+    ) -> PairedCandidates:
+        """Pair the candidates of two runs' ends that reach this score in either run."""
 
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
         return ends
@@ -143,11 +164,34 @@ class DenseReader(CandidateReader):
         first_rows = [end[:1] for end in ends]
         return self.of_reduced(self._on_the_host(*first_rows, ints(self.head.anchors)))
 
+    def paired(
+        self, expected: Sequence[Array], got: Sequence[Array], least_score: float
+    ) -> PairedCandidates:
+        """A candidate is an anchor with a class, so both runs have the same ones."""
+        stored = []
+        scores = []
+        for ends in (expected, got):
+            boxes, *factors = self.comparable(ends)
+            stored.append(boxes)
+            scores.append(math.prod(factor.astype(np.float32) for factor in factors))
+        anchors, classes = np.nonzero(np.maximum(*scores) >= least_score)
+        before, after = (self.head.form.corners(boxes[anchors], anchors) for boxes in stored)
+        expected_scores, got_scores = (np.asarray(table)[anchors, classes] for table in scores)
+        return PairedCandidates(expected_scores, got_scores, _pairwise_overlaps(before, after))
+
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
         """An error in a score would be lost beside boxes that are in pixels."""
         head = self.head
         parts = filter(None, (head.boxes, head.objectness, head.scores))
         return [part.of(ends[head.ends.index(part.tensor)], head.anchors) for part in parts]
+
+
+def _pairwise_overlaps(boxes: Array, others: Array) -> Array:
+    """Give the IoU of each box with the other box in its row: two of [n, 4] -> [n]."""
+    starts = np.maximum(boxes[:, :2], others[:, :2])
+    shared = areas(np.hstack([starts, np.minimum(boxes[:, 2:], others[:, 2:])]))
+    union = areas(boxes) + areas(others) - shared
+    return np.divide(shared, union, out=np.ones(len(union)), where=union > 0)
 
 
 def _top(emit: Emitter, x: gs.Tensor, count: gs.Tensor | Array) -> tuple[gs.Tensor, gs.Tensor]:
@@ -183,6 +227,34 @@ class ListedReader(CandidateReader):
 
     def of_whole_model(self, ends: Sequence[Array]) -> Candidates:
         return self._of_batches([ends])
+
+    def paired(
+        self, expected: Sequence[Array], got: Sequence[Array], least_score: float
+    ) -> PairedCandidates:
+        """Each expected object, the best first, takes the free one of its class that fits it best."""
+        old, new = (self.of_whole_model(ends) for ends in (expected, got))
+        likely = np.flatnonzero(old.scores[0] >= least_score)
+        fits = overlaps(old.boxes[0, likely], new.boxes[0])
+        fits[old.classes[0, likely, None] != new.classes[0]] = 0
+        is_free = new.scores[0] > 0
+        scores = np.zeros(len(likely))
+        ious = np.ones(len(likely))
+        for place, row in enumerate(fits):
+            is_fit = is_free & (row >= LEAST_PAIRED_OVERLAP)
+            if is_fit.any():
+                distances = 1 - row + np.abs(new.scores[0] - old.scores[0, likely[place]])
+                best = np.where(is_fit, distances, np.inf).argmin()
+                scores[place] = new.scores[0, best]
+                ious[place] = row[best]
+                is_free[best] = False
+        extra = new.scores[0, is_free & (new.scores[0] >= least_score)]
+        # A list may stop at a score of its own, so one that is absent may be just below that.
+        absent = min(run.scores[run.scores > 0].min(initial=1) for run in (old, new))
+        return PairedCandidates(
+            np.concatenate([old.scores[0, likely], np.full(len(extra), absent / 2)]),
+            np.concatenate([np.maximum(scores, absent / 2), extra]),
+            np.concatenate([ious, np.ones(len(extra))]),
+        )
 
     def _of_batches(self, batches: Sequence[Sequence[Array]]) -> Candidates:
         head = self.head

@@ -19,9 +19,11 @@ from weaklink_service.tasks.task import (
     NonFiniteOutputError,
     Outputs,
     Task,
+    disagreement,
     new_flips,
     poison,
     reduction_of,
+    softmax,
 )
 
 
@@ -58,6 +60,10 @@ class Classify(Task):
             raise NonFiniteOutputError
         logits = outputs.ends[0].ravel()[: self.head.width]
         return Decisions(scores.argmax(axis=0, keepdims=True), scores, basis=logits)
+
+    def divergence(self, expected: Outputs, got: Outputs) -> float:
+        rows = (self.head.class_scores(outputs.scores) for outputs in (expected, got))
+        return float(disagreement(*map(np.abs if self.head.probabilities else softmax, rows)).sum())
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         classes = np.concatenate([decided.classes for decided in clean])

@@ -18,6 +18,7 @@ from weaklink_service.tasks.task import (
     NonFiniteOutputError,
     Outputs,
     Task,
+    binary_disagreement,
     joined,
 )
 
@@ -28,6 +29,10 @@ MOST_WITH_WEAK = 300
 MOST_OBJECTS = 2000
 # The device returns this many candidates more than twice the clean run's. Past that, the whole model runs.
 SPARE_CANDIDATES = 64
+# A divergence counts the candidates that score this share of the threshold.
+LIKELY_SHARE = 0.2
+# A box that no longer overlaps its place then counts about as much as a score that is lost.
+BOX_WEIGHT = 6
 
 
 class Detect(Task):
@@ -77,6 +82,13 @@ class Detect(Task):
             basis=np.array(count),
             duplicates=outlying(confident, candidates.boxes[0, [x for x in kept if x < count]]),
         )
+
+    def divergence(self, expected: Outputs, got: Outputs) -> float:
+        """The scores and the boxes of all that either run finds at all likely are compared."""
+        pairs = self.reader.paired(expected.ends, got.ends, LIKELY_SHARE * self.threshold)
+        scores = binary_disagreement(pairs.expected_scores, pairs.scores).sum()
+        boxes = (pairs.expected_scores * (1 - pairs.overlaps) ** 2).sum()
+        return float((scores + BOX_WEIGHT * boxes) / max(pairs.expected_scores.sum(), 1) / 2)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         if (most := max(len(decided.classes) for decided in clean)) > MOST_OBJECTS:

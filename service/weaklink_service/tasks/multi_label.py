@@ -17,6 +17,7 @@ from weaklink_service.tasks.task import (
     NonFiniteOutputError,
     Outputs,
     Task,
+    binary_disagreement,
     new_flips,
     reduction_of,
 )
@@ -65,6 +66,11 @@ class MultiLabel(Task):
         row = self.row_of(outputs)
         probabilities = np.exp(-np.logaddexp(0, -self.log_odds(row))).astype(np.float32)
         return Decisions(np.flatnonzero(row > self.head.thresholds), probabilities, basis=row)
+
+    def divergence(self, expected: Outputs, got: Outputs) -> float:
+        clean = self.decide(expected)
+        total = binary_disagreement(clean.scores, self.decide(got).scores).sum()
+        return float(total / max(len(clean.classes), 1))
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Labels(self, np.array([decided.basis for decided in clean]))

@@ -20,14 +20,18 @@ from weaklink_service.tasks.task import (
     NonFiniteOutputError,
     Outputs,
     Task,
+    disagreement,
     joined,
     new_flips,
     poison,
     reduction_of,
+    softmax,
 )
 
 # The shift is the logarithm of the share of pixels that stay, which is taken to be at least this.
 LEAST_KEPT = 1e-3
+# A divergence is taken over about this many of an image's scores.
+MOST_SAMPLED_SCORES = 1 << 17
 
 
 class Segment(Task):
@@ -104,6 +108,29 @@ class Segment(Task):
         classes = np.flatnonzero(areas)
         compact = pixels.astype(np.uint8) if self.classes <= 256 else pixels
         return Decisions(classes, areas[classes] / len(pixels), pixels=compact.reshape(self.size))
+
+    def divergence(self, expected: Outputs, got: Outputs) -> float:
+        """Each class's region counts alike, at the size that a flip counts it."""
+        clean = self._sampled_probabilities(expected)
+        by_pixel = disagreement(clean, self._sampled_probabilities(got)).sum(axis=0)
+        classes = clean.argmax(axis=0)
+        areas = np.bincount(classes, minlength=self.classes)
+        sizes = counted_areas(areas[None], len(classes))[0]
+        return float((by_pixel / sizes[classes]).sum() / np.count_nonzero(areas))
+
+    def _sampled_probabilities(self, outputs: Outputs) -> Array:
+        """Give the probabilities of evenly spread pixels: [classes, pixels]."""
+        head = self._head
+        image = outputs.ends[0][0]
+        planes = image[None] if head.axis is None else np.moveaxis(image, head.axis, 0)
+        stride = math.ceil(math.sqrt(planes.size / MOST_SAMPLED_SCORES))
+        planes = planes[..., ::stride, ::stride].reshape(head.planes, -1).astype(np.float32)
+        if head.probabilities and head.logits == head.scores:
+            planes = planes / head.full_scale
+            return planes if head.planes > 1 else np.concatenate([1 - planes, planes])
+        if head.planes == 1:
+            planes = np.concatenate([np.full_like(planes, head.level(self.threshold)), planes])
+        return softmax(planes)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Maps(self, [np.asarray(decided.pixels).ravel() for decided in clean], regions)

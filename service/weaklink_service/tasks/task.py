@@ -26,6 +26,7 @@ FLIP = np.dtype(
     ]
 )
 FLOAT = np.dtype(np.float32)
+LEAST_PROBABILITY = 1e-3
 _OPSET = gs.Graph(opset=13, import_domains=[onnx.helper.make_opsetid("", 13)], ir_version=7)
 
 
@@ -129,9 +130,38 @@ class Task(ABC):
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         """`regions` are the caller's maps of the images, for a segmenter."""
 
+    @abstractmethod
+    def divergence(self, expected: Outputs, got: Outputs) -> float:
+        """Measure how far one image's finite scores are from those expected, for each decision.
+
+        It is a sum of `disagreement`s. So it moves before any decision does, and the harms of small,
+        unrelated changes add up.
+        """
+
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
         """One row of each end, in parts whose values are of one size, to measure an error by."""
         return ends
+
+
+def disagreement(expected: Array, got: Array) -> Array:
+    """Give each probability's term of the Kullback-Leibler divergence, taken both ways and halved.
+
+    Probabilities far below LEAST_PROBABILITY count for little, since no decision rests on them.
+    """
+    expected, got = (np.clip(values, 0, 1) for values in (expected, got))
+    ratio = (expected + LEAST_PROBABILITY) / (got + LEAST_PROBABILITY)
+    return np.asarray((expected - got) * np.log(ratio) / 2)
+
+
+def binary_disagreement(expected: Array, got: Array) -> Array:
+    """Give the `disagreement` of each pair of probabilities that stand for a yes or a no."""
+    return np.asarray(disagreement(expected, got) + disagreement(1 - expected, 1 - got))
+
+
+def softmax(logits: Array) -> Array:
+    """Turn logits into probabilities along the first axis."""
+    raised = np.exp(logits - logits.max(axis=0))
+    return np.asarray(raised / raised.sum(axis=0))
 
 
 def reduction_of(ends: Sequence[Spec]) -> tuple[Emitter, list[gs.Tensor]]:

@@ -11,7 +11,13 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import estimate, predict, suppress, sweep
 from weaklink_service.errors import InputError
 from weaklink_service.tasks.task import Decisions
-from weaklink_service.workers import concept_handlers, encoding, gradient_handlers, weight_handlers
+from weaklink_service.workers import (
+    concept_handlers,
+    diagnosis_handlers,
+    encoding,
+    gradient_handlers,
+    weight_handlers,
+)
 from weaklink_service.workers.batch import Batch
 from weaklink_service.workers.describe import describe, describe_candidate
 from weaklink_service.workers.model_cache import ModelCache
@@ -145,4 +151,7 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "GetMapGraph": weight_handlers.get_map_graph,
     "GetFilters": weight_handlers.get_filters,
     "DescribeCandidate": describe_candidate,
+    "Diagnose": diagnosis_handlers.diagnose,
+    "MeasureCures": diagnosis_handlers.measure_cures,
+    "ExportCures": diagnosis_handlers.export_cures,
 }

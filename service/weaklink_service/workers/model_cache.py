@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from weaklink_proto import MAIN_PART, possession
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.candidate import Candidate
+from weaklink_service.diagnosis.pair import LoweredPair
 from weaklink_service.engine.device import default_memory, release_memory
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.plan import Plan
@@ -85,6 +86,15 @@ class ModelCache:
                 raise kind(f"The candidate cannot stand in for the reference. {error}") from error
         self._candidates[key] = self._candidates.pop(key)
         return self._candidates[key]
+
+    def lowered_pair(self, candidate: Candidate, rounds_float16: bool) -> LoweredPair:
+        """Give the model and its candidate as a diagnosis needs them. They stay as `kept` says."""
+        key = (self.candidate_parts[MAIN_PART], rounds_float16)
+        if self._kept is None or self._kept[0] != key:
+            self._kept = None
+            self._kept = key, LoweredPair(candidate, self.limits, rounds_float16)
+        pair: LoweredPair = self._kept[1]
+        return pair
 
     def require_proof(self, parts: Mapping[str, Path], proof: str) -> None:
         """Refuse a caller whose proof does not show that they have these files."""

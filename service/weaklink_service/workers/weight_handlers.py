@@ -43,7 +43,7 @@ def export_gains(
             # The fills go unrounded, since `bake` rounds the whole change to what a layer stores.
             fills = batch.fills.values.get(layer.tensor, layer.zero)
             interventions.append(Intervention.gain(layer, gains, fills))
-    for chunk in _chunks(sealed(bake(model_cache.parts, interventions))):
+    for chunk in chunks(sealed(bake(model_cache.parts, interventions))):
         yield pb.ExportGainsResponse(chunk=chunk)
 
 
@@ -52,7 +52,7 @@ def export_map(
 ) -> Iterator[pb.ExportMapResponse]:
     graph, shape = _map_graph(model_cache, request)
     yield pb.ExportMapResponse(input_shape=shape)
-    for chunk in _chunks(sealed(attach_map(model_cache.parts, graph, shape))):
+    for chunk in chunks(sealed(attach_map(model_cache.parts, graph, shape))):
         yield pb.ExportMapResponse(chunk=chunk)
 
 
@@ -61,7 +61,7 @@ def get_map_graph(
 ) -> Iterator[pb.GetMapGraphResponse]:
     graph, shape = _map_graph(model_cache, request)
     yield pb.GetMapGraphResponse(input_shape=shape)
-    for chunk in _chunks(graph):
+    for chunk in chunks(graph):
         yield pb.GetMapGraphResponse(chunk=chunk)
 
 
@@ -90,6 +90,6 @@ def _map_graph(
     return checked_map_graph(batch.network, model_cache.parts, batch.only_layer())
 
 
-def _chunks(content: bytes) -> Iterator[bytes]:
+def chunks(content: bytes) -> Iterator[bytes]:
     for start in range(0, len(content), CHUNK_BYTES):
         yield content[start : start + CHUNK_BYTES]
