@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
-from weaklink.gate.evidence import Evidence
+from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.pairing import Change, Pairing, share_variance
 from weaklink.tasks.changes import BoxFits
 from weaklink.tasks.estimates import Difference, differences
@@ -32,17 +33,19 @@ class MetricChanges:
 
 
 class CleanChanges:
-    """Compares two labelled audits' targets, in one way of running the models.
+    """Compares two graded models' targets, in one way of running them.
 
-    `renumbered` leads from the old audit's classes to the new one's. A model that ships just as it
-    was audited has only one way, which serves for both.
+    `renumbered` leads from the old model's classes to the new one's, and `way` is a place in their
+    `ways`. A model that has only one way is run in that for any.
     """
 
-    def __init__(self, old: Evidence, new: Evidence, renumbered: Array, as_shipped: bool) -> None:
-        self._old = old.ways[-1] if as_shipped else old
-        self._new = new.ways[-1] if as_shipped else new
+    def __init__(
+        self, old: CleanEvidence, new: CleanEvidence, renumbered: Array, way: int = 0
+    ) -> None:
+        self._old = old.ways[min(way, len(old.ways) - 1)]
+        self._new = new.ways[min(way, len(new.ways) - 1)]
         self._renumbered = renumbered
-        self._names = new.summary.names
+        self._names = new.names
         self._task = new.task
         self._old_targets = self._old.targets(self._old.images)
         self._new_targets = self._new.targets(self._new.images)
@@ -80,6 +83,11 @@ class CleanChanges:
         both = self.targets.in_both
         return both.new_labels, self._was[both.old], self._now[both.new]
 
+    @property
+    def shared_targets(self) -> pa.Table:
+        """The new model's row for each of the `shared_answers`."""
+        return self._new_targets.table.take(self.targets.in_both.new)
+
     @cached_property
     def errors(self) -> Change:
         targets = self.targets
@@ -101,15 +109,16 @@ class CleanChanges:
             self.confusions[label, other] = replace(change, is_by_a_hair=is_by_a_hair)
 
     @cached_property
-    def _images(self) -> Pairing:
+    def images(self) -> Pairing:
+        """The two models' images, paired."""
         return self._old.images.paired_with(self._new.images)
 
     def false_decisions(self) -> Change:
         """Compares the decisions that have no label, as a share of the targets."""
         per_image = max(len(self._new_targets) / len(self._new.images), 1)
-        was = self._old.false_counts[self._images.old] / per_image
-        now = self._new.false_counts[self._images.new] / per_image
-        return self._images.change(f"false {self._task.words.target}s", was, now)
+        was = self._old.false_counts[self.images.old] / per_image
+        now = self._new.false_counts[self.images.new] / per_image
+        return self.images.change(f"false {self._task.words.target}s", was, now)
 
     def regions(self) -> list[Change]:
         """Compares what each class's regions fall short of an IoU of 1, if the task has regions."""
@@ -125,8 +134,7 @@ class CleanChanges:
     @cached_property
     def box_fits(self) -> BoxFits | None:
         old = self._old_targets.table.take(self.targets.in_both.old)
-        new = self._new_targets.table.take(self.targets.in_both.new)
-        return self._task.changes.box_fits(old, new)
+        return self._task.changes.box_fits(old, self.shared_targets)
 
     def boxes(self) -> Change | None:
         """Compares what the boxes fall short of an IoU of 1, for the objects that both models find."""
@@ -146,7 +154,7 @@ class CleanChanges:
         if old is None or new is None:
             return self._changes_in_totals()
         hashes = old[1], new[1]
-        figures = differences(old[0], new[0], hashes, self._images.is_paired, self._renumbered[:-1])
+        figures = differences(old[0], new[0], hashes, self.images.is_paired, self._renumbered[:-1])
         name = self._new.grader.measure_name
         mean = Change.in_figure(name, figures.mean) if figures.mean else None
         classes = [Change.in_figure(self._names[i], each) for i, each in figures.classes.items()]
@@ -159,13 +167,12 @@ class CleanChanges:
         if before is None or after is None:
             return MetricChanges(None, [], is_by_image=False)
         images = min(len(self._old.images), len(self._new.images))
-        earlier = {self._renumbered[row.class_index]: row for row in self._old.summary.per_class}
+        earlier = {self._renumbered[index]: iou for index, iou in self._old.recorded_ious.items()}
         classes = []
-        for now in self._new.summary.per_class:
-            was = earlier.get(now.class_index)
-            if was and was.iou is not None and now.iou is not None and was.images and now.images:
-                holders = min(was.images, now.images)
-                classes.append(_in_total(self._names[now.class_index], was.iou, now.iou, holders))
+        for index, (now, holders) in self._new.recorded_ious.items():
+            if index in earlier:
+                was, old_holders = earlier[index]
+                classes.append(_in_total(self._names[index], was, now, min(old_holders, holders)))
         mean = _in_total(name, before, after, images)
         return MetricChanges(mean, classes, is_by_image=False)
 

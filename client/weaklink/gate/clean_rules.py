@@ -1,14 +1,13 @@
-"""What `--against` compares of the untouched models, and the standard for each comparison."""
+"""What is compared of two untouched models, and the standard for each comparison."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from weaklink.gate.bounds import SLACK
-from weaklink.gate.comparison import Comparison
-from weaklink.gate.evidence import Evidence
-from weaklink.gate.findings import Check, Finding, Shortfall
+from weaklink.gate.clean_changes import CleanChanges
+from weaklink.gate.clean_evidence import CleanEvidence, Sample
+from weaklink.gate.findings import Check, Finding, Shortfall, worst
 from weaklink.gate.pairing import Change
-from weaklink.gate.shortcuts import why_recall_fell
 from weaklink.gate.standards import ERROR_MARGIN, Z_SAMPLE, Z_WHOLE, Family, Standard
 from weaklink.records.upgrade import AUDIT_AGAIN
 from weaklink.wording import listed
@@ -20,24 +19,75 @@ ROUNDING = 0.005
 ON_IMAGES = ("on", "image")
 
 
-def found_share_name(audit: Evidence) -> str:
+@dataclass(frozen=True)
+class Allowance:
+    """How much worse a model may be, and how often a sound one may be failed."""
+
+    # A loss up to this size never fails: over all the data, and within one class.
+    tolerance: float
+    class_tolerance: float
+    false_alarm_rate: float
+    # A class may lose this many images, however few it has, and leave no doubt.
+    stray_images: int = 0
+
+
+def found_share_name(model: CleanEvidence) -> str:
     """Names the share of the targets that a model finds."""
-    if not audit.summary.labelled:
-        return "agreement with the baseline"
-    return audit.task.changes.found_share_name or audit.summary.words.measure
+    if not model.is_labelled:
+        return f"agreement with the {model.terms.baseline}"
+    return model.task.changes.found_share_name or model.words.measure
+
+
+def clean_findings(
+    by_way: Mapping[CleanEvidence, CleanChanges],
+    allowance: Allowance,
+    has_same_data: bool = True,
+    why_recall_fell: Callable[[CleanChanges], Sequence[str]] = lambda changes: (),
+) -> list[Finding]:
+    """Judges each way of running the new model, and keeps each rule's worst finding.
+
+    Of findings that are equally bad, that of the last way is kept. `why_recall_fell` gives the
+    sentences that follow a finding of a class's loss.
+    """
+    by_rule: dict[str, list[Finding]] = {}
+    for way, changes in reversed(list(by_way.items())):
+        alpha = allowance.false_alarm_rate / way.task.changes.test_count / len(by_way)
+        rules = CleanRules(way, changes, allowance, alpha, has_same_data, why_recall_fell(changes))
+        for finding in rules.findings():
+            by_rule.setdefault(finding.rule, []).append(finding)
+    return [worst(findings) for findings in by_rule.values()]
+
+
+def with_every_image(images: Sample, finding: Finding) -> Finding:
+    """The images that a time budget left out could show a small loss clearly."""
+    if finding.status == "failed" or images.is_complete:
+        return finding
+    lack = Shortfall(images.total - len(images), in_the_data=True)
+    detail = f"Only {len(images):,} of {images.total:,} images were predicted."
+    return finding.revised(lack, detail, "predicted")
 
 
 class CleanRules:
     """Judges the untouched models in one way of running them. Each finding has the risk `alpha`."""
 
-    def __init__(self, comparison: Comparison, way: Evidence, tolerance: float, alpha: float):
-        self._comparison = comparison
-        self._changes = comparison.clean[way]
+    def __init__(
+        self,
+        way: CleanEvidence,
+        changes: CleanChanges,
+        allowance: Allowance,
+        alpha: float,
+        has_same_data: bool,
+        recall_notes: Sequence[str],
+    ) -> None:
+        self._recall_notes = recall_notes
+        self._changes = changes
+        self._has_same_data = has_same_data
+        self._baseline = way.terms.baseline
         self._way = way
-        self._tolerance = tolerance
+        self._allowance = allowance
         self._alpha = alpha
-        self._is_labelled = way.summary.labelled
-        self._noun = way.summary.words.target
+        self._is_labelled = way.is_labelled
+        self._noun = way.words.target
         # Two good models' boxes or maps differ more from each other than their IoUs with labels do.
         self._iou_margin = ERROR_MARGIN if self._is_labelled else CLASS_MARGIN
 
@@ -51,7 +101,7 @@ class CleanRules:
         if not self._way.task.picks_one_class:
             title = f"False {noun}s, as a share of the true ones"
             if not self._is_labelled:
-                title = f"New {noun}s, as a share of the baseline's"
+                title = f"New {noun}s, as a share of the {self._baseline}'s"
             yield self._overall(f"false {noun}s", title, changes.false_decisions()).finding(opening)
             yield from self._metrics()
             yield from self._boxes()
@@ -65,11 +115,13 @@ class CleanRules:
         standard = replace(family.standard, of_targets=False)
         yield replace(family, as_right=False, standard=standard).finding(opening)
 
-    def _standard(self, margin: float, count: int, z_for_same_data: float) -> Standard:
-        margin = max(margin, self._tolerance)
+    def _standard(
+        self, tolerance: float, margin: float, count: int, z_for_same_data: float
+    ) -> Standard:
+        margin = max(margin, tolerance)
         # A change with no labels may be for the better, so it fails only once it is past the margin.
-        tolerance = self._tolerance if self._is_labelled else margin
-        z = z_for_same_data if self._comparison.has_same_data else Z_SAMPLE
+        tolerance = tolerance if self._is_labelled else margin
+        z = z_for_same_data if self._has_same_data else Z_SAMPLE
         return Standard(tolerance, margin, self._alpha / max(count, 1), z)
 
     def _overall(
@@ -77,16 +129,21 @@ class CleanRules:
     ) -> Family:
         """A change that has a subject is told as the share that is right."""
         check = Check(f"against: {name}", title)
-        standard = self._standard(margin, 1, Z_WHOLE)
+        standard = self._standard(self._allowance.tolerance, margin, 1, Z_WHOLE)
         return Family(check, [change], standard, ON_IMAGES, as_right=bool(subject), subject=subject)
 
     def _by_class(
         self, name: str, title: str, changes: Collection[Change], margin: float = CLASS_MARGIN
     ) -> Family:
         check = Check(f"against: {name}", title)
-        standard = self._standard(margin, len(changes), 0)
+        standard = self._standard(self._allowance.class_tolerance, margin, len(changes), 0)
         of_targets = not self._way.task.picks_one_class
-        standard = replace(standard, margin=standard.margin - 1e-9, of_targets=of_targets)
+        standard = replace(
+            standard,
+            margin=standard.margin - 1e-9,
+            of_targets=of_targets,
+            stray_images=self._allowance.stray_images,
+        )
         counted_as = ("of", self._noun)
         return Family(check, [*changes], standard, counted_as, within_class=True, as_right=True)
 
@@ -95,19 +152,18 @@ class CleanRules:
         family = self._by_class("recall", title, self._changes.classes.values())
         recall = family.finding(self._way.opening)
         if not recall.passed:
-            reasons = why_recall_fell(self._comparison, self._changes)
-            return replace(recall, detail=" ".join([recall.detail, *reasons]))
+            return replace(recall, detail=" ".join([recall.detail, *self._recall_notes]))
         old_labels = self._changes.targets.old_labels.tolist()
         if missing := sorted(set(old_labels) - self._changes.classes.keys()):
-            names = listed(self._comparison.names[index] for index in missing)
+            names = listed(self._way.names[index] for index in missing)
             lack = Shortfall(old_labels.count(missing[0]), False, "of the class")
             return family.check.finding(lack, f"This audit has no image of {names}.")
         return recall
 
     def _metrics(self) -> Iterator[Finding]:
         metrics = self._changes.metrics
-        words = self._way.summary.words
-        basis = "" if self._is_labelled else ", with the baseline's answers as labels"
+        words = self._way.words
+        basis = "" if self._is_labelled else f", with the {self._baseline}'s answers as labels"
         if metrics.mean:
             title = f"Change in {metrics.mean.name}{basis}"
             subject = f"The {metrics.mean.name}"
@@ -128,7 +184,7 @@ class CleanRules:
         worst_change = max(family.changes, key=lambda change: change.rise)
         detail = f"{self._way.opening}{family.describe(worst_change)}."
         has_held = worst_change.rise <= family.standard.tolerance + SLACK
-        images = self._comparison.images
+        images = self._changes.images
         if has_held and images.shared == len(images.old) == len(images.new):
             return finding.revised("passed", detail)
         lacking = f"An audit holds only that total, which cannot settle it. {AUDIT_AGAIN}"
@@ -139,7 +195,8 @@ class CleanRules:
         if not (fits and (change := self._changes.boxes())):
             return
         title = "Change in how well the boxes fit, for the objects that both models find"
-        truth = "their labels" if self._is_labelled and fits.has_label_boxes else "the baseline's"
+        has_labels = self._is_labelled and fits.has_label_boxes
+        truth = "their labels" if has_labels else f"the {self._baseline}'s"
         subject = f"The boxes' mean IoU with {truth}"
         family = self._overall("IoU of boxes", title, change, subject, self._iou_margin)
         # The comparison of mAP carries the doubt about other images.

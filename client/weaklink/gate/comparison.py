@@ -12,6 +12,7 @@ from weaklink.data.text import folded
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.clean_changes import SAME_DATA, CleanChanges
+from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.pairing import Change, Pairing
 from weaklink.gate.stand_ins import labelled_by
@@ -51,13 +52,13 @@ class Comparison:
         strata = self.renumbered if new.summary.is_stratified else None
         self.images = old.images.paired_with(new.images, strata)
         # These are the two audits with labels: their own, or else the baseline's decisions.
-        self.graded = (old, new) if new.summary.labelled else self._graded_by_the_baseline()
+        graded = (old, new) if new.summary.labelled else self._graded_by_the_baseline()
         self.swept = old.swept.paired_with(new.swept, strata)
         if not self.swept.by_class:
             raise InputError("The two audits swept no class in common, so they cannot be compared.")
         # The untouched models are compared in each of the new one's ways of running.
-        self.clean = {
-            way: CleanChanges(*self.graded, self.renumbered, way.as_shipped) for way in new.ways
+        self.clean: dict[CleanEvidence, CleanChanges] = {
+            way: CleanChanges(*graded, self.renumbered, place) for place, way in enumerate(new.ways)
         }
 
     def _graded_by_the_baseline(self) -> tuple[Evidence, Evidence]:

@@ -1,7 +1,5 @@
 """An audit's record, in the form that the rules read."""
 
-import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,18 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from weaklink.arrays import Array
-from weaklink.audit import stored_decisions
 from weaklink.audit.confusion import weights
 from weaklink.audit.confusion.flips import Flips, swept_images
 from weaklink.audit.confusion.tables import channel_table, swept_cases
 from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.agreement import near_chance
 from weaklink.decisions import NOTHING
-from weaklink.gate.bounds import ENOUGH_IMAGES, StratifiedShare
-from weaklink.gate.pairing import Pairing
-from weaklink.statistics import effective_size
-from weaklink.tasks import TASKS
-from weaklink.tasks.measures import Measure
+from weaklink.gate.bounds import ENOUGH_IMAGES
+from weaklink.gate.clean_evidence import CleanEvidence, Sample, Terms
 
 # A model that is no classifier is at chance if it has less than this share of the lead it could have.
 LEAST_LEAD = 0.05
@@ -30,71 +24,20 @@ HELD_OUT = ("held_out", "unscored")
 SHIPPED_COLUMNS = {"shipped": "prediction", "shipped_credit": "credit"}
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some images of a larger set, or the targets in them."""
-
-    table: pa.Table
-    # The class that each row was sampled in.
-    labels: Array
-    # How many rows the larger set has in each class and, last, how many of an unknown class.
-    sizes: Array
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @property
-    def total(self) -> int:
-        return int(self.sizes.sum())
-
-    @property
-    def is_complete(self) -> bool:
-        return len(self) >= self.total
-
-    def column(self, name: str) -> Array:
-        return np.asarray(self.table[name].to_numpy())
-
-    @cached_property
-    def hashes(self) -> Array:
-        """Another audit of the same data knows each row's image by this hash."""
-        return self.column("hash")
-
-    def paired_with(self, new: "Sample", renumbered: Array | None = None) -> Pairing:
-        """Pairs these images with a later audit's. `renumbered` leads to its classes, if it has any."""
-        labels = self.labels if renumbered is None else renumbered[self.labels]
-        return Pairing.of((self.hashes, new.hashes), (labels, new.labels), new.sizes[:-1])
-
-    def share(self, events: Array) -> StratifiedShare:
-        """Estimates the share of the larger set that shows an event, from a flag for each row."""
-        count = len(self.sizes)
-        seen = np.bincount(self.labels, minlength=count)
-        return StratifiedShare(self.sizes, seen, np.bincount(self.labels, events, count))
-
-    def weighted_share(self, amounts: Array) -> StratifiedShare:
-        """Estimates a share of the images' summed weights. Unequal weights make a sample worth less."""
-        image_weights = weights.weights_of(self.table)
-        if (image_weights == 1).all():
-            return self.share(amounts)
-        seen = len(self)
-        if image_weights.any() and not self.is_complete:
-            seen = max(int(effective_size(image_weights)), 1)
-        size = math.ceil(seen * self.total / len(self))
-        rate = min(amounts.sum() / max(image_weights.sum(), 1), 1)
-        return StratifiedShare(np.array([size]), np.array([seen]), np.array([rate * seen]))
-
-
-class Evidence:
+class Evidence(CleanEvidence):
     """What an audit shows of its model, in one way of running it: as audited, or as it ships."""
+
+    terms = Terms("audit", "Audit", "baseline", ("Before", "After"), ("before", "after"))
 
     def __init__(self, record: AuditRecord, as_shipped: bool = False) -> None:
         self.record = record
-        self.as_shipped = as_shipped
-        # A finding about this way of running the model opens with these words.
-        self.opening = "As it ships: " if as_shipped else ""
         self.summary = summary = record.summary
-        self.task = TASKS[summary.task]
         thresholds = summary.threshold, summary.candidate_threshold
-        self.grader = self.task.grader_type(len(summary.classes), *thresholds)
+        super().__init__(summary.task, summary.classes, thresholds, summary.labelled)
+        self.as_shipped = as_shipped
+        if as_shipped:
+            self.opening = "As it ships: "
+            self.manner = "as it ships"
 
     @cached_property
     def ways(self) -> list["Evidence"]:
@@ -144,31 +87,14 @@ class Evidence:
         assert decisions is not None
         return decisions.filter(decisions["as_shipped"].to_numpy() == self.as_shipped)
 
-    def targets(self, images: Sample) -> Sample:
-        """Lists the targets in some images, each with its `label` and its `prediction`."""
-        if self.summary.is_stratified:
-            return images
-        table = images.table
-        if self.task.has_decision_table:
-            is_wanted = pc.field("split").isin(table["split"].unique()) & (pc.field("target") >= 0)
-            order = [(name, "ascending") for name in ("split", "image", "target")]
-            table = self._decisions.filter(is_wanted).sort_by(order)
-        labels = table["label"].to_numpy()
-        sizes = np.bincount(labels, minlength=len(self.summary.classes))
-        # The images that were not predicted hold targets too.
-        per_image = max(len(table) / max(len(images), 1), 1)
-        unknown = math.ceil((images.total - len(images)) * per_image)
-        return Sample(table, labels, np.append(sizes, unknown))
+    @property
+    def _detections(self) -> pa.Table | None:
+        return self.record.detections
 
-    def measure(self, images: Sample) -> tuple[Measure, Array] | None:
-        """Gives the task's figure on some images, and their hashes. It is None if only a total is kept."""
-        detections = self.record.detections
-        if not self.task.changes.can_measure(self._decisions, detections):
-            return None
-        # Objects with equal scores rank in the order of their images, which must not follow the split.
-        table = images.table.select(["image", "split", "hash"]).sort_by("image")
-        graded = stored_decisions.read_graded(table, self._decisions, detections, self.as_shipped)
-        return self.grader.measure(graded), table["hash"].to_numpy()
+    @property
+    def recorded_ious(self) -> dict[int, tuple[float, int]]:
+        rows = self.summary.per_class
+        return {x.class_index: (x.iou, x.images) for x in rows if x.iou is not None and x.images}
 
     @property
     def recorded_metric(self) -> float | None:
@@ -176,15 +102,6 @@ class Evidence:
         if not (self.summary.clean and (metric := self.summary.clean.metric)):
             return None
         return metric.shipped if self.as_shipped and metric.shipped is not None else metric.value
-
-    @property
-    def false_counts(self) -> Array:
-        """How many decisions each of `images` has about things that are not there."""
-        false = self._decisions.filter(pc.field("label") == NOTHING)
-        # Copies of an image have the same count, so any one of them serves.
-        copies = false.group_by(["hash", "image", "split"]).aggregate([([], "count_all")])
-        counts = dict(zip(copies["hash"].to_pylist(), copies["count_all"].to_pylist(), strict=True))
-        return np.array([counts.get(image, 0) for image in self.images.hashes], float)
 
     def predicts(self, images: Sample, index: int) -> Array:
         """Flags the images that have a decision for this class. Any could have one for nothing."""

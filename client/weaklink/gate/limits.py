@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.weights import credits_of, weights_of
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, StratifiedShare, images_until, judge
+from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Check, Finding, Shortfall, worst
 from weaklink.gate.rules import Protected
@@ -32,10 +32,11 @@ def _coverage_of(share: StratifiedShare, noun: str = "image") -> str:
     return coverage(int(share.seen.sum()), int(share.sizes.sum()), noun)
 
 
-def require_labels(audit: Evidence, rule: str) -> None:
-    if not audit.summary.labelled:
+def require_labels(model: CleanEvidence, rule: str) -> None:
+    if not model.is_labelled:
         raise InputError(
-            f"The rule {rule} needs labels, and this audit has none. Audit labelled images."
+            f"The rule {rule} needs labels, and this {model.terms.record} has none. "
+            f"{model.terms.verb} labelled images."
         )
 
 
@@ -45,13 +46,13 @@ def _of_class(share: StratifiedShare, index: int) -> StratifiedShare:
     return StratifiedShare(share.sizes[kept], share.seen[kept], share.events[kept])
 
 
-def min_accuracy(audit: Evidence, least: float) -> Finding:
-    require_labels(audit, "min_accuracy")
-    measure = audit.summary.words.measure
+def min_accuracy(model: CleanEvidence, least: float) -> Finding:
+    require_labels(model, "min_accuracy")
+    measure = model.words.measure
     results = []
-    for way in audit.ways:
+    for way in model.ways:
         images = way.evaluated
-        wrong = images.weighted_share((1 - credits_of(images.table)) * weights_of(images.table))
+        wrong = way.wrong_share(images)
         detail = (
             f"{way.opening}{measure.capitalize()} is {1 - wrong.estimate:.2%} "
             f"{coverage(len(images), images.total)}; the least is {least:.2%}."
@@ -60,27 +61,27 @@ def min_accuracy(audit: Evidence, least: float) -> Finding:
     return Check("min_accuracy", f"Minimum {measure}").lowest(results)
 
 
-def min_recall(audit: Evidence, least: float) -> Finding:
-    require_labels(audit, "min_recall")
+def min_recall(model: CleanEvidence, least: float) -> Finding:
+    require_labels(model, "min_recall")
     results = []
-    for way in audit.ways:
+    for way in model.ways:
         targets = way.targets(way.evaluated)
         all_wrong = targets.share(targets.column("prediction") != targets.labels)
         for index in np.flatnonzero(targets.sizes[:-1]).tolist():
             wrong = _of_class(all_wrong, index)
             detail = (
-                f"{way.opening}The recall of {way.summary.names[index]} is {1 - wrong.estimate:.1%} "
+                f"{way.opening}The recall of {way.names[index]} is {1 - wrong.estimate:.1%} "
                 f"{_coverage_of(wrong, way.task.words.target)}; the least is {least:.1%}."
             )
             results.append((1 - wrong.estimate, wrong.at_most(1 - least), detail))
     return Check("min_recall", "Minimum recall of each class").lowest(results)
 
 
-def _ends(audit: Evidence, pair: Protected) -> tuple[int, int]:
-    source = audit.summary.class_number(pair.source)
-    target = audit.summary.class_number(pair.target)
+def _ends(model: CleanEvidence, pair: Protected) -> tuple[int, int]:
+    source = model.class_number(pair.source)
+    target = model.class_number(pair.target)
     if source == target:
-        name = audit.summary.names[source]
+        name = model.names[source]
         raise InputError(f"A protected pair has {name!r} at both ends. Give two classes.")
     return source, target
 
@@ -90,18 +91,18 @@ def _images_to_show(limit: float) -> int:
     return min(math.ceil(3 / max(limit, 1e-9)), ENOUGH_IMAGES)
 
 
-def max_confusion(audit: Evidence, pair: Protected) -> Finding:
-    require_labels(audit, "max_confusion")
-    source, target = _ends(audit, pair)
+def max_confusion(model: CleanEvidence, pair: Protected) -> Finding:
+    require_labels(model, "max_confusion")
+    source, target = _ends(model, pair)
     if source == NOTHING:
         raise InputError(
             "max_confusion is a share of one class's labels, and nothing has none. Start from a class."
         )
-    name = audit.summary.names[source]
-    other = audit.summary.names[target]
+    name = model.names[source]
+    other = model.names[target]
     check = Check(f"max_confusion {name} to {other}", f"Limit on {name} taken for {other}")
     findings = []
-    for way in audit.ways:
+    for way in model.ways:
         targets = way.targets(way.evaluated)
         if not targets.sizes[source]:
             lack = Shortfall(_images_to_show(pair.max_share), False, f"of {name}")

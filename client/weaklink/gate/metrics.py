@@ -6,7 +6,7 @@ import numpy as np
 
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, SLACK, StratifiedShare
-from weaklink.gate.evidence import Evidence
+from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.findings import Check, Finding, Outcome, Shortfall
 from weaklink.gate.limits import coverage, require_labels
 from weaklink.records.upgrade import AUDIT_AGAIN
@@ -17,19 +17,19 @@ from weaklink.tasks.estimates import Estimate, estimate
 METRIC_RULES = {task.changes.least_rule: task for task in TASKS.values() if task.words.metric}
 
 
-def least_metric(audit: Evidence, rule: str, least: float) -> Finding:
-    task = audit.task
+def least_metric(model: CleanEvidence, rule: str, least: float) -> Finding:
+    task = model.task
     if rule != task.changes.least_rule:
         raise InputError(
-            f"The rule {rule} is for a {METRIC_RULES[rule].words.model}, and this audit is of a "
-            f"{task.words.model}. Use {task.changes.least_rule}."
+            f"The rule {rule} is for a {METRIC_RULES[rule].words.model}, and this "
+            f"{model.terms.record} is of a {task.words.model}. Use {task.changes.least_rule}."
         )
-    require_labels(audit, rule)
-    check = Check(rule, f"Minimum {audit.grader.measure_name}")
-    return check.lowest(_result(way, least) for way in audit.ways)
+    require_labels(model, rule)
+    check = Check(rule, f"Minimum {model.grader.measure_name}")
+    return check.lowest(_result(way, least) for way in model.ways)
 
 
-def _result(way: Evidence, least: float) -> tuple[float, Outcome, str]:
+def _result(way: CleanEvidence, least: float) -> tuple[float, Outcome, str]:
     """Gives the figure in one way of running the model, the outcome, and words for both."""
     images = way.evaluated
     wanted = way.grader.measure_name
@@ -45,7 +45,7 @@ def _result(way: Evidence, least: float) -> tuple[float, Outcome, str]:
         figure = None if way.recorded_metric is None else Estimate(way.recorded_metric, 0, holders)
     if figure is None:
         detail = f"The labels hold no {way.task.words.target}, so there is no {name}."
-        return 0, "undecided", f"{detail} Audit images that have some."
+        return 0, "undecided", f"{detail} {way.terms.verb} images that have some."
 
     seen = coverage(len(images), images.total)
     detail = f"{way.opening}The {name} is {figure.value:.2%} {seen}; the least is {least:.2%}."

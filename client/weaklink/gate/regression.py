@@ -1,15 +1,17 @@
 """What `--against` compares: the untouched models, their fragility and their contract."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from weaklink.gate.bounds import ENOUGH_IMAGES
-from weaklink.gate.clean_rules import CleanRules
+from weaklink.gate.clean_rules import Allowance, clean_findings, with_every_image
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.contract.finding import contract_finding
-from weaklink.gate.findings import Check, Finding, Shortfall, worst
+from weaklink.gate.findings import Check, Finding
 from weaklink.gate.limits import without_footing
 from weaklink.gate.rules import Rules
+from weaklink.gate.shortcuts import why_recall_fell
 from weaklink.gate.standards import ERROR_MARGIN, Z_SAMPLE, Z_WHOLE, Family, Standard
 from weaklink.records.upgrade import AUDIT_AGAIN
 
@@ -21,16 +23,13 @@ SMALLEST_PART = 0.4
 
 def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
     alpha = rules.false_alarm_rate / comparison.new.task.changes.test_count
-    ways = comparison.new.ways
-    by_rule: dict[str, list[Finding]] = {}
-    for way in reversed(ways):
-        for finding in CleanRules(comparison, way, rules.tolerance, alpha / len(ways)).findings():
-            by_rule.setdefault(finding.rule, []).append(finding)
-    for finding in map(worst, by_rule.values()):
+    allowance = Allowance(rules.tolerance, rules.tolerance, rules.false_alarm_rate)
+    explain = functools.partial(why_recall_fell, comparison)
+    for finding in clean_findings(comparison.clean, allowance, comparison.has_same_data, explain):
         # One model can give other answers on another device, and that is a true loss.
         if finding.undecided:
             finding = _unless_same_audit(comparison, finding)
-        finding = _with_other_images(comparison, _with_every_image(comparison, finding))
+        finding = _with_other_images(comparison, with_every_image(comparison.new.images, finding))
         yield _with_thresholds(comparison, finding)
     for family in _fragility(comparison, rules, alpha):
         finding = _unless_same_audit(comparison, _with_region_floors(comparison, family.finding()))
@@ -76,16 +75,6 @@ def _with_other_images(comparison: Comparison, finding: Finding) -> Finding:
         return finding
     advice = "Far fewer are needed if both models are audited on the same images."
     return replace(finding, detail=f"{finding.detail} {advice}")
-
-
-def _with_every_image(comparison: Comparison, finding: Finding) -> Finding:
-    """The images that a time budget left out could show a small loss clearly."""
-    images = comparison.new.images
-    if finding.status == "failed" or images.is_complete:
-        return finding
-    lack = Shortfall(images.total - len(images), in_the_data=True)
-    detail = f"Only {len(images):,} of {images.total:,} images were predicted."
-    return finding.revised(lack, detail, "predicted")
 
 
 def _fragility_standard(

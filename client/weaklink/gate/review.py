@@ -3,7 +3,7 @@
 It is made of plain sections, and knows of no record. `sections.py` fills it from audits.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from weaklink.gate.findings import CAN_RUN, WORST_FIRST, Status, Verdict
@@ -38,6 +38,15 @@ class Review:
     model: str
     verdict: Verdict
     sections: Sequence[Section] = ()
+
+    @classmethod
+    def of(cls, model: str, verdict: Verdict, sections: Iterable[Section]) -> "Review":
+        """Leaves out the sections that are empty, and adds the statistical tests behind the verdict."""
+        filled = [section for section in sections if section.rows or section.paragraphs]
+        if tests := [[each.title, each.statistics] for each in verdict.findings if each.statistics]:
+            note = "Each test is one-sided, and is shown for the change that came out worst."
+            filled.append(Section("Statistics", [note], ["Check", "Test"], tests, folded=True))
+        return cls(model, verdict, filled)
 
     @property
     def headline(self) -> str:

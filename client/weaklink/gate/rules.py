@@ -122,8 +122,9 @@ class Rules(Options):
                 given[key] = [*getattr(self, key), *typed]
         if isinstance(parts := _contract_parts(given.get("allow_change", [])), list):
             given["allow_change"] = [*self.allow_change, *parts]
+        stated = {name: getattr(self, name) for name in self.model_fields_set}
         try:
-            return Rules.model_validate({**dict(self), **given})
+            return Rules.model_validate(stated | given)
         except ValidationError as error:
             is_too_large = any(fault["type"] == "less_than_equal" for fault in error.errors())
             hint = " Accuracies and shares are fractions of 1." * is_too_large

@@ -39,6 +39,8 @@ class Standard:
     used_images: int = 0
     # Words that name the run, or the runs, whose sample would have to grow.
     smaller_audit: str = ""
+    # A loss of up to this many images leaves no doubt, even if they are all that a class has.
+    stray_images: int = 0
 
     def status_of(self, change: Change) -> Status:
         doubt = self.z * change.standard_error
@@ -46,6 +48,8 @@ class Standard:
         least = change.rise - doubt if self.unused_images else change.rise
         if least > self.tolerance + SLACK and change.test.p < self.alpha:
             return "failed"
+        if self.stray_images and change.rise * change.images < self.stray_images + 0.5:
+            return "passed"
         # One image is no evidence against a class, unless it is half of it and was clearly right.
         is_minor = change.rise < 0.5 or change.is_by_a_hair
         is_one_image = not self.z and change.rise * change.images < 1.5 and is_minor

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.errors import InputError
 from weaklink.gate import limits
+from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
@@ -23,7 +24,7 @@ def compared(
 
 
 def check(audit: Evidence, rules: Rules, comparison: Comparison | None) -> Verdict:
-    findings = list(_limits(audit, rules))
+    findings = [*clean_limits(audit, rules), *_sweep_limits(audit, rules)]
     if comparison:
         findings += regressions(comparison, rules)
     if not findings:
@@ -33,16 +34,20 @@ def check(audit: Evidence, rules: Rules, comparison: Comparison | None) -> Verdi
     return Verdict(findings)
 
 
-def _limits(audit: Evidence, rules: Rules) -> Iterator[Finding]:
+def clean_limits(model: CleanEvidence, rules: Rules) -> Iterator[Finding]:
+    """Applies the limits that need no sweep."""
     if rules.min_accuracy is not None:
-        yield limits.min_accuracy(audit, rules.min_accuracy)
+        yield limits.min_accuracy(model, rules.min_accuracy)
     if rules.min_recall is not None:
-        yield limits.min_recall(audit, rules.min_recall)
+        yield limits.min_recall(model, rules.min_recall)
     for rule, least in rules:
         if rule in METRIC_RULES and least is not None:
-            yield least_metric(audit, rule, least)
+            yield least_metric(model, rule, least)
     for pair in rules.max_confusion:
-        yield limits.max_confusion(audit, pair)
+        yield limits.max_confusion(model, pair)
+
+
+def _sweep_limits(audit: Evidence, rules: Rules) -> Iterator[Finding]:
     if (most := rules.max_channel_drop) is not None:
         yield limits.without_footing(audit, limits.max_channel_drop(audit, most))
     if (fewest := rules.min_collapse_channels) is not None:
