@@ -21,7 +21,7 @@ import weaklink
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.schema import AuditSummary, PerClass
 from weaklink.data.split import balanced_order
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.rules import Rules
@@ -98,7 +98,7 @@ def _with(table: pa.Table, column: str, values: object) -> pa.Table:
 
 def verdict_on(new: AuditRecord, old: AuditRecord | None = None, **rules: object) -> Verdict:
     audit = Evidence(new)
-    return check(audit, Rules().updated(rules), old and Comparison(Evidence(old), audit))
+    return check(audit, Rules().updated(rules), old and AuditPair(Evidence(old), audit))
 
 
 def renamed(record: AuditRecord) -> AuditRecord:

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from weaklink.api.audit import Audit, load
 from weaklink.api.client import Client
 from weaklink.api.connection import connect
+from weaklink.compare.result import Comparison, load_comparison
 from weaklink.concepts.result import Concepts, load_concepts
 from weaklink.contrast.steps import Contrast
 from weaklink.decisions import Decisions
@@ -18,6 +19,7 @@ __version__ = version("weaklink")
 __all__ = [
     "Audit",
     "Client",
+    "Comparison",
     "Concepts",
     "Contrast",
     "Decisions",
@@ -32,5 +34,6 @@ __all__ = [
     "WeaklinkWarning",
     "connect",
     "load",
+    "load_comparison",
     "load_concepts",
 ]

@@ -54,12 +54,18 @@ def gains_without(model: Model, channels: Sequence[Channel]) -> Gains:
 
 
 @contextlib.contextmanager
-def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
-    """Upload a changed file, read as the original is, so that it can be tried before it is written."""
+def draft_files(content: bytes) -> Iterator[ModelFiles]:
+    """Hold a changed model in a temporary file, so that it can be tried before it is written."""
     with temporary_space("try the export"), tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "draft.onnx")
         draft.write_bytes(content)
-        files = ModelFiles.find(draft)
+        yield ModelFiles.find(draft)
+
+
+@contextlib.contextmanager
+def uploaded_copy(model: Model, content: bytes) -> Iterator[Model]:
+    """Upload a changed model as a draft, read as the original is."""
+    with draft_files(content) as files:
         shape = model.info.image_shape
         yield upload(model.transport, files, model.named_scores, shape, choice=model.choice)
 

@@ -4,8 +4,10 @@ The terminal prints it, and a notebook shows it as HTML.
 """
 
 import html
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self, TypeVar
 
 from pydantic import PrivateAttr
@@ -28,6 +30,11 @@ class Command:
     """A line to copy into a shell. It stands alone, and is never wrapped."""
 
     text: str
+
+
+def shell_argument(path: Path) -> str:
+    """Quotes a path, so that a shell takes it for one argument and a command for no option."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 @dataclass(frozen=True)

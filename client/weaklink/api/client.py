@@ -10,6 +10,9 @@ from weaklink.api.audit import Audit
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.steps import AuditCommand
 from weaklink.command import DataCommand, Output, Result
+from weaklink.compare.options import CompareOptions
+from weaklink.compare.result import Comparison
+from weaklink.compare.steps import CompareCommand
 from weaklink.concepts.result import Concepts
 from weaklink.concepts.steps import ConceptsCommand
 from weaklink.contrast.options import ContrastOptions
@@ -91,6 +94,22 @@ class Client:
         """
         record = self.run(AuditCommand, model, data, output, **keywords)
         return Audit(record, _path(output))
+
+    def compare(
+        self,
+        reference: AnyModel,
+        candidate: AnyModel,
+        data: Data,
+        output: Output = None,
+        **keywords: Any,
+    ) -> Comparison:
+        """Say whether `candidate` is worse than `reference`, and why. With `export`, mend it.
+
+        Both are fed and read as the reference is. The result is false if the candidate is clearly worse.
+        """
+        options = CompareOptions.checked(_with_own(reference, keywords))
+        command = CompareCommand(candidate, options, output, self._reporter())
+        return command.execute(self._transport, reference, data)
 
     def explain(
         self, model: AnyModel, images: Any, output: Output = None, **keywords: Any

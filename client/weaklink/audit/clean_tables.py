@@ -1,6 +1,7 @@
 """Turn a clean run into the tables of a record. The task says which columns they have."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from weaklink.arrays import Array
 from weaklink.audit import stored_decisions
 from weaklink.audit.clean_run import CleanRun
+from weaklink.subject.prepared import Prepared
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,18 @@ def clean_tables(clean: CleanRun, splits: Array, with_detections: bool) -> Clean
     )
 
 
-def _image_table(clean: CleanRun, rows: Array, splits: Array) -> pa.Table:
-    outcomes = clean.audited.outcomes[rows]
+def outcome_columns(data: Prepared, outcomes: Array, splits: Array) -> dict[str, Any]:
+    """Turns OUTCOMEs into columns, and adds each image's name, split and hash."""
+    rows = outcomes["row"]
     columns = {name: outcomes[name] for name in outcomes.dtype.names or ()}
-    columns["image"] = pa.array(clean.data.dataset.ids, pa.string()).take(rows)
+    columns["image"] = pa.array(data.dataset.ids, pa.string()).take(rows)
     columns["split"] = pa.array(splits[rows], pa.string())
-    columns["hash"] = pa.array(clean.data.hashes, pa.string()).take(rows)
+    columns["hash"] = pa.array(data.hashes, pa.string()).take(rows)
+    return columns
+
+
+def _image_table(clean: CleanRun, rows: Array, splits: Array) -> pa.Table:
+    columns = outcome_columns(clean.data, clean.audited.outcomes[rows], splits)
     if clean.shipped:
         columns["shipped"] = clean.shipped.outcomes["prediction"][rows]
         columns["shipped_credit"] = clean.shipped.outcomes["credit"][rows]

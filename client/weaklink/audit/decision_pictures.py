@@ -37,15 +37,17 @@ def decision_pictures(
     for off, group in changes.items():
         changed = model.decide(data.inputs.subset(list(group.values())), off)
         for (key, row), after in zip(group.items(), changed, strict=True):
-            pictures[key] = _pair(data, row, (untouched[row], after), model.info.threshold)
+            pictures[key] = picture_pair(data, row, (untouched[row], after), model.info.threshold)
     for key, row in masked.items():
         blank = replace(untouched[row], pixels=np.zeros_like(untouched[row].pixels))
         labels = data.truth.of(row, data.preprocessing) if data.truth else blank
-        pictures[key] = _pair(data, row, (labels, untouched[row]), model.info.threshold)
+        pictures[key] = picture_pair(data, row, (labels, untouched[row]), model.info.threshold)
     return pictures
 
 
-def _pair(data: Prepared, row: int, sides: tuple[Decisions, Decisions], threshold: float) -> bytes:
+def picture_pair(
+    data: Prepared, row: int, sides: tuple[Decisions, Decisions], threshold: float
+) -> bytes:
     """Draws an image twice. A class has the same colour on both sides."""
     image = picture(data, row)
     is_mask = bool(sides[0].pixels.size)

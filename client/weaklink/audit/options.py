@@ -32,16 +32,21 @@ def _share_or_data(holdout: Any) -> Any:
     return float(holdout)
 
 
-class AuditOptions(TaskOptions, MaskOptions):
+class LabelOptions(TaskOptions, MaskOptions):
+    """A command that grades a model by any task's labels takes these options."""
+
     labels: Annotated[
         OptionalPath,
         Flag(
             "Labels kept apart from the images: YOLO's folder or data.yaml, COCO JSON, or a CSV. "
-            "`none` audits without them.",
+            "`none` goes without them.",
             "PATH",
         ),
         Exempt.COVERED,
     ] = None
+
+
+class AuditOptions(LabelOptions):
     layers: LayerNames = ()
     # The identity holds the split that the seed gives.
     seed: Annotated[Seed, Exempt.COVERED] = 0

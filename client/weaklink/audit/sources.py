@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.options import AuditOptions
+from weaklink.audit.options import AuditOptions, LabelOptions
 from weaklink.data.sources.dataset import Dataset, joined
 from weaklink.data.sources.opening import Data, open_data, open_with_labels
 from weaklink.data.split import held_out, strata
@@ -30,12 +30,12 @@ class Sources:
 
 def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
     _require_consistent(options)
-    dataset = _opened(data, options.labels, options, reporter)
+    dataset = opened(data, options.labels, options, reporter)
     folders = [options.masks] * len(dataset) if options.masks else []
     if (share := options.holdout_share) is not None:
         return Sources(dataset, held_out(strata(dataset), share, options.seed), folders)
 
-    other = _opened(options.holdout, options.holdout_labels, options, reporter)
+    other = opened(options.holdout, options.holdout_labels, options, reporter)
     if options.labels and not (options.holdout_labels or _is_labelled_like(other, dataset)):
         _require_other_names(dataset, other, "labels")
         other = open_with_labels(options.holdout, options.labels, reporter)
@@ -58,7 +58,8 @@ def _require_consistent(options: AuditOptions) -> None:
         raise InputError("With --holdout-masks, give the data's own as --masks.")
 
 
-def _opened(data: Data, labels: Path | None, options: AuditOptions, reporter: Reporter) -> Dataset:
+def opened(data: Data, labels: Path | None, options: LabelOptions, reporter: Reporter) -> Dataset:
+    """Opens data with the labels that are kept apart from it, or else with any of its own."""
     if labels:
         return open_with_labels(data, labels, reporter)
     return open_data(data, reporter, prefer_labels=options.masks is None)

@@ -11,6 +11,7 @@ import weaklink
 from weaklink.cli import (
     audit,
     check,
+    compare,
     concepts,
     contrast,
     explain,
@@ -47,6 +48,7 @@ for command in (
     contrast.contrast,
     repair.repair,
     steer.steer,
+    compare.compare,
     check.check,
     concepts.concepts,
     standard_command(UncertaintyCommand),

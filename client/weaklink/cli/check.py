@@ -1,16 +1,18 @@
-"""The command `weaklink check` applies the gate to a saved audit."""
+"""The command `weaklink check` applies the gate to a saved audit, or to a comparison."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from weaklink.audit.record import AuditFolder
-from weaklink.cli.arguments import SavedAudit
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline
+from weaklink.compare.record import CompareFolder
+from weaklink.compare.result import load_comparison
+from weaklink.compare.view import review_of
 from weaklink.errors import InputError
 from weaklink.gate import outputs, verdict
 from weaklink.gate.destinations import check_destinations, write_output, write_section
@@ -20,9 +22,14 @@ from weaklink.gate.review import Review
 from weaklink.gate.rules import Rules
 from weaklink.gate.sections import build_review
 
+# It applies rules to a saved run, and gives the verdict and a way to make its review.
+Judge = Callable[[Rules], tuple[Verdict, Callable[[], Review]]]
+
 
 def check(
-    folder: SavedAudit,
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="The folder of an audit, or of a comparison.")
+    ],
     flags: Flags[Rules],
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML file of rules. Options override it.")
@@ -36,7 +43,7 @@ def check(
         Option(metavar="FILE", help="Write the review as a page, with the changed images."),
     ] = None,
 ) -> None:
-    """Pass or fail an audit. The exit status is 1 if a rule fails or is undecided."""
+    """Pass or fail an audit or a comparison. The exit status is 1 if a rule fails or is undecided."""
 
     def publish(result: Verdict, make_review: Callable[[], Review]) -> None:
         if junit:
@@ -52,19 +59,38 @@ def check(
     given: dict[str, Any] = {}
     try:
         given = flags.parsed()
-        audit = Evidence(AuditFolder(folder).read())
-        chosen = (Rules.read(rules) if rules else Rules()).updated(given)
-        comparison = verdict.compared(audit, chosen)
-        result = verdict.check(audit, chosen, comparison)
+        judge = _comparison_at(folder) if CompareFolder(folder).holds_run else _audit_at(folder)
+        result, make_review = judge((Rules.read(rules) if rules else Rules()).updated(given))
     except InputError as error:
         # Otherwise a pass that an earlier run wrote would still stand.
         cause = _without_folders(str(error), [folder, given.get("against"), rules])
         failure = Verdict([Finding(CAN_RUN, False, cause)])
         publish(failure, lambda: Review(folder.name, failure))
         raise
-    publish(result, lambda: build_review(audit, comparison, result))
+    publish(result, make_review)
     print_outline(result.outline)
     raise typer.Exit(0 if result.passed else 1)
+
+
+def _audit_at(folder: Path) -> Judge:
+    audit = Evidence(AuditFolder(folder).read())
+
+    def judge(rules: Rules) -> tuple[Verdict, Callable[[], Review]]:
+        pair = verdict.compared(audit, rules)
+        result = verdict.check(audit, rules, pair)
+        return result, lambda: build_review(audit, pair, result)
+
+    return judge
+
+
+def _comparison_at(folder: Path) -> Judge:
+    comparison = load_comparison(folder)
+
+    def judge(rules: Rules) -> tuple[Verdict, Callable[[], Review]]:
+        result = comparison.check(rules)
+        return result, lambda: review_of(comparison.record, result)
+
+    return judge
 
 
 def _without_folders(message: str, paths: list[Path | None]) -> str:

@@ -5,7 +5,7 @@ A parameter of the type `Flags[SomeOptions]` stands for all the flags of that mo
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import typer
@@ -32,6 +32,15 @@ class Flags(Generic[Declared]):
         keywords = self.parsed()
         self._model.checked(keywords, spell=self._spelling)
         return keywords
+
+    def as_typed(self, without: Collection[str] = ()) -> list[str]:
+        """Gives the flags as arguments again, for a command that is suggested."""
+        arguments = []
+        for name, typed in self._typed.items():
+            for value in [] if name in without else typed if isinstance(typed, list) else [typed]:
+                flag = self._spelling(name)
+                arguments += [flag] if isinstance(value, bool) else [flag, str(value)]
+        return arguments
 
     def _spelling(self, name: str) -> str:
         return _spellings(name, _flags_of(self._model)[name])[0]

@@ -47,11 +47,12 @@ def print_outline(blocks: Iterable[outline.Block]) -> None:
             say(block)
 
 
-def print_reading(facts: Reading | None) -> None:
+def print_reading(facts: Reading | None, is_last: bool = False) -> None:
     """Prints how the model was read, unless this terminal showed that when the run began."""
     if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
         _print(facts_table(facts.rows()))
-        say()
+        if not is_last:
+            say()
 
 
 def _print(drawn: Table) -> None:

@@ -9,6 +9,7 @@ import weaklink
 from weaklink.audit.record import SUMMARY, AuditFolder
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import say
+from weaklink.compare.record import CompareFolder
 from weaklink.concepts.options import ConceptNames
 from weaklink.concepts.record import ConceptsFolder
 from weaklink.errors import InputError
@@ -22,7 +23,7 @@ class ReportOptions(Options):
 
 def report(
     folder: Annotated[
-        Path, Argument(metavar="DIR", help="The folder of an audit, or of concepts.")
+        Path, Argument(metavar="DIR", help="The folder of an audit, a comparison or concepts.")
     ],
     flags: Flags[ReportOptions],
 ) -> None:
@@ -31,6 +32,8 @@ def report(
         if AuditFolder(folder).holds_run:
             raise InputError(f"--names is for concepts, and {folder} holds an audit. Leave it out.")
         path = weaklink.load_concepts(folder).named(names).report()
+    elif CompareFolder(folder).holds_run:
+        path = weaklink.load_comparison(folder).report()
     elif ConceptsFolder(folder).holds_run:
         path = weaklink.load_concepts(folder).report()
     elif (
@@ -39,7 +42,8 @@ def report(
         and not (folder / SUMMARY).exists()
     ):
         raise InputError(
-            f"Only the page of an audit, or of concepts, can be drawn again. For {folder}, run its command again."
+            f"Only the page of an audit, a comparison or concepts can be drawn again. "
+            f"For {folder}, run its command again."
         )
     else:
         path = weaklink.load(folder).report()

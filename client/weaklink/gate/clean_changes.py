@@ -1,6 +1,7 @@
 """How the answers of two untouched models differ. Nothing here needs a sweep."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,8 +13,10 @@ from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.pairing import Change, Pairing, share_variance
+from weaklink.tasks.cases import Graded
 from weaklink.tasks.changes import BoxFits
-from weaklink.tasks.estimates import Difference, differences
+from weaklink.tasks.estimates import Difference, Differences, differences
+from weaklink.tasks.measures import Measure
 
 # Two audits are of the same data if they have this share of the baseline's in common.
 SAME_DATA = 0.9
@@ -116,9 +119,12 @@ class CleanChanges:
     def false_decisions(self) -> Change:
         """Compares the decisions that have no label, as a share of the targets."""
         per_image = max(len(self._new_targets) / len(self._new.images), 1)
-        was = self._old.false_counts[self.images.old] / per_image
-        now = self._new.false_counts[self.images.new] / per_image
+        was = self._old.counts_by_image(self._false_cases(self._old))[self.images.old] / per_image
+        now = self._new.counts_by_image(self._false_cases(self._new))[self.images.new] / per_image
         return self.images.change(f"false {self._task.words.target}s", was, now)
+
+    def _false_cases(self, model: CleanEvidence) -> pa.Table:
+        return model.false_cases
 
     def regions(self) -> list[Change]:
         """Compares what each class's regions fall short of an IoU of 1, if the task has regions."""
@@ -148,13 +154,31 @@ class CleanChanges:
         return part.change("boxes", 1 - fits.old_ious[kept], 1 - fits.new_ious[kept])
 
     @cached_property
+    def _graded(self) -> tuple[tuple[list[Graded], Array], tuple[list[Graded], Array]] | None:
+        old = self._old.graded(self._old.images)
+        new = self._new.graded(self._new.images)
+        return (old, new) if old and new else None
+
+    def _differences(self, measure: Callable[[list[Graded]], Measure]) -> Differences:
+        assert self._graded
+        (old, old_hashes), (new, new_hashes) = self._graded
+        hashes = old_hashes, new_hashes
+        is_paired = self.images.is_paired
+        return differences(measure(old), measure(new), hashes, is_paired, self._renumbered[:-1])
+
+    def usual_metric(self) -> Change | None:
+        """Compares the field's usual figure, if that is another than the one that `metrics` has."""
+        grader = self._new.grader
+        if grader.metric_name == grader.measure_name or not self._graded:
+            return None
+        mean = self._differences(grader.usual_measure).mean
+        return Change.in_figure(grader.metric_name, mean) if mean else None
+
+    @cached_property
     def metrics(self) -> MetricChanges:
-        old = self._old.measure(self._old.images)
-        new = self._new.measure(self._new.images)
-        if old is None or new is None:
+        if not self._graded:
             return self._changes_in_totals()
-        hashes = old[1], new[1]
-        figures = differences(old[0], new[0], hashes, self.images.is_paired, self._renumbered[:-1])
+        figures = self._differences(self._new.grader.measure)
         name = self._new.grader.measure_name
         mean = Change.in_figure(name, figures.mean) if figures.mean else None
         classes = [Change.in_figure(self._names[i], each) for i, each in figures.classes.items()]

@@ -23,6 +23,7 @@ from weaklink.gate.bounds import StratifiedShare
 from weaklink.gate.pairing import Pairing
 from weaklink.statistics import effective_size
 from weaklink.tasks import TASKS
+from weaklink.tasks.cases import Graded
 from weaklink.tasks.measures import Measure
 
 
@@ -179,19 +180,27 @@ class CleanEvidence(ABC):
 
     def measure(self, images: Sample) -> tuple[Measure, Array] | None:
         """Gives the task's figure on some images, and their hashes. It is None if only a total is kept."""
+        graded = self.graded(images)
+        return graded and (self.grader.measure(graded[0]), graded[1])
+
+    def graded(self, images: Sample) -> tuple[list[Graded], Array] | None:
+        """Reads back some images' grading, with their hashes. It is None if only a total is kept."""
         detections = self._detections
         if not self.task.changes.can_measure(self._decisions, detections):
             return None
         # Objects with equal scores rank in the order of their images, which must not follow the split.
         table = images.table.select(["image", "split", "hash"]).sort_by("image")
         graded = stored_decisions.read_graded(table, self._decisions, detections, self.as_shipped)
-        return self.grader.measure(graded), table["hash"].to_numpy()
+        return graded, table["hash"].to_numpy()
 
     @property
-    def false_counts(self) -> Array:
-        """How many decisions each of `images` has about things that are not there."""
-        false = self._decisions.filter(pc.field("label") == NOTHING)
+    def false_cases(self) -> pa.Table:
+        """The decisions about things that are not there."""
+        return self._decisions.filter(pc.field("label") == NOTHING)
+
+    def counts_by_image(self, cases: pa.Table) -> Array:
+        """Counts the cases that each of `images` has."""
         # Copies of an image have the same count, so any one of them serves.
-        copies = false.group_by(["hash", "image", "split"]).aggregate([([], "count_all")])
+        copies = cases.group_by(["hash", "image", "split"]).aggregate([([], "count_all")])
         counts = dict(zip(copies["hash"].to_pylist(), copies["count_all"].to_pylist(), strict=True))
         return np.array([counts.get(image, 0) for image in self.images.hashes], float)

@@ -132,6 +132,26 @@ def _confusions(way: CleanEvidence, changes: CleanChanges) -> Section:
     )
 
 
+def _most_telling(changes: CleanChanges, right: Array, wrong: Array) -> list[int]:
+    """Lists the shared targets that only one model gets right, from the confusions that changed most."""
+    labels = changes.shared_answers[0]
+
+    def weight(place: int) -> float:
+        label = labels[place]
+        change = changes.confusions.get((label, wrong[place]), changes.classes[label])
+        return abs(change.rise) * change.images
+
+    return sorted(_only_right(right, wrong, labels).tolist(), key=weight, reverse=True)
+
+
+def shown_hashes(changes: CleanChanges) -> list[str]:
+    """Names the images that `changed_targets` shows, if it has a picture of each."""
+    _, was, now = changes.shared_answers
+    hashes = changes.shared_targets["hash"].to_pylist()
+    galleries = _most_telling(changes, was, now), _most_telling(changes, now, was)
+    return sorted({hashes[place] for places in galleries for place in places[:SHOWN_IMAGES]})
+
+
 def changed_targets(
     way: CleanEvidence, changes: CleanChanges, jpegs: Mapping[str, bytes]
 ) -> Iterator[Section]:
@@ -142,14 +162,9 @@ def changed_targets(
     keys = [image_key(image) for image in targets["hash"].to_pylist()]
 
     def gallery(heading: str, caption: str, right: Array, wrong: Array) -> Section:
-        def rank(place: int) -> tuple[bool, float]:
-            label = labels[place]
-            change = changes.confusions.get((label, wrong[place]), changes.classes[label])
-            return keys[place] not in jpegs, -abs(change.rise) * change.images
-
-        places = _only_right(right, wrong, labels).tolist()
+        places = _most_telling(changes, right, wrong)
         pictures = []
-        for place in sorted(places, key=rank)[:SHOWN_IMAGES]:
+        for place in sorted(places, key=lambda place: keys[place] not in jpegs)[:SHOWN_IMAGES]:
             (row,) = targets.slice(place, 1).to_pylist()
             box = {side: row[side] for side in BOX_COLUMNS if side in row}
             words = f"{names[labels[place]]}, {caption} {names[wrong[place]]}"

@@ -13,6 +13,8 @@ from weaklink.errors import InputError
 from weaklink.records.files import cannot_write, replacing
 from weaklink.records.run_folder import reserved_names
 
+# A check reads these kinds of folder, each of which is known by one file.
+CHECKED_RECORDS = {AuditFolder.marker: "an audit", "compare.json": "a comparison"}
 END = "<!-- end of weaklink check -->"
 # One of our summaries runs up to its end mark or, if it has none, to the end of its table.
 OUR_SECTION = re.compile(
@@ -57,8 +59,9 @@ def check_destinations(written: list[Path], added_to: Path | None, rules: Path |
 
 def _check_place(path: Path, others: list[Path], rules: Path | None) -> None:
     real = Path(os.path.realpath(path))
-    if real.name in reserved_names() and (real.parent / AuditFolder.marker).exists():
-        raise InputError(f"{path} is part of an audit. Choose another name.")
+    for marker, record in CHECKED_RECORDS.items():
+        if real.name in reserved_names() and (real.parent / marker).exists():
+            raise InputError(f"{path} is part of {record}. Choose another name.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     if _is_stream(path):

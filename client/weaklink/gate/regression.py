@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.bounds import ENOUGH_IMAGES
 from weaklink.gate.clean_rules import Allowance, clean_findings, with_every_image
-from weaklink.gate.comparison import Comparison
 from weaklink.gate.contract.finding import contract_finding
 from weaklink.gate.findings import Check, Finding
 from weaklink.gate.limits import without_footing
@@ -21,7 +21,7 @@ PAIR_FACTOR = 3
 SMALLEST_PART = 0.4
 
 
-def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
+def regressions(comparison: AuditPair, rules: Rules) -> Iterator[Finding]:
     alpha = rules.false_alarm_rate / comparison.new.task.changes.test_count
     allowance = Allowance(rules.tolerance, rules.tolerance, rules.false_alarm_rate)
     explain = functools.partial(why_recall_fell, comparison)
@@ -38,14 +38,14 @@ def regressions(comparison: Comparison, rules: Rules) -> Iterator[Finding]:
     yield contract_finding(comparison, rules.allow_change)
 
 
-def _unless_same_audit(comparison: Comparison, finding: Finding) -> Finding:
+def _unless_same_audit(comparison: AuditPair, finding: Finding) -> Finding:
     """A model is no worse than itself on the same images, whichever of them were swept."""
     if finding.passed or not comparison.is_same_audit:
         return finding
     return finding.revised("passed", "Both audits are of the same model, on the same images.")
 
 
-def _with_region_floors(comparison: Comparison, finding: Finding) -> Finding:
+def _with_region_floors(comparison: AuditPair, finding: Finding) -> Finding:
     """A sweep that counted small regions as larger ones found fewer flips, which flatters its model."""
     old = comparison.old.record
     new = comparison.new.record
@@ -61,7 +61,7 @@ def _with_region_floors(comparison: Comparison, finding: Finding) -> Finding:
     return finding.revised("undecided", f"{detail}. {AUDIT_AGAIN}")
 
 
-def _with_thresholds(comparison: Comparison, finding: Finding) -> Finding:
+def _with_thresholds(comparison: AuditPair, finding: Finding) -> Finding:
     """Each model is taken at its own threshold, which a reviewer must know if it has moved."""
     old = f"{comparison.old.summary.threshold:.4g}"
     new = f"{comparison.new.summary.threshold:.4g}"
@@ -69,7 +69,7 @@ def _with_thresholds(comparison: Comparison, finding: Finding) -> Finding:
     return finding if old == new else replace(finding, detail=f"{finding.detail} {moved}")
 
 
-def _with_other_images(comparison: Comparison, finding: Finding) -> Finding:
+def _with_other_images(comparison: AuditPair, finding: Finding) -> Finding:
     are_complete = comparison.old.images.is_complete and comparison.new.images.is_complete
     if not (finding.more_images and are_complete) or comparison.images.is_paired:
         return finding
@@ -77,9 +77,7 @@ def _with_other_images(comparison: Comparison, finding: Finding) -> Finding:
     return replace(finding, detail=f"{finding.detail} {advice}")
 
 
-def _fragility_standard(
-    comparison: Comparison, rules: Rules, alpha: float
-) -> tuple[Standard, bool]:
+def _fragility_standard(comparison: AuditPair, rules: Rules, alpha: float) -> tuple[Standard, bool]:
     """Gives the standard for fragility, and whether both audits swept all of the same data."""
     old = comparison.old.summary.counts
     new = comparison.new.summary.counts
@@ -99,7 +97,7 @@ def _fragility_standard(
     return Standard(tolerance, margin, alpha, z, False, unused, used, sampled), is_whole
 
 
-def _fragility(comparison: Comparison, rules: Rules, alpha: float) -> Iterator[Family]:
+def _fragility(comparison: AuditPair, rules: Rules, alpha: float) -> Iterator[Family]:
     changes = comparison.sweep
     standard, is_whole = _fragility_standard(comparison, rules, alpha)
     audit = comparison.new

@@ -17,6 +17,8 @@ class Picture:
     caption: str
     # An object's box has the keys left, top, right and bottom.
     box: dict[str, float] | None = None
+    # It shows an image twice, side by side.
+    is_pair: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from weaklink.audit.report.sentences import shipping
 from weaklink.gate import clean_sections
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.clean_sections import SHOWN_CLASSES, share_of
-from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.review import Review, Section
@@ -16,7 +16,7 @@ from weaklink.gate.shortcuts import shortcut_sentences
 from weaklink.wording import counted, points
 
 
-def build_review(audit: Evidence, comparison: Comparison | None, verdict: Verdict) -> Review:
+def build_review(audit: Evidence, comparison: AuditPair | None, verdict: Verdict) -> Review:
     sections = _compared(comparison) if comparison else _alone(audit)
     return Review.of(_file_name(audit), verdict, sections)
 
@@ -28,7 +28,7 @@ def _alone(audit: Evidence) -> Iterator[Section]:
     yield _fragility([">This model"], [audit], [audit.swept.share(audit.is_fragile).estimate])
 
 
-def _compared(comparison: Comparison) -> Iterator[Section]:
+def _compared(comparison: AuditPair) -> Iterator[Section]:
     audits = [comparison.old, comparison.new]
     way = clean_sections.worst_way(comparison.clean)
     changes = comparison.clean[way]

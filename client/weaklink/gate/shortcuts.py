@@ -10,19 +10,19 @@ import numpy as np
 
 from weaklink.audit.shortcuts.findings import MOST_SHORTCUTS
 from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.clean_changes import CleanChanges
-from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 
 
-def _by_class(comparison: Comparison) -> tuple[dict[int, Shortcut], dict[int, Shortcut]]:
+def _by_class(comparison: AuditPair) -> tuple[dict[int, Shortcut], dict[int, Shortcut]]:
     """Gives the old audit's shortcuts and the new one's, both by the new class numbers."""
     renumbered = comparison.renumbered.tolist()
     old = {renumbered[each.class_index]: each for each in comparison.old.summary.shortcuts}
     return old, {each.class_index: each for each in comparison.new.summary.shortcuts}
 
 
-def _gone(comparison: Comparison) -> list[int]:
+def _gone(comparison: AuditPair) -> list[int]:
     old, new = _by_class(comparison)
     missing = (index for index in old if index not in new)
     return [index for index in missing if _was_sought(comparison.new, index, old[index])]
@@ -38,7 +38,7 @@ def _was_sought(audit: Evidence, index: int, shortcut: Shortcut) -> bool:
     return index in search.searched_classes and examples <= set(audit.images.hashes)
 
 
-def why_recall_fell(comparison: Comparison, changes: CleanChanges) -> list[str]:
+def why_recall_fell(comparison: AuditPair, changes: CleanChanges) -> list[str]:
     """Gives a sentence for each class whose recall fell as its shortcut went."""
     return [
         f"The baseline's shortcut into {comparison.names[index]} is gone, which explains a fall in that "
@@ -48,7 +48,7 @@ def why_recall_fell(comparison: Comparison, changes: CleanChanges) -> list[str]:
     ]
 
 
-def shortcut_sentences(comparison: Comparison, changes: CleanChanges) -> Iterator[str]:
+def shortcut_sentences(comparison: AuditPair, changes: CleanChanges) -> Iterator[str]:
     old, new = _by_class(comparison)
     gone = _gone(comparison)
     names = comparison.names

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.errors import InputError
 from weaklink.gate import limits
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.clean_evidence import CleanEvidence
-from weaklink.gate.comparison import Comparison
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
 from weaklink.gate.metrics import METRIC_RULES, least_metric
@@ -16,14 +16,14 @@ from weaklink.gate.rules import Rules
 
 def compared(
     audit: Evidence, rules: Rules, baseline: AuditRecord | None = None
-) -> Comparison | None:
+) -> AuditPair | None:
     """Compares an audit with the given baseline, or else with the rules' own, if there is one."""
     if baseline is None and rules.against:
         baseline = AuditFolder(rules.against).read()
-    return None if baseline is None else Comparison(Evidence(baseline), audit)
+    return None if baseline is None else AuditPair(Evidence(baseline), audit)
 
 
-def check(audit: Evidence, rules: Rules, comparison: Comparison | None) -> Verdict:
+def check(audit: Evidence, rules: Rules, comparison: AuditPair | None) -> Verdict:
     findings = [*clean_limits(audit, rules), *_sweep_limits(audit, rules)]
     if comparison:
         findings += regressions(comparison, rules)

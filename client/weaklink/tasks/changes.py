@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from weaklink.arrays import Array
@@ -41,6 +42,19 @@ class Changes:
     found_share_name = ""
     # The column of a record's cases that holds the classes which the model decided on.
     decided_column = "prediction"
+    # A decision whose `firmness` is below this is a close call, which any conversion may turn.
+    close_call = 0.2
+
+    def firmness(self, cases: pa.Table) -> Array:
+        """Says how far each decision is from changing: [cases]."""
+        return np.asarray(cases["margin"].to_numpy())
+
+    def difference(self, cases: Array) -> float:
+        """Says how far an image's decisions are from another model's, from 0 for the same to 1.
+
+        The CASEs have the other model's decisions as their labels.
+        """
+        return float(np.mean(cases["label"] != cases["prediction"])) if len(cases) else 0.0
 
     def target_numbers(self, targets: pa.Table, labels: Array) -> Array:
         """Numbers each target within its image, alike in every run on the same data: [targets]."""

@@ -217,9 +217,13 @@ class Grader(ABC):
         """Builds the figure by which two models are compared, over some images."""
         raise NotImplementedError
 
+    def usual_measure(self, graded: Sequence[Graded]) -> Measure:
+        """Builds the field's usual figure, over some images."""
+        return self.measure(graded)
+
     def metric(self, graded: Sequence[Graded]) -> float | None:
         """Gives the field's usual figure over some images, or None if they have no target."""
-        return self.measure(graded).value
+        return self.usual_measure(graded).value
 
     def fit(self, decisions: Sequence[Decisions], labels: Sequence[Decisions]) -> Fit:
         """Says how well some images' decisions fit their labels."""

@@ -9,7 +9,7 @@ from marks import STICKER_MODEL, stickers
 from support import DEMO_MODEL
 from weaklink.audit.confusion import stability, weakest
 from weaklink.gate import outputs
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.rules import Rules
 from weaklink.gate.sections import build_review
@@ -37,7 +37,7 @@ def records(client, fashion, shared):
 
 def review(new, old):
     audit = Evidence(new)
-    comparison = Comparison(Evidence(old), audit)
+    comparison = AuditPair(Evidence(old), audit)
     return outputs.markdown(build_review(audit, comparison, check(audit, Rules(), comparison)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from marks import STICKER_MODEL, plain_answers, stickers
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.evidence import Evidence
 from weaklink.repair import sentences
 from weaklink.repair.attempts import Attempt, best_attempt, loss_of_a_fuller_repair
@@ -68,7 +68,7 @@ def test_the_budget_that_a_refusal_names_allows_the_repair(refused, allowed):
 def test_the_figures_are_the_gates_on_the_same_images(client, images, allowed):
     options = {"preprocess": "unit", "sample": 2, "layers": ["relu4"], "images": False}
     audits = [client.audit(path, images, **options) for path in (STICKER_MODEL, allowed.exported)]
-    (changes,) = Comparison(*(Evidence(audit.record) for audit in audits)).clean.values()
+    (changes,) = AuditPair(*(Evidence(audit.record) for audit in audits)).clean.values()
     record = json.loads((allowed.folder / "repair.json").read_text())
 
     def right(errors):

@@ -1,12 +1,12 @@
 """One thing that an audit found."""
 
-import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from weaklink.audit.report.addresses import Link
 from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.outline import shell_argument
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,7 @@ class Paths:
     @classmethod
     def for_shell(cls, model: Path, data: Path, audit: Path) -> "Paths":
         """Quotes the paths, so that a shell takes each for one argument and none for an option."""
-
-        def argument(path: Path) -> str:
-            return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
-
-        return cls(argument(model), argument(data), argument(audit))
+        return cls(*map(shell_argument, (model, data, audit)))
 
 
 STAND_INS = Paths()

@@ -1,6 +1,6 @@
 """Give the verdict on a model's contract."""
 
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.contract.inputs import input_departures
 from weaklink.gate.contract.outputs import output_departures
 from weaklink.gate.findings import Check, Finding
@@ -9,7 +9,7 @@ from weaklink.gate.rules import ContractPart
 CONTRACT = Check("against: contract", "The model is fed and read as before")
 
 
-def contract_finding(comparison: Comparison, allowed: list[ContractPart]) -> Finding:
+def contract_finding(comparison: AuditPair, allowed: list[ContractPart]) -> Finding:
     departures = [*input_departures(comparison), *output_departures(comparison)]
     harmful = [each for each in departures if each.certainty != "harmless"]
     forbidden = [each for each in harmful if each.part not in allowed]

@@ -11,7 +11,7 @@ from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.pixels import by
 from weaklink.data.images.preprocessing import PRESETS, preset
 from weaklink.data.schema import Preprocessing
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.contract.departure import ROUNDING, Departure, number_kind, went
 from weaklink.gate.rules import ContractPart
 from weaklink.subject.spec import ModelSpec
@@ -27,7 +27,7 @@ UNTOUCHED = Preprocessing(name="untouched", white=255)
 SPEC_FIELDS = {"scaling": "scaling", "channel-order": "channel_order", "geometry": "fit"}
 
 
-def input_departures(comparison: Comparison) -> Iterator[Departure]:
+def input_departures(comparison: AuditPair) -> Iterator[Departure]:
     old = comparison.old.summary
     new = comparison.new.summary
     shares_images = comparison.images.shared > 0

@@ -8,7 +8,7 @@ import numpy as np
 from weaklink.audit.interface import Output
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.images.pixels import by
-from weaklink.gate.comparison import Comparison
+from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.contract.departure import ROUNDING, Departure, number_kind, went
 from weaklink.tasks.changes import Changes
 from weaklink.wording import listed
@@ -20,7 +20,7 @@ OUTPUT_TERMS = re.compile(
 )
 
 
-def output_departures(comparison: Comparison) -> Iterator[Departure]:
+def output_departures(comparison: AuditPair) -> Iterator[Departure]:
     old = comparison.old.summary
     new = comparison.new.summary
     moves = [

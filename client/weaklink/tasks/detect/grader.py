@@ -105,8 +105,8 @@ class ObjectGrader(Grader):
     def measure(self, graded: Sequence[Graded], ious: int = len(MAP_IOUS)) -> Measure:
         return AveragePrecision(graded, self.classes, ious)
 
-    def metric(self, graded: Sequence[Graded]) -> float | None:
-        return self.measure(graded, ious=1).value
+    def usual_measure(self, graded: Sequence[Graded]) -> Measure:
+        return self.measure(graded, ious=1)
 
     def losses(self, decisions: Decisions, labels: Decisions) -> Array:
         """Only the boxes count, so that the order of the classes makes no difference."""

@@ -9,6 +9,7 @@ from weaklink.arrays import Array
 from weaklink.data.schema import Preprocessing
 from weaklink.errors import InputError
 from weaklink.tasks.changes import Changes
+from weaklink.tasks.estimates import NOTICEABLE
 
 
 class RegionChanges(Changes):
@@ -16,6 +17,17 @@ class RegionChanges(Changes):
     test_count = 10
     # A case's prediction is only the class that most of its region's pixels get.
     decided_column = "decision"
+    close_call = 0.01
+
+    def firmness(self, cases: pa.Table) -> Array:
+        """A region is as firm as it is large, as a share of its image."""
+        return np.asarray(cases["area"].to_numpy())
+
+    def difference(self, cases: Array) -> float:
+        """Gives what the regions fall short of an IoU of 1, on average. A speck counts for less."""
+        weights = np.minimum(cases["union"], self.close_call)
+        shortfall = np.average(1 - cases["intersection"] / cases["union"], weights=weights)
+        return float(shortfall) if shortfall > NOTICEABLE else 0.0
 
     def can_measure(self, decisions: pa.Table, detections: pa.Table | None) -> bool:
         return "union" in decisions.column_names

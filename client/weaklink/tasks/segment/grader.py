@@ -36,6 +36,8 @@ class RegionGrader(Grader):
         return np.asarray(counts.reshape(self.classes, -1) / labels.pixels.size)
 
     def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
+        if not decisions.is_finite:
+            return Graded(self._all_missed(labels))
         confusion = self.confusion(decisions, labels)
         labelled = confusion.sum(axis=1)
         predicted = confusion.sum(axis=0)
@@ -57,6 +59,14 @@ class RegionGrader(Grader):
         pixels = np.bincount(decisions.pixels.ravel().clip(0), minlength=self.classes)[classes]
         cases["is_too_small"] = pixels < MOVED_SHARE * counted_areas(pixels, decisions.pixels.size)
         return Graded(cases)
+
+    def _all_missed(self, labels: Decisions) -> Array:
+        """Gives the CASEs of an image on which the model decided nothing."""
+        classes, pixels = np.unique(labels.pixels[labels.pixels >= 0], return_counts=True)
+        cases = new_cases(len(classes))
+        cases["target"] = cases["label"] = classes
+        cases["union"] = pixels / labels.pixels.size
+        return cases
 
     def flip_targets(self, flips: Array, cases: Array, labels: Decisions) -> tuple[Array, Array]:
         """A flip's label is the one that most of the moved pixels have."""

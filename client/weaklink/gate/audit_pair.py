@@ -32,7 +32,7 @@ class SweepChanges:
     unseen_pairs: list[Change]
 
 
-class Comparison:
+class AuditPair:
     """Sets an audit beside its baseline. Raises InputError if the two cannot be compared."""
 
     def __init__(self, old: Evidence, new: Evidence) -> None:

@@ -1,0 +1,196 @@
+"""A comparison in words, for the terminal, notebooks and the page. The worst finding comes first."""
+
+from collections.abc import Iterator
+
+from weaklink.compare.causes_record import Diagnosis
+from weaklink.compare.record import CompareSummary, FileFigures, MeasureChange, Mended, RunFigures
+from weaklink.outline import Block, Command, Heading, Table
+from weaklink.tasks import TASKS
+from weaklink.wording import counted, listed, points, share
+
+# The terminal shows this many causes. The page shows them all.
+SHOWN_CAUSES = 3
+# Two timings of one file differ by up to about this factor.
+TIMING_NOISE = 1.1
+# A list of nodes that is longer than this many characters is printed only once.
+LONG_LIST = 80
+
+
+def outline(summary: CompareSummary) -> Iterator[Block]:
+    yield Heading(headline(summary))
+    yield from reasons(summary)
+    yield files_table(summary)
+    yield from speed(summary)
+    if summary.diagnosis:
+        yield from _causes(summary.diagnosis)
+    if summary.mended:
+        yield Heading(mended_headline(summary.mended))
+        yield proof(summary.mended)
+    elif summary.not_mended:
+        yield f"No file was written. {summary.not_mended}"
+
+
+def headline(summary: CompareSummary) -> str:
+    standing = {
+        "worse": "is clearly worse than",
+        "undecided": "is not clearly worse than",
+        "no worse": "is no worse than",
+    }[summary.verdict]
+    where = " where float16 is rounded" if summary.worse_run == "rounded" else ""
+    return f"{summary.candidate.name} {standing} {summary.reference.name}{where}."
+
+
+def reasons(summary: CompareSummary) -> Iterator[str]:
+    """Says what lies behind the verdict."""
+    figures = summary.worse_figures
+    if figures.not_finite:
+        images = counted(summary.images, "image")
+        yield f"It gives NaN or infinity on {figures.not_finite:,} of {images}."
+    elif figures.collapsed_to is not None:
+        yield f"Its scores have collapsed: {_collapse(summary, figures.collapsed_to)}."
+    yield _overall(summary, figures)
+    if summary.worse_run == "rounded":
+        on_cpu = summary.candidate.measures[0]
+        yield (
+            "That is with each tensor rounded to float16, as on a GPU. A CPU works in float32 "
+            f"between the nodes, which hides it: there its {on_cpu.name} is {share(on_cpu.value)}."
+        )
+    # The sentences above have told of these two rules already, unless they are what leaves a doubt.
+    told = ("finite outputs", "against: errors") if summary.verdict == "worse" else ()
+    status = summary.findings[0].status
+    deciding = [each for each in summary.findings if each.status == status != "passed"]
+    if deciding and not any(each.rule in told for each in deciding):
+        opening = "Still open" if deciding[0].undecided else "The clear loss"
+        yield f"{opening}: {_lower(deciding[0].title)}. {deciding[0].detail}"
+
+
+def _lower(title: str) -> str:
+    return title[:1].lower() + title[1:]
+
+
+def _collapse(summary: CompareSummary, classes: list[int]) -> str:
+    if classes:
+        return f"the only class that it ever gives is {summary.classes[classes[0]]}"
+    return f"it finds no {summary.words.target} in any image"
+
+
+def _overall(summary: CompareSummary, figures: RunFigures) -> str:
+    images = counted(summary.images, "image")
+    if summary.images < sum(summary.class_sizes):
+        images = f"{summary.images:,} of {counted(sum(summary.class_sizes), 'image')}"
+    decisions = "answers" if TASKS[summary.task].picks_one_class else f"{summary.words.target}s"
+    kept = f"keeps {share(figures.agreement)} of the reference's {decisions}"
+    if not summary.labelled:
+        return f"On {images} with no labels, it {kept}."
+    # A task's last measure is the one that its users go by.
+    measure = figures.measures[-1]
+    return f"On {images}, its {measure.name} {_moves(measure)}, and it {kept}."
+
+
+def _moves(measure: MeasureChange) -> str:
+    gain = measure.value - measure.reference
+    low, high = measure.interval
+    if points(gain) == points(0):
+        return f"is the same (95% interval {_signed(low)} to {_signed(high)} points)"
+    if gain > 0:
+        return f"is {points(gain)} points higher (95% interval {points(low)} to {points(high)})"
+    return f"is {points(-gain)} points lower (95% interval {points(-high)} to {points(-low)})"
+
+
+def _signed(gain: float) -> str:
+    return f"{float(points(gain)):+.1f}"
+
+
+def change(measure: MeasureChange) -> str:
+    """Writes a change and its interval in points, as in "-4.5 (-7.1 to -2.0)"."""
+    low, high = map(_signed, measure.interval)
+    return f"{_signed(measure.value - measure.reference)} ({low} to {high})"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"
+
+
+def _time(milliseconds: float) -> str:
+    return f"{milliseconds:.3g} ms" if milliseconds < 100 else f"{milliseconds:,.0f} ms"
+
+
+def files_table(summary: CompareSummary) -> Table:
+    """Tabulates each file's measures, its size, and its time for one image."""
+    candidate = summary.candidate
+
+    def row(name: str, file: FileFigures, values: list[float]) -> list[str]:
+        cells = map(share, values)
+        return [f"{name} ({file.form})", *cells, _size(file.bytes), _time(file.milliseconds)]
+
+    rows = [
+        row("Reference", summary.reference, [each.reference for each in candidate.measures]),
+        row("Candidate", candidate, [each.value for each in candidate.measures]),
+    ]
+    if candidate.rounded:
+        values = (share(each.value) for each in candidate.rounded.measures)
+        rows.append(["Rounded as on a GPU", *values, "", ""])
+    names = (f">{capitalised(each.name)}" for each in candidate.measures)
+    return Table(["File", *names, ">Size", ">One image"], rows)
+
+
+def capitalised(name: str) -> str:
+    """Starts a measure's name with a capital, unless it is spelt like mAP."""
+    return name if name[1:2].isupper() else name[:1].upper() + name[1:]
+
+
+def speed(summary: CompareSummary) -> Iterator[str]:
+    """Warns of a candidate that is slower, since speed is often why a model is converted."""
+    ratio = summary.candidate.milliseconds / max(summary.reference.milliseconds, 1e-9)
+    if ratio > TIMING_NOISE:
+        yield f"The candidate is slower: it takes {ratio:.1f} times as long on this CPU."
+
+
+def _causes(diagnosis: Diagnosis) -> Iterator[Block]:
+    causes = diagnosis.causes
+    if causes:
+        yield Heading(causes_headline(diagnosis, SHOWN_CAUSES))
+    for number, cause in enumerate(causes[:SHOWN_CAUSES], 1):
+        yield f"{number}. {cause.tensor} ({cause.share:.0%} of the harm): {cause.problem}"
+    if causes:
+        yield causes[0].advice
+    if diagnosis.note:
+        yield diagnosis.note
+    if diagnosis.nodes_to_exclude:
+        yield "To convert it again, leave these nodes out, in ONNX Runtime or in NNCF:"
+        yield Command(diagnosis.onnxruntime_argument)
+        nncf = diagnosis.nncf_argument
+        if len(nodes := repr(diagnosis.nodes_to_exclude)) > LONG_LIST:
+            nncf = nncf.replace(nodes, "nodes_to_exclude")
+        yield Command(nncf)
+
+
+def causes_headline(diagnosis: Diagnosis, shown: int | None = None) -> str:
+    count = len(diagnosis.causes)
+    if count == 1:
+        return "The loss has one cause."
+    if shown is not None and count > shown:
+        return f"The loss has {count} causes. These are the worst {shown}."
+    return f"The loss has {count} causes, the worst first."
+
+
+def mended_headline(mended: Mended) -> str:
+    return f"The mended file {mended.name} has {counted(len(mended.cures), 'cure')}."
+
+
+def proof(mended: Mended) -> str:
+    """Says what the proof showed, in the mended file's worse way of running."""
+    runs = filter(None, (mended, mended.rounded))
+    index = -1 if mended.accuracy is not None else 0
+    measure = min((run.measures[index] for run in runs), key=lambda each: each.value)
+    others = [f"the candidate's {share(mended.before.measures[index].value)}"]
+    if mended.accuracy is not None:
+        others.append(f"the reference's {share(measure.reference)}")
+    remains = " It is still clearly worse than the reference." * (mended.verdict == "worse")
+    ratio = mended.milliseconds / max(mended.reference_milliseconds, 1e-9)
+    slower = f", {ratio:.1f} times the reference's time" * (ratio > TIMING_NOISE)
+    return (
+        f"On {counted(mended.images, 'image')} that no choice saw, its {measure.name} is "
+        f"{share(measure.value)}, beside {listed(others, joiner=' and ')}.{remains} It takes "
+        f"{_size(mended.bytes)}, and {_time(mended.milliseconds)} for one image{slower}."
+    )
