@@ -13,8 +13,16 @@ DTYPES = ("float16", "float32", "float64", "uint8", "int8", "uint16", "int16", "
 
 
 def encode(array: Array) -> pb.Tensor:
-    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    return pb.Tensor(dtype=array.dtype.name, shape=array.shape, data=data)
+    tensor = pb.Tensor()
+    encode_into(tensor, array)
+    return tensor
+
+
+def encode_into(tensor: pb.Tensor, array: Array) -> None:
+    """Fill a message's own field, which saves copying a large array into it afterwards."""
+    tensor.dtype = array.dtype.name
+    tensor.shape[:] = array.shape
+    tensor.data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def decode(tensor: pb.Tensor) -> Array:

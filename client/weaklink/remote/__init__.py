@@ -8,7 +8,13 @@ import os
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads it on import.
 
 from weaklink.remote.batches import Candidate, UploadedModel, batch_size
-from weaklink.remote.candidate_calls import FilePair, ShippedFile, describe_candidate
+from weaklink.remote.candidate_calls import (
+    DecisionPairs,
+    FilePair,
+    ShippedFile,
+    decide_both,
+    describe_candidate,
+)
 from weaklink.remote.concept_calls import dissect, get_maps, intervene, perturb, sample, score
 from weaklink.remote.decision_calls import decide, get_flips
 from weaklink.remote.diagnosis_calls import diagnose, export_cures, measure_cures
@@ -44,6 +50,7 @@ __all__ = [
     "MAP_NODE",
     "MAP_OUTPUT",
     "Candidate",
+    "DecisionPairs",
     "FilePair",
     "LayerEvidence",
     "ShippedFile",
@@ -53,6 +60,7 @@ __all__ = [
     "batch_size",
     "compare_statistics",
     "decide",
+    "decide_both",
     "describe",
     "describe_candidate",
     "diagnose",

@@ -19,7 +19,7 @@ from weaklink.remote.info import ModelInfo
 from weaklink.remote.model_files import ModelFiles
 from weaklink.remote.transport import Response, Transport, Watcher, overlapped
 from weaklink_proto import MAX_MESSAGE_BYTES
-from weaklink_proto.tensors import encode
+from weaklink_proto.tensors import encode, encode_into
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 # The most images in one call.
@@ -125,7 +125,6 @@ def call_on_rows(
     message: Any = copy.copy(request) if isinstance(request, Message) else request(rows)
     batch = pb.Batch(
         model=model_ref(model.files, model.named_scores, model.choice),
-        images=encode(inputs.read(rows)),
         layers=model.chosen,
         fills=encoded(model.fills),
         memory_bytes=model.memory,
@@ -135,6 +134,7 @@ def call_on_rows(
         batch.candidate.CopyFrom(_candidate_message(model.candidate, model.files))
         files.append(model.candidate.files)
     message.batch.CopyFrom(batch)
+    encode_into(message.batch.images, inputs.read(rows))
     try:
         return model.transport.call(message, response_type, files, watch)
     except NotFiniteError as error:

@@ -3048,6 +3048,66 @@ class DescribeCandidateRequest(_message.Message):
 Global___DescribeCandidateRequest: _TypeAlias = DescribeCandidateRequest  # noqa: Y015
 
 @_typing.final
+class DecideBothRequest(_message.Message):
+    """Asks for the decisions of the batch's model and of its candidate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    WITH_WEAK_FIELD_NUMBER: _builtins.int
+    with_weak: _builtins.bool
+    """As in DecideRequest."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        with_weak: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "with_weak", b"with_weak"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecideBothRequest: _TypeAlias = DecideBothRequest  # noqa: Y015
+
+@_typing.final
+class DecideBothResponse(_message.Message):
+    """One image's decisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    ROUNDED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reference(self) -> Global___Decisions: ...
+    @_builtins.property
+    def candidate(self) -> Global___Decisions:
+        """These are made with no rounding added, whatever Candidate.rounds_float16 says."""
+
+    @_builtins.property
+    def rounded(self) -> Global___Decisions:
+        """The candidate's with every float16 tensor rounded, if Candidate.rounds_float16 is set."""
+
+    def __init__(
+        self,
+        *,
+        reference: Global___Decisions | None = ...,
+        candidate: Global___Decisions | None = ...,
+        rounded: Global___Decisions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "reference", b"reference", "rounded", b"rounded"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "reference", b"reference", "rounded", b"rounded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecideBothResponse: _TypeAlias = DecideBothResponse  # noqa: Y015
+
+@_typing.final
 class ShippedFile(_message.Message):
     """A model's file as it ships."""
 

@@ -190,6 +190,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
                 _registered_method=True)
+        self.DecideBoth = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/DecideBoth',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothResponse.FromString,
+                _registered_method=True)
         self.Diagnose = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/Diagnose',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DiagnoseRequest.SerializeToString,
@@ -435,6 +440,13 @@ class WeaklinkServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DecideBoth(self, request, context):
+        """Both files' decisions as they ship, so that the images are sent once. One response per image.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Diagnose(self, request, context):
         """The places at which the candidate differs from the model and does harm, each with its cures.
         """
@@ -598,6 +610,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.DescribeCandidate,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.SerializeToString,
+            ),
+            'DecideBoth': grpc.unary_stream_rpc_method_handler(
+                    servicer.DecideBoth,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothResponse.SerializeToString,
             ),
             'Diagnose': grpc.unary_stream_rpc_method_handler(
                     servicer.Diagnose,
@@ -1387,6 +1404,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/DescribeCandidate',
             weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.DescribeCandidateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DecideBoth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/DecideBoth',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.DecideBothResponse.FromString,
             options,
             channel_credentials,
             insecure,

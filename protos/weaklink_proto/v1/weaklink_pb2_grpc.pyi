@@ -123,6 +123,8 @@ class WeaklinkServiceStub:
     Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
     and time for the batch's first image.
     """
+    DecideBoth: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.DecideBothRequest, _weaklink_pb2.DecideBothResponse]
+    """Both files' decisions as they ship, so that the images are sent once. One response per image."""
     Diagnose: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.DiagnoseRequest, _weaklink_pb2.DiagnoseResponse]
     """The places at which the candidate differs from the model and does harm, each with its cures."""
     MeasureCures: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.MeasureCuresRequest, _weaklink_pb2.MeasureCuresResponse]
@@ -225,6 +227,8 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
     and time for the batch's first image.
     """
+    DecideBoth: _aio.UnaryStreamMultiCallable[_weaklink_pb2.DecideBothRequest, _weaklink_pb2.DecideBothResponse]  # type: ignore[assignment]
+    """Both files' decisions as they ship, so that the images are sent once. One response per image."""
     Diagnose: _aio.UnaryStreamMultiCallable[_weaklink_pb2.DiagnoseRequest, _weaklink_pb2.DiagnoseResponse]  # type: ignore[assignment]
     """The places at which the candidate differs from the model and does harm, each with its cures."""
     MeasureCures: _aio.UnaryStreamMultiCallable[_weaklink_pb2.MeasureCuresRequest, _weaklink_pb2.MeasureCuresResponse]  # type: ignore[assignment]
@@ -492,6 +496,14 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         Refuses a candidate that does not do the model's job. Otherwise it gives each file's form, size
         and time for the batch's first image.
         """
+
+    @_abc_1.abstractmethod
+    def DecideBoth(
+        self,
+        request: _weaklink_pb2.DecideBothRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.DecideBothResponse], _abc.AsyncIterator[_weaklink_pb2.DecideBothResponse]]:
+        """Both files' decisions as they ship, so that the images are sent once. One response per image."""
 
     @_abc_1.abstractmethod
     def Diagnose(

@@ -31,7 +31,7 @@ class ShippedFile:
         """Give each output by name. A file with a fixed batch gets the image in every row."""
         with np.errstate(over="ignore"):
             image = image.astype(self.source.dtype, copy=False)
-        batch = np.repeat(image[None], self.source.batch, axis=0)
+        batch = np.ascontiguousarray(np.broadcast_to(image, (self.source.batch, *image.shape)))
         return dict(zip(self._names, self._session.run(batch, seconds=seconds), strict=True))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -32,11 +32,17 @@ RETURN_WEIGHTS = ("ExportGains", "ExportMap", "GetFilters", "ExportCures")
 TAKE_A_CANDIDATE = (
     "Predict",
     "Decide",
+    "DecideBoth",
     "DescribeCandidate",
     "Diagnose",
     "MeasureCures",
     "ExportCures",
 )
+
+
+def _with_its_bytes(decode: Callable[[bytes], Any], serialized: bytes) -> tuple[Any, bytes]:
+    """A worker gets a request as it came, since writing its images out again is slow."""
+    return decode(serialized), serialized
 
 
 class Servicer:
@@ -59,7 +65,8 @@ class Servicer:
             else:
                 # On the wire, one response and a stream of one are the same.
                 forward = functools.partial(self._forward, method.name)
-                handlers[method.name] = grpc.unary_stream_rpc_method_handler(forward, decode)
+                keep = functools.partial(_with_its_bytes, decode)
+                handlers[method.name] = grpc.unary_stream_rpc_method_handler(forward, keep)
         return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
 
     def _info(self, _: pb.GetInfoRequest, context: grpc.ServicerContext) -> bytes:
@@ -88,14 +95,17 @@ class Servicer:
             identifier = self._store.put(first.manifest.parts, (x.chunk for x in requests))
         return pb.UploadResponse(model_id=identifier).SerializeToString()
 
-    def _forward(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
+    def _forward(
+        self, method: str, received: tuple[Any, bytes], context: grpc.ServicerContext
+    ) -> Iterator[bytes]:
+        request, serialized = received
         model = (request if method == "Describe" else request.batch).model.id
         has_candidate = method != "Describe" and request.batch.HasField("candidate")
         # If one of two models were dropped, uploading it again could drop the other.
         pair = (model, request.batch.candidate.id) if has_candidate else ()
         with self._boundary(method, context, model=model[:12]), self._store.holding(*pair):
             parts = self._store.parts(model)
-            call = Call(method, model, parts, request.SerializeToString(), context.peer())
+            call = Call(method, model, parts, serialized, context.peer())
             if has_candidate:
                 call.candidate_parts = self._candidate_parts(method, request.batch.candidate)
             if method in RETURN_WEIGHTS:

@@ -75,12 +75,16 @@ class Batch:
     def has_candidate(self) -> bool:
         return self._candidate is not None
 
-    def candidate(self) -> Candidate:
-        """Give the file that runs in the model's place. The caller has proved that they have both."""
+    def candidate(self, may_round: bool = True) -> Candidate:
+        """Give the file that runs in the model's place. The caller has proved that they have both.
+
+        Its float16 tensors are rounded if the request asks for that, and `may_round` allows it.
+        """
         if self._candidate is None:
             raise InputError("This call needs a candidate. Name one in the batch.")
         self.network.task  # noqa: B018 (a reference with no task is refused in its own words)
-        return self._model_cache.candidate(self.network, self._candidate.rounds_float16)
+        rounds_float16 = may_round and self._candidate.rounds_float16
+        return self._model_cache.candidate(self.network, rounds_float16)
 
     def only_layer(self) -> Layer:
         if len(self.layers) != 1:

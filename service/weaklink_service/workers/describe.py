@@ -7,7 +7,6 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses.timing import seconds_per_image
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.runtime import compile_on_cpu
-from weaklink_service.errors import InputError
 from weaklink_service.graph import stem, tail
 from weaklink_service.graph.files import total_bytes
 from weaklink_service.graph.float16 import has_float16
@@ -73,10 +72,8 @@ def describe(model_cache: ModelCache, request: pb.DescribeRequest) -> Iterator[p
 def describe_candidate(
     model_cache: ModelCache, request: pb.DescribeCandidateRequest
 ) -> Iterator[pb.DescribeCandidateResponse]:
-    if request.batch.candidate.rounds_float16:
-        raise InputError("A candidate is described as it ships, so do not round its float16.")
     batch = Batch(model_cache, request.batch)
-    candidate = batch.candidate()
+    candidate = batch.candidate(may_round=False)
     files = [batch.network.shipped, candidate.file]
     reference_seconds, candidate_seconds = seconds_per_image(files, batch.images[0])
     yield pb.DescribeCandidateResponse(

@@ -48,6 +48,22 @@ def run_decide(model_cache: ModelCache, request: pb.DecideRequest) -> Iterator[p
     return (pb.DecideResponse(decisions=encoding.decisions(decided)) for decided in rows)
 
 
+def decide_both(
+    model_cache: ModelCache, request: pb.DecideBothRequest
+) -> Iterator[pb.DecideBothResponse]:
+    batch = Batch(model_cache, request.batch)
+    candidates = {"candidate": batch.candidate(may_round=False)}
+    if request.batch.candidate.rounds_float16:
+        candidates["rounded"] = batch.candidate()
+    runs = {
+        "reference": [*predict.decide_as_shipped(batch.network, batch.images, request.with_weak)]
+    }
+    for name, candidate in candidates.items():
+        runs[name] = candidate.decide_all(batch.images, request.with_weak)
+    for row in range(len(batch.images)):
+        yield pb.DecideBothResponse(**{name: encoding.decisions(runs[name][row]) for name in runs})
+
+
 def _runs_as_shipped(batch: Batch, is_wanted: bool) -> bool:
     runs_as_shipped = is_wanted or batch.has_candidate
     if runs_as_shipped and batch.sets[0]:
@@ -128,6 +144,7 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "Describe": describe,
     "Predict": run_predict,
     "Decide": run_decide,
+    "DecideBoth": decide_both,
     "GetActivations": get_activations,
     "Summarize": concept_handlers.summarize,
     "CompareStatistics": compare_statistics,

@@ -13,7 +13,9 @@ from weaklink import errors, remote
 from weaklink.inputs import as_inputs
 from weaklink.remote import batches
 from weaklink.remote.model_files import ModelFiles
+from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.errors import BusyError, UnknownModelError
+from weaklink_service.rpc.servicer import TAKE_A_CANDIDATE
 from weaklink_service.settings import Settings
 from weaklink_service.workers.store import Store
 
@@ -71,9 +73,16 @@ def test_the_caller_must_have_both_files(client, ready, upside_down, monkeypatch
     path = upside_down if lacking == "proof" else DEMO_MODEL
     setattr(message, lacking, hashlib.sha256(path.read_bytes()).hexdigest())
     monkeypatch.setattr(batches, "_candidate_message", lambda *_: message)
-    for call in (described, classes_of, type(pair).predict):
+    for method in TAKE_A_CANDIDATE:
+        request, response_type = (getattr(pb, method + kind) for kind in ("Request", "Response"))
         with pytest.raises(errors.InputError, match="does not show that you have"):
-            call(pair, ready[0][:1])
+            batches.call_without_images(pair, request(), response_type)
+
+
+def test_a_mended_file_is_never_sent_without_a_candidates_proofs(client):
+    model = client.upload(DEMO_MODEL)
+    with pytest.raises(errors.InputError, match="needs a candidate"):
+        batches.call_without_images(model, pb.ExportCuresRequest(), pb.ExportCuresResponse)
 
 
 def test_other_calls_refuse_a_candidate(client, ready, upside_down):

@@ -6,7 +6,9 @@ import pytest
 
 from candidate_runs import classes_of, paired
 from support import write_model
+from weaklink import remote
 from weaklink.decisions import NOTHING
+from weaklink.inputs import as_inputs
 from weaklink_service.engine.shipped import ShippedFile
 from weaklink_service.graph.float16 import has_float16, with_roundings
 from weaklink_service.graph.load import load
@@ -35,6 +37,20 @@ def test_an_overflow_that_the_cpu_hides_shows(client, tmp_path):
     images = np.array([[1, 60, 1], [1, 70, 1]], "f")[:, :, None, None] * np.ones((2, 2), "f")
     assert classes_of(paired(model, candidate), images) == [[1], [1]]
     assert classes_of(paired(model, candidate, rounds_float16=True), images) == [[1], [NOTHING]]
+
+
+@pytest.mark.parametrize("rounds_float16", [False, True])
+def test_one_call_gives_every_run(client, tmp_path, rounds_float16):
+    model = client.upload(there_and_back(tmp_path / "m.onnx", np.float32))
+    candidate = there_and_back(tmp_path / "c.onnx", np.float16)
+    unrounded = paired(model, candidate)
+    pair = paired(model, candidate, rounds_float16)
+    # In float16, the first image's two highest colours are equal.
+    images = np.array([[1, 1.0001, 0], [1, 1, 70]], "f")[:, :, None, None] * np.ones((2, 2), "f")
+    (runs,) = remote.decide_both(pair, as_inputs(images))
+    assert [x.classes.item() for x in runs.reference] == [1, 2]
+    assert [x.classes.tolist() for x in runs.candidate] == classes_of(unrounded, images)
+    assert [x.classes.item() for x in runs.rounded] == ([0, NOTHING] if rounds_float16 else [])
 
 
 def test_an_optimised_session_keeps_every_rounding(tmp_path):
