@@ -37,10 +37,12 @@ lock: .venv/installed-dev
 		grep '^Would install' | tr ' ' '\n' | sed -nE 's/^(nvidia.*)-([0-9.]+)$$/\1==\2/p'; \
 	} > constraints-cuda.txt
 
-# IMAGES is a folder of photographs, and ARGS goes to the script.
+# IMAGES is a folder of photographs, and ARGS goes to the first script. The last script needs
+# ImageNet's photographs, in a folder for each WordNet id, and takes COMPARE_ARGS.
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/speed.py $(if $(IMAGES),--images $(IMAGES)) $(ARGS)
 	.venv-bench/bin/python benchmarks/gradients.py $(if $(IMAGES),--images $(IMAGES))
+	$(if $(IMAGES),.venv-bench/bin/python benchmarks/compare.py $(IMAGES) $(COMPARE_ARGS))
 
 verify: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/verify_configs.py

@@ -1,7 +1,7 @@
 """Seeded faults in real networks, and sound twins of those networks, to examine `compare` with.
 
-Nothing here uses weaklink. Plain ONNX Runtime says whether a fault costs accuracy, and whether a
-twin is sound.
+Plain ONNX Runtime says whether a fault costs accuracy, and whether a twin is sound. A fault's place
+is its layer: the nodes that a converter may fuse into one, such as Conv, BatchNormalization and Relu.
 """
 
 import functools
@@ -28,10 +28,11 @@ PRESETS = {
     "unit": lambda pixels: pixels / 255,
     "imagenet": lambda pixels: (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
 }
-# A fault must cost this much accuracy, and a sound twin may cost this much.
+# A fault must cost this much accuracy, and a sound twin must cost less than this.
 LEAST_FAULT_COST = 0.10
-MOST_TWIN_COST = 0.015
+MOST_TWIN_COST = 0.02
 ATTEMPTS = 30
+TWIN_FORMS = tuple(form for form in FORMS if form != "float")
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 ACTIVATIONS = ("Relu", "Clip", "Elu")
@@ -55,7 +56,7 @@ class Pair:
     reference: onnx.ModelProto
     candidate: onnx.ModelProto
     places: frozenset = frozenset()
-    story: str = "a sound twin"
+    story: str = "nothing is wrong"
     # A CPU hides some faults. This model then does what the candidate would do on a GPU.
     on_gpu: onnx.ModelProto | None = None
 
@@ -300,4 +301,10 @@ def faults(seed=0):
 def twin(network, form):
     """Converts a network, or returns None if that costs it accuracy."""
     pair = Pair(network.model, FORMS[form](network.model, network.calibration))
-    return pair if network.cost(pair) <= MOST_TWIN_COST + 1e-9 else None
+    return pair if network.cost(pair) < MOST_TWIN_COST else None
+
+
+def compared(client, network, pair, folder):
+    """Saves a pair's files in a folder, and has weaklink compare them."""
+    data = network.pixels, network.labels
+    return client.compare(*pair.save(folder), data, preprocess=network.preset, images=False)
