@@ -97,11 +97,15 @@ class _PatchWriter:
         self.patch = Patch()
 
     def add(self, cure: Cure) -> None:
+        if not (np.abs(cure.values) <= np.finfo(np.float32).max).all():
+            raise UnfitCureError("A cure's values must be finite in float32.")
         for place in cure.places:
             if place.tensor not in self._reference.places or not self._candidate.data.issuperset(
                 [place.output, *place.reference_inputs.values()]
             ):
                 raise UnfitCureError("A cure names a tensor that the models do not have.")
+            if place.output == self._candidate.input and not cure.inserts:
+                raise UnfitCureError("No cure can take the place of the model's input.")
             match cure.kind:
                 case "range" if len(cure.values) == 2:
                     self._set_range(self._rounding(place), *cure.values)
@@ -143,6 +147,8 @@ class _PatchWriter:
         if (old := grid_of(self._candidate, rounding.encoder)) is None or not low < high:
             raise UnfitCureError("Only a quantizer with a fixed range can be given another.")
         grid = grid_for(low, high, old.zero_point.dtype)
+        if not grid.scale > 0:
+            raise UnfitCureError("The range is too narrow for a quantizer.")
         stated = [self._constant(grid.scale), self._constant(grid.zero_point)]
         domain = rounding.encoder.domain
         stored = self._node(QUANTIZE, [rounding.encoder.input[0], *stated], domain=domain)

@@ -135,6 +135,11 @@ class _Lowering:
             return self._add(DEQUANTIZE, stored)
         domain = per_channel_domain(self._opsets[""])
         self._opsets.setdefault(domain, 1)
+        zero_point = self._file.constant(stored[2])
+        # An integer operator lets channels share one zero point, and DequantizeLinear does not.
+        if zero_point is not None and zero_point.size == 1:
+            stored = [*stored[:2], f"{self._stem}{SEPARATOR}zero_points{len(self._opened)}"]
+            self._constants[stored[2]] = np.full(scale.shape, zero_point.item(), zero_point.dtype)
         return self._add(DEQUANTIZE, stored, domain=domain, axis=axis)
 
     def _quantize(self, exact: str, grid: Sequence[str], output: str) -> None:
@@ -155,7 +160,7 @@ class _Lowering:
             count = 6 if op in ("MatMul", "Add", "Mul") else 3
             stored, grid, bias = inputs[:count], inputs[count:], []
         scales = [self._file.constant(name) for name in stored[1::3]]
-        if any(scale is None for scale in scales):
+        if any(self._file.constant(name) is None for name in filter(None, [*stored[1::3], *bias])):
             return
         # A Softmax flattens its input before opset 13, and QLinearSoftmax says which it stands for.
         if (attrs.pop("opset", self._opsets[""]) < 13) != (self._opsets[""] < 13):

@@ -1,5 +1,6 @@
 """Write the candidate again with some cures. All that they do not touch stays as the file has it."""
 
+import graphlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from onnx import NodeProto, numpy_helper
 
 from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
-from weaklink_service.diagnosis.cures import Cure, Patch, patch_of
+from weaklink_service.diagnosis.cures import Cure, Patch, UnfitCureError, patch_of
 from weaklink_service.diagnosis.lowering import SEPARATOR, Lowered
 from weaklink_service.diagnosis.weights import WEIGHTED
 from weaklink_service.diagnosis.wiring import Wiring, in_running_order, reads, renamed, writes
@@ -53,7 +54,10 @@ def with_patch(wiring: Wiring, patch: Patch) -> Wiring:
             constants[name] = bias
             node = renamed(node, {node.input[2]: name})
         nodes.append(node)
-    return replace(wiring, nodes=in_running_order([*nodes, *new_nodes]), constants=constants)
+    try:
+        return replace(wiring, nodes=in_running_order([*nodes, *new_nodes]), constants=constants)
+    except graphlib.CycleError:
+        raise UnfitCureError("A cure reads a tensor that is made from its own output.") from None
 
 
 def _stale_bias(wiring: Wiring, node: NodeProto, written: set[str]) -> Array | None:
