@@ -22,10 +22,13 @@ from weaklink.remote.diagnosis_calls import Cure, Findings, Suspect
 from weaklink.search.greedy import Objective, Step, greedy_search
 from weaklink.search.shortening import pruned, shortest_prefix
 
-# The search uses this many images, if they fit in this many bytes. The ranking uses half of them.
+# The search uses this many images, if they fit in this many bytes.
 MOST_IMAGES = 32
 MOST_BYTES = 64 << 20
 FEWEST_IMAGES = 4
+# The ranking uses this many of them, and may take this share of the time.
+RANKING_IMAGES = 24
+RANKING_SHARE = 0.6
 # The scores are restored once the divergence is a tenth of the candidate's, held within these
 # limits. A sound int8 file has about as much.
 RESTORED = (0.02, 0.08)
@@ -36,13 +39,6 @@ LEAST_UNDONE = 0.25
 # These kinds come from no quantizer and no cast, so leaving nodes out of those does not help.
 NOT_ROUNDING = ("different_operator", "different_constant", "different_weights", "different_bias")
 
-TRAINED_APART = (
-    "Most of the reference's layers have no like in the candidate, as with two models that were "
-    "trained apart. So no single place causes the difference."
-)
-OTHER_LAYOUT = (
-    "The two files' outputs are laid out differently, so their tensors cannot be matched."
-)
 UNEXPLAINED = (
     "No part of the candidate explains the loss when it is undone. The files may differ in many "
     "places at once, or in a way that their tensors cannot be matched across."
@@ -95,9 +91,8 @@ def find_causes(
     inputs: Inputs,
     reporter: Reporter,
     deadline: Deadline,
-    with_cures: bool = False,
 ) -> Investigation:
-    """Diagnose the model's candidate on the first of the inputs. Mending needs `with_cures`."""
+    """Diagnose the model's candidate on the first of the inputs."""
     meter = CureMeter(model, inputs)
 
     def without_causes(note: str, findings: Findings | None = None) -> Investigation:
@@ -111,19 +106,11 @@ def find_causes(
         )
         return Investigation(diagnosis, meter)
 
-    if not meter.by_image.size:
-        return without_causes(OTHER_LAYOUT)
-    # The images on which the candidate is furthest off show its faults best.
-    telling = np.argsort(-meter.by_image, kind="stable")[
-        : max(meter.inputs.count // 2, FEWEST_IMAGES)
-    ]
     with reporter.task("Ranking the suspects", 1) as advance:
-        seconds = deadline.share(0.6).seconds_left
-        findings = remote.diagnose(
-            model, meter.inputs.subset(telling), seconds, with_cures, advance
-        )
-    if findings is None:
-        return without_causes(TRAINED_APART)
+        seconds = deadline.share(RANKING_SHARE).seconds_left
+        findings = remote.diagnose(model, _telling_images(meter), seconds, advance)
+    if isinstance(findings, str):
+        return without_causes(findings)
 
     with reporter.task("Undoing the suspects", None) as meter.advance:
         causes = _smallest_set([x for x in findings.suspects if x.undoing], meter, deadline)
@@ -147,6 +134,19 @@ def find_causes(
     )
     others = [suspect for suspect in findings.suspects if suspect not in causes]
     return Investigation(diagnosis, meter, [*causes, *others], findings.layers)
+
+
+def _telling_images(meter: CureMeter) -> Inputs:
+    """Put the worst image first, and then the others that show the loss, in their own order.
+
+    Sorting them all would not do. Where a candidate has collapsed, its worst images are those of
+    which the reference is surest, and those hide the smaller faults.
+    """
+    if not meter.by_image.size:
+        return meter.inputs.subset([0])
+    ranks = np.where(meter.by_image < meter.uncured / 4, 2, 1)
+    ranks[meter.by_image.argmax()] = 0
+    return meter.inputs.subset(np.argsort(ranks, kind="stable")[:RANKING_IMAGES])
 
 
 def _undoing(suspects: Sequence[Suspect]) -> list[Cure]:

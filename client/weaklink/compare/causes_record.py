@@ -17,6 +17,7 @@ CauseKind = Literal[
     "shared_scale",
     "coarse_steps",
     "rounded_weights",
+    "rounded_constant",
     "saturation",
     "float16_overflow",
     "float16_rounding",
@@ -73,7 +74,7 @@ class Diagnosis(Schema):
     is_complete: bool
     # The matched tensors come in the order of the network, each once.
     errors: list[TensorError] = Field(default_factory=list)
-    # These are the nodes of all the causes. They are listed only for a quantized or float16 file.
+    # These are the nodes of all the causes. A fault that is no rounding adds none.
     nodes_to_exclude: list[str] = Field(default_factory=list)
     # This is a sentence or two if there is no cause, or the causes explain only a part.
     note: str = ""

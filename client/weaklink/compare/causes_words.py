@@ -28,6 +28,12 @@ def problem_and_advice(evidence: Evidence) -> tuple[str, str]:
                 "is done with them.",
                 "Keep these nodes in float32.",
             )
+        case "rounded_constant":
+            return (
+                f"The constant of its {evidence.in_reference} is quantized, which changes it by "
+                f"{_percent(evidence.weight_error)} of its size.",
+                "Leave this node in float.",
+            )
         case "saturation":
             return (
                 "This CPU's int8 kernel overflows on the layer's sums, as on any x86 without VNNI.",
@@ -72,7 +78,7 @@ def _of_quantizer(evidence: Evidence) -> tuple[str, str]:
         case "shared_scale" if evidence.has_boxes:
             return (
                 f"Boxes and scores share one scale. The quantizer stores {stored} to suit the boxes, "
-                f"so scores of at most {evidence.typical_peak:.2g} collapse to a step or two.",
+                "so the scores, which lie between 0 and 1, collapse to very few values.",
                 "Leave the detector's decoding in float, or give boxes and scores an output each.",
             )
         case "shared_scale":
@@ -122,7 +128,11 @@ def described(cure: Cure, evidence: Evidence) -> str:
             return "the reference's weights, with a range for each channel"
         case "remove":
             return "its quantizer removed" if evidence.stored_range else "kept in float32"
-    is_other_node = evidence.kind in ("different_operator", "different_constant")
+    is_other_node = evidence.kind in (
+        "different_operator",
+        "different_constant",
+        "rounded_constant",
+    )
     return "the reference's nodes" if is_other_node else "the reference's weights, in float"
 
 

@@ -81,7 +81,7 @@ def _shortest_plan(investigation: Investigation, room: float, deadline: Deadline
 
     best = _full_plan(investigation, room, SMALL_REMAINDER * goal)
     if left(best) > goal and not deadline.is_past:
-        best = min(best, _full_plan(investigation, room, 0), key=left)
+        best = min(best, _full_plan(investigation, room, SMALL_REMAINDER**2 * goal), key=left)
     goal = reachable(goal, left(best))
     return shortest_prefix(best, lambda plan: not deadline.is_past and left(plan) <= goal)
 

@@ -180,7 +180,7 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         will_mend = bool(self.options.export)
         deadline = self._deadline.share(CAUSES_SHARE if will_mend else LAST_SHARE)
         inputs = pair.data.inputs.subset(rows.tolist())
-        return find_causes(pair.candidate[run].model, inputs, self.reporter, deadline, will_mend)
+        return find_causes(pair.candidate[run].model, inputs, self.reporter, deadline)
 
     def _mend(
         self, investigation: Investigation, proof: Proof, rows: Array, name: str

@@ -74,15 +74,14 @@ def diagnose(
     model: UploadedModel,
     inputs: Inputs,
     seconds: float,
-    with_cures: bool,
     advance: Callable[[float], None],
-) -> Findings | None:
-    """Find the candidate's suspects in one call. Give None if the files cannot be matched.
+) -> Findings | str:
+    """Find the candidate's suspects in one call. Or say why the files cannot be matched.
 
     `advance` is given shares of the work.
     """
     limit = max(seconds, 1e-3) if math.isfinite(seconds) else 0
-    request = pb.DiagnoseRequest(seconds=limit, with_cures=with_cures)
+    request = pb.DiagnoseRequest(seconds=limit)
 
     def progress(responses: list[pb.DiagnoseResponse]) -> float:
         return responses[-1].progress if responses else 0
@@ -90,8 +89,8 @@ def diagnose(
     watch = progress_watcher(progress, advance)
     rows = range(inputs.count)
     responses = call_on_rows(model, inputs, rows, request, pb.DiagnoseResponse, watch)
-    if not (responses and responses[-1].HasField("findings")):
-        return None
+    if responses[-1].obstacle:
+        return responses[-1].obstacle
     findings = responses[-1].findings
     errors = {entry.tensor: (entry.error, entry.local_error) for entry in findings.errors}
     return Findings(list(map(_suspect, findings.suspects)), errors, findings.layers)

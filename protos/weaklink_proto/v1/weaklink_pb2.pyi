@@ -3209,11 +3209,8 @@ class DiagnoseRequest(_message.Message):
 
     BATCH_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
-    WITH_CURES_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     """No further image is begun after this time. 0 sets no limit."""
-    with_cures: _builtins.bool
-    """Also try the cures that are cheaper than undoing a suspect."""
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     def __init__(
@@ -3221,11 +3218,10 @@ class DiagnoseRequest(_message.Message):
         *,
         batch: Global___Batch | None = ...,
         seconds: _builtins.float = ...,
-        with_cures: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "seconds", b"seconds", "with_cures", b"with_cures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3370,7 +3366,7 @@ class Evidence(_message.Message):
     """Of a quantizer: "clipping", "shared_scale", "wide_range", "outlying_channels" or "coarse_steps".
     Of a float16 tensor: "float16_overflow" or "float16_rounding".
     Of a layer: "saturation", "rounded_weights", "different_weights" or "different_bias".
-    Of any other nodes: "different_operator" or "different_constant".
+    Of any other nodes: "different_operator", "different_constant" or "rounded_constant".
     """
     typical_peak: _builtins.float
     """Of a quantizer, the median channel's largest size. "shared_scale": that of the smallest of the
@@ -3384,9 +3380,13 @@ class Evidence(_message.Message):
     """"rounded_weights": the most values that share a scale, and whether all channels share one."""
     has_one_scale: _builtins.bool
     weight_error: _builtins.float
-    """"rounded_weights" and "different_weights": the norm of the weights' error over their own."""
+    """"rounded_weights", "different_weights" and "rounded_constant": the norm of the values' error
+    over their own.
+    """
     in_reference: _builtins.str
-    """"different_operator" and "different_constant": what each file has there, in a few words."""
+    """"different_operator" and "different_constant": what each file has there, in a few words.
+    "rounded_constant": the reference's operator.
+    """
     in_candidate: _builtins.str
     @_builtins.property
     def stored_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -3537,14 +3537,17 @@ Global___Findings: _TypeAlias = Findings  # noqa: Y015
 
 @_typing.final
 class DiagnoseResponse(_message.Message):
-    """The last response has the findings, unless the files have too little in common to be matched."""
+    """The last response has the findings, or else an obstacle."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PROGRESS_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
     progress: _builtins.float
     """The share of the work that is done."""
+    obstacle: _builtins.str
+    """A sentence that says why the two files' tensors cannot be matched."""
     @_builtins.property
     def findings(self) -> Global___Findings: ...
     def __init__(
@@ -3552,10 +3555,11 @@ class DiagnoseResponse(_message.Message):
         *,
         progress: _builtins.float = ...,
         findings: Global___Findings | None = ...,
+        obstacle: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "obstacle", b"obstacle", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ UNLIKE_SIZES = 16
 # Weights that take no more values than this, and far fewer than there are weights, were rounded.
 MOST_LEVELS = 256
 # Constants that differ by less than this share are the same, as float16 holds them.
-SAME_CONSTANT = 2e-3
+SAME_CONSTANT = 5e-4
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Examiner:
     peaks: dict[str, float]
     is_detector: bool
 
-    def examine(self, part: Part, seen: Observations) -> Evidence:
+    def examine(self, part: Part, seen: Observations, is_saturated: bool) -> Evidence:
+        """`is_saturated` says that unsigned weights have been found to remove most of its harm."""
+        if is_saturated:
+            return Evidence("saturation")
         if part.rounding:
             return self._of_rounding(part, part.rounding, seen)
         layer = weighted_node(self.candidate, part.nodes)
@@ -111,8 +114,6 @@ class Examiner:
             twin.node, layer.node
         ):
             return None
-        if seen.share_of_error(seen.saturation_energy) > 0.5:
-            return Evidence("saturation")
         error = relative_error(layer.filters, original.filters)
         grid = grid_of(self.candidate, layer.decoder) if layer.decoder else None
         shifts_channels = seen.share_of_error(seen.level_energy) > 0.9
@@ -145,14 +146,31 @@ class Examiner:
             after = _settings(self.candidate, node)
             for name in before | after:
                 if not _is_same(before.get(name), after.get(name)):
-                    return Evidence(
-                        "different_constant",
-                        in_reference=f"{node.op_type} with {_stated(name, before.get(name))}",
-                        in_candidate=_stated(name, after.get(name), before.get(name)),
-                    )
+                    return self._of_setting(node, name, before.get(name), after.get(name))
         inputs = (", ".join(x) for x in (part.reference_inputs, part.inputs.values()))
         in_reference, in_candidate = (f"{_chain(was)} of {names}" for names in inputs)
         return Evidence("different_operator", in_reference=in_reference, in_candidate=in_candidate)
+
+    def _of_setting(
+        self, node: NodeProto, name: str, before: Array | None, after: Array | None
+    ) -> Evidence:
+        decoders = (self.candidate.producers.get(operand) for operand in node.input)
+        grids = (
+            grid_of(self.candidate, x)
+            for x in decoders
+            if x and x.output[0] not in self.candidate.data
+        )
+        grid = next(filter(None, grids), None)
+        if grid and before is not None and after is not None and before.shape == after.shape:
+            is_rounded = np.abs(after - before).max() <= grid.scale.max()
+            if is_rounded:
+                error = relative_error(after, before)
+                return Evidence("rounded_constant", weight_error=error, in_reference=node.op_type)
+        return Evidence(
+            "different_constant",
+            in_reference=f"{node.op_type} with {_stated(name, before)}",
+            in_candidate=_stated(name, after, before),
+        )
 
 
 def _is_rounding_of(filters: Array, original: Array) -> bool:
@@ -203,11 +221,11 @@ def _is_same(before: Array | None, after: Array | None) -> bool:
 
 def _stated(name: str, values: Array | None, other: Array | None = None) -> str:
     if values is None:
-        return f"no {name}"
+        return f"no {name} stated"
     if values.dtype.kind == "S":
         return f"{name} = {values.astype(str).tolist()}"
     if values.size <= 8:
         return f"{name} = {', '.join(f'{value:.6g}' for value in values.ravel())}"
     if other is None or other.size != values.size:
         return f"{values.size} values as {name}"
-    return f"values that differ by {relative_error(values.ravel(), other.ravel()):.0%}"
+    return f"values that differ by {relative_error(values.ravel(), other.ravel()):.1%}"

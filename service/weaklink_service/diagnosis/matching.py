@@ -236,6 +236,8 @@ class _Walk:
 
         It does where it spells out one operator of the reference in several.
         """
+        if self._adds_its_bias_later(output, tensor):
+            return True
         expected = self._clean[tensor]
         bar = FAR_BETTER * relative_error(self._values[output], expected)
         ahead = {output: self._values[output]}
@@ -259,6 +261,19 @@ class _Walk:
                     return not self._fits_later(values, tensor)
                 waiting += self._candidate.consumers.get(name, [])
         return False
+
+    def _adds_its_bias_later(self, output: str, tensor: str) -> bool:
+        """Tell whether a layer leaves its bias to the next node, and the reference's does not."""
+        layer = self._candidate.producers[output]
+        readers = self._candidate.consumers.get(output, [])
+        if layer.op_type not in WEIGHTED or any(layer.input[2:]) or len(readers) != 1:
+            return False
+        is_bias = readers[0].op_type == "Add" and len(self._candidate.data_inputs(readers[0])) == 1
+        return (
+            is_bias
+            and any(self._reference.producers[tensor].input[2:3])
+            and (self._reference.producers[tensor].op_type in WEIGHTED)
+        )
 
     def _fits_later(self, values: Array, tensor: str) -> bool:
         """Tell whether a tensor of the reference just after this one fits the values better still."""

@@ -1,10 +1,11 @@
 """What a part's runs have shown of its tensor and of its error, summed over the images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_service.diagnosis.runner import relative_error
 
 
 @dataclass
@@ -18,16 +19,18 @@ class Observations:
     highest: Array | None = None
     # This is each channel's mean error, summed over the images.
     level_errors: Array | float = 0
+    # This is the error's norm over the tensor's, on each image.
+    errors: list[float] = field(default_factory=list)
     images: int = 0
     values: int = 0
     clipped_values: int = 0
-    # These are sums of squares: of the reference's values, of the error, and of two of its parts.
-    energy: float = 0
+    # These are sums of squares: of the error, and of two of its parts.
     error_energy: float = 0
     clipping_energy: float = 0
     saturation_energy: float = 0
 
     def add(self, expected: Array, got: Array, saturation: Array | None) -> None:
+        self.errors.append(relative_error(got, expected))
         if got.shape != expected.shape or not expected.size:
             return
         expected, got = np.atleast_2d(expected, got)
@@ -43,7 +46,6 @@ class Observations:
         with np.errstate(all="ignore"):
             error = got - expected
             self.level_errors = self.level_errors + error.mean(axis=others)
-            self.energy += _energy(expected)
             self.error_energy += _energy(error)
         if self.ends and (lowest.min() < self.ends[0] or highest.max() > self.ends[1]):
             excess = expected - expected.clip(*self.ends)
@@ -70,11 +72,6 @@ class Observations:
     def mean_levels(self) -> Array:
         """Give each channel's mean error."""
         return np.atleast_1d(self.level_errors) / max(self.images, 1)
-
-    @property
-    def relative_error(self) -> float:
-        error = np.sqrt(self.error_energy / max(self.energy, 1e-30))
-        return float(error) if self.images and np.isfinite(error) else np.inf
 
     def share_of_error(self, energy: float) -> float:
         return energy / max(self.error_energy, 1e-30)

@@ -39,10 +39,15 @@ class LoweredPair:
         return lower(self.source)
 
     @property
-    def batch(self) -> int:
-        """Give the number of rows that both models take at once, or 0 if there is none."""
-        fixed = {self.network.source.declared_shape[0], self.source.declared_shape[0]} - {0}
-        return 0 if len(fixed) > 1 else max(fixed, default=1)
+    def batch_sizes(self) -> list[int]:
+        """List the numbers of rows at which both models may run. Either may fix its own."""
+        return sorted(
+            {self.network.source.declared_shape[0], self.source.declared_shape[0]} - {0}
+        ) or [1]
+
+    @property
+    def candidate_reading(self) -> Reading:
+        return self._running.reading
 
     @property
     def has_same_layout(self) -> bool:

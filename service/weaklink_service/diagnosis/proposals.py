@@ -34,7 +34,7 @@ def cheaper_cures(candidate: Wiring, part: Part, seen: Observations) -> Iterator
         if low < high and np.isfinite(high - low) and gain > WORTH_A_TRIAL:
             yield Cure("range", places, (low, high))
     elif layer := weighted_node(candidate, part.nodes):
-        if seen.share_of_error(seen.saturation_energy) > WORTH_A_TRIAL:
+        if seen.saturation_energy:
             yield Cure("unsigned", places)
         if seen.share_of_error(seen.level_energy) > WORTH_A_TRIAL:
             yield Cure("level", places, (-seen.mean_levels).tolist())

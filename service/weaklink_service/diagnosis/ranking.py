@@ -1,6 +1,6 @@
-"""Measure the harm of each part, by making it the reference's only change.
+"""Measure the harm of each part, by making it the baseline's only change.
 
-The harm is the task's divergence from the untouched reference. Where tensors differ most is often
+The harm is the task's divergence from the untouched baseline. Where tensors differ most is often
 not where the harm is, so the size of a part's error only says whether it is a suspect at all.
 """
 
@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from weaklink_proto.tensors import Array
-from weaklink_service.analyses.candidate import Reading
+from weaklink_service.diagnosis.baseline import Baseline
 from weaklink_service.diagnosis.matching import SAME
 from weaklink_service.diagnosis.observations import Observations
 from weaklink_service.diagnosis.replay import Replay
-from weaklink_service.diagnosis.runner import Runner, Values, relative_error
+from weaklink_service.diagnosis.runner import Values
 from weaklink_service.diagnosis.trials import Trial
 from weaklink_service.engine.device import across_lanes
-from weaklink_service.engine.runtime import Device, RunError
+from weaklink_service.engine.runtime import Device
 from weaklink_service.errors import InputError
 from weaklink_service.tasks.task import Outputs, Task
 
@@ -36,11 +35,10 @@ def divergence(task: Task, expected: Outputs, got: Outputs) -> float:
 
 @dataclass(eq=False)
 class Measured:
-    """A trial, with its harm on each image so far."""
+    """A trial, with what it has shown and its harm on each image so far."""
 
     trial: Trial
-    # A cured trial has none.
-    seen: Observations | None = None
+    seen: Observations
     harms: list[float] = field(default_factory=list)
 
     @property
@@ -49,35 +47,28 @@ class Measured:
 
 
 class HarmMeter:
-    def __init__(self, reference: Runner, reading: Reading, clean: Values, device: Device) -> None:
-        """`clean` is any one trace of the reference."""
-        self._reading = reading
-        self._replay = Replay(reference, reading.tensors, clean)
+    def __init__(self, baseline: Baseline, clean: Values, device: Device) -> None:
+        """`clean` is any one trace of the baseline."""
+        self._baseline = baseline
+        self._replay = Replay(baseline.runner, baseline.reading.tensors, clean)
         self._device = device
 
     def measure(self, trials: Sequence[Measured], clean: Values) -> None:
         """Add each trial's harm on the image of which `clean` is the trace."""
-        expected = self._outputs([clean[name] for name in self._reading.tensors])
-
-        def add(measured: Measured) -> None:
-            measured.harms.append(self._harm(measured, clean, expected))
-
-        for _ in across_lanes(self._device, add, trials):
-            pass
+        expected = self._baseline.outputs(clean)
+        harms = across_lanes(self._device, lambda each: self._harm(each, clean, expected), trials)
+        for measured, harm in zip(trials, harms, strict=True):
+            measured.harms.append(harm)
 
     def _harm(self, measured: Measured, clean: Values, expected: Outputs) -> float:
-        tensor = measured.trial.part.tensor
+        tensor = measured.trial.site.tensor
         try:
             values, saturation = measured.trial.run(clean)
-            if measured.seen:
-                measured.seen.add(clean[tensor], values, saturation)
-            if relative_error(values, clean[tensor]) < SAME:
+            measured.seen.add(clean[tensor], values, saturation)
+            if measured.seen.errors[-1] < SAME:
                 return 0
-            got = self._outputs(self._replay.run(clean, tensor, values))
-            return divergence(self._reading.task, expected, got)
-        except (RunError, InputError):
+            got = self._baseline.outputs(self._replay.run(clean, tensor, values))
+            return divergence(self._baseline.reading.task, expected, got)
+        except InputError:
             # After a selection, a changed tensor need not fit the clean ones beside it.
             return 0
-
-    def _outputs(self, results: Sequence[Array]) -> Outputs:
-        return self._reading.outputs(dict(zip(self._reading.tensors, results, strict=True)))

@@ -58,7 +58,7 @@ class Replay:
             return len(nodes)
         return min(range(start + SHORTEST_BLOCK, start + 2 * SHORTEST_BLOCK), key=handed_on)
 
-    def run(self, clean: Values, tensor: str, values: Array) -> list[Array]:
+    def run(self, clean: Values, tensor: str, values: Array) -> Values:
         """Give the outputs when one tensor has these values."""
         changed = {tensor: values}
         known = ChainMap(changed, clean)  # type: ignore[arg-type]
@@ -67,4 +67,4 @@ class Replay:
             for piece in fused if place else singly:
                 if any(name in changed for name in piece.inputs):
                     changed |= piece.run(known)
-        return [known[name] for name in self._outputs]
+        return {name: known[name] for name in self._outputs}

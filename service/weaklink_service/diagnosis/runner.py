@@ -74,6 +74,7 @@ class Runner:
     def __init__(self, wiring: Wiring, batch: Array) -> None:
         """`batch` is any input, of the model's own type."""
         self.wiring = wiring
+        self.rows = len(batch)
         self._dtype = batch.dtype
         read = dict.fromkeys(name for node in wiring.data_nodes for name in reads(node))
         computed = [name for name in read if name in wiring.producers and name not in wiring.data]

@@ -1,10 +1,11 @@
-"""Work out what a part gives, with a cure or without, when it is fed the reference's values."""
+"""Work out what a part gives, with a cure or without, when it is fed the baseline's values."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from weaklink_proto.tensors import Array
+from weaklink_service.diagnosis.baseline import Site
 from weaklink_service.diagnosis.cures import Cure, Place, UnfitCureError, patch_of
 from weaklink_service.diagnosis.parts import Part, rounding_at
 from weaklink_service.diagnosis.patching import with_patch
@@ -57,17 +58,18 @@ class Saturation:
 
 @dataclass(frozen=True)
 class Trial:
-    """One part of the candidate, ready to run in the reference."""
+    """One part of the candidate, ready to run in the baseline."""
 
     candidate: Runner
     part: Part
+    site: Site
     steps: Steps
     saturation: Saturation | None
 
     @classmethod
-    def of(cls, reference: Wiring, candidate: Runner, part: Part) -> "Trial":
+    def of(cls, reference: Wiring, candidate: Runner, part: Part, site: Site) -> "Trial":
         saturation = Saturation.of(reference, candidate.wiring, part)
-        return cls(candidate, part, candidate.steps(part.nodes), saturation)
+        return cls(candidate, part, site, candidate.steps(part.nodes), saturation)
 
     def cured(self, reference: Wiring, cure: Cure) -> "Trial":
         wiring = self.candidate.wiring
@@ -80,7 +82,7 @@ class Trial:
 
     def run(self, clean: Values) -> tuple[Array, Array | None]:
         """Give the part's result, and how much of it comes from saturation, if any can."""
-        given = {name: clean[match] for name, match in self.part.inputs.items()}
+        given = {name: clean[match] for name, match in self.site.inputs.items()}
         if (image := self.candidate.wiring.input) in given:
             given[image] = self.candidate.as_input(given[image])
         result = (given | self.steps.run(given))[self.part.output]

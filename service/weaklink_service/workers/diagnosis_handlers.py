@@ -5,10 +5,11 @@ from dataclasses import asdict
 
 from weaklink_proto.exports import LARGEST_FILE
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.diagnosis import diagnose as diagnosis
 from weaklink_service.diagnosis.cures import Cure, Place
-from weaklink_service.diagnosis.diagnose import Diagnosis, Findings
 from weaklink_service.diagnosis.pair import LoweredPair
 from weaklink_service.diagnosis.patching import as_file
+from weaklink_service.diagnosis.report import Findings
 from weaklink_service.errors import InputError
 from weaklink_service.graph.seal import sealed
 from weaklink_service.workers.batch import Batch
@@ -18,13 +19,14 @@ from weaklink_service.workers.weight_handlers import chunks
 
 def diagnose(model_cache: ModelCache, request: pb.DiagnoseRequest) -> Iterator[pb.DiagnoseResponse]:
     batch, pair = _pair(model_cache, request.batch)
-    if not (pair.has_same_layout and pair.batch):
-        return
-    for event in Diagnosis(pair, batch.images, request.seconds).run(request.with_cures):
-        if isinstance(event, Findings):
-            yield pb.DiagnoseResponse(progress=1, findings=_findings_message(event))
-        else:
-            yield pb.DiagnoseResponse(progress=event)
+    try:
+        for event in diagnosis.diagnose(pair, batch.images, request.seconds):
+            if isinstance(event, Findings):
+                yield pb.DiagnoseResponse(progress=1, findings=_findings_message(event))
+            else:
+                yield pb.DiagnoseResponse(progress=event)
+    except diagnosis.NoMatchError as error:
+        yield pb.DiagnoseResponse(progress=1, obstacle=str(error))
 
 
 def measure_cures(
