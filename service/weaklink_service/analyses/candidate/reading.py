@@ -90,7 +90,7 @@ class Reading:
         for end, counterpart in zip(self._ends, self._counterparts, strict=True):
             values = results[counterpart.tensor]
             if not self._list:
-                values = values.reshape(self.file.source.batch, -1)[0]
+                values = values.ravel()[: tail.width(self._network.flow, end)]
             if not np.isfinite(values).all():
                 values = np.full(values.shape, np.nan, np.float32)
             for convert in counterpart.conversions:
