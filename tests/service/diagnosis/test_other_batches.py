@@ -23,5 +23,5 @@ def test_the_changed_layer_is_found(client, ready, tmp_path, batches):
     weights.CopyFrom(onnx.numpy_helper.from_array(reversed_filters, weights.name))
     onnx.save(model, candidate)
     pair = paired(client.upload(reference), candidate)
-    findings = remote.diagnose(pair, as_inputs(ready[0][:2]), np.inf, False, lambda _: None)
+    findings = remote.diagnose(pair, as_inputs(ready[0][:2]), np.inf, lambda _: None)
     assert [suspect.tensor for suspect in findings.suspects] == layer.output

@@ -24,7 +24,7 @@ def pair(client, ready, tmp_path_factory):
 @pytest.fixture(scope="module")
 def offered(pair, ready):
     """The cures that a diagnosis offers, all of which fit."""
-    findings = remote.diagnose(pair, as_inputs(ready[0][:4]), np.inf, True, lambda _: None)
+    findings = remote.diagnose(pair, as_inputs(ready[0][:4]), np.inf, lambda _: None)
     return [cure.message for suspect in findings.suspects for cure in suspect.cures]
 
 
