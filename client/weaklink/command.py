@@ -95,6 +95,8 @@ class DataCommand(Command[OwnDataOptions, Result]):
     """This kind of command is given a model and data. Override a step of `prepare` to change it."""
 
     labels: ClassVar[LabelUse] = "optional"
+    # A command whose own work is only a pass or two cannot afford to race other preprocessings.
+    checks_briefly: ClassVar[bool] = False
     # The folder of each image's mask, if `open` finds that they are not all in one.
     mask_folders: Sequence[Path] = ()
 
@@ -112,7 +114,15 @@ class DataCommand(Command[OwnDataOptions, Result]):
             task = served_task(uploaded, self.labels)
             require_task(self.name, self.tasks, task, takes_scores=not stated.is_bound_to_earlier)
         uploaded = self.with_layers(uploaded)
-        return resolve(uploaded, dataset, stated, self.labels, self.reporter, self.mask_folders)
+        return resolve(
+            uploaded,
+            dataset,
+            stated,
+            self.labels,
+            self.reporter,
+            self.mask_folders,
+            self.checks_briefly,
+        )
 
     def stated(self, model: AnyModel) -> Stated:
         return Stated(self.options, self.earlier_run(), model if isinstance(model, Model) else None)

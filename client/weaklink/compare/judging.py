@@ -26,8 +26,13 @@ SWEEP_RULES = ("max_channel_drop", "min_collapse_channels", "protect", "fragilit
 
 def judged(answers: Answers, rules: Rules) -> Verdict:
     """Judges whether the candidate is worse than the reference, in any way of running it."""
-    tolerance = rules.tolerance
-    allowance = Allowance(tolerance, CLASS_FACTOR * tolerance, rules.false_alarm_rate, STRAY_IMAGES)
+    allowance = Allowance(
+        tolerance=rules.tolerance,
+        class_tolerance=CLASS_FACTOR * rules.tolerance,
+        false_alarm_rate=rules.false_alarm_rate,
+        stray_images=STRAY_IMAGES,
+        fails_by_bound=True,
+    )
     findings = [_finite(answers), *clean_findings(answers.judged_changes, allowance)]
     if not answers.is_labelled:
         findings = list(map(_naming_close_calls, findings))

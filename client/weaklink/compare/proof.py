@@ -19,8 +19,8 @@ from weaklink.gate.standards import ERROR_MARGIN
 from weaklink.progress import Deadline, Reporter
 from weaklink.wording import counted, points
 
-# The choices get a third of the images, up to this many.
-MOST_FOR_CHOICES = 32
+# The choices use this many images, and want half of them changed. They take a third of all at most.
+CHOSEN_IMAGES = 32
 # No file is written on the word of fewer images than this.
 FEWEST_FOR_PROOF = 16
 
@@ -37,16 +37,20 @@ class Parts:
 def parted(pair: SideBySide, order: Array, run: RunName) -> Parts:
     """Parts the compared images, which come in a seeded order.
 
-    Which part an image joins does not depend on what either file decides about it. Otherwise the
-    proof would lack the very images that the candidate gets wrong.
+    The choices take from the start of that order, and go further if few images there changed. They
+    never pick from the rest, which would leave the proof without the images that went wrong.
     """
     order = order[np.isin(order, pair.rows)]
     firsts = first_copies(pair.data.value_hashes)[order]
     distinct = order[np.sort(np.unique(firsts, return_index=True)[1])]
-    choices, proof = np.split(distinct, [np.clip(len(distinct) // 3, 1, MOST_FOR_CHOICES)])
-    is_changed = pair.candidate[run].differences[choices] > 0
-    turns = itertools.zip_longest(choices[is_changed], choices[~is_changed])
-    return Parts(np.array([row for turn in turns for row in turn if row is not None]), proof)
+    differences = pair.candidate[run].differences
+    enough = np.searchsorted(np.cumsum(differences[distinct] > 0), CHOSEN_IMAGES // 2) + 1
+    taken = min(max(enough, CHOSEN_IMAGES), max(len(distinct) // 3, 1))
+    pool, proof = np.split(distinct, [taken])
+    is_changed = differences[pool] > 0
+    turns = itertools.zip_longest(pool[is_changed], pool[~is_changed])
+    choices = [row for turn in turns for row in turn if row is not None]
+    return Parts(np.array(choices[:CHOSEN_IMAGES]), proof)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit import stored_decisions
-from weaklink.audit.clean_run import GradedRun, decisions_on
+from weaklink.audit.clean_run import GradedRun
 from weaklink.audit.clean_tables import outcome_columns
 from weaklink.compare.evidence import Answers
 from weaklink.compare.record import RunName, Tables
@@ -40,8 +40,7 @@ class Disagreement:
 class Run:
     """One file in one way of running it, graded by the labels and by the reference's decisions."""
 
-    def __init__(self, model: Model, data: Prepared) -> None:
-        self.model = model
+    def __init__(self, data: Prepared) -> None:
         self._data = data
         self.by_reference = GradedRun(replace(data, truth=None))
         self.by_labels = GradedRun(data) if data.is_labelled else self.by_reference
@@ -75,13 +74,17 @@ class SideBySide:
     def __init__(self, subject: Subject, data: Prepared, candidate: ModelFiles) -> None:
         self.subject = subject
         self.data = data
-        model = replace(subject.model, candidate=remote.Candidate(candidate))
-        self.files = remote.describe_candidate(model, data.inputs)
-        self.reference = Run(subject.model, data)
-        self.candidate: dict[RunName, Run] = {"candidate": Run(model, data)}
+        self._files = candidate
+        self.files = remote.describe_candidate(self.model_for("candidate"), data.inputs)
+        self.reference = Run(data)
+        self.candidate: dict[RunName, Run] = {"candidate": Run(data)}
         if self.files.candidate.has_float16:
-            rounded = replace(model, candidate=remote.Candidate(candidate, rounds_float16=True))
-            self.candidate["rounded"] = Run(rounded, data)
+            self.candidate["rounded"] = Run(data)
+
+    def model_for(self, run: RunName) -> Model:
+        """Gives the reference with the candidate to run in its place, in one way."""
+        candidate = remote.Candidate(self._files, rounds_float16=run == "rounded")
+        return replace(self.subject.model, candidate=candidate)
 
     @property
     def rows(self) -> Array:
@@ -91,24 +94,24 @@ class SideBySide:
     def compare(self, rows: Array, deadline: Deadline, advance: Callable[[int], None]) -> None:
         """Runs the images in the order given. One batch is done even after the deadline."""
         rows = rows[~self.reference.by_labels.is_known[rows]]
-        batches = self.subject.task.decide(
-            self.reference.model,
-            self.data.inputs.subset(rows.tolist()),
-            as_shipped=True,
-            with_weak=self.data.is_labelled,
-        )
-        with contextlib.closing(batches):
-            for reference in batches:
-                done, rows = np.split(rows, [len(reference)])
-                self.reference.grade(done, reference, reference)
-                for run in self.candidate.values():
-                    self._run_candidate(run, done, reference)
+        model = self.model_for("rounded" if "rounded" in self.candidate else "candidate")
+        inputs = self.data.inputs.subset(rows.tolist())
+        with contextlib.closing(
+            remote.decide_both(model, inputs, self.data.is_labelled)
+        ) as batches:
+            for batch in batches:
+                done, rows = np.split(rows, [len(batch.reference)])
+                self.reference.grade(done, batch.reference, batch.reference)
+                for name, run in self.candidate.items():
+                    decisions = batch.rounded if name == "rounded" else batch.candidate
+                    self._grade(run, done, decisions, batch.reference)
                 advance(len(done))
                 if deadline.is_past:
                     break
 
-    def _run_candidate(self, run: Run, rows: Array, reference: list[Decisions]) -> None:
-        decisions = decisions_on(run.model, self.data, rows, as_shipped=True)
+    def _grade(
+        self, run: Run, rows: Array, decisions: list[Decisions], reference: list[Decisions]
+    ) -> None:
         run.grade(rows, decisions, reference)
         task = self.subject.task
         sizes = 1 - run.by_reference.outcomes["credit"][rows]

@@ -59,6 +59,7 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
     options_type = CompareOptions
     folder_type = CompareFolder
     labels = "graded"
+    checks_briefly = True
 
     def __init__(
         self, candidate: AnyModel, options: CompareOptions, output: Output, reporter: Reporter
@@ -177,10 +178,9 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         return "rounded" if loses_more or rounded.not_finite > plain.not_finite else "candidate"
 
     def _investigate(self, pair: SideBySide, run: RunName, rows: Array) -> Investigation:
-        will_mend = bool(self.options.export)
-        deadline = self._deadline.share(CAUSES_SHARE if will_mend else LAST_SHARE)
+        deadline = self._deadline.share(CAUSES_SHARE if self.options.export else LAST_SHARE)
         inputs = pair.data.inputs.subset(rows.tolist())
-        return find_causes(pair.candidate[run].model, inputs, self.reporter, deadline)
+        return find_causes(pair.model_for(run), inputs, self.reporter, deadline)
 
     def _mend(
         self, investigation: Investigation, proof: Proof, rows: Array, name: str

@@ -29,6 +29,8 @@ class Allowance:
     false_alarm_rate: float
     # A class may lose this many images, however few it has, and leave no doubt.
     stray_images: int = 0
+    # A loss over all the data fails only if the images show that it is past the tolerance.
+    fails_by_bound: bool = False
 
 
 def found_share_name(model: CleanEvidence) -> str:
@@ -96,7 +98,8 @@ class CleanRules:
         opening = self._way.opening
         noun = self._noun
         title = f"Change in {found_share_name(self._way)}"
-        errors = self._overall("errors", title, changes.errors, "The share that is right")
+        subject = "The share that is right" if self._is_labelled else "The share that stays"
+        errors = self._overall("errors", title, changes.errors, subject)
         yield replace(errors, counted_as=("of", noun)).finding(opening)
         if not self._way.task.picks_one_class:
             title = f"False {noun}s, as a share of the true ones"
@@ -122,7 +125,8 @@ class CleanRules:
         # A change with no labels may be for the better, so it fails only once it is past the margin.
         tolerance = tolerance if self._is_labelled else margin
         z = z_for_same_data if self._has_same_data else Z_SAMPLE
-        return Standard(tolerance, margin, self._alpha / max(count, 1), z)
+        alpha = self._alpha / max(count, 1)
+        return Standard(tolerance, margin, alpha, z, fails_by_bound=self._allowance.fails_by_bound)
 
     def _overall(
         self, name: str, title: str, change: Change, subject: str = "", margin: float = ERROR_MARGIN

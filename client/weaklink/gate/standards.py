@@ -41,11 +41,17 @@ class Standard:
     smaller_audit: str = ""
     # A loss of up to this many images leaves no doubt, even if they are all that a class has.
     stray_images: int = 0
+    # A change fails only if its lower bound is past the tolerance, even on a whole data set.
+    fails_by_bound: bool = False
+
+    @property
+    def _is_bounded(self) -> bool:
+        """A sample must show that the whole data set, too, would be past the tolerance."""
+        return self.fails_by_bound or self.unused_images > 0
 
     def status_of(self, change: Change) -> Status:
         doubt = self.z * change.standard_error
-        # A sample must show that the whole data set, too, would be past the tolerance.
-        least = change.rise - doubt if self.unused_images else change.rise
+        least = change.rise - doubt if self._is_bounded else change.rise
         if least > self.tolerance + SLACK and change.test.p < self.alpha:
             return "failed"
         if self.stray_images and change.rise * change.images < self.stray_images + 0.5:
@@ -67,7 +73,7 @@ class Standard:
             gap = self.margin - _credited_rise(change)
         else:
             needed = max(-special.ndtri(self.alpha), self.z)
-            gap = change.rise - self.tolerance * bool(self.unused_images)
+            gap = change.rise - self.tolerance * self._is_bounded
         factor = min((needed * change.standard_error / max(gap, 1e-9)) ** 2, 100)
         return max(math.ceil(change.images * (factor - 1)), 1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from weaklink.data.images.preprocessing import preset
@@ -35,11 +36,13 @@ def resolve(
     use: LabelUse,
     reporter: Reporter,
     mask_folders: Sequence[Path] = (),
+    is_brief: bool = False,
 ) -> tuple[Subject, Prepared]:
     """Settles the spec, and prepares the data by it.
 
     `model` comes from `upload_as`, with the command's layers chosen. If nothing settles a field, it
-    raises an InputError that names the option to pass.
+    raises an InputError that names the option to pass. With `is_brief`, labels only confirm a
+    preprocessing that is stated or declared, and no better one is sought.
     """
     if use == "graded" and (
         late := [x for x in model.layers if x.tensor in model.info.unsweepable]
@@ -54,8 +57,9 @@ def resolve(
     names, names_origin = _names(model, stated, may_be_imagenet=use == "ignored")
     truth = None
     if truths := labels.truths(images):
-        calibration = Calibration(images, truths, stated.options.trust_labels, reporter)
-        candidate, truth, support = calibration.run()
+        calibration = partial(Calibration, images, truths, stated.options.trust_labels, reporter)
+        confirmed = calibration(is_brief=True).confirm() if is_brief else None
+        candidate, truth, support = confirmed or calibration().run()
         if not stated.earlier:
             names = truth.names
             names_origin = labels_origin(labels.classes, f"{truth.description}; {support}")

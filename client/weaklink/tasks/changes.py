@@ -43,7 +43,7 @@ class Changes:
     # The column of a record's cases that holds the classes which the model decided on.
     decided_column = "prediction"
     # A decision whose `firmness` is below this is a close call, which any conversion may turn.
-    close_call = 0.2
+    close_call = 0.6
 
     def firmness(self, cases: pa.Table) -> Array:
         """Says how far each decision is from changing: [cases]."""

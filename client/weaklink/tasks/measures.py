@@ -107,7 +107,12 @@ class _Ranking:
     """One class's objects, the highest score first."""
 
     def __init__(self, images: Array, detections: Array, ious: int) -> None:
-        self._images = images
+        # Whatever ranks below the last hit changes no precision that counts.
+        end = np.max(np.flatnonzero(detections["is_hit"].any(axis=1)) + 1, initial=0)
+        detections = detections[:end]
+        self._images = images[:end]
+        # Leaving images out leaves most classes as they were, so each result is kept.
+        self._known: dict[tuple[bytes, int], float] = {}
         # Each IoU has the places of the hits, and of the objects that lie in a crowd.
         self._matchings = [
             (
@@ -119,6 +124,12 @@ class _Ranking:
 
     def average_precision(self, is_kept_image: Array, targets: int) -> float:
         is_kept = is_kept_image[self._images]
+        key = np.packbits(is_kept).tobytes(), targets
+        if key not in self._known:
+            self._known[key] = self._of_objects(is_kept, targets)
+        return self._known[key]
+
+    def _of_objects(self, is_kept: Array, targets: int) -> float:
         ranks = np.cumsum(is_kept)
         by_iou = []
         for all_hits, all_ignored in self._matchings:

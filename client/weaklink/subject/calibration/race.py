@@ -54,10 +54,11 @@ class Score:
 class Race:
     """Runs candidates on ever more of the same images, and never runs one twice on an image."""
 
-    def __init__(self, data: Survey, truths: Sequence[GroundTruth]) -> None:
+    def __init__(self, data: Survey, truths: Sequence[GroundTruth], is_brief: bool = False) -> None:
+        """A race that `is_brief` has only as many images as it takes to check the labels."""
         dataset = data.reader.dataset
         order = balanced_order(strata(dataset), np.arange(len(dataset)), seed=0)
-        affordable = int(BUDGET / max(data.model.info.cost, 1))
+        affordable = 0 if is_brief else int(BUDGET / max(data.model.info.cost, 1))
         count = np.clip(affordable, data.grader.telling_images, MOST_IMAGES)
         # The images that it may use, in their order, and the others.
         self.rows = order[:count]
@@ -66,8 +67,9 @@ class Race:
         self._truths = truths
         # By candidate: its fit so far under each way to take the labels. None marks an overflow.
         self._fits: dict[Candidate, list[Fit] | None] = {}
-        # By candidate and row: a classifier's decision, without its scores.
-        self._top_classes: dict[tuple[Candidate, int], Decisions] = {}
+        self._is_brief = is_brief
+        # By candidate and row: a classifier's decision without its scores, or any in a brief race.
+        self._decided: dict[tuple[Candidate, int], Decisions] = {}
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -76,9 +78,9 @@ class Race:
 
     def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
         """Gives the model's decisions under a candidate. A classifier's may lack their scores."""
-        new = [row for row in rows if (candidate, row) not in self._top_classes]
+        new = [row for row in rows if (candidate, row) not in self._decided]
         fresh = dict(zip(new, self._decide_afresh(candidate, new), strict=True)) if new else {}
-        return [fresh.get(row) or self._top_classes[candidate, row] for row in rows]
+        return [fresh.get(row) or self._decided[candidate, row] for row in rows]
 
     def _decide_afresh(self, candidate: Candidate, rows: list[int]) -> list[Decisions]:
         """Runs the model under a candidate. Boxes come back in fractions of the images."""
@@ -87,9 +89,11 @@ class Race:
         data = self._data.prepared(model, candidate.preprocessing, [], self._truths[0])
         batches = task.decide(model, data.inputs.subset(rows), with_weak=True)
         decisions = list(map(data.in_image, rows, [image for batch in batches for image in batch]))
-        if task.picks_one_class:
-            for row, image in zip(rows, decisions, strict=True):
-                self._top_classes[candidate, row] = replace(image, scores=np.empty(0))
+        for row, image in zip(rows, decisions, strict=True):
+            if task.picks_one_class:
+                self._decided[candidate, row] = replace(image, scores=np.empty(0))
+            elif self._is_brief:
+                self._decided[candidate, row] = image
         return decisions
 
     def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:

@@ -25,6 +25,11 @@ from weaklink.tasks.truth import GroundTruth, LabelCheck
 GOOD = 0.85
 FAR_BELOW = 0.1
 MOST_TRIAL_SWEEPS = 5
+# The labels confirm a preprocessing if the model has this share of the lead over chance that it could.
+CONFIRMING_LEAD = 0.2
+# Below this accuracy it is still set against the presets, if that is little work beside the data.
+DOUBTFUL = 0.5
+MANY_IMAGES = 100
 # In nats: the lead at which the labels lean towards a candidate, without settling anything.
 LEANING = 2
 # In standard deviations of the pixels.
@@ -35,11 +40,16 @@ class Calibration:
     """Settles the preprocessing and the order of the classes by the labels."""
 
     def __init__(
-        self, data: Survey, truths: Sequence[GroundTruth], trust: bool, reporter: Reporter
+        self,
+        data: Survey,
+        truths: Sequence[GroundTruth],
+        trust: bool,
+        reporter: Reporter,
+        is_brief: bool = False,
     ) -> None:
         self._data = data
         self._truths = truths
-        self._race = Race(data, truths)
+        self._race = Race(data, truths, is_brief)
         # If the user trusts the labels, those that look wrong only give a warning.
         self._trust = trust
         self._reporter = reporter
@@ -59,7 +69,32 @@ class Calibration:
         settled = best.candidate
         for axis in get_args(Axis):
             settled = settled.with_origin(axis, self._origin(axis, best, tied, by_statistics))
-        return settled, truth, f"checked against the predictions on {len(best.right)} images"
+        return settled, truth, _support(best)
+
+    def confirm(self) -> tuple[Candidate, GroundTruth, str] | None:
+        """Checks the labels under a stated or declared preprocessing, and races no other against it.
+
+        It returns what `run` does, or None if there is no such preprocessing or the labels doubt it.
+        """
+        candidate = Candidate(*self._data.colours[0], self._data.geometries[0])
+        scaling = candidate.scaling
+        is_scaling_open = (
+            scaling.trust > Trust.DECLARED or scaling.is_habit or scaling.guesses_depth
+        )
+        is_fit_open = candidate.geometry.is_habit and task_of(self._data.model.info).decides_boxes
+        if is_scaling_open or is_fit_open:
+            return None
+        try:
+            with self._reporter.task("Checking labels", None):
+                (score,) = self._race.run([candidate], len(self._race.rows))
+                if score.accuracy - score.chance < CONFIRMING_LEAD * (1 - score.chance):
+                    return None
+                truth = self._truths[0].borne_out(self._truths, self._label_check(candidate))
+        except InputError:
+            return None  # More images may settle it, and otherwise `run` says what is wrong.
+        if score.accuracy < DOUBTFUL and len(self._race.spare_rows) >= MANY_IMAGES:
+            self._warn_if_beaten(score)
+        return candidate, truth, _support(score)
 
     def _label_check(self, candidate: Candidate) -> LabelCheck:
         scan = self._data.scan
@@ -193,6 +228,10 @@ class Calibration:
         if overruled and overruled.origin and not overruled.is_habit:
             reason += f", against {overruled.origin.reason} ({overruled.label})"
         return by_evidence(reason)
+
+
+def _support(score: Score) -> str:
+    return f"checked against the predictions on {len(score.right)} images"
 
 
 def _convention_settles(best: Score, other: Score) -> bool:
