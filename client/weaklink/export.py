@@ -20,8 +20,14 @@ from weaklink.remote.model_files import ModelFiles
 Gains = Mapping[str, Array]
 
 
-def check_destination(path: Path, files: ModelFiles) -> None:
+def check_destination(path: Path, *models: ModelFiles) -> None:
     """Refuse a model that cannot be exported, and a path that holds anything but an earlier export."""
+    for files in models:
+        _require_exportable(path, files)
+    _require_replaceable(path)
+
+
+def _require_exportable(path: Path, files: ModelFiles) -> None:
     if files.size > remote.LARGEST_FILE:
         raise InputError("The model is too large for one ONNX file. Leave out --export.")
     if path.exists() and any(path.samefile(part) for part in files.paths.values()):
@@ -31,7 +37,6 @@ def check_destination(path: Path, files: ModelFiles) -> None:
             f"{files.path.name} has a Grad-CAM map already, which would be wrong for a changed model. "
             "Export from the original, and add the map last."
         )
-    _require_replaceable(path)
 
 
 def _require_replaceable(path: Path) -> None:

@@ -73,8 +73,7 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         self, transport: Transport, model: AnyModel, source: Any
     ) -> tuple[Subject, Prepared]:
         if export := self.options.export:
-            check_destination(export, self._candidate)
-            check_destination(export, _files_of(model))
+            check_destination(export, _files_of(model), self._candidate)
             if self.path and export.resolve() in self._own_paths(self.path.resolve()):
                 raise InputError(f"{export} is part of the comparison. Export to another name.")
         return super().prepare(transport, model, source)
