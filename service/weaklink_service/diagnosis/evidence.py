@@ -179,7 +179,15 @@ def _is_rounding_of(filters: Array, original: Array) -> bool:
     ordered = np.take_along_axis(rows, np.argsort(originals, axis=1), axis=1)
     steps = np.diff(ordered, axis=1)
     keeps_order = bool((steps >= -1e-6 * np.abs(rows).max()).all())
-    return keeps_order and np.count_nonzero(steps) < np.count_nonzero(np.diff(np.sort(originals)))
+    # Weights at a wrong scale keep their order too. Rounding moves most by under half a step, and
+    # the least gap between a filter's values is at least a step.
+    gaps = np.where(steps > 0, steps, np.inf).min(axis=1, keepdims=True, initial=np.inf)
+    is_near = (
+        bool(np.mean(np.abs(rows - originals) <= gaps) > 0.5)
+        or relative_error(rows, originals) < SAME_CONSTANT
+    )
+    takes_fewer = np.count_nonzero(steps) < np.count_nonzero(np.diff(np.sort(originals)))
+    return keeps_order and is_near and takes_fewer
 
 
 def _computing(nodes: Sequence[NodeProto]) -> list[NodeProto]:

@@ -4,8 +4,10 @@ import graphlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
+from onnx.helper import make_node
 
 from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
@@ -15,6 +17,9 @@ from weaklink_service.diagnosis.weights import WEIGHTED
 from weaklink_service.diagnosis.wiring import Wiring, in_running_order, reads, renamed, writes
 from weaklink_service.graph.load import Source
 from weaklink_service.graph.quantizers import DEQUANTIZE
+from weaklink_service.graph.unfuse import RUNTIME_DOMAIN
+
+INT32 = np.iinfo(np.int32)
 
 
 def patched(source: Source, candidate: Lowered, reference: Wiring, cures: Sequence[Cure]) -> Source:
@@ -24,7 +29,7 @@ def patched(source: Source, candidate: Lowered, reference: Wiring, cures: Sequen
     for inserts in (False, True):
         if group := [cure for cure in cures if cure.inserts == inserts]:
             wiring = with_patch(wiring, patch_of(reference, wiring, group))
-    wiring = _closed(wiring, candidate)
+    wiring = _with_integer_biases(_closed(wiring, candidate))
     body, weights = wiring.model(wiring.leading_to(wiring.outputs))
 
     proto = onnx.ModelProto()
@@ -90,6 +95,40 @@ def _closed(wiring: Wiring, candidate: Lowered) -> Wiring:
             originals.append(opening.original)
     nodes = [node for node in wiring.nodes if id(node) not in dropped]
     return replace(wiring, nodes=in_running_order([*nodes, *originals]))
+
+
+def _with_integer_biases(wiring: Wiring) -> Wiring:
+    """Round each float bias that ONNX Runtime would fail to round.
+
+    Before opset 13, only its own DequantizeLinear takes a scale for each channel. It writes ONNX's
+    for such a bias all the same, and then refuses the model.
+    """
+    nodes = []
+    constants = dict(wiring.constants)
+    for node in wiring.nodes:
+        if (steps := _bias_steps(wiring, node)) is not None:
+            stored = np.round(constants[node.input[2]] / steps.astype(np.float64))
+            names = [f"{node.output[0]}{SEPARATOR}{x}" for x in ("stored", "steps", "rounded")]
+            constants[names[0]] = stored.clip(INT32.min, INT32.max).astype(np.int32)
+            constants[names[1]] = steps
+            nodes.append(make_node(DEQUANTIZE, names[:2], names[2:], domain=RUNTIME_DOMAIN, axis=0))
+            node = renamed(node, {node.input[2]: names[2]})
+        nodes.append(node)
+    return replace(wiring, nodes=nodes, constants=constants)
+
+
+def _bias_steps(wiring: Wiring, node: NodeProto) -> Array | None:
+    """Give each channel's step for a float bias, if the weights have ONNX Runtime's own decoder."""
+    if node.op_type not in WEIGHTED or "".join(node.input[2:]) not in wiring.constants:
+        return None
+    decoders = [wiring.producers.get(name, NodeProto()) for name in node.input[:2]]
+    if any(x.op_type != DEQUANTIZE for x in decoders) or decoders[1].domain != RUNTIME_DOMAIN:
+        return None
+    input_scale, weight_scales = (wiring.constant(decoder.input[1]) for decoder in decoders)
+    if input_scale is None or weight_scales is None or input_scale.size != 1:
+        return None
+    is_by_channel = weight_scales.shape == wiring.constants[node.input[2]].shape
+    return input_scale.item() * weight_scales if is_by_channel else None
 
 
 def as_file(source: Source) -> onnx.ModelProto:

@@ -8,10 +8,12 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import conversions
 from support import write_model
-from weaklink_service.diagnosis.lowering import lower
+from weaklink_service.diagnosis.cures import Cure, Place
+from weaklink_service.diagnosis.lowering import Lowered, lower
 from weaklink_service.diagnosis.patching import as_file, patched
 from weaklink_service.diagnosis.runner import Runner, relative_error
 from weaklink_service.engine.runtime import Device, Session
+from weaklink_service.engine.shipped import ShippedFile
 from weaklink_service.graph.float16 import with_roundings
 from weaklink_service.graph.load import load
 from weaklink_service.limits import Limits
@@ -118,3 +120,23 @@ def test_with_no_cure_the_file_has_its_own_nodes(source):
     assert sorted(map(str, model.graph.node)) == sorted(map(str, source.proto.graph.node))
     assert model.opset_import == source.proto.opset_import
     assert model.graph.input == source.proto.graph.input
+
+
+def test_nodes_that_stay_open_run_in_a_default_session(source):
+    """The reference is the file itself, so a cure that restores a node changes nothing."""
+    lowered = lower(source)
+    wiring = lowered.wiring
+    layer = next(node for node in wiring.data_nodes if node.op_type == "Conv")
+    place = Place(layer.output[0], layer.output[0], {layer.input[0]: layer.input[0]})
+    restored = patched(source, lowered, wiring, [Cure("reference", [place])])
+    got, expected = (ShippedFile(x).run(IMAGES[0])["y"] for x in (restored, source))
+    assert got == pytest.approx(expected, abs=0.01)
+
+
+def test_an_open_layer_keeps_its_bias_in_an_old_opset(tmp_path):
+    static("QOperator", per_channel=True)(network(tmp_path / "m.onnx", 11), tmp_path / "q.onnx")
+    source = load({"": tmp_path / "q.onnx"}, Limits())
+    wiring = lower(source).wiring
+    all_open = patched(source, Lowered(wiring, openings=[]), wiring, [])
+    got, expected = (ShippedFile(x).run(IMAGES[0])["y"] for x in (all_open, source))
+    assert got == pytest.approx(expected, abs=0.01)
