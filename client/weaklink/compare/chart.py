@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from weaklink.compare.causes_record import Diagnosis
 
-# The vertical axis is logarithmic, and spans at most this many powers of ten.
-MOST_DECADES = 5
+# The vertical axis is logarithmic, and spans this many powers of ten.
+DECADES = 4
 # Only so many causes get their number in the chart. The rest get a plain mark.
 NUMBERED_CAUSES = 9
 
@@ -42,7 +42,7 @@ def error_chart(diagnosis: Diagnosis) -> ErrorChart | None:
     errors = [x for each in tensors for x in (each.error, each.local_error) if x]
     top = math.ceil(math.log10(max(errors, default=1)))
     top += any(None in (each.error, each.local_error) for each in tensors)
-    foot = max(min(math.floor(math.log10(min(errors, default=1))), top - 2), top - MOST_DECADES)
+    foot = top - DECADES
 
     def height(error: float | None) -> float:
         return 1 if error is None else (math.log10(max(error, 10.0**foot)) - foot) / (top - foot)
@@ -62,6 +62,7 @@ def error_chart(diagnosis: Diagnosis) -> ErrorChart | None:
         for place, each in enumerate(tensors)
     ]
     ticks = [(height(10.0**power), _percent(10.0**power)) for power in range(foot, top + 1)]
+    ticks[0] = 0, f"≤ {ticks[0][1]}"
     return ErrorChart(points, ticks)
 
 

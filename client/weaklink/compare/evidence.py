@@ -53,6 +53,10 @@ class Answers:
         runs = self.tables.images["run"].unique().to_pylist()
         return {run: RunEvidence(self, run) for run in ("candidate", "rounded") if run in runs}
 
+    @property
+    def has_targets(self) -> bool:
+        return len(self.reference.targets(self.reference.images)) > 0
+
     @cached_property
     def changes(self) -> dict[CleanEvidence, CleanChanges]:
         """How each of the candidate's ways of running differs from the reference."""
@@ -121,6 +125,18 @@ class RunEvidence(CleanEvidence):
     def not_finite(self) -> int:
         """Counts the images on which an output is NaN or infinite."""
         return int(np.sum(~self.images.column("is_finite")))
+
+    @property
+    def changed(self) -> int:
+        """Counts the images on which any decision differs from the reference's."""
+        return int(np.count_nonzero(self.images.column("difference")))
+
+    @property
+    def collapsed_to(self) -> list[int] | None:
+        """Lists the one class or none that is left, if the reference decides on more."""
+        decided = self.decided_classes
+        has_fewer = len(decided) < min(len(self._answers.reference.decided_classes), 2)
+        return decided if has_fewer and self.not_finite < len(self.images) else None
 
     @property
     def decided_classes(self) -> list[int]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from weaklink.arrays import Array
 from weaklink.audit.confusion.weights import credits_of
 from weaklink.compare.evidence import Answers, RunEvidence
@@ -45,18 +43,13 @@ class Figures:
 
     def run(self, name: RunName) -> RunFigures:
         way = self.answers.candidate[name]
-        decided = way.decided_classes
-        reference_classes = len(self.answers.reference.decided_classes)
-        has_collapsed = len(decided) < min(reference_classes, 2) and way.not_finite < len(
-            way.images
-        )
         return RunFigures(
             accuracy=self._accuracy(way),
             agreement=self.agreement.candidate[name].share_right,
             measures=list(_measures(self.answers, way)),
-            changed=int(np.count_nonzero(way.images.column("difference"))),
+            changed=way.changed,
             not_finite=way.not_finite,
-            collapsed_to=decided if has_collapsed else None,
+            collapsed_to=way.collapsed_to,
         )
 
     def per_class(self, name: RunName) -> list[ClassChange]:
@@ -108,7 +101,7 @@ def _measures(answers: Answers, way: RunEvidence) -> Iterator[MeasureChange]:
 
 def _accuracy_change(reference: RunEvidence, way: RunEvidence, changes: CleanChanges) -> Change:
     """A task's accuracy is the share of its targets that are found, unless it names that apart."""
-    if len(changes.targets.new) and not way.task.changes.found_share_name:
+    if not way.task.changes.found_share_name:
         return changes.errors
     images = changes.images
     was = 1 - credits_of(reference.images.table)[images.old]

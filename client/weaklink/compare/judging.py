@@ -21,6 +21,9 @@ CLASS_FACTOR = 5
 # Rounding alone can cost a class this many images, however few it has.
 STRAY_IMAGES = 2
 FINITE = Check("finite outputs", "Outputs that are numbers")
+SPREAD = Check("no collapse", "Scores that have not collapsed")
+# A collapse must change this many images to be clear.
+FEWEST_COLLAPSED = 4
 SWEEP_RULES = ("max_channel_drop", "min_collapse_channels", "protect", "fragility_tolerance")
 
 
@@ -33,7 +36,11 @@ def judged(answers: Answers, rules: Rules) -> Verdict:
         stray_images=STRAY_IMAGES,
         fails_by_bound=True,
     )
-    findings = [_finite(answers), *clean_findings(answers.judged_changes, allowance)]
+    findings = [
+        _finite(answers),
+        _spread(answers, rules.tolerance),
+        *clean_findings(answers.judged_changes, allowance),
+    ]
     if not answers.is_labelled:
         findings = list(map(_naming_close_calls, findings))
     return Verdict([with_every_image(answers.reference.images, each) for each in findings])
@@ -47,6 +54,28 @@ def _finite(answers: Answers) -> Finding:
             detail = f"{way.opening}The candidate gives NaN or infinity on {images}."
             findings.append(FINITE.finding("failed", detail))
     return worst(findings)
+
+
+def _spread(answers: Answers, tolerance: float) -> Finding:
+    """A collapse is clear on far fewer images than a test of accuracy needs."""
+    findings = [SPREAD.finding("passed", "No loss comes from scores that have collapsed.")]
+    for way in answers.candidate.values():
+        loses = answers.reference.share_right - way.share_right > tolerance
+        if way.collapsed_to is not None and loses:
+            detail = f"{way.opening}{collapse(way.collapsed_to, way.classes, way.words.target)}"
+            findings.append(
+                SPREAD.finding("failed" if way.changed >= FEWEST_COLLAPSED else "undecided", detail)
+            )
+    return worst(findings)
+
+
+def collapse(left: list[int], classes: list[str], target: str) -> str:
+    """Describes a candidate that decides only on the classes in `left`, which are one or none."""
+    if left:
+        return (
+            f"Its scores have collapsed: the only class that it ever gives is {classes[left[0]]}."
+        )
+    return f"Its scores have collapsed: it finds no {target} in any image."
 
 
 def _naming_close_calls(finding: Finding) -> Finding:

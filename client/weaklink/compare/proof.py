@@ -44,7 +44,7 @@ def parted(pair: SideBySide, order: Array, run: RunName) -> Parts:
     firsts = first_copies(pair.data.value_hashes)[order]
     distinct = order[np.sort(np.unique(firsts, return_index=True)[1])]
     differences = pair.candidate[run].differences
-    enough = np.searchsorted(np.cumsum(differences[distinct] > 0), CHOSEN_IMAGES // 2) + 1
+    enough = int(np.searchsorted(np.cumsum(differences[distinct] > 0), CHOSEN_IMAGES // 2)) + 1
     taken = min(max(enough, CHOSEN_IMAGES), max(len(distinct) // 3, 1))
     pool, proof = np.split(distinct, [taken])
     is_changed = differences[pool] > 0
@@ -80,6 +80,10 @@ class Proof:
             mended.compare(rows[:FEWEST_FOR_PROOF], Deadline(None), advance)
             mended.compare(rows, deadline, advance)
         figures = Figures(mended, mended.rows)
+        if not figures.answers.has_targets:
+            return (
+                "The images that no choice saw hold nothing to prove a patch on. Give more images."
+            )
         before = Figures(self._pair, mended.rows).run(self._run)
         if flaw := self._flaw(figures, before):
             images = counted(len(mended.rows), "image")

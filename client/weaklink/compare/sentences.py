@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from weaklink.compare.causes_record import Diagnosis
+from weaklink.compare.judging import FINITE, SPREAD, collapse
 from weaklink.compare.record import CompareSummary, FileFigures, MeasureChange, Mended, RunFigures
+from weaklink.gate.findings import Finding
 from weaklink.outline import Block, Command, Heading, Table
 from weaklink.tasks import TASKS
 from weaklink.wording import counted, listed, points, share
@@ -47,7 +49,7 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
         images = counted(summary.images, "image")
         yield f"It gives NaN or infinity on {figures.not_finite:,} of {images}."
     elif figures.collapsed_to is not None:
-        yield f"Its scores have collapsed: {_collapse(summary, figures.collapsed_to)}."
+        yield collapse(figures.collapsed_to, summary.classes, summary.words.target)
     yield _overall(summary, figures)
     if summary.worse_run == "rounded":
         on_cpu = summary.candidate.measures[0]
@@ -55,23 +57,27 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
             "That is with each tensor rounded to float16, as on a GPU. A CPU works in float32 "
             f"between the nodes, which hides it: there its {on_cpu.name} is {share(on_cpu.value)}."
         )
-    # The sentences above have told of these two rules already, unless they are what leaves a doubt.
-    told = ("finite outputs", "against: errors") if summary.verdict == "worse" else ()
-    status = summary.findings[0].status
-    deciding = [each for each in summary.findings if each.status == status != "passed"]
-    if deciding and not any(each.rule in told for each in deciding):
-        opening = "Still open" if deciding[0].undecided else "The clear loss"
-        yield f"{opening}: {_lower(deciding[0].title)}. {deciding[0].detail}"
+    if finding := _untold_finding(summary):
+        yield f"{'Undecided' if finding.undecided else 'Failed'}: {_lower(finding.title)}. {finding.detail}"
+    if summary.causes and summary.verdict != "worse":
+        yield "It clearly changes decisions that the reference was sure of, and these are the causes."
+
+
+def _untold_finding(summary: CompareSummary) -> Finding | None:
+    """Picks the worst finding that adds to the overall figures. Causes say more, if there are any."""
+    worst = [each for each in summary.findings if each.status == summary.findings[0].status]
+    if summary.verdict != "worse":
+        return next((each for each in worst if each.undecided and each.rule != SPREAD.rule), None)
+    told = {FINITE.rule, SPREAD.rule, "against: errors"}
+    if summary.labelled:
+        told.add(f"against: {summary.words.metric}")
+    untold = [each for each in worst if each.rule not in told]
+    is_explained = summary.causes and len(untold) < len(worst)
+    return untold[0] if untold and not is_explained else None
 
 
 def _lower(title: str) -> str:
     return title[:1].lower() + title[1:]
-
-
-def _collapse(summary: CompareSummary, classes: list[int]) -> str:
-    if classes:
-        return f"the only class that it ever gives is {summary.classes[classes[0]]}"
-    return f"it finds no {summary.words.target} in any image"
 
 
 def _overall(summary: CompareSummary, figures: RunFigures) -> str:
@@ -143,7 +149,11 @@ def speed(summary: CompareSummary) -> Iterator[str]:
     """Warns of a candidate that is slower, since speed is often why a model is converted."""
     ratio = summary.candidate.milliseconds / max(summary.reference.milliseconds, 1e-9)
     if ratio > TIMING_NOISE:
-        yield f"The candidate is slower: it takes {ratio:.1f} times as long on this CPU."
+        yield f"The candidate is slower: it takes {_longer(ratio)} on this CPU."
+
+
+def _longer(ratio: float) -> str:
+    return f"{ratio - 1:.0%} longer" if ratio < 1.95 else f"{ratio:.1f} times as long"
 
 
 def _causes(diagnosis: Diagnosis) -> Iterator[Block]:
@@ -188,9 +198,9 @@ def proof(mended: Mended) -> str:
         others.append(f"the reference's {share(measure.reference)}")
     remains = " It is still clearly worse than the reference." * (mended.verdict == "worse")
     ratio = mended.milliseconds / max(mended.reference_milliseconds, 1e-9)
-    slower = f", {ratio:.1f} times the reference's time" * (ratio > TIMING_NOISE)
+    slower = f" ({ratio - 1:.0%} slower than the reference)" * (ratio > TIMING_NOISE)
     return (
         f"On {counted(mended.images, 'image')} that no choice saw, its {measure.name} is "
-        f"{share(measure.value)}, beside {listed(others, joiner=' and ')}.{remains} It takes "
-        f"{_size(mended.bytes)}, and {_time(mended.milliseconds)} for one image{slower}."
+        f"{share(measure.value)}, beside {listed(others, joiner=' and ')}.{remains} It is "
+        f"{_size(mended.bytes)}, and needs {_time(mended.milliseconds)} for one image{slower}."
     )

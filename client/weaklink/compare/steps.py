@@ -9,6 +9,7 @@ from weaklink.arrays import Array
 from weaklink.audit.sources import opened
 from weaklink.command import DataCommand, Output
 from weaklink.compare.causes import Investigation, find_causes
+from weaklink.compare.causes_record import Diagnosis
 from weaklink.compare.class_names import require_same_classes
 from weaklink.compare.figures import Figures
 from weaklink.compare.judging import JUDGEMENTS, judged
@@ -30,7 +31,7 @@ from weaklink.compare.view import page_of
 from weaklink.data.images.hashes import fingerprint
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order
-from weaklink.errors import InputError
+from weaklink.errors import InputError, WeaklinkError
 from weaklink.export import check_destination, write_export
 from weaklink.gate.findings import WORST_FIRST
 from weaklink.gate.rules import Rules
@@ -42,6 +43,7 @@ from weaklink.remote.transport import Transport
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
 from weaklink.subject.upload import AnyModel
+from weaklink.wording import counted
 
 # Each step may take this share of the time that is left. With no --export, the causes get the last.
 VERDICT_SHARE = 0.3
@@ -97,13 +99,9 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         summary = self._summary(identity, pair, figures)
 
         outcome: Proved | str = "The candidate is not clearly worse, so there is nothing to mend."
-        if options.causes and self._has_a_loss(figures):
-            parts = parted(pair, order, summary.worse_run)
-            investigation = self._investigate(pair, summary.worse_run, parts.choices)
-            summary = summary.model_copy(update={"diagnosis": investigation.diagnosis})
-            if options.export:
-                proof = Proof(pair, summary.worse_run, self._rules, self.reporter)
-                outcome = self._mend(investigation, proof, parts.proof, options.export.name)
+        if self._will_explain(figures):
+            diagnosis, outcome = self._explain(pair, order, summary.worse_run)
+            summary = summary.model_copy(update={"diagnosis": diagnosis})
         if options.export:
             summary = _with_export(summary, options.export, outcome)
 
@@ -120,20 +118,32 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         with self.reporter.task("Comparing", len(order)) as advance:
             pair.compare(order, self._deadline.share(VERDICT_SHARE), advance)
             figures = Figures(pair)
-            if len(pair.rows) == len(order) or (self.options.causes and self._has_a_loss(figures)):
-                return figures
-            pair.compare(order, self._deadline.share(LAST_SHARE), advance)
-        return Figures(pair)
+            if len(pair.rows) < len(order) and not self._will_explain(figures):
+                pair.compare(order, self._deadline.share(LAST_SHARE), advance)
+                figures = Figures(pair)
+        if not figures.answers.has_targets:
+            source = "The labels hold" if pair.data.is_labelled else "The reference finds"
+            raise InputError(
+                f"{source} no {pair.subject.task.words.target} in {counted(len(pair.rows), 'image')}, so "
+                "there is nothing that the candidate could lose. Compare on images that have some."
+            )
+        return figures
 
-    def _has_a_loss(self, figures: Figures) -> bool:
-        """Tells whether there is a loss to explain.
+    def _will_explain(self, figures: Figures) -> bool:
+        """Tells whether causes are wanted, and there is a loss to explain.
 
         Few labels may leave a loss undecided, where the reference's firm decisions show it clearly.
         """
+        if not (self.options.causes and figures.answers.has_targets):
+            return False
         status = figures.verdict(self._rules).status
         if status != "undecided" or not figures.answers.is_labelled:
             return status == "failed"
-        return judged(figures.agreement, self._rules).status == "failed"
+        measures = figures.run(self._worse_run(figures)).measures
+        if all(each.reference - each.value <= self.options.tolerance for each in measures):
+            return False
+        agreement = figures.agreement
+        return agreement.has_targets and judged(agreement, self._rules).status == "failed"
 
     def _summary(
         self, identity: CompareIdentity, pair: SideBySide, figures: Figures
@@ -176,10 +186,34 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         loses_more = plain.share_right - rounded.share_right > self.options.tolerance
         return "rounded" if loses_more or rounded.not_finite > plain.not_finite else "candidate"
 
-    def _investigate(self, pair: SideBySide, run: RunName, rows: Array) -> Investigation:
-        deadline = self._deadline.share(CAUSES_SHARE if self.options.export else LAST_SHARE)
-        inputs = pair.data.inputs.subset(rows.tolist())
-        return find_causes(pair.model_for(run), inputs, self.reporter, deadline)
+    def _explain(
+        self, pair: SideBySide, order: Array, run: RunName
+    ) -> tuple[Diagnosis, Proved | str]:
+        """Finds the causes, and mends the file if that is wanted. A failure here keeps the verdict."""
+        export = self.options.export
+        parts = parted(pair, order, run)
+        deadline = self._deadline.share(CAUSES_SHARE if export else LAST_SHARE)
+        inputs = pair.data.inputs.subset(parts.choices.tolist())
+        try:
+            investigation = find_causes(pair.model_for(run), inputs, self.reporter, deadline)
+        except WeaklinkError as error:
+            note = f"The search for causes failed. {error}"
+            diagnosis = Diagnosis(
+                divergence=None, divergence_left=None, is_complete=False, note=note
+            )
+            return diagnosis, "It takes causes to mend one."
+        if not export:
+            return investigation.diagnosis, ""
+        proof = Proof(pair, run, self._rules, self.reporter)
+        try:
+            return investigation.diagnosis, self._mend(
+                investigation, proof, parts.proof, export.name
+            )
+        except WeaklinkError as error:
+            return (
+                investigation.diagnosis,
+                f"The patch could not be made, or could not run. {error}",
+            )
 
     def _mend(
         self, investigation: Investigation, proof: Proof, rows: Array, name: str

@@ -115,7 +115,7 @@ def _answer_sections(record: CompareRecord, answers: Answers) -> Iterator[Sectio
     way = answers.candidate[record.summary.worse_run]
     changes = answers.changes[way]
     yield clean_sections.predictions(way, changes)
-    yield from clean_sections.classes(way, changes)
+    yield from clean_sections.classes(way, changes, by_count=True)
     if TASKS[record.summary.task].sees_whole_images:
         yield _side_by_side(record)
     yield from clean_sections.changed_targets(way, changes, record.pictures)
@@ -123,10 +123,10 @@ def _answer_sections(record: CompareRecord, answers: Answers) -> Iterator[Sectio
 
 def _side_by_side(record: CompareRecord) -> Section:
     summary = record.summary
-    pictures = [
-        Picture(record.pictures.get(pair_key(each.hash)), each.image, "", is_pair=True)
-        for each in summary.changed_images[:KEPT_IMAGES]
-    ]
+    pictures = []
+    for changed in summary.changed_images[:KEPT_IMAGES]:
+        jpeg = record.pictures.get(pair_key(changed.hash))
+        pictures.append(Picture(jpeg, changed.image, changed.image if jpeg else "", is_pair=True))
     note = f"The two files differ on {counted(summary.worse_figures.changed, 'image')}, and most on these."
     if any(picture.jpeg for picture in pictures):
         note += " The reference is on the left, and the candidate on the right."

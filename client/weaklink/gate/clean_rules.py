@@ -100,7 +100,9 @@ class CleanRules:
         title = f"Change in {found_share_name(self._way)}"
         subject = "The share that is right" if self._is_labelled else "The share that stays"
         errors = self._overall("errors", title, changes.errors, subject)
-        yield replace(errors, counted_as=("of", noun)).finding(opening)
+        is_one_way = self._allowance.fails_by_bound and not self._is_labelled
+        standard = replace(errors.standard, is_one_way=is_one_way)
+        yield replace(errors, standard=standard, counted_as=("of", noun)).finding(opening)
         if not self._way.task.picks_one_class:
             title = f"False {noun}s, as a share of the true ones"
             if not self._is_labelled:

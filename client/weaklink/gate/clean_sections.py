@@ -7,6 +7,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.report.keys import image_key
 from weaklink.audit.schema import FEWEST_TRIES
+from weaklink.decisions import NOTHING
 from weaklink.gate.clean_changes import CleanChanges
 from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.clean_rules import found_share_name
@@ -25,9 +26,12 @@ def worst_way(by_way: Mapping[CleanEvidence, CleanChanges]) -> CleanEvidence:
     return max(reversed(list(by_way)), key=lambda way: by_way[way].errors.rise)
 
 
-def classes(way: CleanEvidence, changes: CleanChanges) -> Iterator[Section]:
-    """Tabulates each class's recall, its figure of the task's own, and the confusions that grew."""
-    yield _class_recalls(way, changes)
+def classes(way: CleanEvidence, changes: CleanChanges, by_count: bool = False) -> Iterator[Section]:
+    """Tabulates each class's recall, its figure of the task's own, and the confusions that grew.
+
+    `by_count` ranks the recalls by the targets lost, so that tiny classes do not crowd the rest out.
+    """
+    yield _class_recalls(way, changes, by_count)
     if way.task.words.class_metric:
         yield _class_metrics(way, changes.metrics.classes)
     yield _confusions(way, changes)
@@ -73,10 +77,16 @@ def _notable(changes: list[Change]) -> list[int]:
 
 
 def _class_table(
-    way: CleanEvidence, heading: str, note: str, count_header: str, changes: list[Change]
+    way: CleanEvidence,
+    heading: str,
+    note: str,
+    count_header: str,
+    changes: list[Change],
+    by_count: bool = False,
 ) -> Section:
     """Tabulates a share that is right for each class, with the largest losses first."""
-    shown = sorted(changes, key=lambda change: -change.rise)[:SHOWN_CLASSES]
+    ranked = sorted(changes, key=lambda each: -each.rise * (each.images if by_count else 1))
+    shown = ranked[:SHOWN_CLASSES]
     rows = []
     for change in shown:
         shares = (share_of(1 - wrong, change.images) for wrong in (change.before, change.after))
@@ -92,18 +102,19 @@ def _class_table(
     return Section(heading, [note] if note else [], headers, rows, _notable(shown))
 
 
-def _class_recalls(way: CleanEvidence, changes: CleanChanges) -> Section:
+def _class_recalls(way: CleanEvidence, changes: CleanChanges, by_count: bool) -> Section:
     noun = way.task.words.target
     what = (
         "is recognised (its recall)"
         if way.is_labelled
         else f"keeps the {way.terms.baseline}'s answer"
     )
-    note = f"The share of each class's {noun}s that {what}, the largest loss first."
+    order = f"the most lost {noun}s first" if by_count else "the largest loss first"
+    note = f"The share of each class's {noun}s that {what}, {order}."
     if (others := len(changes.classes) - SHOWN_CLASSES) > 0:
         note += f" The other {others:,} classes did no worse than these."
     return _class_table(
-        way, "Each class", note, f"{noun.capitalize()}s", [*changes.classes.values()]
+        way, "Each class", note, f"{noun.capitalize()}s", [*changes.classes.values()], by_count
     )
 
 
@@ -161,13 +172,14 @@ def changed_targets(
     targets = changes.shared_targets
     keys = [image_key(image) for image in targets["hash"].to_pylist()]
 
-    def gallery(heading: str, caption: str, right: Array, wrong: Array) -> Section:
+    def gallery(heading: str, when: str, right: Array, wrong: Array) -> Section:
         places = _most_telling(changes, right, wrong)
         pictures = []
         for place in sorted(places, key=lambda place: keys[place] not in jpegs)[:SHOWN_IMAGES]:
             (row,) = targets.slice(place, 1).to_pylist()
             box = {side: row[side] for side in BOX_COLUMNS if side in row}
-            words = f"{names[labels[place]]}, {caption} {names[wrong[place]]}"
+            mistake = "missed" if wrong[place] == NOTHING else f"taken for {names[wrong[place]]}"
+            words = f"{names[labels[place]]}, {when} {mistake}"
             pictures.append(Picture(jpegs.get(keys[place]), row["image"], words, box or None))
         note = f"All {len(places)}."
         if len(pictures) < len(places):
@@ -176,5 +188,5 @@ def changed_targets(
 
     things = f"{way.words.target.capitalize()}s"
     lost = "are now wrong" if way.is_labelled else "changed"
-    yield gallery(f"{things} that {lost}", "now taken for", was, now)
-    yield gallery(f"{things} that are now right", "was taken for", now, was)
+    yield gallery(f"{things} that {lost}", "now", was, now)
+    yield gallery(f"{things} that are now right", "was", now, was)

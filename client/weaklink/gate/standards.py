@@ -43,16 +43,23 @@ class Standard:
     stray_images: int = 0
     # A change fails only if its lower bound is past the tolerance, even on a whole data set.
     fails_by_bound: bool = False
+    # No row can get better, as with agreement. A test of worse against better then wastes a small
+    # sample, so a bound at the same risk may stand in for it.
+    is_one_way: bool = False
 
     @property
     def _is_bounded(self) -> bool:
         """A sample must show that the whole data set, too, would be past the tolerance."""
         return self.fails_by_bound or self.unused_images > 0
 
+    def _is_clear(self, change: Change) -> bool:
+        least = change.rise + special.ndtri(self.alpha) * change.standard_error
+        return change.test.p < self.alpha or (self.is_one_way and least > self.tolerance)
+
     def status_of(self, change: Change) -> Status:
         doubt = self.z * change.standard_error
         least = change.rise - doubt if self._is_bounded else change.rise
-        if least > self.tolerance + SLACK and change.test.p < self.alpha:
+        if least > self.tolerance + SLACK and self._is_clear(change):
             return "failed"
         if self.stray_images and change.rise * change.images < self.stray_images + 0.5:
             return "passed"

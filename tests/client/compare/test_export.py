@@ -9,7 +9,7 @@ import pytest
 
 from marks import plain_answers
 from support import run
-from weaklink import InputError
+from weaklink import InputError, ServiceError
 from weaklink.compare import proof, steps
 from weaklink.compare.mending import Mending
 
@@ -86,6 +86,16 @@ def test_a_patch_that_does_not_hold_is_not_written(client, demo, tmp_path, monke
     assert result.mended is None
     assert not export.exists()
     assert result.summary.diagnosis.nodes_to_exclude
+
+
+def test_a_failure_of_the_search_keeps_the_verdict(client, demo, monkeypatch):
+    def failing(*_):
+        raise ServiceError("The worker ran out of memory.")
+
+    monkeypatch.setattr(steps, "find_causes", failing)
+    result = client.compare(demo.reference, demo.broken, demo.data, **UNIT)
+    assert result.verdict == "worse"
+    assert "ran out of memory" in result.summary.diagnosis.note
 
 
 def test_nothing_is_written_for_a_sound_twin_or_from_too_few_images(client, demo, tmp_path):

@@ -10,6 +10,7 @@ import weaklink
 from colour_models import TASKS, Weights
 from conversions import half_precision
 from marks import plain_answers
+from scenes import Scenes
 from support import demo_with, run
 from weaklink import InputError, progress, remote
 from weaklink.outline import as_html
@@ -122,6 +123,22 @@ def test_collapsed_scores_are_a_finding(client, tasks, task, said, tmp_path):
     assert not result
     assert "Its scores have collapsed" in words(result)
     assert said in words(result)
+
+
+def test_a_few_images_can_show_a_wreck_but_not_a_reference_that_finds_nothing(
+    client, tasks, tmp_path
+):
+    files = tasks["detect"]
+    options = files.unlabelled | VERDICT_ONLY | {"data": Scenes(6).write_images(tmp_path / "few")}
+    collapsed = Weights(head=np.zeros((3, 6))).save(tmp_path / "flat.onnx", "detect")
+    shifted = Weights(box_error=(6, 6, 0, 0)).save(tmp_path / "shifted.onnx", "detect")
+    assert not client.compare(files.reference, collapsed, **options)
+    assert not client.compare(files.reference, shifted, **options)
+    with (
+        pytest.warns(weaklink.WeaklinkWarning),
+        pytest.raises(InputError, match="finds no object in 6"),
+    ):
+        client.compare(collapsed, files.reference, trust_labels=True, **options)
 
 
 def test_an_overflow_that_the_cpu_hides_is_worse(client, tasks, tmp_path):
