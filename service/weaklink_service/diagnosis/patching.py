@@ -29,7 +29,7 @@ def patched(source: Source, candidate: Lowered, reference: Wiring, cures: Sequen
     for inserts in (False, True):
         if group := [cure for cure in cures if cure.inserts == inserts]:
             wiring = with_patch(wiring, patch_of(reference, wiring, group))
-    wiring = _with_integer_biases(_closed(wiring, candidate))
+    wiring = with_integer_biases(_closed(wiring, candidate))
     body, weights = wiring.model(wiring.leading_to(wiring.outputs))
 
     proto = onnx.ModelProto()
@@ -97,7 +97,7 @@ def _closed(wiring: Wiring, candidate: Lowered) -> Wiring:
     return replace(wiring, nodes=in_running_order([*nodes, *originals]))
 
 
-def _with_integer_biases(wiring: Wiring) -> Wiring:
+def with_integer_biases(wiring: Wiring) -> Wiring:
     """Round each float bias that ONNX Runtime would fail to round.
 
     Before opset 13, only its own DequantizeLinear takes a scale for each channel. It writes ONNX's

@@ -8,7 +8,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.diagnosis.baseline import Site
 from weaklink_service.diagnosis.cures import Cure, Place, UnfitCureError, patch_of
 from weaklink_service.diagnosis.parts import Part, rounding_at
-from weaklink_service.diagnosis.patching import with_patch
+from weaklink_service.diagnosis.patching import with_integer_biases, with_patch
 from weaklink_service.diagnosis.runner import Piece, Runner, Steps, Values
 from weaklink_service.diagnosis.weights import weighted_node
 from weaklink_service.diagnosis.wiring import Wiring
@@ -46,7 +46,7 @@ class Saturation:
         signed = replace(candidate, nodes=candidate.leading_to(outputs, given))
         pieces = (
             Piece(wiring, wiring.constants, wiring.leading_to(outputs), outputs)
-            for wiring in (signed, with_patch(signed, patch))
+            for wiring in map(with_integer_biases, (signed, with_patch(signed, patch)))
         )
         return cls(*pieces)
 

@@ -7,7 +7,10 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import conversions
+from candidate_runs import paired
 from support import write_model
+from weaklink import remote
+from weaklink.inputs import as_inputs
 from weaklink_service.diagnosis.cures import Cure, Place
 from weaklink_service.diagnosis.lowering import Lowered, lower
 from weaklink_service.diagnosis.patching import as_file, patched
@@ -133,10 +136,20 @@ def test_nodes_that_stay_open_run_in_a_default_session(source):
     assert got == pytest.approx(expected, abs=0.01)
 
 
-def test_an_open_layer_keeps_its_bias_in_an_old_opset(tmp_path):
-    static("QOperator", per_channel=True)(network(tmp_path / "m.onnx", 11), tmp_path / "q.onnx")
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_open_layer_keeps_its_bias_in_an_old_opset(tmp_path, per_channel):
+    convert = static("QOperator", per_channel=per_channel)
+    convert(network(tmp_path / "m.onnx", 11), tmp_path / "q.onnx")
     source = load({"": tmp_path / "q.onnx"}, Limits())
     wiring = lower(source).wiring
     all_open = patched(source, Lowered(wiring, openings=[]), wiring, [])
     got, expected = (ShippedFile(x).run(IMAGES[0])["y"] for x in (all_open, source))
     assert got == pytest.approx(expected, abs=0.01)
+
+
+def test_a_file_with_a_scale_for_each_channel_is_diagnosed_in_an_old_opset(client, tmp_path):
+    reference = network(tmp_path / "m.onnx", 11)
+    static("QOperator", per_channel=True)(reference, tmp_path / "q.onnx")
+    pair = paired(client.upload(reference), tmp_path / "q.onnx")
+    findings = remote.diagnose(pair, as_inputs(IMAGES[:2]), np.inf, lambda _: None)
+    assert "c" in findings.errors
