@@ -17,8 +17,13 @@ MOST_GROWTH = 0.15
 MOST_RESTORED_SHARE = 0.5
 MOST_RESTORED_OF_FEW = 2
 RESTORING = ("reference", "channel_ranges")
-# The search flatters a patch, since it chose the cures on its own images. So it aims this much lower.
-AIM = 0.5
+# The sizes of the cures are estimates, so they may take only this share of that.
+PLANNED_SHARE = 0.9
+# Curing the causes alone will do if it leaves a divergence of at most this, as a sound int8 file
+# has. Otherwise further suspects are cured too. They cost little, and the search flatters a patch,
+# since it chose the cures on its own images. So it then aims well below that.
+SOUND = 0.035
+AIM = 0.012
 # A cure is good enough if the harm that it leaves is at most this share of the goal.
 SMALL_REMAINDER = 0.05
 # A patch is of no use if it leaves more than this many times the divergence of restored scores.
@@ -45,7 +50,7 @@ def mend(investigation: Investigation, reporter: Reporter, deadline: Deadline) -
     size = meter.model.candidate.files.size
     room = MOST_GROWTH * size
     with reporter.task("Choosing the cures", None) as meter.advance:
-        plan = _shortest_plan(investigation, room, deadline)
+        plan = _shortest_plan(investigation, PLANNED_SHARE * room, deadline)
         left = meter(_cures(plan))
         content = remote.export_cures(meter.model, _cures(plan))
     if left > MOST_LEFT * meter.restored or len(content) > size + room:
@@ -74,12 +79,16 @@ def _cures(plan: Plan) -> list[Cure]:
 def _shortest_plan(investigation: Investigation, room: float, deadline: Deadline) -> Plan:
     """Find how few of the suspects must be cured. Dearer cures are used only if cheap ones fail."""
     meter = investigation.meter
-    goal = AIM * meter.restored
+    goal = min(AIM, meter.restored)
 
     def left(plan: Plan) -> float:
         return meter(_cures(plan))
 
     best = _full_plan(investigation, room, SMALL_REMAINDER * goal)
+    causes = investigation.suspects[: len(investigation.diagnosis.causes)]
+    of_causes = [(suspect, cure) for suspect, cure in best if suspect in causes]
+    if left(of_causes) <= min(SOUND, meter.uncured / 4):
+        return of_causes
     if left(best) > goal and not deadline.is_past:
         best = min(best, _full_plan(investigation, room, SMALL_REMAINDER**2 * goal), key=left)
     goal = reachable(goal, left(best))
