@@ -26,7 +26,9 @@ CauseKind = Literal[
     "different_constant",
     "different_operator",
 ]
-CureKind = Literal["range", "level", "unsigned", "channel_ranges", "remove", "reference"]
+CureKind = Literal[
+    "range", "level", "unsigned", "channel_ranges", "settings", "remove", "reference"
+]
 
 
 class Cause(Schema):
@@ -80,9 +82,15 @@ class Diagnosis(Schema):
     note: str = ""
 
     @property
+    def is_of_float16(self) -> bool:
+        """Whether the nodes are to be kept from a cast to float16, and not from a quantizer."""
+        return any(cause.kind in ("float16_overflow", "float16_rounding") for cause in self.causes)
+
+    @property
     def onnxruntime_argument(self) -> str:
-        """The nodes to exclude, as an argument of ONNX Runtime's `quantize_static`."""
-        return f"nodes_to_exclude={self.nodes_to_exclude!r}"
+        """The nodes to exclude, as ONNX Runtime's `quantize_static` or `convert_float_to_float16` takes them."""
+        keyword = "node_block_list" if self.is_of_float16 else "nodes_to_exclude"
+        return f"{keyword}={self.nodes_to_exclude!r}"
 
     @property
     def nncf_argument(self) -> str:

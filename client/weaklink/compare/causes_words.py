@@ -39,6 +39,12 @@ def problem_and_advice(evidence: Evidence) -> tuple[str, str]:
                 "This CPU's int8 kernel overflows on the layer's sums, as on any x86 without VNNI.",
                 "Store the weights as uint8, or quantize with reduce_range.",
             )
+        case "different_bias" if evidence.bias_ratio:
+            return (
+                f"The layer's bias is {evidence.bias_ratio:.3g} times the reference's.",
+                "A quantized bias is stored in steps of the scales of the layer's input and "
+                "weights. Quantize it again whenever one of those changes.",
+            )
         case "different_bias":
             return (
                 f"The layer's channels are shifted, by up to {evidence.typical_peak:.3g}: its bias "
@@ -126,6 +132,8 @@ def described(cure: Cure, evidence: Evidence) -> str:
             return "the same weights, stored as uint8"
         case "channel_ranges":
             return "the reference's weights, with a range for each channel"
+        case "settings":
+            return "the reference's settings for the convolution"
         case "remove":
             return "its quantizer removed" if evidence.stored_range else "kept in float32"
     is_other_node = evidence.kind in (
@@ -141,4 +149,6 @@ def _span(ends: Sequence[float]) -> str:
 
 
 def _percent(share: float) -> str:
+    if share > 10:
+        return "over 1,000%"
     return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"

@@ -11,8 +11,9 @@ from weaklink.progress import Deadline, Reporter
 from weaklink.remote.diagnosis_calls import Cure, Suspect
 from weaklink.search.shortening import shortest_prefix
 
-# A small patch adds at most this share to the file's size.
+# A small patch adds at most this share to the file's size. A tiny file may grow by this many bytes.
 MOST_GROWTH = 0.15
+LEAST_ROOM = 4096
 # It also gives the reference's weights to at most this share of the layers, or to this many.
 MOST_RESTORED_SHARE = 0.5
 MOST_RESTORED_OF_FEW = 2
@@ -48,7 +49,7 @@ def mend(investigation: Investigation, reporter: Reporter, deadline: Deadline) -
     if not investigation.diagnosis.causes:
         return Mending(refusal="No small patch will do, since no cause was found.")
     size = meter.model.candidate.files.size
-    room = MOST_GROWTH * size
+    room = max(MOST_GROWTH * size, LEAST_ROOM)
     with reporter.task("Choosing the cures", None) as meter.advance:
         plan = _shortest_plan(investigation, PLANNED_SHARE * room, deadline)
         left = meter(_cures(plan))

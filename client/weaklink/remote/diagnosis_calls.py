@@ -45,6 +45,7 @@ class Evidence:
     weight_error: float
     in_reference: str
     in_candidate: str
+    bias_ratio: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -3292,6 +3292,7 @@ class Cure(_message.Message):
     "level": a layer's bias moves by `values`, which has one for each channel.
     "unsigned": a layer's int8 weights are stored as uint8, which no CPU overflows on.
     "channel_ranges": a layer gets the reference's weights, with a range for each channel.
+    "settings": a convolution gets the reference's padding, strides and the like.
     "remove": a tensor is not rounded.
     "reference": the reference's own nodes do the job.
     """
@@ -3362,6 +3363,7 @@ class Evidence(_message.Message):
     WEIGHT_ERROR_FIELD_NUMBER: _builtins.int
     IN_REFERENCE_FIELD_NUMBER: _builtins.int
     IN_CANDIDATE_FIELD_NUMBER: _builtins.int
+    BIAS_RATIO_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """Of a quantizer: "clipping", "shared_scale", "wide_range", "outlying_channels" or "coarse_steps".
     Of a float16 tensor: "float16_overflow" or "float16_rounding".
@@ -3388,6 +3390,8 @@ class Evidence(_message.Message):
     "rounded_constant": the reference's operator.
     """
     in_candidate: _builtins.str
+    bias_ratio: _builtins.float
+    """"different_bias": the factor by which the reference's bias was multiplied, or 0 if it was not."""
     @_builtins.property
     def stored_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The lowest and the highest value that a quantizer can store."""
@@ -3415,10 +3419,11 @@ class Evidence(_message.Message):
         weight_error: _builtins.float = ...,
         in_reference: _builtins.str = ...,
         in_candidate: _builtins.str = ...,
+        bias_ratio: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "clipped_share", b"clipped_share", "has_boxes", b"has_boxes", "has_one_scale", b"has_one_scale", "in_candidate", b"in_candidate", "in_reference", b"in_reference", "kind", b"kind", "levels", b"levels", "seen_range", b"seen_range", "stored_range", b"stored_range", "typical_peak", b"typical_peak", "weight_error", b"weight_error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias_ratio", b"bias_ratio", "channels", b"channels", "clipped_share", b"clipped_share", "has_boxes", b"has_boxes", "has_one_scale", b"has_one_scale", "in_candidate", b"in_candidate", "in_reference", b"in_reference", "kind", b"kind", "levels", b"levels", "seen_range", b"seen_range", "stored_range", b"stored_range", "typical_peak", b"typical_peak", "weight_error", b"weight_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

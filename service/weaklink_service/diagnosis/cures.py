@@ -6,6 +6,7 @@ A cure is stated in names and numbers alone, so that it can go to the client and
     level           a layer's bias is moved, by an amount for each channel
     unsigned        a layer's weights are stored as uint8, with the same values
     channel_ranges  the reference's weights are rounded, with a range for each channel
+    settings        a convolution gets the reference's padding, strides and the like
     remove          the rounding goes, and the activation that it stood in for comes back
     reference       the reference's own nodes do the part's job
 """
@@ -28,6 +29,7 @@ from weaklink_service.diagnosis.weights import (
     WEIGHTED,
     WeightedNode,
     as_in_reference,
+    settings_differ,
     weighted_node,
 )
 from weaklink_service.diagnosis.wiring import Wiring, attributes, reads, renamed, writes
@@ -113,7 +115,7 @@ class _PatchWriter:
                     self._remove(place)
                 case "reference":
                     self._restore(place)
-                case "level" | "unsigned" | "channel_ranges":
+                case "level" | "unsigned" | "channel_ranges" | "settings":
                     self._change_layer(place, cure)
                 case _:
                     raise UnfitCureError(f"There is no cure {cure.kind!r} with such values.")
@@ -202,6 +204,14 @@ class _PatchWriter:
                 raise UnfitCureError(f"The levels of {place.tensor!r} cannot be moved so.")
             change = np.asarray(cure.values) / attributes(node).get("beta", 1)
             bias = change if bias is None else bias + change
+        elif cure.kind == "settings":
+            reference_nodes = self._reference.leading_to([place.tensor], place.reference_inputs)
+            twin = weighted_node(self._reference, reference_nodes)
+            if twin is None or not settings_differ(twin.node, node):
+                raise UnfitCureError(f"The layer of {place.tensor!r} has the reference's settings.")
+            del node.attribute[:]
+            node.attribute.extend(twin.node.attribute)
+            bias = None
         elif cure.kind == "unsigned":
             node.input[1] = self._unsigned(layer)
             bias = None

@@ -18,7 +18,7 @@ from weaklink_service.diagnosis.pair import LoweredPair
 from weaklink_service.diagnosis.parts import Part, grid_of
 from weaklink_service.diagnosis.proposals import cheaper_cures
 from weaklink_service.diagnosis.ranking import HarmMeter, Measured, divergence
-from weaklink_service.diagnosis.report import Findings, suspect_of
+from weaklink_service.diagnosis.report import Findings, roots_first, suspect_of
 from weaklink_service.diagnosis.runner import Runner, Values, relative_error
 from weaklink_service.diagnosis.trials import Trial
 from weaklink_service.engine.device import cpu
@@ -123,8 +123,8 @@ class _Diagnosis:
         cures = {each: self._cured_trials(each) for each in _worst_first(suspects)}
         cured = [trial for trials in cures.values() for _, trial in trials]
         yield from self._measure(cured, range(first_images), clock, CONFIRMED, 1)
-        reports = [suspect_of(each, trials, self._examiner) for each, trials in cures.items()]
-        yield Findings(reports, self._errors, self._layers)
+        reports = {x.trial.part: suspect_of(x, cures[x], self._examiner) for x in cures}
+        yield Findings(roots_first(reports), self._errors, self._layers)
 
     @property
     def _layers(self) -> int:

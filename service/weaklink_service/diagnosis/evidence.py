@@ -10,7 +10,13 @@ from weaklink_proto.tensors import Array
 from weaklink_service.diagnosis.observations import Observations
 from weaklink_service.diagnosis.parts import Part, Rounding, grid_of
 from weaklink_service.diagnosis.runner import relative_error
-from weaklink_service.diagnosis.weights import WeightedNode, as_in_reference, weighted_node
+from weaklink_service.diagnosis.weights import (
+    Filters,
+    WeightedNode,
+    as_in_reference,
+    settings_differ,
+    weighted_node,
+)
 from weaklink_service.diagnosis.wiring import Wiring, attributes
 from weaklink_service.graph import operators
 
@@ -23,8 +29,11 @@ FEW_CHANNELS = 0.25
 UNLIKE_SIZES = 16
 # Weights that take no more values than this, and far fewer than there are weights, were rounded.
 MOST_LEVELS = 256
+# Eight bits change a layer's weights by less than this share of their size.
+FINELY_ROUNDED = 0.1
 # Constants that differ by less than this share are the same, as float16 holds them.
 SAME_CONSTANT = 5e-4
+NOT_FINITE = "NaN or infinity among them"
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Evidence:
     levels: int = 0
     has_one_scale: bool = False
     weight_error: float = 0
+    bias_ratio: float = 0
     in_reference: str = ""
     in_candidate: str = ""
 
@@ -110,19 +120,20 @@ class Examiner:
         twin = weighted_node(self.reference, part.reference_nodes)
         if original is None or twin is None or part.reference_nodes[0] is not twin.node:
             return None
-        if twin.node.op_type == layer.node.op_type == "Conv" and _settings_differ(
-            twin.node, layer.node
-        ):
+        if settings_differ(twin.node, layer.node):
             return None
+        bias = self.candidate.constant(layer.bias_name)
+        if not all(
+            np.isfinite(values).all() for values in (layer.weights, bias) if values is not None
+        ):
+            was = f"a {twin.node.op_type} whose weights and bias are finite"
+            return Evidence("different_constant", in_reference=was, in_candidate=NOT_FINITE)
         error = relative_error(layer.filters, original.filters)
         grid = grid_of(self.candidate, layer.decoder) if layer.decoder else None
-        shifts_channels = seen.share_of_error(seen.level_energy) > 0.9
-        bias = self.candidate.constant(layer.bias_name)
-        keeps_bias = bias is not None and original.bias is not None and (
-            relative_error(bias.ravel(), original.bias) < 0.05
-        )  # fmt: skip
-        if shifts_channels and not keeps_bias and (grid or error < SAME_CONSTANT):
-            return Evidence("different_bias", typical_peak=float(np.abs(seen.mean_levels).max()))
+        if seen.share_of_error(seen.level_energy) > 0.9 and error < FINELY_ROUNDED:
+            of_bias = self._of_bias(layer, original, seen.mean_levels)
+            if of_bias:
+                return of_bias
         if error < 1e-5:
             return None
         if not _is_rounding_of(layer.filters, original.filters):
@@ -134,9 +145,25 @@ class Examiner:
             "rounded_weights", levels=levels, has_one_scale=has_one_scale, weight_error=error
         )
 
+    def _of_bias(self, layer: WeightedNode, original: Filters, levels: Array) -> Evidence | None:
+        """Blame the bias for the channels' shifts, unless it is known to be the reference's."""
+        evidence = Evidence("different_bias", typical_peak=float(np.abs(levels).max()))
+        if original.bias is None:
+            return evidence
+        stored = self.candidate.constant(layer.bias_name)
+        bias = np.zeros_like(original.bias) if stored is None else stored.ravel()
+        if np.linalg.norm(bias - original.bias) < np.linalg.norm(levels) / 2:
+            return None
+        ratio = float(np.sum(bias * original.bias) / max(np.sum(original.bias**2), 1e-30))
+        is_scaled = ratio > 0 and relative_error(bias, ratio * original.bias) < FINELY_ROUNDED
+        return replace(evidence, bias_ratio=ratio) if is_scaled else evidence
+
     def _of_nodes(self, part: Part) -> Evidence:
         originals, nodes = (_computing(x) for x in (part.reference_nodes, part.nodes))
         was, now = ([node.op_type for node in each] for each in (originals, nodes))
+        if was == ["BatchNormalization"] and now and {*now} <= {"Mul", "Add", "Sub", "Div"}:
+            in_candidate = f"{_chain(now)} with other gains or shifts"
+            return Evidence("different_constant", in_reference=was[0], in_candidate=in_candidate)
         if was != now:
             return Evidence(
                 "different_operator", in_reference=_chain(was), in_candidate=_chain(now)
@@ -187,7 +214,9 @@ def _is_rounding_of(filters: Array, original: Array) -> bool:
         or relative_error(rows, originals) < SAME_CONSTANT
     )
     takes_fewer = np.count_nonzero(steps) < np.count_nonzero(np.diff(np.sort(originals)))
-    return keeps_order and is_near and takes_fewer
+    # Weights that were merely set to zero leave all the others as they were.
+    is_all_moved = bool((rows != originals)[rows != 0].any())
+    return keeps_order and is_near and takes_fewer and is_all_moved
 
 
 def _computing(nodes: Sequence[NodeProto]) -> list[NodeProto]:
@@ -196,12 +225,6 @@ def _computing(nodes: Sequence[NodeProto]) -> list[NodeProto]:
 
 def _chain(ops: Sequence[str]) -> str:
     return " then ".join(ops) or "nothing"
-
-
-def _settings_differ(original: NodeProto, node: NodeProto) -> bool:
-    """Tell whether two convolutions state different values for any setting."""
-    before, after = attributes(original), attributes(node)
-    return any(before[name] != after[name] for name in before.keys() & after.keys())
 
 
 def _settings(wiring: Wiring, node: NodeProto) -> dict[str, Array]:
@@ -232,6 +255,8 @@ def _stated(name: str, values: Array | None, other: Array | None = None) -> str:
         return f"no {name} stated"
     if values.dtype.kind == "S":
         return f"{name} = {values.astype(str).tolist()}"
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        return f"NaN in {name}"
     if values.size <= 8:
         return f"{name} = {', '.join(f'{value:.6g}' for value in values.ravel())}"
     if other is None or other.size != values.size:

@@ -26,8 +26,9 @@ from weaklink_service.diagnosis.weights import WEIGHTED
 from weaklink_service.diagnosis.wiring import Wiring, reads, writes
 from weaklink_service.graph import operators
 
-# Relative errors below these are those of the same values, and of nearly the same.
+# Relative errors below these are those of the same values, of rounded ones, and of nearly the same.
 SAME = 2e-5
+ROUNDED = 0.15
 NEAR = 0.5
 # One fit is far better than another if its error is less than this share of the other's.
 FAR_BETTER = 0.5
@@ -84,6 +85,7 @@ class _Walk:
                 continue
             for name in writes(node):
                 if self._values[name].dtype == "f4" and (tensor := self._match_of(name)):
+                    self._add_extra_nodes(name, tensor)
                     self._parts.append(self._add_part(name, tensor))
                     self._add_dropped_activation(name)
         return self._parts
@@ -113,7 +115,8 @@ class _Walk:
     def _add_rounding(self, rounding: Rounding) -> None:
         source = rounding.encoder.input[0]
         tensor = self._matches[source]
-        limit = self._skipped_after(tensor, source, RANGE_LIMITS)
+        grid = grid_of(self._candidate, rounding.encoder)
+        limit = self._limit_in_range(tensor, source, grid) if grid else None
         tensor = limit.output[0] if limit else tensor
         # A reference that is quantized itself may round the same tensor.
         readers = self._reference.consumers.get(tensor, [])
@@ -140,16 +143,52 @@ class _Walk:
         is_replaced = not (follows - should_follow) <= LAYER_STARTS
         return None if is_replaced or reader.op_type in follows & should_follow else reader
 
+    def _limit_in_range(self, tensor: str, output: str, grid: Grid) -> NodeProto | None:
+        """Give the Relu or Clip after the reference's tensor, if a quantizer's range does its job."""
+        readers = self._reference.consumers.get(tensor, [])
+        if len(readers) != 1:
+            return None
+        (limit,) = readers
+        follows = {node.op_type for node in _next_nodes(self._candidate, output)}
+        if limit.op_type in follows or tensor in self._reference.outputs:
+            return None
+        return limit if self._stands_in(grid, limit) else None
+
+    def _stands_in(self, grid: Grid, activation: NodeProto) -> bool:
+        """Tell whether a quantizer's range starts about where a Relu or a Clip cuts off."""
+        lowest = float(self._clean[activation.output[0]].min(initial=0))
+        starts_there = grid.ends[0] > lowest - float(np.max(grid.scale))
+        return activation.op_type in RANGE_LIMITS and starts_there
+
+    def _add_extra_nodes(self, output: str, tensor: str) -> None:
+        """Make a part of the unmatched nodes before this one, if it does far better without them."""
+        node = self._candidate.producers[output]
+        expected = self._clean[tensor]
+        error = relative_error(self._values[output], expected)
+        for name in self._candidate.data_inputs(node):
+            if name in self._matches or error < SAME:
+                continue
+            _, inputs = self._nodes_for(name)
+            if len(inputs) != 1:
+                continue
+            (source,) = inputs.values()
+            plain, changed = self._clean[source], self._values[name]
+            if (plain.shape, plain.dtype) != (changed.shape, changed.dtype) or source == tensor:
+                continue
+            without = self._runner.steps([node]).run(ChainMap({name: plain}, self._values))
+            if relative_error(without[output], expected) < FAR_BETTER * error:
+                self._parts.append(self._add_part(name, source))
+                return
+
     def _add_dropped_activation(self, output: str) -> None:
         """Make a part with no nodes for an activation that the candidate lacks."""
         tensor = self._matches[output]
         dropped = self._skipped_after(tensor, output, operators.ACTIVATIONS)
         if not dropped:
             return
-        for reader in self._candidate.consumers.get(output, []):
-            grid = grid_of(self._candidate, reader)
-            if grid and dropped.op_type in RANGE_LIMITS and self._stands_in(grid, dropped):
-                return
+        grids = (grid_of(self._candidate, x) for x in self._candidate.consumers.get(output, []))
+        if any(grid and self._stands_in(grid, dropped) for grid in grids):
+            return
         follows = {node.op_type for node in _next_nodes(self._candidate, output)}
         if follows != {node.op_type for node in _next_nodes(self._reference, dropped.output[0])}:
             return
@@ -158,11 +197,6 @@ class _Walk:
         self._matches[output] = result
         self._matched_by[result] = output
         self._values[output] = self._clean[result]
-
-    def _stands_in(self, grid: Grid, limit: NodeProto) -> bool:
-        """Tell whether a quantizer's range starts where a Relu or a Clip cuts off."""
-        lowest = min(float(self._clean[limit.output[0]].min()), 0)
-        return lowest < 0 or grid.ends[0] > -float(np.max(grid.scale))
 
     def _match_of(self, output: str) -> str | None:
         nodes, inputs = self._nodes_for(output)
@@ -195,7 +229,13 @@ class _Walk:
         alike = [name for name in free if producer(name).op_type == node.op_type]
         twins = [name for name in alike if name in beside or name == namesake]
         closest = min(free, key=errors.__getitem__, default=None)
-        twin = min(twins, key=errors.__getitem__, default=None)
+        shapes = _constant_shapes(self._candidate, node)
+
+        def unlikeness(name: str) -> tuple[bool, bool, float]:
+            has_other_weights = _constant_shapes(self._reference, producer(name))[:1] != shapes[:1]
+            return has_other_weights, name != namesake, errors[name]
+
+        twin = min(twins, key=unlikeness, default=None)
         bar = min(NEAR, FAR_BETTER * errors[twin]) if twin else NEAR
         if closest and errors[closest] < bar:
             choice = closest
@@ -236,10 +276,10 @@ class _Walk:
 
         It does where it spells out one operator of the reference in several.
         """
-        if self._adds_its_bias_later(output, tensor):
+        if self._shifts_later(output, tensor):
             return True
         expected = self._clean[tensor]
-        bar = FAR_BETTER * relative_error(self._values[output], expected)
+        bar = min(FAR_BETTER * relative_error(self._values[output], expected), ROUNDED)
         ahead = {output: self._values[output]}
         known = ChainMap(ahead, self._values)
         waiting = list(self._candidate.consumers.get(output, []))
@@ -262,18 +302,17 @@ class _Walk:
                 waiting += self._candidate.consumers.get(name, [])
         return False
 
-    def _adds_its_bias_later(self, output: str, tensor: str) -> bool:
-        """Tell whether a layer leaves its bias to the next node, and the reference's does not."""
-        layer = self._candidate.producers[output]
+    def _shifts_later(self, output: str, tensor: str) -> bool:
+        """Tell whether the candidate leaves to its next node a shift that the reference's node has."""
+        node = self._candidate.producers[output]
+        original = self._reference.producers.get(tensor, NodeProto())
         readers = self._candidate.consumers.get(output, [])
-        if layer.op_type not in WEIGHTED or any(layer.input[2:]) or len(readers) != 1:
+        if len(readers) != 1 or len(self._candidate.data_inputs(readers[0])) > 1:
             return False
-        is_bias = readers[0].op_type == "Add" and len(self._candidate.data_inputs(readers[0])) == 1
-        return (
-            is_bias
-            and any(self._reference.producers[tensor].input[2:3])
-            and (self._reference.producers[tensor].op_type in WEIGHTED)
-        )
+        if original.op_type == "BatchNormalization":
+            return node.op_type != original.op_type and readers[0].op_type in FOLDABLE
+        has_bias = original.op_type in WEIGHTED and any(original.input[2:])
+        return has_bias and not any(node.input[2:]) and readers[0].op_type == "Add"
 
     def _fits_later(self, values: Array, tensor: str) -> bool:
         """Tell whether a tensor of the reference just after this one fits the values better still."""
@@ -281,6 +320,10 @@ class _Walk:
         later = (self._clean[name] for name in self._after([tensor], 0))
         floats = (other for other in later if other.dtype == values.dtype)
         return any(relative_error(values, other) < error for other in floats)
+
+
+def _constant_shapes(wiring: Wiring, node: NodeProto) -> list[tuple[int, ...]]:
+    return [values.shape for name in node.input if (values := wiring.constant(name)) is not None]
 
 
 def _data_nodes_to(wiring: Wiring, tensor: str, given: dict[str, str]) -> list[NodeProto]:

@@ -1,4 +1,4 @@
-"""List the cures that might suit a part, the cheapest first.
+"""List the cures that might suit a part, the cheapest first. Some will prove unfit to build.
 
 A cure that keeps the integer kernels is cheaper than one that sends nodes back to float, and that
 is cheaper than one which stores float weights.
@@ -34,6 +34,7 @@ def cheaper_cures(candidate: Wiring, part: Part, seen: Observations) -> Iterator
         if low < high and np.isfinite(high - low) and gain > WORTH_A_TRIAL:
             yield Cure("range", places, (low, high))
     elif layer := weighted_node(candidate, part.nodes):
+        yield Cure("settings", places)
         if seen.saturation_energy:
             yield Cure("unsigned", places)
         if seen.share_of_error(seen.level_energy) > WORTH_A_TRIAL:

@@ -1,8 +1,8 @@
 """What a diagnosis gives its caller, and how one suspect's entry is put together."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,6 +73,30 @@ def suspect_of(
         has_weights=any(node.op_type in operators.LINEAR for node in part.reference_nodes),
         cures=cures,
     )
+
+
+def roots_first(suspects: Mapping[Part, Suspect]) -> list[Suspect]:
+    """Sort the suspects by their harm, with each quantizer ahead of the biases that it has spoilt.
+
+    A QOperator file stores a bias in steps of the scale of the layer's input. So a wrong scale there
+    makes the bias wrong by the same factor, and that harm is the quantizer's too.
+    """
+    rounded = {
+        output: part
+        for part in suspects
+        for each in (part, *part.repeats)
+        if each.rounding and suspects[part].evidence.kind in ("clipping", "wide_range")
+        for output in each.rounding.outputs
+    }
+    harms = {part: suspect.harm for part, suspect in suspects.items()}
+    roots = set[Part]()
+    for part, suspect in suspects.items():
+        for root in (rounded[name] for name in part.inputs if name in rounded):
+            if suspect.evidence.bias_ratio:
+                harms[root] = max(harms[root], suspect.harm)
+                roots.add(root)
+    order = sorted(suspects, key=lambda part: (-harms[part], part not in roots))
+    return [replace(suspects[part], harm=harms[part]) for part in order]
 
 
 def _harm_left(uncured: Measured, cured: Measured) -> float:

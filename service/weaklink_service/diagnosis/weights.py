@@ -57,6 +57,14 @@ def weighted_node(wiring: Wiring, nodes: Sequence[NodeProto]) -> WeightedNode | 
     return WeightedNode(node, weights, decoder if is_decoded else None)
 
 
+def settings_differ(original: NodeProto, node: NodeProto) -> bool:
+    """Tell whether two convolutions differ in their padding, strides or the like."""
+    if not original.op_type == node.op_type == "Conv":
+        return False
+    before, after = attributes(original), attributes(node)
+    return any(before[name] != after[name] for name in before.keys() & after.keys())
+
+
 @dataclass(frozen=True)
 class Filters:
     """A layer's weights, with the output's channels first."""
