@@ -177,6 +177,8 @@ def test_each_of_the_readmes_commands_has_its_test():
 def test_the_walk_through_ends_in_a_gate_that_passes(tmp_path, monkeypatch):
     (tmp_path / "models").symlink_to(ROOT / "models")
     lines = [line for block in blocks("docs/walk-through.md", "sh") for line in block.splitlines()]
+    # test_docs_compare.py runs the second part.
+    lines = lines[: lines.index("python models/quantize.py int8.onnx")]
     said = {}
     for line in lines:
         program, *arguments = shlex.split(line, comments=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from typer import Argument
 from weaklink.cli.arguments import AuditData, Output, Service, client_for
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading
+from weaklink.compare import sentences
 from weaklink.compare.options import CompareOptions
 from weaklink.outline import Block, Command, shell_argument
 from weaklink.records.run_folder import REPORT
@@ -40,7 +42,7 @@ def compare(
         return Command(" ".join(["weaklink compare", *paths, *map(shlex.quote, typed), *more]))
 
     def next_step() -> Iterator[Block]:
-        page = f"Open {output / REPORT} for each class and the images that changed."
+        page = f"Open {output / REPORT} to see more."
         if result.exported:
             yield f"{page} To judge the mended file on all the images:"
             named = output.resolve() if output.name in ("", "..") else output
@@ -55,8 +57,10 @@ def compare(
         else:
             yield page
 
-    print_outline([*result.outline, *next_step()])
-    print_reading(result.summary.reading, is_last=True)
+    # A log has no screen to fill, so it gets every list whole.
+    findings = sentences.outline(result.summary, output if sys.stdout.isatty() else None)
+    print_outline([*findings, *next_step()])
+    print_reading(result.summary.reading, is_brief=True)
     if not result:
         raise typer.Exit(1)
 

@@ -47,11 +47,11 @@ def print_outline(blocks: Iterable[outline.Block]) -> None:
             say(block)
 
 
-def print_reading(facts: Reading | None, is_last: bool = False) -> None:
+def print_reading(facts: Reading | None, is_brief: bool = False) -> None:
     """Prints how the model was read, unless this terminal showed that when the run began."""
     if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
-        _print(facts_table(facts.rows()))
-        if not is_last:
+        _print(facts_table(facts.rows(is_brief)))
+        if not is_brief:
             say()
 
 

@@ -1,10 +1,18 @@
 """A comparison in words, for the terminal, notebooks and the page. The worst finding comes first."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from weaklink.compare.causes_record import Diagnosis
 from weaklink.compare.judging import FINITE, SPREAD, collapse
-from weaklink.compare.record import CompareSummary, FileFigures, MeasureChange, Mended, RunFigures
+from weaklink.compare.record import (
+    SUMMARY,
+    CompareSummary,
+    FileFigures,
+    MeasureChange,
+    Mended,
+    RunFigures,
+)
 from weaklink.gate.findings import Finding
 from weaklink.outline import Block, Command, Heading, Table
 from weaklink.tasks import TASKS
@@ -14,17 +22,20 @@ from weaklink.wording import counted, listed, points, share
 SHOWN_CAUSES = 3
 # Two timings of one file differ by up to about this factor.
 TIMING_NOISE = 1.1
-# A list of nodes that is longer than this many characters is printed only once.
+# A list of nodes that is longer than this many characters is printed only once, and one that
+# is longer than the second figure would fill a screen.
 LONG_LIST = 80
+VERY_LONG_LIST = 240
 
 
-def outline(summary: CompareSummary) -> Iterator[Block]:
+def outline(summary: CompareSummary, saved_in: Path | None = None) -> Iterator[Block]:
+    """Gives the findings. With `saved_in`, a list of nodes that would fill a screen is read from there."""
     yield Heading(headline(summary))
     yield from reasons(summary)
     yield files_table(summary)
     yield from speed(summary)
     if summary.diagnosis:
-        yield from _causes(summary.diagnosis)
+        yield from _causes(summary.diagnosis, saved_in)
     if summary.mended:
         yield Heading(mended_headline(summary.mended))
         yield proof(summary.mended)
@@ -156,23 +167,33 @@ def _longer(ratio: float) -> str:
     return f"{ratio - 1:.0%} longer" if ratio < 1.95 else f"{ratio:.1f} times as long"
 
 
-def _causes(diagnosis: Diagnosis) -> Iterator[Block]:
+def _causes(diagnosis: Diagnosis, saved_in: Path | None) -> Iterator[Block]:
     causes = diagnosis.causes
     if causes:
         yield Heading(causes_headline(diagnosis, SHOWN_CAUSES))
     for number, cause in enumerate(causes[:SHOWN_CAUSES], 1):
         yield f"{number}. {cause.tensor} ({cause.share:.0%} of the harm): {cause.problem}"
     if causes:
-        yield causes[0].advice
+        yield f"For the first: {_lower(causes[0].advice)}" if causes[1:] else causes[0].advice
     if diagnosis.note:
         yield diagnosis.note
     if diagnosis.nodes_to_exclude:
-        yield "To convert it again, leave these nodes out, in ONNX Runtime or in NNCF:"
-        yield Command(diagnosis.onnxruntime_argument)
-        nncf = diagnosis.nncf_argument
-        if len(nodes := repr(diagnosis.nodes_to_exclude)) > LONG_LIST:
-            nncf = nncf.replace(nodes, "nodes_to_exclude")
-        yield Command(nncf)
+        yield from _nodes(diagnosis, saved_in)
+
+
+def _nodes(diagnosis: Diagnosis, saved_in: Path | None) -> Iterator[Block]:
+    count = counted(len(diagnosis.nodes_to_exclude), "node")
+    yield f"To convert it again, leave {count} out, in ONNX Runtime or in NNCF:"
+    nodes = repr(diagnosis.nodes_to_exclude)
+    onnxruntime = diagnosis.onnxruntime_argument
+    if saved_in and len(nodes) > VERY_LONG_LIST:
+        read = (
+            f"json.load(open({str(saved_in / SUMMARY)!r}, 'rb'))['diagnosis']['nodes_to_exclude']"
+        )
+        onnxruntime = onnxruntime.replace(nodes, read)
+    yield Command(onnxruntime)
+    nncf = diagnosis.nncf_argument
+    yield Command(nncf.replace(nodes, "nodes_to_exclude") if len(nodes) > LONG_LIST else nncf)
 
 
 def causes_headline(diagnosis: Diagnosis, shown: int | None = None) -> str:
@@ -198,7 +219,9 @@ def proof(mended: Mended) -> str:
         others.append(f"the reference's {share(measure.reference)}")
     remains = " It is still clearly worse than the reference." * (mended.verdict == "worse")
     ratio = mended.milliseconds / max(mended.reference_milliseconds, 1e-9)
-    slower = f" ({ratio - 1:.0%} slower than the reference)" * (ratio > TIMING_NOISE)
+    slower = f", and so is slower than the reference: it takes {_longer(ratio)}" * (
+        ratio > TIMING_NOISE
+    )
     return (
         f"On {counted(mended.images, 'image')} that no choice saw, its {measure.name} is "
         f"{share(measure.value)}, beside {listed(others, joiner=' and ')}.{remains} It is "

@@ -81,8 +81,11 @@ class Reading(Schema):
     channel_order: Fact | None
     classes: Fact
 
-    def rows(self) -> list[tuple[str, str, str]]:
-        """Lists the title, the value and the source of each line."""
+    def rows(self, is_brief: bool = False) -> list[tuple[str, str, str]]:
+        """Lists the title, the value and the source of each line, or only of the two most often wrong."""
         titles = ("Task", "Output", "Input size", "Geometry", "Scaling", "Channels", "Classes")
         facts = zip(titles, dict(self).values(), strict=True)
-        return [(title, fact.value, fact.source) for title, fact in facts if fact]
+        shown = ("Geometry", "Scaling") if is_brief else titles
+        return [
+            (title, fact.value, fact.source) for title, fact in facts if fact and title in shown
+        ]

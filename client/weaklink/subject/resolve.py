@@ -42,7 +42,7 @@ def resolve(
 
     `model` comes from `upload_as`, with the command's layers chosen. If nothing settles a field, it
     raises an InputError that names the option to pass. With `is_brief`, labels only confirm a
-    preprocessing that is stated or declared, and no better one is sought.
+    preprocessing that is stated or declared, no better one is sought, and less is shown.
     """
     if use == "graded" and (
         late := [x for x in model.layers if x.tensor in model.info.unsweepable]
@@ -70,7 +70,7 @@ def resolve(
     spec = _spec(model, stated, images.size_origin, candidate, names, names_origin)
     spec = spec.model_copy(update={"is_resized": _is_resized(images, candidate)})
     reading = describe_reading(spec, images, stated)
-    reporter.show(reading.rows())
+    reporter.show(reading.rows(is_brief))
     subject = Subject(spec, model, reading)
     data = images.prepared(model, candidate.preprocessing, names, truth)
     if use == "graded" and not stated.uses_earlier_preprocessing:

@@ -1,6 +1,8 @@
 """What `check` and `report` make of a comparison's folder, and its page."""
 
+import json
 import shutil
+import warnings
 
 import junitparser
 import pytest
@@ -9,6 +11,8 @@ import weaklink
 from colour_models import TASKS
 from pages import assert_usable
 from support import run
+from weaklink.compare import sentences
+from weaklink.outline import Command
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,19 @@ def test_check_writes_its_three_outputs(saved, tmp_path):
     assert "Images that are now wrong" in (tmp_path / "r.html").read_text()
     refused = run("check", saved / "broken", "--html", saved / "broken/report.html")
     assert "is part of a comparison" in refused.stderr
+
+
+def test_a_list_of_nodes_that_would_fill_a_screen_is_read_from_the_record(saved):
+    summary = weaklink.load_comparison(saved / "broken").summary
+    diagnosis = summary.diagnosis.model_copy(update={"nodes_to_exclude": ["/a/long/name"] * 50})
+    blocks = sentences.outline(
+        summary.model_copy(update={"diagnosis": diagnosis}), saved / "broken"
+    )
+    first, second = (block.text for block in blocks if isinstance(block, Command))
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        nodes = eval(first.removeprefix("nodes_to_exclude="), {"json": json})
+    assert nodes == summary.diagnosis.nodes_to_exclude
+    assert second.endswith("(names=nodes_to_exclude)")
 
 
 def test_report_draws_the_same_page_again(saved, tmp_path):
