@@ -14,6 +14,7 @@ from weaklink.compare.record import (
     RunFigures,
 )
 from weaklink.gate.findings import Finding
+from weaklink.gate.standards import ERROR_MARGIN
 from weaklink.outline import Block, Command, Heading, Table
 from weaklink.tasks import TASKS
 from weaklink.wording import counted, listed, points, share
@@ -49,7 +50,8 @@ def headline(summary: CompareSummary) -> str:
         "undecided": "is not clearly worse than",
         "no worse": "is no worse than",
     }[summary.verdict]
-    where = " where float16 is rounded" if summary.worse_run == "rounded" else ""
+    is_hidden = summary.worse_run == "rounded" and summary.verdict == "worse"
+    where = " once float16 is rounded" if is_hidden else ""
     return f"{summary.candidate.name} {standing} {summary.reference.name}{where}."
 
 
@@ -70,6 +72,11 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
         )
     if finding := _untold_finding(summary):
         yield f"{'Undecided' if finding.undecided else 'Failed'}: {_lower(finding.title)}. {finding.detail}"
+    if summary.verdict == "no worse":
+        margin = f"{100 * max(ERROR_MARGIN, summary.tolerance):g} points"
+        which = "loss" if summary.labelled else "change"
+        apart = "" if summary.labelled else ", close calls apart"
+        yield f"The images rule out a {which} of {margin}{apart}. A smaller one is still possible."
     if summary.causes and summary.verdict != "worse":
         yield "It clearly changes decisions that the reference was sure of, and these are the causes."
 
@@ -219,11 +226,9 @@ def proof(mended: Mended) -> str:
         others.append(f"the reference's {share(measure.reference)}")
     remains = " It is still clearly worse than the reference." * (mended.verdict == "worse")
     ratio = mended.milliseconds / max(mended.reference_milliseconds, 1e-9)
-    slower = f", and so is slower than the reference: it takes {_longer(ratio)}" * (
-        ratio > TIMING_NOISE
-    )
+    slower = f" That is slower than the reference: it takes {_longer(ratio)}."
     return (
         f"On {counted(mended.images, 'image')} that no choice saw, its {measure.name} is "
         f"{share(measure.value)}, beside {listed(others, joiner=' and ')}.{remains} It is "
-        f"{_size(mended.bytes)}, and needs {_time(mended.milliseconds)} for one image{slower}."
-    )
+        f"{_size(mended.bytes)}, and needs {_time(mended.milliseconds)} for one image."
+    ) + slower * (ratio > TIMING_NOISE)

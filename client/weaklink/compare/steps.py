@@ -76,13 +76,9 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
     ) -> tuple[Subject, Prepared]:
         if export := self.options.export:
             check_destination(export, _files_of(model), self._candidate)
-            if self.path and export.resolve() in self._own_paths(self.path.resolve()):
+            if self.path and export.resolve() in _own_paths(self.path.resolve()):
                 raise InputError(f"{export} is part of the comparison. Export to another name.")
         return super().prepare(transport, model, source)
-
-    @staticmethod
-    def _own_paths(folder: Path) -> list[Path]:
-        return [folder, *(folder / name for name in reserved_names())]
 
     def open(self, source: Any) -> Dataset:
         return opened(source, self.options.labels, self.options, self.reporter)
@@ -206,14 +202,10 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
             return investigation.diagnosis, ""
         proof = Proof(pair, run, self._rules, self.reporter)
         try:
-            return investigation.diagnosis, self._mend(
-                investigation, proof, parts.proof, export.name
-            )
+            outcome = self._mend(investigation, proof, parts.proof, export.name)
         except WeaklinkError as error:
-            return (
-                investigation.diagnosis,
-                f"The patch could not be made, or could not run. {error}",
-            )
+            outcome = f"The patch could not be made, or could not run. {error}"
+        return investigation.diagnosis, outcome
 
     def _mend(
         self, investigation: Investigation, proof: Proof, rows: Array, name: str
@@ -241,6 +233,10 @@ def _with_export(summary: CompareSummary, path: Path, outcome: Proved | str) -> 
         return summary.model_copy(update={"not_mended": outcome + older})
     write_export(path, outcome.content)
     return summary.model_copy(update={"mended": outcome.figures})
+
+
+def _own_paths(folder: Path) -> list[Path]:
+    return [folder, *(folder / name for name in reserved_names())]
 
 
 def _files_of(model: AnyModel) -> ModelFiles:

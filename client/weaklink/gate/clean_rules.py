@@ -10,12 +10,15 @@ from weaklink.gate.findings import Check, Finding, Shortfall, worst
 from weaklink.gate.pairing import Change
 from weaklink.gate.standards import ERROR_MARGIN, Z_SAMPLE, Z_WHOLE, Family, Standard
 from weaklink.records.upgrade import AUDIT_AGAIN
+from weaklink.statistics import Z_95
 from weaklink.wording import listed
 
 # The margin for one class, or for one confusion within it.
 CLASS_MARGIN = 0.15
 # Rounding alone moves an IoU or a mAP, so a smaller fall in one never fails.
 ROUNDING = 0.005
+# This is the chance on each side of a 95% interval.
+BEYOND_INTERVAL = 0.025
 ON_IMAGES = ("on", "image")
 
 
@@ -29,7 +32,7 @@ class Allowance:
     false_alarm_rate: float
     # A class may lose this many images, however few it has, and leave no doubt.
     stray_images: int = 0
-    # A loss over all the data fails only if the images show that it is past the tolerance.
+    # A loss over all the data fails only if its whole interval is past the tolerance.
     fails_by_bound: bool = False
 
 
@@ -100,9 +103,8 @@ class CleanRules:
         title = f"Change in {found_share_name(self._way)}"
         subject = "The share that is right" if self._is_labelled else "The share that stays"
         errors = self._overall("errors", title, changes.errors, subject)
-        is_one_way = self._allowance.fails_by_bound and not self._is_labelled
-        standard = replace(errors.standard, is_one_way=is_one_way)
-        yield replace(errors, standard=standard, counted_as=("of", noun)).finding(opening)
+        errors = self._by_interval(errors, is_one_way=not self._is_labelled)
+        yield replace(errors, counted_as=("of", noun)).finding(opening)
         if not self._way.task.picks_one_class:
             title = f"False {noun}s, as a share of the true ones"
             if not self._is_labelled:
@@ -137,6 +139,13 @@ class CleanRules:
         check = Check(f"against: {name}", title)
         standard = self._standard(self._allowance.tolerance, margin, 1, Z_WHOLE)
         return Family(check, [change], standard, ON_IMAGES, as_right=bool(subject), subject=subject)
+
+    def _by_interval(self, family: Family, is_one_way: bool = False) -> Family:
+        """Has a main figure judged by the 95% interval that is shown beside it, if that is wanted."""
+        if not self._allowance.fails_by_bound:
+            return family
+        standard = replace(family.standard, z=Z_95, alpha=BEYOND_INTERVAL, is_one_way=is_one_way)
+        return replace(family, standard=standard)
 
     def _by_class(
         self, name: str, title: str, changes: Collection[Change], margin: float = CLASS_MARGIN
@@ -174,7 +183,7 @@ class CleanRules:
             title = f"Change in {metrics.mean.name}{basis}"
             subject = f"The {metrics.mean.name}"
             mean = self._overall(words.metric, title, metrics.mean, subject, self._iou_margin)
-            yield self._metric_finding(_past_rounding(mean))
+            yield self._metric_finding(_past_rounding(self._by_interval(mean)))
         if metrics.classes:
             title = f"Change in each class's {words.class_metric}, over all the images{basis}"
             # A figure over pixels is steadier than one over objects or labels.

@@ -20,6 +20,8 @@ ERROR_MARGIN = 0.05
 # A bound lies this many standard errors out: for a whole data set that is small, and for a sample.
 Z_WHOLE = 1.645
 Z_SAMPLE = 2.75
+# A bound this far out is never past a tolerance on one image alone.
+Z_ONE_WAY = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Standard:
     # A change fails only if its lower bound is past the tolerance, even on a whole data set.
     fails_by_bound: bool = False
     # No row can get better, as with agreement. A test of worse against better then wastes a small
-    # sample, so a bound at the same risk may stand in for it.
+    # sample, so a strict bound may stand in for it.
     is_one_way: bool = False
 
     @property
@@ -53,7 +55,7 @@ class Standard:
         return self.fails_by_bound or self.unused_images > 0
 
     def _is_clear(self, change: Change) -> bool:
-        least = change.rise + special.ndtri(self.alpha) * change.standard_error
+        least = change.rise - Z_ONE_WAY * change.standard_error
         return change.test.p < self.alpha or (self.is_one_way and least > self.tolerance)
 
     def status_of(self, change: Change) -> Status:

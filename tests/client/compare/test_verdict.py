@@ -11,7 +11,7 @@ from colour_models import TASKS, Weights
 from conversions import half_precision
 from marks import plain_answers
 from scenes import Scenes
-from support import demo_with, run
+from support import demo_with, flat_images, run, write_model
 from weaklink import InputError, progress, remote
 from weaklink.outline import as_html
 
@@ -71,6 +71,34 @@ def test_sound_twins_are_no_worse_and_have_no_cause(client, demo, tmp_path, data
         result = client.compare(demo.reference, twin, getattr(demo, data), images=False, **UNIT)
         assert result.verdict == "no worse"
         assert result.summary.diagnosis is None
+
+
+@pytest.mark.parametrize(
+    ("lost", "gained", "verdict"), [(32, 13, "worse"), (28, 15, "undecided"), (4, 3, "no worse")]
+)
+def test_the_interval_that_is_shown_decides(client, tmp_path, lost, gained, verdict):
+    """An image's first two channels hold the reference's answer, and the other two the candidate's."""
+    labels = np.arange(200) % 2
+    was = np.where(np.arange(200) >= 200 - gained, 1 - labels, labels)
+    now = np.where(np.arange(200) < lost, 1 - labels, labels)
+    colours = np.hstack([np.eye(2)[was], np.eye(2)[now]]) + np.linspace(0, 0.1, 200)[:, None]
+    np.savez(tmp_path / "data.npz", x=flat_images(*colours), y=labels)
+    text = """g (float[N, 4, 2, 2] x) => (float[N, 2] y) {
+        c = Conv(x, pick)\n a = Relu(c)\n p = GlobalAveragePool(a)\n f = Flatten(p)\n y = MatMul(f, same)
+    }"""
+    files = [
+        write_model(
+            tmp_path / f"{at}.onnx",
+            text,
+            pick=np.eye(4)[at : at + 2, :, None, None],
+            same=np.eye(2),
+        )
+        for at in (0, 2)
+    ]
+    result = client.compare(*files, tmp_path / "data.npz", **VERDICT_ONLY)
+    low, high = result.candidate.measures[0].interval
+    assert result.verdict == verdict
+    assert verdict == ("worse" if high < -0.02 else "no worse" if low > -0.05 else "undecided")
 
 
 def test_close_calls_do_not_count_without_labels(client, demo, tmp_path):
