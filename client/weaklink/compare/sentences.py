@@ -50,9 +50,15 @@ def headline(summary: CompareSummary) -> str:
         "undecided": "is not clearly worse than",
         "no worse": "is no worse than",
     }[summary.verdict]
+    if summary.verdict != "worse" and _is_better(summary):
+        standing = "is clearly better overall than"
     is_hidden = summary.worse_run == "rounded" and summary.verdict == "worse"
     where = " once float16 is rounded" if is_hidden else ""
     return f"{summary.candidate.name} {standing} {summary.reference.name}{where}."
+
+
+def _is_better(summary: CompareSummary) -> bool:
+    return summary.worse_figures.measures[-1].interval[0] > summary.tolerance
 
 
 def reasons(summary: CompareSummary) -> Iterator[str]:
@@ -64,6 +70,8 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
     elif figures.collapsed_to is not None:
         yield collapse(figures.collapsed_to, summary.classes, summary.words.target)
     yield _overall(summary, figures)
+    if _is_better(summary):
+        yield "A conversion seldom gains so much. Check that the reference is the first file."
     if summary.worse_run == "rounded":
         on_cpu = summary.candidate.measures[0]
         yield (
@@ -72,7 +80,7 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
         )
     if finding := _untold_finding(summary):
         yield f"{'Undecided' if finding.undecided else 'Failed'}: {_lower(finding.title)}. {finding.detail}"
-    if summary.verdict == "no worse":
+    if summary.verdict == "no worse" and not _is_better(summary):
         margin = f"{100 * max(ERROR_MARGIN, summary.tolerance):g} points"
         which = "loss" if summary.labelled else "change"
         apart = "" if summary.labelled else ", close calls apart"
@@ -190,7 +198,10 @@ def _causes(diagnosis: Diagnosis, saved_in: Path | None) -> Iterator[Block]:
 
 def _nodes(diagnosis: Diagnosis, saved_in: Path | None) -> Iterator[Block]:
     count = counted(len(diagnosis.nodes_to_exclude), "node")
-    yield f"To convert it again, leave {count} out, in ONNX Runtime or in NNCF:"
+    if diagnosis.is_of_float16:
+        yield f"To convert it again, keep {count} in float32, in convert_float_to_float16:"
+    else:
+        yield f"To convert it again, leave {count} out, in ONNX Runtime or in NNCF:"
     nodes = repr(diagnosis.nodes_to_exclude)
     onnxruntime = diagnosis.onnxruntime_argument
     if saved_in and len(nodes) > VERY_LONG_LIST:
@@ -199,8 +210,9 @@ def _nodes(diagnosis: Diagnosis, saved_in: Path | None) -> Iterator[Block]:
         )
         onnxruntime = onnxruntime.replace(nodes, read)
     yield Command(onnxruntime)
-    nncf = diagnosis.nncf_argument
-    yield Command(nncf.replace(nodes, "nodes_to_exclude") if len(nodes) > LONG_LIST else nncf)
+    if not diagnosis.is_of_float16:
+        nncf = diagnosis.nncf_argument
+        yield Command(nncf.replace(nodes, "nodes_to_exclude") if len(nodes) > LONG_LIST else nncf)
 
 
 def causes_headline(diagnosis: Diagnosis, shown: int | None = None) -> str:

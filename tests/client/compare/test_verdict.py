@@ -101,6 +101,16 @@ def test_the_interval_that_is_shown_decides(client, tmp_path, lost, gained, verd
     assert verdict == ("worse" if high < -0.02 else "no worse" if low > -0.05 else "undecided")
 
 
+@pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
+def test_swapped_files_are_noticed(client, demo):
+    result = client.compare(demo.sound, demo.reference, demo.data, **UNIT, **VERDICT_ONLY)
+    assert "better" not in words(result)
+    result = client.compare(
+        demo.broken, demo.reference, demo.data, trust_labels=True, **UNIT, **VERDICT_ONLY
+    )
+    assert "Check that the reference is the first file." in words(result)
+
+
 def test_close_calls_do_not_count_without_labels(client, demo, tmp_path):
     """This candidate takes the runner-up wherever the reference is unsure."""
     swap = """p = Softmax(scores)\n top = ReduceMax<axes = [1]>(p)\n is_top = Equal(p, top)
@@ -177,6 +187,8 @@ def test_an_overflow_that_the_cpu_hides_is_worse(client, tasks, tmp_path):
     model = onnx.load(reference)
     model.graph.node[1].input[0] = "doubled"
     model.graph.node.insert(1, onnx.helper.make_node("Add", ["c", "c"], ["doubled"]))
+    for node in model.graph.node:
+        node.name = f"make {node.output[0]}"
     onnx.save(model, reference)
     onnx.save(half_precision(model), tmp_path / "half.onnx")
     result = client.compare(reference, tmp_path / "half.onnx", **tasks["classify"].labelled)
@@ -185,6 +197,8 @@ def test_an_overflow_that_the_cpu_hides_is_worse(client, tasks, tmp_path):
     assert result.verdict == "worse"
     assert "A CPU works in float32 between the nodes, which hides it" in words(result)
     assert result.causes[0].kind == "float16_overflow"
+    assert "node_block_list=[" in words(result)
+    assert "nncf" not in words(result)
 
 
 def test_a_slower_candidate_is_named(client, demo):
