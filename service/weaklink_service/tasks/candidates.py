@@ -169,14 +169,14 @@ class DenseReader(CandidateReader):
     ) -> PairedCandidates:
         """A candidate is an anchor with a class, so both runs have the same ones."""
         stored = []
-        scores = []
+        scores: list[Array] = []
         for ends in (expected, got):
             boxes, *factors = self.comparable(ends)
             stored.append(boxes)
-            scores.append(math.prod(factor.astype(np.float32) for factor in factors))
-        anchors, classes = np.nonzero(np.maximum(*scores) >= least_score)
+            scores.append(np.asarray(math.prod(x.astype(np.float32) for x in factors)))
+        anchors, classes = np.nonzero(np.maximum(scores[0], scores[1]) >= least_score)
         before, after = (self.head.form.corners(boxes[anchors], anchors) for boxes in stored)
-        expected_scores, got_scores = (np.asarray(table)[anchors, classes] for table in scores)
+        expected_scores, got_scores = (table[anchors, classes] for table in scores)
         return PairedCandidates(expected_scores, got_scores, _pairwise_overlaps(before, after))
 
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
@@ -191,7 +191,7 @@ def _pairwise_overlaps(boxes: Array, others: Array) -> Array:
     starts = np.maximum(boxes[:, :2], others[:, :2])
     shared = areas(np.hstack([starts, np.minimum(boxes[:, 2:], others[:, 2:])]))
     union = areas(boxes) + areas(others) - shared
-    return np.divide(shared, union, out=np.ones(len(union)), where=union > 0)
+    return np.asarray(np.divide(shared, union, out=np.ones(len(union)), where=union > 0))
 
 
 def _top(emit: Emitter, x: gs.Tensor, count: gs.Tensor | Array) -> tuple[gs.Tensor, gs.Tensor]:

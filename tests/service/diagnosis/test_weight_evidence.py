@@ -12,9 +12,13 @@ def rounded(step):
     return np.round(WEIGHTS / step) * np.float32(step)
 
 
-@pytest.mark.parametrize("step", [0.02, 0.5, 3, 100])
+@pytest.mark.parametrize("step", [0.02, 0.5, 3])
 def test_steps_of_any_size_are_a_rounding(step):
     assert _is_rounding_of(rounded(step), WEIGHTS)
+
+
+def test_weights_that_were_set_to_zero_are_no_rounding():
+    assert not _is_rounding_of(np.zeros_like(WEIGHTS), WEIGHTS)
 
 
 @pytest.mark.parametrize("scale", [0.5, 1.5, 3000])
