@@ -27,7 +27,14 @@ CauseKind = Literal[
     "different_operator",
 ]
 CureKind = Literal[
-    "range", "level", "unsigned", "channel_ranges", "settings", "remove", "reference"
+    "range",
+    "level",
+    "unsigned",
+    "channel_ranges",
+    "settings",
+    "remove",
+    "reference",
+    "half_reference",
 ]
 
 

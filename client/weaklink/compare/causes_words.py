@@ -132,6 +132,8 @@ def described(cure: Cure, evidence: Evidence) -> str:
             return "the same weights, stored as uint8"
         case "channel_ranges":
             return "the reference's weights, with a range for each channel"
+        case "half_reference":
+            return "the reference's weights, stored as float16"
         case "settings":
             return "the reference's settings for the convolution"
         case "remove":

@@ -17,7 +17,7 @@ LEAST_ROOM = 4096
 # It also gives the reference's weights to at most this share of the layers, or to this many.
 MOST_RESTORED_SHARE = 0.5
 MOST_RESTORED_OF_FEW = 2
-RESTORING = ("reference", "channel_ranges")
+RESTORING = ("reference", "half_reference", "channel_ranges")
 # The sizes of the cures are estimates, so they may take only this share of that.
 PLANNED_SHARE = 0.9
 # Curing the causes alone will do if it leaves a divergence of at most this, as a sound int8 file
@@ -86,10 +86,12 @@ def _shortest_plan(investigation: Investigation, room: float, deadline: Deadline
         return meter(_cures(plan))
 
     best = _full_plan(investigation, room, SMALL_REMAINDER * goal)
+    sound = min(SOUND, meter.uncured / 4)
     causes = investigation.suspects[: len(investigation.diagnosis.causes)]
-    of_causes = [(suspect, cure) for suspect, cure in best if suspect in causes]
-    if left(of_causes) <= min(SOUND, meter.uncured / 4):
-        return of_causes
+    for plan in (_full_plan(investigation, room, sound / 4), best):
+        of_causes = [(suspect, cure) for suspect, cure in plan if suspect in causes]
+        if left(of_causes) <= sound:
+            return of_causes
     if left(best) > goal and not deadline.is_past:
         best = min(best, _full_plan(investigation, room, SMALL_REMAINDER**2 * goal), key=left)
     goal = reachable(goal, left(best))

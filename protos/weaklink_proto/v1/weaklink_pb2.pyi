@@ -3295,6 +3295,7 @@ class Cure(_message.Message):
     "settings": a convolution gets the reference's padding, strides and the like.
     "remove": a tensor is not rounded.
     "reference": the reference's own nodes do the job.
+    "half_reference": the same, with their weights stored as float16.
     """
     @_builtins.property
     def places(self) -> _containers.RepeatedCompositeFieldContainer[Global___CurePlace]: ...

@@ -9,6 +9,7 @@ A cure is stated in names and numbers alone, so that it can go to the client and
     settings        a convolution gets the reference's padding, strides and the like
     remove          the rounding goes, and the activation that it stood in for comes back
     reference       the reference's own nodes do the part's job
+    half_reference  the same, with their weights stored as float16
 """
 
 import itertools
@@ -37,6 +38,7 @@ from weaklink_service.errors import InputError
 from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE
 
 LARGEST_INT8 = 127
+LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 UINT8_OFFSET = 128
 # ONNX Runtime stores a bias in steps of the weights' scale times the input's, in 32 bits. A
 # channel's scale is at least this share of the layer's largest, so that its bias still fits.
@@ -113,8 +115,8 @@ class _PatchWriter:
                     self._set_range(self._rounding(place), *cure.values)
                 case "remove":
                     self._remove(place)
-                case "reference":
-                    self._restore(place)
+                case "reference" | "half_reference":
+                    self._restore(place, halves_weights=cure.kind == "half_reference")
                 case "level" | "unsigned" | "channel_ranges" | "settings":
                     self._change_layer(place, cure)
                 case _:
@@ -163,13 +165,13 @@ class _PatchWriter:
         for output in rounding.outputs:
             self._node("Identity", [result], output)
 
-    def _restore(self, place: Place) -> None:
+    def _restore(self, place: Place, halves_weights: bool) -> None:
         inputs = dict(place.reference_inputs)
         for name, source in inputs.items():
             if source == place.output:
                 inputs[name] = self.patch.kept[source] = self._name()
         before = len(self.patch.nodes)
-        result = self._copy_reference(place.tensor, inputs)
+        result = self._copy_reference(place.tensor, inputs, halves_weights)
         has_weights = any(node.op_type in WEIGHTED for node in self.patch.nodes[before:])
         readers = self._candidate.consumers.get(place.output, [])
         # ONNX Runtime quantizes float weights that lie between two quantizers, with one range for
@@ -180,14 +182,22 @@ class _PatchWriter:
         is_quantized = any(node.op_type == QUANTIZE for node in self._candidate.nodes)
         self._node("Sum" if is_between and is_quantized else "Identity", [result], place.output)
 
-    def _copy_reference(self, tensor: str, inputs: Mapping[str, str]) -> str:
+    def _copy_reference(
+        self, tensor: str, inputs: Mapping[str, str], halves_weights: bool = False
+    ) -> str:
         """Add the reference's nodes from the inputs to the tensor. Return the tensor's new name."""
         nodes = self._reference.leading_to([tensor], inputs)
         nodes, constants = in_opset_of(self._candidate, self._reference, nodes, inputs)
         names = {name: self._name() for node in nodes for name in writes(node)} | dict(inputs)
         for name in dict.fromkeys(name for node in nodes for name in reads(node)):
-            if name in constants and name not in names:
-                names[name] = self._constant(constants[name])
+            if name not in constants or name in names:
+                continue
+            values = constants[name]
+            if halves_weights and values.dtype == np.float32 and values.ndim > 1:
+                halved = values.clip(-LARGEST_FLOAT16, LARGEST_FLOAT16).astype(np.float16)
+                names[name] = self._node("Cast", [self._constant(halved)], to=TensorProto.FLOAT)
+            else:
+                names[name] = self._constant(values)
         if not names.keys() >= {tensor, *(name for node in nodes for name in reads(node))}:
             raise UnfitCureError(f"The candidate lacks an input of {tensor!r}.")
         self.patch.nodes += [renamed(node, names) for node in nodes]
@@ -233,8 +243,8 @@ class _PatchWriter:
         grid = grid_of(self._candidate, decoder) if decoder else None
         if not decoder or not grid or stored is None or stored.dtype != np.int8:
             raise UnfitCureError("The layer's weights are not stored as int8.")
-        stored, zero_point = (self._constant(_as_unsigned(x)) for x in (stored, grid.zero_point))
-        inputs = [stored, self._constant(grid.scale), zero_point]
+        operands = (_as_unsigned(stored), grid.scale, _as_unsigned(grid.zero_point))
+        inputs = [self._constant(values) for values in operands]
         return self._node(DEQUANTIZE, inputs, domain=decoder.domain, **attributes(decoder))
 
     def _rounded_by_channel(self, layer: WeightedNode, filters: Array) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from weaklink_proto.tensors import Array
+from weaklink_service.diagnosis.cures import LARGEST_FLOAT16
 from weaklink_service.diagnosis.observations import Observations
 from weaklink_service.diagnosis.parts import Part, Rounding, grid_of
 from weaklink_service.diagnosis.runner import relative_error
@@ -20,7 +21,6 @@ from weaklink_service.diagnosis.weights import (
 from weaklink_service.diagnosis.wiring import Wiring, attributes
 from weaklink_service.graph import operators
 
-LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 # A range is too wide, or some channels outlying, from this many times what the rest need.
 FAR_WIDER = 4
 # The outlying channels are at most this share of all.
@@ -216,7 +216,7 @@ def _is_rounding_of(filters: Array, original: Array) -> bool:
     takes_fewer = np.count_nonzero(steps) < np.count_nonzero(np.diff(np.sort(originals)))
     # Weights that were merely set to zero leave all the others as they were.
     is_all_moved = bool((rows != originals)[rows != 0].any())
-    return keeps_order and is_near and takes_fewer and is_all_moved
+    return bool(keeps_order and is_near and takes_fewer and is_all_moved)
 
 
 def _computing(nodes: Sequence[NodeProto]) -> list[NodeProto]:

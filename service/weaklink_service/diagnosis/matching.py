@@ -251,7 +251,7 @@ class _Walk:
         front = dict.fromkeys(sources, 0)
         seen = set(sources)
         for _ in range(REACH):
-            following = {}
+            following: dict[str, int] = {}
             for tensor, layers in front.items():
                 for node in self._reference.consumers.get(tensor, []):
                     count = layers + (node.op_type in operators.LINEAR)

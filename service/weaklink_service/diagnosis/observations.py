@@ -49,7 +49,7 @@ class Observations:
             self.error_energy += _energy(error)
         if self.ends and (lowest.min() < self.ends[0] or highest.max() > self.ends[1]):
             excess = expected - expected.clip(*self.ends)
-            self.clipped_values += np.count_nonzero(excess)
+            self.clipped_values += int(np.count_nonzero(excess))
             self.clipping_energy += _energy(excess)
         if saturation is not None:
             self.saturation_energy += _energy(saturation)
@@ -71,7 +71,7 @@ class Observations:
     @property
     def mean_levels(self) -> Array:
         """Give each channel's mean error."""
-        return np.atleast_1d(self.level_errors) / max(self.images, 1)
+        return np.asarray(np.atleast_1d(self.level_errors) / max(self.images, 1))
 
     def share_of_error(self, energy: float) -> float:
         return energy / max(self.error_energy, 1e-30)

@@ -41,6 +41,8 @@ def cheaper_cures(candidate: Wiring, part: Part, seen: Observations) -> Iterator
             yield Cure("level", places, (-seen.mean_levels).tolist())
         if layer.decoder and grid_of(candidate, layer.decoder):
             yield Cure("channel_ranges", places)
+        if layer.decoder:
+            yield Cure("half_reference", places)
 
 
 def _places(part: Part) -> list[Place]:

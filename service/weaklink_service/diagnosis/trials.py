@@ -77,7 +77,7 @@ class Trial:
         alone = with_patch(replace(wiring, nodes=self.part.nodes, constants={}), patch)
         steps = self.candidate.new_steps(alone.leading_to([self.part.output]), alone.constants)
         # Any new weights are stored so that they cannot saturate.
-        saturation = self.saturation if cure.kind == "level" else None
+        saturation = self.saturation if cure.kind in ("level", "settings") else None
         return replace(self, steps=steps, saturation=saturation)
 
     def run(self, clean: Values) -> tuple[Array, Array | None]:

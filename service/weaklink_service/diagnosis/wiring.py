@@ -29,7 +29,8 @@ def reads(node: NodeProto) -> list[str]:
     names = [name for name in node.input if name]
     for subgraph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         inner = {name for inside in subgraph.node for name in inside.output}
-        inner |= {value.name for value in (*subgraph.input, *subgraph.initializer)}
+        inner |= {value.name for value in subgraph.input}
+        inner |= {tensor.name for tensor in subgraph.initializer}
         names += [name for inside in subgraph.node for name in reads(inside) if name not in inner]
     return names
 
