@@ -44,6 +44,10 @@ UNEXPLAINED = (
     "places at once, or in a way that their tensors cannot be matched across."
 )
 PARTLY_EXPLAINED = "These causes explain only part of the loss."
+UNNAMED_NODES = (
+    "The reference's nodes have no names, so none can be listed to exclude. Give each a name "
+    "before you convert it again."
+)
 OUT_OF_TIME = "The time budget ended the search, so a smaller set may do as well."
 
 
@@ -120,8 +124,12 @@ def find_causes(
 
     causes.sort(key=findings.suspects.index)
     is_complete = left <= meter.restored
-    notes = [PARTLY_EXPLAINED] * (not is_complete) + [OUT_OF_TIME] * deadline.is_past
     rounded = [cause for cause in causes if cause.evidence.kind not in NOT_ROUNDING]
+    notes = {
+        PARTLY_EXPLAINED: not is_complete,
+        OUT_OF_TIME: deadline.is_past,
+        UNNAMED_NODES: rounded and not any(cause.nodes for cause in rounded),
+    }
     total_harm = sum(suspect.harm for suspect in findings.suspects)
     diagnosis = Diagnosis(
         causes=[_cause(suspect, total_harm) for suspect in causes],
@@ -130,7 +138,7 @@ def find_causes(
         is_complete=is_complete,
         errors=_errors(findings),
         nodes_to_exclude=list(dict.fromkeys(node for cause in rounded for node in cause.nodes)),
-        note=" ".join(notes),
+        note=" ".join(note for note, applies in notes.items() if applies),
     )
     others = [suspect for suspect in findings.suspects if suspect not in causes]
     return Investigation(diagnosis, meter, [*causes, *others], findings.layers)

@@ -118,7 +118,7 @@ class Examiner:
     def _of_layer(self, part: Part, layer: WeightedNode, seen: Observations) -> Evidence | None:
         original = as_in_reference(self.reference, part.reference_nodes, layer, part.output)
         twin = weighted_node(self.reference, part.reference_nodes)
-        if original is None or twin is None or part.reference_nodes[0] is not twin.node:
+        if original is None or twin is None or _computing(part.reference_nodes)[0] is not twin.node:
             return None
         if settings_differ(twin.node, layer.node):
             return None
@@ -181,17 +181,13 @@ class Examiner:
     def _of_setting(
         self, node: NodeProto, name: str, before: Array | None, after: Array | None
     ) -> Evidence:
-        decoders = (self.candidate.producers.get(operand) for operand in node.input)
-        grids = (
-            grid_of(self.candidate, x)
-            for x in decoders
-            if x and x.output[0] not in self.candidate.data
-        )
-        grid = next(filter(None, grids), None)
+        operands = {f"input {place}": operand for place, operand in enumerate(node.input)}
+        decoder = self.candidate.producers.get(operands.get(name, ""))
+        grid = grid_of(self.candidate, decoder) if decoder else None
         if grid and before is not None and after is not None and before.shape == after.shape:
-            is_rounded = np.abs(after - before).max() <= grid.scale.max()
-            if is_rounded:
-                error = relative_error(after, before)
+            error = relative_error(after, before)
+            is_within_a_step = np.abs(after - before).max() <= grid.scale.max()
+            if is_within_a_step or _is_rounding_of(after[None], before[None]):
                 return Evidence("rounded_constant", weight_error=error, in_reference=node.op_type)
         return Evidence(
             "different_constant",

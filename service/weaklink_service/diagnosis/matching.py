@@ -163,6 +163,8 @@ class _Walk:
     def _add_extra_nodes(self, output: str, tensor: str) -> None:
         """Make a part of the unmatched nodes before this one, if it does far better without them."""
         node = self._candidate.producers[output]
+        if self._reference.producers.get(tensor, NodeProto()).op_type != node.op_type:
+            return
         expected = self._clean[tensor]
         error = relative_error(self._values[output], expected)
         for name in self._candidate.data_inputs(node):

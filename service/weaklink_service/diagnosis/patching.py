@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +13,11 @@ from onnx.helper import make_node
 from weaklink_proto.exports import MARK
 from weaklink_proto.tensors import Array
 from weaklink_service.diagnosis.cures import Cure, Patch, UnfitCureError, patch_of
-from weaklink_service.diagnosis.lowering import SEPARATOR, Lowered
+from weaklink_service.diagnosis.lowering import (
+    FIRST_WITH_A_SCALE_FOR_EACH_CHANNEL,
+    SEPARATOR,
+    Lowered,
+)
 from weaklink_service.diagnosis.weights import WEIGHTED
 from weaklink_service.diagnosis.wiring import Wiring, in_running_order, reads, renamed, writes
 from weaklink_service.graph.load import Source
@@ -101,8 +106,11 @@ def with_integer_biases(wiring: Wiring) -> Wiring:
     """Round each float bias that ONNX Runtime would fail to round.
 
     Before opset 13, only its own DequantizeLinear takes a scale for each channel. It writes ONNX's
-    for such a bias all the same, and then refuses the model.
+    for such a bias all the same, and then refuses the model. For any bias it writes a Round, which
+    opset 10 lacks.
     """
+    if wiring.opsets[""] >= FIRST_WITH_A_SCALE_FOR_EACH_CHANNEL:
+        return wiring
     nodes = []
     constants = dict(wiring.constants)
     for node in wiring.nodes:
@@ -111,22 +119,25 @@ def with_integer_biases(wiring: Wiring) -> Wiring:
             names = [f"{node.output[0]}{SEPARATOR}{x}" for x in ("stored", "steps", "rounded")]
             constants[names[0]] = stored.clip(INT32.min, INT32.max).astype(np.int32)
             constants[names[1]] = steps
-            nodes.append(make_node(DEQUANTIZE, names[:2], names[2:], domain=RUNTIME_DOMAIN, axis=0))
+            by_channel: dict[str, Any] = {"domain": RUNTIME_DOMAIN, "axis": 0} if steps.ndim else {}
+            nodes.append(make_node(DEQUANTIZE, names[:2], names[2:], **by_channel))
             node = renamed(node, {node.input[2]: names[2]})
         nodes.append(node)
     return replace(wiring, nodes=nodes, constants=constants)
 
 
 def _bias_steps(wiring: Wiring, node: NodeProto) -> Array | None:
-    """Give each channel's step for a float bias, if the weights have ONNX Runtime's own decoder."""
+    """Give the step for a quantized layer's float bias: one in all, or one for each channel."""
     if node.op_type not in WEIGHTED or "".join(node.input[2:]) not in wiring.constants:
         return None
     decoders = [wiring.producers.get(name, NodeProto()) for name in node.input[:2]]
-    if any(x.op_type != DEQUANTIZE for x in decoders) or decoders[1].domain != RUNTIME_DOMAIN:
+    if any(x.op_type != DEQUANTIZE for x in decoders):
         return None
     input_scale, weight_scales = (wiring.constant(decoder.input[1]) for decoder in decoders)
     if input_scale is None or weight_scales is None or input_scale.size != 1:
         return None
+    if weight_scales.size == 1:
+        return np.array(input_scale.item() * weight_scales.item(), np.float32)
     is_by_channel = weight_scales.shape == wiring.constants[node.input[2]].shape
     return input_scale.item() * weight_scales if is_by_channel else None
 
