@@ -109,5 +109,7 @@ def _accuracy_change(reference: RunEvidence, way: RunEvidence, changes: CleanCha
 
 
 def _interval(gain: float, change: Change) -> Interval:
-    half = Z_95 * change.standard_error
+    # A figure that no image left out moves has no spread, and yet the next image could differ.
+    error = change.standard_error if change.standard_error > 1e-9 else 1 / (change.images + 2)
+    half = Z_95 * error
     return max(gain - half, -1), min(gain + half, 1)

@@ -21,6 +21,7 @@ from weaklink.progress import Deadline
 from weaklink.remote.model_files import ModelFiles
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
+from weaklink.tasks.cases import Graded
 
 # Both files' decisions are kept for this many images, on which they differ most.
 KEPT_IMAGES = 12
@@ -37,12 +38,25 @@ class Disagreement:
     candidate: Decisions = field(compare=False)
 
 
+class _ByReference(Prepared):
+    """The data with the reference's decisions as its labels."""
+
+    def grade(self, row: int, found: Decisions, targets: Decisions) -> Graded:
+        """Counts an object as kept only if it still reaches the threshold.
+
+        A sweep lets it hold at a lower score, which would hide a file whose scores have all sunk.
+        """
+        return self.grader.grade(self.in_image(row, found), targets)
+
+
 class Run:
     """One file in one way of running it, graded by the labels and by the reference's decisions."""
 
     def __init__(self, data: Prepared) -> None:
         self._data = data
-        self.by_reference = GradedRun(replace(data, truth=None))
+        self.by_reference = GradedRun(
+            _ByReference(data.reader, data.scan, data.preprocessing, data.names, data.grader)
+        )
         self.by_labels = GradedRun(data) if data.is_labelled else self.by_reference
         # These two have a place for every row of the data. The second holds `Disagreement.size`.
         self.is_finite = np.ones(len(data.dataset), bool)

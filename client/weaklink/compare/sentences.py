@@ -58,7 +58,10 @@ def headline(summary: CompareSummary) -> str:
 
 
 def _is_better(summary: CompareSummary) -> bool:
-    return summary.worse_figures.measures[-1].interval[0] > summary.tolerance
+    return (
+        summary.worse_figures.measures[_telling(summary.worse_figures)].interval[0]
+        > summary.tolerance
+    )
 
 
 def reasons(summary: CompareSummary) -> Iterator[str]:
@@ -95,7 +98,7 @@ def _untold_finding(summary: CompareSummary) -> Finding | None:
     if summary.verdict != "worse":
         return next((each for each in worst if each.undecided and each.rule != SPREAD.rule), None)
     told = {FINITE.rule, SPREAD.rule, "against: errors"}
-    if summary.labelled:
+    if summary.labelled and _telling(summary.worse_figures) == -1:
         told.add(f"against: {summary.words.metric}")
     untold = [each for each in worst if each.rule not in told]
     is_explained = summary.causes and len(untold) < len(worst)
@@ -106,6 +109,19 @@ def _lower(title: str) -> str:
     return title[:1].lower() + title[1:]
 
 
+def _telling(figures: RunFigures) -> int:
+    """Picks the task's last measure, which its users go by, unless the accuracy loses twice as much.
+
+    A detector whose scores have all sunk finds nothing, and yet keeps its mAP.
+    """
+    first = figures.measures[0]
+    last = figures.measures[-1]
+    is_clear = first.interval[1] < 0
+    return (
+        0 if is_clear and first.reference - first.value > 2 * (last.reference - last.value) else -1
+    )
+
+
 def _overall(summary: CompareSummary, figures: RunFigures) -> str:
     images = counted(summary.images, "image")
     if summary.images < sum(summary.class_sizes):
@@ -114,8 +130,7 @@ def _overall(summary: CompareSummary, figures: RunFigures) -> str:
     kept = f"keeps {share(figures.agreement)} of the reference's {decisions}"
     if not summary.labelled:
         return f"On {images} with no labels, it {kept}."
-    # A task's last measure is the one that its users go by.
-    measure = figures.measures[-1]
+    measure = figures.measures[_telling(figures)]
     return f"On {images}, its {measure.name} {_moves(measure)}, and it {kept}."
 
 
@@ -231,7 +246,7 @@ def mended_headline(mended: Mended) -> str:
 def proof(mended: Mended) -> str:
     """Says what the proof showed, in the mended file's worse way of running."""
     runs = filter(None, (mended, mended.rounded))
-    index = -1 if mended.accuracy is not None else 0
+    index = 0 if mended.accuracy is None else _telling(mended.before)
     measure = min((run.measures[index] for run in runs), key=lambda each: each.value)
     others = [f"the candidate's {share(mended.before.measures[index].value)}"]
     if mended.accuracy is not None:

@@ -56,6 +56,7 @@ def resolve(
     model = images.model
     names, names_origin = _names(model, stated, may_be_imagenet=use == "ignored")
     truth = None
+    confirmed = None
     if truths := labels.truths(images):
         calibration = partial(Calibration, images, truths, stated.options.trust_labels, reporter)
         confirmed = calibration(is_brief=True).confirm() if is_brief else None
@@ -73,7 +74,9 @@ def resolve(
     reporter.show(reading.rows(is_brief))
     subject = Subject(spec, model, reading)
     data = images.prepared(model, candidate.preprocessing, names, truth)
-    if use == "graded" and not stated.uses_earlier_preprocessing:
+    # Labels that confirm a reading leave nothing absurd to find, unless a map's scale is assumed.
+    is_sure = stated.uses_earlier_preprocessing or (confirmed and not model.info.assumes_logits)
+    if use == "graded" and not is_sure:
         require_plausible(subject, data, stated.options, reporter)
     return subject, replace(data, masks=labels.other_masks)
 

@@ -179,6 +179,24 @@ def test_a_few_images_can_show_a_wreck_but_not_a_reference_that_finds_nothing(
         client.compare(collapsed, files.reference, trust_labels=True, **options)
 
 
+@pytest.mark.parametrize("labels", ["labelled", "unlabelled"])
+def test_scores_that_sink_below_the_threshold_are_lost(client, tasks, labels, tmp_path):
+    files = tasks["detect"]
+    model = onnx.load(files.reference)
+    model.graph.node[-2].input[1] = "sunk"
+    model.graph.node.insert(
+        len(model.graph.node) - 2, onnx.helper.make_node("Mul", ["s", "factor"], ["sunk"])
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.45), "factor"))
+    onnx.save(model, tmp_path / "sunk.onnx")
+    result = client.compare(
+        files.reference, tmp_path / "sunk.onnx", **getattr(files, labels), **VERDICT_ONLY
+    )
+    assert result.verdict == "worse"
+    assert result.agreement == 0
+    assert "is the same" not in words(result)
+
+
 def test_an_overflow_that_the_cpu_hides_is_worse(client, tasks, tmp_path):
     weights = Weights()
     weights.head = weights.head / 1e5

@@ -58,7 +58,7 @@ def test_the_review_of_a_detector_shows_the_lost_objects(client, world, tmp_path
     assert f"of {world.scenes.count(1)} objects" in (tmp_path / "r.md").read_text()
     page = open_page(tmp_path / "r.html")
     assert page.locator("img").count() > 3
-    assert "nothing" in page.inner_text("body")
+    assert "green, now missed" in page.inner_text("body")
 
 
 def test_a_detector_that_sees_things_fails(client, world, tmp_path):

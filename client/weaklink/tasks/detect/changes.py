@@ -12,7 +12,7 @@ from weaklink.tasks.detect.grader import MATCHING_IOU, paired_overlaps
 class ObjectChanges(Changes):
     least_rule = "min_map"
     test_count = 10
-    close_call = 0.1
+    close_call = 0.2
 
     def target_numbers(self, targets: pa.Table, labels: Array) -> Array:
         """An image may hold several objects of a class, so each keeps its place among the labels."""
