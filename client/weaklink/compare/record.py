@@ -107,6 +107,7 @@ class CompareSummary(RunSummary):
 
     settings: CompareIdentity
     verdict: Judgement
+    # It is for the run that `worse_run` names.
     agreement: float
     reference: FileFigures
     candidate: FileFigures

@@ -73,6 +73,9 @@ def reasons(summary: CompareSummary) -> Iterator[str]:
     elif figures.collapsed_to is not None:
         yield collapse(figures.collapsed_to, summary.classes, summary.words.target)
     yield _overall(summary, figures)
+    seems_clear = figures.measures[_telling(figures)].interval[1] < -summary.tolerance
+    if seems_clear and summary.labelled and summary.verdict == "undecided":
+        yield "That interval is rough on so few images, and an exact test is not sure of the loss."
     if _is_better(summary):
         yield "A conversion seldom gains so much. Check that the reference is the first file."
     if summary.worse_run == "rounded":

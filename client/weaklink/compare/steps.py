@@ -147,15 +147,14 @@ class CompareCommand(DataCommand[CompareOptions, Comparison]):
         subject = pair.subject
         answers = figures.answers
         verdict = figures.verdict(self._rules)
-        candidate = figures.candidate(self._candidate.path.name)
         worse_run = self._worse_run(figures)
         return CompareSummary(
             spec=subject.spec,
             settings=identity,
             verdict=JUDGEMENTS[verdict.status],
-            agreement=candidate.agreement,
+            agreement=figures.agreement.candidate[worse_run].share_right,
             reference=figures.reference(subject.model.files.path.name),
-            candidate=candidate,
+            candidate=figures.candidate(self._candidate.path.name),
             findings=sorted(verdict.findings, key=lambda each: WORST_FIRST.index(each.status)),
             tolerance=self.options.tolerance,
             worse_run=worse_run,

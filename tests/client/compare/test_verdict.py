@@ -212,6 +212,7 @@ def test_an_overflow_that_the_cpu_hides_is_worse(client, tasks, tmp_path):
     result = client.compare(reference, tmp_path / "half.onnx", **tasks["classify"].labelled)
     assert result.candidate.accuracy == 1
     assert result.candidate.rounded.not_finite > 0
+    assert result.agreement == result.candidate.rounded.agreement < 1
     assert result.verdict == "worse"
     assert "A CPU works in float32 between the nodes, which hides it" in words(result)
     assert result.causes[0].kind == "float16_overflow"
