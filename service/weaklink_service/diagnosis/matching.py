@@ -246,6 +246,8 @@ class _Walk:
         else:
             named = [namesake] if namesake in errors else []
             choice = next(iter(named + beside + alike), "")
+            if choice and not named and self._goes_on_otherwise(output, choice):
+                return None
         return choice if choice and not self._is_halfway(output, choice) else None
 
     def _after(self, sources: Sequence[str], most_layers: int) -> Iterator[str]:
@@ -272,6 +274,12 @@ class _Walk:
         while folded := self._skipped_after(tensor, output, FOLDABLE):
             tensor = folded.output[0]
         return tensor
+
+    def _goes_on_otherwise(self, output: str, tensor: str) -> bool:
+        """Tell whether the candidate still works on its tensor in a way that the reference does not."""
+        follows = {node.op_type for node in _next_nodes(self._candidate, output)}
+        should_follow = {node.op_type for node in _next_nodes(self._reference, tensor)}
+        return follows != should_follow and follows.isdisjoint(LAYER_STARTS) and bool(follows)
 
     def _is_halfway(self, output: str, tensor: str) -> bool:
         """Tell whether the candidate comes far closer to the tensor a few nodes later.

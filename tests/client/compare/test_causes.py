@@ -54,7 +54,7 @@ def network(path, seed=0):
 
 def changed(model, change):
     graph = gs.import_onnx(model)
-    change({node.name: node for node in graph.nodes}, graph.tensors())
+    graph.nodes += change({node.name: node for node in graph.nodes}, graph.tensors()) or []
     return exported(graph)
 
 
@@ -112,6 +112,18 @@ def other_operator(nodes, tensors):
     nodes["gate"].op = "Sigmoid"
 
 
+def wrongly_spelled_out(nodes, tensors):
+    """Writes Tanh(x) as 2 * Sigmoid(2 * x) - 1, with a wrong factor."""
+    graph = gs.Graph()
+    gate = nodes["gate"]
+    (doubled,) = graph.layer(op="Mul", inputs=[gate.inputs[0], np.array(2, "f")], outputs=["d"])
+    (squashed,) = graph.layer(op="Sigmoid", inputs=[doubled], outputs=["s"])
+    (scaled,) = graph.layer(op="Mul", inputs=[squashed, np.array(5, "f")], outputs=["m"])
+    gate.op = "Sub"
+    gate.inputs = [scaled, gs.Constant("one", np.array(1, "f"))]
+    return graph.nodes
+
+
 def other_padding(nodes, tensors):
     nodes["first"].attrs["pads"] = [2, 2, 0, 0]
 
@@ -146,6 +158,7 @@ def outlying(nodes, tensors, factor=200, channels=(3, 7)):
         (other_bias, "qoperator", "c1", "different_bias"),
         (other_bias, "dynamic", "c1", "different_bias"),
         (other_operator, "float16", "g3", "different_operator"),
+        (wrongly_spelled_out, "float", "g3", "different_operator"),
         (other_padding, "qdq", "c1", "different_constant"),
         (other_epsilon, "re-exported", "n2", "different_constant"),
         (no_activation, "float", "r1", "different_operator"),
