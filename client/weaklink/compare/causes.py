@@ -7,7 +7,7 @@ The smallest such set that the search finds holds the causes.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -85,7 +85,7 @@ class Investigation:
     diagnosis: Diagnosis
     meter: CureMeter
     # The causes come first, and then the other suspects. Within each, the most harmful is first.
-    suspects: Sequence[Suspect] = field(default_factory=list)
+    suspects: Sequence[Suspect] = ()
     # This is the number of the reference's layers with weights.
     layers: int = 0
 

@@ -145,7 +145,7 @@ class _Diagnosis:
 
     def _trial_of(self, part: Part, site: Site) -> Measured:
         grid = grid_of(self._candidate.wiring, part.rounding.encoder) if part.rounding else None
-        axis = self._network.axes.get(name_in_file(part.tensor), 1)
+        axis = self._network.axes.get(name_in_file(self._reference.wiring, part.tensor), 1)
         trial = Trial.of(self._reference.wiring, self._candidate, part, site)
         return Measured(trial, Observations(axis, grid.ends if grid else None))
 
@@ -179,7 +179,7 @@ class _Diagnosis:
         run = self._candidate.trace(self._batches[0])
         errors: dict[str, tuple[float, float]] = {}
         for part, site in self._baseline.sites.items():
-            name = name_in_file(part.tensor)
+            name = name_in_file(self._reference.wiring, part.tensor)
             error = relative_error(run[part.output], clean[site.tensor])
             _, earlier_local = errors.get(name, (0, 0))
             errors[name] = error, math.hypot(earlier_local, local_errors[part])

@@ -23,7 +23,7 @@ from weaklink_service.graph.quantizers import DEQUANTIZE, QUANTIZE
 from weaklink_service.graph.unfuse import RUNTIME_DOMAIN
 
 # A tensor that the diagnosis adds is named after one of the file's own, and then this.
-SEPARATOR = "::"
+SEPARATOR = "::weaklink_"
 FIRST_WITH_A_SCALE_FOR_EACH_CHANNEL = 13
 # These give only values that they were given, so they can work on stored integers as they are.
 KEEP_GRID = operators.MOVES - {"Pad"} | {"Identity", "MaxPool", "Resize", "Gather"}
@@ -52,7 +52,10 @@ class Lowered:
     openings: Sequence[Opening]
 
 
-def name_in_file(tensor: str) -> str:
+def name_in_file(wiring: Wiring, tensor: str) -> str:
+    """Name the file's own tensor that a tensor of its lowered graph stands for."""
+    if SEPARATOR in tensor and (node := wiring.producers[tensor]).op_type in (DEQUANTIZE, "Cast"):
+        return str(node.input[0])
     return tensor.partition(SEPARATOR)[0]
 
 

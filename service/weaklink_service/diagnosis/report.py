@@ -66,7 +66,7 @@ def suspect_of(
             added = _added_bytes(examiner.reference, examiner.candidate, part, cure)
             cures.append(TriedCure(cure, share_left, added))
     return Suspect(
-        tensor=name_in_file(part.tensor),
+        tensor=name_in_file(examiner.reference, part.tensor),
         harm=measured.harm,
         evidence=examiner.examine(part, measured.seen, is_saturated),
         nodes=nodes_to_exclude(examiner.reference, part),
