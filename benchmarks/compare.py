@@ -123,16 +123,16 @@ class Case:
         start = time.thread_time()
         outputs = plain_pass(session, unseen.inputs)
         milliseconds = 1000 * (time.thread_time() - start) / len(outputs)
-        accuracy = self.task.score(outputs, unseen.labels)
-        return {"accuracy": accuracy, "bytes": model.stat().st_size, "milliseconds": milliseconds}
+        scores = self.task.scores(outputs, unseen.labels)
+        return {"scores": scores, "bytes": model.stat().st_size, "milliseconds": milliseconds}
 
     def row(self, method: str) -> list[str]:
         result = self.measured(method)
-        figures = ["", "", ""]
-        if "accuracy" in result:
+        figures = [""] * (len(self.task.measures) + 2)
+        if "scores" in result:
             megabytes = result["bytes"] / 1e6
             figures = [
-                f"{result['accuracy']:.1%}",
+                *(f"{score:.1%}" for score in result["scores"]),
                 f"{megabytes:.2f}",
                 f"{result['milliseconds']:.1f}",
             ]
@@ -211,7 +211,7 @@ def main() -> None:
     print(f"{hardware()}. Times are seconds by the clock, with CPU seconds in brackets.")
     verdicts = []
     for case in cases(options):
-        headers = [case.reference.stem, case.task.measure, "MB", "ms to run", "To make", "Note"]
+        headers = [case.reference.stem, *case.task.measures, "MB", "ms to run", "To make", "Note"]
         print_table(headers, [case.row(method) for method in options.methods])
         if not options.no_verdict:
             verdicts.append(case.verdict_row())

@@ -46,7 +46,7 @@ class Images:
 class Classifier:
     """An ImageNet classifier, with a folder of photographs for each WordNet id."""
 
-    measure = "accuracy"
+    measures = ("Accuracy",)
     options = MappingProxyType(
         {"preprocess": "imagenet", "resize": 256, "interpolation": "bicubic"}
     )
@@ -86,11 +86,14 @@ class Classifier:
     def score(outputs: list[np.ndarray], labels: list) -> float:
         return float(np.mean(np.argmax(outputs, axis=1) == labels))
 
+    def scores(self, outputs: list[np.ndarray], labels: list) -> list[float]:
+        return [self.score(outputs, labels)]
+
 
 class Detector:
     """A YOLOv8 detector, with a data set in YOLO's layout."""
 
-    measure = "mAP50"
+    measures = ("mAP at 0.5", "mAP from 0.5 to 0.95")
     options = MappingProxyType({})
 
     def __init__(self, model: Path, data_set: Path, work: Path) -> None:
@@ -133,12 +136,15 @@ class Detector:
         return (np.asarray(canvas) / 255).transpose(2, 0, 1).astype(np.float32, order="C"), labels
 
     @staticmethod
-    def score(outputs: list[np.ndarray], labels: list) -> float:
+    def score(outputs: list[np.ndarray], labels: list, strict: bool = False) -> float:
         detections = [detected(output) for output in outputs]
         if not any(detections) or not any(labels):
             return 0.0
         with contextlib.redirect_stdout(io.StringIO()):
-            return float(coco_map(detections, labels))
+            return float(coco_map(detections, labels, strict))
+
+    def scores(self, outputs: list[np.ndarray], labels: list) -> list[float]:
+        return [self.score(outputs, labels), self.score(outputs, labels, strict=True)]
 
 
 def detected(output: np.ndarray) -> list[tuple]:
