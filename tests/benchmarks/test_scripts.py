@@ -25,6 +25,7 @@ def test_all_that_the_scripts_import_from_weaklink_exists():
         pkgutil.resolve_name(name)  # It raises an error if the name is gone.
 
 
+@pytest.mark.slow
 def test_the_steadiness_of_graphs_is_measured_from_a_record(short_audit, monkeypatch):
     monkeypatch.setattr(graph_steadiness, "TRIALS", 2)
     row = dict(

@@ -23,6 +23,7 @@ def search(client, model, data, **keywords):
     return findings.seek_shortcuts(setup.data, setup.model, clean, 0, None, Reporter())
 
 
+@pytest.mark.slow
 def test_a_sticker_that_moves_is_found_on_each_example(
     client, fashion, tmp_path, open_page, quick_analyses, monkeypatch
 ):

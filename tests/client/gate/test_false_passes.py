@@ -240,6 +240,7 @@ def default_session(path, x):
     return [int(session.run(None, {name: image[None]})[0].argmax()) for image in x]
 
 
+@pytest.mark.slow
 def test_a_quantized_model_is_also_predicted_as_it_ships_and_gated_on_the_worse(
     client, data, baseline, ready, tmp_path
 ):

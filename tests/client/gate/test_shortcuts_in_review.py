@@ -45,6 +45,7 @@ def with_summary(record, **changes):
     return replace(record, summary=record.summary.model_copy(update=changes))
 
 
+@pytest.mark.slow
 def test_a_shortcut_that_is_gone_explains_the_fall_in_recall(records):
     marked, sound = records
     checks, sections = review(sound, marked).split("#### Shortcuts")

@@ -96,6 +96,7 @@ def test_a_cifar_export_is_steered_and_exported(client, real_data, tmp_path):
 
 
 @pytest.mark.usefixtures("quick_analyses")
+@pytest.mark.slow
 def test_only_the_audited_files_are_used_and_none_is_overwritten(client, fashion, tmp_path):
     model = shutil.copy(DEMO_MODEL, tmp_path / "m.onnx")
     data = tmp_path / "d.npz"

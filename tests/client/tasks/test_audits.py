@@ -170,6 +170,7 @@ def test_the_thresholds_can_be_set(client, world):
         flips(world.detector, candidate_threshold=0.6)
 
 
+@pytest.mark.slow
 def test_a_detectors_audit_goes_on_from_a_sample(client, world, tmp_path):
     def audit(folder=None, **options):
         options |= {"preprocess": "unit", "images": False}
