@@ -71,10 +71,7 @@ class AuditRecord:
             DECISIONS: self.decisions,
             DETECTIONS: self.detections,
         }
-        for name, table in tables.items():
-            if table is not None:
-                with commit.file(name) as file:
-                    pq.write_table(table, file, compression="zstd")
+        commit.tables(tables)
         write_thumbnails(commit, self.pictures)
         commit.json(SUMMARY, self.summary)
 

@@ -175,10 +175,7 @@ class CompareRecord:
             DECISIONS: tables.decisions,
             DETECTIONS: tables.detections,
         }
-        for name, table in by_name.items():
-            if table is not None:
-                with commit.file(name) as file:
-                    pq.write_table(table, file, compression="zstd")
+        commit.tables(by_name)
         write_thumbnails(commit, self.pictures)
         commit.json(SUMMARY, self.summary)
 

@@ -6,9 +6,12 @@ count: whoever opens the folder next finishes the renaming, if the writer did no
 
 import contextlib
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from weaklink.errors import InputError
 from weaklink.records.files import cannot_write, replacing, writing_partial
@@ -58,6 +61,13 @@ class Commit:
 
     def json(self, name: str, contents: Schema) -> None:
         self.text(name, contents.model_dump_json(indent=1))
+
+    def tables(self, tables: Mapping[str, pa.Table | None]) -> None:
+        """Writes each table as a Parquet file of its name, and leaves out any that is None."""
+        for name, table in tables.items():
+            if table is not None:
+                with self.file(name) as file:
+                    pq.write_table(table, file, compression="zstd")
 
     def remove(self, name: str) -> None:
         if name in self._own.hashes:
