@@ -9,6 +9,7 @@ from weaklink.audit.confusion.weakest_schema import Weakest
 from weaklink.audit.interface import Interface
 from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
+from weaklink.audit.slices.schema import Slice, SliceSearch
 from weaklink.data.labels.lookup import Class, class_index, class_or_nothing
 from weaklink.data.schema import Reading
 from weaklink.decisions import NOTHING, TaskChoice, TaskName
@@ -234,6 +235,9 @@ class AuditSummary(ClassesAndLayers, FormatAndSpec):
     # Only the proven shortcuts are listed. The search is null if there was none.
     shortcuts: list[Shortcut]
     shortcut_search: ShortcutCoverage | None
+    # The slices on which the model is clearly worse, the worst first. The search is null if there was none.
+    slices: list[Slice] = Field(default_factory=list)
+    slice_search: SliceSearch | None = None
     # The images with which the report opens. There are none with --no-images.
     previews: list[Preview] = Field(default_factory=list)
     # What suppressed channels became, by tensor, unless that was zero.

@@ -1,0 +1,1 @@
+"""Find the slices of the data on which the model is clearly worse."""
