@@ -81,7 +81,10 @@ def _audit(summary: Json) -> None:
     _fill_in(counts, effective_scored=counts["scored"])
     for effect in summary["weakest"]["effects"]:
         _fill_in(effect, images=counts["swept"])
+    for shortcut in summary["shortcuts"]:
+        _fill_in(shortcut, kind="patch")
     if search := summary["shortcut_search"]:
+        _fill_in(search, looks=None)
         is_complete = search["searched"] == search["classes"]
         _fill_in(search, searched_classes=[*range(len(summary["classes"]))] if is_complete else [])
     settings = summary["settings"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart, mismatch
-from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage, ShortcutExample
+from weaklink.audit.shortcuts.schema import PatchExample, PatchShortcut, ShortcutCoverage
 from weaklink.data.split import balanced_order
 from weaklink.evidence.canvas import Window, covered
 from weaklink.schema import Box
@@ -55,7 +55,7 @@ class Proof:
     """A proven shortcut, with what it takes to paste it again."""
 
     # Its channels are left empty here, since they depend on how the audit suppresses a channel.
-    shortcut: Shortcut
+    shortcut: PatchShortcut
     # The patch of each of its examples.
     patches: list[Patch]
     # The rows of the images that the first patch drags.
@@ -100,6 +100,7 @@ class ShortcutSearch:
             classes=len(present),
             images=min(donors, counts.max()),
             searched_classes=sorted(searched),
+            looks=None,
         )
         return sorted(proofs, key=lambda proof: -proof.shortcut.dragged), coverage
 
@@ -158,7 +159,7 @@ class ShortcutSearch:
         when_covered = tester.logs([covered(tester.picture(x.row), x.window) for x in carriers])
         examples = list(map(self._example, trimmed))
         moves = lie_apart(trimmed)
-        shortcut = Shortcut(
+        shortcut = PatchShortcut(
             class_index=index,
             channels=[],
             box=examples[0].box if moves else _common_box(examples),
@@ -175,12 +176,10 @@ class ShortcutSearch:
         dragged_by_first = recipients[order[0]][drags[order[0]]].tolist()
         return Proof(shortcut, trimmed, list(dict.fromkeys(dragged_by_first)))
 
-    def _example(self, patch: Patch) -> ShortcutExample:
+    def _example(self, patch: Patch) -> PatchExample:
         data = self._tester.canvas.data
         box = patch.window.box(data.input_format.size)
-        return ShortcutExample(
-            image=data.dataset.ids[patch.row], hash=data.hashes[patch.row], box=box
-        )
+        return PatchExample(image=data.dataset.ids[patch.row], hash=data.hashes[patch.row], box=box)
 
     def _unlikeness(self, patches: list[Patch], index: int) -> float:
         """Divide how badly the patches match each other's donors by how badly they match other images.
@@ -237,7 +236,7 @@ def _without_edge(window: Window, edge: str, step: int) -> Window | None:
     return smaller if min(smaller.height, smaller.width) >= 3 * step else None
 
 
-def _common_box(examples: Sequence[ShortcutExample]) -> Box:
+def _common_box(examples: Sequence[PatchExample]) -> Box:
     """Place a mark that stays put. Trimming cuts a little into it, so the edges hold most examples."""
     boxes = np.array([example.box for example in examples])
     left, top = np.quantile(boxes[:, :2], 0.4, axis=0, method="lower").tolist()
