@@ -114,15 +114,31 @@ def levels(pixels: Array, preprocessing: Preprocessing) -> Array:
 
 def normalise(pixels: Array, preprocessing: Preprocessing, input_format: InputFormat) -> Array:
     """Turn stored pixels, [*size, channels], into one input of the model."""
+    if preprocessing.per_image:
+        values = _standardised(pixels, preprocessing)
+    else:
+        values = _scaled(pixels, preprocessing)
+    values = input_format.arrange(values if input_format.takes_floats else values.round())
+    return values.astype(input_format.dtype, order="C", copy=False).reshape(
+        input_format.model_shape
+    )
+
+
+def _standardised(pixels: Array, preprocessing: Preprocessing) -> Array:
     values = levels(pixels, preprocessing)
     if preprocessing.channel_order == "bgr":
         values = values[..., ::-1]
-    if preprocessing.per_image:
-        values = (values - values.mean()) / max(float(values.std()), 1e-6)
-    else:
-        # Dividing gives the very floats that `pixels / 255` gives.
-        values = values / np.float32(1 / preprocessing.scale)
-        values = values - np.array(preprocessing.mean, np.float32)
-        values /= np.array(preprocessing.std, np.float32)
-    values = input_format.arrange(values if input_format.takes_floats else values.round())
-    return values.astype(input_format.dtype).reshape(input_format.model_shape)
+    return np.asarray((values - values.mean()) / max(float(values.std()), 1e-6))
+
+
+def _scaled(pixels: Array, preprocessing: Preprocessing) -> Array:
+    # NumPy is several times quicker along a plane than along three channels.
+    planes = pixels.reshape(-1, pixels.shape[-1]).T
+    if preprocessing.channel_order == "bgr":
+        planes = planes[::-1]
+    values = levels(np.ascontiguousarray(planes), preprocessing)
+    # Dividing gives the very floats that `pixels / 255` gives.
+    values /= np.float32(1 / preprocessing.scale)
+    values -= np.array(preprocessing.mean, np.float32)[:, None]
+    values /= np.array(preprocessing.std, np.float32)[:, None]
+    return values.T.reshape(pixels.shape)
