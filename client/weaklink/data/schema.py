@@ -8,6 +8,9 @@ from weaklink.schema import Schema
 
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
+# Only OpenCV has "area", and only Pillow has "box" and "hamming".
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "area", "box", "hamming"]
+
 
 class Proportional(Schema):
     """A resize that keeps an image's proportions. With no size set, it keeps the size too."""
@@ -38,9 +41,7 @@ class Preprocessing(Schema):
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | Proportional | None = None
     # Where a crop's margin is not whole, transformers rounds it down, and torchvision to even.
     crop_rounds_down: bool = False
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
-        "bilinear"
-    )
+    interpolation: Interpolation = "bilinear"
     # Whether the whole image is fitted into the input, and the rest is padded.
     pad: bool = False
     # The grey of the padding, from 0 to 255.
@@ -49,8 +50,9 @@ class Preprocessing(Schema):
     pad_in_corner: bool = False
     # Whether the padding is the colour that the scaling turns into 0, and not `pad_value`.
     pad_after_scaling: bool = False
-    # If this is set, the resize has no antialiasing, and places pixels as ONNX's mode of that name.
-    sampling: Literal["half_pixel", "asymmetric", "align_corners"] | None = None
+    # None resizes as Pillow does, with antialiasing, and "opencv" as cv2.resize does. The others
+    # have no antialiasing, and place pixels as ONNX's mode of that name.
+    sampling: Literal["opencv", "half_pixel", "asymmetric", "align_corners"] | None = None
     # The stored value that becomes 255, in images that are not 8-bit. None means 65,535.
     white: Positive | None = None
     channel_order: Literal["rgb", "bgr"] = "rgb"

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from weaklink.data.images.geometry import require_filter
 from weaklink.data.images.preprocessing import requested
 from weaklink.data.masks.value_map import BINARY, ValueMap, read_value_map
 from weaklink.decisions import Background, MapScores, TaskName
@@ -18,8 +19,10 @@ from weaklink.records.identity import Exempt
 PANEL = "Preprocessing"
 TASK_PANEL = "Task"
 Fit = Literal["crop", "squash", "pad", "letterbox", "corner"]
+Resizer = Literal["pillow", "opencv"]
 ChannelOrder = Literal["rgb", "bgr"]
 Probability = Annotated[float, Field(gt=0, lt=1)]
+OPENCV_FILTER_NAMES = {"linear": "bilinear", "cubic": "bicubic", "lanczos4": "lanczos"}
 
 InputSize = Annotated[
     tuple[int, ...] | None,
@@ -43,6 +46,14 @@ def _one_of(values: object, text: str, panel: str = TASK_PANEL) -> Flag:
     return Flag(text, "|".join(get_args(values)), parse=str.lower, panel=panel)
 
 
+def _filter_name(given: object) -> object:
+    """Lets a filter go by OpenCV's name too, such as `linear` or `cv2.INTER_LINEAR`."""
+    if not isinstance(given, str):
+        return given
+    name = given.lower().removeprefix("cv2.").removeprefix("inter_")
+    return OPENCV_FILTER_NAMES.get(name, name)
+
+
 class PixelOptions(Options):
     """These options each set one step of the preprocessing."""
 
@@ -61,7 +72,13 @@ class PixelOptions(Options):
     ] = None
     interpolation: Annotated[
         str | None,
-        _flag("bilinear (the default), bicubic, nearest or lanczos.", "NAME", str.lower),
+        BeforeValidator(_filter_name),
+        _flag("bilinear (the default), bicubic, nearest, lanczos or OpenCV's area.", "NAME", str),
+        Exempt.COVERED,
+    ] = None
+    resizer: Annotated[
+        Resizer | None,
+        _one_of(Resizer, "The library that resizes. Say opencv if you call cv2.resize.", PANEL),
         Exempt.COVERED,
     ] = None
     bits: Annotated[
@@ -176,9 +193,13 @@ class DataOptions(PixelOptions):
 
     def given_preprocessing(self) -> dict[str, Any]:
         """Collects what these options say of the preprocessing, as `preprocessing.requested` does."""
-        return requested(
-            self.preprocess, {name: getattr(self, name) for name in PixelOptions.model_fields}
-        )
+        explicit = {name: getattr(self, name) for name in PixelOptions.model_fields}
+        if self.interpolation == "area":
+            explicit["resizer"] = self.resizer or "opencv"
+        given = requested(self.preprocess, explicit)
+        if "resizer" in given:
+            require_filter(given.get("interpolation", "bilinear"), given["resizer"] == "opencv")
+        return given
 
 
 class MaskOptions(DataOptions):

@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from weaklink.data.images.configs import declared_task
+from weaklink.data.images.geometry import require_filter
 from weaklink.data.schema import Preprocessing, Reading
 from weaklink.decisions import TaskChoice
 from weaklink.errors import InputError
@@ -47,7 +48,7 @@ RULES = {
     "bit_depth": Rule(("bits", "own_scale")),
     "channel_order": Rule(("channel_order",)),
     "fit": Rule(("fit", "resize")),
-    "interpolation": Rule(("interpolation",)),
+    "interpolation": Rule(("interpolation", "resizer")),
 }
 # The fields that say what the outputs mean. The service finds those that nobody stated.
 OUTPUT_FIELDS = ("scores", *asdict(TaskChoice()))
@@ -139,7 +140,8 @@ class Stated:
     def over_earlier(self, from_options: Preprocessing | None) -> Preprocessing | None:
         """Returns the earlier run's preprocessing, with each part that an option states replaced."""
         assert self.earlier
-        if self.earlier.spec.preprocessing is None:
+        recorded = self.earlier.spec.preprocessing
+        if recorded is None:
             return None
         fields: dict[str, Any] = {}
         given: Mapping[str, Any] = parts_of(from_options)
@@ -148,6 +150,13 @@ class Stated:
         if from_options and self.is_given("fit"):
             # A letterbox brings its own way of sampling.
             fields["sampling"] = from_options.sampling
+        # The filter and the library share a field of the spec, and each may be stated alone.
+        if "interpolation" not in self._given:
+            fields["interpolation"] = recorded.interpolation
+        is_from_config = "interpolation" in self._given and self.options.interpolation is None
+        if recorded.sampling == "opencv" and not ("resizer" in self._given or is_from_config):
+            fields["sampling"] = "opencv"
+        require_filter(fields["interpolation"], fields.get("sampling") == "opencv")
         return Preprocessing.model_validate(fields)
 
     def _require_no_contradiction(self) -> None:

@@ -77,7 +77,8 @@ def _geometry(spec: ModelSpec, input_format: InputFormat) -> str:
         step = f"short side resized to {resize}, and cropped at the centre"
     else:
         step = f"resized to {by(resize)}, and cropped at the centre"
-    return f"{step} ({preprocessing.interpolation})"
+    library = "OpenCV's " if preprocessing.sampling == "opencv" else ""
+    return f"{step} ({library}{preprocessing.interpolation})"
 
 
 def _scaling(data: Survey, preprocessing: Preprocessing | None) -> str:

@@ -7,6 +7,7 @@ from PIL import Image
 
 from weaklink.arrays import Array
 from weaklink.data.images.pixels import by
+from weaklink.data.images.sampling import sampled
 from weaklink.data.schema import Preprocessing, Proportional
 from weaklink.errors import InputError
 
@@ -15,6 +16,8 @@ Size = tuple[int, ...]
 FIT_FIELDS = (
     "resize", "crop_rounds_down", "pad", "pad_value", "pad_in_corner", "pad_after_scaling", "sampling",
 )  # fmt: skip
+# A filter that only one of Pillow and OpenCV has, and the most similar filter of the other.
+SIMILAR_FILTERS = {"area": "box", "box": "area", "hamming": "bilinear"}
 
 
 def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
@@ -22,6 +25,23 @@ def geometry_of(preprocessing: Preprocessing) -> tuple[object, ...]:
     fill = preprocessing.pad_after_scaling and (_zero_colour(preprocessing), preprocessing.white)
     fields = (getattr(preprocessing, field) for field in FIT_FIELDS)
     return *fields, preprocessing.interpolation, fill
+
+
+def with_other_resizer(preprocessing: Preprocessing) -> Preprocessing:
+    """Resize with OpenCV in the place of Pillow, or with Pillow in the place of any other resizer."""
+    sampling = None if preprocessing.sampling else "opencv"
+    method = SIMILAR_FILTERS.get(preprocessing.interpolation, preprocessing.interpolation)
+    return preprocessing.model_copy(update={"sampling": sampling, "interpolation": method})
+
+
+def require_filter(interpolation: str, is_opencv: bool) -> None:
+    """Stop if the library that resizes has no filter of this name."""
+    if interpolation in SIMILAR_FILTERS and is_opencv != (interpolation == "area"):
+        library, other = ("OpenCV", "pillow") if is_opencv else ("Pillow", "opencv")
+        raise InputError(
+            f"{library} has no interpolation called {interpolation}. "
+            f"Use --interpolation {SIMILAR_FILTERS[interpolation]}, or --resizer {other}."
+        )
 
 
 def fit(
@@ -33,17 +53,17 @@ def fit(
     the place of the preprocessing's colour.
     """
     original = pixels.shape[:-1]
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(np.float32)
     if original == size and preprocessing.resize in (None, size):
-        return pixels
+        return _uint8_or_float32(pixels)
     if len(size) != 2:
         raise ValueError(f"its size is {list(original)}, and the model takes {list(size)}")
     resized = _resized_size(original, size, preprocessing)
-    resample = _sampled if preprocessing.sampling else _filtered
-    pixels = resample(pixels, resized, preprocessing)
     top, left = _corner(resized, size, preprocessing)
-    pixels = pixels[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
+    window = slice(max(-top, 0), size[0] - top), slice(max(-left, 0), size[1] - left)
+    if preprocessing.sampling:
+        pixels = sampled(pixels, resized, window, preprocessing)
+    else:
+        pixels = _filtered(_uint8_or_float32(pixels), resized, preprocessing)[window]
     if padding is None:
         pixels, fill = _with_fill(pixels, preprocessing)
     else:
@@ -55,6 +75,10 @@ def fit(
     left = max(left, 0)
     padded[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     return padded
+
+
+def _uint8_or_float32(pixels: Array) -> Array:
+    return pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
 
 
 def _with_fill(pixels: Array, preprocessing: Preprocessing) -> tuple[Array, Array]:
@@ -184,28 +208,3 @@ def _filtered(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
     planes = [pixels] if whole else np.moveaxis(pixels, -1, 0)
     resized = [Image.fromarray(plane).resize((size[1], size[0]), method) for plane in planes]
     return np.dstack([np.asarray(plane) for plane in resized])
-
-
-def _sampled(pixels: Array, size: Size, preprocessing: Preprocessing) -> Array:
-    """Resize with no antialiasing, as ONNX's Resize does."""
-    values = pixels
-    for axis, wanted in enumerate(size):
-        side = values.shape[axis]
-        targets = np.arange(wanted)
-        if preprocessing.sampling == "align_corners":
-            places = targets * (side - 1) / max(wanted - 1, 1)
-        elif preprocessing.sampling == "asymmetric":
-            # In float32, as ONNX Runtime works, since a whole number can round either way.
-            places = targets.astype(np.float32) / (np.float32(wanted) / np.float32(side))
-        else:
-            places = np.clip((targets + 0.5) * side / wanted - 0.5, 0, side - 1)
-        if preprocessing.interpolation == "nearest":
-            is_asymmetric = preprocessing.sampling == "asymmetric"
-            nearest = np.floor(places) if is_asymmetric else np.ceil(places - 0.5)
-            values = values.take(nearest.astype(int), axis)
-        else:
-            before = np.floor(places).astype(int)
-            after = np.minimum(before + 1, side - 1)
-            share = (places - before).reshape(-1, *[1] * (2 - axis))
-            values = values.take(before, axis) * (1 - share) + values.take(after, axis) * share
-    return (np.round(values) if pixels.dtype == np.uint8 else values).astype(pixels.dtype)

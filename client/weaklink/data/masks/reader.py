@@ -118,6 +118,13 @@ def _resized(places: Array, size: Size) -> Array:
 def _geometry_only(preprocessing: Preprocessing | None) -> Preprocessing:
     """Keep only how an image is placed, so that all scalings share their fitted masks."""
     fields = {name: getattr(preprocessing, name) for name in FIT_FIELDS} if preprocessing else {}
+    if (
+        preprocessing
+        and fields["sampling"] == "opencv"
+        and preprocessing.interpolation != "nearest"
+    ):
+        # OpenCV's nearest takes a pixel's corner, and would lie half a pixel off its other filters.
+        fields["sampling"] = None
     return Preprocessing(name="", interpolation="nearest", **fields)
 
 

@@ -30,7 +30,7 @@ CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
 LETTERBOXES = ("letterbox", "corner")
 ESTIMATED = "the data's own mean and deviation"
-GEOMETRY = ("fit", "interpolation", *FIT_FIELDS)
+GEOMETRY = ("fit", "interpolation", "resizer", *FIT_FIELDS)
 SAME_SIZE = Origin(source="moot", reason="the images have the model's size")
 SAME_PROPORTIONS = Origin(source="moot", reason="the images have the model's proportions")
 WITH_YOUR_SCALING = Origin(source="habit", reason="the default with your scaling")
@@ -322,7 +322,9 @@ class Choices:
 
 
 def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
-    """Replaces the key `fit` by the fields of `Preprocessing` that it stands for."""
+    """Replaces the keys `fit` and `resizer` by the fields of `Preprocessing` that they stand for."""
+    if resizer := fields.pop("resizer", None):
+        fields["sampling"] = "opencv" if resizer == "opencv" else None
     fit = fields.pop("fit", "crop")
     if fit == "squash" and len(size) == 2:
         fields["resize"] = size
