@@ -32,6 +32,7 @@ class RandomStream(IntEnum):
     GRAPH_PARTS = 12
     CLASS_TRAILS = 13
     TCAV = 14
+    CARRIERS = 15
     NOISE = 30
 
     def generator(self, seed: int) -> np.random.Generator:

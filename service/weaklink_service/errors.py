@@ -6,6 +6,8 @@ client act on them, or add advice in its own terms. So no message here names a c
 
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
+NO_GRADIENT = "weaklink has no gradient for"
+
 
 class ServiceError(Exception):
     """A fault of the service itself."""

@@ -34,6 +34,13 @@ from weaklink.remote.model_calls import (
     summarize,
     suppress,
 )
+from weaklink.remote.patch_calls import (
+    PatchedImage,
+    Patching,
+    estimate_passes,
+    estimate_patches,
+    patch,
+)
 from weaklink.remote.sweep_calls import (
     Speed,
     SweptBatch,
@@ -53,6 +60,8 @@ __all__ = [
     "DecisionPairs",
     "FilePair",
     "LayerEvidence",
+    "PatchedImage",
+    "Patching",
     "ShippedFile",
     "Speed",
     "SweptBatch",
@@ -65,6 +74,8 @@ __all__ = [
     "describe_candidate",
     "diagnose",
     "dissect",
+    "estimate_passes",
+    "estimate_patches",
     "estimate_sweep",
     "exact_shifts",
     "export_cures",
@@ -81,6 +92,7 @@ __all__ = [
     "intervene",
     "is_export",
     "measure_cures",
+    "patch",
     "perturb",
     "predict",
     "sample",

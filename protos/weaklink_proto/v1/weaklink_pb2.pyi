@@ -1707,6 +1707,189 @@ class GetFlipsResponse(_message.Message):
 Global___GetFlipsResponse: _TypeAlias = GetFlipsResponse  # noqa: Y015
 
 @_typing.final
+class Patching(_message.Message):
+    """One patched run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATCHED_FIELD_NUMBER: _builtins.int
+    OFF_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def patched(self) -> Global___ChannelSet:
+        """These channels take the values that they have in the donor's run, position by position."""
+
+    @_builtins.property
+    def off(self) -> Global___ChannelSet:
+        """These are suppressed, unless they are patched. Nothing is suppressed in the donor's run."""
+
+    def __init__(
+        self,
+        *,
+        patched: Global___ChannelSet | None = ...,
+        off: Global___ChannelSet | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["off", b"off", "patched", b"patched"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["off", b"off", "patched", b"patched"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Patching: _TypeAlias = Patching  # noqa: Y015
+
+@_typing.final
+class PatchRequest(_message.Message):
+    """Asks for patched runs of the batch's images. A patching of no channels is the plain run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    DONORS_FIELD_NUMBER: _builtins.int
+    PATCHINGS_FIELD_NUMBER: _builtins.int
+    WITH_DECISIONS_FIELD_NUMBER: _builtins.int
+    with_decisions: _builtins.bool
+    """Send the decisions too."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def donors(self) -> Global___Tensor:
+        """A model-ready input for each of the batch's. With none, each image is its own donor."""
+
+    @_builtins.property
+    def patchings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Patching]: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        donors: Global___Tensor | None = ...,
+        patchings: _abc.Iterable[Global___Patching] | None = ...,
+        with_decisions: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "donors", b"donors"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "donors", b"donors", "patchings", b"patchings", "with_decisions", b"with_decisions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PatchRequest: _TypeAlias = PatchRequest  # noqa: Y015
+
+@_typing.final
+class PatchResponse(_message.Message):
+    """One image's results."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIVERGENCES_FIELD_NUMBER: _builtins.int
+    DONOR_FIELD_NUMBER: _builtins.int
+    PATCHED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def divergences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each patching, how far the scores are from the donor's: the Kullback-Leibler divergence of
+        each decision, taken both ways and halved. It is 0 if they are the same.
+        """
+
+    @_builtins.property
+    def donor(self) -> Global___Decisions: ...
+    @_builtins.property
+    def patched(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decisions]:
+        """For each patching."""
+
+    def __init__(
+        self,
+        *,
+        divergences: _abc.Iterable[_builtins.float] | None = ...,
+        donor: Global___Decisions | None = ...,
+        patched: _abc.Iterable[Global___Decisions] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["donor", b"donor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["divergences", b"divergences", "donor", b"donor", "patched", b"patched"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PatchResponse: _TypeAlias = PatchResponse  # noqa: Y015
+
+@_typing.final
+class EstimatePatchesRequest(_message.Message):
+    """Asks how each channel of the batch's layers differs between each image's run and its donor's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    DONORS_FIELD_NUMBER: _builtins.int
+    WITH_GRADIENTS_FIELD_NUMBER: _builtins.int
+    with_gradients: _builtins.bool
+    """Weigh each difference by gradients. It can fail with ERROR_REASON_NO_GRADIENT."""
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def donors(self) -> Global___Tensor:
+        """As in PatchRequest."""
+
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+        donors: Global___Tensor | None = ...,
+        with_gradients: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "donors", b"donors"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "donors", b"donors", "with_gradients", b"with_gradients"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimatePatchesRequest: _TypeAlias = EstimatePatchesRequest  # noqa: Y015
+
+@_typing.final
+class EstimatePatchesResponse(_message.Message):
+    """One image's estimates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class EstimatesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ESTIMATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def estimates(self) -> _containers.MessageMap[_builtins.str, Global___Tensor]:
+        """By tensor name: [channels]. With gradients, it is each channel's difference times the gradient
+        towards the other run's scores, summed over the positions and over both runs. It is positive if
+        the patch would bring the scores nearer to the donor's. Without, it is the channel's share of
+        the layer's squared difference.
+        """
+
+    def __init__(
+        self,
+        *,
+        estimates: _abc.Mapping[_builtins.str, Global___Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimates", b"estimates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimatePatchesResponse: _TypeAlias = EstimatePatchesResponse  # noqa: Y015
+
+@_typing.final
 class GetMapsRequest(_message.Message):
     """Asks for each group's map: the mean over its channels, which share a layer, of max(value, 0)."""
 

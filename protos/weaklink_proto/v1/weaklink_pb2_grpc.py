@@ -110,6 +110,16 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.FromString,
                 _registered_method=True)
+        self.Patch = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/Patch',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PatchRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PatchResponse.FromString,
+                _registered_method=True)
+        self.EstimatePatches = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/EstimatePatches',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesResponse.FromString,
+                _registered_method=True)
         self.GetMaps = channel.unary_stream(
                 '/weaklink_proto.v1.WeaklinkService/GetMaps',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetMapsRequest.SerializeToString,
@@ -311,6 +321,21 @@ class WeaklinkServiceServicer:
 
     def GetFlips(self, request, context):
         """For any task, the decisions that flip under each such set.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Patch(self, request, context):
+        """For any task, runs each image with some channels' values taken from another run, its donor's.
+        One response per image, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimatePatches(self, request, context):
+        """Estimates what patching each single channel would do. One response per image, in order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -530,6 +555,16 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.GetFlips,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.SerializeToString,
+            ),
+            'Patch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Patch,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PatchRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.PatchResponse.SerializeToString,
+            ),
+            'EstimatePatches': grpc.unary_stream_rpc_method_handler(
+                    servicer.EstimatePatches,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesResponse.SerializeToString,
             ),
             'GetMaps': grpc.unary_stream_rpc_method_handler(
                     servicer.GetMaps,
@@ -972,6 +1007,60 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/GetFlips',
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.GetFlipsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Patch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/Patch',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.PatchRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.PatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimatePatches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/EstimatePatches',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimatePatchesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -75,6 +75,12 @@ class WeaklinkServiceStub:
     """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
     GetFlips: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]
     """For any task, the decisions that flip under each such set."""
+    Patch: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.PatchRequest, _weaklink_pb2.PatchResponse]
+    """For any task, runs each image with some channels' values taken from another run, its donor's.
+    One response per image, in order.
+    """
+    EstimatePatches: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.EstimatePatchesRequest, _weaklink_pb2.EstimatePatchesResponse]
+    """Estimates what patching each single channel would do. One response per image, in order."""
     GetMaps: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]
     """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
     values relative to the zero point, and number a layer's positions in row-major order.
@@ -179,6 +185,12 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
     GetFlips: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]  # type: ignore[assignment]
     """For any task, the decisions that flip under each such set."""
+    Patch: _aio.UnaryStreamMultiCallable[_weaklink_pb2.PatchRequest, _weaklink_pb2.PatchResponse]  # type: ignore[assignment]
+    """For any task, runs each image with some channels' values taken from another run, its donor's.
+    One response per image, in order.
+    """
+    EstimatePatches: _aio.UnaryStreamMultiCallable[_weaklink_pb2.EstimatePatchesRequest, _weaklink_pb2.EstimatePatchesResponse]  # type: ignore[assignment]
+    """Estimates what patching each single channel would do. One response per image, in order."""
     GetMaps: _aio.UnaryStreamMultiCallable[_weaklink_pb2.GetMapsRequest, _weaklink_pb2.GetMapsResponse]  # type: ignore[assignment]
     """The calls below work on classifiers and on 2-D segmentation networks. They give quantized
     values relative to the zero point, and number a layer's positions in row-major order.
@@ -352,6 +364,24 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_weaklink_pb2.GetFlipsResponse, _abc.Awaitable[_weaklink_pb2.GetFlipsResponse]]:
         """For any task, the decisions that flip under each such set."""
+
+    @_abc_1.abstractmethod
+    def Patch(
+        self,
+        request: _weaklink_pb2.PatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.PatchResponse], _abc.AsyncIterator[_weaklink_pb2.PatchResponse]]:
+        """For any task, runs each image with some channels' values taken from another run, its donor's.
+        One response per image, in order.
+        """
+
+    @_abc_1.abstractmethod
+    def EstimatePatches(
+        self,
+        request: _weaklink_pb2.EstimatePatchesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.EstimatePatchesResponse], _abc.AsyncIterator[_weaklink_pb2.EstimatePatchesResponse]]:
+        """Estimates what patching each single channel would do. One response per image, in order."""
 
     @_abc_1.abstractmethod
     def GetMaps(

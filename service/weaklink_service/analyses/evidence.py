@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink_proto.tensors import Array
-from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses.gains import log_softmax
 from weaklink_service.analyses.targets import weighed
-from weaklink_service.autodiff.driver import NO_GRADIENT
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.gradients import Gradients
 from weaklink_service.engine.network import Network
@@ -35,15 +33,11 @@ class EvidenceFinder:
         self._network = network
         self._layers = layers
         self._boxes: DenseHead | None = None
-        if not isinstance(task, Detect):
-            self._end = network.classifier.head.logits
-        elif isinstance(task.reader.head, DenseHead):
-            self._boxes = task.reader.head
-            self._end = self._boxes.scores.tensor
+        if isinstance(task, Detect):
+            self._boxes = task.dense_head
+            self._end = task.scored_end
         else:
-            raise InputError(
-                f"{NO_GRADIENT} a detector that selects its own boxes.", pb.ERROR_REASON_NO_GRADIENT
-            )
+            self._end = network.classifier.scored_end
         self._gradients = Gradients(network, [self._end], [layer.tensor for layer in layers])
 
     def run(self, images: Array, decisions: Sequence[int]) -> Iterator[dict[Layer, Evidence]]:

@@ -19,13 +19,11 @@ from weaklink_service.autodiff.builder import (
     single_precision,
 )
 from weaklink_service.autodiff.rules import BROADCASTING, RULES
-from weaklink_service.errors import InputError
+from weaklink_service.errors import NO_GRADIENT, InputError
 from weaklink_service.graph.cut import copy_for_any_batch
 from weaklink_service.graph.edit import Emitter, reached_from
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.unfuse import RUNTIME_DOMAIN
-
-NO_GRADIENT = "weaklink has no gradient for"
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.autodiff.builder import saved_row
-from weaklink_service.autodiff.driver import NO_GRADIENT, differentiate
+from weaklink_service.autodiff.driver import differentiate
 from weaklink_service.engine.network import Network, relative_error
 from weaklink_service.engine.pipeline import Scratch
 from weaklink_service.engine.probe import noise
 from weaklink_service.engine.runtime import RunError, Session, View, compile_on_cpu, on_host
-from weaklink_service.errors import InputError
+from weaklink_service.errors import NO_GRADIENT, InputError
 from weaklink_service.graph.gains import Gained
 from weaklink_service.graph.program import Spec, export
 

@@ -22,6 +22,7 @@ from weaklink_service.tasks.task import (
     disagreement,
     new_flips,
     poison,
+    pull_on_probabilities,
     reduction_of,
     softmax,
 )
@@ -64,6 +65,13 @@ class Classify(Task):
     def divergence(self, expected: Outputs, got: Outputs) -> float:
         rows = (self.head.class_scores(outputs.scores) for outputs in (expected, got))
         return float(disagreement(*map(np.abs if self.head.probabilities else softmax, rows)).sum())
+
+    def pull(self, expected: Array, got: Array) -> Array:
+        head = self.head
+        if head.probabilities and head.logits == head.scores:
+            return pull_on_probabilities(expected, got)
+        wanted, found = (softmax(head.class_logits(end)[0]) for end in (expected, got))
+        return head.logit_gradient((wanted - found)[None]).reshape(got.shape)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         classes = np.concatenate([decided.classes for decided in clean])

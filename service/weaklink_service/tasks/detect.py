@@ -1,13 +1,16 @@
 """A detector makes a decision for each confident object. `objects` has the rule for its flips."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.errors import InputError
+from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.errors import NO_GRADIENT, InputError
+from weaklink_service.graph.boxes.heads import DenseHead
 from weaklink_service.graph.program import Spec
 from weaklink_service.tasks.candidates import CandidateReader
 from weaklink_service.tasks.objects import Thresholds, compare, outlying, suppress_overlaps
@@ -20,6 +23,7 @@ from weaklink_service.tasks.task import (
     Task,
     binary_disagreement,
     joined,
+    pull_on_probabilities,
 )
 
 # For mAP, objects are listed down to this score, until an image has this many.
@@ -89,6 +93,32 @@ class Detect(Task):
         scores = binary_disagreement(pairs.expected_scores, pairs.scores).sum()
         boxes = (pairs.expected_scores * (1 - pairs.overlaps) ** 2).sum()
         return float((scores + BOX_WEIGHT * boxes) / max(pairs.expected_scores.sum(), 1) / 2)
+
+    @property
+    def dense_head(self) -> DenseHead:
+        """The head, if it has a box for every anchor. No gradient passes through any other."""
+        if not isinstance(head := self.reader.head, DenseHead):
+            raise InputError(
+                f"{NO_GRADIENT} a detector that selects its own boxes.", pb.ERROR_REASON_NO_GRADIENT
+            )
+        return head
+
+    @property
+    def scored_end(self) -> str:
+        return self.dense_head.scores.tensor
+
+    def pull(self, expected: Array, got: Array) -> Array:
+        """Only the scores of the anchors that either run finds at all likely are pulled."""
+        head = self.dense_head
+        factors = [head.scores, *([head.objectness] if head.objectness else [])]
+        runs = [[columns.of(end, head.anchors) for columns in factors] for end in (expected, got)]
+        best = np.max([math.prod(run).max(axis=1) for run in runs], axis=0)
+        is_likely = best >= LIKELY_SHARE * self.threshold
+        pull = np.zeros(got.shape, np.float32)
+        for columns, wanted, found in zip(factors, *runs, strict=True):
+            pulled = pull_on_probabilities(wanted[is_likely], found[is_likely])
+            columns.of(pull, head.anchors)[is_likely] = pulled
+        return pull
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         if (most := max(len(decided.classes) for decided in clean)) > MOST_OBJECTS:

@@ -19,7 +19,9 @@ from weaklink_service.tasks.task import (
     Task,
     binary_disagreement,
     new_flips,
+    pull_on_probabilities,
     reduction_of,
+    sigmoid,
 )
 
 # Probabilities nearer than this to 0 or 1 are taken to be this near.
@@ -64,13 +66,19 @@ class MultiLabel(Task):
     def decide(self, outputs: Outputs, with_weak: bool = False) -> Decisions:
         """`classes` are the labels that are on, and `scores` has every label's probability."""
         row = self.row_of(outputs)
-        probabilities = np.exp(-np.logaddexp(0, -self.log_odds(row))).astype(np.float32)
+        probabilities = sigmoid(self.log_odds(row)).astype(np.float32)
         return Decisions(np.flatnonzero(row > self.head.thresholds), probabilities, basis=row)
 
     def divergence(self, expected: Outputs, got: Outputs) -> float:
         clean = self.decide(expected)
         total = binary_disagreement(clean.scores, self.decide(got).scores).sum()
         return float(total / max(len(clean.classes), 1))
+
+    def pull(self, expected: Array, got: Array) -> Array:
+        if self.head.probabilities:
+            return pull_on_probabilities(expected, got)
+        wanted, found = (sigmoid(self.log_odds(end.ravel())) for end in (expected, got))
+        return np.asarray(wanted - found).reshape(got.shape)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Labels(self, np.array([decided.basis for decided in clean]))

@@ -24,7 +24,9 @@ from weaklink_service.tasks.task import (
     joined,
     new_flips,
     poison,
+    pull_on_probabilities,
     reduction_of,
+    sigmoid,
     softmax,
 )
 
@@ -131,6 +133,16 @@ class Segment(Task):
         if head.planes == 1:
             planes = np.concatenate([np.full_like(planes, head.level(self.threshold)), planes])
         return softmax(planes)
+
+    def pull(self, expected: Array, got: Array) -> Array:
+        head = self._head
+        if head.probabilities and head.logits == head.scores:
+            return pull_on_probabilities(expected / head.full_scale, got / head.full_scale)
+        if head.planes == 1 or head.axis is None:
+            level = head.level(self.threshold)
+            return np.asarray(sigmoid(expected - level) - sigmoid(got - level))
+        wanted, found = (softmax(np.moveaxis(end[0], head.axis, 0)) for end in (expected, got))
+        return np.moveaxis(wanted - found, 0, head.axis)[None]
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Maps(self, [np.asarray(decided.pixels).ravel() for decided in clean], regions)

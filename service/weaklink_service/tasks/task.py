@@ -138,6 +138,18 @@ class Task(ABC):
         unrelated changes add up.
         """
 
+    @property
+    def scored_end(self) -> str:
+        """The end that holds the scores, from which gradients are taken."""
+        return self.ends[0]
+
+    @abstractmethod
+    def pull(self, expected: Array, got: Array) -> Array:
+        """Give the direction in which one image's `scored_end` comes nearer to the one expected.
+
+        All three have a batch axis of 1. It is minus the gradient of the cross-entropy, at `got`.
+        """
+
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:
         """One row of each end, in parts whose values are of one size, to measure an error by."""
         return ends
@@ -156,6 +168,16 @@ def disagreement(expected: Array, got: Array) -> Array:
 def binary_disagreement(expected: Array, got: Array) -> Array:
     """Give the `disagreement` of each pair of probabilities that stand for a yes or a no."""
     return np.asarray(disagreement(expected, got) + disagreement(1 - expected, 1 - got))
+
+
+def pull_on_probabilities(expected: Array, got: Array) -> Array:
+    """Give `Task.pull` for scores that are probabilities. On their logits it is `expected - got`."""
+    got = np.clip(got, 0, 1)
+    return np.asarray((expected - got) / (got * (1 - got) + LEAST_PROBABILITY))
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 def softmax(logits: Array) -> Array:

@@ -52,10 +52,7 @@ class Batch:
         if images.ndim < 2 or not images.size:
             raise InputError(f"The images have shape {list(images.shape)}. Send one per row.")
         self.network = model_cache.network(images.shape[1:], task_request(batch.model))
-        dtype = self.network.source.dtype
-        self.images = images.astype(dtype, copy=False)
-        if dtype.kind != "f" and not np.array_equal(self.images, images):
-            raise InputError(f"The model takes {dtype} values, and the images hold others.")
+        self.images = self._as_input(images)
         names = {channel.layer for channels in sets for channel in channels.channels}
         named = {name: self.network.choose([name])[0] for name in names}
         self.sets = [[(named[x.layer], x.index) for x in channels.channels] for channels in sets]
@@ -63,6 +60,25 @@ class Batch:
         self.fills = Fills(dict(self._fill(name, x) for name, x in batch.fills.items()))
         self._model_cache = model_cache
         self._memory = batch.memory_bytes
+
+    def _as_input(self, images: Array) -> Array:
+        dtype = self.network.source.dtype
+        converted = images.astype(dtype, copy=False)
+        if dtype.kind != "f" and not np.array_equal(converted, images):
+            raise InputError(f"The model takes {dtype} values, and the images hold others.")
+        return converted
+
+    def donors(self, tensor: pb.Tensor) -> Array:
+        """Give a second input for each image. If the tensor is empty, that is the image itself."""
+        if not tensor.shape:
+            return self.images
+        donors = array(tensor)
+        if donors.shape != self.images.shape:
+            raise InputError(
+                f"The donors have shape {list(donors.shape)}, and the images "
+                f"{list(self.images.shape)}. Send one donor for each image, of the same shape."
+            )
+        return self._as_input(donors)
 
     def _fill(self, name: str, tensor: pb.Tensor) -> tuple[str, Array]:
         (layer,) = self.network.choose([name])

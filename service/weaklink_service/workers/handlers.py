@@ -16,6 +16,7 @@ from weaklink_service.workers import (
     diagnosis_handlers,
     encoding,
     gradient_handlers,
+    patch_handlers,
     weight_handlers,
 )
 from weaklink_service.workers.batch import Batch
@@ -152,6 +153,8 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "EstimateSweep": estimate_sweep,
     "Suppress": run_suppress,
     "GetFlips": get_flips,
+    "Patch": patch_handlers.run_patch,
+    "EstimatePatches": patch_handlers.estimate_patches,
     "GetMaps": concept_handlers.get_maps,
     "Sample": concept_handlers.sample,
     "Intervene": concept_handlers.intervene,
