@@ -1,7 +1,7 @@
 """A detector makes a decision for each confident object. `objects` has the rule for its flips."""
 
+import functools
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -112,7 +112,7 @@ class Detect(Task):
         head = self.dense_head
         factors = [head.scores, *([head.objectness] if head.objectness else [])]
         runs = [[columns.of(end, head.anchors) for columns in factors] for end in (expected, got)]
-        best = np.max([math.prod(run).max(axis=1) for run in runs], axis=0)
+        best = np.max([functools.reduce(np.multiply, run).max(axis=1) for run in runs], axis=0)
         is_likely = best >= LIKELY_SHARE * self.threshold
         pull = np.zeros(got.shape, np.float32)
         for columns, wanted, found in zip(factors, *runs, strict=True):
