@@ -27,6 +27,7 @@ from weaklink.gate.verdict import check, compared
 from weaklink.layers import Layer
 from weaklink.outline import Block, as_html
 from weaklink.records.run_folder import REPORT
+from weaklink.records.upgrade import AUDIT_AGAIN
 
 
 class Audit:
@@ -93,6 +94,16 @@ class Audit:
     def shortcuts(self) -> list[Shortcut]:
         """Lists the shortcuts that were proven. An empty list does not show that the model has none."""
         return self.summary.shortcuts
+
+    def misses(self) -> pa.Table:
+        """Gives a row for each object that a detector missed, with its size, its cause and its best score."""
+        if self.record.misses is not None:
+            return self.record.misses
+        if self._figures.task.decides_boxes and self.summary.labelled:
+            raise InputError(f"This audit does not say why objects were missed. {AUDIT_AGAIN}")
+        raise InputError(
+            "Only the audit of a detector on labelled images has misses. See `decisions` instead."
+        )
 
     def channels(self) -> pa.Table:
         """Gives a row for each channel, with its flips and its cost in accuracy, the worst first."""

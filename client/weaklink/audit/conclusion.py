@@ -16,6 +16,7 @@ from weaklink.audit.confusion.pairs import PairCounts, errors_in
 from weaklink.audit.confusion.scoring import score_graphs
 from weaklink.audit.confusion.weakest_schema import MetricChange, Weakest
 from weaklink.audit.measurements import Measurements
+from weaklink.audit.misses.counting import misses_of
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.record import AuditRecord, cases_of
 from weaklink.audit.schema import AuditSettings, AuditSummary, Confusions, Counts, PerClass
@@ -59,7 +60,9 @@ def conclude(
     accuracy = float(np.average(scored["credit"], weights=scored_weights))
     clean_figures = clean_summary(measured.clean)
     with_detections = clean_figures.strict_metric is not None
-    clean = clean_tables(measured.clean, _splits(setup, measured), with_detections)
+    splits = _splits(setup, measured)
+    clean = clean_tables(measured.clean, splits, with_detections)
+    misses, miss_table = misses_of(measured.clean, model.info.threshold, splits)
     cases = cases_of(clean.images, clean.rest, clean.decisions)
     has_blocks = any(graph.blocks for graph in graphs.by_name().values())
     summary = AuditSummary(
@@ -83,6 +86,7 @@ def conclude(
         per_class=_per_class(setup, measured, cases),
         shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
         shortcut_search=measured.shortcuts.coverage,
+        misses=misses,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
         counts=_counts(setup, measured, effective_size(scored_weights)),
         in_sample=not len(measured.held_out),
@@ -105,6 +109,7 @@ def conclude(
         rest=clean.rest,
         decisions=clean.decisions,
         detections=clean.detections,
+        misses=miss_table,
     )
 
 

@@ -26,6 +26,7 @@ IMAGES = "images.parquet"
 REST = "rest.parquet"
 DECISIONS = "decisions.parquet"
 DETECTIONS = "detections.parquet"
+MISSES = "misses.parquet"
 EXPORTS = "exports"
 PROGRESS = "progress"
 
@@ -46,6 +47,8 @@ class AuditRecord:
     decisions: pa.Table | None = None
     # A row for each object that mAP ranks, if the audit measured a detector's strict mAP.
     detections: pa.Table | None = None
+    # A row for each object that a detector missed, if the summary has `misses`.
+    misses: pa.Table | None = None
     # The last two fields are not stored. A region smaller than this share of the image counted as
     # this large, and so flipped less often.
     region_floor: float = 0
@@ -70,6 +73,7 @@ class AuditRecord:
             REST: self.rest,
             DECISIONS: self.decisions,
             DETECTIONS: self.detections,
+            MISSES: self.misses,
         }
         commit.tables(tables)
         write_thumbnails(commit, self.pictures)
@@ -93,6 +97,7 @@ class AuditFolder(RunFolder):
         REST,
         DECISIONS,
         DETECTIONS,
+        MISSES,
         PROGRESS,
         REPORT,
         THUMBNAILS,
@@ -140,4 +145,5 @@ def _read_record(folder: Path) -> AuditRecord:
         rest=table(REST) if clean else None,
         decisions=table(DECISIONS) if TASKS[summary.task].has_decision_table else None,
         detections=table(DETECTIONS) if clean and clean.strict_metric else None,
+        misses=table(MISSES) if summary.misses else None,
     )

@@ -7,6 +7,7 @@ from pydantic import Field
 from weaklink.audit.confusion.graph_schema import EdgeWeight, Graph, Graphs
 from weaklink.audit.confusion.weakest_schema import Weakest
 from weaklink.audit.interface import Interface
+from weaklink.audit.misses.schema import Misses
 from weaklink.audit.preview_schema import Preview
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.audit.slices.schema import Slice, SliceSearch
@@ -238,7 +239,9 @@ class AuditSummary(ClassesAndLayers, FormatAndSpec):
     # The slices on which the model is clearly worse, the worst first. The search is null if there was none.
     slices: list[Slice] = Field(default_factory=list)
     slice_search: SliceSearch | None = None
-    # The images with which the report opens. There are none with --no-images.
+    # Only a detector with labels has these. They are null too if they were not recorded.
+    misses: Misses | None = None
+    # The images that the report shows as the model saw them. There are none with --no-images.
     previews: list[Preview] = Field(default_factory=list)
     # What suppressed channels became, by tensor, unless that was zero.
     fills: dict[str, list[float]]

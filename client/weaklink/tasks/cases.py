@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.decisions import NOTHING
+from weaklink.decisions import NOTHING, Decisions
 
 CASE = np.dtype(
     [
@@ -85,6 +85,8 @@ class Graded:
 
     cases: Array
     detections: Array = field(default_factory=lambda: np.empty(0, DETECTION))
+    # These are the detector's objects that can explain a miss. A record does not keep them.
+    objects: Decisions | None = None
 
 
 def new_cases(count: int) -> Array:

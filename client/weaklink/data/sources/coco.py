@@ -36,6 +36,8 @@ class _Object(BaseModel):
     # This holds outlines, each a list of x and y in turn, or else a run-length encoded mask.
     segmentation: Any = None
     iscrowd: bool | None = False
+    # This is the area of its outline, in pixels. Tools that have none put all sorts of things here.
+    area: Any = None
 
 
 class _Category(BaseModel):
@@ -135,6 +137,7 @@ def _annotations(contents: _File, images: list[_Image], path: Path) -> Annotatio
             boxes / np.tile([image.width, image.height], 2),
             np.array([bool(entry.iscrowd) for entry, _ in objects], bool),
             proportions=image.width / image.height,
+            areas=np.array([_stated_area(entry) for entry, _ in objects], float),
         )
 
     return Annotations("boxes", [boxes_of(image) for image in images], classes)
@@ -157,6 +160,11 @@ def _corners(entry: _Object, where: str) -> Array:
         raise InputError(f"{where} has the bbox {box}. Give it [left, top, width, height].")
     left, top, width, height = box
     return np.array([left, top, left + width, top + height])
+
+
+def _stated_area(entry: _Object) -> float:
+    """Give an object's `area`, or 0 if that is no number."""
+    return entry.area if isinstance(entry.area, int | float) else 0
 
 
 def _outline_points(segmentation: Any) -> Array:

@@ -28,6 +28,8 @@ class LabelledBoxes:
     is_crowd: Array
     # This is the image's width over its height, or 0 if the labels do not say.
     proportions: float = 0
+    # The labels may state each object's area, in pixels. It is 0 for one that has none.
+    areas: Array | None = None
 
 
 @dataclass(frozen=True)

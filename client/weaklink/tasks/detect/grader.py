@@ -26,6 +26,8 @@ from weaklink_proto.boxes import areas, overlaps, shared_areas
 MATCHING_IOU = 0.5
 # COCO counts at most this many objects of one class in an image.
 MOST_OF_A_CLASS = 100
+# A box is weak, and not just noise, down to this share of the threshold.
+WEAK_SHARE = 0.1
 # No probability counts as lower than this, so that one bad box decides nothing.
 LEAST_PROBABILITY = 0.02
 
@@ -36,29 +38,31 @@ class ObjectGrader(Grader):
 
     def as_labels(self, clean: Decisions) -> Decisions:
         """An object that is not confident becomes a crowd."""
-        objects = _from_score(clean, self._candidate_threshold)
+        objects = from_score(clean, self._candidate_threshold)
         return replace(objects, scores=(objects.scores >= np.float32(self._threshold)) * 1.0)
 
     def grade(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Graded:
-        return Graded(self.cases(decisions, labels, are_stand_ins), _detections(decisions, labels))
+        cases = self.cases(decisions, labels, are_stand_ins)
+        objects = _telling(decisions, labels, WEAK_SHARE * self._threshold)
+        return Graded(cases, _detections(decisions, labels), objects)
 
     def cases(self, decisions: Decisions, labels: Decisions, are_stand_ins: bool = False) -> Array:
         least = self._candidate_threshold if are_stand_ins else self._threshold
-        objects = _from_score(decisions, least)
+        objects = from_score(decisions, least)
         is_crowd = labels.scores == 0
         ious = overlaps(objects.boxes, labels.boxes) * ~is_crowd
-        targets = _matched(ious * (objects.classes[:, None] == labels.classes))
+        targets = matched(ious * (objects.classes[:, None] == labels.classes))
         # Only what is left is taken for another class.
         ious[targets >= 0] = 0
         ious[:, targets[targets >= 0]] = 0
-        targets = np.maximum(targets, _matched(ious))
+        targets = np.maximum(targets, matched(ious))
 
         decided = new_cases(len(targets))
         is_confident = objects.scores >= np.float32(self._threshold)
         decided["decision"] = np.where(is_confident, np.arange(len(targets)), NOTHING)
         decided["target"] = targets
         unmatched = np.where(
-            _in_crowds(objects.classes, objects.boxes, labels), objects.classes, NOTHING
+            in_crowds(objects.classes, objects.boxes, labels), objects.classes, NOTHING
         )
         decided["label"] = np.where(
             targets >= 0, np.append(labels.classes, NOTHING)[targets], unmatched
@@ -90,7 +94,7 @@ class ObjectGrader(Grader):
 
         new = flips[is_new]
         flip_labels[is_new] = np.where(
-            _in_crowds(new["after"], new["box"], labels), new["after"], NOTHING
+            in_crowds(new["after"], new["box"], labels), new["after"], NOTHING
         )
         unfound = cases["target"][is_target(cases) & ~is_found(cases)]
         if len(new) and len(unfound):
@@ -120,8 +124,8 @@ class ObjectGrader(Grader):
 
     def paired_classes(self, decisions: Decisions, labels: Decisions) -> Array:
         """Matches confident objects with labels by their boxes alone: [pairs, 2] of label and class."""
-        objects = _from_score(decisions, self._threshold)
-        targets = _matched(overlaps(objects.boxes, labels.boxes) * (labels.scores > 0))
+        objects = from_score(decisions, self._threshold)
+        targets = matched(overlaps(objects.boxes, labels.boxes) * (labels.scores > 0))
         is_matched = targets >= 0
         return np.column_stack([labels.classes[targets[is_matched]], objects.classes[is_matched]])
 
@@ -139,13 +143,21 @@ def paired_overlaps(boxes: Array, others: Array) -> Array:
     return np.asarray(shared / np.maximum(areas(boxes) + areas(others) - shared, 1e-30))
 
 
-def _from_score(decisions: Decisions, least: float) -> Decisions:
+def from_score(decisions: Decisions, least: float) -> Decisions:
     """Keeps the objects that score at least this, in single precision as the service compares."""
     count = np.count_nonzero(decisions.scores >= np.float32(least))
     return Decisions(decisions.classes[:count], decisions.scores[:count], decisions.boxes[:count])
 
 
-def _matched(ious: Array) -> Array:
+def _telling(decisions: Decisions, labels: Decisions, least: float) -> Decisions:
+    """Keeps the objects that score at least this, and any others that fit a label of their class."""
+    fits = overlaps(decisions.boxes, labels.boxes) >= MATCHING_IOU
+    fits &= decisions.classes[:, None] == labels.classes
+    kept = (decisions.scores >= np.float32(least)) | fits.any(axis=1)
+    return Decisions(decisions.classes[kept], decisions.scores[kept], decisions.boxes[kept])
+
+
+def matched(ious: Array) -> Array:
     """Gives each object in turn the best label that is still free, or NOTHING. `ious` is [objects, labels]."""
     return _matched_at(ious, np.array([MATCHING_IOU]))[:, 0]
 
@@ -169,7 +181,7 @@ def _crowd_shares(classes: Array, boxes: Array, labels: Decisions) -> Array:
     return np.asarray(inside / np.maximum(areas(boxes), 1e-30))
 
 
-def _in_crowds(classes: Array, boxes: Array, labels: Decisions) -> Array:
+def in_crowds(classes: Array, boxes: Array, labels: Decisions) -> Array:
     return _crowd_shares(classes, boxes, labels) >= MATCHING_IOU
 
 

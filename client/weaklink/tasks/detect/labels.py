@@ -1,5 +1,6 @@
 """A detector's labels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from weaklink.tasks.grader import Grader
 from weaklink.tasks.task import KnownClasses
 from weaklink.tasks.truth import GroundTruth
 from weaklink.wording import listed
+from weaklink_proto.boxes import areas
 
 # An object of another class than its label counts as this many nats against an order of classes.
 MISMATCH = 3
@@ -37,6 +39,16 @@ class BoxTruth(GroundTruth):
         item = self.items[row]
         classes = np.array([self.indices[number] for number in item.numbers], int)
         return Decisions(classes, 1.0 - item.is_crowd, item.boxes)
+
+    def areas(self, row: int, size: tuple[int, ...]) -> Array:
+        """Gives each label's area in pixels: the one that it states, as in COCO, or else its box's.
+
+        `size` is that of the image.
+        """
+        item = self.items[row]
+        # Fractions are not exact, and must not take a box of 32 by 32 pixels to just under that.
+        of_boxes = (areas(item.boxes) * math.prod(size)).round(1)
+        return of_boxes if item.areas is None else np.where(item.areas > 0, item.areas, of_boxes)
 
     def identity(self) -> object:
         by_image = (self.of(row, None) for row in range(len(self.items)))

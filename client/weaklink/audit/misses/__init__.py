@@ -1,0 +1,1 @@
+"""The objects that a detector misses, by their size and by the cause."""
