@@ -8,6 +8,7 @@ import numpy as np
 
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.decision_pictures import decision_pictures
+from weaklink.audit.misses.pictures import miss_pictures
 from weaklink.audit.record import AuditRecord
 from weaklink.audit.report.featured import Featured, Flipped
 from weaklink.audit.report.figures import Figures
@@ -57,6 +58,7 @@ def audit_pictures(
         pictures[image_key(digest)] = content
 
     pictures |= input_pictures(data)
+    pictures |= miss_pictures(featured.misses, data, maker.rows)
     pictures.update(maker.exciting_patches(record, featured))
     if flipped := featured.lost_patches():
         pictures.update(maker.lost_patches(flipped))

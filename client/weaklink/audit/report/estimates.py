@@ -9,6 +9,11 @@ from weaklink.wording import points_within, share
 WIDEST_CHANGE = 0.2
 # A share says nothing if its interval is wider than this.
 WIDEST_SHARE = 0.5
+# An error is worth a finding from the first number of cases on, or from the second if those are
+# this share of all.
+MANY_ERRORS = 5
+FEWEST_ERRORS = 3
+LARGE_SHARE = 0.1
 UNKNOWN = "too few images"
 
 
@@ -55,3 +60,8 @@ def tells_from(interval: Interval, unchanged: float) -> bool:
 def is_narrow(interval: Interval) -> bool:
     """Checks that a share with this interval says something."""
     return interval[1] - interval[0] <= WIDEST_SHARE
+
+
+def is_repeated(errors: int, tries: int) -> bool:
+    """Checks that an error happens often enough to be more than a stray case."""
+    return errors >= MANY_ERRORS or errors >= max(FEWEST_ERRORS, LARGE_SHARE * tries)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.flips import Flips, split_pair, swept_images
@@ -14,10 +16,14 @@ from weaklink.audit.report.keys import GALLERY
 from weaklink.audit.schema import PerClass
 from weaklink.layers import Channel
 from weaklink.page.thumbnails import has_patches
+from weaklink.tasks.detect.misses import CAUSES
 
 CLASSES = 12
 IMAGES = 12
 PAIRS = 12
+MISSES_OF_A_CAUSE = 4
+# They are chosen from this many of the cause's misses.
+TRIED_MISSES = 200
 # A segmenter's flips are drawn before and after, which takes a run each. Only so many are.
 MASKS_IN_A_GALLERY = 3
 SHOWN_MASKS = 60
@@ -64,6 +70,33 @@ class Featured:
         channels += drawn_channels(self._summary.graphs.total, self.ranks)
         return list(dict.fromkeys(channels))
 
+    @cached_property
+    def misses(self) -> list[dict[str, Any]]:
+        """A few rows of misses.parquet for each cause, each of another image.
+
+        They are the clearest cases: those with the highest scores, or the largest of the unseen.
+        """
+        table = self._figures.record.misses
+        if table is None:
+            return []
+        chosen = []
+        for cause in CAUSES:
+            clearness = "area" if cause == "unseen" else "best_score"
+            own = table.filter(pc.equal(table["cause"], cause))
+            by_image: dict[str, dict[str, Any]] = {}
+            for miss in own.sort_by([(clearness, "descending")])[:TRIED_MISSES].to_pylist():
+                by_image.setdefault(miss["hash"], miss)
+            chosen += list(by_image.values())[:MISSES_OF_A_CAUSE]
+        return chosen
+
+    def confused(self, label: int, other: int) -> list[dict[str, Any]]:
+        """Lists a few cases in which the untouched model takes one class for another, the surest first."""
+        cases = self._figures.record.cases
+        is_pair = pc.and_(pc.equal(cases["label"], label), pc.equal(cases["prediction"], other))
+        surest = cases.filter(is_pair).sort_by([("confidence", "descending")])
+        first = np.unique(surest["hash"].to_numpy(), return_index=True)[1]
+        return list(surest.take(np.sort(first)[:GALLERY]).to_pylist())
+
     def image_hashes(self) -> list[str]:
         """Lists the overview's images, and a few of each featured class pair and channel."""
         hashes = self._in_the_overview()
@@ -76,7 +109,14 @@ class Featured:
         return self._in_the_overview() if self._figures.task.decides_pixels else []
 
     def _in_the_overview(self) -> list[str]:
+        confused = [
+            case["hash"]
+            for pair in self._figures.real_confusions[:1]
+            for case in self.confused(pair.label, pair.other)
+        ]
         return [
+            *(each.hash for found in self._figures.slices for each in found.examples[:GALLERY]),
+            *confused,
             *self.fragile["hash"][:IMAGES].to_pylist(),
             *self.suspect["hash"][:IMAGES].to_pylist(),
         ]

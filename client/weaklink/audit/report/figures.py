@@ -6,6 +6,7 @@ them is never given: a sample gives only what is lost or left with channels off.
 """
 
 import itertools
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from weaklink.arrays import Array
 from weaklink.audit.confusion.costs import channel_costs
 from weaklink.audit.confusion.dependence import dependences
 from weaklink.audit.confusion.flips import Flips
-from weaklink.audit.confusion.pairs import PairCounts, contrastable_classes
+from weaklink.audit.confusion.pairs import PairCounts, contrastable_classes, image_keys
 from weaklink.audit.confusion.weights import (
     all_sizes,
     credits_of,
@@ -24,13 +25,16 @@ from weaklink.audit.confusion.weights import (
     weights_of,
 )
 from weaklink.audit.record import AuditRecord
-from weaklink.audit.report.estimates import Accuracy, Cost, is_narrow, tells_from
+from weaklink.audit.report.estimates import Accuracy, Cost, is_narrow, is_repeated, tells_from
 from weaklink.audit.schema import Confusion, Dependence
+from weaklink.audit.slices.schema import Slice
+from weaklink.decisions import NOTHING
 from weaklink.layers import Channel, channel_numbers
 from weaklink.statistics import effective_size, image_weights, wilson
 from weaklink.tasks import TASKS
 
 SHOWN_CHANNELS = 8
+NAMED_CLASSES = 5
 # One channel is worth acting on if it costs this much accuracy.
 SERIOUS = 0.05
 TITLES = {"zero": "Zeroed", "mean": "At its mean", "fills": "Filled"}
@@ -68,6 +72,41 @@ class Figures:
     def nearest_pairs(self, count: int) -> list[Confusion]:
         """Lists the confusions that one channel causes in most images."""
         return [self.pairs.confusion(pair) for pair in self.pairs.nearest[:count]]
+
+    @cached_property
+    def _holders(self) -> Counter[int]:
+        """How many of the predicted images hold each class."""
+        cases = self.record.cases
+        held = pa.table({"label": cases["label"], "image": image_keys(cases)})
+        return Counter(held.group_by(["label", "image"]).aggregate([])["label"].to_pylist())
+
+    def images_with(self, label: int) -> int:
+        """Counts the predicted images in which a class could be got wrong. Any could get a false one."""
+        return self.predicted_images if label == NOTHING else self._holders[label]
+
+    @cached_property
+    def real_confusions(self) -> list[Confusion]:
+        """The untouched model's repeated errors that no other finding gives, the commonest first."""
+        summary = self.summary
+        of_failing = {
+            (entry.class_index, mistake.other)
+            for entry in summary.failing_classes[:NAMED_CLASSES]
+            for mistake in entry.confusions[:1]
+        }
+        errors = self.pairs.errors
+        commonest = sorted(errors, key=lambda pair: (-errors[pair], pair))
+        return [
+            each
+            for each in map(self.pairs.confusion, commonest)
+            if is_repeated(each.errors, self.images_with(each.label))
+            and (each.label, each.other) not in of_failing
+            and not (summary.misses and each.other == NOTHING)
+        ]
+
+    @cached_property
+    def slices(self) -> list[Slice]:
+        """The slices that are findings of their own. Those by size are told with the misses."""
+        return [found for found in self.summary.slices if found.kind != "size"]
 
     @cached_property
     def accuracy(self) -> Accuracy:

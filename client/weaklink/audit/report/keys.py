@@ -44,6 +44,11 @@ def shortcut_key(index: int, kind: str, place: int) -> str:
     return f"shortcut-{index}-{kind}-{place}"
 
 
+def miss_key(digest: str, target: int) -> str:
+    """Names the close-up of an object that a detector missed."""
+    return f"miss-{digest[:DIGITS]}-{target}"
+
+
 def preview_key(place: int, mask: str = "") -> str:
     """Names an image as the model saw it, plain or with the mask of its "labels" or "decisions"."""
     return f"preview-{place}-{mask}".rstrip("-")
