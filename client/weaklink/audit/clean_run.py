@@ -10,6 +10,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit import stored_decisions
+from weaklink.conditions.looks import ImageLooks
 from weaklink.decisions import Decisions
 from weaklink.layers import Channel
 from weaklink.model import Model
@@ -69,6 +70,8 @@ class CleanRun:
         self._reporter = reporter
         self._with_maps = with_maps
         self.audited = GradedRun(data)
+        # The searches for shortcuts and for slices share these measures of the images.
+        self.looks = ImageLooks(data)
         # A model of low precision also runs as it ships, in a default ONNX Runtime session.
         self.shipped = GradedRun(data) if model.info.low_precision else None
         # The two runs differ in this many decisions.
