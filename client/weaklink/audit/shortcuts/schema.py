@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from weaklink.arrays import Array
 from weaklink.layers import Channel
 from weaklink.schema import Box, Interval, OfClass, Schema
 
@@ -64,6 +65,17 @@ class Recolouring(Schema):
     offsets: list[float]
 
 
+class LookSign(Schema):
+    """An image has a look if a measure of it, such as its brightness, lies beyond a threshold."""
+
+    measure: str
+    side: Literal["above", "below"]
+    threshold: float
+
+    def holds(self, values: Array) -> Array:
+        return values >= self.threshold if self.side == "above" else values <= self.threshold
+
+
 class Removal(Schema):
     """What becomes of a class's own images when their look is taken away."""
 
@@ -92,8 +104,7 @@ class LookShortcut(ProvenCue):
     # the look more exactly, and the conditions are only the nearest that `weaklink stress` has.
     conditions: list[StoredCondition]
     recolouring: Recolouring | None
-    # An image carries the look if its measure lies beyond this. `carriers.py` has the measures.
-    threshold: float
+    sign: LookSign
     removal: Removal
 
 

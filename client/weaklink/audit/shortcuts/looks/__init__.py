@@ -1,0 +1,1 @@
+"""Find a look that a class's images share, and prove that the classifier knows the class by it."""
