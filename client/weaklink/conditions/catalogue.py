@@ -8,6 +8,7 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.conditions import mistakes, needs, pixels
+from weaklink.data.images.geometry import with_other_resizer
 from weaklink.data.schema import Preprocessing
 from weaklink.subject.prepared import Prepared
 
@@ -181,14 +182,14 @@ _CODE = (
         "code",
         "OpenCV's resizing in place of Pillow's",
         needs=(needs.flat_images, needs.resizing, needs.pillow),
-        mistake=mistakes.with_other_resizer,
+        mistake=with_other_resizer,
     ),
     Kind(
         "pillow_resize",
         "code",
         "Pillow's resizing in place of OpenCV's",
         needs=(needs.flat_images, needs.resizing, needs.opencv),
-        mistake=mistakes.with_other_resizer,
+        mistake=with_other_resizer,
     ),
     Kind(
         "squash",

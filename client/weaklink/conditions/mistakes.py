@@ -18,12 +18,6 @@ def _refitted(right: Preprocessing, **fit: object) -> Preprocessing:
     return right.model_copy(update={**defaults, "sampling": right.sampling, **fit})
 
 
-def with_other_resizer(right: Preprocessing) -> Preprocessing:
-    """Swaps Pillow's resizing for OpenCV's, or the reverse."""
-    sampling = None if right.sampling else "half_pixel"
-    return right.model_copy(update={"sampling": sampling, "interpolation": "bilinear"})
-
-
 def unnormalised(right: Preprocessing) -> Preprocessing:
     """Leaves out the last step of the scaling: the mean and the deviation, or else the scale."""
     has_statistics = right.per_image or any(right.mean) or set(right.std) != {1}
