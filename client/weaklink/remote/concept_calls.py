@@ -136,6 +136,8 @@ class Perturbed:
     # The untouched model's class, and its probability: [height, width].
     prediction: Array
     confidence: Array
+    # A classifier's untouched scores: [classes]. It is None if the server does not send them.
+    scores: Array | None
 
 
 def perturb(
@@ -154,6 +156,7 @@ def perturb(
             mean=decode(response.mean),
             prediction=decode(response.prediction),
             confidence=decode(response.confidence),
+            scores=decode(response.scores) if response.HasField("scores") else None,
         )
 
 

@@ -2425,6 +2425,7 @@ class PerturbResponse(_message.Message):
     MEAN_FIELD_NUMBER: _builtins.int
     PREDICTION_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variance(self) -> Global___Tensor:
         """Summed over classes: [height, width]."""
@@ -2439,6 +2440,10 @@ class PerturbResponse(_message.Message):
 
     @_builtins.property
     def confidence(self) -> Global___Tensor: ...
+    @_builtins.property
+    def scores(self) -> Global___Tensor:
+        """The untouched scores of a classifier, as Predict gives them: [classes]. A segmenter has none."""
+
     def __init__(
         self,
         *,
@@ -2446,10 +2451,11 @@ class PerturbResponse(_message.Message):
         mean: Global___Tensor | None = ...,
         prediction: Global___Tensor | None = ...,
         confidence: Global___Tensor | None = ...,
+        scores: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "variance", b"variance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "scores", b"scores", "variance", b"variance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "variance", b"variance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "mean", b"mean", "prediction", b"prediction", "scores", b"scores", "variance", b"variance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

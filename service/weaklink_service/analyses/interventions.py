@@ -103,6 +103,7 @@ class Spread:
     mean: Array
     prediction: Array
     confidence: Array
+    scores: Array
 
 
 def perturb(
@@ -144,6 +145,9 @@ def perturb(
             mean=(first + mean).mean(axis=(1, 2)),
             prediction=first.argmax(axis=0).astype(np.int32),
             confidence=first.max(axis=0).astype(np.float32),
+            scores=network.class_scores(clean[network.scores], row)
+            if network.head
+            else np.empty(0),
         )
 
     return across_lanes(network.device, run, range(len(images)))
