@@ -68,3 +68,8 @@ def printable(text: str) -> str:
 
 def _is_harmless(char: str) -> bool:
     return char.isprintable() or char in SPELLING or unicodedata.category(char) == "Zs"
+
+
+def capitalised(text: str) -> str:
+    """Starts a text with a capital, unless its first word is spelt like mAP."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]

@@ -4,18 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from weaklink.arrays import Array
-from weaklink.compare.record import CompareRecord, RunName, Tables
-from weaklink.decisions import NOTHING, TaskName
+from weaklink.compare.record import CompareRecord, RunName
+from weaklink.decisions import NOTHING
 from weaklink.gate.clean_changes import CleanChanges
-from weaklink.gate.clean_evidence import CleanEvidence, Sample, Terms
-from weaklink.gate.pairing import Pairing
-
-# However unsure the reference is, at most this share of its decisions count as close calls.
-MOST_CLOSE_CALLS = 0.25
+from weaklink.gate.clean_evidence import CleanEvidence, Terms
+from weaklink.paired.changes import FirmChanges
+from weaklink.paired.evidence import Basis, RunEvidence
+from weaklink.paired.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -23,39 +20,34 @@ class Answers:
     """The graded answers of the reference and of a candidate, on the same images."""
 
     tables: Tables
-    task: TaskName
-    classes: list[str]
-    thresholds: tuple[float, float]
-    # If it is false, the reference's decisions are the labels.
-    is_labelled: bool
-    # The images stand for data with this many in each class that samples are balanced by.
-    class_sizes: list[int]
+    basis: Basis
 
     @classmethod
     def of(cls, record: CompareRecord) -> "Answers":
         summary = record.summary
-        return cls(
-            record.tables,
-            summary.task,
-            summary.classes,
-            (summary.threshold, summary.candidate_threshold),
-            summary.labelled,
-            summary.class_sizes,
+        thresholds = summary.threshold, summary.candidate_threshold
+        basis = Basis(
+            summary.task, summary.classes, thresholds, summary.labelled, summary.class_sizes
         )
+        return cls(record.tables, basis)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.basis.is_labelled
 
     @cached_property
-    def reference(self) -> "RunEvidence":
-        return RunEvidence(self, "reference")
+    def reference(self) -> "FileEvidence":
+        return FileEvidence(self, "reference")
 
     @cached_property
-    def candidate(self) -> dict[RunName, "RunEvidence"]:
+    def candidate(self) -> dict[RunName, "FileEvidence"]:
         """The candidate's ways of running, with the default session first."""
         runs = self.tables.images["run"].unique().to_pylist()
-        return {run: RunEvidence(self, run) for run in ("candidate", "rounded") if run in runs}
+        return {run: FileEvidence(self, run) for run in ("candidate", "rounded") if run in runs}
 
     @property
     def has_targets(self) -> bool:
-        return len(self.reference.targets(self.reference.images)) > 0
+        return self.reference.has_targets
 
     @cached_property
     def changes(self) -> dict[CleanEvidence, CleanChanges]:
@@ -68,12 +60,12 @@ class Answers:
         return self.changes if self.is_labelled else self._compared(FirmChanges)
 
     def _compared(self, kind: type[CleanChanges]) -> dict[CleanEvidence, CleanChanges]:
-        same_numbers = np.append(np.arange(len(self.classes)), NOTHING)
+        same_numbers = self.basis.same_numbers
         ways = enumerate(self.candidate.values())
         return {way: kind(self.reference, way, same_numbers, place) for place, way in ways}
 
 
-class RunEvidence(CleanEvidence):
+class FileEvidence(RunEvidence):
     """What a comparison shows of one file, in one way of running it."""
 
     terms = Terms(
@@ -83,10 +75,14 @@ class RunEvidence(CleanEvidence):
         sides=("Reference", "Candidate"),
         whens=("in the reference", "in the candidate"),
     )
-    as_shipped = True
 
     def __init__(self, answers: Answers, run: RunName) -> None:
-        super().__init__(answers.task, answers.classes, answers.thresholds, answers.is_labelled)
+        tables = answers.tables
+        own = (
+            None if table is None else table.filter(pc.field("run") == run)
+            for table in (tables.images, tables.decisions, tables.detections)
+        )
+        super().__init__(answers.basis, Tables(*own))
         self.run = run
         self._answers = answers
         if run == "rounded":
@@ -94,32 +90,8 @@ class RunEvidence(CleanEvidence):
             self.manner = "with each float16 tensor rounded, as on a GPU"
 
     @property
-    def ways(self) -> list["RunEvidence"]:
+    def ways(self) -> list["FileEvidence"]:
         return [self] if self.run == "reference" else list(self._answers.candidate.values())
-
-    def _rows(self, table: pa.Table) -> pa.Table:
-        return table.filter(pc.field("run") == self.run)
-
-    @cached_property
-    def images(self) -> Sample:
-        table = self._rows(self._answers.tables.images)
-        labels = table["label"].to_numpy() if self.is_stratified else np.zeros(len(table), int)
-        return Sample(table, labels, np.append(self._answers.class_sizes, 0))
-
-    @cached_property
-    def _decisions(self) -> pa.Table:
-        assert self._answers.tables.decisions is not None
-        return self._rows(self._answers.tables.decisions)
-
-    @cached_property
-    def _detections(self) -> pa.Table | None:
-        detections = self._answers.tables.detections
-        return None if detections is None else self._rows(detections)
-
-    @property
-    def share_right(self) -> float:
-        """The task's accuracy or, with no labels, the agreement with the reference."""
-        return 1 - self.wrong_share(self.images).estimate
 
     @property
     def not_finite(self) -> int:
@@ -143,28 +115,3 @@ class RunEvidence(CleanEvidence):
         """Lists the classes that the file decides on, in any image."""
         cases = self._decisions if self.task.has_decision_table else self.images.table
         return sorted(set(cases["prediction"].to_pylist()) - {NOTHING})
-
-
-class FirmChanges(CleanChanges):
-    """Compares a candidate with the reference's firm decisions, and leaves out the close calls.
-
-    Any conversion turns some decisions that the reference barely made. Those were as likely wrong
-    as right, so with no labels they say nothing of which file is better.
-    """
-
-    @cached_property
-    def _least_firmness(self) -> float:
-        firmness = self._task.changes.firmness(self._old_targets.table)
-        narrowest = float(np.quantile(firmness, MOST_CLOSE_CALLS)) if len(firmness) else 0
-        return min(self._task.changes.close_call, narrowest)
-
-    def _is_firm(self, cases: pa.Table) -> Array:
-        return np.asarray(self._task.changes.firmness(cases) >= self._least_firmness)
-
-    def _paired_targets(self) -> Pairing:
-        targets = super()._paired_targets()
-        firm = np.flatnonzero(self._is_firm(self._old_targets.table)[targets.in_both.old])
-        return targets.part(firm, firm)
-
-    def _false_cases(self, model: CleanEvidence) -> pa.Table:
-        return model.false_cases.filter(self._is_firm(model.false_cases))

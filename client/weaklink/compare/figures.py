@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.weights import credits_of
-from weaklink.compare.evidence import Answers, RunEvidence
+from weaklink.compare.evidence import Answers, FileEvidence
 from weaklink.compare.judging import judged
 from weaklink.compare.record import ClassChange, FileFigures, MeasureChange, RunFigures, RunName
 from weaklink.compare.runs import SideBySide
-from weaklink.gate.clean_changes import CleanChanges
 from weaklink.gate.findings import Verdict
-from weaklink.gate.pairing import Change
 from weaklink.gate.rules import Rules
+from weaklink.paired.changes import accuracy_change, interval_about
 from weaklink.remote import ShippedFile
-from weaklink.schema import Interval
-from weaklink.statistics import Z_95
 
 
 class Figures:
@@ -60,12 +56,12 @@ class Figures:
                 targets=change.images,
                 reference=1 - change.before,
                 candidate=1 - change.after,
-                interval=_interval(-change.rise, change),
+                interval=interval_about(-change.rise, change),
             )
             for index, change in changes.classes.items()
         ]
 
-    def _accuracy(self, way: RunEvidence) -> float | None:
+    def _accuracy(self, way: FileEvidence) -> float | None:
         return way.share_right if self.answers.is_labelled else None
 
 
@@ -82,11 +78,11 @@ def _of_file(
     )
 
 
-def _measures(answers: Answers, way: RunEvidence) -> Iterator[MeasureChange]:
+def _measures(answers: Answers, way: FileEvidence) -> Iterator[MeasureChange]:
     changes = answers.changes[way]
     before = answers.reference.share_right
     after = way.share_right
-    interval = _interval(after - before, _accuracy_change(answers.reference, way, changes))
+    interval = interval_about(after - before, accuracy_change(answers.reference, way, changes))
     yield MeasureChange(name=way.words.measure, reference=before, value=after, interval=interval)
     if not way.task.has_decision_table:
         return
@@ -95,21 +91,5 @@ def _measures(answers: Answers, way: RunEvidence) -> Iterator[MeasureChange]:
             name=change.name,
             reference=1 - change.before,
             value=1 - change.after,
-            interval=_interval(-change.rise, change),
+            interval=interval_about(-change.rise, change),
         )
-
-
-def _accuracy_change(reference: RunEvidence, way: RunEvidence, changes: CleanChanges) -> Change:
-    """A task's accuracy is the share of its targets that are found, unless it names that apart."""
-    if not way.task.changes.found_share_name:
-        return changes.errors
-    images = changes.images
-    was = 1 - credits_of(reference.images.table)[images.old]
-    return images.change("errors", was, 1 - credits_of(way.images.table)[images.new])
-
-
-def _interval(gain: float, change: Change) -> Interval:
-    # A figure that no image left out moves has no spread, and yet the next image could differ.
-    error = change.standard_error if change.standard_error > 1e-9 else 1 / (change.images + 2)
-    half = Z_95 * error
-    return max(gain - half, -1), min(gain + half, 1)

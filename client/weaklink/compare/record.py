@@ -15,6 +15,7 @@ from weaklink.data.schema import Reading
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
 from weaklink.gate.findings import Finding
+from weaklink.paired.tables import Tables
 from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.records.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
@@ -151,18 +152,9 @@ class CompareSummary(RunSummary):
 
 
 @dataclass(frozen=True)
-class Tables:
-    """The graded answers of each run. They have an audit's columns, and the column `run`."""
-
-    images: pa.Table
-    # A classifier has no table of decisions, and only a detector has detections.
-    decisions: pa.Table | None
-    detections: pa.Table | None
-
-
-@dataclass(frozen=True)
 class CompareRecord:
     summary: CompareSummary
+    # They hold every run, and have the column `run`.
     tables: Tables
     # Small JPEG files, by key.
     pictures: Mapping[str, bytes] = field(default_factory=dict)

@@ -10,18 +10,17 @@ import pyarrow as pa
 
 from weaklink import remote
 from weaklink.arrays import Array
-from weaklink.audit import stored_decisions
 from weaklink.audit.clean_run import GradedRun
-from weaklink.audit.clean_tables import outcome_columns
 from weaklink.compare.evidence import Answers
-from weaklink.compare.record import RunName, Tables
+from weaklink.compare.record import RunName
 from weaklink.decisions import Decisions
 from weaklink.model import Model
+from weaklink.paired.evidence import basis_of
+from weaklink.paired.tables import ByReference, Tables, of_run, tables_of
 from weaklink.progress import Deadline
 from weaklink.remote.model_files import ModelFiles
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
-from weaklink.tasks.cases import Graded
 
 # Both files' decisions are kept for this many images, on which they differ most.
 KEPT_IMAGES = 12
@@ -38,25 +37,12 @@ class Disagreement:
     candidate: Decisions = field(compare=False)
 
 
-class _ByReference(Prepared):
-    """The data with the reference's decisions as its labels."""
-
-    def grade(self, row: int, found: Decisions, targets: Decisions) -> Graded:
-        """Counts an object as kept only if it still reaches the threshold.
-
-        A sweep lets it hold at a lower score, which would hide a file whose scores have all sunk.
-        """
-        return self.grader.grade(self.in_image(row, found), targets)
-
-
 class Run:
     """One file in one way of running it, graded by the labels and by the reference's decisions."""
 
     def __init__(self, data: Prepared) -> None:
         self._data = data
-        self.by_reference = GradedRun(
-            _ByReference(data.reader, data.scan, data.preprocessing, data.names, data.grader)
-        )
+        self.by_reference = GradedRun(ByReference.of(data))
         self.by_labels = GradedRun(data) if data.is_labelled else self.by_reference
         # These two have a place for every row of the data. The second holds `Disagreement.size`.
         self.is_finite = np.ones(len(data.dataset), bool)
@@ -140,52 +126,25 @@ class SideBySide:
 
         They are graded by the reference's decisions if there are no labels, or unless `by_labels`.
         """
-        data = self.data
-        is_labelled = data.is_labelled and by_labels
-        strata = data.strata if is_labelled else np.zeros_like(data.strata)
-        info = self.subject.model.info
-        sizes = np.bincount(strata if rows is None else strata[rows], minlength=info.classes)
-        return Answers(
-            self._tables(self.rows if rows is None else np.sort(rows), by_labels),
-            self.subject.task.name,
-            self.subject.names,
-            (info.threshold, info.candidate_threshold),
-            is_labelled,
-            sizes.tolist(),
-        )
+        tables = self._tables(self.rows if rows is None else np.sort(rows), by_labels)
+        return Answers(tables, basis_of(self.subject, self.data, rows, by_labels))
 
     def _tables(self, rows: Array, by_labels: bool) -> Tables:
-        task = self.subject.task
         images = []
         decisions = []
         detections = []
         for name, run in {"reference": self.reference, **self.candidate}.items():
             grading = run.by_labels if by_labels else run.by_reference
-            table = self._image_table(rows, run, grading)
-            images.append(_of_run(table, name))
-            if task.has_decision_table:
-                cases = stored_decisions.decision_table(
-                    table, grading.graded(rows), task.name, True
-                )
-                decisions.append(_of_run(cases, name))
-            if task.decides_boxes:
-                objects = stored_decisions.detection_table(table, grading.graded(rows), True)
-                detections.append(_of_run(objects, name))
+            tables = tables_of(self.subject.task, self.data, grading, rows)
+            table = tables.images.append_column("is_finite", pa.array(run.is_finite[rows]))
+            table = table.append_column("difference", pa.array(run.differences[rows]))
+            images.append(of_run(table, name))
+            if tables.decisions is not None:
+                decisions.append(of_run(tables.decisions, name))
+            if tables.detections is not None:
+                detections.append(of_run(tables.detections, name))
         return Tables(
             pa.concat_tables(images),
             pa.concat_tables(decisions) if decisions else None,
             pa.concat_tables(detections) if detections else None,
         )
-
-    def _image_table(self, rows: Array, run: Run, grading: GradedRun) -> pa.Table:
-        splits = np.full(len(self.data.dataset), "compared")
-        columns = outcome_columns(self.data, grading.outcomes[rows], splits)
-        names = ("image", *self.subject.task.image_columns)
-        table = {name: columns[name] for name in names if name in columns}
-        return pa.table(
-            table | {"is_finite": run.is_finite[rows], "difference": run.differences[rows]}
-        )
-
-
-def _of_run(table: pa.Table, run: str) -> pa.Table:
-    return table.append_column("run", pa.repeat(pa.scalar(run), len(table)))

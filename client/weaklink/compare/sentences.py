@@ -17,7 +17,7 @@ from weaklink.gate.findings import Finding
 from weaklink.gate.standards import ERROR_MARGIN
 from weaklink.outline import Block, Command, Heading, Table
 from weaklink.tasks import TASKS
-from weaklink.wording import counted, listed, points, share
+from weaklink.wording import capitalised, counted, listed, points, share
 
 # The terminal shows this many causes. The page shows them all.
 SHOWN_CAUSES = 3
@@ -182,11 +182,6 @@ def files_table(summary: CompareSummary) -> Table:
         rows.append(["Rounded as on a GPU", *values, "", ""])
     names = (f">{capitalised(each.name)}" for each in candidate.measures)
     return Table(["File", *names, ">Size", ">One image"], rows)
-
-
-def capitalised(name: str) -> str:
-    """Starts a measure's name with a capital, unless it is spelt like mAP."""
-    return name if name[1:2].isupper() else name[:1].upper() + name[1:]
 
 
 def speed(summary: CompareSummary) -> Iterator[str]:

@@ -13,7 +13,7 @@ from weaklink.gate.findings import Verdict
 from weaklink.gate.review import Picture, Review, Section
 from weaklink.page.render import render
 from weaklink.tasks import TASKS
-from weaklink.wording import counted, share
+from weaklink.wording import capitalised, counted, share
 
 # A review for a pull request lists this many causes.
 REVIEWED_CAUSES = 5
@@ -63,7 +63,7 @@ def _files(summary: CompareSummary) -> Section:
 def _measure_rows(figures: RunFigures, manner: str = "") -> list[list[str]]:
     return [
         [
-            sentences.capitalised(each.name) + manner,
+            capitalised(each.name) + manner,
             share(each.reference),
             share(each.value),
             sentences.change(each),
