@@ -23,7 +23,7 @@ def repair(
     service: Service,
     output: OptionalOutput = None,
 ) -> None:
-    """Turn down the fewest channels that mend a kind of failure, and export the model."""
+    """Scale the fewest channels that mend a kind of failure, and export the model."""
     options = flags.keywords()
     with client_for(service) as client:
         result = client.repair(model, data, output, **options)
@@ -37,4 +37,4 @@ def _print(result: Repair) -> None:
     print_outline(sentences.outline(result.summary))
     written = f"Wrote {result.exported}. " if result.exported else ""
     page = f"Open {result.folder}/{REPORT}" if result.folder else "Give -o DIR"
-    say(f"{written}{page} to see what the channels detect.")
+    say(f"{written}{page} to see the whole report.")

@@ -63,9 +63,12 @@ class Canvas:
         return self.data.input_format.size
 
     def picture(self, row: int) -> Array:
+        return self.as_picture(self.data.inputs.read([row]))
+
+    def as_picture(self, values: Array) -> Array:
+        """Turn one model-ready input into a picture."""
         input_format = self.data.input_format
-        values = self.data.inputs.read([row]).reshape(input_format.shape)
-        return input_format.unarrange(values).astype(np.float32)
+        return input_format.unarrange(values.reshape(input_format.shape)).astype(np.float32)
 
     def inputs(self, pictures: Sequence[Array]) -> Inputs:
         input_format = self.data.input_format

@@ -134,6 +134,8 @@ def _repair(summary: Json) -> None:
     # Channels that the user chose had no budget, and so could lose everything.
     _fill_in(summary, max_accuracy_loss=1, needed_budget=None)
     _fill_in(summary, failures_are_pasted=False, failure_confusions=[])
+    _fill_in(summary, cues=[], conditions=[], condition_gain=None)
+    _fill_in(settings, conditions=[])
     if "unseen_accuracy" not in summary["before"]:
         summary["notes"].append("All figures are of the unseen images, with any shortcut covered.")
         for figures in filter(None, (summary["before"], summary["after"], summary["biased"])):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.export import Gains
+from weaklink.repair.record import LEAST_RECOVERY
 from weaklink.repair.samples import Logs, RepairImages
 from weaklink.statistics import cautious_loss
 
@@ -25,9 +27,10 @@ class Attempt:
     """Some gains, and what they do on the fitted images."""
 
     gains: Gains
-    # These shares of the failures are right, and still get their wrong answer.
-    fixed: float
+    # This share of the failures is left. `Baseline.share_left` says what that means.
     unchanged: float
+    # Whether it mends enough of them to be worth a proof.
+    helps: bool
     cross_entropy: float
     # The divergence from the untouched model is on the ordinary images, with any shortcut covered.
     divergence: float
@@ -39,7 +42,7 @@ class Attempt:
 
     @property
     def channels(self) -> int:
-        return sum(int(np.sum(gains < 1)) for gains in self.gains.values())
+        return sum(int(np.sum(gains != 1)) for gains in self.gains.values())
 
     @property
     def mends_most(self) -> bool:
@@ -69,17 +72,19 @@ class Baseline:
 
     images: RepairImages
     logs: Logs
+    # An attempt helps if it leaves at most this share of the failures.
+    most_left: ClassVar[float] = 0.5
 
     def attempt(self, gains: Gains, changed: Logs) -> Attempt:
         """Score some gains by the log-probabilities that the model gives with them."""
         is_right = self.images.ordinary.is_right
         before = is_right(self.logs.ordinary)
         after = is_right(changed.ordinary)
-        is_unchanged = changed.failures.argmax(axis=1) == self.logs.failures.argmax(axis=1)
+        left = self.share_left(changed.failures)
         return Attempt(
             gains,
-            fixed=self.images.failures.accuracy(changed.failures),
-            unchanged=float(is_unchanged.mean()),
+            unchanged=left,
+            helps=left <= self.most_left and self.images.failures.accuracy(changed.failures) > 0,
             cross_entropy=self.cross_entropy(changed.failures),
             divergence=divergence(self.logs.covered, changed.covered),
             measured_loss=float(before.mean() - after.mean()),
@@ -87,9 +92,28 @@ class Baseline:
             covered_loss=cautious_loss(is_right(self.logs.covered), is_right(changed.covered)),
         )
 
+    def share_left(self, failure_logs: Array) -> float:
+        """Measure the share of the failures that still get their wrong answer."""
+        return float(np.mean(failure_logs.argmax(axis=1) == self.logs.failures.argmax(axis=1)))
+
     def cross_entropy(self, failure_logs: Array) -> float:
         labels = self.images.failures.labels
         return float(-failure_logs[np.arange(len(labels)), labels].mean())
+
+
+class ConditionBaseline(Baseline):
+    """Its failures are followed by the images that the conditions leave right.
+
+    A condition has no one wrong answer to end, and a repair can break as many images as it mends. So
+    what counts is how many of all these images are wrong.
+    """
+
+    most_left = 1 - LEAST_RECOVERY
+
+    def share_left(self, failure_logs: Array) -> float:
+        is_right = self.images.failures.is_right
+        wrong_before = np.sum(~is_right(self.logs.failures))
+        return float(np.sum(~is_right(failure_logs)) / max(wrong_before, 1))
 
 
 def divergence(before: Array, after: Array) -> float:
@@ -103,7 +127,7 @@ def best_attempt(attempts: Sequence[Attempt], budget: float) -> Attempt:
     Failing that, it is the cheapest that may yet keep the budget. If none can, it is the best at any
     price, so that the user learns what mending the fault costs.
     """
-    mending = [each for each in attempts if each.fixed and each.unchanged <= 0.5] or attempts
+    mending = [each for each in attempts if each.helps] or attempts
     within = [attempt for attempt in mending if attempt.loss <= budget]
     near = [attempt for attempt in mending if attempt.measured_loss <= budget]
     if near and not within:
@@ -112,7 +136,8 @@ def best_attempt(attempts: Sequence[Attempt], budget: float) -> Attempt:
 
 
 def loss_of_a_fuller_repair(attempts: Sequence[Attempt], chosen: Attempt) -> float | None:
-    """Say what it costs to mend most of the failures, if the budget forced a choice that does not."""
+    """Say what it costs to mend clearly more of the failures, if the budget ruled that out."""
     fullest = best_attempt(attempts, budget=1)
-    is_fuller = fullest.mends_most and not chosen.mends_most
+    leaves_far_fewer = fullest.unchanged <= chosen.unchanged - LEAST_RECOVERY
+    is_fuller = leaves_far_fewer or (fullest.mends_most and not chosen.mends_most)
     return fullest.loss if is_fuller and fullest.loss > chosen.loss else None

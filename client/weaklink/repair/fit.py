@@ -1,4 +1,4 @@
-"""Fit a gain from 0 to 1 to each channel, about its mean, by gradients.
+"""Fit a gain to each channel, about its mean, by gradients.
 
 A ranking of single channels repairs badly, since a fault is spread over several. A penalty keeps
 most gains at 1. Then all but the fewest that are needed go back to 1, and those are fitted again.
@@ -22,9 +22,8 @@ RATE = 0.05
 # A step takes as many ordinary images as these multiply-adds predict, within the two bounds.
 STEP_BUDGET = 2e9
 BATCH_BOUNDS = (12, 96)
-# A gain above this counts as untouched, and one below the second as off.
-UNTOUCHED = 0.97
-OFF = 0.03
+# A gain that lies this near to 1 counts as untouched, and one this near to 0 as off.
+NEAR = 0.03
 # A shorter list of channels may fit worse than the whole by this many times the penalty.
 MISFIT_SLACK = 10
 # Each way of fitting has a weight for the failures, and a penalty. The first takes fewest channels.
@@ -32,6 +31,9 @@ SPARSE = (FAILURE_WEIGHT, PENALTY)
 GENTLE = (0.15, 0.003)
 GENTLEST = (0.04, 0.001)
 FORCEFUL = (1.0, 0.003)
+BROAD = (FAILURE_WEIGHT, 0.003)
+# A fit for a condition that is over the budget is tried at these shares of its size.
+SHRUNK = (0.85, 0.7, 0.55, 0.4)
 
 
 class GainFit:
@@ -39,6 +41,8 @@ class GainFit:
 
     Within this class, the gains are one flat array, with one layer after another.
     """
+
+    highest_gain = 1.0
 
     def __init__(
         self, model: Model, baseline: Baseline, seed: int, deadline: Deadline, reporter: Reporter
@@ -63,9 +67,11 @@ class GainFit:
     def _round(self, weight: float, penalty: float) -> Attempt:
         ones = np.ones(self._ends[-1])
         gains = self._descend(ones, ones > 0, weight, penalty, STEPS, self._deadline.share(0.5))
-        gains = self._fewest(np.where(gains > UNTOUCHED, 1, gains), weight, MISFIT_SLACK * penalty)
-        gains = self._descend(gains, gains < 1, weight, 0, REFIT_STEPS, self._deadline.share(0.6))
-        return self._attempt(np.select([gains > UNTOUCHED, gains < OFF], [1, 0], gains.round(2)))
+        gains = self._fewest(
+            np.where(abs(gains - 1) < NEAR, 1, gains), weight, MISFIT_SLACK * penalty
+        )
+        gains = self._descend(gains, gains != 1, weight, 0, REFIT_STEPS, self._deadline.share(0.6))
+        return self._attempt(_rounded(gains))
 
     def _by_layer(self, gains: Array) -> Gains:
         return dict(zip(self._model.chosen, np.split(gains, self._ends[:-1]), strict=True))
@@ -95,13 +101,15 @@ class GainFit:
             for step in range(1, steps + 1):
                 if not is_free.any() or (step > 1 and deadline.is_past):
                     break
-                slope = (self._gradient(gains, weight) - penalty) * is_free
+                penalty_slope = np.where(gains > 1, penalty, -penalty)
+                slope = (self._gradient(gains, weight) + penalty_slope) * is_free
                 mean_slope = 0.9 * mean_slope + 0.1 * slope
                 mean_square = 0.999 * mean_square + 0.001 * slope**2
                 spread = np.sqrt(mean_square / (1 - 0.999**step)) + 1e-8
                 move = mean_slope / (1 - 0.9**step) / spread
                 # The last steps are shorter, so that the gains settle.
-                gains = np.clip(gains - RATE * min(4 * (1 - (step - 1) / steps), 1) * move, 0, 1)
+                rate = RATE * min(4 * (1 - (step - 1) / steps), 1)
+                gains = np.clip(gains - rate * move, 0, self.highest_gain)
                 advance(1)
         return gains
 
@@ -118,7 +126,7 @@ class GainFit:
         return np.concatenate([slopes[tensor] for tensor in self._model.chosen])
 
     def _fewest(self, gains: Array, weight: float, slack: float) -> Array:
-        """Keep as few of the lowest gains as fit nearly as well as all, and reset the rest to 1."""
+        """Keep as few of the largest changes as fit nearly as well as all, and reset the rest to 1."""
         whole = self._attempt(gains)
         deadline = self._deadline.share(0.4)
 
@@ -132,5 +140,33 @@ class GainFit:
             is_close = attempt.misfit(weight) <= whole.misfit(weight) + slack
             return is_close and attempt.unchanged <= whole.unchanged
 
-        lowest = np.argsort(gains, kind="stable")[: whole.channels].tolist()
-        return only(shortest_prefix(lowest, fits))
+        furthest = np.argsort(-abs(gains - 1), kind="stable")[: whole.channels].tolist()
+        return only(shortest_prefix(furthest, fits))
+
+
+class ConditionFit(GainFit):
+    """Fits gains that may also turn channels up, since blur and darkness weaken the useful ones.
+
+    A condition's harm is spread over many channels, so the penalty is light.
+    """
+
+    highest_gain = 2.0
+
+    def run(self, budget: float) -> list[Attempt]:
+        """Fit once, and again with more force if the budget has room. Shrink a fit that is over it."""
+        attempts = [self._round(*BROAD)]
+        if attempts[0].loss <= budget / 2 and not (
+            attempts[0].mends_most or self._deadline.is_past
+        ):
+            attempts.append(self._round(*FORCEFUL))
+        changes = np.concatenate(list(attempts[-1].gains.values())) - 1
+        for share in SHRUNK:
+            if attempts[-1].loss <= budget or self._deadline.is_past:
+                break
+            attempts.append(self._attempt(_rounded(1 + share * changes)))
+        return attempts
+
+
+def _rounded(gains: Array) -> Array:
+    """Round gains to the hundredths that an export keeps, or to 0 or 1 if they are near."""
+    return np.select([abs(gains - 1) < NEAR, gains < NEAR], [1, 0], gains.round(2))

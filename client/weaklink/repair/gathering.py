@@ -1,4 +1,4 @@
-"""Gather a repair's failures, from the user or from an audit's shortcuts, and set some aside."""
+"""Gather a repair's failures, from the user, from conditions or from an audit's shortcuts, and set some aside."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.shortcuts.patches import PatchTester
+from weaklink.conditions.condition import Condition
 from weaklink.data.images.hashes import distinct_rows, fingerprint
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order, held_out
@@ -15,21 +16,33 @@ from weaklink.evidence.canvas import Window
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.repair.ordinary import KnownShortcut, OrdinaryImages
-from weaklink.repair.samples import Sample, Samples, together
+from weaklink.repair.record import Cue
+from weaklink.repair.samples import Altered, Sample, Samples, together
+from weaklink.statistics import RandomStream
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
 from weaklink.tasks.classify.labels import labels_like, require_one_class_each
-from weaklink.wording import counted
+from weaklink.wording import counted, listed
 
 UNSEEN_SHARE = 0.3
 FEWEST_FAILURES = 4
 MOST_FAILURES = 500
+# The fit sees this many images under conditions, however many conditions there are.
+MOST_UNDER_CONDITIONS = 1000
 
 
 def with_failures(
-    subject: Subject, data: Prepared, dataset: Dataset, seed: int, reporter: Reporter
+    subject: Subject,
+    data: Prepared,
+    dataset: Dataset,
+    looks: Sequence[KnownShortcut],
+    seed: int,
+    reporter: Reporter,
 ) -> Samples:
-    """Take as the failures those images of the dataset that the model gets wrong."""
+    """Take as the failures those images of the dataset that the model gets wrong.
+
+    `looks` are an audit's. Those of the class that most failures are given are covered for the fit.
+    """
     require_one_class_each(dataset)
     if dataset.labels is None:
         raise InputError(
@@ -61,7 +74,7 @@ def with_failures(
     commonest = int(np.bincount(answers).argmax())
     if shortcut := ordinary.shortcut_in(given, fitted_rows[answers == commonest], commonest):
         # More failures of the same kind make a repair hold better.
-        pastings = ordinary.dragged([shortcut], is_unseen=False)
+        pastings = ordinary.dragged([shortcut], is_unseen=False)[0].changed
         reporter.note(
             f"The failures carry a patch that drags other images into {data.names[commonest]}. "
             f"Pasting it gave {len(pastings)} synthetic failures, which are only fitted."
@@ -69,16 +82,48 @@ def with_failures(
         # A patch may hold only a part of the cause, so the real ones keep half of the weight.
         repeated = np.resize(fitted_rows, max(len(fitted), len(pastings)))
         fitted = together(failures.take(repeated), pastings)
-    shortcut_classes = [commonest] if ordinary.has_shortcut(commonest) else []
-    proving = ordinary.beside(failures.take(rows[is_unseen]), shortcut_classes)
+    covered = [look for look in looks if look.class_index == commonest]
+    if ordinary.has_shortcut(commonest):
+        covered.append(KnownShortcut(commonest))
+    proving = ordinary.beside(failures.take(rows[is_unseen]), covered)
     identity = fingerprint([given.hashes, labels.tolist()])
     return Samples(proving, ordinary.is_unseen, fitted, len(fitted_rows), identity)
 
 
-def with_shortcuts(ordinary: OrdinaryImages, shortcuts: Sequence[KnownShortcut]) -> Samples:
-    """Make the failures by pasting the shortcuts on ordinary images."""
+def with_conditions(
+    ordinary: OrdinaryImages, conditions: Sequence[Condition], model: Model, seed: int
+) -> Samples:
+    """Take as the failures the ordinary images that are right as they come, and wrong under a condition."""
 
-    def dragged(is_unseen: bool) -> Sample:
+    def split(images: Altered) -> tuple[Altered, Altered]:
+        is_right = images.changed.is_right(images.changed.logs(model))
+        return images.where(~is_right), images.where(is_right)
+
+    def right_as_they_come(is_unseen: bool) -> Altered:
+        parts = [ordinary.under(condition, is_unseen) for condition in conditions]
+        return Altered.joined([images.where(was_right) for images, was_right in parts])
+
+    unseen, _ = split(right_as_they_come(is_unseen=True))
+    candidates = right_as_they_come(is_unseen=False)
+    order = RandomStream.REPAIR.generator(seed).permutation(len(candidates))
+    fitted, spared = split(candidates.where(order < MOST_UNDER_CONDITIONS))
+    if min(len(fitted), len(unseen)) < FEWEST_FAILURES:
+        raise InputError(
+            f"Only {counted(len(fitted) + len(unseen), 'right answer')} went wrong under "
+            f"{listed(conditions)}, which is too few to repair by. The model may need no repair for "
+            "it. If it does, give more images or a stronger condition."
+        )
+    changed = {each: ordinary.under(each, is_unseen=True)[0].changed for each in conditions}
+    proving = replace(ordinary.beside(unseen.changed, []), changed=changed)
+    # A fit that saw only the failures would mend them at the cost of the images that are spared.
+    taught = together(fitted.changed, spared.changed)
+    return Samples(proving, ordinary.is_unseen, taught, len(fitted), "", originals=unseen.originals)
+
+
+def with_shortcuts(ordinary: OrdinaryImages, shortcuts: Sequence[KnownShortcut]) -> Samples:
+    """Make the failures by putting the shortcuts on ordinary images."""
+
+    def dragged(is_unseen: bool) -> list[Altered]:
         # The unseen images get other patches than the fitted ones do, if there are several.
         halves = [
             replace(shortcut, patches=shortcut.patches[is_unseen::2] or shortcut.patches)
@@ -86,20 +131,40 @@ def with_shortcuts(ordinary: OrdinaryImages, shortcuts: Sequence[KnownShortcut])
         ]
         return ordinary.dragged(halves, is_unseen)
 
-    fitted = dragged(is_unseen=False)
-    unseen = dragged(is_unseen=True)
+    fitted = Altered.joined(dragged(is_unseen=False)).changed
+    by_shortcut = dragged(is_unseen=True)
+    unseen = Altered.joined(by_shortcut)
     if min(len(fitted), len(unseen)) < FEWEST_FAILURES:
         raise InputError(
             "The audit's shortcut drags too few of these images to repair by. Give more images "
             "of other classes, or --failures."
         )
-    places = [
-        [shortcut.class_index, [list(astuple(patch.window)) for patch in shortcut.patches]]
-        for shortcut in shortcuts
-    ]
-    proving = ordinary.beside(unseen, [shortcut.class_index for shortcut in shortcuts])
-    identity = fingerprint(places)
-    return Samples(proving, ordinary.is_unseen, fitted, len(fitted), identity, are_pasted=True)
+    return Samples(
+        ordinary.beside(unseen.changed, shortcuts),
+        ordinary.is_unseen,
+        fitted,
+        len(fitted),
+        identity=fingerprint(list(map(_identity, shortcuts))),
+        cues=list(map(_cue, shortcuts, by_shortcut)),
+        originals=unseen.originals,
+    )
+
+
+def _identity(shortcut: KnownShortcut) -> list[object]:
+    if shortcut.look:
+        given_by = {"kind", "conditions", "recolouring"}
+        return [shortcut.class_index, shortcut.look.model_dump(include=given_by)]
+    return [shortcut.class_index, [list(astuple(patch.window)) for patch in shortcut.patches]]
+
+
+def _cue(shortcut: KnownShortcut, dragged: Altered) -> Cue:
+    look = shortcut.look
+    return Cue(
+        class_index=shortcut.class_index,
+        kind=look.kind if look else "patch",
+        adjective=look.adjective if look else "",
+        failures=len(dragged),
+    )
 
 
 def with_no_failures(ordinary: OrdinaryImages, data: Prepared) -> Samples:
@@ -107,11 +172,19 @@ def with_no_failures(ordinary: OrdinaryImages, data: Prepared) -> Samples:
     return Samples(ordinary.beside(nothing, []), ordinary.is_unseen, nothing, 0, "")
 
 
-def shortcuts_of(
+def looks_of(audit: EarlierAudit) -> list[KnownShortcut]:
+    """List an audit's looks. Its record says how to give each one, so they need none of its images."""
+    shortcuts = audit.summary.shortcuts
+    return [KnownShortcut(x.class_index, look=x) for x in shortcuts if x.kind != "patch"]
+
+
+def patches_of(
     audit: EarlierAudit, model: Model, data: Prepared, reporter: Reporter
 ) -> list[KnownShortcut]:
-    """Cut an audit's shortcuts again from its examples: in the data, or where the audit found them."""
-    shortcuts = audit.summary.shortcuts
+    """Cut an audit's patches again from its examples: in the data, or where the audit found them."""
+    shortcuts = [shortcut for shortcut in audit.summary.shortcuts if shortcut.kind == "patch"]
+    if not shortcuts:
+        return []
     wanted = [example.hash for shortcut in shortcuts for example in shortcut.examples]
     if not set(wanted) <= set(data.hashes):
         images = audit.record.predictions

@@ -19,11 +19,21 @@ class RepairOptions(DecisionOptions, ReadAsAudited):
             "A few images that the model gets wrong, with their right labels.", "DATA", takes=Path
         ),
     ] = None
+    conditions: Annotated[
+        tuple[str, ...],
+        BeforeValidator(lambda texts: [texts] if isinstance(texts, str) else texts or ()),
+        Flag(
+            "Mend the failures that this condition of `stress` causes, such as blur=2. Repeat it.",
+            "NAME[=STRENGTH]",
+            names=("--condition",),
+            takes=list[str],
+        ),
+    ] = ()
     # This is an `Audit`, or its folder.
     audit: Annotated[
         Any,
         Flag(
-            "Read the model as this audit did. With no failures, mend its proven shortcuts.",
+            "Read the model as this audit did. With nothing else to mend, mend its shortcuts.",
             "DIR",
             takes=Path,
         ),

@@ -1,4 +1,4 @@
-"""Draw a repair's ordinary images from the data, and paste or cover shortcuts on them."""
+"""Draw a repair's ordinary images from the data, give them shortcuts or conditions, and cover shortcuts."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,15 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.audit.shortcuts.looks.known import KnownLook
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
+from weaklink.audit.shortcuts.schema import LookShortcut
 from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
+from weaklink.conditions.changed import ChangedImages, inputs_from
+from weaklink.conditions.condition import Condition
 from weaklink.data.images.hashes import distinct_rows
 from weaklink.data.split import held_out
 from weaklink.errors import InputError
-from weaklink.evidence.canvas import Window, covered, pasted
+from weaklink.evidence.canvas import Canvas, Window, covered, pasted
+from weaklink.inputs import Inputs, as_inputs
 from weaklink.model import Model
 from weaklink.progress import Reporter
-from weaklink.repair.samples import NO_SHORTCUT, RepairImages, Sample
+from weaklink.repair.samples import NO_SHORTCUT, Altered, RepairImages, Sample
 from weaklink.statistics import RandomStream
 from weaklink.subject.prepared import Prepared
 from weaklink.tasks.classify.grader import class_outcomes
@@ -27,18 +32,20 @@ FEWEST_IMAGES = 30
 # As many images are used as these multiply-adds predict, within the two bounds.
 BUDGET = 6e11
 BOUNDS = (300, 3000)
-# Each shortcut is pasted on this many fitted images, and on as many unseen ones.
+# Each shortcut is put on this many fitted images, and on as many unseen ones.
 PASTINGS = 60
 
 
 @dataclass(frozen=True)
 class KnownShortcut:
-    """Patches that *drag* images into a class: the model gives it to images that they are pasted on."""
+    """Patches, or a look, that *drag* images into a class: the model gives it to images that have them."""
 
     class_index: int
-    patches: list[Patch]
+    patches: Sequence[Patch] = ()
     # If the shortcut has no fixed place, its patches are pasted anywhere.
-    moves: bool
+    moves: bool = False
+    # A look covers the whole image, and has no patches.
+    look: LookShortcut | None = None
 
 
 class OrdinaryImages:
@@ -98,46 +105,77 @@ class OrdinaryImages:
         is_common = len(patches) >= max(len(cut) / 2, FEWEST_CARRIERS)
         return KnownShortcut(wrong_class, patches, lie_apart(patches)) if is_common else None
 
-    def dragged(self, shortcuts: Sequence[KnownShortcut], is_unseen: bool) -> Sample:
-        """Paste the shortcuts on the fitted or the unseen images, and keep those that they drag."""
-        canvas = self._tester.canvas
+    def under(self, condition: Condition, is_unseen: bool) -> tuple[Altered, Array]:
+        """Put the fitted or the unseen images under a condition, and mark those that were right."""
+        outcomes = self._outcomes[self.is_unseen == is_unseen]
+        inputs = ChangedImages(self._data, condition, self._seed).inputs
+        changed = Sample(inputs.subset(outcomes["row"].tolist()), outcomes["label"])
+        return Altered(changed, Sample.of_outcomes(self._data, outcomes)), outcomes["credit"] == 1
+
+    def dragged(self, shortcuts: Sequence[KnownShortcut], is_unseen: bool) -> list[Altered]:
+        """Put each shortcut on the fitted or the unseen images, and keep those that it drags."""
         generator = RandomStream.SHORTCUTS.generator(self._seed + is_unseen)
         right = self._outcomes[(self.is_unseen == is_unseen) & (self._outcomes["credit"] == 1)]
-        pictures = []
-        labels = []
+        # An image of another shortcut's class may be right only by that one, which is to be removed too.
+        is_free = ~np.isin(right["label"], [shortcut.class_index for shortcut in shortcuts])
+        dragged = []
         for shortcut in shortcuts:
-            recipients = right[right["label"] != shortcut.class_index][:PASTINGS]
-            for image, patch in zip(recipients, itertools.cycle(shortcut.patches)):
-                window = patch.window
-                if shortcut.moves:
-                    window = window.anywhere(canvas.size, generator)
-                pictures.append(pasted(canvas.picture(image["row"]), patch.values, window))
-                labels.append(image["label"])
-        sample = Sample(canvas.inputs(pictures), np.array(labels, int))
-        answers = sample.logs(self._model).argmax(axis=1)
-        classes = [shortcut.class_index for shortcut in shortcuts]
-        return sample.take(np.flatnonzero(np.isin(answers, classes)))
+            is_usable = is_free if is_free.any() else right["label"] != shortcut.class_index
+            recipients = right[is_usable][:PASTINGS]
+            inputs = self._with_shortcut(shortcut, recipients["row"].tolist(), generator)
+            originals = Sample.of_outcomes(self._data, recipients)
+            given = Altered(Sample(inputs, originals.labels), originals)
+            answers = given.changed.logs(self._model).argmax(axis=1)
+            dragged.append(given.where(answers == shortcut.class_index))
+        return dragged
 
-    def beside(self, failures: Sample, shortcut_classes: Sequence[int]) -> RepairImages:
+    def _with_shortcut(
+        self, shortcut: KnownShortcut, rows: list[int], generator: np.random.Generator
+    ) -> Inputs:
+        if shortcut.look and rows:
+            levels = KnownLook(self._data, shortcut.look, self._seed).given(rows)
+            return as_inputs(inputs_from(self._data, levels))
+        canvas = Canvas(self._data)
+        pictures = []
+        for row, patch in zip(rows, itertools.cycle(shortcut.patches)):
+            window = patch.window
+            if shortcut.moves:
+                window = window.anywhere(canvas.size, generator)
+            pictures.append(pasted(canvas.picture(row), patch.values, window))
+        return canvas.inputs(pictures)
+
+    def beside(self, failures: Sample, shortcuts: Sequence[KnownShortcut]) -> RepairImages:
         """Put these images beside some failures, both as they come and with those shortcuts covered."""
         rows = self._outcomes["row"]
         ordinary = Sample.of_outcomes(self._data, self._outcomes)
+        looks: dict[int, KnownLook] = {}
         windows: dict[int, Window] = {}
-        shortcuts = np.full(len(rows), NO_SHORTCUT)
-        for index in shortcut_classes:
-            suspects = rows[self._outcomes["prediction"] == index].tolist()
-            patches = self._search.carriers(suspects, index)
-            windows |= {patch.row: patch.window for patch in patches}
-            shortcuts[np.isin(rows, [patch.row for patch in patches])] = index
+        classes = np.full(len(rows), NO_SHORTCUT)
+        for shortcut in shortcuts:
+            suspects = rows[self._outcomes["prediction"] == shortcut.class_index]
+            if not len(suspects):
+                continue
+            if shortcut.look:
+                look = KnownLook(self._data, shortcut.look, self._seed)
+                carriers = suspects[look.is_carried(suspects)].tolist()
+                # An image with several looks loses the first, which the audit found the strongest.
+                looks = dict.fromkeys(carriers, look) | looks
+            else:
+                patches = self._search.carriers(suspects.tolist(), shortcut.class_index)
+                windows |= {patch.row: patch.window for patch in patches}
+                carriers = [patch.row for patch in patches]
+            classes[np.isin(rows, carriers)] = shortcut.class_index
 
         def read_covered(places: Sequence[int]) -> Array:
             values = ordinary.inputs.read(places)
             for place, row in enumerate(rows[list(places)].tolist()):
+                if row in looks:
+                    values[place] = inputs_from(self._data, looks[row].removed([row]))[0]
                 if row in windows:
                     canvas = self._tester.canvas
-                    picture = covered(canvas.picture(row), windows[row])
+                    picture = covered(canvas.as_picture(values[place]), windows[row])
                     values[place] = canvas.inputs([picture]).read([0])[0]
             return values
 
         with_covers = Sample(replace(ordinary.inputs, read=read_covered), ordinary.labels)
-        return RepairImages(failures, ordinary, with_covers, shortcuts)
+        return RepairImages(failures, ordinary, with_covers, classes)

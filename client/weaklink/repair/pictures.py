@@ -1,21 +1,57 @@
-"""Show what each channel of a repair detects, in the failures and in ordinary images."""
+"""Show some failures before and after a repair, and what each of its channels detects."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 from weaklink.layers import Channel
 from weaklink.model import Model
 from weaklink.page.galleries import strongest_patches
-from weaklink.page.thumbnails import from_input
+from weaklink.page.thumbnails import from_input, jpeg
+from weaklink.repair.proof import Proof
 from weaklink.repair.samples import Sample, Samples
 from weaklink.subject.prepared import Prepared
 
 SHOWN_CHANNELS = 16
 PATCHES = 4
 SEARCHED_IMAGES = 100
+EXAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Example:
+    """An unseen failure as a JPEG file, with its class, and the answers before and after the repair."""
+
+    picture: bytes
+    # A failure that was made from an ordinary image has that image here.
+    original: bytes | None
+    label: int
+    before: int
+    after: int
+
+
+def examples_of(data: Prepared, proof: Proof) -> list[Example]:
+    """Take some of the unseen failures at even steps, whatever the repair does to them."""
+    failures = proof.samples.proving.failures
+    originals = proof.samples.originals
+
+    def picture(sample: Sample, row: int) -> bytes:
+        return jpeg(from_input(data, sample.inputs.read([row])[0]))
+
+    rows = np.linspace(0, len(failures), min(EXAMPLES, len(failures)), endpoint=False, dtype=int)
+    return [
+        Example(
+            picture(failures, row),
+            picture(originals, row) if originals else None,
+            label=int(failures.labels[row]),
+            before=int(proof.before.failures[row].argmax()),
+            after=int(proof.after.failures[row].argmax()),
+        )
+        for row in rows.tolist()
+    ]
 
 
 @dataclass(frozen=True)
@@ -43,5 +79,6 @@ def detected_by(
 
     if not channels:
         return {}
-    each = map(Detected, patches(samples.fitted_failures), patches(samples.proving.covered))
+    failures = samples.fitted_failures.first(samples.distinct_failures)
+    each = map(Detected, patches(failures), patches(samples.proving.covered))
     return dict(zip(channels, each, strict=True))

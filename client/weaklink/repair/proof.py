@@ -2,15 +2,24 @@
 
 What it mends is measured on the failures that no choice has seen. What it costs is measured on all
 the ordinary images as they come, as the gate measures it. The unseen ones among them show whether
-that cost holds beyond the images that were fitted.
+that cost holds beyond the images that were fitted. What it gains under a condition is measured on
+all the unseen images, since it may break some there while it mends others.
 """
 
 import numpy as np
 
+from weaklink.arrays import Array
 from weaklink.model import Model
-from weaklink.repair.record import ClassChange, Figures, ShortcutReliance
-from weaklink.repair.samples import Logs, Samples
-from weaklink.statistics import loss_interval
+from weaklink.repair.record import (
+    ClassChange,
+    ConditionGain,
+    CueChange,
+    Figures,
+    Gain,
+    ShortcutReliance,
+)
+from weaklink.repair.samples import Logs, Sample, Samples
+from weaklink.statistics import loss_interval, mean_interval
 
 
 def shipped_logs(model: Model, samples: Samples) -> Logs:
@@ -45,7 +54,56 @@ class Proof:
             covered_accuracy=images.covered.accuracy(logs.covered)
             if images.carriers.size
             else None,
+            condition_accuracy=float(self._is_right_under(logs).mean()) if images.changed else None,
         )
+
+    def _is_right_under(self, logs: Logs) -> Array:
+        """Mark the unseen images that are right under each condition: [conditions, images]."""
+        return np.array(list(map(Sample.is_right, self._images.changed.values(), logs.changed)))
+
+    def _gain(self, conditions: slice) -> Gain:
+        was_right = self._is_right_under(self.before)[conditions]
+        is_right = self._is_right_under(self.after)[conditions]
+        # An image counts once, however many conditions it is seen under.
+        by_image = is_right.mean(axis=0) - was_right.mean(axis=0)
+        return Gain(
+            before=was_right.mean(),
+            after=is_right.mean(),
+            interval=mean_interval(by_image, step=1),
+            harm=self._was_right[self.samples.is_unseen].mean() - was_right.mean(),
+            mended=np.count_nonzero(is_right & ~was_right),
+            broken=np.count_nonzero(was_right & ~is_right),
+        )
+
+    @property
+    def condition_gain(self) -> Gain | None:
+        """The gain under all the conditions together, if there are any."""
+        return self._gain(slice(None)) if self._images.changed else None
+
+    def per_condition(self) -> list[ConditionGain]:
+        return [
+            ConditionGain(
+                name=condition.name,
+                strength=condition.strength,
+                **dict(self._gain(slice(place, place + 1))),
+            )
+            for place, condition in enumerate(self._images.changed)
+        ]
+
+    def per_cue(self) -> list[CueChange]:
+        """Count what becomes of each shortcut's unseen failures."""
+        cues = self.samples.cues
+        ends = np.cumsum([cue.failures for cue in cues], dtype=int)
+        answers = np.split(self.after.failures.argmax(axis=1), ends)
+        labels = np.split(self._images.failures.labels, ends)
+        return [
+            CueChange(
+                **dict(cue),
+                failures_unchanged=np.sum(answers[place] == cue.class_index),
+                failures_right=np.sum(answers[place] == labels[place]),
+            )
+            for place, cue in enumerate(cues)
+        ]
 
     @property
     def least_budget(self) -> float:
@@ -61,7 +119,12 @@ class Proof:
 
     @property
     def mends_failures(self) -> bool:
-        """Tells whether more failures are right than before, and at least half have lost their wrong answer."""
+        """Tells whether more failures are right than before, and at least half have lost their wrong answer.
+
+        Under a condition, the accuracy must instead have risen clearly, and by enough.
+        """
+        if gain := self.condition_gain:
+            return gain.is_worthwhile
         after = self.figures(self.after)
         is_better = after.failures_right > self.figures(self.before).failures_right
         return is_better and 2 * after.failures_unchanged <= len(self._images.failures)

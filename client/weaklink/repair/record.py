@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from weaklink.conditions.condition import Condition
 from weaklink.data.schema import Reading
 from weaklink.layers import Channel
 from weaklink.records.identity import changed_keys
@@ -13,10 +14,12 @@ REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
 # Only a model with the verdict "repaired" is exported.
 Verdict = Literal["repaired", "achieves nothing", "over budget"]
+# A repair is worth a new model if it wins back this share of what a condition costs.
+LEAST_RECOVERY = 0.25
 
 
 class ChannelGain(Schema):
-    """A channel that was turned down. It becomes gain * value + (1 - gain) * fill."""
+    """A channel that was scaled. It becomes gain * value + (1 - gain) * fill."""
 
     channel: Channel
     gain: float
@@ -37,6 +40,59 @@ class Figures(Schema):
     unseen_accuracy: float
     # The accuracy on all of them with their shortcuts covered, or null if they carry none.
     covered_accuracy: float | None = None
+    # The accuracy on the unseen images under a condition, as a mean over the conditions, or null.
+    condition_accuracy: float | None = None
+
+
+class Gain(Schema):
+    """What a repair does for the accuracy on the unseen images, under one condition or under all."""
+
+    before: float
+    after: float
+    # The 95% interval for `after` less `before`.
+    interval: Interval
+    # The accuracy that the untouched model loses to the condition.
+    harm: float
+    # How many answers go from wrong to right, and from right to wrong.
+    mended: int
+    broken: int
+
+    @property
+    def amount(self) -> float:
+        return self.after - self.before
+
+    @property
+    def is_large(self) -> bool:
+        return self.amount > 0 and self.amount >= LEAST_RECOVERY * self.harm
+
+    @property
+    def is_worthwhile(self) -> bool:
+        return self.is_large and self.interval[0] > 0
+
+
+class ConditionGain(Gain):
+    name: str
+    strength: float | None
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.name, self.strength)
+
+
+class Cue(OfClass):
+    """A shortcut of the audit that the repair was to remove."""
+
+    # This is "patch", or the audit's kind of look. A look also has an adjective, such as "bluish".
+    kind: str
+    adjective: str
+    # It drags this many of the unseen images into its class, before the repair.
+    failures: int
+
+
+class CueChange(Cue):
+    # After the repair, this many of those images still get its class, and this many are right.
+    failures_unchanged: int
+    failures_right: int
 
 
 class ClassChange(OfClass):
@@ -92,12 +148,16 @@ class RepairSummary(ClassesAndLayers, RunSummary):
     was_cut_short: bool
     # The name of the repaired model's file, if it was written.
     exported: str | None
-    # The channels that were turned down, the furthest first.
+    # The channels that were scaled, the furthest first. Only a repair for a condition turns any up.
     channels: list[Channel]
     gains: list[ChannelGain]
     failures: Split
-    # Whether the failures are synthetic: ordinary images with an audit's shortcut pasted on.
+    # Whether the failures are synthetic: ordinary images with an audit's shortcut put on them.
     failures_are_pasted: bool
+    cues: list[CueChange]
+    # If conditions made the failures, these give the gain under each, and the mean over them all.
+    conditions: list[ConditionGain]
+    condition_gain: Gain | None
     # The failures by their true and predicted class, the most frequent pair first.
     failure_confusions: list[FailureConfusion]
     ordinary: Split
@@ -118,6 +178,15 @@ class RepairSummary(ClassesAndLayers, RunSummary):
     @property
     def loss(self) -> float:
         return self.before.accuracy - self.after.accuracy
+
+    @property
+    def is_for_mistakes(self) -> bool:
+        """Whether the conditions are mistakes in the code around the model, which get no repair."""
+        return any(each.condition.kind.group == "code" for each in self.conditions)
+
+    @property
+    def measure(self) -> str:
+        return "accuracy" if self.labelled else "agreement"
 
     @property
     def has_covered_figures(self) -> bool:

@@ -4,17 +4,19 @@ Throughout this package, `logs` are a model's log-probabilities, [images, classe
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from weaklink import remote
 from weaklink.arrays import Array
+from weaklink.conditions.condition import Condition
 from weaklink.inputs import Inputs
 from weaklink.layers import Channel
 from weaklink.model import Model
+from weaklink.repair.record import Cue
 from weaklink.statistics import log_probabilities
 from weaklink.subject.prepared import Prepared
 
@@ -82,16 +84,38 @@ def together(*samples: Sample) -> Sample:
 
 
 @dataclass(frozen=True)
+class Altered:
+    """Ordinary images after a condition or a shortcut has changed them, and as they came."""
+
+    changed: Sample
+    originals: Sample
+
+    def __len__(self) -> int:
+        return len(self.changed)
+
+    def where(self, is_kept: Array) -> "Altered":
+        rows = np.flatnonzero(is_kept)
+        return Altered(self.changed.take(rows), self.originals.take(rows))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Altered"]) -> "Altered":
+        changed = together(*(part.changed for part in parts))
+        return cls(changed, together(*(part.originals for part in parts)))
+
+
+@dataclass(frozen=True)
 class Logs:
     """One model's log-probabilities for each sample of a `RepairImages`."""
 
     failures: Array
     ordinary: Array
     covered: Array
+    changed: Sequence[Array] = ()
 
     def plus(self, bias: Array) -> "Logs":
         """Add a bias [classes]. The sums give the right top classes, but are not normalised."""
-        return Logs(self.failures + bias, self.ordinary + bias, self.covered + bias)
+        changed = [logs + bias for logs in self.changed]
+        return Logs(self.failures + bias, self.ordinary + bias, self.covered + bias, changed)
 
 
 @dataclass(frozen=True)
@@ -100,6 +124,7 @@ class RepairImages:
 
     What a repair costs is measured on the ordinary images as they come. But a fit cannot both remove
     a shortcut and keep the answers that rest on it, so it sees them with every proven shortcut covered.
+    To *cover* a patch is to paint it over, and to cover a look is to take it away.
     """
 
     failures: Sample
@@ -107,6 +132,8 @@ class RepairImages:
     covered: Sample
     # Each ordinary image carries the shortcut of this class, or has NO_SHORTCUT.
     shortcuts: Array
+    # These are the unseen ordinary images under each condition. Only the proof has them.
+    changed: Mapping[Condition, Sample] = field(default_factory=dict)
 
     @property
     def carriers(self) -> Array:
@@ -123,7 +150,7 @@ class RepairImages:
         covered = ordinary.copy()
         if len(self.carriers):
             covered[self.carriers] = run(self.covered.take(self.carriers))
-        return Logs(failures, ordinary, covered)
+        return Logs(failures, ordinary, covered, list(map(run, self.changed.values())))
 
 
 @dataclass(frozen=True)
@@ -135,12 +162,16 @@ class Samples:
     # This marks the ordinary images that are unseen.
     is_unseen: Array
     fitted_failures: Sample
-    # This many of the first fitted failures are neither repeats, nor made from others.
+    # This many of the first fitted failures are real and distinct. The rest are repeats, or are made
+    # from others, or are images that a condition leaves right, and that a repair must not break.
     distinct_failures: int
     # This is a hash of all the failures.
     identity: str
-    # The failures may have been made by pasting a shortcut on ordinary images.
-    are_pasted: bool = False
+    # If the failures were made by giving shortcuts to ordinary images, these are the shortcuts. The
+    # unseen failures are in their order.
+    cues: Sequence[Cue] = ()
+    # If the failures were made from ordinary images, this has the image behind each unseen one.
+    originals: Sample | None = None
 
     @cached_property
     def fitted(self) -> RepairImages:

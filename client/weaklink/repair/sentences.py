@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from weaklink.audit.schema import FEWEST_TRIES, HARDLY_KNOWN
 from weaklink.outline import Block, Heading, Table
-from weaklink.repair.record import ClassChange, Figures, RepairSummary
+from weaklink.repair import condition_sentences
+from weaklink.repair.record import ClassChange, CueChange, Figures, RepairSummary
 from weaklink.statistics import wilson
 from weaklink.wording import counted, listed, points, share
 
@@ -22,10 +23,15 @@ def outline(summary: RepairSummary) -> list[Block]:
         gains = [
             f"{summary.channel_name(each.channel)} ({each.gain:.2g})" for each in summary.gains
         ]
-        blocks.append(
-            f"Channels, with the share of each that is kept: {listed(gains, NAMED_CHANNELS)}"
+        meaning = (
+            "the factor that scales each"
+            if summary.conditions
+            else "the share of each that is kept"
         )
-    blocks += ["", model_table(summary), ""]
+        blocks.append(f"Channels, with {meaning}: {listed(gains, NAMED_CHANNELS)}")
+    blocks.append("")
+    for table in result_tables(summary):
+        blocks += [table, ""]
     if changed := [change for change in summary.per_class if change.before != change.after]:
         blocks += [
             "The classes that lose most:" if summary.loss > 0 else "The classes that change:",
@@ -35,10 +41,6 @@ def outline(summary: RepairSummary) -> list[Block]:
     return [*blocks, *caveats(summary), *next_steps(summary)]
 
 
-def measure(summary: RepairSummary) -> str:
-    return "accuracy" if summary.labelled else "agreement"
-
-
 def _name(summary: RepairSummary, index: int) -> str:
     """Name a class within a sentence, where a bare number would read as a count."""
     name = summary.classes[index]
@@ -46,22 +48,30 @@ def _name(summary: RepairSummary, index: int) -> str:
 
 
 def headline(summary: RepairSummary) -> str:
+    if summary.is_for_mistakes:
+        return condition_sentences.mistake(summary)
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
             return "Those channels change nothing on these images."
         if summary.was_cut_short:
             return "The time ran out before a repair was found."
+        if summary.conditions:
+            return condition_sentences.only_training(summary)
         within = " within the budget" if summary.needed_budget else ""
         return f"Turning channels down does not mend this kind of failure{within}."
     direction = "down" if summary.method == "gains" else "off"
     change = f"Turning {direction} {counted(len(summary.channels), 'channel')}"
-    if count := summary.failures.unseen:
+    if summary.conditions:
+        change = f"{condition_sentences.gain(summary)}, and"
+    elif count := summary.failures.unseen:
         mended = count - summary.after.failures_unchanged
         kind = "unseen synthetic failure" if summary.failures_are_pasted else "unseen failure"
         change += f" ends the wrong answer on {mended} of {counted(count, kind)}, and"
     amount = f"{points(summary.loss)} points of" if summary.loss > 0 else "no"
     images = f"{summary.ordinary.total:,} of your images"
-    return f"{change} costs {amount} {measure(summary)} on {images}.{_excess(summary)}"
+    if summary.conditions:
+        images += " as they come"
+    return f"{change} costs {amount} {summary.measure} on {images}.{_excess(summary)}"
 
 
 def _excess(summary: RepairSummary) -> str:
@@ -94,36 +104,69 @@ def what_failed(summary: RepairSummary) -> list[str]:
         f"What failed: the model says {named(answers)} for {labels.total()} images of "
         f"{named(labels)}."
     ]
+    if summary.conditions:
+        lines.append(condition_sentences.origin(summary))
     if summary.failures_are_pasted:
+        shortcuts = "shortcuts" if len(summary.cues) > 1 else "shortcut"
         lines.append(
-            "These failures are synthetic: weaklink made them by pasting the audit's shortcut on "
+            f"These failures are synthetic: weaklink made them by putting the audit's {shortcuts} on "
             "your images. Real ones may differ, so give some with --failures if you have them."
         )
     return lines
 
 
-def model_table(summary: RepairSummary) -> Table:
+def result_tables(summary: RepairSummary) -> list[Table]:
+    """Compare the models, and then split the result by shortcut or by condition if there are several."""
+    if summary.is_for_mistakes:
+        return [condition_sentences.harm_table(summary)]
+    tables = [_model_table(summary)]
+    if len(summary.cues) > 1:
+        tables.append(_cue_table(summary))
+    if len(summary.conditions) > 1:
+        tables.append(condition_sentences.gain_table(summary))
+    return tables
+
+
+def _model_table(summary: RepairSummary) -> Table:
     count = summary.failures.unseen
-    headers = ["Model"]
-    if count:
-        headers += [">Failures with the same wrong answer", ">Failures now right"]
-    headers.append(f">{measure(summary).capitalize()} on your images")
-    if summary.has_covered_figures:
-        headers.append(">With the shortcut covered")
+    measure = summary.measure.capitalize()
+    under = "conditions" if len(summary.conditions) > 1 else "condition"
 
-    def row(title: str, figures: Figures) -> list[str]:
-        cells = [title]
+    def cells(figures: Figures) -> dict[str, str]:
+        by_header = {}
+        if count and not summary.conditions:
+            by_header[">Failures with the same wrong answer"] = (
+                f"{figures.failures_unchanged} of {count}"
+            )
         if count:
-            cells.append(f"{figures.failures_unchanged} of {count}")
-            cells.append(f"{figures.failures_right} of {count}")
-        cells.append(share(figures.accuracy))
+            by_header[">Failures now right"] = f"{figures.failures_right} of {count}"
+        if summary.conditions:
+            by_header[f">{measure} under the {under}"] = share(figures.condition_accuracy)
+        by_header[f">{measure} on your images"] = share(figures.accuracy)
         if summary.has_covered_figures:
-            cells.append(share(figures.covered_accuracy))
-        return cells
+            by_header[">With the shortcut covered"] = share(figures.covered_accuracy)
+        return by_header
 
-    rows = [row("As it was", summary.before), row("Channels turned down", summary.after)]
-    if summary.biased:
-        rows.append(row("A plain bias on the logits", summary.biased))
+    models = {
+        "As it was": summary.before,
+        "Channels scaled" if summary.conditions else "Channels turned down": summary.after,
+        "A plain bias on the logits": summary.biased,
+    }
+    rows = [[title, *cells(figures).values()] for title, figures in models.items() if figures]
+    return Table(["Model", *cells(summary.before)], rows)
+
+
+def _cue_name(summary: RepairSummary, cue: CueChange) -> str:
+    thing = f"{cue.adjective} look" if cue.adjective else "patch"
+    return f"the {thing} that means {_name(summary, cue.class_index)}"
+
+
+def _cue_table(summary: RepairSummary) -> Table:
+    headers = ["Shortcut", ">Unseen failures", ">With the same wrong answer", ">Now right"]
+    rows = [
+        [_cue_name(summary, cue), cue.failures, cue.failures_unchanged, cue.failures_right]
+        for cue in summary.cues
+    ]
     return Table(headers, rows)
 
 
@@ -142,19 +185,26 @@ def class_table(summary: RepairSummary, classes: Sequence[ClassChange]) -> Table
 
 
 def caveats(summary: RepairSummary) -> list[str]:
-    lines = [_how_measured(summary)]
+    if summary.is_for_mistakes:
+        return []
+    lines = [*condition_sentences.trade(summary), _how_measured(summary)]
     for reliance in summary.crutches:
         lines.append(
             f"{reliance.carriers} of your images were found to carry a shortcut for "
             f"{_name(summary, reliance.class_index)}. Of those, {reliance.right_before} were right "
-            f'and {reliance.right_after} now are. The "covered" figures have it painted over, and '
-            "so leave out the answers that rested on it."
+            f"and {reliance.right_after} now are."
+        )
+    if summary.crutches:
+        lines.append(
+            'The "covered" figures have a patch painted over, or a look taken away. So they leave out '
+            "the answers that rested on a shortcut."
         )
     biased = summary.biased
     if (
         biased
         and biased.failures_right >= max(summary.after.failures_right, 1)
         and biased.accuracy >= summary.after.accuracy
+        and (biased.condition_accuracy or 0) >= (summary.after.condition_accuracy or 0)
         and (biased.covered_accuracy or 0) >= (summary.after.covered_accuracy or 0)
     ):
         lines.append("A plain bias does as well here, so consider it first. repair.json has it.")
@@ -174,13 +224,16 @@ def _how_measured(summary: RepairSummary) -> str:
         f"With 95% confidence, new images like these lose between {points(low)} and {points(high)} "
         "points."
     )
-    if count := summary.failures.unseen:
+    count = summary.failures.unseen
+    if count and not summary.conditions:
         most = wilson(summary.after.failures_unchanged / count, count)[1]
         parts.append(f"Up to {most:.0%} of such failures may keep their wrong answer.")
     return " ".join(parts)
 
 
 def next_steps(summary: RepairSummary) -> list[str]:
+    if summary.is_for_mistakes:
+        return [condition_sentences.mend_the_code(summary)]
     if summary.was_cut_short and summary.verdict != "repaired":
         return [
             "No model was written. Run it again with a longer --time-budget, or with none.",
@@ -189,13 +242,15 @@ def next_steps(summary: RepairSummary) -> list[str]:
     if summary.verdict == "achieves nothing":
         if summary.method == "chosen":
             return ["No model was written. Choose channels that these images excite."]
-        if summary.needed_budget:
-            return ["No model was written.", *_larger_budget(summary)]
+        if summary.conditions:
+            return [*condition_sentences.no_repair(summary), *_larger_budget(summary)]
+        if summary.needed_budget or summary.cues:
+            return ["No model was written.", *_larger_budget(summary), *_real_cure(summary)]
         return [
             "No model was written. The failures may have no cause in common, or the model may never "
             f"have learned what they need. Try a set of one kind. If that fails too: {RETRAIN}"
         ]
-    steps = [*_larger_budget(summary), *_never_learned(summary)]
+    steps = [*_cues_left(summary), *_larger_budget(summary), *_real_cure(summary)]
     if summary.verdict == "over budget":
         worst = summary.per_class[0]
         return [
@@ -217,19 +272,78 @@ def _larger_budget(summary: RepairSummary) -> list[str]:
     again = f"run the command again with `--max-accuracy-loss {summary.needed_budget:g}`"
     if summary.verdict != "over budget":
         return [f"A repair that mends more of the failures is over the budget. To get it, {again}."]
-    if summary.method == "chosen" or _never_learned(summary):
+    if summary.method == "chosen" or _real_cure(summary):
         return [f"To pay that price, {again}."]
     return [f"To pay that price, {again}. Retraining may mend the failures for less."]
 
 
-def _never_learned(summary: RepairSummary) -> list[str]:
-    """Name each class that the failures were given, and that the repaired model hardly knows."""
-    if not summary.labelled or summary.method == "chosen":
+def _cues_left(summary: RepairSummary) -> list[str]:
+    """Name each shortcut that still drags most of its failures, though the others are mended."""
+    if summary.method == "chosen":
         return []
     return [
-        f"The repaired model gets only {change.after:.0%} of {_name(summary, change.class_index)} right. "
-        f"A repair takes a shortcut away, and cannot teach what was never learned. {RETRAIN}"
+        f"The repair does not remove {_cue_name(summary, cue)}. It still drags "
+        f"{cue.failures_unchanged} of {counted(cue.failures, 'unseen image')}."
+        for cue in summary.cues
+        if 2 * cue.failures_unchanged > cue.failures
+    ]
+
+
+def _real_cure(summary: RepairSummary) -> list[str]:
+    """Say what only training can do."""
+    if summary.method == "chosen":
+        return []
+    if summary.conditions:
+        return condition_sentences.left_to_training(summary)
+    if summary.verdict == "achieves nothing":
+        return _spread_the_looks(summary) or [RETRAIN]
+    return [*_lost_with_a_look(summary), *_never_learned(summary), *_spread_the_looks(summary)]
+
+
+def _looks(summary: RepairSummary) -> list[CueChange]:
+    return [cue for cue in summary.cues if cue.kind != "patch"]
+
+
+def _lost_with_a_look(summary: RepairSummary) -> list[str]:
+    """Name the classes whose images were right by their look, and are wrong without it."""
+    adjectives = {cue.class_index: cue.adjective for cue in reversed(_looks(summary))}
+    losses = [
+        f"{reliance.right_before - reliance.right_after} of {reliance.carriers} "
+        f"{adjectives[reliance.class_index]} images of {_name(summary, reliance.class_index)}"
+        for reliance in summary.crutches
+        if reliance.class_index in adjectives and reliance.right_after < reliance.right_before
+    ]
+    if not losses:
+        return []
+    return [
+        "An image that the model knows only by its look is lost when the look stops counting, and "
+        f"that counts against the budget. The repair loses {listed(losses)}."
+    ]
+
+
+def _spread_the_looks(summary: RepairSummary) -> list[str]:
+    adjectives = list(dict.fromkeys(cue.adjective for cue in _looks(summary)))
+    if not adjectives:
+        return []
+    return [
+        f"The real cure is retraining with {'each' if len(adjectives) > 1 else 'the'} look "
+        f"({', '.join(adjectives)}) spread over all classes, and with images of every class that lack it."
+    ]
+
+
+def _never_learned(summary: RepairSummary) -> list[str]:
+    """Name each class that the failures were given, and that the repaired model hardly knows."""
+    given = {*summary.wrong_classes, *(cue.class_index for cue in summary.cues)}
+    shares = [
+        f"{change.after:.0%} of {_name(summary, change.class_index)}"
         for change in summary.per_class
-        if change.class_index in summary.wrong_classes and change.images >= FEWEST_TRIES
+        if change.class_index in given and change.images >= FEWEST_TRIES
         if wilson(change.after, change.images)[1] < HARDLY_KNOWN * summary.after.accuracy
+    ]
+    if not (shares and summary.labelled):
+        return []
+    cure = "" if _looks(summary) else f" {RETRAIN}"
+    return [
+        f"The repaired model gets only {listed(shares)} right. "
+        f"A repair takes a shortcut away, and cannot teach what was never learned.{cure}"
     ]

@@ -9,6 +9,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.audit.later_commands import CommandWithAudit
 from weaklink.command import Output
+from weaklink.conditions.condition import Condition, parse_condition, parse_conditions
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.opening import Data, open_data
 from weaklink.errors import InputError, NoGradientError
@@ -19,12 +20,17 @@ from weaklink.outline import as_html
 from weaklink.page.render import render
 from weaklink.progress import Deadline, Reporter
 from weaklink.repair import gathering, sentences
-from weaklink.repair.attempts import Baseline, best_attempt, loss_of_a_fuller_repair
-from weaklink.repair.fit import GainFit
+from weaklink.repair.attempts import (
+    Baseline,
+    ConditionBaseline,
+    best_attempt,
+    loss_of_a_fuller_repair,
+)
+from weaklink.repair.fit import ConditionFit, GainFit
 from weaklink.repair.joint_passes import JointPasses
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.ordinary import OrdinaryImages
-from weaklink.repair.pictures import Detected, detected_by
+from weaklink.repair.pictures import Detected, Example, detected_by, examples_of
 from weaklink.repair.proof import Proof, shipped_logs
 from weaklink.repair.record import Method, RepairFolder, RepairSummary
 from weaklink.repair.samples import Samples
@@ -77,13 +83,16 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
         return None if source is None else open_data(source, self.reporter)
 
     def open(self, source: Data) -> Dataset:
-        if self._failures is not None:
+        if self.options.conditions:
+            _require_no_conflict(self.options)
+        elif self._failures is not None:
             self.claim(self._failures.path)
         elif not (self.options.off or (self.audit and self.audit.summary.shortcuts)):
             lack = "The audit proved no shortcut. " if self.audit else ""
             raise InputError(
                 f"{lack}Say what to repair: --failures with a few labelled images that the model "
-                "gets wrong, --audit with an audit that proved a shortcut, or --off with channels."
+                "gets wrong, --condition with one such as blur=2, --audit with an audit that proved "
+                "a shortcut, or --off with channels."
             )
         return super().open(source)
 
@@ -95,11 +104,13 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
 
     def run(self, subject: Subject, data: Prepared, options: RepairOptions) -> Repair:
         require_layers(subject.model.layers)
-        samples = self._gather(subject, data)
+        conditions = parse_conditions(options.conditions, data)
+        samples = self._gather(subject, data, conditions)
         off = self._named_channels(subject.model)
         model = subject.model if off or options.layers else _widened(subject.model)
         suppression = self._suppression() if off else "mean"
         resolved = {"failures": samples.identity, "off": off, "suppress": suppression}
+        resolved["conditions"] = list(map(str, conditions))
         settings = self.identify(RunIdentity, subject, data, layers=model.chosen, **resolved)
         has_pictures = bool(self.folder) and options.images
         if has_pictures and self.audit:
@@ -109,14 +120,18 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
             model = model.filled(model.means(samples.fitted.covered.first(MEAN_IMAGES).inputs))
         subject = replace(subject, model=model)
         with self.reporter.task("Measuring the model as it is", None):
-            baseline = Baseline(samples.fitted, samples.fitted.logs(lambda some: some.logs(model)))
+            logs = samples.fitted.logs(lambda some: some.logs(model))
+            baseline = (ConditionBaseline if conditions else Baseline)(samples.fitted, logs)
             before = shipped_logs(model, samples)
         if off:
             choice = Choice("chosen", gains_without(model, off))
             # The user chose the channels, so no image had a part in that.
             samples = replace(samples, is_unseen=np.ones_like(samples.is_unseen))
+        elif any(map(_is_mistake, conditions)):
+            # Mending the code wins back everything, and a repair would only hide the mistake.
+            choice = Choice("gains", {})
         else:
-            choice = self._choose(model, baseline)
+            choice = self._choose(model, baseline, ConditionFit if conditions else GainFit)
 
         content = remote.export_gains(model, choice.gains)
         with self.reporter.task("Proving the result", None), uploaded_copy(model, content) as copy:
@@ -132,7 +147,8 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
             summary = summary.model_copy(update={"exported": self.folder.earlier_export(settings)})
         if self.folder:
             detected = detected_by(model, data, samples, summary.channels) if has_pictures else {}
-            self.save(summary, _page(summary, detected))
+            examples = examples_of(data, proof) if has_pictures else []
+            self.save(summary, _page(summary, detected, examples))
         return Repair(summary, exported, self.path)
 
     def _named_channels(self, model: Model) -> list[Channel]:
@@ -140,14 +156,24 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
         channels = (find_channel(model.all_layers, channel) for channel in self.options.off)
         return [(layer.tensor, index) for layer, index in channels]
 
-    def _gather(self, subject: Subject, data: Prepared) -> Samples:
+    def _gather(self, subject: Subject, data: Prepared, conditions: list[Condition]) -> Samples:
+        model = subject.model
         seed = self.options.seed
+        reporter = self.reporter
+        if conditions:
+            if self.audit and self.audit.summary.shortcuts:
+                reporter.note(
+                    "The audit's shortcuts are left alone. Leave out --condition to mend them."
+                )
+            ordinary = OrdinaryImages(model, data, seed, reporter)
+            with reporter.task("Finding the failures", None):
+                return gathering.with_conditions(ordinary, conditions, model, seed)
+        looks = gathering.looks_of(self.audit) if self.audit else []
         if self._failures is not None:
-            return gathering.with_failures(subject, data, self._failures, seed, self.reporter)
-        shortcuts = []
-        if self.audit and self.audit.summary.shortcuts:
-            shortcuts = gathering.shortcuts_of(self.audit, subject.model, data, self.reporter)
-        ordinary = OrdinaryImages(subject.model, data, seed, self.reporter)
+            return gathering.with_failures(subject, data, self._failures, looks, seed, reporter)
+        patches = gathering.patches_of(self.audit, model, data, reporter) if self.audit else []
+        shortcuts = [*patches, *looks]
+        ordinary = OrdinaryImages(model, data, seed, reporter)
         if shortcuts:
             return gathering.with_shortcuts(ordinary, shortcuts)
         return gathering.with_no_failures(ordinary, data)
@@ -161,14 +187,14 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
             return "mean"
         return "zero"
 
-    def _choose(self, model: Model, baseline: Baseline) -> Choice:
-        """Search for the channels to turn down, by gradients if the model has them."""
+    def _choose(self, model: Model, baseline: Baseline, fit: type[GainFit]) -> Choice:
+        """Search for the channels to scale, by gradients if the model has them."""
         reporter = self.reporter
         budget = self.options.max_accuracy_loss
         deadline = self._deadline.share(CHOOSING_SHARE)
         method: Method = "gains"
         try:
-            attempts = GainFit(model, baseline, self.options.seed, deadline, reporter).run(budget)
+            attempts = fit(model, baseline, self.options.seed, deadline, reporter).run(budget)
         except NoGradientError:
             reporter.note(
                 "This model has no gradients, so channels are set to their means one by one."
@@ -185,10 +211,37 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
         return Choice(method, best.gains, best.loss, fuller_loss, deadline.was_reached)
 
 
-def _page(summary: RepairSummary, detected: dict[Channel, Detected]) -> str:
-    title = summary.model_name
+def _is_mistake(condition: Condition) -> bool:
+    return condition.kind.group == "code"
+
+
+def _require_no_conflict(options: RepairOptions) -> None:
+    """Raise InputError if a condition is misspelt, or cannot go with the other options."""
+    conditions = list(map(parse_condition, options.conditions))
+    if options.failures is not None or options.off:
+        other = "--off" if options.off else "--failures"
+        raise InputError(
+            f"--condition and {other} each say what to repair. Give one of them. To do both, repair "
+            "the exported model again."
+        )
+    mistakes = list(filter(_is_mistake, conditions))
+    if 0 < len(mistakes) < len(conditions):
+        raise InputError(
+            f"{mistakes[0]} is a mistake in the code around the model, and the fix is in that code. "
+            "Leave it out, to repair the model for the other conditions."
+        )
+
+
+def _page(
+    summary: RepairSummary, detected: dict[Channel, Detected], examples: list[Example]
+) -> str:
     return render(
-        "repair/report.html", title=title, summary=summary, detected=detected, words=sentences
+        "repair/report.html",
+        title=summary.model_name,
+        summary=summary,
+        detected=detected,
+        examples=examples,
+        words=sentences,
     )
 
 

@@ -29,7 +29,7 @@ WRONG_CLASS_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Choice:
-    """The channels to turn down, before they are proved."""
+    """The channels to scale, before they are proved."""
 
     method: Method
     gains: Gains
@@ -51,11 +51,12 @@ def summary_of(
     notes: list[str],
 ) -> RepairSummary:
     samples = proof.samples
-    lowered = _lowered_channels(subject.model, choice.gains)
+    scaled = _scaled_channels(subject.model, choice.gains)
     verdict = _verdict(choice, proof, budget)
     has_failures = len(samples.fitted_failures) > 0
     bias = bias_that_mends(baseline, budget) if has_failures else np.zeros(0)
-    given = np.bincount(baseline.logs.failures.argmax(axis=1))
+    answers = baseline.logs.failures.argmax(axis=1)
+    given = np.bincount(answers[answers != samples.fitted_failures.labels])
     unseen = int(samples.is_unseen.sum())
     return RepairSummary(
         settings=settings,
@@ -71,10 +72,13 @@ def summary_of(
         needed_budget=_needed_budget(choice, proof, verdict),
         was_cut_short=choice.was_cut_short,
         exported=None,
-        channels=[gain.channel for gain in lowered],
-        gains=lowered,
+        channels=[gain.channel for gain in scaled],
+        gains=scaled,
         failures=Split(fitted=samples.distinct_failures, unseen=len(samples.proving.failures)),
-        failures_are_pasted=samples.are_pasted,
+        failures_are_pasted=bool(samples.cues),
+        cues=proof.per_cue(),
+        conditions=proof.per_condition(),
+        condition_gain=proof.condition_gain,
         failure_confusions=_failure_confusions(baseline, proof),
         ordinary=Split(fitted=len(samples.is_unseen) - unseen, unseen=unseen),
         wrong_classes=np.flatnonzero(given >= max(WRONG_CLASS_SHARE * given.sum(), 1)).tolist(),
@@ -108,24 +112,24 @@ def _needed_budget(choice: Choice, proof: Proof, verdict: Verdict) -> float | No
     return min(math.ceil(round(100 * loss, 9)) / 100, 1)
 
 
-def _lowered_channels(model: Model, gains: Gains) -> list[ChannelGain]:
-    """List the channels whose gains are below 1, the lowest first."""
-    lowered = [
+def _scaled_channels(model: Model, gains: Gains) -> list[ChannelGain]:
+    """List the channels whose gains are not 1, the furthest from it first."""
+    scaled = [
         ChannelGain(
             channel=(tensor, index),
             gain=gains[tensor][index],
             fill=model.fills[tensor][index] if model.fills else model.layer(tensor).zero,
         )
         for tensor in gains
-        for index in np.flatnonzero(gains[tensor] < 1).tolist()
+        for index in np.flatnonzero(gains[tensor] != 1).tolist()
     ]
-    return sorted(lowered, key=lambda channel: channel.gain)
+    return sorted(scaled, key=lambda channel: -abs(channel.gain - 1))
 
 
 def _failure_confusions(baseline: Baseline, proof: Proof) -> list[FailureConfusion]:
     """Count the failures by their label and their wrong answer, the most frequent first."""
     samples = proof.samples
-    # The distinct failures come before any that were repeated, or made from them.
+    # The distinct failures come before the other images that were fitted with them.
     distinct = slice(samples.distinct_failures)
     labels = np.concatenate(
         [samples.fitted_failures.labels[distinct], samples.proving.failures.labels]
