@@ -17,6 +17,9 @@ from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading, say
 from weaklink.records.run_folder import REPORT
 
+# A later command that grades the model must be given these again.
+LABEL_OPTIONS = {"labels", "masks", "mask_values", "binary_masks"}
+
 
 def audit(
     model: ModelPath,
@@ -29,7 +32,8 @@ def audit(
     options = flags.keywords()
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, **options)
-    _print(result, Paths.for_shell(model, data, output))
+    label_options = flags.as_typed(without=AuditOptions.model_fields.keys() - LABEL_OPTIONS)
+    _print(result, Paths.for_shell(model, data, output, label_options))
 
 
 def demo(service: Service, output: Output = Path("weaklink-demo")) -> None:

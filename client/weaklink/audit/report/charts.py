@@ -6,6 +6,8 @@ from collections import Counter
 from weaklink.audit.confusion.curves import anchored_curve
 from weaklink.audit.confusion.flips import split_pair
 from weaklink.audit.confusion.graph_schema import Graph
+from weaklink.audit.misses.schema import Misses
+from weaklink.audit.misses.sizes import SIDES
 from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.estimates import UNKNOWN, Accuracy
 from weaklink.audit.report.figures import Figures
@@ -13,6 +15,7 @@ from weaklink.audit.report.sentences import graph_costs, scored_images
 from weaklink.audit.schema import AuditSummary
 from weaklink.page.charts import Bar, BarChart, BarRow, Line, LineChart
 from weaklink.schema import Interval
+from weaklink.statistics import wilson
 from weaklink.wording import counted
 
 # A confusion matrix has at most this many rows, and as many columns.
@@ -21,6 +24,22 @@ MATRIX_SIDE = 20
 Cell = tuple[int, int, int]
 # A curve's axis has four steps, of the first of these sizes that is enough.
 AXIS_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5)
+
+
+def size_chart(misses: Misses) -> BarChart:
+    """Charts a detector's recall for each size of object that the labels have."""
+    medium, large = (f"{side} by {side}" for side in SIDES)
+    labels = {
+        "small": f"Small: an area under {medium}",
+        "medium": "Medium",
+        "large": f"Large: an area of {large} or more",
+    }
+    rows = []
+    for entry in (entry for entry in misses.by_size if entry.targets):
+        recall = entry.found / entry.targets
+        text = f"{entry.found:,} of {entry.targets:,} ({recall:.0%})"
+        rows.append(BarRow(labels[entry.size], [Bar(recall, wilson(recall, entry.targets), text)]))
+    return BarChart("Recall by size", ["Objects found"], rows, full=1)
 
 
 def cost_chart(figures: Figures) -> BarChart | None:

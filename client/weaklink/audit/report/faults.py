@@ -1,53 +1,21 @@
-"""The findings that lead an audit: proven shortcuts, and classes that the model hardly knows."""
+"""The findings about where the untouched model fails: in which classes, slices and confusions."""
 
 from weaklink.audit.report.addresses import Links
-from weaklink.audit.report.finding import Finding, Paths
-from weaklink.audit.schema import AuditSummary, PerClass
-from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.audit.report.figures import NAMED_CLASSES, Figures
+from weaklink.audit.report.finding import Finding, Paths, Suggestion
+from weaklink.audit.schema import AuditSummary, Confusion, PerClass
+from weaklink.audit.slices.schema import Slice
+from weaklink.data.labels.lookup import class_arguments
 from weaklink.decisions import NOTHING
-from weaklink.schema import Box
-from weaklink.wording import counted, share
+from weaklink.wording import counted, listed, share
 
-NAMED_CLASSES = 5
-
-
-def _place_of(box: Box) -> str:
-    """Says where in the input a box lies, as in "at the bottom right"."""
-    across = ("left", "", "right")[int(1.5 * (box[0] + box[2]))]
-    down = ("top", "", "bottom")[int(1.5 * (box[1] + box[3]))]
-    place = f"{down} {across}".strip()
-    return f"at the {place}" if place else "in the centre"
-
-
-def shortcut_finding(summary: AuditSummary, shortcut: Shortcut, paths: Paths) -> Finding:
-    name = summary.classes[shortcut.class_index]
-    left, top, right, bottom = shortcut.box
-    place = "that moves from image to image" if shortcut.moves else _place_of(shortcut.box)
-    where = f"In {shortcut.examples[0].image} it lies" if shortcut.moves else "It lies"
-    kept = shortcut.kept_when_covered
-    evidence = [
-        f"Pasted on images of other classes, it turned {shortcut.dragged:.0%} of {shortcut.pasted} "
-        f"into {name} ({shortcut.interval[0]:.0%} to {shortcut.interval[1]:.0%}). "
-        f"Control patches turned {f'at most {shortcut.control:.0%}' if shortcut.control else 'none'}.",
-        f"{where} {left:.0%} to {right:.0%} across the input, and {top:.0%} to {bottom:.0%} down. "
-        f"The channels that pass it on: {', '.join(map(summary.channel_name, shortcut.channels))}.",
-        f"Of {shortcut.examined} images that the model calls {name}, {shortcut.carriers} were found to carry it. "
-        f"With it covered, {kept} of those {'is' if kept == 1 else 'are'} still called {name}.",
-    ]
-    step = "If the patch is no part of what the class means, retrain on images without it."
-    if 4 * kept < shortcut.carriers:
-        step += (
-            f" The model knows {name} mostly by the patch, so only retraining can teach it {name}."
-        )
-    command = ""
-    # A repair is held to the model's accuracy, so it needs labels.
-    if summary.labelled:
-        step += " Until then, a repair turns the patch down, if that keeps within its budget of accuracy:"
-        command = f"weaklink repair {paths.model} {paths.data} --audit {paths.audit} --export repaired.onnx"
-    headline = f"Shortcut: a mark {place} makes the model say {name}."
-    links = [Links(summary).of_class(shortcut.class_index)]
-    links += map(Links(summary).channel, shortcut.channels)
-    return Finding("shortcut", headline, evidence, step, links, shortcut=shortcut, command=command)
+# A finding names this many slices or confusions after its first.
+OTHERS_NAMED = 4
+SLICE_STEPS = {
+    "column": "Find out how those images differ, as in their camera, their subjects or their "
+    "labels. Mend that at the source, or train on more of them.",
+    "look": "Train on more such images, or give that look to training images of every class.",
+}
 
 
 def failing_classes(summary: AuditSummary) -> list[Finding]:
@@ -57,12 +25,10 @@ def failing_classes(summary: AuditSummary) -> list[Finding]:
     others = f" and {len(failing) - 1} more" if len(failing) > 1 else ""
     headline = f"The model hardly knows {summary.names[failing[0].class_index]}{others}."
     evidence = [_failure(summary, entry) for entry in failing[:NAMED_CLASSES]]
-    look = "look at those images"
+    look = "look at their images"
     if summary.task in ("classify", "detect"):
-        look = "explain a few of the images with `weaklink explain`"
-    step = (
-        f"Check those labels, and {look}. If the labels are right, retrain with more such images."
-    )
+        look = "explain a few of their images with `weaklink explain`"
+    step = f"Check the labels, and {look}. If the labels are right, retrain with more such images."
     links = [Links(summary).of_class(entry.class_index) for entry in failing[:NAMED_CLASSES]]
     return [Finding("failing", headline, evidence, step, links)]
 
@@ -73,6 +39,85 @@ def _failure(summary: AuditSummary, entry: PerClass) -> str:
     text = f"It gets {recall} of {tried} of {summary.names[entry.class_index]} right"
     if not entry.confusions:
         return f"{text}."
-    other = entry.confusions[0].other
-    mistake = "misses it" if other == NOTHING else f"takes it for {summary.names[other]}"
-    return f"{text}, and most often {mistake}."
+    first = entry.confusions[0]
+    mistake = (
+        "misses it" if first.other == NOTHING else f"takes it for {summary.names[first.other]}"
+    )
+    return f"{text}, and {mistake} in {first.images:,} of {counted(entry.predicted, 'image')}."
+
+
+def weak_slices(figures: Figures) -> list[Finding]:
+    """Reports the slices on which the model is clearly worse, in one finding, if there are any."""
+    if not figures.slices:
+        return []
+    measure = figures.summary.words.measure
+    worst, *others = figures.slices
+    headline = (
+        f"{measure.capitalize()} is {worst.accuracy:.0%} on {worst.words}, and "
+        f"{worst.rest_accuracy:.0%} on the rest."
+    )
+    evidence = [_slice_evidence(worst)]
+    if others:
+        named = (f"{x.words} ({x.accuracy:.0%}, against {x.rest_accuracy:.0%})" for x in others)
+        evidence.append(f"It is also worse on {listed(named, OTHERS_NAMED, '; ')}.")
+    return [Finding("slices", headline, evidence, SLICE_STEPS[worst.kind])]
+
+
+def _slice_evidence(found: Slice) -> str:
+    text = (
+        f"There are {found.images:,} such images. Their classes do not explain the gap: elsewhere, "
+        f"the same mix of classes gets {found.expected_accuracy:.0%}."
+    )
+    if found.overlapping:
+        text += f" They also account for the errors on {listed(found.overlapping, 2, '; ')}."
+    return text
+
+
+def confusions(figures: Figures, paths: Paths) -> list[Finding]:
+    """Reports the errors that the untouched model makes again and again, in one finding."""
+    if not figures.real_confusions:
+        return []
+    named = figures.real_confusions[: 1 + OTHERS_NAMED]
+    first, *others = named
+    evidence = []
+    if others:
+        evidence.append(f"It also {'; '.join(_confusion(figures, x) for x in others)}.")
+    if first.label == NOTHING:
+        step = "Check whether the labels leave those out. If not, train on more such images, or raise the threshold."
+    else:
+        step = (
+            "Check the labels of those images. If they are right, train on more images like them."
+        )
+    return [
+        Finding(
+            "confusions",
+            f"The model {_confusion(figures, first)} images.",
+            evidence,
+            step,
+            [Links(figures.summary).pair(each.label, each.other) for each in named],
+            suggestion=contrast(figures, first, paths),
+        )
+    ]
+
+
+def _confusion(figures: Figures, pair: Confusion) -> str:
+    """Says what the model does, and in how many images, as in "takes deer for cat in 20 of 100"."""
+    names = figures.summary.names
+    if pair.label == NOTHING:
+        error = f"reports a false {names[pair.other]}"
+    elif pair.other == NOTHING:
+        error = f"misses {names[pair.label]}"
+    else:
+        error = f"takes {names[pair.label]} for {names[pair.other]}"
+    return f"{error} in {pair.errors:,} of {figures.images_with(pair.label):,}"
+
+
+def contrast(figures: Figures, pair: Confusion, paths: Paths) -> Suggestion | None:
+    """Suggests `weaklink contrast`, if it would take these two classes."""
+    if not {pair.label, pair.other} <= set(figures.classes_to_contrast):
+        return None
+    arguments = class_arguments(figures.summary.classes)
+    return Suggestion(
+        "To see what tells the two classes apart:",
+        f"weaklink contrast {paths.audit} {arguments[pair.label]} {arguments[pair.other]} -o pair",
+    )

@@ -21,6 +21,7 @@ from weaklink.tasks.detect.misses import CAUSES
 CLASSES = 12
 IMAGES = 12
 PAIRS = 12
+SLICES = 3
 MISSES_OF_A_CAUSE = 4
 # They are chosen from this many of the cause's misses.
 TRIED_MISSES = 200
@@ -40,6 +41,7 @@ class Featured:
         self._hashes: list[str] = swept_images(figures.record)["hash"].to_pylist()
         # The worst channel has rank 0.
         self.ranks = {channel: rank for rank, channel in enumerate(figures.costs)}
+        self.slices = figures.slices[:SLICES]
         self.weakest_channels = self._summary.weakest.worst_channels
         cases = tables.case_table(figures.record, figures.flips)
         self.fragile = tables.fragile_images(cases)
@@ -115,7 +117,7 @@ class Featured:
             for case in self.confused(pair.label, pair.other)
         ]
         return [
-            *(each.hash for found in self._figures.slices for each in found.examples[:GALLERY]),
+            *(each.hash for found in self.slices for each in found.examples[:GALLERY]),
             *confused,
             *self.fragile["hash"][:IMAGES].to_pylist(),
             *self.suspect["hash"][:IMAGES].to_pylist(),

@@ -1,67 +1,103 @@
-"""List what an audit found, in the order in which a team can act on it."""
+"""List what an audit found. What is wrong with the model as it runs comes before its channels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from weaklink.audit.report import faults, fragility, sentences
+from weaklink.audit.report import faults, fragility
 from weaklink.audit.report.addresses import Links
+from weaklink.audit.report.estimates import MANY_ERRORS
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.report.finding import STAND_INS, Finding, Paths
-from weaklink.data.labels.lookup import class_arguments
+from weaklink.audit.report.finding import STAND_INS, Finding, Paths, Suggestion
+from weaklink.audit.report.missed_objects import missed_objects
+from weaklink.audit.report.shortcut_findings import shortcut_finding
+from weaklink.audit.schema import AuditSummary
 from weaklink.wording import counted
-
-# A class pair is a finding from this many images on.
-FEWEST_PAIR_IMAGES = 5
 
 
 @dataclass(frozen=True)
 class Findings:
-    # The first is the headline. One of them is always about the tolerance of suppressed channels.
-    leading: list[Finding]
+    # These are faults of the untouched model.
+    faults: list[Finding]
+    # One of these is always about the tolerance of suppressed channels.
+    of_channels: list[Finding]
     tentative: list[Finding]
+    # This follows the faults. If there are none, it is the first finding's own suggestion instead.
+    stress: Suggestion | None
+
+    @property
+    def leading(self) -> list[Finding]:
+        """The findings that are sure. The first is the audit's headline."""
+        return self.faults + self.of_channels
 
     @property
     def beside_costs(self) -> Finding:
         """The first finding that speaks of single channels. The chart of their costs goes with it."""
-        return next(finding for finding in self.leading if finding.kind in ("at-mean", "tolerance"))
+        return self.of_channels[0]
 
 
 def findings_of(figures: Figures, paths: Paths = STAND_INS) -> Findings:
-    summary = figures.summary
-    findings = [
-        *(faults.shortcut_finding(summary, shortcut, paths) for shortcut in summary.shortcuts),
-        *faults.failing_classes(summary),
+    found = _faults(figures, paths)
+    of_channels = [
         *fragility.channels_at_means(figures),
         fragility.tolerance(figures),
         *_nearest_pair(figures, paths),
     ]
+    first, *rest = (finding for finding in of_channels if not finding.is_tentative)
+    stress = _stress(figures.summary, paths)
+    if stress and not found:
+        # Few models ever lose a channel, and every model meets images unlike those it was tested on.
+        step = "Before you act on single channels, find out what else can go wrong."
+        first = replace(first, next_step=step, suggestion=stress, later_step=first.next_step)
     return Findings(
-        leading=[finding for finding in findings if not finding.is_tentative],
-        tentative=[finding for finding in findings if finding.is_tentative],
+        faults=found,
+        of_channels=[first, *rest],
+        tentative=[finding for finding in of_channels if finding.is_tentative],
+        stress=stress if found else None,
+    )
+
+
+def _faults(figures: Figures, paths: Paths) -> list[Finding]:
+    summary = figures.summary
+    failing = faults.failing_classes(summary)
+    parts = [*faults.weak_slices(figures), *missed_objects(figures)]
+    return [
+        *(shortcut_finding(summary, shortcut, paths) for shortcut in summary.shortcuts),
+        *(parts + failing if _has_wider_misses(summary) else failing + parts),
+        *faults.confusions(figures, paths),
+    ]
+
+
+def _has_wider_misses(summary: AuditSummary) -> bool:
+    """Checks whether most of a detector's misses lie outside the classes that it hardly knows."""
+    of_failing = sum((1 - (entry.recall or 0)) * entry.tried for entry in summary.failing_classes)
+    return summary.misses is not None and 2 * of_failing < summary.misses.count
+
+
+def _stress(summary: AuditSummary, paths: Paths) -> Suggestion | None:
+    # Model-ready arrays are not known to be pixels, so no condition can change them.
+    if summary.identity.preprocessing is None:
+        return None
+    return Suggestion(
+        "To see how the model bears dark, blurred or compressed images, and slips in preprocessing:",
+        f"weaklink stress {paths.model} {paths.labelled_data} --audit {paths.audit} -o stress",
     )
 
 
 def _nearest_pair(figures: Figures, paths: Paths) -> list[Finding]:
-    """Reports the confusion that one channel causes in most images, if there is any."""
-    if not figures.pairs.nearest:
+    """Reports the confusion that one channel causes in most images, unless there are real ones."""
+    if figures.real_confusions or not figures.pairs.nearest:
         return []
     summary = figures.summary
     pair = figures.nearest_pairs(1)[0]
-    evidence = [f"One channel can cause it on {counted(pair.violated, 'swept image')}."]
-    if summary.labelled:
-        evidence[0] += (
-            f" Untouched, it happens on {pair.errors:,} of the "
-            f"{counted(figures.predicted_images, 'image')} that were predicted."
+    if pair.violated < MANY_ERRORS:
+        return []
+    name = summary.confusion_name(pair.label, pair.other)
+    return [
+        Finding(
+            "pair",
+            f"In {counted(pair.violated, 'swept image')}, losing one channel is enough to get {name}.",
+            [],
+            "Look through those images. If they share a look, add training images that have it.",
+            [Links(summary).pair(pair.label, pair.other)],
+            suggestion=faults.contrast(figures, pair, paths),
         )
-    headline = f"The closest call is {summary.confusion_name(pair.label, pair.other)}."
-    links = [Links(summary).pair(pair.label, pair.other)]
-    if pair.violated < FEWEST_PAIR_IMAGES:
-        step = f"{sentences.sweep_more(summary)}."
-        return [Finding("pair", headline, evidence, step, links, is_tentative=True)]
-
-    step = "Look through its images. If they share a look, add training images that have it."
-    command = ""
-    if {pair.label, pair.other} <= set(figures.classes_to_contrast):
-        arguments = class_arguments(summary.classes)
-        step += " To see what tells the two apart:"
-        command = f"weaklink contrast {paths.audit} {arguments[pair.label]} {arguments[pair.other]} -o pair"
-    return [Finding("pair", headline, evidence, step, links, command=command)]
+    ]

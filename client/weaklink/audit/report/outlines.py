@@ -6,7 +6,7 @@ from weaklink.audit.confusion.graph_schema import Graph
 from weaklink.audit.report import sentences
 from weaklink.audit.report.charts import cost_chart
 from weaklink.audit.report.figures import Figures
-from weaklink.audit.report.finding import STAND_INS, Paths
+from weaklink.audit.report.finding import STAND_INS, Paths, Suggestion
 from weaklink.audit.report.findings import findings_of
 from weaklink.audit.report.fragility import unsure_set
 from weaklink.audit.schema import AuditSummary
@@ -20,6 +20,7 @@ def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
     """Outlines the findings, what was measured, and the graphs."""
     summary = figures.summary
     findings = findings_of(figures, paths)
+    suggested: set[Suggestion] = set()
     for finding in findings.leading:
         yield Heading(finding.headline)
         yield from finding.evidence
@@ -29,9 +30,17 @@ def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
             yield f"The weakest set, in order: {names}. What it leaves is measured on {images}."
         if finding is findings.beside_costs:
             yield from _costs(figures)
-        yield f"Next: {finding.next_step}"
-        if finding.command:
-            yield Command(finding.command)
+        if (suggestion := finding.suggestion) and suggestion not in suggested:
+            suggested.add(suggestion)
+            yield f"Next: {finding.next_step} {suggestion.purpose}"
+            yield Command(suggestion.command)
+        else:
+            yield f"Next: {finding.next_step}"
+        if finding.later_step:
+            yield f"Then: {finding.later_step}"
+        if findings.stress and finding is findings.faults[-1]:
+            yield findings.stress.purpose
+            yield Command(findings.stress.command)
         yield ""
     if findings.tentative:
         yield Heading("Too few images to be sure")

@@ -6,11 +6,13 @@ from weaklink.audit.confusion.graph_schema import AgainstRandom, Graph
 from weaklink.audit.report.estimates import UNKNOWN, Cost, is_narrow
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.schema import AuditSummary, PerClass
+from weaklink.audit.slices.schema import Slice
 from weaklink.schema import Interval
-from weaklink.wording import counted, points, share
+from weaklink.wording import counted, listed, points, share
 
 # A channel counts as stable if it stays in its graph in this share of resamples.
 STABLE = 0.7
+NAMED_COLUMNS = 3
 IF_UNLABELLED = "Agreement cannot tell a flip that does harm from one that mends an error. Audit labelled images too."
 IF_IN_SAMPLE = (
     "The scores come from the images that chose the channels. Audit with held-out images."
@@ -68,9 +70,18 @@ def measured(figures: Figures) -> list[str]:
         _coverage(summary),
         "" if summary.labelled else IF_UNLABELLED,
         IF_IN_SAMPLE if summary.in_sample else "",
-        _search_coverage(summary),
+        f"{_shortcut_coverage(summary)} {_slice_coverage(summary)}".strip(),
     ]
     return [line for line in lines if line]
+
+
+def overall(figures: Figures) -> str:
+    """Gives the untouched model's one figure in a few words, or says that there is none."""
+    accuracy = figures.accuracy
+    images = counted(accuracy.images, "image")
+    if not figures.summary.labelled:
+        return f"With no labels for its {images}, the audit cannot see the model's errors."
+    return f"Overall, {figures.summary.words.measure} is {share(accuracy.value)} on {images}."
 
 
 def _accuracy(figures: Figures) -> str:
@@ -150,18 +161,60 @@ def _coverage(summary: AuditSummary) -> str:
     )
 
 
-def _search_coverage(summary: AuditSummary) -> str:
+def _shortcut_coverage(summary: AuditSummary) -> str:
     """Says what the search for shortcuts can show, if there was one."""
     if (search := summary.shortcut_search) is None:
         return ""
-    if not search.searched:
+    looked_at = len(search.looks.searched_classes) if search.looks else 0
+    if not (search.searched or looked_at):
         return "Shortcuts were not sought, for lack of time or of images."
     proven = counted(len(summary.shortcuts), "shortcut") if summary.shortcuts else "none"
+    if not looked_at:
+        return (
+            f"Shortcuts were sought in {search.searched} of {search.classes} labelled or often predicted "
+            f"classes, on up to {counted(search.images, 'image')} of each: {proven} proven. The search saw "
+            "only small patches that these images carry, so it cannot rule out cues that cover the "
+            "image, other shortcuts, or backdoors."
+        )
     return (
-        f"Shortcuts were sought in {search.searched} of {search.classes} labelled or often predicted "
-        f"classes, on up to {counted(search.images, 'image')} of each: {proven} proven. The search sees "
-        "only small patches that these images carry, so it cannot rule out other shortcuts, or backdoors."
+        f"Shortcuts were sought as small patches in {search.searched} of {search.classes} labelled or "
+        f"often predicted classes, and as looks that cover the image in {looked_at}: {proven} proven. "
+        "The search sees only what these images carry, so it cannot rule out other shortcuts, or backdoors."
     )
+
+
+def _slice_coverage(summary: AuditSummary) -> str:
+    """Says by what the images were sliced, if the record has such a search."""
+    if (search := summary.slice_search) is None:
+        return ""
+    if search.why_not:
+        return search.why_not
+    ways = ["their looks"] * bool(search.looks) + ["their objects' size"] * search.by_size
+    if search.columns:
+        ways.append(f"the table's {listed(search.columns, NAMED_COLUMNS)}")
+    found = len(summary.slices)
+    verdict = f"{found or 'none'} {'are' if found > 1 else 'is'} clearly worse than the rest"
+    return f"Of {counted(search.tested, 'slice')} of the images, by {' and by '.join(ways)}, {verdict}."
+
+
+def search_details(summary: AuditSummary) -> list[str]:
+    """Says what the searches for looks and for slices saw, and passed over."""
+    lines = []
+    looks = summary.shortcut_search.looks if summary.shortcut_search else None
+    if looks and looks.unproven:
+        named = listed(f"{summary.names[x.class_index]} ({x.adjective})" for x in looks.unproven)
+        lines.append(
+            f"Some classes' images share a look on which the model was not shown to rely: {named}."
+        )
+    skipped = summary.slice_search.skipped_columns if summary.slice_search else []
+    if skipped:
+        reasons = listed((f"{x.name}, since {x.reason}" for x in skipped), joiner="; ")
+        lines.append(f"The images were not sliced by {reasons}.")
+    return lines
+
+
+def slice_accuracy(found: Slice) -> str:
+    return share(found.accuracy, found.interval if is_narrow(found.interval) else None)
 
 
 def cost_samples(figures: Figures) -> str:

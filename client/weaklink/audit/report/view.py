@@ -15,6 +15,7 @@ from weaklink.audit.report.featured import IMAGES, Featured
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.findings import findings_of
 from weaklink.audit.report.graph_views import drawing_of, write_graphml
+from weaklink.audit.report.missed_objects import causes
 from weaklink.audit.schema import AuditSummary
 from weaklink.page.drawings import shown_drawings
 from weaklink.page.render import render
@@ -51,6 +52,8 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
         "fragile_images": featured.fragile,
         "suspect_labels": featured.suspect,
     }
+    if record.misses is not None:
+        exported_tables["misses"] = record.misses
     for name, table in exported_tables.items():
         columns = [column for column in table.column_names if column != "hash"]
         commit.text(f"{EXPORTS}/{name}.csv", as_csv(_with_class_names(table, summary), columns))
@@ -69,6 +72,7 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
         links=Links(summary),
         pictures=record.pictures,
         drawings=shown_drawings(commit.folder),
+        causes=causes,
         charts=charts,
         keys=keys,
         words=sentences,
