@@ -55,3 +55,7 @@ class BarChart:
     rows: Sequence[BarRow]
     # A bar of full length has this value.
     full: float
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(bar.interval for row in self.rows for bar in row.bars)

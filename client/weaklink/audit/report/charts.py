@@ -15,7 +15,6 @@ from weaklink.audit.report.sentences import graph_costs, scored_images
 from weaklink.audit.schema import AuditSummary
 from weaklink.page.charts import Bar, BarChart, BarRow, Line, LineChart
 from weaklink.schema import Interval
-from weaklink.statistics import wilson
 from weaklink.wording import counted
 
 # A confusion matrix has at most this many rows, and as many columns.
@@ -38,7 +37,7 @@ def size_chart(misses: Misses) -> BarChart:
     for entry in (entry for entry in misses.by_size if entry.targets):
         recall = entry.found / entry.targets
         text = f"{entry.found:,} of {entry.targets:,} ({recall:.0%})"
-        rows.append(BarRow(labels[entry.size], [Bar(recall, wilson(recall, entry.targets), text)]))
+        rows.append(BarRow(labels[entry.size], [Bar(recall, None, text)]))
     return BarChart("Recall by size", ["Objects found"], rows, full=1)
 
 

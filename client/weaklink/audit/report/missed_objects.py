@@ -74,7 +74,7 @@ def causes(figures: Figures) -> list[ExplainedCause]:
         "wrong_class": "A box fits the object, and has another class.",
         "poor_box": "A box of the right class overlaps the object and does not fit it, or is taken "
         "by a neighbouring object.",
-        "unseen": f"The model gives the object no box that scores {least} or more.",
+        "unseen": f"The model gives the object no box of its own that scores {least} or more.",
     }
     advice: dict[Cause, str] = {
         "low_score": _threshold_advice(figures, misses),
@@ -113,7 +113,7 @@ def _threshold_advice(figures: Figures, misses: Misses) -> str:
         f"wrong {wrong}"
     )
     if f1(best) > 2 * found / boxes_and_targets:
-        return f"Lower the threshold to {best.threshold:g}: that {trade}."
+        return f"Lower the threshold from {figures.summary.threshold:g} to {best.threshold:g}: that {trade}."
     return (
         f"For the low scores, train on more such objects. A threshold of {best.threshold:g} is a "
         f"poor trade: it {trade}."

@@ -3,11 +3,13 @@
 import itertools
 import re
 from collections import defaultdict
+from typing import get_args
 
 import pytest
 
 from pages import go
 from weaklink.audit.report.figures import Figures
+from weaklink.audit.report.finding import Kind
 from weaklink.outline import Heading
 from weaklink.wording import points, points_within, share
 
@@ -223,13 +225,13 @@ def check_errors_and_flips_are_counted_once_and_hidden_pairs_are_never_errors(au
 def check_findings_are_in_order_each_with_a_next_step_and_the_terminal_follows(audit, page):
     sections = page.locator("#findings section").all()
     kinds = [section.get_attribute("class") for section in sections]
-    assert kinds == sorted(kinds, key=["shortcut", "failing", "at-mean", "tolerance", "pair"].index)
+    assert kinds == sorted(kinds, key=get_args(Kind).index)
     assert all(section.locator(".next").count() == 1 for section in sections)
     headlines = [section.locator("h1, h2").inner_text() for section in sections]
     assert [x.text for x in audit.outline if isinstance(x, Heading)][: len(headlines)] == headlines
     most = max((pair.images for pair in audit.dictionary.pairs(kind="violation")), default=0)
-    assert ("pair" in kinds) == (most >= 5)
-    assert page.locator("li.pair").count() == (0 < most < 5)
+    assert ("pair" in kinds) == (most >= 5 and "confusions" not in kinds)
+    assert page.locator("#contents li").all_inner_texts() == headlines[1:]
     for own in audit.summary.per_class[:3] if audit.summary.labelled else ():
         row = page.locator("#classes tr", has=page.locator(f"a[href='#class/{own.class_index}']"))
         count = f"{round(own.recall * own.tried)} of {own.tried}"

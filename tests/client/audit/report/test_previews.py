@@ -53,9 +53,7 @@ def test_a_detectors_boxes_lie_on_the_padded_picture(audits, open_page):
         for name, (left, top, right, bottom) in expected:
             middle = picture[int(160 * (top + bottom)), int(160 * (left + right))]
             assert scenes.COLOURS[middle.argmax()] == name
-    assert (
-        page.locator("#previews").bounding_box()["y"] < page.locator("h1").bounding_box()["y"] < 450
-    )
+    assert page.locator("#contents a[href='#previews']").bounding_box()["y"] < 450
 
 
 def test_a_mask_that_the_model_does_not_share_shows_on_its_own_side(

@@ -17,7 +17,7 @@ from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.finding import Paths
 from weaklink.audit.schema import Dependence
 from weaklink.cli.output import print_outline
-from weaklink.outline import Command, as_html
+from weaklink.outline import as_html
 from weaklink.wording import share
 
 NUMBER = r"(-?[\d.]+)"
@@ -273,10 +273,8 @@ def test_no_contrast_is_advised_for_a_class_with_too_few_images(audits):
     hashes = np.where(np.arange(len(labels)) % 400, "same", audit.images["hash"].to_numpy())
     images = audit.images.set_column(audit.images.column_names.index("hash"), "hash", [hashes])
     copies = weaklink.Audit(dataclasses.replace(audit.record, images=images))
-    assert [any(isinstance(x, Command) for x in own.outline) for own in (audit, copies)] == [
-        True,
-        False,
-    ]
+    assert "weaklink contrast" in said(audit)
+    assert "weaklink contrast" not in said(copies)
 
 
 def test_a_shared_channel_that_an_older_record_gave_to_one_class_is_left_out(audits):
