@@ -14,6 +14,7 @@ from weaklink.explain.steps import Explanations
 from weaklink.gate.rules import Rules
 from weaklink.model import Flip, Model
 from weaklink.repair.steps import Repair
+from weaklink.stress.result import StressTest, load_stress
 
 __version__ = version("weaklink")
 __all__ = [
@@ -30,10 +31,12 @@ __all__ = [
     "Repair",
     "Rules",
     "ServiceError",
+    "StressTest",
     "WeaklinkError",
     "WeaklinkWarning",
     "connect",
     "load",
     "load_comparison",
     "load_concepts",
+    "load_stress",
 ]

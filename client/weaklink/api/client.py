@@ -29,6 +29,8 @@ from weaklink.repair.steering.options import SteeringOptions
 from weaklink.repair.steering.schema import Steering
 from weaklink.repair.steering.steps import SteerCommand
 from weaklink.repair.steps import Repair, RepairCommand
+from weaklink.stress.result import StressTest
+from weaklink.stress.steps import StressCommand
 from weaklink.subject.options import DataOptions, UploadOptions
 from weaklink.subject.precedence import Stated
 from weaklink.subject.single_images import UsersReading
@@ -111,6 +113,16 @@ class Client:
         command = CompareCommand(candidate, options, output, self._reporter())
         return command.execute(self._transport, reference, data)
 
+    def stress(
+        self, model: AnyModel, data: Data, output: Output = None, **keywords: Any
+    ) -> StressTest:
+        """Run a model under the conditions that deployment brings, and say which of them do harm.
+
+        `conditions` chooses some, such as ["blur=2", "dark"]. Your own is a folder with the same
+        images, or a function that changes one image, as in {"night": folder, "fog": add_fog}.
+        """
+        return self.run(StressCommand, model, data, output, **keywords)
+
     def explain(
         self, model: AnyModel, images: Any, output: Output = None, **keywords: Any
     ) -> Explanations:
@@ -141,8 +153,9 @@ class Client:
         return command.execute(self._transport, None, None)
 
     def repair(self, model: AnyModel, data: Data, output: Output = None, **keywords: Any) -> Repair:
-        """Turn down the fewest channels that mend `failures`, or an `audit`'s shortcuts; or those of `off`.
+        """Scale the fewest channels that mend a fault, or turn off those of `off`.
 
+        The fault is shown by `failures`, by the failures under `conditions`, or by an `audit`'s shortcuts.
         `data` holds ordinary images. The result is false, and nothing is exported, if no repair holds.
         """
         return self.run(RepairCommand, model, data, output, **keywords)

@@ -20,6 +20,7 @@ from weaklink.cli import (
     report,
     serve,
     steer,
+    stress,
     visualize,
 )
 from weaklink.cli.arguments import spread
@@ -44,6 +45,7 @@ for command in (
     layers.layers,
     audit.audit,
     report.report,
+    stress.stress,
     explain.explain,
     contrast.contrast,
     repair.repair,

@@ -15,6 +15,7 @@ from weaklink.concepts.record import ConceptsFolder
 from weaklink.errors import InputError
 from weaklink.options.base import Options
 from weaklink.records.run_folder import REPORT
+from weaklink.stress.record import StressFolder
 
 
 class ReportOptions(Options):
@@ -23,7 +24,10 @@ class ReportOptions(Options):
 
 def report(
     folder: Annotated[
-        Path, Argument(metavar="DIR", help="The folder of an audit, a comparison or concepts.")
+        Path,
+        Argument(
+            metavar="DIR", help="The folder of an audit, a comparison, a stress test or concepts."
+        ),
     ],
     flags: Flags[ReportOptions],
 ) -> None:
@@ -34,6 +38,8 @@ def report(
         path = weaklink.load_concepts(folder).named(names).report()
     elif CompareFolder(folder).holds_run:
         path = weaklink.load_comparison(folder).report()
+    elif StressFolder(folder).holds_run:
+        path = weaklink.load_stress(folder).report()
     elif ConceptsFolder(folder).holds_run:
         path = weaklink.load_concepts(folder).report()
     elif (
@@ -42,7 +48,7 @@ def report(
         and not (folder / SUMMARY).exists()
     ):
         raise InputError(
-            f"Only the page of an audit, a comparison or concepts can be drawn again. "
+            f"Only the page of an audit, a comparison, a stress test or concepts can be drawn again. "
             f"For {folder}, run its command again."
         )
     else:

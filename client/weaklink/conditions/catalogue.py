@@ -52,6 +52,8 @@ class Kind:
     # A change that moves the picture says here where it goes, given the input's size and the strength.
     frame: Callable[[Sequence[int], float], Array] | None = None
     mistake: Callable[[Preprocessing], Preprocessing] | None = None
+    # Nearly every model fails under it, so a failure says nothing of this one.
+    breaks_any_model: bool = False
 
     def why_not(self, data: Prepared) -> str:
         """Says why this kind cannot be applied to the data. It is empty if it can."""
@@ -211,6 +213,7 @@ _CODE = (
         "a missing normalisation",
         needs=(needs.normalisation,),
         mistake=mistakes.unnormalised,
+        breaks_any_model=True,
     ),
 )
 

@@ -100,9 +100,12 @@ class ChangedImages:
             return extent
         return _moved(extent, np.array([0, 0, 1, 1]), frame(size, self.condition.strength))
 
+    def has_moved(self, row: int) -> bool:
+        return not np.allclose(self.extent(row), self.data.extent(row))
+
     def in_clean_frame(self, row: int, decisions: Decisions, clean: Decisions) -> Decisions:
         """Moves boxes and maps to where the clean input has their objects, so that labels fit them."""
-        if not self.moves:
+        if not ((len(decisions.boxes) or decisions.pixels.size) and self.moves):
             return decisions
         return reframed(decisions, self.extent(row), self.data.extent(row), clean)
 

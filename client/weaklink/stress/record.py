@@ -19,6 +19,8 @@ from weaklink.records.commit import Commit
 from weaklink.records.run_folder import REPORT, RunFolder, read_json
 from weaklink.records.thumbnail_archive import THUMBNAILS, read_thumbnails, write_thumbnails
 from weaklink.schema import Interval, OfClass, Schema
+from weaklink.stress.carriers_schema import Carriers
+from weaklink.stress.rerun import Argument
 from weaklink.subject.record import RunIdentity, RunSummary
 from weaklink.tasks import TASKS
 from weaklink.tasks.words import Words
@@ -30,6 +32,7 @@ CLEAN = "clean"
 Group = Literal["camera", "code", "own"]
 # "unclear" says that the images are too few to tell.
 Status = Literal["harmful", "unclear", "harmless"]
+WORST_FIRST: tuple[Status, ...] = ("harmful", "unclear", "harmless")
 # What a loss is of: the task's accuracy, its usual figure, its false decisions, or a class's recall.
 Aspect = Literal["accuracy", "metric", "false", "class"]
 
@@ -96,7 +99,9 @@ class ConditionFigures(RunFigures):
     losses: list[Loss]
     # These classes clearly lose much, the worst first.
     suffering: list[Loss] = Field(default_factory=list)
+    # These are for the targets that are newly missed, and for the decisions that are newly false.
     absorber: Absorber | None = None
+    false_class: Absorber | None = None
     # The model gave NaN or infinity on this many images, which count as wrong.
     not_finite: int = 0
 
@@ -114,11 +119,19 @@ class KindFigures(Schema):
     title: str
     # This completes "Its strength is ...". It is empty if the kind has no strengths.
     unit: str = ""
-    # These are the keys of its conditions that ran, and of those that a costly run left out.
-    ran: list[str]
+    # These are the keys of its conditions, and of those among them that a costly run left out.
+    strengths: list[str]
     not_run: list[str] = Field(default_factory=list)
     # This is the key of the mildest one that is harmful, if any is.
     breaks_at: str | None = None
+
+
+class HarmedImage(Schema):
+    """An image that the leading condition harms."""
+
+    image: str
+    # A classifier gives these classes to it: unchanged, and under the condition.
+    answers: tuple[int, int] | None = None
 
 
 class StressSummary(RunSummary):
@@ -147,6 +160,11 @@ class StressSummary(RunSummary):
     kinds: list[KindFigures]
     # Each kind that does not apply to this model or data has the reason here.
     skipped: dict[str, str]
+    harmed_images: list[HarmedImage]
+    # It is None if no harm was traced to channels.
+    carriers: Carriers | None
+    # They give the test's command line, without its conditions.
+    arguments: list[Argument]
     reading: Reading | None
     notes: list[str]
 
@@ -189,6 +207,10 @@ class StressFolder(RunFolder):
     schema = StressSummary
     files = (REPORT, IMAGES, THUMBNAILS)
     other_run = "another stress test"
+
+    def saved_images(self) -> int:
+        """Counts the images of the test that the folder holds."""
+        return read_json(self.path / SUMMARY, StressSummary).images
 
     def read(self) -> StressRecord:
         """Raises InputError if the folder holds no stress test, or a damaged one."""

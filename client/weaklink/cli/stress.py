@@ -1,0 +1,51 @@
+"""The command line of `weaklink stress`."""
+
+import shlex
+from collections.abc import Iterator
+
+from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client_for
+from weaklink.cli.flags import Flags
+from weaklink.cli.output import print_outline, print_reading
+from weaklink.outline import Block, Command, shell_argument
+from weaklink.records.run_folder import REPORT
+from weaklink.repair.options import RepairOptions
+from weaklink.repair.steps import RepairCommand
+from weaklink.stress.options import StressOptions
+from weaklink.stress.result import StressTest
+
+
+def stress(
+    model: ModelPath, data: AuditData, output: Output, flags: Flags[StressOptions], service: Service
+) -> None:
+    """Run a model under blur, darkness, noise and the like, and say which of them do harm."""
+    options = flags.keywords()
+    with client_for(service) as client:
+        result = client.stress(model, data, output, **options)
+
+    def next_steps() -> Iterator[Block]:
+        yield ""
+        yield f"Open {output / REPORT} to see each condition."
+        # A repair reads its labels from the data alone.
+        if (condition := _to_repair(result)) and "labels" not in options:
+            only_for_stress = StressOptions.model_fields.keys() - RepairOptions.model_fields.keys()
+            typed = [*flags.as_typed(without={"conditions", *only_for_stress}), *service.as_typed()]
+            words = [
+                *map(shell_argument, (model, data)),
+                *map(shlex.quote, [*typed, "--condition", condition]),
+                *("--export", shell_argument(output / "repaired.onnx")),
+            ]
+            yield "To see whether scaling a few channels mends it, with no training:"
+            yield Command(" ".join(["weaklink repair", *words]))
+
+    print_outline([*result.outline, *next_steps()])
+    print_reading(result.summary.reading, is_brief=True)
+
+
+def _to_repair(result: StressTest) -> str | None:
+    """Picks a harmful condition of the camera: one that a few channels carry, or else the leading one."""
+    summary = result.summary
+    if summary.task not in RepairCommand.tasks or not summary.labelled:
+        return None
+    carried = summary.carriers and summary.carriers.verdict == "few" and summary.carriers.condition
+    keys = filter(None, (carried, summary.leading))
+    return next((key for key in keys if result[key].group == "camera"), None)

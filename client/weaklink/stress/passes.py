@@ -1,0 +1,161 @@
+"""Run the model over a test's images, unchanged or under a condition, and grade what it decides."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from weaklink import remote
+from weaklink.arrays import Array
+from weaklink.audit.clean_run import GradedRun
+from weaklink.conditions.changed import ChangedImages
+from weaklink.decisions import Decisions
+from weaklink.errors import NotFiniteError
+from weaklink.inputs import Inputs
+from weaklink.model import Model
+from weaklink.paired.evidence import RunEvidence, basis_of
+from weaklink.paired.tables import ByReference, tables_of
+from weaklink.subject.prepared import Prepared
+from weaklink.subject.subject import Subject
+from weaklink.tasks.cases import is_false
+from weaklink.tasks.estimates import NOTICEABLE
+from weaklink.tasks.measures import Measure
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The graded answers of one run over the rows of a test."""
+
+    rows: Array
+    grading: GradedRun
+    evidence: RunEvidence
+    # The model gave NaN or infinity on this many images.
+    not_finite: int
+
+    @cached_property
+    def measure(self) -> Measure | None:
+        """The task's usual figure, such as mAP, in the form that can be worked out on any subset."""
+        grader = self.evidence.grader
+        return grader.usual_measure(self.grading.graded(self.rows)) if grader.metric_name else None
+
+    @cached_property
+    def false_counts(self) -> Array | None:
+        """Counts each image's decisions about things that are not there, if the task has such."""
+        if not self.evidence.task.may_decide_nothing:
+            return None
+        return np.array([is_false(image.cases).sum() for image in self.grading.graded(self.rows)])
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The run's rows of images.parquet."""
+        images = self.evidence.tables.images
+        outcomes = self.grading.outcomes[self.rows]
+        names = ("image", "hash", "label", "prediction")
+        columns = {name: images[name] for name in names if name in images.column_names}
+        columns |= {name: outcomes[name] for name in ("weight", "credit")}
+        if self.false_counts is not None:
+            columns["false"] = self.false_counts
+        return pa.table(columns)
+
+    def rows_worse_than(self, clean: "Pass") -> Array:
+        """Lists the rows of the data that this run does worse on, those that lose most first."""
+        losses = clean._goodness - self._goodness
+        order = np.argsort(-losses, kind="stable")
+        return np.asarray(self.rows[order[losses[order] > NOTICEABLE]])
+
+    @cached_property
+    def _goodness(self) -> Array:
+        """Scores each image by its credit, less what that leaves out: false decisions and poor regions."""
+        outcomes = self.grading.outcomes[self.rows]
+        goodness = outcomes["credit"] * outcomes["weight"]
+        if self.false_counts is not None:
+            goodness -= self.false_counts
+        if self.evidence.task.decides_pixels:
+            changes = self.evidence.task.changes
+            goodness -= [changes.difference(x.cases) for x in self.grading.graded(self.rows)]
+        return np.asarray(goodness)
+
+
+class Passes:
+    """It runs the model on the same rows again and again. The clean pass must come first."""
+
+    def __init__(self, subject: Subject, data: Prepared, rows: Array) -> None:
+        self._task = subject.task
+        self._data = data
+        self._rows = rows
+        self._graded_by = data if data.is_labelled else ByReference.of(data)
+        self.basis = basis_of(subject, data)
+        self._model = subject.model
+        self._clean: dict[int, _Packed] = {}
+
+    def clean(self, advance: Callable[[int], None]) -> Pass:
+        grading = GradedRun(self._graded_by)
+        for rows, decisions in self._batches(self._model, self._data.inputs, self._rows):
+            self._clean |= zip(rows.tolist(), map(_Packed, decisions), strict=True)
+            grading.grade(rows, decisions, decisions)
+            advance(len(rows))
+        return self._finished(grading, not_finite=0)
+
+    def under(self, changed: ChangedImages, advance: Callable[[int], None]) -> Pass:
+        grading = GradedRun(self._graded_by)
+        not_finite = 0
+        for rows, decisions in self.decide(changed.inputs, self._rows):
+            clean = [self._clean[row].decisions for row in rows.tolist()]
+            in_place = list(map(changed.in_clean_frame, rows.tolist(), decisions, clean))
+            grading.grade(rows, in_place, clean)
+            not_finite += sum(not image.is_finite for image in decisions)
+            advance(len(rows))
+        return self._finished(grading, not_finite)
+
+    def decide(self, inputs: Inputs, rows: Array) -> Iterator[tuple[Array, list[Decisions]]]:
+        """Yields batches of rows with their decisions. An output that overflows decides nothing."""
+        try:
+            for batch in self._batches(self._model, inputs, rows):
+                rows = rows[len(batch[0]) :]
+                yield batch
+        except NotFiniteError:
+            # The service lets only a candidate give such outputs, so the file runs as its own.
+            tolerant = replace(self._model, candidate=remote.Candidate(self._model.files))
+            yield from self._batches(tolerant, inputs, rows)
+
+    def _batches(
+        self, model: Model, inputs: Inputs, rows: Array
+    ) -> Iterator[tuple[Array, list[Decisions]]]:
+        # A default session is also the quickest on a CPU, since it has no masks between its nodes.
+        as_shipped = model.info.low_precision or model.transport.info.device == "cpu"
+        batches = self._task.decide(
+            model, inputs.subset(rows.tolist()), (), as_shipped, self._data.is_labelled
+        )
+        with contextlib.closing(batches):
+            for decisions in batches:
+                done, rows = np.split(rows, [len(decisions)])
+                yield done, decisions
+
+    def _finished(self, grading: GradedRun, not_finite: int) -> Pass:
+        tables = tables_of(self._task, self._data, grading, self._rows, with_detections=False)
+        return Pass(self._rows, grading, RunEvidence(self.basis, tables), not_finite)
+
+
+class _Packed:
+    """One image's clean decisions, kept small: a map is compressed, and scores that nothing reads go."""
+
+    def __init__(self, decisions: Decisions) -> None:
+        pixels = decisions.pixels
+        self._map = zlib.compress(pixels.tobytes(), 1) if pixels.size else None
+        self._shape = pixels.shape
+        self._rest = replace(
+            decisions,
+            scores=decisions.scores[: len(decisions.boxes)].copy(),
+            pixels=np.empty((0, 0), pixels.dtype),
+        )
+
+    @property
+    def decisions(self) -> Decisions:
+        if self._map is None:
+            return self._rest
+        pixels = np.frombuffer(zlib.decompress(self._map), self._rest.pixels.dtype)
+        return replace(self._rest, pixels=pixels.reshape(self._shape))
