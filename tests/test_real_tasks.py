@@ -7,9 +7,11 @@ from PIL import Image
 from scipy import ndimage
 
 import decision_oracle
-from coco_tools import coco_map
+from coco_tools import coco_map, coco_recall_by_size
 from decision_oracle import DecisionOracle, by_suppression, from_centres, objects_among
-from quick import clean_run
+from quick import start_of_audit
+from weaklink.audit.clean_summary import clean_summary
+from weaklink.audit.misses.counting import misses_of
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +96,9 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
     client, real_data, photographs, name, objects, matching
 ):
     path = real_data / f"detection/{name}.onnx"
-    _, clean = clean_run(client, path, real_data / "detection/coco")
+    _, run = start_of_audit(client, path, real_data / "detection/coco")
+    run.predict(np.arange(len(photographs)))
+    clean = clean_summary(run)
     assert clean.decisions == pytest.approx(objects, rel=0.05)
     assert clean.found == pytest.approx(matching, rel=0.05)
 
@@ -118,3 +122,21 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
     assert clean.metric.value == pytest.approx(coco_map(found, labels), abs=0.003)
     strict = coco_map(found, labels, strict=True)
     assert clean.strict_metric.value == pytest.approx(strict, abs=0.003)
+
+    misses, table = misses_of(run, 0.5, np.full(len(photographs), "swept", object))
+    assert sum(misses.by_cause.values()) == len(table) == clean.targets - clean.found
+    sizes = [np.tile(Image.open(file).size, 2) for file in photographs]
+    confident, in_pixels = (
+        [
+            [(first, label, box * size) for first, label, box in own if first >= least]
+            for own, size in zip(images, sizes, strict=True)
+        ]
+        for images, least in ((found, 0.5), (labels, 0))
+    )
+    # The plain run resizes with other rounding, which can take a score across the threshold.
+    for own, expected in zip(
+        misses.by_size, coco_recall_by_size(confident, in_pixels), strict=True
+    ):
+        print(own, expected)
+        assert own.targets == expected["targets"]
+        assert own.found == pytest.approx(expected["found"], abs=1)
