@@ -48,6 +48,17 @@ class LabelOptions(TaskOptions, MaskOptions):
 
 class AuditOptions(LabelOptions):
     layers: LayerNames = ()
+    # From Python, this may also be a data frame, or a mapping from each header to its cells.
+    facts: Annotated[
+        Any,
+        Flag(
+            "A CSV file with each image's name and any facts about it, such as its camera or site. "
+            "The audit says for which of them the model is worse.",
+            "TABLE",
+            takes=Path,
+        ),
+        Exempt.RESUMABLE,
+    ] = None
     # The identity holds the split that the seed gives.
     seed: Annotated[Seed, Exempt.COVERED] = 0
     holdout: Annotated[

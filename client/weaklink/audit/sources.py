@@ -1,7 +1,7 @@
 """Open an audit's data and its held-out data, each with its own labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from weaklink.arrays import Array
 from weaklink.audit.options import AuditOptions, LabelOptions
 from weaklink.data.sources.dataset import Dataset, joined
+from weaklink.data.sources.facts import with_facts
 from weaklink.data.sources.opening import Data, open_data, open_with_labels
 from weaklink.data.split import held_out, strata
 from weaklink.errors import InputError
@@ -30,6 +31,13 @@ class Sources:
 
 def open_sources(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
     _require_consistent(options)
+    sources = _with_holdout(data, options, reporter)
+    if options.facts is None:
+        return sources
+    return replace(sources, dataset=with_facts(sources.dataset, options.facts, reporter))
+
+
+def _with_holdout(data: Data, options: AuditOptions, reporter: Reporter) -> Sources:
     dataset = opened(data, options.labels, options, reporter)
     folders = [options.masks] * len(dataset) if options.masks else []
     if (share := options.holdout_share) is not None:

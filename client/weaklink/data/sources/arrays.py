@@ -7,7 +7,7 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
+from weaklink.data.sources.columns import as_cell, from_records, named_columns
 from weaklink.data.sources.dataset import Annotations, Dataset, Item, named_tags
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
@@ -26,16 +27,24 @@ KEYS = (
     ("x", "y"), ("images", "labels"), ("test_images", "test_labels"), ("x_test", "y_test"),
     ("val_images", "val_labels"), ("x_val", "y_val"), ("arr_0", "arr_1"),
 )  # fmt: skip
+# A mapping or a data frame has its images, and its labels, under the first of these keys that occurs.
+IMAGE_KEYS = ("image", "img", "pixel_values", "x", "path", "file", "filename", "file_name")
+LABEL_KEYS = ("label", "labels", "target", "y")
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Read an .npy stream's shape, whether it is in Fortran's order, and its type."""
+    formats = np.lib.format
+    old = formats.read_magic(stream) == (1, 0)
+    header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
+    return header(stream)
 
 
 class SpooledArray:
     """This unpacks an .npy stream to a nameless file, so that only the rows in use take memory."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        formats = np.lib.format
-        old = formats.read_magic(stream) == (1, 0)
-        header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-        shape, fortran, dtype = header(stream)
+        shape, fortran, dtype = _header(stream)
         if dtype.hasobject or len(shape) < 2 or 0 in shape:
             raise ValueError(f"the images are a {dtype} array of shape {list(shape)}")
         with temporary_space("unpack the images"), tempfile.TemporaryFile() as file:
@@ -74,11 +83,34 @@ def read_npz(path: Path, reporter: Reporter, prefer_labels: bool) -> Dataset:
             with archive.open(members[x]) as stream:
                 images = SpooledArray(stream)
             labels = np.lib.format.read_array(archive.open(members[y])) if y in members else None
+            columns = named_columns(_other_arrays(archive, members, len(images), reporter))
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise InputError(
             f"{path} cannot be read ({error}). Save it again with numpy.savez(path, x=x, y=y)."
         ) from None
-    return from_arrays(images, labels, path)
+    return replace(from_arrays(images, labels, path), columns=columns)
+
+
+def _other_arrays(
+    archive: zipfile.ZipFile, members: dict[str, str], images: int, reporter: Reporter
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield the name and the cells of each further array that has one value for each image."""
+    for key, member in members.items():
+        if any(key in pair for pair in KEYS) or not member.endswith(".npy"):
+            continue
+        with archive.open(member) as stream:
+            shape, _, dtype = _header(stream)
+        if shape not in ((images,), (images, 1)):
+            continue
+        name = member.removesuffix(".npy")
+        if dtype.hasobject:
+            reporter.note(
+                f"The array {name!r} holds Python objects, which are not safe to load. To use it, "
+                "save it with .astype(str)."
+            )
+            continue
+        with archive.open(member) as stream:
+            yield name, list(map(as_cell, np.lib.format.read_array(stream).ravel()))
 
 
 def from_arrays(images: Any, labels: Any, path: Path | None = None, key: Any = None) -> Dataset:
@@ -107,19 +139,31 @@ def from_indexable(source: Any) -> Dataset:
     first = source[0] if len(source) else None
     keys: list[Any] = [0, 1]
     if isinstance(first, Mapping):
-        choices = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
+        choices = (IMAGE_KEYS, LABEL_KEYS)
         keys = [next((key for key in names if key in first), None) for names in choices]
     elif not isinstance(first, tuple | list):
         return from_arrays(source, None)
     if None in keys or len(first) < 2:
         raise InputError("Each item of a data set must hold an `image` and a `label`.")
-    labels = [_plain(source[row][keys[1]]) for row in range(len(source))]
-    dataset = from_arrays(source, labels, key=keys[0])
+    labels = []
+    records = []
+    for row in range(len(source)):
+        entry = source[row]
+        labels.append(_plain(entry[keys[1]]))
+        if isinstance(entry, Mapping):
+            records.append({key: as_cell(entry[key]) for key in entry if key not in keys})
+    dataset = replace(from_arrays(source, labels, key=keys[0]), columns=from_records(records))
     names = [str(name) for name in getattr(source, "classes", ())]
     if isinstance(dataset.labels, np.ndarray) and len(names) > dataset.labels.max():
         # torchvision numbers its own list of classes, which need not be the model's.
         return replace(dataset, labels=[names[i] for i in dataset.labels], label_names=names)
     return dataset
+
+
+def from_frame(columns: Mapping[str, Sequence[Any]]) -> Dataset:
+    """Read a data frame's columns, among which are the images, or their paths, and the labels."""
+    rows = zip(*columns.values(), strict=True)
+    return from_indexable([dict(zip(columns, row, strict=True)) for row in rows])
 
 
 def _plain(label: Any) -> Any:

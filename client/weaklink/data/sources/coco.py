@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, ValidationError
 
 from weaklink.arrays import Array
+from weaklink.data.sources.columns import Columns, from_records
 from weaklink.data.sources.dataset import Annotations, Dataset, LabelledBoxes
 from weaklink.data.sources.folders import image_id
 from weaklink.data.sources.listed_images import ImageFinder, path_parts, shareable_ids
@@ -22,6 +23,8 @@ OWN_FILE = "_annotations.coco.json"
 
 
 class _Image(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     id: int | str
     file_name: str
     width: FiniteFloat = Field(gt=0)
@@ -67,12 +70,14 @@ def read_coco(path: Path) -> Dataset:
         )
     order = sorted(range(len(files)), key=files.__getitem__)
     files = [files[place] for place in order]
+    images = [contents.images[place] for place in order]
     return Dataset(
         ids=shareable_ids(files, path.parent, cells),
         item=files.__getitem__,
         labels=None,
         path=path,
-        annotations=_annotations(contents, [contents.images[place] for place in order], path),
+        annotations=_annotations(contents, images, path),
+        columns=_other_fields(images),
     )
 
 
@@ -97,7 +102,13 @@ def with_coco_labels(dataset: Dataset, path: Path) -> Dataset:
             f"{path} does not list {counted(len(missing), 'image')} of the data: {listed(missing)}. "
             "Give the labels of these images, or leave them out."
         )
-    return replace(dataset, annotations=_annotations(contents, images, path))
+    columns = {**dataset.columns, **_other_fields(images)}
+    return replace(dataset, annotations=_annotations(contents, images, path), columns=columns)
+
+
+def _other_fields(images: list[_Image]) -> Columns:
+    """Gather what else the file says of each image, such as its `date_captured`."""
+    return from_records([image.model_extra or {} for image in images])
 
 
 def _parsed(path: Path) -> _File:

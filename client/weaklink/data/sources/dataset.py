@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from weaklink.arrays import Array
+from weaklink.data.sources.columns import Columns, stacked
 from weaklink.errors import InputError
 
 Item = Path | Image.Image | Array
@@ -84,6 +85,8 @@ class Dataset:
     declared_masks: DeclaredMasks | None = None
     # This is a message about label files that lie among the images and were not read.
     unread_labels: str = ""
+    # These are the other columns of the user's table, such as a camera or a site.
+    columns: Columns = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -160,6 +163,7 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
         annotations=_joined(first.annotations, second.annotations),
         declared_masks=_joined_masks(first.declared_masks, second.declared_masks),
         unread_labels=first.unread_labels,
+        columns=stacked(first.columns, len(first), second.columns, len(second)),
     )
 
 

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from weaklink.data.sources import coco, yolo
-from weaklink.data.sources.arrays import from_arrays, from_indexable, read_npz
+from weaklink.data.sources.arrays import from_arrays, from_frame, from_indexable, read_npz
+from weaklink.data.sources.columns import frame_columns
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.folders import read_folders
 from weaklink.data.sources.other_formats import unread_labels
-from weaklink.data.sources.table import read_table
+from weaklink.data.sources.table import TABLE_SUFFIXES, read_table
 from weaklink.data.sources.yolo_yaml import description_in
 from weaklink.data.text import YAML_SUFFIXES
 from weaklink.errors import InputError
 from weaklink.progress import Reporter
 
-# Data is a path, a pair (images, labels), or anything indexable that holds images or such pairs.
+# Data is a path, a pair (images, labels), a data frame, or anything indexable that holds images or such pairs.
 Data = Any
 KINDS = "a folder of images, a CSV file of paths and labels, an .npz, a YOLO data.yaml or a COCO JSON file"
 ROBOFLOW_TABLE = "_classes.csv"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 NO_LABELS = Path("none")
 
 
@@ -32,6 +32,8 @@ def open_data(data: Data, reporter: Reporter, prefer_labels: bool = True) -> Dat
         return _open_path(Path(data), reporter, prefer_labels)
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], tuple):
         return from_arrays(*data)
+    if (columns := frame_columns(data)) is not None:
+        return from_frame(columns)
     if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
         return from_indexable(data)
     raise InputError(

@@ -1,7 +1,9 @@
 """Read a CSV file of images and labels, as spreadsheets, scripts, Kaggle and Roboflow save it."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from weaklink.data.sources.arrays import from_arrays
+from weaklink.data.sources.columns import as_cell, gathered, named_columns
 from weaklink.data.sources.dataset import Dataset, named_tags
 from weaklink.data.sources.folders import MASK_FOLDER, MASK_SUFFIX, MASK_WORD, image_id
 from weaklink.data.sources.listed_images import ImageFinder, has_image_suffix, shareable_ids
@@ -16,12 +19,17 @@ from weaklink.data.text import SEPARATORS, folded, read_rows, read_text, whole_n
 from weaklink.errors import InputError
 from weaklink.wording import listed
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # The column of labels has the first of these headers that occurs.
 LABEL_HEADERS = (
     "label", "labels", "class", "class name", "classname", "label name", "category", "target",
     "class id", "classid", "label id", "class index", "y", "ground truth", "true label",
     "tags", "finding labels",
 )  # fmt: skip
+# A column with such a header is likely to name the images.
+NAME_HEADER = re.compile(
+    r"((image|img|file|photo|picture) ?){1,2}(id|name|path|index)?|id( code)?|name|path"
+)
 PIXEL_HEADER = re.compile(r"pixel ?\d+|\d+x\d+")
 FEWEST_PIXEL_COLUMNS = 16
 # pandas and spreadsheets write these for 1 and 0.
@@ -29,8 +37,14 @@ TRUTH_VALUES = {"true": 1, "false": 0}
 EXAMINED_ROWS = 50
 # A row is its line number and its cells.
 Row = tuple[int, list[str]]
-# A table gives the labels of each row, and a list of all its labels.
-Labels = tuple[list[list[str]], list[str]]
+
+
+@dataclass(frozen=True)
+class Labels:
+    by_row: list[list[str]]
+    names: list[str]
+    # These columns hold them.
+    columns: list[int]
 
 
 @dataclass(frozen=True)
@@ -46,10 +60,20 @@ class Table:
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for _, row in self.body]
 
+    def columns(self, wanted: Iterable[int]) -> dict[str, Sequence[str]]:
+        return named_columns((self.name(column), self.cells(column)) for column in wanted)
+
+    def require_no_extra_cells(self, width: int) -> None:
+        for line, row in self.body:
+            if any(row[width:]):
+                raise InputError(
+                    f"Line {line} of {self.path} has extra cells. Quote a cell that holds a separator."
+                )
+
     def incomplete(self, line: int) -> str:
         return f"Line {line} of {self.path} lacks a path or a label. Fill it in or remove it."
 
-    @property
+    @cached_property
     def filled_columns(self) -> list[int]:
         """List the columns that hold anything, but for a data frame's unnamed row numbers."""
         filled = sorted({i for _, row in self.body for i, cell in enumerate(row) if cell})
@@ -68,31 +92,31 @@ def read_table(path: Path, root: Path | None = None) -> Dataset:
     table = _parse(path, text, finder)
     path_columns = _path_columns(table, finder)
     where = _image_column(table, path_columns, finder)
-    labels, label_names = _labels(table, [x for x in table.filled_columns if x not in path_columns])
+    labels = _labels(table, [x for x in table.filled_columns if x not in path_columns])
     cells = table.cells(where)
-    for (line, row), cell in zip(table.body, cells, strict=True):
-        if not cell:
-            raise InputError(table.incomplete(line))
-        if any(row[max(len(table.header), len(table.body[0][1])) :]):
-            raise InputError(
-                f"Line {line} of {path} has extra cells. Quote a label that holds a separator."
-            )
+    if "" in cells:
+        raise InputError(table.incomplete(table.body[cells.index("")][0]))
+    table.require_no_extra_cells(max(len(table.header), len(table.body[0][1])))
     listed_files = finder.files(cells)
-    by_file = _by_file(table, listed_files, labels, root)
+    by_file = _rows_by_file(table, listed_files, root)
     # Sorted, so that the order of the rows changes nothing.
     files = sorted(by_file)
+    rows_by_image = [by_file[file] for file in files]
+    others = table.columns(x for x in table.filled_columns if x not in (where, *labels.columns))
     dataset = Dataset(
         ids=shareable_ids(files, root, cells),
         item=files.__getitem__,
         labels=None,
-        label_names=label_names,
+        label_names=labels.names,
         path=path if root == path.parent else root,
         full_ids=[image_id(file, root) for file in files],
+        columns=gathered(others, rows_by_image),
     )
-    if objection := _objection(table, listed_files, cells, labels):
-        tags = named_tags((by_file[file] for file in files), label_names, objection)
-        return replace(dataset, annotations=tags)
-    return replace(dataset, labels=[by_file[file][0] for file in files])
+    tags = [[tag for row in rows for tag in labels.by_row[row]] for rows in rows_by_image]
+    if objection := _objection(table, listed_files, cells, labels.by_row):
+        objection += _one_hot_advice(table, labels)
+        return replace(dataset, annotations=named_tags(tags, labels.names, objection))
+    return replace(dataset, labels=[label for (label,) in tags])
 
 
 def _parse(path: Path, text: str, finder: ImageFinder) -> Table:
@@ -137,7 +161,16 @@ def _path_columns(table: Table, finder: ImageFinder) -> list[int]:
         pictures = sum(map(has_image_suffix, cells))
         is_label = finder.searching and folded(table.name(column)) in LABEL_HEADERS
         counts[column] = max(pictures, 0 if is_label else sum(map(finder.exists, cells)))
-    return [column for column, count in counts.items() if 2 * count > max(counts.values())]
+    columns = [column for column, count in counts.items() if 2 * count > max(counts.values())]
+    if not any(NAME_HEADER.fullmatch(folded(table.name(column))) for column in columns):
+        return columns
+
+    def is_other_number(column: int) -> bool:
+        # Images may be numbered, and so may a site or an age.
+        are_numbers = all(map(str.isdecimal, filter(None, table.cells(column))))
+        return are_numbers and not NAME_HEADER.fullmatch(folded(table.name(column)))
+
+    return [column for column in columns if not is_other_number(column)]
 
 
 def _image_column(table: Table, columns: list[int], finder: ImageFinder) -> int:
@@ -169,7 +202,9 @@ def _labels(table: Table, columns: list[int]) -> Labels:
         raise InputError(
             f"{table.path} lists boxes. Give a detector's labels as YOLO text files, or as COCO JSON."
         )
-    named = [columns[names.index(x)] for x in LABEL_HEADERS if names.count(x) == 1]
+    # Beside an x, a y is a position.
+    headers = [header for header in LABEL_HEADERS if header != "y" or "x" not in names]
+    named = [columns[names.index(x)] for x in headers if names.count(x) == 1]
     flags = _flag_columns(table, columns)
     may_be_one_hot = len(flags) > 1 and (not named or (named[0] in flags and len(flags) > 2))
     if may_be_one_hot and (one_hot := _one_hot(table, flags, may_be_other=bool(named))):
@@ -183,9 +218,11 @@ def _labels(table: Table, columns: list[int]) -> Labels:
             f"{table.path} has {len(columns)} columns besides the paths, and any could be the "
             f"labels. {first} name the right column 'label'."
         )
-    cells = table.cells(named[0] if named else columns[0])
+    column = named[0] if named else columns[0]
+    cells = table.cells(column)
     labels = [cell if (number := whole_number(cell)) is None else str(number) for cell in cells]
-    return [[label] if label else [] for label in labels], sorted(set(labels) - {""})
+    by_row = [[label] if label else [] for label in labels]
+    return Labels(by_row, sorted(set(labels) - {""}), [column])
 
 
 def _flag(cell: str) -> int | None:
@@ -197,7 +234,11 @@ def _flag_columns(table: Table, columns: list[int]) -> list[int]:
 
     Beside columns of digits, one of True and False says something else, such as the split.
     """
-    flags = [x for x in columns if table.name(x) and {*map(_flag, table.cells(x))} <= {0, 1}]
+    flags = [
+        x
+        for x in columns
+        if table.name(x) and all(_flag(cell) in (0, 1) for cell in set(table.cells(x)))
+    ]
     in_digits = [x for x in flags if TRUTH_VALUES.keys().isdisjoint(map(str.lower, table.cells(x)))]
     return in_digits if len(in_digits) > 1 else flags
 
@@ -228,7 +269,19 @@ def _one_hot(table: Table, columns: list[int], may_be_other: bool) -> Labels | N
     # Roboflow adds this column, and it is no class of the model.
     if "Unlabeled" in names and (counts > 1).any():
         labels = [[label for label in row if label != "Unlabeled"] for row in labels]
-    return labels, [name for name in names if name != "Unlabeled" or [name] in labels]
+    used = [name for name in names if name != "Unlabeled" or [name] in labels]
+    return Labels(labels, used, columns)
+
+
+def _one_hot_advice(table: Table, labels: Labels) -> str:
+    """Say what to do if a column of 0 and 1 was taken for a class, and is a fact such as "night"."""
+    if len(labels.columns) == 1:
+        return ""
+    names = listed(repr(table.name(column)) for column in labels.columns)
+    return (
+        f" Each column of 0 and 1 was taken for a class ({names}). If one is not, write it as yes "
+        "and no. If another column has the labels, name it 'label'."
+    )
 
 
 def _objection(table: Table, files: list[Path], cells: list[str], labels: list[list[str]]) -> str:
@@ -253,15 +306,12 @@ def _objection(table: Table, files: list[Path], cells: list[str], labels: list[l
     return ""
 
 
-def _by_file(
-    table: Table, files: list[Path], labels: list[list[str]], root: Path
-) -> dict[Path, list[str]]:
-    """Gather each file's labels from all its rows, and stop if a file does not exist."""
-    lines: dict[Path, int] = {}
-    by_file: dict[Path, list[str]] = {}
-    for (line, _), file, row in zip(table.body, files, labels, strict=True):
-        lines.setdefault(file, line)
-        by_file.setdefault(file, []).extend(row)
+def _rows_by_file(table: Table, files: list[Path], root: Path) -> dict[Path, list[int]]:
+    """Gather the places of each file's rows in the body, and stop if a file does not exist."""
+    by_file: dict[Path, list[int]] = {}
+    for place, file in enumerate(files):
+        by_file.setdefault(file, []).append(place)
+    lines = {file: table.body[places[0]][0] for file, places in by_file.items()}
     if missing := [f"{image_id(x, root)} (line {lines[x]})" for x in by_file if not x.is_file()]:
         start = "the file's own folder" if root == table.path.parent else root
         raise InputError(
@@ -282,4 +332,6 @@ def _pixel_table(path: Path, text: str) -> Dataset:
     if label is None:
         raise InputError(f"{path} has pixels but no labels. Add a column named 'label'.")
     pixels = np.stack([table[names[x]].to_numpy() for x in names if PIXEL_HEADER.fullmatch(x)], 1)
-    return from_arrays(pixels, table[label].to_numpy(), path)
+    others = [name for x, name in names.items() if name != label and not PIXEL_HEADER.fullmatch(x)]
+    columns = named_columns((name, list(map(as_cell, table[name]))) for name in others)
+    return replace(from_arrays(pixels, table[label].to_numpy(), path), columns=columns)
