@@ -33,6 +33,7 @@ class RandomStream(IntEnum):
     CLASS_TRAILS = 13
     TCAV = 14
     CARRIERS = 15
+    SLICES = 21
     NOISE = 30
 
     def generator(self, seed: int) -> np.random.Generator:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.dictionary import Dictionary
@@ -17,6 +18,7 @@ from weaklink.audit.report import outlines
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.shortcuts.schema import Shortcut
+from weaklink.audit.slices.schema import Slice
 from weaklink.data.labels.lookup import Class
 from weaklink.decisions import TaskName
 from weaklink.errors import InputError
@@ -28,6 +30,7 @@ from weaklink.layers import Layer
 from weaklink.outline import Block, as_html
 from weaklink.records.run_folder import REPORT
 from weaklink.records.upgrade import AUDIT_AGAIN
+from weaklink.wording import counted
 
 
 class Audit:
@@ -94,6 +97,29 @@ class Audit:
     def shortcuts(self) -> list[Shortcut]:
         """Lists the shortcuts that were proven. An empty list does not show that the model has none."""
         return self.summary.shortcuts
+
+    @property
+    def slices(self) -> list[Slice]:
+        """Lists the parts of the data on which the model is clearly worse, the worst first."""
+        if self.summary.slice_search is None:
+            raise InputError(f"This audit did not search for slices. {AUDIT_AGAIN}")
+        return self.summary.slices
+
+    def slice_images(self, wanted: Slice | int) -> pa.Table:
+        """Gives the rows of `predictions` that are in one of the `slices`, or in the one at this index."""
+        slices = self.slices
+        place = slices.index(wanted) if isinstance(wanted, Slice) and wanted in slices else wanted
+        if self.record.slices is None or place not in range(len(slices)):
+            raise InputError(
+                f"This audit has {counted(len(slices), 'slice')}. Give one of `slices`, or its index."
+            )
+        members = self.record.slices.filter(pc.field("slice") == place)
+
+        def keys(images: pa.Table) -> pa.Array:
+            # A held-out image may have the name of another.
+            return pc.binary_join_element_wise(images["hash"], images["image"], "")
+
+        return self.predictions.filter(pc.is_in(keys(self.predictions), keys(members)))
 
     def misses(self) -> pa.Table:
         """Gives a row for each object that a detector missed, with its size, its cause and its best score."""

@@ -22,6 +22,7 @@ from weaklink.audit.record import AuditRecord, cases_of
 from weaklink.audit.schema import AuditSettings, AuditSummary, Confusions, Counts, PerClass
 from weaklink.audit.setup import Setup
 from weaklink.audit.shortcuts.findings import described
+from weaklink.audit.slices.findings import find_slices
 from weaklink.progress import Reporter, Stopwatch
 from weaklink.records.upgrade import audit_format
 from weaklink.statistics import effective_size, image_weights, sample_weights, wilson
@@ -55,6 +56,9 @@ def conclude(
     graphs, weakest = analyse(setup, measured, graphs, options, reporter)
     weakest = weakest.model_copy(update={"metric": _metric_change(setup, measured, weakest)})
     clock.lap("analyses")
+    with reporter.task("Seeking weak slices", None):
+        slices = find_slices(measured.clean, options.seed)
+    clock.lap("slices")
 
     scored_weights = image_weights(data.strata[scored["row"]], setup.scored_sizes, scored["weight"])
     accuracy = float(np.average(scored["credit"], weights=scored_weights))
@@ -86,6 +90,8 @@ def conclude(
         per_class=_per_class(setup, measured, cases),
         shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
         shortcut_search=measured.shortcuts.coverage,
+        slices=slices.slices,
+        slice_search=slices.search,
         misses=misses,
         fills={tensor: values.tolist() for tensor, values in model.fills.items()},
         counts=_counts(setup, measured, effective_size(scored_weights)),
@@ -110,6 +116,7 @@ def conclude(
         decisions=clean.decisions,
         detections=clean.detections,
         misses=miss_table,
+        slices=slices.table,
     )
 
 

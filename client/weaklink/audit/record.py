@@ -27,6 +27,7 @@ REST = "rest.parquet"
 DECISIONS = "decisions.parquet"
 DETECTIONS = "detections.parquet"
 MISSES = "misses.parquet"
+SLICES = "slices.parquet"
 EXPORTS = "exports"
 PROGRESS = "progress"
 
@@ -49,6 +50,8 @@ class AuditRecord:
     detections: pa.Table | None = None
     # A row for each object that a detector missed, if the summary has `misses`.
     misses: pa.Table | None = None
+    # A row for each image of each slice, if the summary has any.
+    slices: pa.Table | None = None
     # The last two fields are not stored. A region smaller than this share of the image counted as
     # this large, and so flipped less often.
     region_floor: float = 0
@@ -74,6 +77,7 @@ class AuditRecord:
             DECISIONS: self.decisions,
             DETECTIONS: self.detections,
             MISSES: self.misses,
+            SLICES: self.slices,
         }
         commit.tables(tables)
         write_thumbnails(commit, self.pictures)
@@ -98,6 +102,7 @@ class AuditFolder(RunFolder):
         DECISIONS,
         DETECTIONS,
         MISSES,
+        SLICES,
         PROGRESS,
         REPORT,
         THUMBNAILS,
@@ -146,4 +151,5 @@ def _read_record(folder: Path) -> AuditRecord:
         decisions=table(DECISIONS) if TASKS[summary.task].has_decision_table else None,
         detections=table(DETECTIONS) if clean and clean.strict_metric else None,
         misses=table(MISSES) if summary.misses else None,
+        slices=table(SLICES) if summary.slices else None,
     )

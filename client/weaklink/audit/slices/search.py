@@ -1,0 +1,141 @@
+"""Choose, among the candidates, the slices that are clearly worse and that each say something new."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from weaklink.arrays import Array
+from weaklink.audit.slices.candidates import Candidate
+from weaklink.audit.slices.shuffling import ShuffleTest, p_values
+from weaklink.audit.slices.trials import Trials, numbered
+from weaklink.statistics import RandomStream
+
+# Data with no weak slice gives one in at most this share of audits.
+LEVEL = 0.03
+# The slices by size are tested apart, with this part of that share.
+SIZE_SHARE = 0.2
+# A slice must be this much worse than is expected, however sure it is.
+LEAST_GAP = 0.03
+# Classes with fewer images are shuffled together, and their own accuracies are only estimated.
+FEWEST_IN_STRATUM = 10
+MOST_SLICES = 20
+
+
+@dataclass(frozen=True)
+class WeakSlice:
+    candidate: Candidate
+    # This marks its trials.
+    trials: Array
+    p: float
+    # Its accuracy is this far below what is expected of its classes.
+    gap: float
+    # These candidates are worse only because they overlap with it.
+    overlapping: list[Candidate] = field(default_factory=list)
+
+
+def weak_slices(trials: Trials, candidates: Sequence[Candidate], seed: int) -> list[WeakSlice]:
+    """Lists the weak slices, the worst first."""
+    generator = RandomStream.SLICES.generator(seed)
+    of_trials = [candidate for candidate in candidates if candidate.kind == "size"]
+    of_images = [candidate for candidate in candidates if candidate.kind != "size"]
+    size_share = SIZE_SHARE if of_trials and of_images else float(bool(of_trials))
+    found = []
+    if of_images:
+        units = _Units(trials.images, trials.image_shortfalls, trials.class_sets)
+        inflations = np.ones(len(of_images))
+        found += _select(trials, of_images, units, inflations, 1 - size_share, generator)
+    if of_trials:
+        units = _Units(np.arange(len(trials.images)), trials.shortfalls, trials.classes)
+        inflations = np.array([_inflation(trials, x.members) for x in of_trials])
+        found += _select(trials, of_trials, units, inflations, size_share, generator)
+    return sorted(found, key=lambda weak: -weak.gap)
+
+
+@dataclass(frozen=True)
+class _Units:
+    """The images, or the trials, that a test shuffles."""
+
+    # Each trial belongs to a unit.
+    of_trials: Array
+    shortfalls: Array
+    # Units with the same classes share a number here.
+    classes: Array
+
+    def marks(self, candidate: Candidate) -> Array:
+        marks = np.zeros(len(self.classes), bool)
+        marks[candidate.members] = True
+        return marks
+
+    def strata(self, parts: Array) -> Array:
+        """Groups the units of each part by their classes. A part's rare classes are one stratum."""
+        groups = numbered(parts * len(parts) + self.classes)
+        is_common = np.bincount(groups)[groups] >= FEWEST_IN_STRATUM
+        return numbered(np.where(is_common, groups, -1 - parts))
+
+
+def _select(
+    trials: Trials,
+    candidates: Sequence[Candidate],
+    units: _Units,
+    inflations: Array,
+    share: float,
+    generator: np.random.Generator,
+) -> list[WeakSlice]:
+    """Takes the clearest slice, and then judges the others within it and outside it, and so on."""
+    parts = np.zeros(len(units.classes), int)
+    test = ShuffleTest(
+        [candidate.members for candidate in candidates],
+        np.array([candidate.priority for candidate in candidates]),
+        inflations,
+        units.shortfalls,
+    )
+    evidence = test.evidence(units.strata(parts))
+    by_chance = test.best_by_chance(units.strata(parts), evidence.max(), share * LEVEL, generator)
+    first_ps = p_values(evidence, by_chance) / share
+
+    def trials_of(place: int) -> Array:
+        return np.asarray(units.marks(candidates[place])[units.of_trials])
+
+    gaps = {x: _gap(trials, trials_of(x)) for x in np.flatnonzero(first_ps <= LEVEL).tolist()}
+    left = [place for place, gap in gaps.items() if gap >= LEAST_GAP]
+    found: list[WeakSlice] = []
+    while left and len(found) < MOST_SLICES:
+        left.sort(key=lambda place: -evidence[place])
+        best = left[0]
+        chosen = candidates[best]
+        for nested in filter(chosen.is_nested_with, candidates):
+            parts = numbered(2 * parts + units.marks(nested))
+        evidence = test.evidence(units.strata(parts))
+        still_stands = p_values(evidence, by_chance) / share <= LEVEL
+        left = [place for place in left if not chosen.is_nested_with(candidates[place])]
+        explained = [candidates[place] for place in left if not still_stands[place]]
+        left = [place for place in left if still_stands[place]]
+        overlapping = _overlapping(units.marks(chosen), explained)
+        found.append(WeakSlice(chosen, trials_of(best), first_ps[best], gaps[best], overlapping))
+    return found
+
+
+def _gap(trials: Trials, chosen: Array) -> float:
+    return trials.expected_accuracy(chosen) - trials.accuracy(chosen)
+
+
+def _inflation(trials: Trials, members: Array) -> float:
+    """Says how much more a slice of trials varies, since those of one image go alike."""
+    is_member = np.zeros(len(trials.images))
+    is_member[members] = 1
+    class_shares = np.bincount(trials.classes, is_member) / np.bincount(trials.classes)
+    terms = (is_member - class_shares[trials.classes]) * trials.shortfalls
+    if not terms.any():
+        return 1.0
+    return max(float(np.sum(np.bincount(trials.images, terms) ** 2) / np.sum(terms**2)), 1.0)
+
+
+def _overlapping(marks: Array, explained: list[Candidate]) -> list[Candidate]:
+    """Keeps the first of each set of nested candidates, if it holds more than its share of the marks."""
+    kept: list[Candidate] = []
+    for candidate in explained:
+        is_new = not any(map(candidate.is_nested_with, kept))
+        if is_new and marks[candidate.members].mean() > marks.mean():
+            kept.append(candidate)
+    return kept
