@@ -1,4 +1,4 @@
-"""The command `weaklink check` applies the gate to a saved audit, or to a comparison."""
+"""The command `weaklink check` applies the gate to a saved audit, comparison or stress test."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from weaklink.audit.record import SUMMARY as AUDIT_SUMMARY
 from weaklink.audit.record import AuditFolder
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline
@@ -21,6 +22,9 @@ from weaklink.gate.findings import CAN_RUN, Finding, Verdict
 from weaklink.gate.review import Review
 from weaklink.gate.rules import Rules
 from weaklink.gate.sections import build_review
+from weaklink.stress import judging
+from weaklink.stress.record import StressFolder
+from weaklink.stress.review import stress_review
 
 # It applies rules to a saved run, and gives the verdict and a way to make its review.
 Judge = Callable[[Rules], tuple[Verdict, Callable[[], Review]]]
@@ -28,7 +32,7 @@ Judge = Callable[[Rules], tuple[Verdict, Callable[[], Review]]]
 
 def check(
     folder: Annotated[
-        Path, Argument(metavar="DIR", help="The folder of an audit, or of a comparison.")
+        Path, Argument(metavar="DIR", help="The folder of an audit, a comparison or a stress test.")
     ],
     flags: Flags[Rules],
     rules: Annotated[
@@ -43,7 +47,7 @@ def check(
         Option(metavar="FILE", help="Write the review as a page, with the changed images."),
     ] = None,
 ) -> None:
-    """Pass or fail an audit or a comparison. The exit status is 1 if a rule fails or is undecided."""
+    """Pass or fail an audit, a comparison or a stress test. The exit status is 1 if a rule fails or is undecided."""
 
     def publish(result: Verdict, make_review: Callable[[], Review]) -> None:
         if junit:
@@ -59,7 +63,7 @@ def check(
     given: dict[str, Any] = {}
     try:
         given = flags.parsed()
-        judge = _comparison_at(folder) if CompareFolder(folder).holds_run else _audit_at(folder)
+        judge = _judge_of(folder)
         result, make_review = judge((Rules.read(rules) if rules else Rules()).updated(given))
     except InputError as error:
         # Otherwise a pass that an earlier run wrote would still stand.
@@ -70,6 +74,16 @@ def check(
     publish(result, make_review)
     print_outline(result.outline)
     raise typer.Exit(0 if result.passed else 1)
+
+
+def _judge_of(folder: Path) -> Judge:
+    if CompareFolder(folder).holds_run:
+        return _comparison_at(folder)
+    if StressFolder(folder).holds_run:
+        return _stress_test_at(folder)
+    if folder.is_file() or AuditFolder(folder).holds_run or (folder / AUDIT_SUMMARY).exists():
+        return _audit_at(folder)
+    raise InputError(f"{folder} holds no audit, comparison or stress test. Give the folder of one.")
 
 
 def _audit_at(folder: Path) -> Judge:
@@ -89,6 +103,16 @@ def _comparison_at(folder: Path) -> Judge:
     def judge(rules: Rules) -> tuple[Verdict, Callable[[], Review]]:
         result = comparison.check(rules)
         return result, lambda: review_of(comparison.record, result)
+
+    return judge
+
+
+def _stress_test_at(folder: Path) -> Judge:
+    saved = judging.Saved(StressFolder(folder).read(), folder)
+
+    def judge(rules: Rules) -> tuple[Verdict, Callable[[], Review]]:
+        judgement = judging.judge(saved, rules)
+        return judgement.verdict, lambda: stress_review(judgement)
 
     return judge
 

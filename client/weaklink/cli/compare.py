@@ -1,6 +1,5 @@
 """The command line of `weaklink compare`."""
 
-import itertools
 import shlex
 import sys
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from weaklink.cli.output import print_outline, print_reading
 from weaklink.compare import sentences
 from weaklink.compare.options import CompareOptions
 from weaklink.outline import Block, Command, shell_argument
+from weaklink.records.places import unused_path
 from weaklink.records.run_folder import REPORT
 
 
@@ -46,9 +46,9 @@ def compare(
         if result.exported:
             yield f"{page} To judge the mended file on all the images:"
             named = output.resolve() if output.name in ("", "..") else output
-            yield again(result.exported, _unused(named.parent, f"{named.name}-mended"))
+            yield again(result.exported, unused_path(named.parent, f"{named.name}-mended"))
         elif result.causes and "export" not in options:
-            mended = _unused(candidate.parent, f"{candidate.stem}-mended", ".onnx")
+            mended = unused_path(candidate.parent, f"{candidate.stem}-mended", ".onnx")
             yield f"{page} To write a mended file:"
             yield again(candidate, output, "--export", shell_argument(mended))
         elif result.verdict == "no worse":
@@ -63,9 +63,3 @@ def compare(
     print_reading(result.summary.reading, is_brief=True)
     if not result:
         raise typer.Exit(1)
-
-
-def _unused(folder: Path, stem: str, suffix: str = "") -> Path:
-    """Makes up a path at which nothing lies, so that a suggested command is not refused."""
-    names = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
-    return next(folder / name for name in names if not (folder / name).exists())

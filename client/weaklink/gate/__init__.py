@@ -1,1 +1,1 @@
-"""Pass or fail a saved audit. It reads the record and nothing else."""
+"""Pass or fail a saved run. It reads the record and nothing else."""

@@ -41,7 +41,7 @@ class AuditPair:
         self.names = new.summary.names
         _require_same_task(old.summary, new.summary)
         # It leads from the old audit's classes to the new one's. Nothing, which is -1, stays.
-        self.renumbered = np.append(_renumbering(old.summary.classes, new.summary.classes), NOTHING)
+        self.renumbered = np.append(renumbering(old.summary.classes, new.summary.classes), NOTHING)
         _require_same_sweep(old.summary, new.summary)
         _require_same_masks(old.summary, new.summary, self.renumbered)
         if old.is_at_chance:
@@ -138,7 +138,7 @@ def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], li
     return images
 
 
-def _renumbering(old: list[str], new: list[str]) -> Array:
+def renumbering(old: list[str], new: list[str], records: str = "audits") -> Array:
     """Matches classes by name, or by index if the names agree wherever both audits have one."""
     old = [folded(name) for name in old]
     new = [folded(name) for name in new]
@@ -151,7 +151,7 @@ def _renumbering(old: list[str], new: list[str]) -> Array:
         return np.arange(len(new))
     if sorted(old) == sorted(new) and len(set(new)) == len(new):
         return np.array([new.index(name) for name in old])
-    raise InputError("The two audits have different classes. Give both the same --classes.")
+    raise InputError(f"The two {records} have different classes. Give both the same --classes.")
 
 
 def _require_same_task(old: AuditSummary, new: AuditSummary) -> None:

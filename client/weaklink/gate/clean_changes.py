@@ -1,6 +1,5 @@
 """How the answers of two untouched models differ. Nothing here needs a sweep."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,10 +11,10 @@ from weaklink.arrays import Array
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.clean_evidence import CleanEvidence
-from weaklink.gate.pairing import Change, Pairing, share_variance
+from weaklink.gate.pairing import Change, Pairing
 from weaklink.tasks.cases import Graded
 from weaklink.tasks.changes import BoxFits
-from weaklink.tasks.estimates import Difference, Differences, differences
+from weaklink.tasks.estimates import Differences, differences
 from weaklink.tasks.measures import Measure
 
 # Two audits are of the same data if they have this share of the baseline's in common.
@@ -196,12 +195,8 @@ class CleanChanges:
         for index, (now, holders) in self._new.recorded_ious.items():
             if index in earlier:
                 was, old_holders = earlier[index]
-                classes.append(_in_total(self._names[index], was, now, min(old_holders, holders)))
-        mean = _in_total(name, before, after, images)
+                classes.append(
+                    Change.in_total(self._names[index], was, now, min(old_holders, holders))
+                )
+        mean = Change.in_total(name, before, after, images)
         return MetricChanges(mean, classes, is_by_image=False)
-
-
-def _in_total(name: str, before: float, after: float, images: int) -> Change:
-    """Nothing can be paired, so each total is taken to vary as much as a share of its images could."""
-    error = math.sqrt(share_variance(before, images) + share_variance(after, images))
-    return Change.in_figure(name, Difference(before, after, error, images, before - after))

@@ -8,13 +8,11 @@ import shutil
 import sys
 from pathlib import Path
 
-from weaklink.audit.record import AuditFolder
 from weaklink.errors import InputError
+from weaklink.gate.folders import CHECKED_RECORDS
 from weaklink.records.files import cannot_write, replacing
 from weaklink.records.run_folder import reserved_names
 
-# A check reads these kinds of folder, each of which is known by one file.
-CHECKED_RECORDS = {AuditFolder.marker: "an audit", "compare.json": "a comparison"}
 END = "<!-- end of weaklink check -->"
 # One of our summaries runs up to its end mark or, if it has none, to the end of its table.
 OUR_SECTION = re.compile(

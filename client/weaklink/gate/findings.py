@@ -1,6 +1,6 @@
 """What a check finds: a finding for each rule, and the verdict on them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +8,13 @@ from weaklink.outline import Block, Heading, Table, as_html
 from weaklink.wording import counted
 
 Status = Literal["passed", "undecided", "failed"]
-# What an audit does to the images that a rule looks at.
-Step = Literal["predicted", "swept"]
+# What a run does to the images that a rule looks at, and how to have it take more of them.
+Step = Literal["predicted", "swept", "tested"]
+TO_TAKE_MORE: dict[Step, str] = {
+    "predicted": "leave out --time-budget",
+    "swept": "raise --sample or --time-budget",
+    "tested": "raise --sample",
+}
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 RESULTS = {"passed": "pass", "undecided": "UNDECIDED", "failed": "FAIL"}
 # A check that an error stopped has this one rule.
@@ -32,7 +37,7 @@ class Shortfall:
         images = f"{counted(self.images, 'more image')} {self.which}".strip()
         if not self.in_the_data:
             return f"About {images} in the data would settle it."
-        how = "raise --sample or --time-budget" if step == "swept" else "leave out --time-budget"
+        how = TO_TAKE_MORE[step]
         how += f" in {self.where}" * bool(self.where)
         return f"About {images} would settle it, if {step}: {how}."
 
@@ -99,6 +104,9 @@ class Verdict:
     """The findings of a check. It is true if they all passed."""
 
     findings: list[Finding]
+    # The commands that would settle a rule, with their sentences. They name the user's folders, so
+    # no review has them.
+    next_steps: Sequence[Block] = ()
 
     @property
     def passed(self) -> bool:
@@ -120,7 +128,7 @@ class Verdict:
         statuses = filter(self.count, WORST_FIRST[:2])
         parts = [f"{self.count(status)} of {len(rows)} {status}" for status in statuses]
         total = f"{', and '.join(parts)}." if parts else "All passed."
-        return [Table(["Result", "Rule", "Detail"], rows), Heading(total)]
+        return [Table(["Result", "Rule", "Detail"], rows), Heading(total), *self.next_steps]
 
     def _repr_html_(self) -> str:
         return as_html(self.outline)

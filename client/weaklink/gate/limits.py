@@ -1,6 +1,7 @@
 """The rules that set one audit against a limit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,9 @@ from weaklink.arrays import Array
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, StratifiedShare, images_until, judge
-from weaklink.gate.clean_evidence import CleanEvidence
+from weaklink.gate.clean_evidence import CleanEvidence, Sample
 from weaklink.gate.evidence import Evidence
-from weaklink.gate.findings import Check, Finding, Shortfall, worst
+from weaklink.gate.findings import Check, Finding, Outcome, Shortfall, worst
 from weaklink.gate.rules import Protected
 from weaklink.statistics import Z_95, wilson
 from weaklink.wording import counted
@@ -116,6 +117,28 @@ def max_confusion(model: CleanEvidence, pair: Protected) -> Finding:
     return worst(findings)
 
 
+def drop_at_most(
+    images: Sample, harms: Sequence[Array], drop: float, most: float, rivals: int
+) -> Outcome:
+    """Judges whether each of some changes costs the whole data set at most so much.
+
+    `harms` has what each costs every image. The first is the worst of `rivals`, and costs `drop`.
+    """
+    # Each change has a share that it loses and a share that it gains.
+    shares = [
+        (images.weighted_share(np.maximum(own, 0)), images.weighted_share(np.maximum(-own, 0)))
+        for own in harms
+    ]
+
+    def bounds(per_class: int) -> tuple[float, float]:
+        grown = [(lost.grown(per_class), gained.grown(per_class)) for lost, gained in shares]
+        # Any of the changes could look bad by luck. Only the truly worst must not look good.
+        low = grown[0][0].lower(RISK / rivals) - grown[0][1].upper()
+        return low, max(lost.upper() - gained.lower() for lost, gained in grown)
+
+    return judge(drop, bounds, shares[0][0], images.total, most)
+
+
 def max_channel_drop(audit: Evidence, most: float) -> Finding:
     swept = audit.swept
     table = audit.channels
@@ -124,25 +147,14 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
         *table.sort_by([("violations", "descending")]).slice(0, BOUNDED_CHANNELS).to_pylist(),
     ]
     channels = {(row["layer"], row["channel"]): row for row in leading}
-    # Each channel has a share that it loses and a share that it gains.
-    shares = [
-        (swept.weighted_share(np.maximum(harms, 0)), swept.weighted_share(np.maximum(-harms, 0)))
-        for harms in map(audit.harms_of, channels.values())
-    ]
-
-    def bounds(per_class: int) -> tuple[float, float]:
-        grown = [(lost.grown(per_class), gained.grown(per_class)) for lost, gained in shares]
-        # Any of the channels could look bad by luck. Only the truly worst must not look good.
-        low = grown[0][0].lower(RISK / len(table)) - grown[0][1].upper()
-        return low, max(lost.upper() - gained.lower() for lost, gained in grown)
-
     first = audit.worst_channel
     detail = (
         f"The worst channel, {first['name']}, costs {100 * first['drop']:.1f} points of "
         f"{audit.summary.words.measure}, {coverage(len(swept), swept.total)}; the most is {100 * most:g}."
     )
     check = Check("max_channel_drop", "Limit on what one dead channel costs", "swept")
-    outcome = judge(first["drop"], bounds, shares[0][0], swept.total, most)
+    harms = list(map(audit.harms_of, channels.values()))
+    outcome = drop_at_most(swept, harms, first["drop"], most, rivals=len(table))
     return _with_ranking(audit, check.finding(outcome, detail), most)
 
 

@@ -1,5 +1,6 @@
 """Measure how a share changed between two runs, paired on the images that both have."""
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,6 +73,12 @@ class Change:
         """Turns a figure such as mAP into what it falls short of 1, so that a loss is a rise."""
         before = 1 - figure.before
         return cls(name, before, 1 - figure.after, figure.standard_error, figure.images, figure)
+
+    @classmethod
+    def in_total(cls, name: str, before: float, after: float, images: int) -> "Change":
+        """Compares two totals. Nothing can be paired, so each varies as much as a share could."""
+        error = math.sqrt(share_variance(before, images) + share_variance(after, images))
+        return cls.in_figure(name, Difference(before, after, error, images, before - after))
 
     @property
     def rise(self) -> float:

@@ -1,6 +1,8 @@
 """The rules of a gate, from options or a TOML file."""
 
+import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -13,6 +15,8 @@ from weaklink.schema import faults
 from weaklink.wording import did_you_mean
 
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
+# Only a stress test can settle these rules.
+STRESS_RULES = ("max_condition_drop", "max_drop_under")
 # A program relies on each of these when it feeds a model and reads its outputs.
 ContractPart = Literal[
     "size",
@@ -47,6 +51,23 @@ def _pair(text: str) -> dict[str, Any]:
 
 def _pairs_flag(text: str) -> Flag:
     return Flag(text, "FROM:TO:X", parse=_pair, takes=list[str])
+
+
+class ConditionLimit(BaseModel):
+    """A limit on what one condition of a stress test may cost. A name alone covers all its strengths."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    condition: StrictStr
+    max_drop: Fraction
+
+
+def _condition_limit(text: str) -> dict[str, Any]:
+    try:
+        condition, drop = text.rsplit(":", 1)
+        return {"condition": condition, "max_drop": float(drop)}
+    except ValueError:
+        raise ValueError("Write it as blur=2:0.1, or as blur:0.1 for every strength.") from None
 
 
 def _contract_parts(given: object) -> object:
@@ -92,7 +113,21 @@ class Rules(Options):
     protect: Annotated[
         list[Protected], _pairs_flag("The largest share of FROM that one channel may turn to TO.")
     ] = Field(default_factory=list)
-    against: Annotated[Path | None, Flag("An earlier audit not to regress from.", "DIR")] = None
+    max_condition_drop: Annotated[
+        Fraction | None, Flag("The most that any condition of a stress test may cost.", "X")
+    ] = None
+    max_drop_under: Annotated[
+        list[ConditionLimit],
+        Flag(
+            "The most that one condition may cost, such as blur=2:0.1. Repeat it.",
+            "CONDITION:X",
+            parse=_condition_limit,
+            takes=list[str],
+        ),
+    ] = Field(default_factory=list)
+    against: Annotated[
+        Path | None, Flag("An earlier audit, or stress test, not to regress from.", "DIR")
+    ] = None
     allow_change: Annotated[
         list[ContractPart],
         Flag(
@@ -105,18 +140,28 @@ class Rules(Options):
     false_alarm_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.01
     tolerance: Annotated[Fraction, Flag("A regression too small to matter.", "X")] = 0
     fragility_tolerance: Annotated[
-        Fraction, Flag("The same, for the images that hang on one channel.", "X")
+        Fraction, Flag("The same, for a model that loses a channel or is under a condition.", "X")
     ] = 0.05
 
+    def given(self, names: Collection[str]) -> list[str]:
+        """Lists those of these rules that do not have their default values."""
+        defaults = Rules()
+        return [name for name, value in self if name in names and value != getattr(defaults, name)]
+
     def updated(self, changes: dict[str, Any], source: str = "the rules") -> "Rules":
-        """Adds more rules. Pairs of classes and allowed changes add up, and any other is replaced."""
+        """Adds more rules. Lists, such as the pairs of classes, add up, and any other is replaced."""
         given = _keys(changes)
         for key in given.keys() - Rules.model_fields.keys():
             hint = did_you_mean(key, Rules.model_fields)
             raise InputError(
                 f"There is no rule {key!r} (in {source}).{hint} The rules: {', '.join(Rules.model_fields)}."
             )
-        for key in ("protect", "max_confusion"):
+        if not isinstance(given.get("against", ""), str | os.PathLike):
+            raise InputError(
+                f"In {source}, against is {given['against']!r}. Give a folder, or a result of the "
+                "same kind as the one that is checked."
+            )
+        for key in ("protect", "max_confusion", "max_drop_under"):
             if isinstance(more := given.get(key, []), list):
                 typed = [_keys(pair) if isinstance(pair, dict) else pair for pair in more]
                 given[key] = [*getattr(self, key), *typed]

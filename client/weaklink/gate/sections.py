@@ -12,7 +12,7 @@ from weaklink.gate.clean_sections import SHOWN_CLASSES, share_of
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Verdict
 from weaklink.gate.review import Review, Section
-from weaklink.gate.shortcuts import shortcut_sentences
+from weaklink.gate.shortcuts import own_shortcut_sentences, shortcut_sentences
 from weaklink.wording import counted, points
 
 
@@ -23,6 +23,7 @@ def build_review(audit: Evidence, comparison: AuditPair | None, verdict: Verdict
 
 def _alone(audit: Evidence) -> Iterator[Section]:
     yield _models(["This model"], [audit])
+    yield Section("Shortcuts", list(own_shortcut_sentences(audit)))
     if audit.summary.labelled:
         yield _recalls(audit)
     yield _fragility([">This model"], [audit], [audit.swept.share(audit.is_fragile).estimate])

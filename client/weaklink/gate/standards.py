@@ -107,6 +107,8 @@ class Family:
     as_right: bool = False
     # A sentence about a family's only change opens with these words.
     subject: str = ""
+    # Each change is a share of all the rows under some condition, which is its name.
+    by_name: bool = False
 
     def describe(self, change: Change) -> str:
         before = 1 - change.before if self.as_right else change.before
@@ -115,6 +117,8 @@ class Family:
         if self.within_class:
             return f"{change.name} went from {before:.0%} to {after:.0%} {rows}"
         opening = f"{self.subject} went from" if self.subject else "From"
+        if self.by_name:
+            opening = f"{change.name}: from"
         return f"{opening} {before:.1%} to {after:.1%} {rows}"
 
     def finding(self, opening: str = "") -> Finding:
@@ -141,10 +145,11 @@ class Family:
         """Describes the changes that have the family's status. The largest rise comes first."""
         first = changes[0]
         risen = [change for change in changes if change.rise > SLACK]
-        if self.within_class and not risen:
+        are_many = self.within_class or self.by_name
+        if are_many and not risen:
             return "None got worse."
         if status == "passed":
-            return f"{'At worst, ' if self.within_class else ''}{self.describe(first)}."
+            return f"{'At worst, ' if are_many else ''}{self.describe(first)}."
         # A share that did not rise, on a handful of images, says nothing.
         if not risen and first.images < FEWEST_TRIES:
             return f"It got no worse, on only {counted(first.images, self.counted_as[1])}."

@@ -9,9 +9,10 @@ from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Finding, Verdict
+from weaklink.gate.folders import require_same_kind
 from weaklink.gate.metrics import METRIC_RULES, least_metric
 from weaklink.gate.regression import regressions
-from weaklink.gate.rules import Rules
+from weaklink.gate.rules import STRESS_RULES, Rules
 
 
 def compared(
@@ -19,6 +20,7 @@ def compared(
 ) -> AuditPair | None:
     """Compares an audit with the given baseline, or else with the rules' own, if there is one."""
     if baseline is None and rules.against:
+        require_same_kind(rules.against, AuditFolder.marker)
         baseline = AuditFolder(rules.against).read()
     return None if baseline is None else AuditPair(Evidence(baseline), audit)
 
@@ -36,6 +38,11 @@ def check(audit: Evidence, rules: Rules, comparison: AuditPair | None) -> Verdic
 
 def clean_limits(model: CleanEvidence, rules: Rules) -> Iterator[Finding]:
     """Applies the limits that need no sweep."""
+    if stress_rules := rules.given(STRESS_RULES):
+        raise InputError(
+            f"The rule {stress_rules[0]} needs a stress test, and this {model.terms.record} is not "
+            "one. Leave it out here. To apply it, run `weaklink stress`, and check that folder."
+        )
     if rules.min_accuracy is not None:
         yield limits.min_accuracy(model, rules.min_accuracy)
     if rules.min_recall is not None:

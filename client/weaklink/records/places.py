@@ -6,6 +6,7 @@ and enough to find the folder again among those that exist. The caller checks wh
 """
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -42,3 +43,9 @@ def _follow(start: Path, parts: tuple[str, ...]) -> Iterator[Path]:
         return  # It is not a folder, or it may not be listed.
     for path in following:
         yield from _follow(path, parts[1:])
+
+
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    """Makes up a path at which nothing lies, so that a suggested command is not refused."""
+    names = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
+    return next(folder / name for name in names if not (folder / name).exists())

@@ -11,7 +11,13 @@ from weaklink.conditions.changed import ChangedImages
 from weaklink.layers import Channel, channel_name, random_like
 from weaklink.progress import Reporter
 from weaklink.statistics import CONTROL_DRAWS, RandomStream, effective_size, mean_interval, wilson
-from weaklink.stress.carriers_schema import Carriers, Restoration, Verdict
+from weaklink.stress.carriers_schema import (
+    LEAST_RESTORED,
+    TIMES_CONTROL,
+    Carriers,
+    Restoration,
+    Verdict,
+)
 from weaklink.stress.carriers_search import PatchedRuns, best_channels, searched_layers
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
@@ -22,9 +28,6 @@ FEWEST_SEARCH_IMAGES = 6
 MOST_SEARCH_IMAGES = 16
 PROOF_TO_SEARCH = 2
 FEWEST_HARMED = 9
-# Carriers win back this share of the harm, and this many times what random channels do.
-LEAST_RESTORED = 0.5
-TIMES_CONTROL = 2
 
 
 def find_carriers(

@@ -8,6 +8,9 @@ from weaklink.layers import Channel
 from weaklink.schema import Interval, Schema
 
 Verdict = Literal["few", "spread", "unproven", "too_few_images", "no_layers"]
+# Carriers win back this share of the harm, and this many times what random channels do.
+LEAST_RESTORED = 0.5
+TIMES_CONTROL = 2
 
 
 class Restoration(Schema):

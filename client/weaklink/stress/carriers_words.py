@@ -1,7 +1,7 @@
 """Say which channels carry a condition's harm, for the terminal and the page alike."""
 
 from weaklink.outline import Block, Heading
-from weaklink.stress.carriers_schema import Carriers, Restoration
+from weaklink.stress.carriers_schema import LEAST_RESTORED, Carriers, Restoration
 from weaklink.wording import counted
 
 TITLE = "Which channels carry the harm"
@@ -31,8 +31,9 @@ def carriers_sentences(carriers: Carriers) -> list[str]:
     if carriers.verdict == "unproven":
         finding = f"{names} may carry {harm}, but it takes more images to prove that."
     elif carriers.used_gradients:
+        verb = "is" if carriers.proof.interval[1] < LEAST_RESTORED else "seems to be"
         finding = (
-            f"The harm of {carriers.words} is spread over many channels: no few of the "
+            f"The harm of {carriers.words} {verb} spread over many channels: no few of the "
             f"{carriers.searched_channels:,} stand out."
         )
     else:

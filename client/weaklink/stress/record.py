@@ -163,7 +163,7 @@ class StressSummary(RunSummary):
     harmed_images: list[HarmedImage]
     # It is None if no harm was traced to channels.
     carriers: Carriers | None
-    # They give the test's command line, without its conditions.
+    # They give the test's command line, with no conditions but the user's own.
     arguments: list[Argument]
     reading: Reading | None
     notes: list[str]

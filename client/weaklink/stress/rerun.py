@@ -20,29 +20,37 @@ class Argument(Schema):
     text: str
     # The text is then a place, as `records/places.py` writes it, so that it names no folder.
     is_path: bool = False
+    # This comes before such a path, as in "night=".
+    prefix: str = ""
 
 
 def arguments_of(
-    model: Path, data: Path | None, options: Options, folder: Path | None, without: Sequence[str]
+    model: Path, data: Path | None, options: Options, folder: Path | None, own: Mapping[str, object]
 ) -> list[Argument]:
-    """Writes a run as the arguments of its command. It is empty if no command line could give it."""
+    """Writes a run as the arguments of its command. It is empty if no command line could give it.
+
+    Of the conditions it has only the user's `own`, each of which is given with its source.
+    """
     if data is None or folder is None:
         return []
     arguments = [_path(model, folder), _path(data, folder)]
+    for name, source in own.items():
+        if not isinstance(source, Path):
+            return []
+        place = Argument(text=place_of(source, folder), is_path=True, prefix=f"{name}=")
+        arguments += [Argument(text="--condition"), place]
     for name, field in type(options).model_fields.items():
         value = getattr(options, name)
-        if name in without or name not in options.model_fields_set or value == field.default:
+        if name == "conditions" or value is field.default or name not in options.model_fields_set:
             continue
         flag = next((mark for mark in field.metadata if isinstance(mark, Flag)), None)
-        if flag is None or isinstance(value, Mapping) or callable(value):
+        if flag is None or not isinstance(value, str | int | float | tuple | os.PathLike):
             return []
+        if value == field.default:
+            continue
         spelling = Argument(text=flag.names[0] if flag.names else f"--{name.replace('_', '-')}")
         if field.annotation is bool:
             arguments.append(spelling)
-        elif flag.takes == list[str] or flag.takes == list[Path]:
-            arguments += [x for each in value for x in (spelling, _value(name, each, folder))]
-        elif isinstance(value, list):
-            return []
         else:
             arguments += [spelling, _value(name, value, folder)]
     return arguments
@@ -53,7 +61,10 @@ def _path(path: Path, folder: Path) -> Argument:
 
 
 def _value(name: str, value: object, folder: Path) -> Argument:
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.exists(value)):
+    if isinstance(value, os.PathLike):
+        return _path(Path(value), folder)
+    # Unlike Path.exists, this takes a text that is too long to be a file's name.
+    if isinstance(value, str) and os.path.exists(value):  # noqa: PTH110
         return _path(Path(value), folder)
     if isinstance(value, tuple):
         return Argument(text=("x" if name in SIDES else ",").join(map(str, value)))
@@ -80,6 +91,8 @@ def _typed(arguments: Sequence[Argument], folder: Path) -> Iterator[str | None]:
             yield shlex.quote(argument.text)
         elif path := next(paths_at(argument.text, folder), None):
             here = Path.cwd()
-            yield shell_argument(path.relative_to(here) if path.is_relative_to(here) else path)
+            path = path.relative_to(here) if path.is_relative_to(here) else path
+            prefix = argument.prefix
+            yield shlex.quote(f"{prefix}{path}") if prefix else shell_argument(path)
         else:
             yield None

@@ -2,13 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from weaklink.errors import InputError
+from weaklink.gate.findings import Verdict
+from weaklink.gate.rules import Rules
 from weaklink.outline import Block, as_html
 from weaklink.records.run_folder import REPORT
 from weaklink.stress import sentences
+from weaklink.stress.judging import Saved, judge
 from weaklink.stress.record import ConditionFigures, RunFigures, StressFolder, StressRecord
 from weaklink.stress.view import page_of
 from weaklink.wording import counted
@@ -46,6 +50,13 @@ class StressTest:
     def images(self) -> pa.Table:
         """Gives a row for each image in each run. The column `run` is "clean", or the condition."""
         return self.record.images
+
+    def check(self, rules: Rules | None = None, **more: Any) -> Verdict:
+        """Apply the gate. Rules may also be given as keywords, and `against` may be a `StressTest`."""
+        earlier = more.pop("against") if isinstance(more.get("against"), StressTest) else None
+        baseline = earlier and Saved(earlier.record, earlier.folder)
+        rules = (rules or Rules()).updated(more)
+        return judge(Saved(self.record, self.folder), rules, baseline).verdict
 
     def report(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """Draw report.html, by default in the test's own folder."""

@@ -123,6 +123,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
         breaking = ranking.newsworthy(breaking, self._choices.usual)
         leading = breaking[0] if breaking else None
         shown = findings.harmed[leading][:HARMED_IMAGES] if leading else rows[:0]
+        own_sources = {each.name: each.source for each in self._choices.own}
         summary = StressSummary(
             spec=subject.spec,
             settings=identity,
@@ -144,7 +145,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
             harmed_images=_harmed_images(findings, leading, np.searchsorted(rows, shown)),
             carriers=self._carriers(subject, data, breaking, changed, findings),
             arguments=arguments_of(
-                subject.model.files.path, data.dataset.path, options, self.path, ["conditions"]
+                subject.model.files.path, data.dataset.path, options, self.path, own_sources
             ),
             reading=subject.reading,
             notes=self.reporter.warnings,

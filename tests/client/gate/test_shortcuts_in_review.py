@@ -8,6 +8,7 @@ import pytest
 from marks import STICKER_MODEL, stickers
 from support import DEMO_MODEL
 from weaklink.audit.confusion import stability, weakest
+from weaklink.audit.shortcuts.schema import LookCoverage, LookShortcut
 from weaklink.gate import outputs
 from weaklink.gate.audit_pair import AuditPair
 from weaklink.gate.evidence import Evidence
@@ -82,3 +83,35 @@ def test_a_shortcut_is_not_gone_if_the_images_that_showed_it_are(records):
     examples = [x.model_copy(update={"hash": "elsewhere"}) for x in shortcut.examples]
     shortcuts = [shortcut.model_copy(update={"examples": examples})]
     assert "gone" not in review(sound, with_summary(marked, shortcuts=shortcuts))
+
+
+def with_look(record):
+    """Gives the record a second shortcut into shirts, which is a look."""
+    (patch,) = record.summary.shortcuts
+    look = LookShortcut.model_construct(
+        class_index=SHIRT, kind="dark", adjective="dark", dragged=0.8, examples=patch.examples
+    )
+    return with_summary(record, shortcuts=[patch, look])
+
+
+def searched_for(record, kinds):
+    looks = kinds and LookCoverage.model_construct(kinds=kinds, searched_classes=[SHIRT])
+    search = record.summary.shortcut_search.model_copy(update={"looks": looks})
+    return with_summary(record, shortcut_search=search)
+
+
+@pytest.mark.parametrize("kinds", [None, ["jpeg"], ["dark"]])
+def test_a_look_is_new_or_gone_only_if_the_other_audit_searched_for_its_kind(records, kinds):
+    marked = searched_for(records[0], kinds)
+    was_sought = kinds == ["dark"]
+    added = review(with_look(marked), marked)
+    assert "80% of other images turned into shirt when they were made dark" in added
+    assert "Both models have a shortcut into shirt. In this one, a mark" in added
+    assert ("new shortcut" in added) == was_sought
+    assert ("is gone" in review(marked, with_look(marked))) == was_sought
+
+
+def test_a_review_with_no_baseline_names_the_shortcuts(records):
+    audit = Evidence(with_look(records[0]))
+    text = outputs.markdown(build_review(audit, None, check(audit, Rules(min_accuracy=0), None)))
+    assert text.count("This model has a shortcut") == 2

@@ -105,6 +105,7 @@ def test_a_quantized_model_is_searched_without_gradients(client, tmp_path, form)
     assert {index for _, index in found.channels} == {7, 20}
 
 
+@pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 def test_the_colours_and_the_classes_own_channels_are_no_answer(client, tmp_path):
     text = """g (float[N, 3, 4, 4] image) => (float[N, 9] scores) {
         c = Conv(image, same)
