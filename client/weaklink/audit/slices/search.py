@@ -1,7 +1,7 @@
 """Choose, among the candidates, the slices that are clearly worse and that each say something new."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class WeakSlice:
     # Its accuracy is this far below what is expected of its classes.
     gap: float
     # These candidates are worse only because they overlap with it.
-    overlapping: list[Candidate] = field(default_factory=list)
+    overlapping: list[Candidate]
 
 
 def weak_slices(trials: Trials, candidates: Sequence[Candidate], seed: int) -> list[WeakSlice]:
@@ -42,11 +42,11 @@ def weak_slices(trials: Trials, candidates: Sequence[Candidate], seed: int) -> l
     size_share = SIZE_SHARE if of_trials and of_images else float(bool(of_trials))
     found = []
     if of_images:
-        units = _Units(trials.images, trials.image_shortfalls, trials.class_sets)
+        units = _Units(trials.images, trials.class_sets, lambda x: x.image_shortfalls)
         inflations = np.ones(len(of_images))
         found += _select(trials, of_images, units, inflations, 1 - size_share, generator)
     if of_trials:
-        units = _Units(np.arange(len(trials.images)), trials.shortfalls, trials.classes)
+        units = _Units(np.arange(len(trials.images)), trials.classes, lambda x: x.shortfalls)
         inflations = np.array([_inflation(trials, x.members) for x in of_trials])
         found += _select(trials, of_trials, units, inflations, size_share, generator)
     return sorted(found, key=lambda weak: -weak.gap)
@@ -58,14 +58,17 @@ class _Units:
 
     # Each trial belongs to a unit.
     of_trials: Array
-    shortfalls: Array
     # Units with the same classes share a number here.
     classes: Array
+    shortfalls: Callable[[Trials], Array]
 
     def marks(self, candidate: Candidate) -> Array:
         marks = np.zeros(len(self.classes), bool)
         marks[candidate.members] = True
         return marks
+
+    def trial_marks(self, candidate: Candidate) -> Array:
+        return np.asarray(self.marks(candidate)[self.of_trials])
 
     def strata(self, parts: Array) -> Array:
         """Groups the units of each part by their classes. A part's rare classes are one stratum."""
@@ -83,41 +86,39 @@ def _select(
     generator: np.random.Generator,
 ) -> list[WeakSlice]:
     """Takes the clearest slice, and then judges the others within it and outside it, and so on."""
+    priorities = np.array([candidate.priority for candidate in candidates])
+    test = ShuffleTest([x.members for x in candidates], len(units.classes), priorities, inflations)
+    # The slices that have been taken divide the units into parts.
     parts = np.zeros(len(units.classes), int)
-    test = ShuffleTest(
-        [candidate.members for candidate in candidates],
-        np.array([candidate.priority for candidate in candidates]),
-        inflations,
-        units.shortfalls,
-    )
-    evidence = test.evidence(units.strata(parts))
-    by_chance = test.best_by_chance(units.strata(parts), evidence.max(), share * LEVEL, generator)
+    shortfalls = units.shortfalls(trials)
+    strata = units.strata(parts)
+    evidence = test.evidence(shortfalls, strata)
+    by_chance = test.best_by_chance(shortfalls, strata, evidence.max(), share * LEVEL, generator)
     first_ps = p_values(evidence, by_chance) / share
 
-    def trials_of(place: int) -> Array:
-        return np.asarray(units.marks(candidates[place])[units.of_trials])
+    def standing(places: Iterable[int], trials: Trials, evidence: Array) -> list[int]:
+        """Keeps the candidates that are both surely and much worse, the clearest first."""
+        is_sure = p_values(evidence, by_chance) / share <= LEVEL
+        sure = sorted((place for place in places if is_sure[place]), key=lambda x: -evidence[x])
+        return [x for x in sure if trials.gap(units.trial_marks(candidates[x])) >= LEAST_GAP]
 
-    gaps = {x: _gap(trials, trials_of(x)) for x in np.flatnonzero(first_ps <= LEVEL).tolist()}
-    left = [place for place, gap in gaps.items() if gap >= LEAST_GAP]
+    left = standing(range(len(candidates)), trials, evidence)
+    unexplained = trials
     found: list[WeakSlice] = []
     while left and len(found) < MOST_SLICES:
-        left.sort(key=lambda place: -evidence[place])
-        best = left[0]
-        chosen = candidates[best]
+        chosen = candidates[left[0]]
+        p = float(first_ps[left[0]])
+        marks = units.trial_marks(chosen)
+        unexplained = unexplained.without_gap(marks)
         for nested in filter(chosen.is_nested_with, candidates):
             parts = numbered(2 * parts + units.marks(nested))
-        evidence = test.evidence(units.strata(parts))
-        still_stands = p_values(evidence, by_chance) / share <= LEVEL
-        left = [place for place in left if not chosen.is_nested_with(candidates[place])]
-        explained = [candidates[place] for place in left if not still_stands[place]]
-        left = [place for place in left if still_stands[place]]
+        others = [place for place in left if not chosen.is_nested_with(candidates[place])]
+        evidence = test.evidence(units.shortfalls(unexplained), units.strata(parts))
+        left = standing(others, unexplained, evidence)
+        explained = [candidates[place] for place in others if place not in left]
         overlapping = _overlapping(units.marks(chosen), explained)
-        found.append(WeakSlice(chosen, trials_of(best), first_ps[best], gaps[best], overlapping))
+        found.append(WeakSlice(chosen, marks, p, trials.gap(marks), overlapping))
     return found
-
-
-def _gap(trials: Trials, chosen: Array) -> float:
-    return trials.expected_accuracy(chosen) - trials.accuracy(chosen)
 
 
 def _inflation(trials: Trials, members: Array) -> float:

@@ -45,31 +45,36 @@ class ShuffleTest:
     """
 
     def __init__(
-        self, slices: Sequence[Array], priorities: Array, inflations: Array, shortfalls: Array
+        self, slices: Sequence[Array], units: int, priorities: Array, inflations: Array
     ) -> None:
-        starts = np.cumsum([0, *map(len, slices)])
+        starts = np.cumsum([0, *map(len, slices)], dtype=np.int32)
+        members = np.concatenate(slices, dtype=np.int32)
         self._members = sparse.csr_array(
-            (np.ones(starts[-1], np.float32), np.concatenate(slices), starts),
-            shape=(len(slices), len(shortfalls)),
+            (np.ones(len(members), np.float32), members, starts),
+            shape=(len(slices), units),
         )
         self._log_priorities = np.log(priorities)
         self._inflations = inflations
-        self._shortfalls = shortfalls
 
-    def evidence(self, strata: Array) -> Array:
+    def evidence(self, shortfalls: Array, strata: Array) -> Array:
         """Gives each slice's evidence within these strata."""
-        moments = self._moments(strata)
+        moments = self._moments(shortfalls, strata)
         sums = self._members @ moments.centred / np.sqrt(self._inflations)
         return self._evidence(sums[:, None], moments)[:, 0]
 
     def best_by_chance(
-        self, strata: Array, best: float, level: float, generator: np.random.Generator
+        self,
+        shortfalls: Array,
+        strata: Array,
+        best: float,
+        level: float,
+        generator: np.random.Generator,
     ) -> Array:
         """Gives the best slice's evidence in each shuffle, in rising order.
 
         It stops as soon as the evidence `best` can no longer get a p of `level` or less.
         """
-        moments = self._moments(strata)
+        moments = self._moments(shortfalls, strata)
         order = np.argsort(strata, kind="stable")
         members = self._members[:, order]
         ends = np.cumsum(np.bincount(strata))[:-1]
@@ -85,10 +90,10 @@ class ShuffleTest:
             found = np.append(found, evidence.max(axis=0))
         return np.sort(found)
 
-    def _moments(self, strata: Array) -> _Moments:
+    def _moments(self, shortfalls: Array, strata: Array) -> _Moments:
         """Sums over the strata the cumulants of a sample that is drawn without replacement."""
         sizes = np.bincount(strata)
-        centred = self._shortfalls - (np.bincount(strata, self._shortfalls) / sizes)[strata]
+        centred = shortfalls - (np.bincount(strata, shortfalls) / sizes)[strata]
         places = (np.arange(len(strata)), strata)
         counts = (self._members @ sparse.csr_array((np.ones(len(strata)), places))).tocoo()
         drawn = counts.data

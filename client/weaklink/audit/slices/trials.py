@@ -4,7 +4,7 @@ A *trial* is one target: an image's class, an object, a label or a region. The w
 trials' credits is the task's accuracy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,14 @@ class Trials:
         """Gives the accuracy that the marked trials would have if their classes did as in the others."""
         usual = self._class_accuracies(~chosen)[self.classes[chosen]]
         return float(np.average(usual, weights=self.weights[chosen]).clip(0, 1))
+
+    def gap(self, chosen: Array) -> float:
+        """Says how far the marked trials' accuracy is below what is expected of their classes."""
+        return self.expected_accuracy(chosen) - self.accuracy(chosen)
+
+    def without_gap(self, chosen: Array) -> "Trials":
+        """Credits the marked trials with their gap, so that it counts against nothing else."""
+        return replace(self, credits=self.credits + self.gap(chosen) * chosen)
 
     def effective_count(self, chosen: Array) -> float:
         """Says how many independent trials would be as precise as the marked ones."""
