@@ -100,7 +100,7 @@ def differentiate(
 def _summed_down(b: Builder, grad: gs.Tensor, output: gs.Tensor, tensor: gs.Tensor) -> gs.Tensor:
     own = b.shape(tensor)
     full = b.shape(output)
-    if len(own) != len(full) or own[0] != full[0]:
+    if not own or len(own) != len(full) or own[0] != full[0]:
         raise NoRuleError("it broadcasts across the batch")
     axes = [axis for axis in range(len(full)) if own[axis] != full[axis]]
     return b.reduce("ReduceSum", grad, axes, keep=True) if axes else grad

@@ -105,6 +105,16 @@ def test_a_quantized_model_is_searched_without_gradients(client, tmp_path, form)
     assert {index for _, index in found.channels} == {7, 20}
 
 
+def test_a_model_that_quantizes_as_it_runs_is_searched_too(client, tmp_path):
+    """Its scales are scalars that depend on the image, which no gradient can pass."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    source = cast_model(tmp_path / "m.onnx", [7, 20])
+    quantize_dynamic(source, tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
+    found = traced(client, tmp_path / "q.onnx", greys(60), "blue_cast=0.4")
+    assert (found.verdict, found.used_gradients) == ("few", False)
+
+
 @pytest.mark.filterwarnings("ignore::weaklink.WeaklinkWarning")
 def test_the_colours_and_the_classes_own_channels_are_no_answer(client, tmp_path):
     text = """g (float[N, 3, 4, 4] image) => (float[N, 9] scores) {
