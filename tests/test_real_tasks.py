@@ -125,18 +125,12 @@ def test_with_no_options_a_detector_finds_its_objects_and_pycocotools_map(
 
     misses, table = misses_of(run, 0.5, np.full(len(photographs), "swept", object))
     assert sum(misses.by_cause.values()) == len(table) == clean.targets - clean.found
-    sizes = [np.tile(Image.open(file).size, 2) for file in photographs]
-    confident, in_pixels = (
-        [
-            [(first, label, box * size) for first, label, box in own if first >= least]
-            for own, size in zip(images, sizes, strict=True)
-        ]
-        for images, least in ((found, 0.5), (labels, 0))
-    )
-    # The plain run resizes with other rounding, which can take a score across the threshold.
-    for own, expected in zip(
-        misses.by_size, coco_recall_by_size(confident, in_pixels), strict=True
-    ):
-        print(own, expected)
-        assert own.targets == expected["targets"]
-        assert own.found == pytest.approx(expected["found"], abs=1)
+    # The plain run's scores differ a little, and some then cross the threshold. So these are the audit's.
+    confident = []
+    for row, file in enumerate(photographs):
+        size = np.tile(Image.open(file).size, 2)
+        own = run.audited.graded(np.array([row]))[0].objects
+        objects = zip(own.scores, own.classes, own.boxes * size, strict=True)
+        confident.append([each for each in objects if each[0] >= 0.5])
+        labels[row] = [(is_crowd, label, box * size) for is_crowd, label, box in labels[row]]
+    assert misses.model_dump()["by_size"] == coco_recall_by_size(confident, labels)

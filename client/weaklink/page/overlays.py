@@ -67,15 +67,17 @@ def whole_picture(data: Prepared, row: int, fitted: Image.Image) -> Image.Image:
 
 
 def with_boxes(
-    image: Image.Image, objects: Decisions, threshold: float, colours: Palette
+    image: Image.Image, objects: Decisions, threshold: float, colours: Palette, thin: int = 1
 ) -> Image.Image:
-    """Draws each object's box. The line is thin if the object's score is below the threshold."""
+    """Draws each object's box. The line is `thin` pixels wide, or twice that from the threshold on."""
     drawn = image.copy()
     pen = ImageDraw.Draw(drawn)
     boxes = objects.boxes * np.tile(image.size, 2)
     for box, index, score in zip(boxes, objects.classes, objects.scores, strict=True):
         corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
-        pen.rectangle(corners, outline=colours[index], width=2 if score >= threshold else 1)
+        pen.rectangle(
+            corners, outline=colours[index], width=2 * thin if score >= threshold else thin
+        )
     return drawn
 
 

@@ -49,4 +49,4 @@ def _close_up(miss: dict[str, Any], data: Prepared, row: int) -> Image.Image:
     boxes = ((corners - start) / size).reshape(-1, 4)
     # The label's box is drawn thick, so that it shows under a box of the model's that fits it.
     marks = Decisions(np.arange(len(boxes)), np.array([1, 0])[: len(boxes)], boxes)
-    return with_boxes(enlarged(window), marks, threshold=1, colours=BOX_COLOURS)
+    return with_boxes(enlarged(window), marks, threshold=1, colours=BOX_COLOURS, thin=2)

@@ -4,7 +4,6 @@ from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.figures import NAMED_CLASSES, Figures
 from weaklink.audit.report.finding import Finding, Paths, Suggestion
 from weaklink.audit.schema import AuditSummary, Confusion, PerClass
-from weaklink.audit.slices.schema import Slice
 from weaklink.data.labels.lookup import class_arguments
 from weaklink.decisions import NOTHING
 from weaklink.wording import counted, listed, share
@@ -15,6 +14,8 @@ SLICE_STEPS = {
     "column": "Find out how those images differ, as in their camera, their subjects or their "
     "labels. Mend that at the source, or train on more of them.",
     "look": "Train on more such images, or give that look to training images of every class.",
+    "size": "Train on more of that size. If they are small, try a larger input, or cut the images "
+    "into tiles.",
 }
 
 
@@ -52,64 +53,63 @@ def weak_slices(figures: Figures) -> list[Finding]:
         return []
     measure = figures.summary.words.measure
     worst, *others = figures.slices
+    # The rest may hold easier or harder classes, so it is no fair standard.
     headline = (
-        f"{measure.capitalize()} is {worst.accuracy:.0%} on {worst.words}, and "
-        f"{worst.rest_accuracy:.0%} on the rest."
+        f"{measure.capitalize()} falls to {worst.accuracy:.0%} on {worst.words}, from "
+        f"{worst.expected_accuracy:.0%} for the same classes elsewhere."
     )
-    evidence = [_slice_evidence(worst)]
+    extent = counted(worst.images, "image")
+    if worst.kind == "size":
+        extent = f"{counted(worst.targets, figures.summary.words.target)} in {extent}"
+    evidence = [f"That is on {extent}. On all the rest, {measure} is {worst.rest_accuracy:.0%}."]
     if others:
-        named = (f"{x.words} ({x.accuracy:.0%}, against {x.rest_accuracy:.0%})" for x in others)
-        evidence.append(f"It is also worse on {listed(named, OTHERS_NAMED, '; ')}.")
-    return [Finding("slices", headline, evidence, SLICE_STEPS[worst.kind])]
-
-
-def _slice_evidence(found: Slice) -> str:
-    text = (
-        f"There are {found.images:,} such images. Their classes do not explain the gap: elsewhere, "
-        f"the same mix of classes gets {found.expected_accuracy:.0%}."
-    )
-    if found.overlapping:
-        text += f" They also account for the errors on {listed(found.overlapping, 2, '; ')}."
-    return text
+        named = (f"{x.words} ({x.accuracy:.0%}, from {x.expected_accuracy:.0%})" for x in others)
+        evidence.append(
+            f"{measure.capitalize()} also falls on {listed(named, OTHERS_NAMED, '; ')}."
+        )
+    details = [
+        f"The errors on {found.words} also account for those on {listed(found.overlapping, 2, '; ')}."
+        for found in figures.slices[: 1 + OTHERS_NAMED]
+        if found.overlapping
+    ]
+    return [Finding("slices", headline, evidence, SLICE_STEPS[worst.kind], details=details)]
 
 
 def confusions(figures: Figures, paths: Paths) -> list[Finding]:
     """Reports the errors that the untouched model makes again and again, in one finding."""
     if not figures.real_confusions:
         return []
-    named = figures.real_confusions[: 1 + OTHERS_NAMED]
-    first, *others = named
-    evidence = []
-    if others:
-        evidence.append(f"It also {'; '.join(_confusion(figures, x) for x in others)}.")
+    summary = figures.summary
+    first, *others = figures.real_confusions
+
+    def how_often(pair: Confusion) -> str:
+        return f"in {pair.errors:,} of {figures.images_with(pair.label):,}"
+
+    named = (f"{summary.confusion_name(x.label, x.other)} {how_often(x)}" for x in others)
+    evidence = [f"Other errors, by images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
+    step = "Check the labels of those images. If they are right, train on more images like them."
     if first.label == NOTHING:
-        step = "Check whether the labels leave those out. If not, train on more such images, or raise the threshold."
-    else:
-        step = (
-            "Check the labels of those images. If they are right, train on more images like them."
-        )
+        step = "Check whether the labels leave it out. If they are right, train on more images like those."
     return [
         Finding(
             "confusions",
-            f"The model {_confusion(figures, first)} images.",
+            f"The model {_error(summary, first)} {how_often(first)} images.",
             evidence,
             step,
-            [Links(figures.summary).pair(each.label, each.other) for each in named],
+            [Links(summary).pair(x.label, x.other) for x in (first, *others[:OTHERS_NAMED])],
             suggestion=contrast(figures, first, paths),
         )
     ]
 
 
-def _confusion(figures: Figures, pair: Confusion) -> str:
-    """Says what the model does, and in how many images, as in "takes deer for cat in 20 of 100"."""
-    names = figures.summary.names
+def _error(summary: AuditSummary, pair: Confusion) -> str:
+    """Says what the model does, as in "takes deer for cat"."""
+    names = summary.names
     if pair.label == NOTHING:
-        error = f"reports a false {names[pair.other]}"
-    elif pair.other == NOTHING:
-        error = f"misses {names[pair.label]}"
-    else:
-        error = f"takes {names[pair.label]} for {names[pair.other]}"
-    return f"{error} in {pair.errors:,} of {figures.images_with(pair.label):,}"
+        return f"reports a false {names[pair.other]}"
+    if pair.other == NOTHING:
+        return f"misses {names[pair.label]}"
+    return f"takes {names[pair.label]} for {names[pair.other]}"
 
 
 def contrast(figures: Figures, pair: Confusion, paths: Paths) -> Suggestion | None:

@@ -105,8 +105,9 @@ class Figures:
 
     @cached_property
     def slices(self) -> list[Slice]:
-        """The slices that are findings of their own. Those by size are told with the misses."""
-        return [found for found in self.summary.slices if found.kind != "size"]
+        """The slices that are findings of their own. A detector's misses tell of those by size."""
+        summary = self.summary
+        return [found for found in summary.slices if not (summary.misses and found.kind == "size")]
 
     @cached_property
     def accuracy(self) -> Accuracy:

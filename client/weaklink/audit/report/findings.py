@@ -44,8 +44,9 @@ def findings_of(figures: Figures, paths: Paths = STAND_INS) -> Findings:
     first, *rest = (finding for finding in of_channels if not finding.is_tentative)
     stress = _stress(figures.summary, paths)
     if stress and not found:
-        # Few models ever lose a channel, and every model meets images unlike those it was tested on.
-        step = "Before you act on single channels, find out what else can go wrong."
+        step = "Channels are the model's inner feature maps. Before you act on them, find out when it fails."
+        if not figures.summary.labelled:
+            step += " An audit of labelled images would show its errors."
         first = replace(first, next_step=step, suggestion=stress, later_step=first.next_step)
     return Findings(
         faults=found,

@@ -19,7 +19,7 @@ TOLERATED = {
 DROPOUT = "fine-tune with a few percent of channel dropout, then audit again."
 # `repair --off` is no cure: such a channel costs more than a repair may.
 IF_AT_MEAN = (
-    "If what it detects should not count, retrain on images without that. Otherwise, give "
+    "If what such a channel detects should not count, retrain on images without that. Otherwise, give "
     f"the model a second source: {DROPOUT}"
 )
 # However many images there are, an audit that zeroes channels tries their means on only a few.

@@ -185,11 +185,12 @@ def _shortcut_coverage(summary: AuditSummary) -> str:
 
 def _slice_coverage(summary: AuditSummary) -> str:
     """Says by what the images were sliced, if the record has such a search."""
-    if (search := summary.slice_search) is None:
+    search = summary.slice_search
+    if search is None or search.why_not:
         return ""
-    if search.why_not:
-        return search.why_not
-    ways = ["their looks"] * bool(search.looks) + ["their objects' size"] * search.by_size
+    ways = ["their looks"] * bool(search.looks) + [
+        f"the size of their {summary.words.target}s"
+    ] * search.by_size
     if search.columns:
         ways.append(f"the table's {listed(search.columns, NAMED_COLUMNS)}")
     found = len(summary.slices)
@@ -206,10 +207,15 @@ def search_details(summary: AuditSummary) -> list[str]:
         lines.append(
             f"Some classes' images share a look on which the model was not shown to rely: {named}."
         )
-    skipped = summary.slice_search.skipped_columns if summary.slice_search else []
-    if skipped:
-        reasons = listed((f"{x.name}, since {x.reason}" for x in skipped), joiner="; ")
-        lines.append(f"The images were not sliced by {reasons}.")
+    if (search := summary.slice_search) is None:
+        return lines
+    if search.why_not:
+        lines.append(search.why_not)
+    elif search.skipped_columns:
+        reasons = (f"{x.name}, since {x.reason}" for x in search.skipped_columns)
+        lines.append(f"The images were not sliced by {listed(reasons, joiner='; ')}.")
+    elif not search.columns:
+        lines.append("To slice the images by a camera, a site or another fact, give --facts TABLE.")
     return lines
 
 
