@@ -10,6 +10,7 @@ import scenes
 import sharing
 import weaklink
 from coco_tools import coco_recall_by_size
+from pages import assert_usable
 from quick import brief_analyses, start_of_audit
 from weaklink.audit.misses.counting import misses_of
 from weaklink.audit.misses.sizes import SIZES, sizes_of
@@ -138,7 +139,7 @@ def planted(client, shared):
     return weaklink.load(shared.folder("planted misses", audit) / "audit")
 
 
-def test_planted_misses_get_their_causes_in_the_record_and_on_the_page(planted, open_page):
+def test_planted_misses_get_their_causes(planted):
     labels = json.loads((planted.folder.parent / "labels.json").read_text())["annotations"]
     expected = sorted((f"{x['image_id']:03}.png", x["cause"]) for x in labels if x["cause"])
     rows = planted.misses().to_pylist()
@@ -149,12 +150,19 @@ def test_planted_misses_get_their_causes_in_the_record_and_on_the_page(planted, 
     assert sum(by_cause.values()) == saved["clean"]["targets"] - saved["clean"]["found"]
     assert (planted.folder / "exports/misses.csv").read_text().count("\n") == 1 + len(rows)
 
-    page = open_page(planted.folder / "report.html")
-    assert page.inner_text("h1") == f"The detector misses {len(rows)} of {len(labels)} objects."
-    step = page.locator(".next").first.inner_text()
+    headline, _, step, *_ = planted.outline
+    assert headline.text == f"The detector misses {len(rows)} of {len(labels)} objects."
     assert "Lower the threshold from 0.5 to " in step
     assert f"finds {by_cause['low_score']} more objects, and adds 0 wrong boxes" in step
-    for cause, count in by_cause.items():
+
+
+@pytest.mark.slow
+def test_the_page_shows_each_cause_and_is_drawn_again_from_the_record(planted, tmp_path, open_page):
+    report = planted.report(tmp_path)
+    assert report.read_text() == (planted.folder / "report.html").read_text()
+    page = open_page(report)
+    assert_usable(page)
+    for cause, count in planted.summary.misses.by_cause.items():
         assert page.inner_text(f"#{cause} h3").startswith(f"{count} ")
         assert page.locator(f"#{cause} img").count() >= 3
 

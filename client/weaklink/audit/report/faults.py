@@ -86,7 +86,7 @@ def confusions(figures: Figures, paths: Paths) -> list[Finding]:
         return f"in {pair.errors:,} of {figures.images_with(pair.label):,}"
 
     named = (f"{summary.confusion_name(x.label, x.other)} {how_often(x)}" for x in others)
-    evidence = [f"Other errors, by images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
+    evidence = [f"Other errors, counted in images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
     step = "Check the labels of those images. If they are right, train on more images like them."
     if first.label == NOTHING:
         step = "Check whether the labels leave it out. If they are right, train on more images like those."
