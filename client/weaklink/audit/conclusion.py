@@ -69,8 +69,10 @@ def conclude(
     misses, miss_table = misses_of(measured.clean, model.info.threshold, splits)
     cases = cases_of(clean.images, clean.rest, clean.decisions)
     has_blocks = any(graph.blocks for graph in graphs.by_name().values())
+    shortcuts = [described(proof, data, model) for proof in measured.shortcuts.proofs]
+    has_looks = any(shortcut.box is None for shortcut in shortcuts)
     summary = AuditSummary(
-        format=audit_format(model.task, data.is_labelled, has_blocks),
+        format=audit_format(model.task, data.is_labelled, has_blocks, has_looks),
         task=model.task,
         labelled=data.is_labelled,
         threshold=model.info.threshold,
@@ -88,7 +90,7 @@ def conclude(
         default_layers=[layer.tensor for layer in model.all_layers if layer.default],
         clean=clean_figures,
         per_class=_per_class(setup, measured, cases),
-        shortcuts=[described(proof, data, model) for proof in measured.shortcuts.proofs],
+        shortcuts=shortcuts,
         shortcut_search=measured.shortcuts.coverage,
         slices=slices.slices,
         slice_search=slices.search,

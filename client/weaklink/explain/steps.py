@@ -101,7 +101,7 @@ class ExplainCommand(CommandWithAudit[ExplainOptions, Explanations]):
                 summary=summary,
                 pictures=[pictures_of(model, data, explanation) for explanation in explanations],
                 similar=similar,
-                shortcuts={shortcut.class_index for shortcut in shortcuts},
+                shortcuts={shortcut.class_index for shortcut in shortcuts if shortcut.box},
                 words=sentences,
             )
             with self.folder.saving(identity) as commit:

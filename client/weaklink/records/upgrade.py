@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from weaklink.arrays import Array
 from weaklink.records.identity import NOT_RECORDED
-from weaklink.schema import FORMAT, NEWEST_FORMAT
+from weaklink.schema import FORMAT
 
 if TYPE_CHECKING:
     from weaklink.audit.record import AuditRecord
@@ -29,9 +29,12 @@ Json = dict[str, Any]
 AUDIT_AGAIN = "An earlier version of weaklink made it, so audit that model again."
 
 
-def audit_format(task: str, is_labelled: bool, has_blocks: bool) -> int:
+def audit_format(task: str, is_labelled: bool, has_blocks: bool, has_looks: bool) -> int:
     """Gives the oldest format that holds an audit, so that as many versions as possible can read it."""
-    return FORMAT if task == "classify" and is_labelled and not has_blocks else NEWEST_FORMAT
+    if has_looks:
+        # Earlier versions take a shortcut with no box for a damaged file.
+        return 3
+    return FORMAT if task == "classify" and is_labelled and not has_blocks else 2
 
 
 # JSON files

@@ -9,11 +9,14 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.clean_run import CleanRun
-from weaklink.audit.shortcuts.patches import PatchTester
+from weaklink.audit.shortcuts.looks.known import KnownLook
+from weaklink.audit.shortcuts.looks.search import LookProof, LookSearch, kinds_of_look
+from weaklink.audit.shortcuts.patches import Patch, PatchTester
 from weaklink.audit.shortcuts.schema import Shortcut, ShortcutCoverage
 from weaklink.audit.shortcuts.search import Proof, ShortcutSearch, can_search
+from weaklink.conditions.changed import inputs_from
 from weaklink.data.split import balanced_order
-from weaklink.inputs import Inputs
+from weaklink.inputs import Inputs, as_inputs
 from weaklink.layers import channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -26,6 +29,10 @@ PREDICTION_SHARE = 0.3
 # It may use this many multiply-adds, which take a few seconds, or else one pass for each image.
 EASY_BUDGET = 2e11
 FEWEST_IMAGES = 200
+# Screening the looks may take this share of the search's time, and of its passes, besides.
+LOOK_SHARE = 0.5
+# A patch is only a sample of a look if, without the look, it drags less than this share of images.
+OWN_EFFECT = 0.5
 MOST_SHORTCUTS = 10
 # A shortcut's channels are sought on this many images. So many are tried, and so many are named.
 COMPARED_IMAGES = 8
@@ -37,7 +44,7 @@ NAMED_CHANNELS = 4
 class Found:
     """What a search for shortcuts found."""
 
-    proofs: list[Proof] = field(default_factory=list)
+    proofs: list[Proof | LookProof] = field(default_factory=list)
     # It is None if the model or its inputs cannot be searched.
     coverage: ShortcutCoverage | None = None
 
@@ -62,21 +69,47 @@ def seek_shortcuts(
     rows = order[: max(int(passes), FEWEST_IMAGES)]
     clean.predict(rows, deadline=started + PREDICTION_SHARE * seconds)
     with reporter.task("Looking for shortcuts", None) as advance:
-        search = ShortcutSearch(PatchTester(data, model, advance), clean.known, seed)
-        proofs, coverage = search.run(passes, deadline=started + seconds)
+        tester = PatchTester(data, model, advance)
+        search = ShortcutSearch(tester, clean.known, seed)
+        patches, coverage = search.run(passes, deadline=started + seconds)
+        looks: list[LookProof] = []
+        if kinds_of_look(data):
+            look_search = LookSearch(clean.looks, model, clean.known, seed, advance)
+            looks, look_coverage = look_search.run(LOOK_SHARE * passes, LOOK_SHARE * seconds)
+            coverage = coverage.model_copy(update={"looks": look_coverage})
+        patches = [x for x in patches if not any(_samples(x, look, tester) for look in looks)]
+    proofs: list[Proof | LookProof] = [*patches, *looks]
+    proofs.sort(key=lambda proof: -proof.shortcut.dragged)
     return Found(proofs[:MOST_SHORTCUTS], coverage)
 
 
-def described(proof: Proof, data: Prepared, model: Model) -> Shortcut:
+def _samples(proof: Proof, look: LookProof, tester: PatchTester) -> bool:
+    """Say whether a patch drags images only because it is cut from an image that has the look."""
+    index = proof.shortcut.class_index
+    if index != look.shortcut.class_index:
+        return False
+    data = tester.canvas.data
+    patch = proof.patches[0]
+    values = inputs_from(data, KnownLook(data, look.shortcut).removed([patch.row]))
+    picture = data.input_format.unarrange(values.reshape(data.input_format.shape))
+    without = Patch(patch.row, patch.window, picture[patch.window.slices])
+    return bool(tester.drags([without], np.array([proof.recipients]), index).mean() < OWN_EFFECT)
+
+
+def described(proof: Proof | LookProof, data: Prepared, model: Model) -> Shortcut:
     """Complete a proven shortcut with the channels that pass it on.
 
-    They are those, among the channels that its patch excites most, whose loss weakens it most.
+    They are those, among the channels that its cue excites most, whose loss weakens it most.
     """
-    tester = PatchTester(data, model)
     rows = proof.recipients[:COMPARED_IMAGES]
-    marked = tester.canvas.inputs([tester.pasted(proof.patches[0], row) for row in rows])
-    plain = _maxima(model, data.inputs.subset(rows))
-    rises = _maxima(model, marked) - plain
+    if isinstance(proof, LookProof):
+        marked = as_inputs(inputs_from(data, KnownLook(data, proof.shortcut).given(rows)))
+    else:
+        tester = PatchTester(data, model)
+        marked = tester.canvas.inputs([tester.pasted(proof.patches[0], row) for row in rows])
+    is_local = isinstance(proof, Proof)
+    plain = _responses(model, data.inputs.subset(rows), is_local)
+    rises = _responses(model, marked, is_local) - plain
     spreads = plain.std(axis=0) + rises.std(axis=0) + np.abs(plain).mean() / 10
     channels = list(channel_numbers(model.layers))
     order = np.argsort(-rises.mean(axis=0) / np.maximum(spreads, 1e-12), kind="stable")
@@ -86,7 +119,11 @@ def described(proof: Proof, data: Prepared, model: Model) -> Shortcut:
     return proof.shortcut.model_copy(update={"channels": named})
 
 
-def _maxima(model: Model, inputs: Inputs) -> Array:
-    """Find each channel's highest value in each image: [images, channels], layer after layer."""
-    by_image = remote.summarize(model, inputs)
-    return np.array([np.concatenate([x.maximum for x in image.values()]) for image in by_image])
+def _responses(model: Model, inputs: Inputs, is_local: bool) -> Array:
+    """Give each channel's highest value, or else its mean: [images, channels], layer after layer."""
+    return np.array(
+        [
+            np.concatenate([x.maximum if is_local else x.mean for x in image.values()])
+            for image in remote.summarize(model, inputs)
+        ]
+    )

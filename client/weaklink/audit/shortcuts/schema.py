@@ -100,8 +100,8 @@ class LookShortcut(ProvenCue):
     # The look as an adjective, as in "dark", "bluish" or "JPEG-compressed".
     adjective: str
     examples: list[LookExample]
-    # These conditions, in order, give the look to other images. If there is a recolouring, it gives
-    # the look more exactly, and the conditions are only the nearest that `weaklink stress` has.
+    # This holds the condition that gives the look to other images. If there is a recolouring, that
+    # gives it, and the condition is only the nearest. None is near to a green or a purple cast.
     conditions: list[StoredCondition]
     recolouring: Recolouring | None
     sign: LookSign

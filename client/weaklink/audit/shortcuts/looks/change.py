@@ -23,10 +23,10 @@ AMOUNTS: dict[LookKind, tuple[float, ...]] = {
     # The strength of the made-up colours, in levels.
     "grey": (5, 10, 20, 40),
     # The most by which any detail is amplified.
-    "blur": (1.5, 3, 8, 20),
+    "blur": (2, 3, 4.5, 7, 11, 16),
     # The size of the detail that is dropped, as a multiple of the noise, and in levels.
     "noise": (1.5, 2, 2.5, 3),
-    "jpeg": (10, 20, 40, 80),
+    "jpeg": (10, 30, 50, 80),
 }
 TREATMENTS: dict[LookKind, str] = {
     "dark": "brightened",
@@ -36,7 +36,7 @@ TREATMENTS: dict[LookKind, str] = {
     "grey": "given made-up colours",
     "blur": "sharpened",
     "noise": "smoothed",
-    "jpeg": "smoothed",
+    "jpeg": "smoothed and shifted by a pixel",
 }
 
 
@@ -45,7 +45,8 @@ class Change:
     """It gives a look by its recolouring if it has one, and otherwise by its one condition."""
 
     kind: LookKind
-    condition: Condition
+    # Only a recolouring can lack one.
+    condition: Condition | None
     recolouring: Recolouring | None = None
 
     @property
@@ -55,13 +56,13 @@ class Change:
     def give(self, levels: Array, generators: Generators) -> Array:
         if self.recolouring:
             return pixels.tinted(levels, self.recolouring.gains, self.recolouring.offsets)
-        return self.condition.apply(levels, generators)
+        return self.condition.apply(levels, generators) if self.condition else levels
 
     def remove(self, levels: Array, amount: float, generators: Generators) -> Array:
-        strength = self.condition.strength or 1
         if self.recolouring:
             gains = np.array(self.recolouring.gains)
             return pixels.tinted(levels, 1 / gains, -np.array(self.recolouring.offsets) / gains)
+        strength = (self.condition and self.condition.strength) or 1
         match self.kind:
             case "grey":
                 return treatments.coloured(levels, amount, generators)
@@ -70,9 +71,10 @@ class Change:
             case "noise":
                 return treatments.smoothed(levels, amount * strength)
             case "jpeg":
-                return treatments.smoothed(levels, amount)
+                # A network's strides line up with the blocks, so it may know them by their place.
+                return pixels.shifted(treatments.smoothed(levels, amount), 1)
             case _:
-                return Condition(self.condition.name, 1 / strength).apply(levels)
+                return Condition(self.kind, 1 / strength).apply(levels)
 
 
 @dataclass(frozen=True)

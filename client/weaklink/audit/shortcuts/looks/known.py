@@ -14,8 +14,7 @@ class KnownLook:
 
     def __init__(self, data: Prepared, shortcut: LookShortcut, seed: int = 0) -> None:
         self.shortcut = shortcut
-        (stored,) = shortcut.conditions
-        condition = Condition(stored.name, stored.strength)
+        condition = next((Condition(x.name, x.strength) for x in shortcut.conditions), None)
         self._change = Change(shortcut.kind, condition, shortcut.recolouring)
         self._retoucher = Retoucher(ImageLooks(data), seed)
 

@@ -32,13 +32,18 @@ SIGNS: dict[Family, tuple[tuple[str, Literal["above", "below"]], ...]] = {
 }
 FEWEST_CARRIERS = 4
 # At least this share of a class must lie beyond a threshold, and at most this share of the rest.
-LEAST_SHARE = 0.2
+LEAST_SHARE = 0.15
 MOST_OTHERS = 0.4
 # The divergence of the one share from the other must reach this. It does for 70% against 20%, and
 # for 30% against 2%.
 LEAST_DIVERGENCE = 0.5
 # The divergence times the class's size must reach this, which chance does about once in e ** 10.
 LEAST_EVIDENCE = 10
+# A look is striking if it is this many times as common in its class as outside it.
+STRIKING = 15
+# Classes share a look if this share of each has it, and at most this share of the remaining images.
+SHARED_FROM = 0.6
+MOST_OUTSIDE = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +62,35 @@ class Standout:
     def is_carrier(self) -> Array:
         return np.asarray(self.is_beyond & self.is_member)
 
+    @property
+    def is_striking(self) -> bool:
+        """Whether the look is rarer in other classes than what a class shows would make it."""
+        others = self.is_beyond[~self.is_member].mean()
+        return bool(self.is_beyond[self.is_member].mean() >= STRIKING * others)
 
-def find_standouts(labels: Array, measures: Mapping[str, Array]) -> list[Standout]:
-    """List each class's clearest sign of each family, the clearest first."""
+    def sharers(self, labels: Array) -> Array:
+        """List the classes that have the look: this one, and any that are as clearly set apart."""
+        shares = np.bincount(labels, self.is_beyond) / np.maximum(np.bincount(labels), 1)
+        sharers = np.union1d(np.flatnonzero(shares >= SHARED_FROM), [self.class_index])
+        outside = self.is_beyond[~np.isin(labels, sharers)]
+        is_apart = len(outside) and outside.mean() <= MOST_OUTSIDE
+        return sharers if is_apart else np.array([self.class_index])
+
+
+def find_standouts(labels: Array, is_right: Array, measures: Mapping[str, Array]) -> list[Standout]:
+    """List each class's clearest sign of each family, the clearest first.
+
+    Only the images that the model gets right are compared. If it needs a look, nearly all of those
+    have it, however few of the class's other images do.
+    """
     best: dict[tuple[int, Family], tuple[float, LookSign]] = {}
     for family, signs in SIGNS.items():
         for name, side in signs:
             if name not in measures:
                 continue
             direction = 1 if side == "below" else -1
-            for index, evidence, limit in _low_classes(labels, direction * measures[name]):
+            values = direction * measures[name][is_right]
+            for index, evidence, limit in _low_classes(labels[is_right], values):
                 if (index, family) not in best or evidence > best[index, family][0]:
                     sign = LookSign(measure=name, side=side, threshold=direction * limit)
                     best[index, family] = evidence, sign
