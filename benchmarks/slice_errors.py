@@ -1,6 +1,6 @@
 """How often an audit finds a planted slice, and how often it reports one in shuffled data.
 
-    python benchmarks/slice_errors.py [MODEL DATA] --draws 1000
+    python benchmarks/slice_errors.py [MODEL DATA] --accuracy 0.75
 
 The model is a classifier, and the data has 1,000 images or more. A draw keeps the classes and the
 looks of 1,000 of them, makes up a table, and draws which images the model gets right. The audit's
@@ -26,6 +26,8 @@ TENTH = IMAGES // 10
 GAP = 0.2
 # Each class's accuracy lies within this of the model's.
 CLASS_SPREAD = 0.08
+# False alarms are rare, so it takes this many times the draws to count them.
+SHUFFLED_DRAWS = 5
 
 
 def clean_run(client: weaklink.Client, model: Path, data: Path) -> CleanRun:
@@ -90,25 +92,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", type=Path, default=MODELS / "fashion.onnx")
     parser.add_argument("data", nargs="?", type=Path, default=MODELS / "fashion.npz")
-    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--accuracy", type=float, default=0.9, help="outside the planted slice")
     arguments = parser.parse_args()
     with weaklink.connect() as client:
         clean = clean_run(client, arguments.model, arguments.data)
 
-    def share(*draw: object) -> str:
-        found = [is_reported(clean, seed, *draw) for seed in range(arguments.draws)]
-        return f"{np.mean(found):.1%}"
+    def share(planted: str, has_table: bool, is_exact: bool) -> str:
+        found = [
+            is_reported(clean, seed, arguments.accuracy, planted, has_table, is_exact)
+            for seed in range(arguments.draws if planted else SHUFFLED_DRAWS * arguments.draws)
+        ]
+        return f"{np.mean(found):.1%} of {len(found):,}"
 
-    print("| Accuracy | Planted | Table | Exactly 20 points worse | 20 points worse on average |")
-    print("|---|---|---|---|---|")
-    for accuracy in (0.9, 0.75):
-        for planted, has_table in (("site", True), ("brightness", True), ("brightness", False)):
-            shares = [share(accuracy, planted, has_table, is_exact) for is_exact in (True, False)]
-            print(
-                f"| {accuracy:.0%} | {planted} | {has_table} | {' | '.join(shares)} |", flush=True
-            )
-    for accuracy in (0.9, 0.75):
-        print(f"Shuffled, at {accuracy:.0%}: a slice in {share(accuracy, '', True, False)}")
+    print("| Planted | Table | Exactly 20 points worse | 20 points worse on average |")
+    print("|---|---|---|---|")
+    for planted, has_table in (("site", True), ("brightness", True), ("brightness", False)):
+        shares = [share(planted, has_table, is_exact) for is_exact in (True, False)]
+        print(f"| {planted} | {has_table} | {' | '.join(shares)} |", flush=True)
+    print(f"Shuffled data gives a slice in {share('', True, False)}.")
 
 
 if __name__ == "__main__":

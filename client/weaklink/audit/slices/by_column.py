@@ -5,6 +5,7 @@ and dates are also cut into ranges.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +55,9 @@ class _Column:
         usual = {}
         for cell, _ in Counter(cells).most_common():
             plain = whole[1] if (whole := NEEDLESS_DECIMALS.fullmatch(cell)) else cell
-            usual[cell] = spellings.setdefault(plain.casefold(), plain)
+            usual[cell] = spellings.setdefault(
+                unicodedata.normalize("NFKC", plain).casefold(), plain
+            )
         values = sorted(spellings.values())
         numbers = {value: place for place, value in enumerate(values)}
         return cls(name, values, np.array([numbers[usual[cell]] for cell in cells]))
@@ -131,7 +134,7 @@ def _by_value(column: _Column) -> Iterator[Candidate]:
             yield Candidate(
                 kind="column",
                 by=column.name,
-                words=column.words(f'"{_shortened(value)}"' if value else "blank"),
+                name=column.words(f'"{_shortened(value)}"' if value else "blank"),
                 members=members,
                 priority=min((share / least) ** 1.5, 1, (most / share) ** 1.5),
                 value=value,
@@ -151,7 +154,7 @@ def _by_range(column: _Column, order: Order) -> Iterator[Candidate]:
         return Candidate(
             kind="column",
             by=column.name,
-            words=column.words(condition),
+            name=column.words(condition),
             members=members,
             priority=priority,
             low=None if low is None else order.bound(column.places[low]),

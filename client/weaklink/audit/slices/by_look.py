@@ -49,7 +49,8 @@ def look_candidates(looks: Mapping[str, Array]) -> Iterator[Candidate]:
                 yield Candidate(
                     kind="look",
                     by=name,
-                    words=f"{getattr(LOOKS[name], end)} images (the {share:.0%} whose {bound})",
+                    name=f"{getattr(LOOKS[name], end)} images",
+                    bounds=f"the {share:.0%} whose {bound}",
                     members=tail.members,
                     priority=tail.priority * getattr(scale, end),
                     low=edge if end == "high" else None,

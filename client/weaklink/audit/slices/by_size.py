@@ -20,17 +20,17 @@ def size_candidates(clean: CleanRun, rows: Array, targets: Array) -> list[Candid
     if clean.task.decides_boxes:
         sizes = sizes_of(object_areas(clean.data, rows, targets))
         bounds = {float(side**2): f"{side} x {side}" for side in SIDES}
-        return list(_by_size(rows, sizes, SIZES, bounds, "objects ({} pixels)"))
+        return list(_by_size(rows, sizes, SIZES, bounds, "objects", "pixels"))
     if clean.task.decides_pixels:
         labelled = targets["union"] + targets["intersection"] - targets["area"]
         sizes = np.digitize(labelled, REGION_SHARES)
         bounds = {share: f"{100 * share:g}%" for share in REGION_SHARES}
-        return list(_by_size(rows, sizes, REGION_SIZES, bounds, "regions ({} of the image)"))
+        return list(_by_size(rows, sizes, REGION_SIZES, bounds, "regions", "of the image"))
     return []
 
 
 def _by_size(
-    rows: Array, sizes: Array, names: Sequence[str], bounds: dict[float, str], noun: str
+    rows: Array, sizes: Array, names: Sequence[str], bounds: dict[float, str], noun: str, unit: str
 ) -> Iterator[Candidate]:
     """`sizes` has each target's index into `names`. `bounds` words the sizes at which names change."""
     for index, (low, high) in enumerate(itertools.pairwise([None, *bounds, None])):
@@ -42,7 +42,8 @@ def _by_size(
         yield Candidate(
             kind="size",
             by="size",
-            words=f"{names[index]} {noun.format(span)}",
+            name=f"{names[index]} {noun}",
+            bounds=f"{span} {unit}",
             members=np.flatnonzero(is_member),
             priority=1.0,
             value=names[index],

@@ -23,7 +23,7 @@ class Candidate:
 
     kind: SliceKind
     by: str
-    words: str
+    name: str
     # It lists its images, or its trials if it is by size.
     members: Array
     # Twice the priority halves the p that it needs. The darkest tenth of the images has 1.
@@ -33,6 +33,12 @@ class Candidate:
     high: float | str | None = None
     # Cuts from the same end of the same values lie within each other, so only one is reported.
     end: End | None = None
+    # These words give the bounds, if the name does not.
+    bounds: str = ""
+
+    @property
+    def words(self) -> str:
+        return f"{self.name} ({self.bounds})" if self.bounds else self.name
 
     def is_nested_with(self, other: "Candidate") -> bool:
         is_same_end = (self.kind, self.by, self.end) == (other.kind, other.by, other.end)

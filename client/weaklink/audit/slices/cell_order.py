@@ -15,6 +15,13 @@ LEAST_ORDERED = 0.75
 NUMBER = re.compile(r"([-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?) ?([^\d\s.,]*)")
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 DATE = re.compile(r"(\d{1,4})([-/.:])(\d\d?)\2(\d{1,4})(?:[ T]+(\d\d?:\d\d)(:\d\d)?.*?([AP]M)?)?")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
+# These are dates such as "31 Jan 2024", "31-Jan-24" and "January 31, 2024".
+NAMED_DATES = (
+    re.compile(rf"(?P<day>\d\d?)[ -]{MONTH}[ -](?P<year>\d{{4}}|\d\d)", re.I),
+    re.compile(rf"{MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})", re.I),
+)
 # Each of these gives the places of the year, the month and the day among DATE's three numbers.
 YEAR_FIRST = (0, 1, 2)
 DAY_FIRST = (2, 1, 0)
@@ -85,7 +92,7 @@ def _has_decimal_commas(texts: list[str]) -> bool:
 
 
 def _dates(cells: Sequence[str]) -> Array:
-    matches = [DATE.fullmatch(cell) for cell in cells]
+    matches = [DATE.fullmatch(_with_numbered_month(cell)) for cell in cells]
     found = [match for match in matches if match]
     if not found:
         return np.full(len(cells), np.nan)
@@ -101,6 +108,19 @@ def _dates(cells: Sequence[str]) -> Array:
     return readings[int(month_first > day_first)]
 
 
+def _with_numbered_month(cell: str) -> str:
+    for pattern in NAMED_DATES:
+        if date := pattern.match(cell):
+            month = MONTHS.index(date["month"].lower()) + 1
+            return f"{_full_year(date['year'])}-{month}-{date['day']}{cell[date.end() :]}"
+    return cell
+
+
+def _full_year(year: str) -> int:
+    """Reads a year of two digits as POSIX does, from 1969 to 2068."""
+    return int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
+
+
 def _seconds(matches: list[re.Match[str] | None], places: tuple[int, int, int]) -> Array:
     """Reads dates as the clock on the spot showed them, whatever their time zones."""
 
@@ -114,9 +134,8 @@ def _seconds(matches: list[re.Match[str] | None], places: tuple[int, int, int]) 
         hour, minute, second = map(int, f"{match[5] or '0:0'}{match[6] or ':0'}".split(":"))
         if match[7]:
             hour = hour % 12 + 12 * (match[7] == "PM")
-        full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
         try:
-            moment = datetime.datetime(full_year, int(month), int(day), hour, minute, second)
+            moment = datetime.datetime(_full_year(year), int(month), int(day), hour, minute, second)
         except ValueError:
             return np.nan
         return (moment - EPOCH).total_seconds()

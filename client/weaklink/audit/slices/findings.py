@@ -116,6 +116,7 @@ def _described(searched: _Searched, weak: WeakSlice) -> Slice:
         value=candidate.value,
         low=candidate.low,
         high=candidate.high,
+        name=candidate.name,
         words=candidate.words,
         images=len(searched.rows_of(weak)),
         targets=int(weak.trials[: is_target(searched.cases).sum()].sum()),
@@ -125,7 +126,7 @@ def _described(searched: _Searched, weak: WeakSlice) -> Slice:
         expected_accuracy=accuracy + weak.gap,
         p=weak.p,
         examples=_examples(searched, weak),
-        overlapping=[other.words for other in weak.overlapping[:LISTED_OVERLAPS]],
+        overlapping=[other.name for other in weak.overlapping[:LISTED_OVERLAPS]],
     )
 
 

@@ -28,12 +28,14 @@ class Slice(Schema):
     kind: SliceKind
     # The column's header, the look's name, or "size".
     by: str
-    # A slice has one value, or else a range that includes both ends. A blank cell's value is "".
+    # A slice has one value, or a range. A look's and a column's include both ends. A blank cell's value is "".
     # The ends are numbers, or dates as ISO 8601 writes them. An open end is null.
     value: str | None
     low: float | str | None
     high: float | str | None
-    # A plural noun phrase, such as 'images whose site is "B"'. It may hold the user's own text.
+    # A short plural noun phrase, such as "dark images", and the same with its exact bounds. Both may
+    # hold the user's own text.
+    name: str
     words: str
     # Copies of an image count once. The targets are the images' objects, labels or regions, and a
     # slice by size holds only some of them.
@@ -48,7 +50,7 @@ class Slice(Schema):
     # The chance that data with no weak slice gives any as clear as this, among all that were tested.
     p: float
     examples: list[SliceExample]
-    # The words of other slices that are worse only because they overlap with this one.
+    # The names of other slices that are worse only because they overlap with this one.
     overlapping: list[str]
 
 

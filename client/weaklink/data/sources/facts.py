@@ -1,5 +1,6 @@
 """Join a table of facts about the images, such as each one's camera or site, with a data set."""
 
+import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -61,11 +62,10 @@ def _read_file(path: Path) -> dict[str, Sequence[str]]:
     rows = max((read_rows(text, separator) for separator in SEPARATORS), key=_evenness)
     if not rows:
         return {}
-    start = _first_of_body(rows)
-    if not start:
+    if (place := _header_place(rows)) is None:
         raise InputError(f"--facts {path} has no header. Add a first row that names its columns.")
-    header = rows[start - 1][1]
-    table = Table(path, header, [(line, row) for line, row in rows[start:] if row != header])
+    header = rows[place][1]
+    table = Table(path, header, [(line, row) for line, row in rows[place:] if row != header])
     table.require_no_extra_cells(len(header))
     return table.columns(range(len(header)))
 
@@ -76,13 +76,16 @@ def _evenness(rows: list[Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _first_of_body(rows: list[Row]) -> int:
-    """Find the row after the header. A title above the header has fewer cells than the table."""
+def _header_place(rows: list[Row]) -> int | None:
+    """Find the header above the first image. A title may come before it, and units after it."""
     first_rows = [row for _, row in rows[:EXAMINED_ROWS]]
-    widths = [sum(map(bool, row)) for row in first_rows]
-    header = next(place for place, width in enumerate(widths) if 2 * width > max(widths))
-    with_images = (place for place, row in enumerate(first_rows) if any(map(has_image_suffix, row)))
-    return next(with_images, header + 1)
+    above = list(itertools.takewhile(lambda row: not any(map(has_image_suffix, row)), first_rows))
+    for place, row in enumerate(above):
+        if any(NAME_HEADER.fullmatch(folded(cell)) for cell in row):
+            return place
+    # pandas leaves the header of its index blank.
+    widths = [1 + sum(map(bool, row[1:])) for row in above]
+    return next((place for place, width in enumerate(widths) if 2 * width > max(widths)), None)
 
 
 def _from_python(facts: Any) -> dict[str, Sequence[str]]:

@@ -71,7 +71,8 @@ def faulty(short_audit):
         removal={"treatment": "brightened", "images": 28, "before": 1, "after": 0.25, "control": 0.9, "amount": 2},
     )  # fmt: skip
     site = Slice(
-        kind="column", by="site", value=MARKUP, low=None, high=None, words=f"images whose site is {MARKUP}",
+        kind="column", by="site", value=MARKUP, low=None, high=None, name=f"images whose site is {MARKUP}",
+        words=f"images whose site is {MARKUP}",
         images=60, targets=60, accuracy=0.6, interval=(0.47, 0.71), rest_accuracy=0.62,
         expected_accuracy=0.9, p=0.001, examples=[first | {"box": None}], overlapping=[],
     )  # fmt: skip

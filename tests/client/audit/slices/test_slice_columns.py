@@ -34,6 +34,8 @@ def test_each_value_is_a_slice_however_it_is_spelled_and_so_is_a_blank():
         ([*ROWS[:98] * 2, "n/a", ""], 18),
         (DAYS, "2024-01-10"),
         ([f"{day}T13:05:09+02:00" for day in DAYS], "2024-01-10T13:05:09"),
+        ([f"{day:%d-%b-%y}" for day in DAYS], "2024-01-10"),
+        ([f"{day:%B %d, %Y}" for day in DAYS], "2024-01-10"),
         ([f"{day:%d.%m.%Y}" for day in DAYS], "2024-01-10"),
         ([f"{day:%m/%d/%y} 1:05 PM" for day in DAYS], "2024-01-10T13:05:00"),
     ],

@@ -103,6 +103,8 @@ def test_arrays_records_and_frames_have_columns_that_held_out_data_may_lack(tmp_
         FACTS.replace("cat/2", "2").replace("cat/1", "/home/me/val/cat/1"),
         "Sites, March\n\n" + FACTS + "dog/1.png,c\nbird/1.png,d\n",
         FACTS.replace("\nc", "\nval/c").replace("\nd", "\nval/d") + "train/cat/1.png,z\n",
+        FACTS.replace("site\n", "site\n-,town\n"),
+        "Sites\n" + FACTS.removeprefix("file"),
         "site,picture\nc,dog/1.png\nb,cat/2.png\na,cat/1.png\n",
     ],
 )
