@@ -46,6 +46,7 @@ def _to_repair(result: StressTest) -> str | None:
     summary = result.summary
     if summary.task not in RepairCommand.tasks or not summary.labelled:
         return None
-    carried = summary.carriers and summary.carriers.verdict == "few" and summary.carriers.condition
+    carriers = summary.carriers
+    carried = carriers.condition if carriers and carriers.verdict == "few" else None
     keys = filter(None, (carried, summary.leading))
     return next((key for key in keys if result[key].group == "camera"), None)

@@ -47,10 +47,10 @@ def run_figures(run: Pass) -> RunFigures:
     labels = targets.column("label")
     counts = np.bincount(labels)
     found = np.bincount(labels, labels == targets.column("prediction"))
-    by_class = run.measure and run.measure.per_class(np.ones(len(run.rows), bool))
+    by_class = run.measure.per_class(np.ones(len(run.rows), bool)) if run.measure else None
     return RunFigures(
         accuracy=evidence.share_right,
-        metric=run.measure and run.measure.value,
+        metric=run.measure.value if run.measure else None,
         false=None if run.false_counts is None else int(run.false_counts.sum()),
         per_class=[
             ClassRecall(
@@ -128,7 +128,7 @@ class HarmJudge:
             return None
         hashes = run.evidence.images.hashes
         mean = differences(clean.measure, run.measure, (hashes, hashes)).mean
-        return mean and Change.in_figure("metric", mean)
+        return Change.in_figure("metric", mean) if mean else None
 
     def _loss(
         self, aspect: Aspect, change: Change, risk: float, class_index: int | None = None

@@ -152,5 +152,5 @@ def _likenesses(pixels: Array, other_pixels: Array) -> list[float]:
 
 
 def _correlation(first: Image.Image, second: Image.Image) -> float:
-    small = np.array([np.ravel(image.resize(COMPARED_SIZE)) for image in (first, second)])
+    small = np.array([np.asarray(x.resize(COMPARED_SIZE)).ravel() for x in (first, second)])
     return float(np.corrcoef(small)[0, 1]) if small.std(axis=1).all() else 0.0

@@ -126,7 +126,7 @@ class Passes:
         self, model: Model, inputs: Inputs, rows: Array
     ) -> Iterator[tuple[Array, list[Decisions]]]:
         # A default session is also the quickest on a CPU, since it has no masks between its nodes.
-        as_shipped = model.info.low_precision or model.transport.info.device == "cpu"
+        as_shipped = bool(model.info.low_precision) or model.info.device == "cpu"
         batches = self._task.decide(
             model, inputs.subset(rows.tolist()), (), as_shipped, self._data.is_labelled
         )
