@@ -18,7 +18,7 @@ from typing import Any
 from weaklink.conditions.catalogue import KINDS, Kind
 from weaklink.conditions.condition import Condition, parse_condition
 from weaklink.errors import InputError
-from weaklink.stress.record import CLEAN
+from weaklink.stress.record import CLEAN, Group
 from weaklink.wording import did_you_mean
 
 ALL = "all"
@@ -35,6 +35,10 @@ class OwnCondition(Condition):
     @property
     def kind(self) -> Kind:
         return Kind(self.name, "camera", f"your condition “{self.name}”")
+
+
+def group_of(condition: Condition) -> Group:
+    return "own" if isinstance(condition, OwnCondition) else condition.kind.group
 
 
 @dataclass(frozen=True)

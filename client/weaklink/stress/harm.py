@@ -15,7 +15,7 @@ from weaklink.gate.clean_changes import CleanChanges
 from weaklink.gate.pairing import Change
 from weaklink.paired.changes import FirmChanges, accuracy_change, interval_about
 from weaklink.paired.evidence import Basis
-from weaklink.stress.choices import OwnCondition
+from weaklink.stress.choices import group_of
 from weaklink.stress.passes import Pass
 from weaklink.stress.record import (
     WORST_FIRST,
@@ -90,7 +90,7 @@ class HarmJudge:
         return ConditionFigures(
             name=condition.name,
             strength=condition.strength,
-            group="own" if isinstance(condition, OwnCondition) else condition.kind.group,
+            group=group_of(condition),
             words=condition.words,
             status=losses[0].status,
             losses=losses,

@@ -85,8 +85,8 @@ class Passes:
 
     def __init__(self, subject: Subject, data: Prepared, rows: Array) -> None:
         self._task = subject.task
-        self._data = data
-        self._rows = rows
+        self.data = data
+        self.rows = rows
         self._graded_by = data if data.is_labelled else ByReference.of(data)
         self.basis = basis_of(subject, data)
         self._model = subject.model
@@ -94,22 +94,34 @@ class Passes:
 
     def clean(self, advance: Callable[[int], None]) -> Pass:
         grading = GradedRun(self._graded_by)
-        for rows, decisions in self._batches(self._model, self._data.inputs, self._rows):
+        for rows, decisions in self._batches(self._model, self.data.inputs, self.rows):
             self._clean |= zip(rows.tolist(), map(_Packed, decisions), strict=True)
             grading.grade(rows, decisions, decisions)
             advance(len(rows))
-        return self._finished(grading, not_finite=0)
+        return self.on(self.rows, grading)
 
-    def under(self, changed: ChangedImages, advance: Callable[[int], None]) -> Pass:
-        grading = GradedRun(self._graded_by)
-        not_finite = 0
-        for rows, decisions in self.decide(changed.inputs, self._rows):
-            clean = [self._clean[row].decisions for row in rows.tolist()]
-            in_place = list(map(changed.in_clean_frame, rows.tolist(), decisions, clean))
-            grading.grade(rows, in_place, clean)
+    def under(
+        self,
+        changed: ChangedImages,
+        rows: Array,
+        advance: Callable[[int], None],
+        begun: Pass | None = None,
+    ) -> Pass:
+        """Runs these rows under a condition, but for those that the pass `begun` has run."""
+        grading = begun.grading if begun else GradedRun(self._graded_by)
+        not_finite = begun.not_finite if begun else 0
+        for done, decisions in self.decide(changed.inputs, rows[~grading.is_known[rows]]):
+            clean = [self._clean[row].decisions for row in done.tolist()]
+            in_place = list(map(changed.in_clean_frame, done.tolist(), decisions, clean))
+            grading.grade(done, in_place, clean)
             not_finite += sum(not image.is_finite for image in decisions)
-            advance(len(rows))
-        return self._finished(grading, not_finite)
+            advance(len(done))
+        return self.on(rows, grading, not_finite)
+
+    def on(self, rows: Array, grading: GradedRun, not_finite: int = 0) -> Pass:
+        """Makes a pass of rows that have been graded."""
+        tables = tables_of(self._task, self.data, grading, rows, with_detections=False)
+        return Pass(rows, grading, RunEvidence(self.basis, tables), not_finite)
 
     def decide(self, inputs: Inputs, rows: Array) -> Iterator[tuple[Array, list[Decisions]]]:
         """Yields batches of rows with their decisions. An output that overflows decides nothing."""
@@ -128,16 +140,12 @@ class Passes:
         # A default session is also the quickest on a CPU, since it has no masks between its nodes.
         as_shipped = bool(model.info.low_precision) or model.info.device == "cpu"
         batches = self._task.decide(
-            model, inputs.subset(rows.tolist()), (), as_shipped, self._data.is_labelled
+            model, inputs.subset(rows.tolist()), (), as_shipped, self.data.is_labelled
         )
         with contextlib.closing(batches):
             for decisions in batches:
                 done, rows = np.split(rows, [len(decisions)])
                 yield done, decisions
-
-    def _finished(self, grading: GradedRun, not_finite: int) -> Pass:
-        tables = tables_of(self._task, self._data, grading, self._rows, with_detections=False)
-        return Pass(self._rows, grading, RunEvidence(self.basis, tables), not_finite)
 
 
 class _Packed:

@@ -1,12 +1,10 @@
-"""Decide how many images a stress test uses, and which conditions it runs. It counts work, and reads no clock.
+"""Decide how many images a stress test uses, and how much it may run. It counts work, and reads no clock.
 
 A *pass* runs the model on all those images under one condition. A *ladder* lists the conditions of
 one kind, the mildest first.
 """
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from weaklink.conditions import needs
@@ -15,17 +13,18 @@ from weaklink.conditions.condition import Condition, parse_conditions, usual_con
 from weaklink.errors import InputError
 from weaklink.remote.info import ModelInfo
 from weaklink.stress.choices import Choices
-from weaklink.stress.record import ConditionFigures
 from weaklink.subject.prepared import Prepared
 
 # By default the images are sampled so that there are about this many runs of an image, but they
 # are never cut below the second figure.
 IMAGE_RUNS = 50_000
 DEFAULT_SAMPLE = 2_000
-# A default run does every usual strength if that costs at most this many multiply-adds. If not, it
-# makes at most this many passes, with the clean one.
-CHEAP_WORK = 8e12
-MOST_PASSES = 22
+# A default run may cost this many multiply-adds, or this many passes if that is more.
+WORK = 1.2e13
+FEWEST_PASSES = 12
+# A screen takes this share of the images, and no fewer than the second figure.
+SCREENED_SHARE = 0.1
+FEWEST_SCREENED = 32
 # Making and sending an image costs about as much as this many multiply-adds: once, and for each value.
 WORK_FOR_IMAGE = 2e7
 WORK_FOR_VALUE = 1e3
@@ -37,44 +36,21 @@ class Plan:
     # Each kind that does not apply has the reason here.
     skipped: dict[str, str]
     images: int
-    # It is false if only some of the conditions will run.
-    is_whole: bool
+    # The test may cost this many passes, with the clean one.
+    passes: float
 
     @property
     def conditions(self) -> list[Condition]:
         return [condition for ladder in self.ladders.values() for condition in ladder]
 
     @property
-    def most_passes(self) -> int:
-        whole = 1 + len(self.conditions)
-        return whole if self.is_whole else min(whole, MOST_PASSES)
+    def is_whole(self) -> bool:
+        """Whether every condition gets a pass. If not, `schedule.py` chooses among them."""
+        return self.passes > len(self.conditions)
 
-    def steps(self, measured: Mapping[Condition, ConditionFigures]) -> Iterator[Condition]:
-        """Yields the next condition to run. The caller adds it to `measured` before it asks again.
-
-        A costly job tries each kind at its strongest, which clears many kinds in one pass. It then
-        steps down wherever the loss is largest, since the mildest harm is most likely there.
-        """
-        if self.is_whole:
-            yield from self.conditions
-            return
-        yield from (ladder[-1] for ladder in self.ladders.values())
-        while 1 + len(measured) < MOST_PASSES:
-            losses = dict(_steps_down(list(self.ladders.values()), measured))
-            if not losses:
-                return
-            yield max(losses, key=losses.__getitem__)
-
-
-def _steps_down(
-    ladders: Sequence[list[Condition]], measured: Mapping[Condition, ConditionFigures]
-) -> Iterator[tuple[Condition, float]]:
-    """Yields each condition that has not run and lies just below a harmful one, with that one's loss."""
-    for ladder in ladders:
-        for milder, stronger in itertools.pairwise(ladder):
-            figures = measured.get(stronger)
-            if milder not in measured and figures and figures.status == "harmful":
-                yield milder, figures.losses[0].loss
+    @property
+    def screened_images(self) -> int:
+        return max(round(SCREENED_SHARE * self.images), FEWEST_SCREENED)
 
 
 def plan_for(choices: Choices, data: Prepared, info: ModelInfo, sample: int | None) -> Plan:
@@ -99,5 +75,7 @@ def plan_for(choices: Choices, data: Prepared, info: ModelInfo, sample: int | No
     passes = 1 + sum(map(len, ladders.values()))
     images = min(len(data.dataset), sample or max(IMAGE_RUNS // passes, DEFAULT_SAMPLE))
     for_image = info.cost + WORK_FOR_IMAGE + WORK_FOR_VALUE * math.prod(info.image_shape)
-    is_cheap = passes * images * for_image <= CHEAP_WORK
-    return Plan(ladders, skipped, images, is_whole=is_cheap or not choices.is_default)
+    if not choices.is_default or images <= 2 * FEWEST_SCREENED:
+        return Plan(ladders, skipped, images, passes)
+    affordable = max(WORK / (images * for_image), FEWEST_PASSES)
+    return Plan(ladders, skipped, images, min(affordable, passes))

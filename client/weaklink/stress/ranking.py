@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 from weaklink.conditions.condition import Condition, usual_conditions
+from weaklink.stress.choices import group_of
 from weaklink.stress.plan import Plan
 from weaklink.stress.record import ConditionFigures, KindFigures
+from weaklink.stress.schedule import STEP_WITHOUT_STRENGTH
 from weaklink.subject.prepared import Prepared
 
 Measured = Mapping[Condition, ConditionFigures]
 # What the user has seen comes first. A mistake in the code may never have been made.
 GROUP_ORDER = ("own", "camera", "code")
-# A kind that has no strengths, such as grey, counts as this far up a ladder.
-STEP_WITHOUT_STRENGTH = 2
 
 
 def breaking_conditions(plan: Plan, measured: Measured) -> dict[str, Condition]:
@@ -31,11 +31,10 @@ def kind_figures(plan: Plan, measured: Measured, data: Prepared) -> list[KindFig
     for name in dict.fromkeys([*breaking, *plan.ladders]):
         ladder = plan.ladders[name]
         kind = ladder[0].kind
-        ran = [each for each in ladder if each in measured]
         kinds.append(
             KindFigures(
                 name=name,
-                group=measured[ran[0]].group,
+                group=group_of(ladder[0]),
                 title=kind.title,
                 unit=kind.scale.meaning if kind.scale else "",
                 strengths=list(map(str, ladder)),
@@ -56,14 +55,9 @@ def mildest_first(plan: Plan, measured: Measured, data: Prepared) -> list[Condit
             usual = usual_conditions(condition.kind, data)
             step = sum(each.severity < condition.severity for each in usual)
         group = GROUP_ORDER.index(figures.group)
-        return condition.kind.breaks_any_model, group, step, -overall_loss(figures)
+        return condition.kind.breaks_any_model, group, step, -figures.overall_loss
 
     return sorted(breaking_conditions(plan, measured).values(), key=rank)
-
-
-def overall_loss(figures: ConditionFigures) -> float:
-    """Gives the largest loss over all the images, which one class's cannot be compared with."""
-    return max(loss.loss for loss in figures.losses if loss.aspect != "class")
 
 
 def newsworthy(breaking: Sequence[Condition], named: Sequence[str]) -> list[Condition]:
@@ -74,5 +68,5 @@ def newsworthy(breaking: Sequence[Condition], named: Sequence[str]) -> list[Cond
 def worst_first(breaking: Sequence[Condition], measured: Measured) -> list[Condition]:
     """Orders breaking conditions by their loss, with the mistakes in the code last."""
     return sorted(
-        breaking, key=lambda each: (measured[each].group == "code", -overall_loss(measured[each]))
+        breaking, key=lambda each: (measured[each].group == "code", -measured[each].overall_loss)
     )

@@ -110,6 +110,11 @@ class ConditionFigures(RunFigures):
         """The condition as a user writes it, such as `blur=2`."""
         return str(Condition(self.name, self.strength))
 
+    @property
+    def overall_loss(self) -> float:
+        """The largest loss over all the images, which one class's cannot be compared with."""
+        return max(loss.loss for loss in self.losses if loss.aspect != "class")
+
 
 class KindFigures(Schema):
     """One kind of condition, over its strengths. Each list starts with the mildest."""
@@ -119,7 +124,7 @@ class KindFigures(Schema):
     title: str
     # This completes "Its strength is ...". It is empty if the kind has no strengths.
     unit: str = ""
-    # These are the keys of its conditions, and of those among them that a costly run left out.
+    # These are the keys of its conditions, and of those among them that a costly test did not run in full.
     strengths: list[str]
     not_run: list[str] = Field(default_factory=list)
     # This is the key of the mildest one that is harmful, if any is.
@@ -157,6 +162,9 @@ class StressSummary(RunSummary):
     leading: str | None
     clean: RunFigures
     conditions: list[ConditionFigures]
+    # A costly test ran these conditions on only so many images. Each has its loss there, by its key.
+    screened: dict[str, Loss]
+    screened_images: int
     kinds: list[KindFigures]
     # Each kind that does not apply to this model or data has the reason here.
     skipped: dict[str, str]

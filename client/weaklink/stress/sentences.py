@@ -54,6 +54,8 @@ def headline(summary: StressSummary) -> str:
         return f"Too few images to tell what {harms} {summary.model}."
     if expected := [each.words for each in summary.conditions if each.status == "harmful"]:
         return f"Only {listed(expected)} {harms} {summary.model}, as it would any model."
+    if summary.screened:
+        return f"No condition that was measured in full {harms} {summary.model}."
     return f"No condition that was tried {harms} {summary.model}."
 
 

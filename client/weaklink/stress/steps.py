@@ -1,9 +1,5 @@
 """The steps of a stress test: a clean pass, a pass for each condition, and then the carriers of the worst."""
 
-import contextlib
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +11,6 @@ from weaklink.audit.sources import opened
 from weaklink.command import Output
 from weaklink.conditions.changed import ChangedImages
 from weaklink.conditions.condition import Condition
-from weaklink.data.images.geometry import geometry_of
 from weaklink.data.images.hashes import fingerprint
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.split import balanced_order
@@ -28,18 +23,15 @@ from weaklink.stress import ranking
 from weaklink.stress.carriers import find_carriers
 from weaklink.stress.carriers_schema import Carriers
 from weaklink.stress.choices import OwnCondition, read_choices
-from weaklink.stress.harm import HarmJudge, run_figures
 from weaklink.stress.options import StressOptions
 from weaklink.stress.own_folder import OtherImages, open_copy, other_images
 from weaklink.stress.own_function import FunctionImages
-from weaklink.stress.passes import Pass, Passes
+from weaklink.stress.passes import Passes
 from weaklink.stress.pictures import HARMED_IMAGES, Illustrator
-from weaklink.stress.plan import Plan, plan_for
+from weaklink.stress.plan import plan_for
 from weaklink.stress.record import (
     CLEAN,
-    ConditionFigures,
     HarmedImage,
-    RunFigures,
     StressFolder,
     StressIdentity,
     StressRecord,
@@ -47,26 +39,10 @@ from weaklink.stress.record import (
 )
 from weaklink.stress.rerun import arguments_of
 from weaklink.stress.result import StressTest
+from weaklink.stress.trials import Findings, run_trials
 from weaklink.stress.view import page_of
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
-from weaklink.wording import counted
-
-# Each image is fitted in every way that the test needs when it is first decoded, unless that would
-# take more than this many bytes of the temporary folder.
-MOST_FITTED_BYTES = 2 << 30
-
-
-@dataclass(frozen=True)
-class Findings:
-    """All that is kept of the passes. Their grading goes, so that memory does not grow with each."""
-
-    clean: RunFigures
-    measured: dict[Condition, ConditionFigures]
-    # The rows of images.parquet, by the name of their run.
-    tables: dict[str, pa.Table]
-    # Each condition has the rows of the data that it made worse, the most harmed first.
-    harmed: dict[Condition, Array]
 
 
 class StressCommand(CommandWithAudit[StressOptions, StressTest]):
@@ -112,11 +88,10 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
             )
 
         passes = Passes(subject, data, rows)
-        with self.reporter.task("Testing", plan.most_passes * len(rows)) as advance:
-            with _fitting_once(data, changed, len(rows)):
-                clean = passes.clean(advance)
-            _require_targets(clean)
-            findings = self._measure(plan, passes, clean, changed, advance)
+        with self.reporter.task("Testing", plan.passes * len(rows)) as advance:
+            findings = run_trials(
+                passes, changed, plan, order[: len(rows)], options.tolerance, advance
+            )
 
         measured = findings.measured
         breaking = ranking.mildest_first(plan, measured, data)
@@ -132,7 +107,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
             task=subject.task.name,
             labelled=data.is_labelled,
             classes=subject.names,
-            measure=clean.evidence.words.measure,
+            measure=subject.task.words_for(data.is_labelled).measure,
             metric_name=data.grader.metric_name or None,
             images=len(rows),
             class_sizes=passes.basis.class_sizes,
@@ -140,6 +115,8 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
             leading=str(leading) if leading else None,
             clean=findings.clean,
             conditions=[measured[each] for each in plan.conditions if each in measured],
+            screened={str(each): loss for each, loss in findings.screened.items()},
+            screened_images=plan.screened_images if findings.screened else 0,
             kinds=ranking.kind_figures(plan, measured, data),
             skipped=plan.skipped,
             harmed_images=_harmed_images(findings, leading, np.searchsorted(rows, shown)),
@@ -192,23 +169,6 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
                 f"{images:,}. Choose another folder, or give --sample {held}."
             )
 
-    def _measure(
-        self,
-        plan: Plan,
-        passes: Passes,
-        clean: Pass,
-        changed: dict[Condition, ChangedImages],
-        advance: Callable[[int], None],
-    ) -> Findings:
-        judge = HarmJudge(passes.basis, clean, self.options.tolerance, len(plan.conditions))
-        findings = Findings(run_figures(clean), {}, {CLEAN: clean.table}, {})
-        for condition in plan.steps(findings.measured):
-            run = passes.under(changed[condition], advance)
-            findings.measured[condition] = judge.figures(condition, run)
-            findings.tables[str(condition)] = run.table
-            findings.harmed[condition] = run.rows_worse_than(clean)
-        return findings
-
     def _carriers(
         self,
         subject: Subject,
@@ -242,26 +202,6 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
 def _identity_of(images: ChangedImages) -> str:
     name = str(images.condition)
     return f"{name}={images.hash}" if isinstance(images, OtherImages) else name
-
-
-def _fitting_once(
-    data: Prepared, changed: dict[Condition, ChangedImages], images: int
-) -> contextlib.AbstractContextManager[None]:
-    """Has each image that is decoded in the block also fitted as the mistakes in the code fit it."""
-    mistaken = [each.preprocessing for each in changed.values() if each.condition.kind.mistake]
-    ways = 1 + len(set(map(geometry_of, mistaken)))
-    fits = ways * images * math.prod(data.input_format.shape) <= MOST_FITTED_BYTES
-    return data.reader.undecided_between(mistaken if fits else ())
-
-
-def _require_targets(clean: Pass) -> None:
-    evidence = clean.evidence
-    if not evidence.has_targets:
-        source = "The labels hold" if evidence.is_labelled else "The model finds"
-        raise InputError(
-            f"{source} no {evidence.words.target} in {counted(len(clean.rows), 'image')}, so there "
-            "is nothing that a condition could cost. Test on images that have some."
-        )
 
 
 def _harmed_images(

@@ -15,7 +15,7 @@ from weaklink.stress.record import (
     StressSummary,
 )
 from weaklink.tasks import TASKS
-from weaklink.wording import capitalised, listed, points, share
+from weaklink.wording import capitalised, points, share
 
 TITLES: dict[Group, str] = {
     "own": "Your own conditions",
@@ -31,7 +31,8 @@ LEAST_ABSORBED = 0.15
 
 
 def groups(summary: StressSummary) -> list[Group]:
-    return [group for group in TITLES if any(kind.group == group for kind in summary.kinds)]
+    """Lists the groups that have a condition which was measured in full."""
+    return [group for group in TITLES if any(each.group == group for each in summary.conditions)]
 
 
 def aspect_name(summary: StressSummary, aspect: Aspect) -> str:
@@ -61,20 +62,22 @@ def notable_absorber(condition: ConditionFigures) -> Absorber | None:
     return None
 
 
+def measured(summary: StressSummary, kind: KindFigures) -> list[ConditionFigures]:
+    return [each for each in summary.conditions if each.name == kind.name]
+
+
 def telling(summary: StressSummary, kind: KindFigures) -> ConditionFigures:
     """Picks the condition that stands for a kind: where it breaks, or is in doubt, or else its strongest."""
-    ran = [each for each in summary.conditions if each.name == kind.name]
+    ran = measured(summary, kind)
     unclear = [each for each in ran if each.status == "unclear"]
     return summary.by_key[kind.breaks_at] if kind.breaks_at else (unclear or ran)[-1]
 
 
 def overview(summary: StressSummary, group: Group) -> Table:
-    kinds = [kind for kind in summary.kinds if kind.group == group]
+    kinds = [kind for kind in summary.kinds if kind.group == group and measured(summary, kind)]
     if len(summary.conditions) > MOST_ROWS:
         return conditions_table(summary, [telling(summary, kind) for kind in kinds])
-    return conditions_table(
-        summary, [each for kind in kinds for each in summary.conditions if each.name == kind.name]
-    )
+    return conditions_table(summary, [each for kind in kinds for each in measured(summary, kind)])
 
 
 def conditions_table(summary: StressSummary, conditions: Sequence[ConditionFigures]) -> Table:
@@ -141,16 +144,36 @@ def footnotes(summary: StressSummary) -> Iterator[str]:
         + " Each kind is shown where it breaks, or else at its strongest."
         * (len(summary.conditions) > MOST_ROWS)
     )
-    if unsure := [kind.name for kind in summary.kinds if _may_break_sooner(kind)]:
+    if any(map(_may_break_sooner, summary.kinds)):
+        yield "* The next milder strength was not measured in full, and may do harm too."
+    if open_kinds := [kind for kind in summary.kinds if _is_open(kind)]:
+        strongest = [kind.strengths[-1] for kind in open_kinds]
+        losses = [f"{key} {rough_cost(summary, summary.screened[key])}" for key in strongest]
         yield (
-            f"* To save time, milder strengths of {listed(unsure, 12)} were not run, and may do "
-            f"harm too. --condition {unsure[0]} runs them."
+            f"To save time, these ran on only {summary.screened_images:,} images, which gives a "
+            f"rough loss: {'; '.join(losses)}."
         )
+    if summary.screened:
+        yield "--condition NAME measures one kind in full, and --condition all every kind."
+
+
+def _is_open(kind: KindFigures) -> bool:
+    return not kind.breaks_at and kind.strengths[-1] in kind.not_run
+
+
+def rough_cost(summary: StressSummary, loss: Loss) -> str:
+    """Writes a screen's loss with half of its interval, as in "4 ± 9 points"."""
+    low, high = loss.interval
+    name = aspect_name(summary, loss.aspect)
+    unit = {"accuracy": "points", "false": f"{name} for every 100"}.get(
+        loss.aspect, f"points of {name}"
+    )
+    return f"{round(100 * loss.loss)} ± {round(50 * (high - low))} {unit}"
 
 
 def classes_table(summary: StressSummary, kind: KindFigures) -> Table:
     """Tabulates each class's figure at each strength that ran. The class that loses most comes first."""
-    runs = [summary.clean, *(each for each in summary.conditions if each.name == kind.name)]
+    runs = [summary.clean, *measured(summary, kind)]
     by_pixels = TASKS[summary.task].decides_pixels
     rows = []
     for entries in zip(*(run.per_class for run in runs), strict=True):
