@@ -55,20 +55,22 @@ def weak_slices(figures: Figures) -> list[Finding]:
     worst, *others = figures.slices
     # The rest may hold easier or harder classes, so it is no fair standard.
     headline = (
-        f"{measure.capitalize()} falls to {worst.accuracy:.0%} on {worst.words}, from "
+        f"{measure.capitalize()} falls to {worst.accuracy:.0%} on {worst.name}, from "
         f"{worst.expected_accuracy:.0%} for the same classes elsewhere."
     )
     extent = counted(worst.images, "image")
     if worst.kind == "size":
         extent = f"{counted(worst.targets, figures.summary.words.target)} in {extent}"
-    evidence = [f"That is on {extent}. On all the rest, {measure} is {worst.rest_accuracy:.0%}."]
+    evidence = [
+        f"The slice of {worst.words} has {extent}. On all the rest, {measure} is {worst.rest_accuracy:.0%}."
+    ]
     if others:
-        named = (f"{x.words} ({x.accuracy:.0%}, from {x.expected_accuracy:.0%})" for x in others)
+        named = (f"{x.name} ({x.accuracy:.0%}, from {x.expected_accuracy:.0%})" for x in others)
         evidence.append(
             f"{measure.capitalize()} also falls on {listed(named, OTHERS_NAMED, '; ')}."
         )
     details = [
-        f"The errors on {found.words} also account for those on {listed(found.overlapping, 2, '; ')}."
+        f"The errors on {found.name} also account for those on {listed(found.overlapping, joiner='; ')}."
         for found in figures.slices[: 1 + OTHERS_NAMED]
         if found.overlapping
     ]
@@ -86,7 +88,9 @@ def confusions(figures: Figures, paths: Paths) -> list[Finding]:
         return f"in {pair.errors:,} of {figures.images_with(pair.label):,}"
 
     named = (f"{summary.confusion_name(x.label, x.other)} {how_often(x)}" for x in others)
-    evidence = [f"Other errors, counted in images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
+    evidence = (
+        [f"Other errors, counted in images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
+    )
     step = "Check the labels of those images. If they are right, train on more images like them."
     if first.label == NOTHING:
         step = "Check whether the labels leave it out. If they are right, train on more images like those."
