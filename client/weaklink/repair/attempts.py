@@ -8,8 +8,9 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.export import Gains
+from weaklink.model import Model
 from weaklink.repair.record import LEAST_RECOVERY
-from weaklink.repair.samples import Logs, RepairImages
+from weaklink.repair.samples import Logs, RepairImages, Samples
 from weaklink.statistics import cautious_loss
 
 # The objective is this times the failures' cross-entropy, plus the ordinary images' KL divergence
@@ -18,6 +19,7 @@ FAILURE_WEIGHT = 0.3
 PENALTY = 0.01
 # A sound model gives about this share of failures their wrong answer too, as its ordinary errors.
 ORDINARY_ERRORS = 0.04
+MOSTLY_MENDED = 2.5 * ORDINARY_ERRORS
 # When attempts are compared, one more channel counts as this much divergence.
 CHANNEL_PRICE = 2e-4
 
@@ -27,8 +29,8 @@ class Attempt:
     """Some gains, and what they do on the fitted images."""
 
     gains: Gains
-    # This share of the failures is left. `Baseline.share_left` says what that means.
-    unchanged: float
+    # Each group of the failures has this share left. `Baseline.shares_left` says what that means.
+    left: Sequence[float]
     # Whether it mends enough of them to be worth a proof.
     helps: bool
     cross_entropy: float
@@ -45,8 +47,12 @@ class Attempt:
         return sum(int(np.sum(gains != 1)) for gains in self.gains.values())
 
     @property
+    def unchanged(self) -> float:
+        return overall(self.left)
+
+    @property
     def mends_most(self) -> bool:
-        return self.unchanged <= 2.5 * ORDINARY_ERRORS
+        return self.unchanged <= MOSTLY_MENDED
 
     def is_ample(self, budget: float) -> bool:
         """Say whether the attempt is so good that the search can stop.
@@ -80,25 +86,37 @@ class Baseline:
         is_right = self.images.ordinary.is_right
         before = is_right(self.logs.ordinary)
         after = is_right(changed.ordinary)
-        left = self.share_left(changed.failures)
+        failures = self.images.failures
+        left = self.shares_left(changed.failures)
         return Attempt(
             gains,
-            unchanged=left,
-            helps=left <= self.most_left and self.images.failures.accuracy(changed.failures) > 0,
-            cross_entropy=self.cross_entropy(changed.failures),
+            left=left,
+            helps=overall(left) <= self.most_left and failures.accuracy(changed.failures) > 0,
+            cross_entropy=failures.cross_entropy(changed.failures),
             divergence=divergence(self.logs.covered, changed.covered),
             measured_loss=float(before.mean() - after.mean()),
             loss=cautious_loss(before, after),
             covered_loss=cautious_loss(is_right(self.logs.covered), is_right(changed.covered)),
         )
 
-    def share_left(self, failure_logs: Array) -> float:
-        """Measure the share of the failures that still get their wrong answer."""
-        return float(np.mean(failure_logs.argmax(axis=1) == self.logs.failures.argmax(axis=1)))
+    @property
+    def groups(self) -> list[Array]:
+        """The rows of the failures, in a group for each cause that is known to be separate."""
+        return [np.arange(len(self.images.failures))]
 
-    def cross_entropy(self, failure_logs: Array) -> float:
-        labels = self.images.failures.labels
-        return float(-failure_logs[np.arange(len(labels)), labels].mean())
+    def shares_left(self, failure_logs: Array) -> list[float]:
+        """Measure the share of each group of the failures that still gets its wrong answer."""
+        is_left = failure_logs.argmax(axis=1) == self.logs.failures.argmax(axis=1)
+        return [float(is_left[rows].mean()) for rows in self.groups]
+
+
+class ShortcutsBaseline(Baseline):
+    """Its failures were made by an audit's shortcuts, and each class's shortcut is a cause of its own."""
+
+    @property
+    def groups(self) -> list[Array]:
+        answers = self.logs.failures.argmax(axis=1)
+        return [np.flatnonzero(answers == answer) for answer in np.unique(answers)]
 
 
 class ConditionBaseline(Baseline):
@@ -110,10 +128,23 @@ class ConditionBaseline(Baseline):
 
     most_left = 1 - LEAST_RECOVERY
 
-    def share_left(self, failure_logs: Array) -> float:
+    def shares_left(self, failure_logs: Array) -> list[float]:
         is_right = self.images.failures.is_right
         wrong_before = np.sum(~is_right(self.logs.failures))
-        return float(np.sum(~is_right(failure_logs)) / max(wrong_before, 1))
+        return [float(np.sum(~is_right(failure_logs)) / max(wrong_before, 1))]
+
+
+def baseline_of(samples: Samples, model: Model) -> Baseline:
+    """Run the untouched model on the fitted images, and judge attempts as their failures' source asks."""
+    logs = samples.fitted.logs(lambda sample: sample.logs(model))
+    if samples.proving.changed:
+        return ConditionBaseline(samples.fitted, logs)
+    return (ShortcutsBaseline if samples.cues else Baseline)(samples.fitted, logs)
+
+
+def overall(shares_left: Sequence[float]) -> float:
+    """Join the groups' shares as a root mean square, so that two mended groups cannot hide a third."""
+    return float(np.sqrt(np.mean(np.square(shares_left))))
 
 
 def divergence(before: Array, after: Array) -> float:

@@ -1,6 +1,8 @@
 """Repair a model that has no gradients: set channels to their means, one more at a time."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,14 +13,16 @@ from weaklink.export import gains_without
 from weaklink.layers import Channel, channel_numbers
 from weaklink.model import Model
 from weaklink.progress import Deadline
-from weaklink.repair.attempts import PENALTY, Attempt, Baseline, divergence
+from weaklink.repair.attempts import MOSTLY_MENDED, PENALTY, Attempt, Baseline, divergence
 from weaklink.repair.samples import Sample
 from weaklink.search.greedy import Objective, Step, greedy_search
 
+# These two are for each group of the failures.
 MOST_CHANNELS = 24
 CANDIDATES = 40
 COMPARED_IMAGES = 100
 SCREENED_IMAGES = 48
+SCREENED_FAILURES = 120
 # The search goes on past so many steps that gain nothing, since some channels help only together.
 PATIENCE = 2
 
@@ -38,14 +42,12 @@ class JointPasses(Objective[Channel, Attempt]):
         self._advance = advance
         # Each candidate causes this divergence alone, on a few ordinary images.
         self._harms: dict[Channel, float] = {}
-        # The last screening gave the failures these logs, with each set off.
-        self._failure_logs: dict[tuple[Channel, ...], Array] = {}
 
     def run(self, deadline: Deadline) -> list[Attempt]:
         """Search, and return the attempt that each step made."""
         baseline = self._baseline
         few = baseline.images.covered.first(SCREENED_IMAGES)
-        for channel in self._candidates():
+        for channel in dict.fromkeys(itertools.chain(*self._candidates)):
             logs = self._logs(few, [channel])
             self._harms[channel] = divergence(baseline.logs.covered[: len(few)], logs)
             if deadline.is_past:
@@ -59,14 +61,23 @@ class JointPasses(Objective[Channel, Attempt]):
         return [step.result for step in greedy_search(start, self, is_finished)[1:]]
 
     def screen(self, sets: Sequence[tuple[Channel, ...]], current: Attempt) -> Array:
-        """Divide the change in the failures' cross-entropy by the harm that the new channel does."""
-        failures = self._baseline.images.failures
-        self._failure_logs = {off: self._logs(failures, off) for off in sets}
-        entropies = np.array(
-            [self._baseline.cross_entropy(self._failure_logs[off]) for off in sets]
-        )
-        harms = np.array([self._harms[off[-1]] for off in sets])
-        return np.asarray((entropies - current.cross_entropy) / (harms + PENALTY))
+        """Divide the change in some failures' cross-entropy by the harm that the new channel does.
+
+        Each step serves one group of the failures. The groups that are not yet mended take turns.
+        """
+        groups = self._baseline.groups
+        turns = [place for place, left in enumerate(current.left) if left > MOSTLY_MENDED]
+        turns = turns or list(range(len(groups)))
+        turn = turns[current.channels % len(turns)]
+        step = math.ceil(len(groups[turn]) / SCREENED_FAILURES)
+        failures = self._baseline.images.failures.take(groups[turn][::step])
+        entropy = failures.cross_entropy(self._logs(failures, sets[0][:-1]))
+        estimates = np.full(len(sets), np.inf)
+        for place, off in enumerate(sets):
+            if off[-1] in self._candidates[turn]:
+                change = failures.cross_entropy(self._logs(failures, off)) - entropy
+                estimates[place] = change / (self._harms[off[-1]] + PENALTY)
+        return estimates
 
     def measure(self, sets: Sequence[tuple[Channel, ...]]) -> list[Attempt]:
         return [self._attempt(off) for off in sets]
@@ -75,27 +86,36 @@ class JointPasses(Objective[Channel, Attempt]):
         return result.covered_loss > self._budget, result.misfit()
 
     def _is_enough(self, attempts: list[Attempt]) -> bool:
-        costs = [attempt.misfit() + PENALTY * attempt.channels for attempt in attempts]
-        has_stalled = len(costs) - 1 - int(np.argmin(costs)) >= PATIENCE
-        return attempts[-1].is_ample(self._budget) or has_stalled or len(attempts) >= MOST_CHANNELS
+        groups = len(self._baseline.groups)
+        # A channel mends one group, and so moves the misfit less if there are several.
+        costs = [attempt.misfit() + PENALTY / groups * attempt.channels for attempt in attempts]
+        has_stalled = len(costs) - 1 - int(np.argmin(costs)) >= PATIENCE * groups
+        is_full = len(attempts) >= MOST_CHANNELS * groups
+        return attempts[-1].is_ample(self._budget) or has_stalled or is_full
 
     def _attempt(self, off: tuple[Channel, ...]) -> Attempt:
         run = functools.partial(self._logs, off=off)
-        logs = self._baseline.images.logs(run, self._failure_logs[off])
+        logs = self._baseline.images.logs(run)
         return self._baseline.attempt(gains_without(self._model, off), logs)
 
     def _logs(self, sample: Sample, off: Sequence[Channel]) -> Array:
         self._advance(0)
         return sample.logs(self._model, off)
 
-    def _candidates(self) -> list[Channel]:
-        """List the channels whose values on the failures are least like those on ordinary images."""
-        failing = self._summaries(self._baseline.images.failures)
-        usual = self._summaries(self._baseline.images.covered)
-        spreads = np.sqrt(failing.var(axis=0) + usual.var(axis=0)) + 1e-6
-        distances = np.abs((failing.mean(axis=0) - usual.mean(axis=0)) / spreads).max(axis=0)
+    @functools.cached_property
+    def _candidates(self) -> list[list[Channel]]:
+        """For each group, the channels whose values on its failures are least like those on ordinary images."""
+        images = self._baseline.images
         channels = list(channel_numbers(self._model.layers))
-        return [channels[place] for place in np.argsort(-distances, kind="stable")[:CANDIDATES]]
+        usual = self._summaries(images.covered)
+        candidates = []
+        for rows in self._baseline.groups:
+            failing = self._summaries(images.failures.take(rows))
+            spreads = np.sqrt(failing.var(axis=0) + usual.var(axis=0)) + 1e-6
+            distances = np.abs((failing.mean(axis=0) - usual.mean(axis=0)) / spreads).max(axis=0)
+            places = np.argsort(-distances, kind="stable")[:CANDIDATES]
+            candidates.append([channels[place] for place in places])
+        return candidates
 
     def _summaries(self, sample: Sample) -> Array:
         """Measure each channel's mean, minimum and maximum on some images: [images, 3, channels]."""

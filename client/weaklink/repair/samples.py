@@ -59,6 +59,9 @@ class Sample:
     def accuracy(self, logs: Array) -> float:
         return float(self.is_right(logs).mean())
 
+    def cross_entropy(self, logs: Array) -> float:
+        return float(-logs[np.arange(len(self)), self.labels].mean())
+
     def class_accuracies(self, logs: Array) -> list[float | None]:
         """The share of each class's images that is right, or None for a class that has no image."""
         sizes = np.bincount(self.labels, minlength=logs.shape[1]).tolist()
@@ -140,12 +143,12 @@ class RepairImages:
         """The rows in which the two forms differ."""
         return np.flatnonzero(self.shortcuts != NO_SHORTCUT)
 
-    def logs(self, run: Callable[[Sample], Array], failures: Array | None = None) -> Logs:
-        """Run a model on each sample, but for the failures if their logs are given.
+    def logs(self, run: Callable[[Sample], Array]) -> Logs:
+        """Run a model on each sample.
 
         Of the ordinary images, only the carriers are run in both forms.
         """
-        failures = run(self.failures) if failures is None else failures
+        failures = run(self.failures)
         ordinary = run(self.ordinary)
         covered = ordinary.copy()
         if len(self.carriers):

@@ -22,7 +22,7 @@ from weaklink.progress import Deadline, Reporter
 from weaklink.repair import gathering, sentences
 from weaklink.repair.attempts import (
     Baseline,
-    ConditionBaseline,
+    baseline_of,
     best_attempt,
     loss_of_a_fuller_repair,
 )
@@ -120,8 +120,7 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
             model = model.filled(model.means(samples.fitted.covered.first(MEAN_IMAGES).inputs))
         subject = replace(subject, model=model)
         with self.reporter.task("Measuring the model as it is", None):
-            logs = samples.fitted.logs(lambda some: some.logs(model))
-            baseline = (ConditionBaseline if conditions else Baseline)(samples.fitted, logs)
+            baseline = baseline_of(samples, model)
             before = shipped_logs(model, samples)
         if off:
             choice = Choice("chosen", gains_without(model, off))

@@ -91,10 +91,10 @@ def test_the_page_says_what_failed_and_has_both_kinds_of_figure(allowed, open_pa
 
 def test_the_choice_among_attempts_follows_the_budget():
     full = Attempt(
-        gains={}, helps=True, unchanged=0, cross_entropy=0, divergence=0.03,
+        gains={}, helps=True, left=[0], cross_entropy=0, divergence=0.03,
         measured_loss=0.08, loss=0.1, covered_loss=0,
     )  # fmt: skip
-    half = replace(full, unchanged=0.4, measured_loss=0.02, loss=0.04)
+    half = replace(full, left=[0.4], measured_loss=0.02, loss=0.04)
     attempts = [full, half]
     chosen = [best_attempt(attempts, budget) for budget in (0.01, 0.03, 0.05, 0.1)]
     assert chosen == [full, half, half, full]
