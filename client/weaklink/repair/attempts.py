@@ -139,7 +139,7 @@ def baseline_of(samples: Samples, model: Model) -> Baseline:
     logs = samples.fitted.logs(lambda sample: sample.logs(model))
     if samples.proving.changed:
         return ConditionBaseline(samples.fitted, logs)
-    return (ShortcutsBaseline if samples.cues else Baseline)(samples.fitted, logs)
+    return (ShortcutsBaseline if samples.are_pasted else Baseline)(samples.fitted, logs)
 
 
 def overall(shares_left: Sequence[float]) -> float:

@@ -41,7 +41,7 @@ def with_failures(
 ) -> Samples:
     """Take as the failures those images of the dataset that the model gets wrong.
 
-    `looks` are an audit's. Those of the class that most failures are given are covered for the fit.
+    `looks` are an audit's. The failures may share one of them, or one that the ordinary images prove.
     """
     require_one_class_each(dataset)
     if dataset.labels is None:
@@ -72,22 +72,27 @@ def with_failures(
     ordinary = OrdinaryImages(subject.model, data, seed, reporter, without=given.value_hashes)
     answers = predictions[is_wrong][~is_unseen]
     commonest = int(np.bincount(answers).argmax())
-    if shortcut := ordinary.shortcut_in(given, fitted_rows[answers == commonest], commonest):
+    suspects = fitted_rows[answers == commonest]
+    look = ordinary.look_in(given, suspects, commonest, looks)
+    if shortcut := look or ordinary.shortcut_in(given, suspects, commonest):
         # More failures of the same kind make a repair hold better.
         pastings = ordinary.dragged([shortcut], is_unseen=False)[0].changed
         reporter.note(
-            f"The failures carry a patch that drags other images into {data.names[commonest]}. "
-            f"Pasting it gave {len(pastings)} synthetic failures, which are only fitted."
+            f"The failures carry a {_cue(shortcut).words} that drags other images into "
+            f"{data.names[commonest]}. Putting it on your images gave {len(pastings)} synthetic "
+            "failures, which are only fitted."
         )
-        # A patch may hold only a part of the cause, so the real ones keep half of the weight.
+        # A shortcut may hold only a part of the cause, so the real ones keep half of the weight.
         repeated = np.resize(fitted_rows, max(len(fitted), len(pastings)))
         fitted = together(failures.take(repeated), pastings)
-    covered = [look for look in looks if look.class_index == commonest]
+    covered = [look] if look else []
     if ordinary.has_shortcut(commonest):
         covered.append(KnownShortcut(commonest))
     proving = ordinary.beside(failures.take(rows[is_unseen]), covered)
     identity = fingerprint([given.hashes, labels.tolist()])
-    return Samples(proving, ordinary.is_unseen, fitted, len(fitted_rows), identity)
+    caused = np.flatnonzero(predictions[is_wrong][is_unseen] == commonest)
+    cues = [(_cue(look), caused)] if look else []
+    return Samples(proving, ordinary.is_unseen, fitted, len(fitted_rows), identity, cues=cues)
 
 
 def with_conditions(
@@ -139,13 +144,15 @@ def with_shortcuts(ordinary: OrdinaryImages, shortcuts: Sequence[KnownShortcut])
             "The audit's shortcut drags too few of these images to repair by. Give more images "
             "of other classes, or --failures."
         )
+    rows = np.split(np.arange(len(unseen)), np.cumsum(list(map(len, by_shortcut)))[:-1])
     return Samples(
         ordinary.beside(unseen.changed, shortcuts),
         ordinary.is_unseen,
         fitted,
         len(fitted),
         identity=fingerprint(list(map(_identity, shortcuts))),
-        cues=list(map(_cue, shortcuts, by_shortcut)),
+        are_pasted=True,
+        cues=list(zip(map(_cue, shortcuts), rows, strict=True)),
         originals=unseen.originals,
     )
 
@@ -157,13 +164,12 @@ def _identity(shortcut: KnownShortcut) -> list[object]:
     return [shortcut.class_index, [list(astuple(patch.window)) for patch in shortcut.patches]]
 
 
-def _cue(shortcut: KnownShortcut, dragged: Altered) -> Cue:
+def _cue(shortcut: KnownShortcut) -> Cue:
     look = shortcut.look
     return Cue(
         class_index=shortcut.class_index,
         kind=look.kind if look else "patch",
         adjective=look.adjective if look else "",
-        failures=len(dragged),
     )
 
 

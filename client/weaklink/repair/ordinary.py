@@ -1,7 +1,7 @@
 """Draw a repair's ordinary images from the data, give them shortcuts or conditions, and cover shortcuts."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from weaklink.arrays import Array
 from weaklink.audit.shortcuts.looks.known import KnownLook
+from weaklink.audit.shortcuts.looks.search import LookSearch, kinds_of_look
 from weaklink.audit.shortcuts.patches import Patch, PatchTester, lie_apart
 from weaklink.audit.shortcuts.schema import LookShortcut
 from weaklink.audit.shortcuts.search import FEWEST_CARRIERS, MOST_DONORS, ShortcutSearch, can_search
 from weaklink.conditions.changed import ChangedImages, inputs_from
 from weaklink.conditions.condition import Condition
+from weaklink.conditions.looks import ImageLooks
 from weaklink.data.images.hashes import distinct_rows
 from weaklink.data.split import held_out
 from weaklink.errors import InputError
@@ -104,6 +106,29 @@ class OrdinaryImages:
         patches = list(self._search.dragging(cut, wrong_class))
         is_common = len(patches) >= max(len(cut) / 2, FEWEST_CARRIERS)
         return KnownShortcut(wrong_class, patches, lie_apart(patches)) if is_common else None
+
+    def look_in(
+        self, failures: Prepared, rows: Array, wrong_class: int, audited: Sequence[KnownShortcut]
+    ) -> KnownShortcut | None:
+        """Find a look that most of these failures have, and that means their wrong class.
+
+        It is one of those that were audited, or else one that the fitted images prove.
+        """
+        if not (kinds_of_look(failures) and kinds_of_look(self._data)):
+            return None
+        for shortcut in itertools.chain(audited, self._proven_looks()):
+            if shortcut.look and shortcut.class_index == wrong_class:
+                is_carried = KnownLook(failures, shortcut.look).is_carried(rows)
+                if is_carried.mean() >= 0.5:
+                    return shortcut
+        return None
+
+    def _proven_looks(self) -> Iterator[KnownShortcut]:
+        fitted = self._outcomes[~self.is_unseen]
+        search = LookSearch(ImageLooks(self._data), self._model, fitted, self._seed)
+        proofs, _ = search.run(passes=len(fitted))
+        for proof in proofs:
+            yield KnownShortcut(proof.shortcut.class_index, look=proof.shortcut)
 
     def under(self, condition: Condition, is_unseen: bool) -> tuple[Altered, Array]:
         """Put the fitted or the unseen images under a condition, and mark those that were right."""

@@ -92,17 +92,16 @@ class Proof:
 
     def per_cue(self) -> list[CueChange]:
         """Count what becomes of each shortcut's unseen failures."""
-        cues = self.samples.cues
-        ends = np.cumsum([cue.failures for cue in cues], dtype=int)
-        answers = np.split(self.after.failures.argmax(axis=1), ends)
-        labels = np.split(self._images.failures.labels, ends)
+        answers = self.after.failures.argmax(axis=1)
+        is_right = self._images.failures.is_right(self.after.failures)
         return [
             CueChange(
                 **dict(cue),
-                failures_unchanged=np.sum(answers[place] == cue.class_index),
-                failures_right=np.sum(answers[place] == labels[place]),
+                failures=len(rows),
+                failures_unchanged=np.count_nonzero(answers[rows] == cue.class_index),
+                failures_right=np.count_nonzero(is_right[rows]),
             )
-            for place, cue in enumerate(cues)
+            for cue, rows in self.samples.cues
         ]
 
     @property

@@ -80,17 +80,21 @@ class ConditionGain(Gain):
 
 
 class Cue(OfClass):
-    """A shortcut of the audit that the repair was to remove."""
+    """A proven shortcut that the repair was to remove."""
 
     # This is "patch", or the audit's kind of look. A look also has an adjective, such as "bluish".
     kind: str
     adjective: str
-    # It drags this many of the unseen images into its class, before the repair.
-    failures: int
+
+    @property
+    def words(self) -> str:
+        return f"{self.adjective} look" if self.adjective else "patch"
 
 
 class CueChange(Cue):
-    # After the repair, this many of those images still get its class, and this many are right.
+    # It causes this many of the unseen failures. After the repair, so many of those still get its
+    # class, and so many are right.
+    failures: int
     failures_unchanged: int
     failures_right: int
 

@@ -170,9 +170,10 @@ class Samples:
     distinct_failures: int
     # This is a hash of all the failures.
     identity: str
-    # If the failures were made by giving shortcuts to ordinary images, these are the shortcuts. The
-    # unseen failures are in their order.
-    cues: Sequence[Cue] = ()
+    # The failures may have been made by putting shortcuts on ordinary images.
+    are_pasted: bool = False
+    # Each shortcut that is known to cause failures has the rows of the unseen ones that it causes.
+    cues: Sequence[tuple[Cue, Array]] = ()
     # If the failures were made from ordinary images, this has the image behind each unseen one.
     originals: Sample | None = None
 

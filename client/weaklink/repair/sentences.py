@@ -157,8 +157,7 @@ def _model_table(summary: RepairSummary) -> Table:
 
 
 def _cue_name(summary: RepairSummary, cue: CueChange) -> str:
-    thing = f"{cue.adjective} look" if cue.adjective else "patch"
-    return f"the {thing} that means {_name(summary, cue.class_index)}"
+    return f"the {cue.words} that means {_name(summary, cue.class_index)}"
 
 
 def _cue_table(summary: RepairSummary) -> Table:

@@ -75,7 +75,7 @@ def summary_of(
         channels=[gain.channel for gain in scaled],
         gains=scaled,
         failures=Split(fitted=samples.distinct_failures, unseen=len(samples.proving.failures)),
-        failures_are_pasted=bool(samples.cues),
+        failures_are_pasted=samples.are_pasted,
         cues=proof.per_cue(),
         conditions=proof.per_condition(),
         condition_gain=proof.condition_gain,
