@@ -1,7 +1,7 @@
 """What any way of repairing aims for, and how its attempts are compared."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +22,8 @@ ORDINARY_ERRORS = 0.04
 MOSTLY_MENDED = 2.5 * ORDINARY_ERRORS
 # When attempts are compared, one more channel counts as this much divergence.
 CHANNEL_PRICE = 2e-4
+# A change to many channels costs fresh images about this much accuracy for each unit of divergence.
+LOSS_PER_DIVERGENCE = 0.75
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,11 @@ class ConditionBaseline(Baseline):
     """
 
     most_left = 1 - LEAST_RECOVERY
+
+    def attempt(self, gains: Gains, changed: Logs) -> Attempt:
+        # The fit is taught these images' labels, so their own accuracy flatters it.
+        attempt = super().attempt(gains, changed)
+        return replace(attempt, loss=max(attempt.loss, LOSS_PER_DIVERGENCE * attempt.divergence))
 
     def shares_left(self, failure_logs: Array) -> list[float]:
         is_right = self.images.failures.is_right

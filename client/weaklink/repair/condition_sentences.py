@@ -114,8 +114,8 @@ def left_to_training(summary: RepairSummary) -> list[str]:
     """Say what a repair that does help leaves undone."""
     if summary.verdict == "over budget":
         return [
-            f"Within the budget, only training with {_named(summary.conditions)} as an augmentation "
-            "will help."
+            "No repair was proven within the budget. If you cannot pay more, only training with "
+            f"{_named(summary.conditions)} as an augmentation will help."
         ]
     lines = []
     unhelped = [each for each in summary.conditions if each.harm > 0 and not each.is_worthwhile]
