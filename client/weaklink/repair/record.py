@@ -14,8 +14,10 @@ REPAIR = "repair.json"
 Method = Literal["gains", "joint passes", "chosen"]
 # Only a model with the verdict "repaired" is exported.
 Verdict = Literal["repaired", "achieves nothing", "over budget"]
-# A repair is worth a new model if it wins back this share of what a condition costs.
+# A repair is worth a new model if it wins back this share of what a condition costs, or else so
+# much accuracy.
 LEAST_RECOVERY = 0.25
+LARGE_GAIN = 0.1
 
 
 class ChannelGain(Schema):
@@ -63,7 +65,7 @@ class Gain(Schema):
 
     @property
     def is_large(self) -> bool:
-        return self.amount > 0 and self.amount >= LEAST_RECOVERY * self.harm
+        return self.amount > 0 and self.amount >= min(LEAST_RECOVERY * self.harm, LARGE_GAIN)
 
     @property
     def is_worthwhile(self) -> bool:

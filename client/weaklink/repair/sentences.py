@@ -343,6 +343,6 @@ def _never_learned(summary: RepairSummary) -> list[str]:
         return []
     cure = "" if _looks(summary) else f" {RETRAIN}"
     return [
-        f"The repaired model gets only {listed(shares)} right. "
+        f"The repaired model gets only {listed(shares, joiner=' and ')} right. "
         f"A repair takes a shortcut away, and cannot teach what was never learned.{cure}"
     ]

@@ -12,6 +12,7 @@ from weaklink.repair.attempts import Baseline
 from weaklink.repair.bias import bias_that_mends, by_class
 from weaklink.repair.proof import Proof
 from weaklink.repair.record import (
+    LEAST_RECOVERY,
     ChannelGain,
     FailureConfusion,
     Method,
@@ -103,9 +104,11 @@ def _verdict(choice: Choice, proof: Proof, budget: float) -> Verdict:
 
 def _needed_budget(choice: Choice, proof: Proof, verdict: Verdict) -> float | None:
     """Find the budget, in whole points, at which the search takes the repair and the proof passes it."""
+    gain = proof.condition_gain
+    has_room = gain is None or gain.harm - gain.amount >= LEAST_RECOVERY * gain.harm
     if verdict == "over budget":
         loss = max(choice.fitted_loss, proof.least_budget)
-    elif choice.fuller_loss is not None:
+    elif choice.fuller_loss is not None and has_room:
         loss = choice.fuller_loss
     else:
         return None
