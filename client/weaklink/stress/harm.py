@@ -83,10 +83,13 @@ class HarmJudge:
         losses.sort(key=lambda loss: (WORST_FIRST.index(loss.status), -loss.loss))
 
         by_class = _class_changes(changes)
-        harmed_classes = self._suffering(by_class, risk)
+        harmed_classes = self._suffering(by_class, CLASS_FACTOR * self._tolerance, risk)
         if harmed_classes and losses[0].status != "harmful":
             losses.insert(0, harmed_classes[0])
-        is_harmful = losses[0].status == "harmful"
+        suffering = []
+        if losses[0].status == "harmful":
+            # Once a harm is shown, naming its classes need not allow for the other conditions.
+            suffering = self._suffering(by_class, self._tolerance, FALSE_ALARM_RATE)
         return ConditionFigures(
             name=condition.name,
             strength=condition.strength,
@@ -94,8 +97,7 @@ class HarmJudge:
             words=condition.words,
             status=losses[0].status,
             losses=losses,
-            # Once a harm is shown, naming its classes need not allow for the other conditions.
-            suffering=self._suffering(by_class, FALSE_ALARM_RATE) if is_harmful else [],
+            suffering=suffering,
             absorber=_absorber(changes),
             false_class=self._false_class(run),
             not_finite=run.not_finite,
@@ -136,7 +138,7 @@ class HarmJudge:
         is_count = aspect == "false"
         clean = change.before if is_count else 1 - change.before
         interval = interval_about(change.rise, change, np.inf if is_count else 1)
-        tolerance = self._tolerance * (CLASS_FACTOR if aspect == "class" else 1)
+        tolerance = self._tolerance
         if aspect in ("accuracy", "metric"):
             tolerance *= min(clean / LOW_FIGURE, 1)
         margin = max(CLEARING_FACTOR * self._tolerance, LEAST_CLEARING_MARGIN)
@@ -153,12 +155,12 @@ class HarmJudge:
             class_index=class_index,
         )
 
-    def _suffering(self, by_class: dict[int, Change], risk: float) -> list[Loss]:
-        """Lists the classes that are clearly harmed, the worst first. They share the risk."""
+    def _suffering(self, by_class: dict[int, Change], least: float, risk: float) -> list[Loss]:
+        """Lists the classes that clearly lose over `least`, the worst first. They share the risk."""
         losses = [
             self._loss("class", change, risk / len(by_class), index)
             for index, change in by_class.items()
-            if change.rise > self._tolerance
+            if change.rise > least + 1e-9
         ]
         harmed = [loss for loss in losses if loss.status == "harmful"]
         return sorted(harmed, key=lambda loss: -loss.loss)

@@ -61,10 +61,14 @@ class Pass:
             columns["false"] = self.false_counts
         return pa.table(columns)
 
-    def rows_worse_than(self, clean: "Pass") -> Array:
-        """Lists the rows of the data that this run does worse on, those that lose most first."""
+    def rows_worse_than(self, clean: "Pass", telling_class: int | None) -> Array:
+        """Lists the rows of the data that this run does worse on, those that lose most first.
+
+        Among equals, the images of one class come first. Hashes shuffle the rest.
+        """
         losses = clean._goodness - self._goodness
-        order = np.argsort(-losses, kind="stable")
+        is_other = clean.evidence.images.labels != telling_class
+        order = np.lexsort((clean.evidence.images.hashes, is_other, -losses))
         return np.asarray(self.rows[order[losses[order] > NOTICEABLE]])
 
     @cached_property

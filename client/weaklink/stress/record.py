@@ -97,7 +97,7 @@ class ConditionFigures(RunFigures):
     status: Status
     # The first is the one that decides the status.
     losses: list[Loss]
-    # These classes clearly lose much, the worst first.
+    # Under a harmful condition, these classes clearly lose, the worst first.
     suffering: list[Loss] = Field(default_factory=list)
     # These are for the targets that are newly missed, and for the decisions that are newly false.
     absorber: Absorber | None = None

@@ -18,6 +18,8 @@ PLAIN_LOSS = 4
 LOSS_PER_STEP = 2.5
 # A kind that has no strengths, such as grey, counts as this far up a ladder.
 STEP_WITHOUT_STRENGTH = 2
+# One pass settles a mistake in the code, so that is as urgent as a condition at this step.
+STEP_OF_MISTAKE = 1
 
 
 class Schedule:
@@ -73,6 +75,8 @@ class Schedule:
         likely = [step for step, loss in losses.items() if loss > self._tolerance]
         step = likely[0] if likely else end - 1
         height = step if len(ladder) > 1 else STEP_WITHOUT_STRENGTH
+        if ladder[step].kind.group == "code":
+            height = STEP_OF_MISTAKE
         is_news = not ladder[step].kind.breaks_any_model
         yield ladder[step], (is_news, bool(likely), -height if likely else 0, losses[step])
 

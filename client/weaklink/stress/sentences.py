@@ -64,6 +64,7 @@ def reasons(summary: StressSummary) -> Iterator[str]:
     if lead := leading(summary):
         yield f"On {images_of(summary)}, it {effect(summary, lead.losses[0])}."
         yield from victims(summary, lead)
+        yield from _other_breaks(summary, lead)
     elif unclear := _unclear(summary):
         yield (
             f"On {images_of(summary)}, no harm is clear, and {counted(len(unclear), 'condition')} "
@@ -77,6 +78,19 @@ def reasons(summary: StressSummary) -> Iterator[str]:
             f"On {images_of(summary)}, the model holds under {counted(len(cleared), 'condition')}. "
             f"The one that costs most is {worst.words}, which {effect(summary, worst.losses[0])}."
         )
+
+
+def _other_breaks(summary: StressSummary, lead: ConditionFigures) -> Iterator[str]:
+    keys = [kind.breaks_at for kind in summary.kinds if kind.group != "code"]
+    others = [each for each in summary.conditions if each.key in keys and each is not lead]
+    if not others:
+        return
+    steepest = max(others, key=lambda each: each.overall_loss)
+    fall = f"{steepest.words}, which costs {tables.cost(summary, steepest.losses[0])}"
+    if len(others) == 1:
+        yield f"The model also breaks under {fall}."
+    else:
+        yield f"The model also breaks under {len(others)} other kinds of condition, most steeply under {fall}."
 
 
 def images_of(summary: StressSummary) -> str:
@@ -129,7 +143,8 @@ def victims(summary: StressSummary, condition: ConditionFigures) -> Iterator[str
         name = capitalised(tables.aspect_name(summary, "class"))
         yield f"{name}{also} falls clearly for {listed(falls, NAMED_CLASSES)}."
     elif first.aspect in ("accuracy", "metric") and len(condition.per_class) > 1:
-        yield "No one class is clearly hit hard."
+        name, _, before, after = tables.classes_table(summary, [condition]).rows[0]
+        yield f"No one class's fall is clear by itself, but {name} loses most ({before} to {after})."
     if first.aspect == "false":
         if false := condition.false_class:
             name = summary.names[false.class_index]

@@ -148,10 +148,10 @@ def footnotes(summary: StressSummary) -> Iterator[str]:
         yield "* The next milder strength was not measured in full, and may do harm too."
     if open_kinds := [kind for kind in summary.kinds if _is_open(kind)]:
         strongest = [kind.strengths[-1] for kind in open_kinds]
-        losses = [f"{key} {rough_cost(summary, summary.screened[key])}" for key in strongest]
+        losses = [f"{key} ({rough_cost(summary, summary.screened[key])})" for key in strongest]
         yield (
             f"To save time, these ran on only {summary.screened_images:,} images, which gives a "
-            f"rough loss: {'; '.join(losses)}."
+            f"rough loss: {', '.join(losses)}."
         )
     if summary.screened:
         yield "--condition NAME measures one kind in full, and --condition all every kind."
@@ -171,17 +171,17 @@ def rough_cost(summary: StressSummary, loss: Loss) -> str:
     return f"{round(100 * loss.loss)} ± {round(50 * (high - low))} {unit}"
 
 
-def classes_table(summary: StressSummary, kind: KindFigures) -> Table:
-    """Tabulates each class's figure at each strength that ran. The class that loses most comes first."""
-    runs = [summary.clean, *measured(summary, kind)]
+def classes_table(summary: StressSummary, conditions: Sequence[ConditionFigures]) -> Table:
+    """Tabulates each class's figure under some conditions. The class that loses most comes first."""
+    runs = [summary.clean, *conditions]
     by_pixels = TASKS[summary.task].decides_pixels
     rows = []
     for entries in zip(*(run.per_class for run in runs), strict=True):
         values = [(each.metric or 0) if by_pixels else each.recall for each in entries]
-        lost = entries[0].targets * (values[0] - min(values))
+        lost = entries[0].targets * (values[0] - min(values[1:]))
         cells = [summary.names[entries[0].class_index], f"{entries[0].targets:,}"]
         rows.append((lost, [*cells, *(f"{value:.0%}" for value in values)]))
     rows.sort(key=lambda row: -row[0])
-    keys = (f">{key}" for key in kind.strengths if key not in kind.not_run)
+    keys = (f">{each.key}" for each in conditions)
     headers = ["Class", f">{capitalised(summary.words.target)}s", ">unchanged", *keys]
     return Table(headers, [cells for _, cells in rows])

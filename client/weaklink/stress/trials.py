@@ -73,8 +73,10 @@ def run_trials(
     def measure(condition: Condition) -> ConditionFigures:
         run = passes.under(changed[condition], clean.rows, advance, screens.pop(condition, None))
         tables[str(condition)] = run.table
-        harmed[condition] = run.rows_worse_than(clean)
-        return judge.figures(condition, run)
+        figures = judge.figures(condition, run)
+        worst_class = figures.suffering[0].class_index if figures.suffering else None
+        harmed[condition] = run.rows_worse_than(clean, worst_class)
+        return figures
 
     schedule = Schedule(plan, tolerance, screen, measure)
     schedule.run()

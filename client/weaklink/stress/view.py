@@ -41,7 +41,7 @@ def _section(table: Table, paragraphs: list[str] | None = None) -> Section:
 
 
 def _classes(summary: StressSummary, kind: KindFigures) -> Section:
-    table = tables.classes_table(summary, kind)
+    table = tables.classes_table(summary, tables.measured(summary, kind))
     left_out = len(table.rows) - LISTED_CLASSES
     note = f"These lose most. stress.json has the other {left_out:,} classes too."
     return _section(Table(table.headers, table.rows[:LISTED_CLASSES]), [note] * (left_out > 0))
