@@ -34,6 +34,7 @@ def test_a_folder_and_a_function_give_what_the_same_change_does(client, scenes_o
     assert test.leading.group == "own"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["detect", "segment"])
 def test_boxes_and_masks_fit_a_copy_of_another_size(client, scenes_of, task, tmp_path):
     """Letterboxed, a copy of half the height takes up other rows of the input."""
@@ -123,6 +124,7 @@ def test_a_wrong_choice_is_refused_before_any_work(tmp_path, monkeypatch, text, 
     assert (choices.usual, list(map(str, choices.own))) == (["dark"], ["own_dark", "fog"])
 
 
+@pytest.mark.slow
 def test_a_folder_takes_a_rerun_only_with_the_same_copy(scenes_of, tmp_path):
     made = scenes_of["classify"]
     night = copied(made, tmp_path / "night", swapped)

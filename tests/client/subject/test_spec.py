@@ -21,8 +21,8 @@ PIXELS, CLASSES, _ = squares_in_cells(36)
 # The same pictures with red and blue swapped, in 12 bits.
 OTHERWISE_STORED = PIXELS[..., ::-1].astype(np.uint16) * 16
 YOUR_NAMES = ["rot", "grün", "blau"]
-COMMANDS = ["audit", "explain", "repair", "concepts", "uncertainty", "visualize", "contrast", "steer"]  # fmt: skip
-TAKE_NO_RECORD = {"audit", "concepts", "uncertainty"}
+COMMANDS = ["audit", "explain", "repair", "concepts", "uncertainty", "visualize", "contrast", "steer", "stress", "compare"]  # fmt: skip
+TAKE_NO_RECORD = {"audit", "compare", "concepts", "uncertainty"}
 TAKE_ONLY_A_RECORD = {"contrast", "steer"}
 
 
@@ -95,16 +95,16 @@ CASES = {
     ),
     "dense detector": Case(
         dense_detector,
-        ["audit", "explain", "visualize"],
+        ["audit", "explain", "visualize", "stress", "compare"],
         {"threshold": 0.75, "candidate_threshold": 0.125, "objectness": False},
         {"threshold": (0.75, 0.5), "candidate_threshold": (0.125, 0.25), "objectness": (False, None)},
     ),
     "softmax detector": Case(
-        softmax_detector, ["audit", "explain", "visualize"], {"background": "first"}, {"background": ("first", None)}
+        softmax_detector, ["audit", "explain", "visualize", "stress", "compare"], {"background": "first"}, {"background": ("first", None)}
     ),
     "segmenter": Case(
         one_plane_segmenter,
-        ["audit", "concepts", "uncertainty", "visualize"],
+        ["audit", "concepts", "uncertainty", "visualize", "stress", "compare"],
         {"map_scores": "logits"},
         {"map_scores": ("logits", None)},
     ),
@@ -133,6 +133,10 @@ def saved_spec(client, command, model, data, folder, audit=None, **options):
         client.visualize(model, folder, channels=[("a", 0)], steps=1, **options)
     elif command == "explain":
         client.explain(model, list(images[:1]), folder, **with_audit)
+    elif command == "stress":
+        client.stress(model, data, folder, conditions="dark=0.9", images=False, **with_audit)
+    elif command == "compare":
+        client.compare(model, model, data, folder, causes=False, images=False, **with_audit)
     elif command == "repair":
         client.repair(model, data, folder, off=[("a", 0)], images=False, **with_audit)
     else:
