@@ -162,9 +162,10 @@ class TestTheReadmesCommands:
 
     def test_uncertainty(self, fashion, tmp_path):
         (said,) = run_readme("uncertainty", write_project(tmp_path, fashion, 40))
-        variances = [float(text) for text in re.findall(r"\.png +([\d.]+)", said)]
-        assert variances == sorted(variances, reverse=True)
-        assert variances[0] > variances[-1]
+        assert "too few labels to guarantee 95% accuracy" in said
+        confidences = [float(text) for text in re.findall(r"\.png +([\d.]+)", said)]
+        assert confidences == sorted(confidences)
+        assert confidences[0] < confidences[-1]
 
 
 def test_each_of_the_readmes_commands_has_its_test():

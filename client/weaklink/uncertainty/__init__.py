@@ -1,1 +1,1 @@
-"""How unsure a model is of each image, by dropping channels at test time."""
+"""When to trust a model: how unsure it is of each image, and which images to pass on to a person."""

@@ -1,4 +1,4 @@
-"""A ranking by uncertainty, as Python, the terminal and notebooks see it."""
+"""When to trust a model, as Python, the terminal and notebooks see it."""
 
 from dataclasses import dataclass, field
 
@@ -7,22 +7,28 @@ import pyarrow as pa
 from weaklink.arrays import Array
 from weaklink.data.schema import Reading
 from weaklink.layers import Layer
-from weaklink.outline import Block, Heading, Table, as_html
+from weaklink.outline import Block, Command, Heading, Table, as_html
+from weaklink.uncertainty import sentences
+from weaklink.uncertainty.record import Trust
+from weaklink.uncertainty.scores import SCORES
 
 NAMED_IMAGES = 10
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """How much dropout changes a model's prediction for each image."""
+    """Which of a model's answers to trust, and how much dropout changes each."""
 
-    # It has a row for each image, the most uncertain first.
+    trust: Trust
+    # Each has a row for each image. The first is in the order of the leading score, with the least
+    # trusted first. The second is in the order of the variance under dropout, with the highest first.
+    least_trusted: pa.Table
     images: pa.Table
     layers: list[Layer]
     passes: int
-    # Whether the layers are the model's own Dropouts. If not, the result is only a sensitivity.
+    # Whether the layers are the model's own Dropouts. If not, the variance is only a sensitivity.
     own_dropout: bool
-    # How well the uncertainty ranks the errors, and how well 1 - the top probability does.
+    # How well the variance ranks the errors on all the images, and how well the confidence does.
     # Both are None unless the labels show both right and wrong images.
     auroc: float | None
     baseline_auroc: float | None
@@ -31,24 +37,46 @@ class Uncertainty:
     reading: Reading | None = field(repr=False)
 
     @property
+    def decides_pixels(self) -> bool:
+        return "prediction" not in self.images.column_names
+
+    @property
+    def dropout_note(self) -> str:
+        layers = ", ".join(layer.name for layer in self.layers)
+        note = f"The variance under dropout is from {self.passes} passes at {layers}."
+        if self.own_dropout:
+            return note
+        return f"{note} The model has no Dropout there, so it is only a sensitivity to dropout."
+
+    @property
     def outline(self) -> list[Block]:
         """Lay out the result for the terminal or a notebook."""
-        measure = "Uncertainty" if self.own_dropout else "Sensitivity to dropout"
-        layers = ", ".join(layer.name for layer in self.layers)
-        rows = [
-            [row["image"], f"{row['uncertainty']:.4f}", f"{row['baseline']:.4f}"]
-            for row in self.images[:NAMED_IMAGES].to_pylist()
-        ]
+        trust = self.trust
         blocks: list[Block] = [
-            Heading(f"{measure}, from {self.passes} passes at {layers}. The highest:"),
-            Table(["Image", ">Variance", ">1 - top probability"], rows),
+            Heading(sentences.headline(trust)),
+            *sentences.details(trust, self.decides_pixels),
         ]
-        if self.auroc is not None:
-            blocks.append(
-                f"It ranks the errors with an AUROC of {self.auroc:.3f}; "
-                f"one pass's 1 - top probability has {self.baseline_auroc:.3f}."
-            )
-        return blocks
+        if trust.code:
+            blocks += ["", "In your program:", *map(Command, trust.code.splitlines())]
+        if trust.rule:
+            blocks += ["", sentences.rules_table(trust)]
+        blocks += ["", sentences.why_it_leads(trust)]
+        if (scores := sentences.scores_table(trust)).rows:
+            blocks += [scores, sentences.auroc_note(trust)]
+        return [*blocks, self.dropout_note, "", Heading("The least trusted:"), self._first_images()]
+
+    def _first_images(self) -> Table:
+        scores = dict.fromkeys([self.trust.score, "dropout"])
+        rows = self.least_trusted[:NAMED_IMAGES].to_pylist()
+        names = {"prediction_name": "Answer", "label_name": "Label"}
+        names = {key: title for key, title in names.items() if rows[0].get(key) is not None}
+        return Table(
+            ["Image", *(f">{SCORES[x].words.capitalize()}" for x in scores), *names.values()],
+            [
+                [row["image"], *(f"{row[x]:.4f}" for x in scores), *(row[key] for key in names)]
+                for row in rows
+            ],
+        )
 
     def _repr_html_(self) -> str:
         return as_html(self.outline)
