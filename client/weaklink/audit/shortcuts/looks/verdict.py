@@ -78,6 +78,8 @@ def drags(figures: Figures) -> bool:
 def loses_own(figures: Figures) -> bool:
     """Say whether the class's own images are lost when the look is taken away, and for that reason."""
     after = figures.after + figures.lacking
+    # If the class were like any other, its images would be restored, or still be held by the look.
+    expected = Share(figures.restored.hits + figures.still_dragged.hits, figures.restored.size)
     with_look = figures.before_in_sharers.value
     most_kept = MOST_KEPT_IF_CERTAIN if with_look >= CERTAIN else MOST_KEPT
     most_intruders = MOST_INTRUDERS_IF_EXACT if figures.is_exact else MOST_INTRUDERS
@@ -86,11 +88,11 @@ def loses_own(figures: Figures) -> bool:
     is_known_without = lacking.value > most_kept and figures.after.is_clearly_below(lacking)
     return (
         with_look >= AS_WELL * figures.plain.value
-        and figures.restored.value >= LEAST_RESTORED * figures.plain.value
+        and expected.value >= LEAST_RESTORED * figures.plain.value
         and figures.still_dragged.is_clearly_below(figures.dragged)
-        and after.value <= most_kept * figures.restored.value
+        and after.value - figures.still_dragged.value <= most_kept * figures.restored.value
         and after.is_clearly_below(figures.before)
-        and after.is_clearly_below(figures.restored)
+        and after.is_clearly_below(expected)
         and figures.intruders <= most_intruders * (1 - after.value)
         and not is_known_without
     )
