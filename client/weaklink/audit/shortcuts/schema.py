@@ -85,7 +85,7 @@ class Removal(Schema):
     images: int
     before: float
     after: float
-    # Other images were given the look and then the treatment. This share of them kept their class.
+    # Other images were given the look and then the treatment. This share of them is right.
     control: float
     # How far the treatment went. Its unit depends on the kind of look.
     amount: float

@@ -29,6 +29,7 @@ SHARPEST = 0.9
 QUALITIES = (*range(2, 31), *range(35, 80, 5))
 CORNER = 16 * JPEG_BLOCK
 READ_IMAGES = 4
+# A quality fits if its dip is at least this share as deep as the deepest.
 DEEP_DIP = 0.8
 
 

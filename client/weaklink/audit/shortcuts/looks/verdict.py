@@ -17,6 +17,8 @@ LEAST_OWN_SHARE = 0.2
 AS_WELL = 0.9
 # A treatment must leave other images this share of their accuracy, or it shows nothing.
 LEAST_RESTORED = 0.5
+# The treatment must lose this share of the class's images, whatever those without the look show.
+LEAST_LOSS = 0.2
 # Once treated, the class's images may do at most this well, relative to the others. The second
 # limit holds if the model gets nearly all of them with the look.
 MOST_KEPT = 0.45
@@ -91,6 +93,7 @@ def loses_own(figures: Figures) -> bool:
         and expected.value >= LEAST_RESTORED * figures.plain.value
         and figures.still_dragged.is_clearly_below(figures.dragged)
         and after.value - figures.still_dragged.value <= most_kept * figures.restored.value
+        and figures.before.value - figures.after.value >= LEAST_LOSS
         and after.is_clearly_below(figures.before)
         and after.is_clearly_below(expected)
         and figures.intruders <= most_intruders * (1 - after.value)
