@@ -85,9 +85,9 @@ def confusions(figures: Figures, paths: Paths) -> list[Finding]:
     first, *others = figures.real_confusions
 
     def how_often(pair: Confusion) -> str:
-        return f"in {pair.errors:,} of {figures.images_with(pair.label):,}"
+        return f"{pair.errors:,} of {figures.images_with(pair.label):,}"
 
-    named = (f"{summary.confusion_name(x.label, x.other)} {how_often(x)}" for x in others)
+    named = (f"{summary.confusion_name(x.label, x.other)} ({how_often(x)})" for x in others)
     evidence = (
         [f"Other errors, counted in images: {listed(named, OTHERS_NAMED, '; ')}."] if others else []
     )
@@ -97,7 +97,7 @@ def confusions(figures: Figures, paths: Paths) -> list[Finding]:
     return [
         Finding(
             "confusions",
-            f"The model {_error(summary, first)} {how_often(first)} images.",
+            f"The model {_error(summary, first)} in {how_often(first)} images.",
             evidence,
             step,
             [Links(summary).pair(x.label, x.other) for x in (first, *others[:OTHERS_NAMED])],

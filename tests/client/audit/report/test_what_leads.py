@@ -42,7 +42,7 @@ def test_a_real_confusion_leads_by_its_count_and_a_stray_one_is_not_named(short_
     assert headline.text == (
         f"The model takes {names[DRESS]} for {names[BAG]} in 9 of {sizes[DRESS]} images."
     )
-    assert others.endswith(f": {names[TROUSER]} taken for {names[DRESS]} in 5 of {sizes[TROUSER]}.")
+    assert others.endswith(f": {names[TROUSER]} taken for {names[DRESS]} (5 of {sizes[TROUSER]}).")
     # Nor is a confusion that only the loss of a channel would cause.
     assert as_html(audit.outline).count("taken for") == 1
 
