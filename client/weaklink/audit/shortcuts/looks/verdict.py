@@ -13,8 +13,9 @@ from weaklink.statistics import p_lower
 LEAST_DRAGGED = 0.3
 # Of those that share it, the class itself must get this much.
 LEAST_OWN_SHARE = 0.2
-# With the look, the class's images must do about as well as other images do without it.
+# With the look, the class's images must do about as well as other images do without it, and well.
 AS_WELL = 0.9
+LEAST_WITH_LOOK = 0.8
 # A treatment must leave other images this share of their accuracy, or it shows nothing.
 LEAST_RESTORED = 0.5
 # The treatment must lose this share of the class's images, whatever those without the look show.
@@ -89,7 +90,7 @@ def loses_own(figures: Figures) -> bool:
     lacking = figures.lacking
     is_known_without = lacking.value > most_kept and figures.after.is_clearly_below(lacking)
     return (
-        with_look >= AS_WELL * figures.plain.value
+        with_look >= max(AS_WELL * figures.plain.value, LEAST_WITH_LOOK)
         and expected.value >= LEAST_RESTORED * figures.plain.value
         and figures.still_dragged.is_clearly_below(figures.dragged)
         and after.value - figures.still_dragged.value <= most_kept * figures.restored.value
