@@ -7,6 +7,7 @@ from weaklink.cli.arguments import AuditData, ModelPath, Output, Service, client
 from weaklink.cli.flags import Flags
 from weaklink.cli.output import print_outline, print_reading
 from weaklink.outline import Block, Command, shell_argument
+from weaklink.records.places import unused_path
 from weaklink.records.run_folder import REPORT
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import RepairCommand
@@ -29,10 +30,11 @@ def stress(
         if (condition := _to_repair(result)) and "labels" not in options:
             only_for_stress = StressOptions.model_fields.keys() - RepairOptions.model_fields.keys()
             typed = [*flags.as_typed(without={"conditions", *only_for_stress}), *service.as_typed()]
+            repaired = unused_path(model.parent, f"{model.stem}-repaired", ".onnx")
             words = [
                 *map(shell_argument, (model, data)),
                 *map(shlex.quote, [*typed, "--condition", condition]),
-                *("--export", shell_argument(output / "repaired.onnx")),
+                *("--export", shell_argument(repaired)),
             ]
             yield "To see whether scaling a few channels mends it, with no training:"
             yield Command(" ".join(["weaklink repair", *words]))
@@ -44,7 +46,9 @@ def stress(
 def _to_repair(result: StressTest) -> str | None:
     """Picks a harmful condition of the camera: one that a few channels carry, or else the leading one."""
     summary = result.summary
-    if summary.task not in RepairCommand.tasks or not summary.labelled:
+    if summary.task not in RepairCommand.tasks or not (
+        summary.labelled and summary.spec.preprocessing
+    ):
         return None
     carriers = summary.carriers
     carried = carriers.condition if carriers and carriers.verdict == "few" else None

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import PositiveFloat, model_validator
 
 from weaklink.audit.options import LabelOptions
 from weaklink.errors import InputError
 from weaklink.options import parsers
 from weaklink.options.base import Flag, OptionalPath, WithPictures
+from weaklink.paired.options import Tolerance
 from weaklink.records.identity import Exempt
 
 
@@ -18,12 +19,7 @@ class CompareOptions(LabelOptions):
         Exempt.RESUMABLE,
     ] = None
     # A sound quantization loses a point or so, and enough images would show even that clearly.
-    tolerance: Annotated[
-        float,
-        Field(ge=0, lt=1),
-        Flag("A loss too small to matter, as a fraction of 1.", "X"),
-        Exempt.RESUMABLE,
-    ] = 0.02
+    tolerance: Tolerance = 0.02
     causes: Annotated[
         bool,
         Flag("Only say whether the candidate is worse, and not why.", names=("--no-causes",)),

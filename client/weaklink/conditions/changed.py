@@ -40,6 +40,23 @@ def inputs_from(data: Prepared, levels: Array, preprocessing: Preprocessing | No
     return np.stack([scaling.normalise(x, preprocessing, data.input_format) for x in levels])
 
 
+def as_pixels(data: Prepared) -> Prepared:
+    """Reads ready arrays as pictures, if their values run from 0 to 1 or to 255. The inputs stay the same."""
+    white = data.scan.float_white
+    input_format = data.input_format
+    shapes = (
+        {input_format.shape, input_format.size}
+        if input_format.channels == 1
+        else {input_format.shape}
+    )
+    if data.preprocessing or not white or not set(data.scan.image_sizes) <= shapes:
+        return data
+    size = input_format.size
+    unchanged = Preprocessing(name="untouched", size=size, white=white, scale=white / WHITE)
+    scan = replace(data.scan, image_sizes=[size] * len(data.dataset))
+    return replace(data, preprocessing=unchanged, scan=scan)
+
+
 def _preprocessing_of(data: Prepared) -> Preprocessing:
     if data.preprocessing is None:
         raise InputError(

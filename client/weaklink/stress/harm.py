@@ -80,7 +80,7 @@ class HarmJudge:
         # The classes together get as much of the risk as one overall figure.
         risk = self._risk / (len(overall) + 1)
         losses = [self._loss(aspect, change, risk) for aspect, change in overall.items()]
-        losses.sort(key=lambda loss: (WORST_FIRST.index(loss.status), -loss.loss))
+        losses.sort(key=lambda loss: (WORST_FIRST.index(loss.status), -_size_of(loss)))
 
         by_class = _class_changes(changes)
         harmed_classes = self._suffering(by_class, CLASS_FACTOR * self._tolerance, risk)
@@ -173,6 +173,11 @@ class HarmJudge:
             for each in (self._clean, run)
         )
         return _most_common(after - before)
+
+
+def _size_of(loss: Loss) -> float:
+    """False decisions have no upper bound, and a missed target often brings one, so they count half."""
+    return loss.loss / 2 if loss.aspect == "false" else loss.loss
 
 
 def _class_changes(changes: CleanChanges) -> dict[int, Change]:

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from weaklink.audit.options import LabelOptions, ReadAsAudited
 from weaklink.options.base import Flag, WithPictures
+from weaklink.paired.options import Tolerance
 from weaklink.records.identity import Exempt
 
 
@@ -27,12 +28,7 @@ class StressOptions(LabelOptions, ReadAsAudited):
         Flag("Use at most this many images. Large data is sampled by default.", "N"),
         Exempt.RESUMABLE,
     ] = None
-    tolerance: Annotated[
-        float,
-        Field(ge=0, lt=1),
-        Flag("A loss too small to matter, as a fraction of 1.", "X"),
-        Exempt.RESUMABLE,
-    ] = 0.05
+    tolerance: Tolerance = 0.05
     carriers: Annotated[
         bool,
         Flag("Do not trace the worst harm to channels.", names=("--no-carriers",)),

@@ -57,7 +57,7 @@ def plan_for(choices: Choices, data: Prepared, info: ModelInfo, sample: int | No
     if data.preprocessing is None and (choices.usual or choices.wants_all or not choices.own):
         raise InputError(
             f"Only a condition of your own can be applied, since {needs.NO_PIXELS}. Give image "
-            "files, or arrays of pixels with --preprocess. Or give --condition NAME=FILE.npz with "
+            "files, or arrays of unscaled pixels with --preprocess. Or give --condition NAME=FILE.npz with "
             "the same arrays changed, or --condition FILE.py:FUNCTION."
         )
     conditions: list[Condition] = [*choices.own, *parse_conditions(choices.usual, data)]

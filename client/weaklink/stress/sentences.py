@@ -143,21 +143,26 @@ def victims(summary: StressSummary, condition: ConditionFigures) -> Iterator[str
         name = capitalised(tables.aspect_name(summary, "class"))
         yield f"{name}{also} falls clearly for {listed(falls, NAMED_CLASSES)}."
     elif first.aspect in ("accuracy", "metric") and len(condition.per_class) > 1:
-        name, _, before, after = tables.classes_table(summary, [condition]).rows[0]
-        yield f"No one class's fall is clear by itself, but {name} loses most ({before} to {after})."
-    if first.aspect == "false":
-        if false := condition.false_class:
-            name = summary.names[false.class_index]
-            yield f"{false.errors:,} of the {false.of_errors:,} added ones are {name}."
-    elif absorber := tables.notable_absorber(condition):
-        part = f"{absorber.errors:,} of the {absorber.of_errors:,}"
-        if absorber.class_index == NOTHING:
-            yield f"{part} lost {summary.words.target}s vanish, and get no other class."
-        else:
-            errors = "new errors" if summary.labelled else "changes"
-            yield f"{part} {errors} go to {summary.names[absorber.class_index]}."
-    elif condition.absorber:
-        yield "The errors scatter, and no class absorbs many."
+        worst, _, before, after = tables.classes_table(summary, [condition]).rows[0]
+        if before != after:
+            yield f"No one class's fall is clear, but {worst} loses most ({before} to {after})."
+    yield from _destination(summary, condition)
+
+
+def _destination(summary: StressSummary, condition: ConditionFigures) -> Iterator[str]:
+    absorber = tables.absorber(summary, condition)
+    if absorber is None:
+        if condition.absorber and TASKS[summary.task].picks_one_class:
+            yield "The errors scatter, and no class absorbs many."
+        return
+    part = f"{absorber.errors:,} of the {absorber.of_errors:,}"
+    name = summary.names[absorber.class_index]
+    if absorber is condition.false_class:
+        yield f"{part} {tables.aspect_name(summary, 'false')} that it adds are {name}."
+    elif absorber.class_index == NOTHING:
+        yield f"{part} lost {summary.words.target}s vanish, and get no other class."
+    else:
+        yield f"{part} {'new errors' if summary.labelled else 'changes'} go to {name}."
 
 
 def what_to_do(summary: StressSummary) -> Iterator[str]:

@@ -9,7 +9,7 @@ from weaklink.arrays import Array
 from weaklink.audit.later_commands import CommandWithAudit
 from weaklink.audit.sources import opened
 from weaklink.command import Output
-from weaklink.conditions.changed import ChangedImages
+from weaklink.conditions.changed import ChangedImages, as_pixels
 from weaklink.conditions.condition import Condition
 from weaklink.data.images.hashes import fingerprint
 from weaklink.data.sources.dataset import Dataset
@@ -75,6 +75,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
         return super().with_layers(model).filled({})
 
     def run(self, subject: Subject, data: Prepared, options: StressOptions) -> StressTest:
+        data = as_pixels(data)
         plan = plan_for(self._choices, data, subject.model.info, options.sample)
         order = balanced_order(data.strata, np.arange(len(data.dataset)), options.seed)
         rows = np.sort(order[: plan.images])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from weaklink.conditions.catalogue import KINDS
+from weaklink.decisions import NOTHING
 from weaklink.outline import Table
 from weaklink.stress.record import (
     Absorber,
@@ -51,15 +52,21 @@ def cost(summary: StressSummary, loss: Loss) -> str:
     name = aspect_name(summary, loss.aspect)
     if loss.aspect == "false":
         return f"{points(loss.loss)} {name} for every 100"
+    if loss.aspect == "accuracy" and not summary.labelled:
+        return f"{share(loss.loss)} of the decisions that the model was sure of"
     whose = "" if loss.class_index is None else f" for {summary.names[loss.class_index]}"
     return f"{points(loss.loss)} points of {name}{whose}"
 
 
-def notable_absorber(condition: ConditionFigures) -> Absorber | None:
-    absorber = condition.absorber
-    if absorber and absorber.errors >= max(FEWEST_ABSORBED, LEAST_ABSORBED * absorber.of_errors):
-        return absorber
-    return None
+def absorber(summary: StressSummary, condition: ConditionFigures) -> Absorber | None:
+    """Picks the class that takes a condition's errors, if one takes many: as false decisions, or as misses."""
+    if any(loss.aspect == "false" and loss.status == "harmful" for loss in condition.losses):
+        return condition.false_class
+    found = condition.absorber
+    if not found or found.errors < max(FEWEST_ABSORBED, LEAST_ABSORBED * found.of_errors):
+        return None
+    # A label can only go off, so that is no finding.
+    return found if found.class_index != NOTHING or TASKS[summary.task].decides_boxes else None
 
 
 def measured(summary: StressSummary, kind: KindFigures) -> list[ConditionFigures]:
@@ -129,11 +136,10 @@ def _victims(summary: StressSummary, condition: ConditionFigures) -> list[str]:
     if condition.status != "harmful" or result(summary, condition) == "harm, as expected":
         return ["", ""]
     worst = condition.suffering[0].class_index if condition.suffering else None
-    is_false = condition.losses[0].aspect == "false"
-    absorber = condition.false_class if is_false else notable_absorber(condition)
+    taker = absorber(summary, condition)
     return [
         "" if worst is None else summary.names[worst],
-        summary.names[absorber.class_index] if absorber else "",
+        summary.names[taker.class_index] if taker else "",
     ]
 
 

@@ -169,3 +169,12 @@ def test_ready_arrays_take_only_the_users_own_conditions(client, ready):
     own = {"blank": np.zeros_like, "same": data[0] - 0.01}
     test = client.stress(DEMO_MODEL, (data[0] - 0.01, data[1]), conditions=own, carriers=False)
     assert test["same"].accuracy == test.clean.accuracy > 0.7 > 0.3 > test["blank"].accuracy
+
+
+def test_floats_from_0_to_1_are_taken_as_pixels(client, ready, fashion):
+    test = client.stress(
+        DEMO_MODEL, (ready[0][:60], ready[1][:60]), conditions="blur=2", carriers=False
+    )
+    for figures, condition in ((test.clean, ["clean"]), (test["blur=2"], ["blur", 2])):
+        outputs = plain_stress.outputs_under(DEMO_MODEL, fashion[0][:60, ..., None], *condition)
+        assert_agrees(figures.model_dump(), *plain_stress.classify(outputs, ready[1][:60]))
