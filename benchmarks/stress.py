@@ -12,21 +12,22 @@ import tempfile
 import time
 
 import numpy as np
+import onnxruntime as ort
 
 import weaklink
 from common import hardware, model_path, peak_memory
-from compare_cases import plain_pass, session_of
 
 TIMED_IMAGES = 200
 
 
 def seconds_for_image(model: str, shape: list[int]) -> float:
     """Times a default session, which has every core, on one image at a time."""
-    session = session_of(model_path(model), threads=0)
-    inputs = np.random.default_rng(0).random((8, *shape), np.float32)
-    plain_pass(session, inputs)
+    session = ort.InferenceSession(model_path(model), providers=["CPUExecutionProvider"])
+    feed = {session.get_inputs()[0].name: np.random.default_rng(0).random((1, *shape), np.float32)}
+    session.run(None, feed)
     started = time.perf_counter()
-    plain_pass(session, (inputs[row % len(inputs)] for row in range(TIMED_IMAGES)))
+    for _ in range(TIMED_IMAGES):
+        session.run(None, feed)
     return (time.perf_counter() - started) / TIMED_IMAGES
 
 
