@@ -112,6 +112,11 @@ class TestTheReadmesCommands:
         (said,) = run_readme("check", audited)
         assert re.findall(r"pass +(\w+_\w+)", said) == ["min_accuracy", "max_channel_drop"]
 
+    def test_stress(self, fashion, tmp_path):
+        (said,) = run_readme("stress", write_project(tmp_path, fashion, 100))
+        assert said.startswith("The mildest condition that harms model.onnx is")
+        assert (tmp_path / "stress/report.html").exists()
+
     def test_explain(self, audited, fashion):
         bag = fashion[0][fashion[1] == DEMO_CLASSES.index("bag")][0]
         Image.fromarray(bag).save(audited / "cat.jpg", quality=100)
