@@ -23,7 +23,7 @@ MOSTLY_MENDED = 2.5 * ORDINARY_ERRORS
 # When attempts are compared, one more channel counts as this much divergence.
 CHANNEL_PRICE = 2e-4
 # A change to many channels costs fresh images about this much accuracy for each unit of divergence.
-LOSS_PER_DIVERGENCE = 0.6
+LOSS_PER_DIVERGENCE = 0.75
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,8 @@ class Proof:
             after=is_right.mean(),
             interval=mean_interval(by_image, step=1),
             harm=self._was_right[self.samples.is_unseen].mean() - was_right.mean(),
-            mended=np.count_nonzero(is_right & ~was_right),
-            broken=np.count_nonzero(was_right & ~is_right),
+            mended=int(np.sum(is_right & ~was_right)),
+            broken=int(np.sum(was_right & ~is_right)),
         )
 
     @property
@@ -98,8 +98,8 @@ class Proof:
             CueChange(
                 **dict(cue),
                 failures=len(rows),
-                failures_unchanged=np.count_nonzero(answers[rows] == cue.class_index),
-                failures_right=np.count_nonzero(is_right[rows]),
+                failures_unchanged=int(np.sum(answers[rows] == cue.class_index)),
+                failures_right=int(np.sum(is_right[rows])),
             )
             for cue, rows in self.samples.cues
         ]
