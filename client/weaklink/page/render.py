@@ -58,9 +58,9 @@ def _inset(box: Sequence[float]) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    """Escapes the text, and sets each command that it has between backquotes as code."""
+    """Escapes the text, and sets each command or option that it has between backquotes as code."""
     escaped = str(escape(printable(text)))
-    return Markup(re.sub(r"`((?:weaklink |audit\.)[^`]*)`", r"<code>\1</code>", escaped))
+    return Markup(re.sub(r"`((?:weaklink |audit\.|--)[^`]*)`", r"<code>\1</code>", escaped))
 
 
 def render(template: str, scripts: Sequence[str] = (), **values: Any) -> str:

@@ -296,7 +296,8 @@ def _real_cure(summary: RepairSummary) -> list[str]:
         return condition_sentences.left_to_training(summary)
     if summary.verdict == "achieves nothing":
         return _spread_the_looks(summary) or [RETRAIN]
-    return [*_lost_with_a_look(summary), *_never_learned(summary), *_spread_the_looks(summary)]
+    parts = [*_lost_with_a_look(summary), *_never_learned(summary), *_spread_the_looks(summary)]
+    return [" ".join(parts)] if parts else []
 
 
 def _looks(summary: RepairSummary) -> list[CueChange]:
