@@ -11,6 +11,9 @@ from weaklink.statistics import p_lower
 
 # The look must drag this share of other images into the class, or into the classes that share it.
 LEAST_DRAGGED = 0.3
+# It must drag more if fewer of the class's images show it, since a handful can be alike by chance.
+FEW_OWN = 12
+LEAST_DRAGGED_IF_FEW = 0.6
 # Of those that share it, the class itself must get this much.
 LEAST_OWN_SHARE = 0.2
 # With the look, the class's images must do about as well as other images do without it, and well.
@@ -74,8 +77,9 @@ class Figures:
 
 def drags(figures: Figures) -> bool:
     """Say whether other images turn into the class when they are given the look."""
+    least = LEAST_DRAGGED_IF_FEW if figures.before.size < FEW_OWN else LEAST_DRAGGED
     is_among_sharers = figures.dragged.value >= LEAST_OWN_SHARE
-    return is_among_sharers and figures.dragged_to_sharers.value >= LEAST_DRAGGED
+    return is_among_sharers and figures.dragged_to_sharers.value >= least
 
 
 def loses_own(figures: Figures) -> bool:
