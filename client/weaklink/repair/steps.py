@@ -9,6 +9,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.audit.later_commands import CommandWithAudit
 from weaklink.command import Output
+from weaklink.conditions.changed import as_pixels
 from weaklink.conditions.condition import Condition, parse_condition, parse_conditions
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.opening import Data, open_data
@@ -104,6 +105,8 @@ class RepairCommand(CommandWithAudit[RepairOptions, Repair]):
 
     def run(self, subject: Subject, data: Prepared, options: RepairOptions) -> Repair:
         require_layers(subject.model.layers)
+        if options.conditions:
+            data = as_pixels(data)
         conditions = parse_conditions(options.conditions, data)
         samples = self._gather(subject, data, conditions)
         off = self._named_channels(subject.model)

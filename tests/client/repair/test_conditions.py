@@ -132,6 +132,16 @@ def test_a_quantized_model_without_labels_takes_a_condition(client, few, tmp_pat
     assert "agreement under dark" in " ".join(map(str, sentences.outline(summary)))
 
 
+def test_floats_from_0_to_1_take_a_condition_as_their_pixels_do(client, few):
+    floats = few[0][:, None] / np.float32(255), few[1]
+    from_floats = client.repair(DEMO_MODEL, floats, conditions="blur=3").summary
+    from_pixels = client.repair(DEMO_MODEL, few, conditions="blur=3", preprocess="unit").summary
+    assert from_floats.condition_gain.harm > 0.1
+    assert from_floats.condition_gain.harm == pytest.approx(
+        from_pixels.condition_gain.harm, abs=0.05
+    )
+
+
 def test_conditions_that_cannot_be_used_say_why(client, few):
     for options, cause in (
         ({"conditions": "blurr=1"}, "Did you mean blur"),
