@@ -35,6 +35,7 @@ class RandomStream(IntEnum):
     CARRIERS = 15
     SLICES = 21
     NOISE = 30
+    SCREEN = 40
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

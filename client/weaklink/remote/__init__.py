@@ -41,6 +41,7 @@ from weaklink.remote.patch_calls import (
     estimate_patches,
     patch,
 )
+from weaklink.remote.risk_calls import ImageRisks, estimate_risks
 from weaklink.remote.sweep_calls import (
     Speed,
     SweptBatch,
@@ -59,6 +60,7 @@ __all__ = [
     "Candidate",
     "DecisionPairs",
     "FilePair",
+    "ImageRisks",
     "LayerEvidence",
     "PatchedImage",
     "Patching",
@@ -76,6 +78,7 @@ __all__ = [
     "dissect",
     "estimate_passes",
     "estimate_patches",
+    "estimate_risks",
     "estimate_sweep",
     "exact_shifts",
     "export_cures",

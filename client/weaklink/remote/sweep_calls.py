@@ -25,7 +25,7 @@ from weaklink.remote.decision_calls import (
     fill_changes,
 )
 from weaklink.remote.transport import overlapped
-from weaklink_proto.tensors import decode
+from weaklink_proto.tensors import decode, encode
 from weaklink_proto.v1 import weaklink_pb2 as pb
 
 # One flip of a sweep. `image` counts from the start of the batch.
@@ -90,18 +90,21 @@ def sweep_rows(
     regions: Array | None = None,
     is_brief: bool = False,
     is_exact: bool = False,
+    pairs: Array | None = None,
 ) -> SweptBatch:
     """Sweep some rows in one call, over every channel of the chosen layers or over `only` these.
 
     Each suppression that is settled advances the progress by its layer's weight, or by 1.
     `is_brief` says that too few images will follow to repay tuning. `is_exact` runs each
-    suppression on the whole model.
+    suppression on the whole model. `pairs` is [rows, channels], with the channels of one layer
+    after another's. Only the pairs that it marks are run, and the others have a shift of 0.
     """
     request = pb.SweepRequest(
         only=channel_set(only),
         regions=encoded_regions(regions),
         is_brief=is_brief,
         is_exact=is_exact,
+        pairs=None if pairs is None else encode(pairs.astype(np.uint8)),
     )
 
     def settled(responses: list[pb.SweepResponse]) -> float:
@@ -116,6 +119,8 @@ def sweep_rows(
     decisions = [decisions_of(message) for part in clean for message in part.decisions]
     if len(scores) + len(decisions) != len(rows) or not responses[-1].HasField("method"):
         raise ServiceError("The server ended a sweep early. Run the same command again.")
+    if pairs is not None and sum(part.settled for part in _flips(responses)) > pairs.sum():
+        raise ServiceError("The server is too old to sweep only some suppressions. Upgrade it.")
     method = responses[-1].method
     predictions = scores.argmax(axis=1)
     return SweptBatch(

@@ -1313,6 +1313,7 @@ class SweepRequest(_message.Message):
     REGIONS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
     IS_EXACT_FIELD_NUMBER: _builtins.int
+    PAIRS_FIELD_NUMBER: _builtins.int
     is_brief: _builtins.bool
     """Few images will follow, so the server tunes the sweep only once the work has repaid that."""
     is_exact: _builtins.bool
@@ -1327,6 +1328,12 @@ class SweepRequest(_message.Message):
     def regions(self) -> Global___Tensor:
         """Optional, for a segmenter: integers [images, height, width] at its output's size, such as masks."""
 
+    @_builtins.property
+    def pairs(self) -> Global___Tensor:
+        """Optional: uint8 [images, channels], with the channels of one layer after another's, in the
+        model's order. Only the pairs that are not 0 are suppressed.
+        """
+
     def __init__(
         self,
         *,
@@ -1335,10 +1342,11 @@ class SweepRequest(_message.Message):
         regions: Global___Tensor | None = ...,
         is_brief: _builtins.bool = ...,
         is_exact: _builtins.bool = ...,
+        pairs: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "regions", b"regions"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "only", b"only", "pairs", b"pairs", "regions", b"regions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_brief", b"is_brief", "is_exact", b"is_exact", "only", b"only", "regions", b"regions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_brief", b"is_brief", "is_exact", b"is_exact", "only", b"only", "pairs", b"pairs", "regions", b"regions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1565,6 +1573,76 @@ class EstimateSweepResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EstimateSweepResponse: _TypeAlias = EstimateSweepResponse  # noqa: Y015
+
+@_typing.final
+class EstimateRisksRequest(_message.Message):
+    """Asks for the risks of the batch's layers, or of the default layers if it names none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    def __init__(
+        self,
+        *,
+        batch: Global___Batch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimateRisksRequest: _TypeAlias = EstimateRisksRequest  # noqa: Y015
+
+@_typing.final
+class EstimateRisksResponse(_message.Message):
+    """One image's margins. A margin says how far a decision is from flipping, in log-odds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MARGINS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    SCALES_FIELD_NUMBER: _builtins.int
+    WHY_NO_GRADIENTS_FIELD_NUMBER: _builtins.int
+    why_no_gradients: _builtins.str
+    """If not empty, the changes are 0, and a scale is only how far the channel's values would move."""
+    @_builtins.property
+    def margins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """There are at most 6. One that is infinite cannot flip, but it is a part of the shift."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """How much Flips.shifts rises when each margin rises by 1."""
+
+    @_builtins.property
+    def changes(self) -> Global___Tensor:
+        """The first-order change in each margin if a channel is suppressed. It is float32
+        [margins, channels], with the channels as in SweepRequest.pairs.
+        """
+
+    @_builtins.property
+    def scales(self) -> Global___Tensor:
+        """The same shape. The error of a change is about this, times a factor that belongs to the channel."""
+
+    def __init__(
+        self,
+        *,
+        margins: _abc.Iterable[_builtins.float] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        changes: Global___Tensor | None = ...,
+        scales: Global___Tensor | None = ...,
+        why_no_gradients: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "scales", b"scales"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "margins", b"margins", "scales", b"scales", "weights", b"weights", "why_no_gradients", b"why_no_gradients"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimateRisksResponse: _TypeAlias = EstimateRisksResponse  # noqa: Y015
 
 @_typing.final
 class SuppressRequest(_message.Message):

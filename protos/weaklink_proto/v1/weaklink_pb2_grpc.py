@@ -100,6 +100,11 @@ class WeaklinkServiceStub:
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.SerializeToString,
                 response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.FromString,
                 _registered_method=True)
+        self.EstimateRisks = channel.unary_stream(
+                '/weaklink_proto.v1.WeaklinkService/EstimateRisks',
+                request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksRequest.SerializeToString,
+                response_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksResponse.FromString,
+                _registered_method=True)
         self.Suppress = channel.unary_unary(
                 '/weaklink_proto.v1.WeaklinkService/Suppress',
                 request_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.SuppressRequest.SerializeToString,
@@ -307,6 +312,14 @@ class WeaklinkServiceServicer:
 
     def EstimateSweep(self, request, context):
         """Times a few suppressions of each layer, to say how long a sweep would take.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimateRisks(self, request, context):
+        """Predicts what each suppression would do to the decisions, so that a caller can sweep only those
+        that could flip. It uses gradients if the model has them. One response per image, in order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -545,6 +558,11 @@ def add_WeaklinkServiceServicer_to_server(servicer, server):
                     servicer.EstimateSweep,
                     request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.FromString,
                     response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.SerializeToString,
+            ),
+            'EstimateRisks': grpc.unary_stream_rpc_method_handler(
+                    servicer.EstimateRisks,
+                    request_deserializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksRequest.FromString,
+                    response_serializer=weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksResponse.SerializeToString,
             ),
             'Suppress': grpc.unary_unary_rpc_method_handler(
                     servicer.Suppress,
@@ -953,6 +971,33 @@ class WeaklinkService:
             '/weaklink_proto.v1.WeaklinkService/EstimateSweep',
             weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepRequest.SerializeToString,
             weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateSweepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateRisks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weaklink_proto.v1.WeaklinkService/EstimateRisks',
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksRequest.SerializeToString,
+            weaklink__proto_dot_v1_dot_weaklink__pb2.EstimateRisksResponse.FromString,
             options,
             channel_credentials,
             insecure,

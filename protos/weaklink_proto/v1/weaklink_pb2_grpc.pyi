@@ -71,6 +71,10 @@ class WeaklinkServiceStub:
     """Suppresses each channel in turn and streams the decisions that flip."""
     EstimateSweep: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]
     """Times a few suppressions of each layer, to say how long a sweep would take."""
+    EstimateRisks: _grpc.UnaryStreamMultiCallable[_weaklink_pb2.EstimateRisksRequest, _weaklink_pb2.EstimateRisksResponse]
+    """Predicts what each suppression would do to the decisions, so that a caller can sweep only those
+    that could flip. It uses gradients if the model has them. One response per image, in order.
+    """
     Suppress: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]
     """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
     GetFlips: _grpc.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]
@@ -181,6 +185,10 @@ class WeaklinkServiceAsyncStub(WeaklinkServiceStub):
     """Suppresses each channel in turn and streams the decisions that flip."""
     EstimateSweep: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.EstimateSweepRequest, _weaklink_pb2.EstimateSweepResponse]  # type: ignore[assignment]
     """Times a few suppressions of each layer, to say how long a sweep would take."""
+    EstimateRisks: _aio.UnaryStreamMultiCallable[_weaklink_pb2.EstimateRisksRequest, _weaklink_pb2.EstimateRisksResponse]  # type: ignore[assignment]
+    """Predicts what each suppression would do to the decisions, so that a caller can sweep only those
+    that could flip. It uses gradients if the model has them. One response per image, in order.
+    """
     Suppress: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.SuppressRequest, _weaklink_pb2.SuppressResponse]  # type: ignore[assignment]
     """A classifier's predicted classes under many sets of channels, each set suppressed jointly."""
     GetFlips: _aio.UnaryUnaryMultiCallable[_weaklink_pb2.GetFlipsRequest, _weaklink_pb2.GetFlipsResponse]  # type: ignore[assignment]
@@ -348,6 +356,16 @@ class WeaklinkServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_weaklink_pb2.EstimateSweepResponse, _abc.Awaitable[_weaklink_pb2.EstimateSweepResponse]]:
         """Times a few suppressions of each layer, to say how long a sweep would take."""
+
+    @_abc_1.abstractmethod
+    def EstimateRisks(
+        self,
+        request: _weaklink_pb2.EstimateRisksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_weaklink_pb2.EstimateRisksResponse], _abc.AsyncIterator[_weaklink_pb2.EstimateRisksResponse]]:
+        """Predicts what each suppression would do to the decisions, so that a caller can sweep only those
+        that could flip. It uses gradients if the model has them. One response per image, in order.
+        """
 
     @_abc_1.abstractmethod
     def Suppress(

@@ -42,7 +42,7 @@ class GainRunner:
             _, slopes = self._gradients.backward(saved, {self._head.logits: seed})
             return logs, [x.reshape(len(x), -1).sum(axis=0, dtype=np.float64) for x in slopes]
 
-        size = self._batch_size(len(images))
+        size = self._gradients.batch_size(len(images))
         batches = (slice(start, start + size) for start in range(0, len(images), size))
         each_logs, each_slopes = zip(*across_lanes(self._device, run, batches), strict=True)
         logs = np.concatenate(each_logs)
@@ -51,12 +51,6 @@ class GainRunner:
         totals = [sum(of_mask) for of_mask in zip(*each_slopes, strict=True)]
         by_layer = zip(layers, totals[::2], totals[1::2], strict=False)
         return logs, {x: at_keep - fills.of(x) * at_fill for x, at_keep, at_fill in by_layer}
-
-    def _batch_size(self, images: int) -> int:
-        if not self._gradients.batches:
-            return 1
-        fitting = self._device.profile.gradient_batch_bytes // self._gradients.row_bytes
-        return max(min(fitting, -(-images // self._device.lanes)), 1)
 
 
 def log_softmax(logits: Array) -> Array:

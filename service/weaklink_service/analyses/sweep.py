@@ -1,7 +1,7 @@
 """Suppress each channel in turn, and find the decisions that flip."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,22 +43,17 @@ def sweep(
     regions: Array | None = None,
     is_brief: bool = False,
     is_exact: bool = False,
+    pairs: Array | None = None,
 ) -> Iterator[Clean | Flips]:
     """Of every channel of the plan's layers, or of `only` these. The .proto describes the rest."""
     network = plan.network
-    # Per layer: [channels].
-    is_swept = {
-        layer: ~kept[0] if only else kept[0]
-        for layer, kept in keep_tables(plan.layers, [only]).items()
-    }
+    is_swept = _swept_pairs(plan.layers, len(images), only, pairs)
     if is_brief:
-        plan.tune_if_repaid(
-            len(images) * sum(x.cost * own.sum() for x, own in is_swept.items()) / 4
-        )
+        plan.tune_if_repaid(sum(x.cost * float(own.sum()) for x, own in is_swept.items()) / 4)
     elif not is_exact:
         plan.tune()
     exact = Exact.SHIFTS if is_exact else Exact.BOXES
-    last = [layer for layer in plan.layers if is_swept[layer].any()][-1]
+    last = [plan.layers[0], *(layer for layer in plan.layers if is_swept[layer].any())][-1]
     for group in plan.groups(images, tally, last=last):
         first = group.rows.start
         own_rows = slice(first, group.rows.stop)
@@ -74,7 +69,7 @@ def sweep(
             for of_layer in zip(*(result.statistics for result in results), strict=True)
         ]
         wanted = [
-            _effective(layer, own, fills, is_swept[layer])
+            _effective(layer, own, fills, is_swept[layer][own_rows])
             for layer, own in zip(plan.layers, statistics, strict=True)
         ]
         for singles, own, settled in zip(
@@ -84,13 +79,13 @@ def sweep(
             flipped = settled.flips["row"]
             rows = singles.images[flipped]
             channels = singles.channels[flipped]
-            pairs = len(results) * int(is_swept[layer].sum())
-            tally["skipped"] += pairs - len(singles.images)
+            count = int(is_swept[layer][own_rows].sum())
+            tally["skipped"] += count - len(singles.images)
             shifts = np.zeros((len(results), layer.channels), np.float32)
             shifts[singles.images, singles.channels] = settled.shifts
             yield Flips(
                 layer=layer,
-                settled=pairs,
+                settled=count,
                 flips=settled.flips,
                 images=first + rows,
                 channels=channels,
@@ -98,6 +93,20 @@ def sweep(
                 value_ratios=value_ratio(own)[rows, channels],
                 shifts=shifts,
             )
+
+
+def _swept_pairs(
+    layers: Sequence[Layer], images: int, only: ChannelSet, pairs: Array | None
+) -> dict[Layer, Array]:
+    """Mark the pairs that are to be suppressed: [images, channels] for each layer."""
+    is_swept = {}
+    start = 0
+    for layer, kept in keep_tables(layers, [only]).items():
+        is_swept[layer] = np.broadcast_to(~kept if only else kept, (images, layer.channels))
+        if pairs is not None:
+            is_swept[layer] = is_swept[layer] & pairs[:, start : start + layer.channels]
+        start += layer.channels
+    return is_swept
 
 
 def _about_zero(layer: Layer, fills: Fills) -> Array:

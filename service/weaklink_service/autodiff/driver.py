@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,9 @@ from weaklink_service.graph.edit import Emitter, reached_from
 from weaklink_service.graph.flow import Flow
 from weaklink_service.graph.unfuse import RUNTIME_DOMAIN
 
+# From the gradients at the starts, it makes the backward graph's outputs. It may add inputs.
+Summarise = Callable[[Builder, Sequence[gs.Tensor]], list[gs.Tensor]]
+
 
 @dataclass(frozen=True)
 class Gradient:
@@ -34,13 +37,18 @@ class Gradient:
     forward: gs.Graph
     saved: list[str]
     # the seeds, then the saved tensors -> the objective, then its gradient at each start.
+    # With a summary, its own inputs come last, and its outputs are the only ones.
     backward: gs.Graph
     # Whether `backward` is right for several rows at once.
     batches: bool
 
 
 def differentiate(
-    flow: Flow, ends: Sequence[str], starts: Sequence[str], evaluate: Evaluate
+    flow: Flow,
+    ends: Sequence[str],
+    starts: Sequence[str],
+    evaluate: Evaluate,
+    summarise: Summarise | None = None,
 ) -> Gradient:
     """Raises InputError, naming every operator on the way that has no rule."""
     b = Builder(flow, evaluate)
@@ -93,7 +101,12 @@ def differentiate(
         raise InputError(
             f"The target does not depend on {', '.join(unreached)}. Choose an earlier layer."
         )
-    backward = b.finish([b("Sum", *terms), *map(gathered, starts)])
+    slopes = [gathered(name) for name in starts]
+    if summarise:
+        # A summary may read the starts' values, and all saved tensors must come before its inputs.
+        for name in starts:
+            b.value(flow.graph.tensors()[name])
+    backward = b.finish(summarise(b, slopes) if summarise else [b("Sum", *terms), *slopes])
     return Gradient(_forward(flow, list(b.saved)), list(b.saved), backward, b.batches)
 
 

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.autodiff.builder import saved_row
-from weaklink_service.autodiff.driver import differentiate
+from weaklink_service.autodiff.driver import Summarise, differentiate
 from weaklink_service.engine.network import Network, relative_error
 from weaklink_service.engine.pipeline import Scratch
 from weaklink_service.engine.probe import noise
@@ -33,13 +33,18 @@ class Gradients:
         ends: Sequence[str],
         starts: Sequence[str],
         gained: Gained | None = None,
+        summarise: Summarise | None = None,
     ) -> None:
-        """With `gained`, it is that graph's gradient, and it takes that graph's input."""
+        """With `gained`, it is that graph's gradient, and it takes that graph's input.
+
+        With `summarise`, the gradients stay on the device, and `summarised` takes `backward`'s place.
+        """
+        self._device = network.device
         flow = gained.flow if gained else network.flow
         self._ends = list(ends)
         self._starts = starts
         self._specs = flow.specs
-        made = differentiate(flow, ends, starts, evaluate)
+        made = differentiate(flow, ends, starts, evaluate, summarise)
         self._forward, self._backward = (
             Session(export(x), network.device) for x in (made.forward, made.backward)
         )
@@ -64,6 +69,13 @@ class Gradients:
         expected = np.stack([whole.run(image).exposed[0] for image in images])
         return relative_error(got, expected) <= network.tolerances.gradient
 
+    def batch_size(self, images: int) -> int:
+        """Say how many of these images go in one batch, so that every lane has some."""
+        if not self.batches:
+            return 1
+        fitting = self._device.profile.gradient_batch_bytes // self.row_bytes
+        return max(min(fitting, -(-images // self._device.lanes)), 1)
+
     def run(self, images: Array, seeds: Mapping[str, Array]) -> tuple[Array, list[Array]]:
         """The objective [rows], and its gradient at each start."""
         _, saved = self.forward(images)
@@ -87,3 +99,10 @@ class Gradients:
             [*(on_host(seeds[name]) for name in self._ends), *saved], [*map(on_host, results)]
         )
         return results[0], results[1:]
+
+    def summarised(
+        self, saved: list[View], seeds: list[Array], feeds: Sequence[Array], results: list[Array]
+    ) -> None:
+        """Run backward from a seed for each end, and write the summary's outputs into `results`."""
+        inputs = [*map(on_host, seeds), *saved, *map(on_host, feeds)]
+        self._backward.run_into(inputs, [*map(on_host, results)])

@@ -36,9 +36,12 @@ class Candidates:
     # [rows]: a bound on the score of any candidate that is not listed; and whether all was finite.
     best_left_out: Array
     is_finite: Array
+    # The anchor of each, if the head has a box for every anchor.
+    anchors: Array | None = None
 
     def __getitem__(self, rows: slice) -> "Candidates":
-        return Candidates(*(values[rows] for values in vars(self).values()))
+        held = {name: values for name, values in vars(self).items() if values is not None}
+        return Candidates(**{name: values[rows] for name, values in held.items()})
 
     def first(self, count: int) -> "Candidates":
         return replace(
@@ -47,6 +50,7 @@ class Candidates:
             classes=self.classes[:, :count],
             leads=self.leads[:, :count],
             boxes=self.boxes[:, :count],
+            anchors=None if self.anchors is None else self.anchors[:, :count],
         )
 
 
@@ -154,6 +158,7 @@ class DenseReader(CandidateReader):
             boxes=self.head.form.corners(stored, anchors),
             best_left_out=np.full(len(scores), -1.0) if has_all else scores[:, -1],
             is_finite=np.asarray(is_finite),
+            anchors=anchors,
         )
 
     @cached_property

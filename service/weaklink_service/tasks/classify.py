@@ -10,6 +10,7 @@ from weaklink_proto.tensors import Array
 from weaklink_service.graph.head import Head
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.tail import Compile, Function
+from weaklink_service.tasks.margins import Margin, logit, logit_slope
 from weaklink_service.tasks.task import (
     FLOAT,
     NOTHING,
@@ -26,6 +27,9 @@ from weaklink_service.tasks.task import (
     reduction_of,
     softmax,
 )
+
+# So many rivals get a margin each. One more stands for all the other classes.
+CLOSEST_RIVALS = 2
 
 
 class Classify(Task):
@@ -72,6 +76,40 @@ class Classify(Task):
             return pull_on_probabilities(expected, got)
         wanted, found = (softmax(head.class_logits(end)[0]) for end in (expected, got))
         return head.logit_gradient((wanted - found)[None]).reshape(got.shape)
+
+    def margins(self, outputs: Outputs) -> list[Margin]:
+        logits, slopes = self._class_logits(outputs.ends[0].ravel()[: self.head.width])
+        if not np.isfinite(logits).all():
+            raise NonFiniteOutputError
+        winner, *rivals = np.argsort(-logits, kind="stable")
+        probabilities = softmax(logits)
+        groups = [*([x] for x in rivals[:CLOSEST_RIVALS]), rivals[CLOSEST_RIVALS:]]
+        margins = []
+        for group in filter(len, groups):
+            by_class = np.zeros(len(logits))
+            by_class[group] = -softmax(logits[group])
+            by_class[winner] = 1
+            margins.append(
+                Margin(
+                    value=float(logits[winner] - logits[group[0]]),
+                    weight=float(probabilities[group].sum()),
+                    places=np.arange(self.head.width),
+                    slopes=self.head.logit_gradient(by_class[None])[0] * slopes,
+                )
+            )
+        return margins
+
+    def _class_logits(self, end: Array) -> tuple[Array, Array]:
+        """Give each class's logit, and how fast the logits follow each value of the end."""
+        head = self.head
+        end = end.astype(np.float64)
+        if not (head.probabilities and head.logits == head.scores):
+            return head.class_logits(end[None])[0], np.ones(head.width)
+        if head.width == 1:
+            odds = logit(end[0]) - logit(head.rule.threshold)
+            return np.array([0, head.rule.sign * odds]), logit_slope(end)
+        end = np.maximum(end, 1e-30)
+        return head.rule.sign * np.log(end), 1 / end
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         classes = np.concatenate([decided.classes for decided in clean])

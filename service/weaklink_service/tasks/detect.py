@@ -13,6 +13,8 @@ from weaklink_service.errors import NO_GRADIENT, InputError
 from weaklink_service.graph.boxes.heads import DenseHead
 from weaklink_service.graph.program import Spec
 from weaklink_service.tasks.candidates import CandidateReader
+from weaklink_service.tasks.margins import Margin
+from weaklink_service.tasks.object_margins import ObjectMargins
 from weaklink_service.tasks.objects import Thresholds, compare, outlying, suppress_overlaps
 from weaklink_service.tasks.task import (
     Compared,
@@ -119,6 +121,11 @@ class Detect(Task):
             pulled = pull_on_probabilities(wanted[is_likely], found[is_likely])
             columns.of(pull, head.anchors)[is_likely] = pulled
         return pull
+
+    def margins(self, outputs: Outputs) -> list[Margin]:
+        clean = self.decide(outputs)
+        candidates = self.reader.of_whole_model(outputs.ends)
+        return ObjectMargins(self.reader.head, outputs.ends, candidates, self.thresholds).of(clean)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         if (most := max(len(decided.classes) for decided in clean)) > MOST_OBJECTS:

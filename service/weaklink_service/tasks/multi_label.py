@@ -8,6 +8,7 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.tag_head import TagHead
+from weaklink_service.tasks.margins import Margin, at_most, logit, logit_slope, nearest_in_turn
 from weaklink_service.tasks.task import (
     FLOAT,
     NOTHING,
@@ -24,8 +25,7 @@ from weaklink_service.tasks.task import (
     sigmoid,
 )
 
-# Probabilities nearer than this to 0 or 1 are taken to be this near.
-FINEST = 1e-7
+MOST_MARGINS = 6
 
 
 class MultiLabel(Task):
@@ -55,11 +55,7 @@ class MultiLabel(Task):
         """Shifted, so that they are even at each label's threshold."""
 
         def as_logits(values: Array) -> Array:
-            values = values.astype(np.float64)
-            if not self.head.probabilities:
-                return values
-            values = values.clip(FINEST, 1 - FINEST)
-            return np.asarray(np.log(values / (1 - values)))
+            return logit(values) if self.head.probabilities else values.astype(np.float64)
 
         return np.asarray(as_logits(scores) - as_logits(self.head.thresholds))
 
@@ -79,6 +75,19 @@ class MultiLabel(Task):
             return pull_on_probabilities(expected, got)
         wanted, found = (sigmoid(self.log_odds(end.ravel())) for end in (expected, got))
         return np.asarray(wanted - found).reshape(got.shape)
+
+    def margins(self, outputs: Outputs) -> list[Margin]:
+        row = self.row_of(outputs)
+        odds = self.log_odds(row)
+        is_on = row > self.head.thresholds
+        slopes = np.where(is_on, 1.0, -1.0) * (logit_slope(row) if self.head.probabilities else 1)
+        weights = sigmoid(-np.abs(odds))
+
+        def of(labels: Array) -> list[Margin]:
+            return [Margin(abs(odds[x]), weights[x], np.array([x]), slopes[[x]]) for x in labels]
+
+        margins = nearest_in_turn(of(np.flatnonzero(is_on)), of(np.flatnonzero(~is_on)))
+        return at_most(margins, MOST_MARGINS)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Labels(self, np.array([decided.basis for decided in clean]))

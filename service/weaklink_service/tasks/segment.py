@@ -12,6 +12,8 @@ from weaklink_proto.tensors import Array
 from weaklink_service.graph.pixel_head import PixelHead
 from weaklink_service.graph.program import Spec
 from weaklink_service.graph.tail import Compile, Function
+from weaklink_service.tasks.margins import Margin, logit, logit_slope
+from weaklink_service.tasks.region_margins import region_margins
 from weaklink_service.tasks.task import (
     FLOAT,
     Compared,
@@ -143,6 +145,29 @@ class Segment(Task):
             return np.asarray(sigmoid(expected - level) - sigmoid(got - level))
         wanted, found = (softmax(np.moveaxis(end[0], head.axis, 0)) for end in (expected, got))
         return np.moveaxis(wanted - found, 0, head.axis)[None]
+
+    def margins(self, outputs: Outputs) -> list[Margin]:
+        head = self._head
+        end = outputs.ends[0][0]
+        if not np.isfinite(end).all():
+            raise NonFiniteOutputError
+        places = np.arange(end.size).reshape(end.shape)
+        places = places if head.axis is None else np.moveaxis(places, head.axis, 0)
+        places = places.reshape(head.planes, -1)
+        logits = end.ravel()[places].astype(np.float32)
+        level = head.level(self.threshold)
+        slopes = np.ones_like(logits)
+        if head.probabilities and head.logits == head.scores:
+            probabilities = logits / head.full_scale
+            logits = logit(probabilities)
+            level = float(logit(level / head.full_scale))
+            slopes = logit_slope(probabilities) / head.full_scale
+        if head.planes == 1:
+            # Class 0 has a fixed logit, which follows nothing.
+            logits = np.concatenate([np.full_like(logits, level), logits])
+            places = np.concatenate([places, places])
+            slopes = np.concatenate([np.zeros_like(slopes), slopes])
+        return region_margins(logits, places, slopes)
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Maps(self, [np.asarray(decided.pixels).ravel() for decided in clean], regions)

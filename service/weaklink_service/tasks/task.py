@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_service.graph.edit import Emitter
 from weaklink_service.graph.program import Spec
+from weaklink_service.tasks.margins import Margin
 
 NOTHING = -1
 FLIP = np.dtype(
@@ -148,6 +149,13 @@ class Task(ABC):
         """Give the direction in which one image's `scored_end` comes nearer to the one expected.
 
         All three have a batch axis of 1. It is minus the gradient of the cross-entropy, at `got`.
+        """
+
+    @abstractmethod
+    def margins(self, outputs: Outputs) -> list[Margin]:
+        """Give the few margins that say best how near one image's decisions are to flipping.
+
+        Only the ends of the outputs are read.
         """
 
     def comparable(self, ends: Sequence[Array]) -> Sequence[Array]:

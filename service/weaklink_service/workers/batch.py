@@ -142,7 +142,20 @@ class Batch:
             )
         return regions
 
+    def pairs(self, tensor: pb.Tensor) -> Array | None:
+        """Give the image-channel pairs that are to be swept, or None for all of them."""
+        if not tensor.shape:
+            return None
+        pairs = array(tensor)
+        shape = [len(self.images), sum(layer.channels for layer in self.swept_layers())]
+        if list(pairs.shape) != shape:
+            raise InputError(f"The pairs must have the shape {shape}, and not {list(pairs.shape)}.")
+        return np.asarray(pairs != 0)
+
     def plan(self) -> Plan:
+        return self._model_cache.plan(self.network, self.swept_layers(), self._memory, self.images)
+
+    def swept_layers(self) -> tuple[Layer, ...]:
         network = self.network
         layers = self.layers or network.defaults()
         hidden = hidden_tensors(network.task, network.flow)
@@ -152,4 +165,4 @@ class Batch:
                     f"The layer {layer.name!r} does not come before the model's scores, so it "
                     "cannot be swept. Choose an earlier one."
                 )
-        return self._model_cache.plan(self.network, layers, self._memory, self.images)
+        return layers

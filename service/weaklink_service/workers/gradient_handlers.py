@@ -9,6 +9,7 @@ from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.analyses import targets
 from weaklink_service.analyses.evidence import EvidenceFinder
 from weaklink_service.analyses.gains import GainRunner
+from weaklink_service.analyses.risks import RiskEstimator
 from weaklink_service.errors import InputError
 from weaklink_service.workers.batch import Batch, array
 from weaklink_service.workers.model_cache import ModelCache
@@ -72,6 +73,21 @@ def get_gain_gradients(
         log_probabilities=encode(logs),
         gradients={layer.tensor: encode(values) for layer, values in gradients.items()},
     )
+
+
+def estimate_risks(
+    model_cache: ModelCache, request: pb.EstimateRisksRequest
+) -> Iterator[pb.EstimateRisksResponse]:
+    batch = Batch(model_cache, request.batch)
+    estimator = model_cache.kept(RiskEstimator, batch.network, batch.swept_layers())
+    for risks in estimator.run(batch.images, batch.fills):
+        yield pb.EstimateRisksResponse(
+            margins=[margin.value for margin in risks.margins],
+            weights=[margin.weight for margin in risks.margins],
+            changes=encode(risks.changes),
+            scales=encode(risks.scales),
+            why_no_gradients=estimator.why_no_gradients,
+        )
 
 
 def run_visualize(

@@ -101,7 +101,15 @@ def run_sweep(model_cache: ModelCache, request: pb.SweepRequest) -> Iterator[pb.
     regions = batch.regions(request.regions)
     only = batch.sets[0]
     events = sweep.sweep(
-        plan, batch.images, batch.fills, tally, only, regions, request.is_brief, request.is_exact
+        plan,
+        batch.images,
+        batch.fills,
+        tally,
+        only,
+        regions,
+        request.is_brief,
+        request.is_exact,
+        batch.pairs(request.pairs),
     )
     for event in events:
         if isinstance(event, sweep.Clean):
@@ -151,6 +159,7 @@ HANDLERS: dict[str, Callable[[ModelCache, Any], Iterator[Message]]] = {
     "CompareStatistics": compare_statistics,
     "Sweep": run_sweep,
     "EstimateSweep": estimate_sweep,
+    "EstimateRisks": gradient_handlers.estimate_risks,
     "Suppress": run_suppress,
     "GetFlips": get_flips,
     "Patch": patch_handlers.run_patch,

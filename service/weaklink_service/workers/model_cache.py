@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from weaklink_proto import MAIN_PART, possession
 from weaklink_proto.tensors import Array
 from weaklink_service.analyses.candidate import Candidate
+from weaklink_service.analyses.risks import RiskEstimator
 from weaklink_service.diagnosis.pair import LoweredPair
 from weaklink_service.engine.device import default_memory, release_memory
 from weaklink_service.engine.network import Network
@@ -111,7 +112,10 @@ class ModelCache:
         network: Network,
         layers: tuple[Layer, ...],
     ) -> Built:
-        """It holds copies of the weights, so it stays only until a sweep, or another, is wanted."""
+        """It holds copies of the weights, so it stays only until a sweep, or another, is wanted.
+
+        A screen's estimator stays through sweeps, since it takes turns with them.
+        """
         if self._kept is None or self._kept[0] != (kind, layers):
             self._kept = None
             self._kept = (kind, layers), kind(network, layers)
@@ -119,7 +123,8 @@ class ModelCache:
         return built
 
     def plan(self, network: Network, layers: Sequence[Layer], memory: int, images: Array) -> Plan:
-        self._kept = None
+        if self._kept and self._kept[0] != (RiskEstimator, layers):
+            self._kept = None
         self._candidates.clear()
         if memory <= 0:
             memory = self.limits.batch_memory or self._default_memory(network.device)

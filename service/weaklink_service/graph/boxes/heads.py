@@ -44,6 +44,12 @@ class Columns:
         table = values.reshape(-1, anchors).T if self.come_first else values.reshape(anchors, -1)
         return table[:, self.start : self.stop]
 
+    def place(self, anchor: int, column: int, size: int, anchors: int) -> int:
+        """Say where one entry of that table is among one image's `size` flat values."""
+        if self.come_first:
+            return (self.start + column) * anchors + anchor
+        return anchor * (size // anchors) + self.start + column
+
 
 @dataclass(frozen=True)
 class BoxForm:
