@@ -71,7 +71,7 @@ def service_in_process(model_caches=_SHARED_MODEL_CACHES):
         return _Channel(model_caches) if target == ADDRESS else open_socket(target, *options)
 
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(connection, "PrivateServer", start_server)
+        patched.setattr(connection, "private_server", start_server)
         patched.setattr(grpc, "insecure_channel", open_channel)
         yield
 

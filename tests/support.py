@@ -208,7 +208,7 @@ class Family:
 
 
 def run(*arguments, cwd=".", **process_options):
-    """Run a command line through the real `main`, with the service, in the test's own process.
+    """Run a command line through the real error boundary, with the service, in the test's own process.
 
     Patches apply to the command. An option that only a process has, such as `stdout` or `command`,
     starts one, as `Family().run` always does.
@@ -220,14 +220,12 @@ def run(*arguments, cwd=".", **process_options):
     on_termination = signal.getsignal(signal.SIGTERM)
     with (
         service_in_process(),
-        pytest.MonkeyPatch.context() as patched,
         contextlib.chdir(cwd),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         pytest.raises(SystemExit) as stopped,
     ):
-        patched.setattr(sys, "argv", ["weaklink", *map(str, arguments)])
-        cli.main()
+        cli.execute(list(map(str, arguments)))
     signal.signal(signal.SIGTERM, on_termination)
     status = stopped.value.code
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())

@@ -5,6 +5,7 @@ and removes its folder, when its standard input closes.
 """
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -79,6 +80,7 @@ def main(private: Path | None) -> int:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # What importing made stays, and need not be searched for garbage.
     folder = Path(sys.argv[1]) if sys.argv[1:] else None
     try:
         sys.exit(main(folder))

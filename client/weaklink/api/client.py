@@ -1,44 +1,36 @@
-"""The client: a method for each command."""
+"""The client: a method for each command. Each imports its own command, so that the others cost nothing."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from weaklink.api.audit import Audit
-from weaklink.audit.earlier import EarlierAudit
-from weaklink.audit.steps import AuditCommand
 from weaklink.command import DataCommand, Output, Result
-from weaklink.compare.options import CompareOptions
-from weaklink.compare.result import Comparison
-from weaklink.compare.steps import CompareCommand
-from weaklink.concepts.result import Concepts
-from weaklink.concepts.steps import ConceptsCommand
-from weaklink.contrast.options import ContrastOptions
-from weaklink.contrast.steps import Contrast, ContrastCommand
 from weaklink.data.labels.lookup import Class
 from weaklink.data.sources.opening import Data
-from weaklink.explain.map_export import ExportedMap, export_map
-from weaklink.explain.options import ExplainOptions
-from weaklink.explain.steps import ExplainCommand, Explanations
 from weaklink.model import Model
 from weaklink.progress import Reporter
 from weaklink.remote.transport import Transport
-from weaklink.repair.steering.options import SteeringOptions
-from weaklink.repair.steering.schema import Steering
-from weaklink.repair.steering.steps import SteerCommand
-from weaklink.repair.steps import Repair, RepairCommand
-from weaklink.stress.result import StressTest
-from weaklink.stress.steps import StressCommand
 from weaklink.subject.options import DataOptions, UploadOptions
 from weaklink.subject.precedence import Stated
 from weaklink.subject.single_images import UsersReading
 from weaklink.subject.upload import AnyModel, upload_as
-from weaklink.uncertainty.result import Uncertainty
-from weaklink.uncertainty.steps import UncertaintyCommand
-from weaklink.visualize.record import Drawing
-from weaklink.visualize.steps import VisualizeCommand
+
+if TYPE_CHECKING:
+    from weaklink.api.audit import Audit
+    from weaklink.compare.result import Comparison
+    from weaklink.concepts.result import Concepts
+    from weaklink.contrast.steps import Contrast
+    from weaklink.explain.map_export import ExportedMap
+    from weaklink.explain.steps import Explanations
+    from weaklink.repair.steering.schema import Steering
+    from weaklink.repair.steps import Repair
+    from weaklink.stress.result import StressTest
+    from weaklink.uncertainty.result import Uncertainty
+    from weaklink.visualize.record import Drawing
 
 PathLike = str | os.PathLike[str]
 
@@ -94,6 +86,9 @@ class Client:
 
         With `output`, the audit is saved in that folder, and the same call resumes it.
         """
+        from weaklink.api.audit import Audit
+        from weaklink.audit.steps import AuditCommand
+
         record = self.run(AuditCommand, model, data, output, **keywords)
         return Audit(record, _path(output))
 
@@ -109,6 +104,9 @@ class Client:
 
         Both are fed and read as the reference is. The result is false if the candidate is clearly worse.
         """
+        from weaklink.compare.options import CompareOptions
+        from weaklink.compare.steps import CompareCommand
+
         options = CompareOptions.checked(_with_own(reference, keywords))
         command = CompareCommand(candidate, options, output, self._reporter())
         return command.execute(self._transport, reference, data)
@@ -121,6 +119,8 @@ class Client:
         `conditions` chooses some, such as ["blur=2", "dark"]. Your own is a folder with the same
         images, or a function that changes one image, as in {"night": folder, "fog": add_fog}.
         """
+        from weaklink.stress.steps import StressCommand
+
         return self.run(StressCommand, model, data, output, **keywords)
 
     def explain(
@@ -130,10 +130,16 @@ class Client:
 
         They are files, folders, PIL images or arrays. With `output`, a page is written there.
         """
+        from weaklink.explain.steps import ExplainCommand
+
         return self.run(ExplainCommand, model, images, output, **keywords)
 
     def export_map(self, model: AnyModel, path: PathLike, **keywords: Any) -> ExportedMap:
         """Write a classifier with the Grad-CAM map of its top class as one more output."""
+        from weaklink.explain.map_export import export_map
+        from weaklink.explain.options import ExplainOptions
+        from weaklink.explain.steps import ExplainCommand
+
         options = ExplainOptions.checked(_with_own(model, keywords))
         command = ExplainCommand(options, None, self._reporter())
         return export_map(command, self._transport, model, Path(path))
@@ -147,6 +153,10 @@ class Client:
         **keywords: Any,
     ) -> Contrast:
         """Find the concepts that tell two classes apart. With `output`, a page is written there."""
+        from weaklink.audit.earlier import EarlierAudit
+        from weaklink.contrast.options import ContrastOptions
+        from weaklink.contrast.steps import ContrastCommand
+
         options = ContrastOptions.checked(keywords)
         earlier = EarlierAudit.given(audit)
         command = ContrastCommand(earlier, (first, second), options, output, self._reporter())
@@ -158,12 +168,18 @@ class Client:
         The fault is shown by `failures`, by the failures under `conditions`, or by an `audit`'s shortcuts.
         `data` holds ordinary images. The result is false, and nothing is exported, if no repair holds.
         """
+        from weaklink.repair.steps import RepairCommand
+
         return self.run(RepairCommand, model, data, output, **keywords)
 
     def steer(
         self, audit: Audit | PathLike, source: Class, target: Class, **keywords: Any
     ) -> Steering:
         """Move predictions from `source` to `target` by turning channels off."""
+        from weaklink.audit.earlier import EarlierAudit
+        from weaklink.repair.steering.options import SteeringOptions
+        from weaklink.repair.steering.steps import SteerCommand
+
         options = SteeringOptions.checked(keywords)
         command = SteerCommand(EarlierAudit.given(audit), source, target, options, self._reporter())
         return command.execute(self._transport, None, None)
@@ -172,6 +188,9 @@ class Client:
         self, model: AnyModel, data: Data, output: Output = None, **keywords: Any
     ) -> Concepts:
         """Form a classifier's or a segmentation network's concepts, with their graph and trails."""
+        from weaklink.concepts.result import Concepts
+        from weaklink.concepts.steps import ConceptsCommand
+
         record = self.run(ConceptsCommand, model, data, output, **keywords)
         return Concepts(record, _path(output))
 
@@ -179,6 +198,8 @@ class Client:
         self, model: AnyModel, data: Data, output: Output = None, **keywords: Any
     ) -> Uncertainty:
         """Rank images, or map pixels, by the variance of their probabilities under dropout."""
+        from weaklink.uncertainty.steps import UncertaintyCommand
+
         return self.run(UncertaintyCommand, model, data, output, **keywords)
 
     def visualize(self, model: AnyModel, output: Output = None, **keywords: Any) -> list[Drawing]:
@@ -187,6 +208,8 @@ class Client:
         If `output` holds an audit or concepts, the pictures join its report, and the default
         targets are its weakest channels or its concepts.
         """
+        from weaklink.visualize.steps import VisualizeCommand
+
         return self.run(VisualizeCommand, model, keywords.get("data"), output, **keywords)
 
     def run(

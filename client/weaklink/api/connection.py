@@ -8,7 +8,7 @@ from weaklink.api.client import Client
 from weaklink.errors import InputError, ServiceError
 from weaklink.options.base import Flag, OptionalPath, Options
 from weaklink.remote.grpc_transport import GrpcTransport
-from weaklink.remote.private_server import PrivateServer
+from weaklink.remote.private_server import private_server
 from weaklink.remote.transport import Transport
 
 DeviceName = Literal["auto", "cpu", "cuda"]
@@ -65,7 +65,7 @@ def _transport(options: ConnectOptions) -> Transport:
     if options.cluster is not None:
         return _dask_transport(options)
     if not options.address:
-        server = PrivateServer(options.device)
+        server = private_server(options.device)
         return GrpcTransport(server.address, private=server)
     authority = options.tls_ca or os.environ.get("WEAKLINK_TLS_CA")
     return GrpcTransport(

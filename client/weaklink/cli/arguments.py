@@ -1,6 +1,5 @@
 """The arguments that several commands share, and their way to the service."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -35,12 +34,3 @@ Service = Flags[ConnectOptions]
 
 def client_for(service: Service) -> weaklink.Client:
     return weaklink.connect(**service.keywords(), progress=True)
-
-
-def spread(arguments: list[str], flag: str, value: re.Pattern[str]) -> list[str]:
-    """Turns `--flag 1 2` into `--flag 1 --flag 2`, which the parser can take."""
-    result: list[str] = []
-    for argument in arguments:
-        follows = result[-2:-1] == [flag] and value.fullmatch(argument)
-        result += [flag, argument] if follows else [argument]
-    return result

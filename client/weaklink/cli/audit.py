@@ -28,7 +28,6 @@ def audit(
     flags: Flags[AuditOptions],
     service: Service,
 ) -> None:
-    """Suppress each channel in turn, and find those that decisions hang on."""
     options = flags.keywords()
     with _resumable(), client_for(service) as client:
         result = client.audit(model, data, output, **options)
@@ -37,7 +36,6 @@ def audit(
 
 
 def demo(service: Service, output: Output = Path("weaklink-demo")) -> None:
-    """Audit a small Fashion-MNIST classifier that comes with weaklink, and show its concepts."""
     model = Path(str(files("weaklink_models") / "fashion.onnx"))
     data = Path(str(files("weaklink_models") / "fashion.npz"))
     with _resumable(), client_for(service) as client:

@@ -47,7 +47,6 @@ def check(
         Option(metavar="FILE", help="Write the review as a page, with the changed images."),
     ] = None,
 ) -> None:
-    """Pass or fail an audit, a comparison or a stress test. The exit status is 1 if a rule fails or is undecided."""
 
     def publish(result: Verdict, make_review: Callable[[], Review]) -> None:
         if junit:

@@ -31,7 +31,6 @@ def compare(
     flags: Flags[CompareOptions],
     service: Service,
 ) -> None:
-    """Say whether a converted model got worse, and why, and mend it. If it is worse, the exit status is 1."""
     options = flags.keywords()
     with client_for(service) as client:
         result = client.compare(reference, candidate, data, output, **options)

@@ -14,7 +14,6 @@ SHOWN = 10
 def concepts(
     model: ModelPath, data: AnyData, output: Output, flags: Flags[ConceptOptions], service: Service
 ) -> None:
-    """Show the concepts that a network learned, and the trails from them to its classes."""
     options = flags.keywords()
     with client_for(service) as client:
         result = client.concepts(model, data, output, **options)

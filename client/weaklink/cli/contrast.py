@@ -27,7 +27,6 @@ def contrast(
     flags: Flags[ContrastOptions],
     service: Service,
 ) -> None:
-    """Show the concepts that tell two classes apart, and the channels that carry them."""
     options = flags.keywords()
     audit = weaklink.load(folder)
     with client_for(service) as client:

@@ -34,7 +34,6 @@ def explain(
     output: OptionalOutput = None,
     export: Export = None,
 ) -> None:
-    """Show why the model decides as it does about some images, or export it with a Grad-CAM map."""
     options = flags.keywords()
     if not (images or export):
         raise InputError("Give some images to explain, or --export to write the model with a map.")

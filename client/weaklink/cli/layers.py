@@ -40,7 +40,6 @@ def layers(
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
-    """List the layers that an audit sweeps, and what each costs."""
     keywords = flags.keywords()
     with client_for(service) as client:
         uploaded = client.upload(model, **keywords)

@@ -1,7 +1,5 @@
 """The command line of `weaklink repair`."""
 
-import re
-
 import typer
 
 from weaklink.cli.arguments import AnyData, ModelPath, OptionalOutput, Service, client_for
@@ -12,9 +10,6 @@ from weaklink.repair import sentences
 from weaklink.repair.options import RepairOptions
 from weaklink.repair.steps import Repair
 
-# This matches each value of `--off a[1] a[2]`, where one flag takes several.
-CHANNEL = re.compile(r"[^-].*(\[\d+\]|:\d+),?")
-
 
 def repair(
     model: ModelPath,
@@ -23,7 +18,6 @@ def repair(
     service: Service,
     output: OptionalOutput = None,
 ) -> None:
-    """Scale the fewest channels that mend a kind of failure, and export the model."""
     options = flags.keywords()
     with client_for(service) as client:
         result = client.repair(model, data, output, **options)

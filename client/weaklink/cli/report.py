@@ -31,7 +31,6 @@ def report(
     ],
     flags: Flags[ReportOptions],
 ) -> None:
-    """Draw report.html and the exports again, from the saved record alone."""
     if names := flags.keywords().get("names"):
         if AuditFolder(folder).holds_run:
             raise InputError(f"--names is for concepts, and {folder} holds an audit. Leave it out.")

@@ -27,7 +27,6 @@ class ServeOptions(Options):
 
 
 def serve(flags: Flags[ServeOptions]) -> None:
-    """Run the service for other clients. Every setting is also a WEAKLINK_* variable."""
     given = {f"WEAKLINK_{name.upper()}": str(value) for name, value in flags.keywords().items()}
     # The server takes this process over, so that signals reach it directly.
     os.execve(SERVER_COMMAND[0], SERVER_COMMAND, os.environ | given)

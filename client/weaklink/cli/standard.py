@@ -14,8 +14,7 @@ from weaklink.records.run_folder import REPORT
 def standard_command(kind: type[DataCommand[Any, Any]]) -> Callable[..., None]:
     """Returns `weaklink NAME MODEL DATA [-o DIR]`, with a flag for each of the command's options.
 
-    The first line of the class's docstring is its help. Its result must have a `reading`, and an
-    `outline` to print.
+    Its result must have a `reading`, and an `outline` to print.
     """
 
     def command(
@@ -37,7 +36,5 @@ def standard_command(kind: type[DataCommand[Any, Any]]) -> Callable[..., None]:
         else:
             say(f"Saved in {output}.")
 
-    command.__name__ = kind.name
-    command.__doc__ = (kind.__doc__ or "").partition("\n")[0]
     command.__annotations__["flags"] = GenericAlias(Flags, kind.options_type)
     return command

@@ -19,7 +19,6 @@ def steer(
     service: Service,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Move predictions from one class to another by turning channels off."""
     options = flags.keywords()
     audit = weaklink.load(folder)
     with client_for(service) as client:

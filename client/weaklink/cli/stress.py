@@ -18,7 +18,6 @@ from weaklink.stress.result import StressTest
 def stress(
     model: ModelPath, data: AuditData, output: Output, flags: Flags[StressOptions], service: Service
 ) -> None:
-    """Run a model under blur, darkness, noise and the like, and say which of them do harm."""
     options = flags.keywords()
     with client_for(service) as client:
         result = client.stress(model, data, output, **options)

@@ -8,12 +8,11 @@ from typer import Option
 
 from weaklink.cli.arguments import ModelPath, Service, client_for
 from weaklink.cli.flags import Flags
+from weaklink.cli.lists import INDICES
 from weaklink.cli.output import print_table, say
 from weaklink.errors import InputError
 from weaklink.records.run_folder import REPORT
 from weaklink.visualize.options import VisualizeOptions
-
-INDICES = re.compile(r"\d{1,6}(-\d{1,6})?(,\d{1,6}(-\d{1,6})?)*,?")
 
 
 def _indices(texts: list[str]) -> list[int]:
@@ -44,7 +43,6 @@ def visualize(
     flags: Flags[VisualizeOptions],
     service: Service,
 ) -> None:
-    """Draw what excites a channel, a concept or a class; by default, a folder's weakest channels or concepts."""
     options = flags.keywords()
     if len(layer or ()) != bool(channel):
         raise InputError("Give one --layer with --channel, such as --layer relu2 --channel 3 7.")

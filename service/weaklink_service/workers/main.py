@@ -1,5 +1,6 @@
 """A worker process. It serves calls on one model from standard input, and ends with it."""
 
+import gc
 import json
 import logging
 import os
@@ -77,6 +78,7 @@ def serve_call(model_cache: ModelCache, call: bytes, request: bytes, replies: Re
 
 
 def main() -> None:
+    gc.freeze()  # What importing made stays, and need not be searched for garbage.
     replies = Replies()
     wanted, note, cores, limits = json.loads(sys.argv[1])
     calls: queue.Queue[tuple[bytes, bytes]] = queue.Queue()

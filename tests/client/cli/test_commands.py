@@ -13,6 +13,7 @@ import pytest
 
 import weaklink
 from support import DEMO_DATA, DEMO_MODEL, Family, run, said, wait_for
+from weaklink.cli.commands import COMMANDS
 
 
 def test_the_demo_audits_and_shows_concepts(fashion, tmp_path, monkeypatch, quick_analyses):
@@ -125,6 +126,51 @@ def test_the_private_service_is_its_owners_alone_and_ends_with_them():
     assert not folder.exists()
 
 
-def test_importing_weaklink_does_not_load_onnx_runtime():
-    script = "import sys, weaklink.cli; print('onnxruntime' in sys.modules)"
-    assert run("-c", script, command=[sys.executable]).stdout == "False\n"
+def modules_loaded_by(*arguments):
+    script = "import atexit, sys; from weaklink import cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
+    result = run("-c", script, *arguments, command=[sys.executable])
+    assert result.returncode == 0, result.stderr
+    return set(result.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_and_the_version_import_no_command(flag):
+    loaded = modules_loaded_by(flag)
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pydantic", "grpc", "weaklink.api", "weaklink.cli.audit"}
+
+
+def test_a_command_imports_neither_other_commands_nor_onnx_runtime():
+    loaded = modules_loaded_by("layers", "--help")
+    assert "weaklink.cli.layers" in loaded
+    assert not loaded & {"onnxruntime", "jinja2", "weaklink.audit", "weaklink.compare"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_listed_command_has_its_own_help(name):
+    result = run(name, "--help")
+    assert f"Usage: weaklink {name} [OPTIONS]" in result.stdout
+    assert COMMANDS[name].help[:40] in result.stdout
+    assert ("--server" in result.stdout) == COMMANDS[name].runs_a_model
+
+
+def test_every_public_name_can_be_imported():
+    assert all(getattr(weaklink, name).__name__ == name for name in weaklink.__all__)
+    assert set(weaklink.__all__) <= set(dir(weaklink))
+    assert not hasattr(weaklink, "conect")
+
+
+def test_a_server_that_was_started_ahead_is_the_one_that_is_used():
+    script = (
+        "import psutil, weaklink; from weaklink.remote.private_server import start_ahead\n"
+        "start_ahead('auto'); ahead = psutil.Process().children()\n"
+        "client = weaklink.connect(); print(len(ahead), psutil.Process().children() == ahead)"
+    )
+    assert run("-c", script, command=[sys.executable]).stdout == "1 True\n"
+
+
+def test_a_mistyped_command_line_leaves_no_process_and_no_folder(tmp_path):
+    family = Family(TMPDIR=str(tmp_path))
+    assert family.run("audit", "--no-such-flag").returncode == 2
+    assert family.members() == []
+    assert not list(tmp_path.iterdir())
