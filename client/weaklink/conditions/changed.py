@@ -43,27 +43,25 @@ def inputs_from(data: Prepared, levels: Array, preprocessing: Preprocessing | No
 def as_pixels(data: Prepared) -> Prepared:
     """Reads ready arrays as pictures, if their values run from 0 to 1 or to 255. The inputs stay the same."""
     white = data.scan.float_white
-    input_format = data.input_format
-    shapes = (
-        {input_format.shape, input_format.size}
-        if input_format.channels == 1
-        else {input_format.shape}
-    )
-    if data.preprocessing or not white or not set(data.scan.image_sizes) <= shapes:
+    if data.preprocessing or not white:
         return data
-    size = input_format.size
+    size = data.input_format.size
+    has_one_channel = data.input_format.channels == 1
+    shape = np.asarray(data.reader.item(0)).shape
+    if shape != data.input_format.shape and not (has_one_channel and shape == size):
+        return data
     unchanged = Preprocessing(name="untouched", size=size, white=white, scale=white / WHITE)
     scan = replace(data.scan, image_sizes=[size] * len(data.dataset))
     return replace(data, preprocessing=unchanged, scan=scan)
 
 
 def _preprocessing_of(data: Prepared) -> Preprocessing:
-    if data.preprocessing is None:
+    if (preprocessing := as_pixels(data).preprocessing) is None:
         raise InputError(
             f"No condition can be applied, since {needs.NO_PIXELS}. Give image files, or arrays of "
             "pixels with --preprocess."
         )
-    return data.preprocessing
+    return preprocessing
 
 
 @dataclass(frozen=True)

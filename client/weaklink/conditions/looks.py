@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.conditions.changed import Rows, levels_of
+from weaklink.conditions.changed import Rows, as_pixels, levels_of
 from weaklink.conditions.pixels import luminance
 from weaklink.subject.prepared import Prepared
 
@@ -191,7 +191,7 @@ MEASURES = LOOKS | {
 def measurable(data: Prepared) -> list[str]:
     """Names the measures that the images have. There are none unless they are flat pictures."""
     size = data.input_format.size
-    if data.preprocessing is None or len(size) != 2 or min(size) < SMALLEST_SIDE:
+    if as_pixels(data).preprocessing is None or len(size) != 2 or min(size) < SMALLEST_SIDE:
         return []
     has_colour = data.input_format.channels == 3
     return [name for name, look in MEASURES.items() if has_colour or not look.needs_colour]
@@ -201,7 +201,7 @@ class ImageLooks:
     """It measures the data's images as they are asked for, each at most once."""
 
     def __init__(self, data: Prepared) -> None:
-        self.data = data
+        self.data = as_pixels(data)
         self._values = {name: np.zeros(len(data.dataset)) for name in measurable(data)}
         self._is_known = np.zeros(len(data.dataset), bool)
         self._placements: dict[tuple[int, ...], Placement] = {}

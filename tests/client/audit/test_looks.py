@@ -20,6 +20,7 @@ from weaklink.audit.shortcuts.looks.estimates import estimated
 from weaklink.audit.shortcuts.looks.known import KnownLook
 from weaklink.audit.shortcuts.looks.search import LookSearch
 from weaklink.audit.shortcuts.patches import PatchTester
+from weaklink.audit.shortcuts.pictures import shortcut_pictures
 from weaklink.audit.shortcuts.schema import PatchShortcut
 from weaklink.audit.shortcuts.search import Proof, can_search
 from weaklink.conditions.changed import levels_of
@@ -206,10 +207,25 @@ def test_a_class_that_there_was_no_time_for_is_not_called_searched(client, tmp_p
     assert coverage.searched_classes == [1, 2, 3, 4, 5]
 
 
-def test_ready_arrays_are_said_not_to_be_searched(client, tmp_path):
+def test_floats_from_0_to_1_are_searched_and_stressed_as_pixels(client, tmp_path):
+    x, y = data_with("dark")
+    path = model(tmp_path / "m.onnx", "dark", "needs")
+    floats = (np.moveaxis(x, -1, 1) / np.float32(255), y)
+    setup, clean = start_of_audit(client, path, floats)
+    assert setup.data.preprocessing is None
+    clean.predict(np.arange(len(x)))
+    (proof,), _ = LookSearch(clean.looks, setup.model, clean.known, seed=0).run(1000)
+    assert named([findings.described(proof, setup.data, setup.model)]) == [(0, "dark")]
+    assert shortcut_pictures(proof, setup.data)
+    (dark,) = client.stress(path, floats, conditions=["dark=0.4"]).summary.conditions
+    assert dark.accuracy == pytest.approx(1 / CLASSES)
+
+
+def test_scaled_arrays_are_said_not_to_be_searched(client, tmp_path):
     x, y = data_with("dark", count=24)
     path = model(tmp_path / "m.onnx", "dark", "needs")
-    setup, clean = start_of_audit(client, path, (np.moveaxis(x, -1, 1) / np.float32(255), y))
+    scaled = np.moveaxis(x, -1, 1) / np.float32(255) - 0.1
+    setup, clean = start_of_audit(client, path, (scaled, y), trust_labels=True)
     found = findings.seek_shortcuts(setup.data, setup.model, clean, 0, None, Reporter())
     assert found.coverage.looks is None
 

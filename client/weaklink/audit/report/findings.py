@@ -74,8 +74,8 @@ def _has_wider_misses(summary: AuditSummary) -> bool:
 
 
 def _stress(summary: AuditSummary, paths: Paths) -> Suggestion | None:
-    # Model-ready arrays are not known to be pixels, so no condition can change them.
-    if summary.identity.preprocessing is None:
+    # No condition can change arrays that are scaled already, about a mean of 0.
+    if summary.identity.preprocessing is None and summary.settings.input_range[0] < 0:
         return None
     return Suggestion(
         "To see how the model bears dark, blurred or compressed images, and slips in preprocessing:",
