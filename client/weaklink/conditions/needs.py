@@ -30,11 +30,18 @@ def resizing(data: Prepared, preprocessing: Preprocessing) -> str:
 
 
 def pillow(_: Prepared, preprocessing: Preprocessing) -> str:
-    return "the images are not resized as Pillow does it" if preprocessing.sampling else ""
+    reason = (
+        "the images are already resized without antialiasing, as by OpenCV, and pillow_resize "
+        "tests the opposite mistake"
+    )
+    return reason if preprocessing.sampling else ""
 
 
 def opencv(_: Prepared, preprocessing: Preprocessing) -> str:
-    return "" if preprocessing.sampling else "the images are resized as Pillow does it already"
+    reason = (
+        "the images are already resized as by Pillow, and opencv_resize tests the opposite mistake"
+    )
+    return "" if preprocessing.sampling else reason
 
 
 def cropping_or_padding(data: Prepared, preprocessing: Preprocessing) -> str:

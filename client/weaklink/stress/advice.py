@@ -1,5 +1,6 @@
 """What to do about each kind of condition, once it has done harm."""
 
+from weaklink.conditions.catalogue import KINDS
 from weaklink.stress.record import ConditionFigures
 
 # These complete "train with ...". The names are torchvision's, in transforms.v2.
@@ -36,6 +37,6 @@ def advice(condition: ConditionFigures) -> str:
     if condition.group == "code":
         return f"Check that your program {CHECKS[condition.name]}. The model needs no change."
     return (
-        f"If your images can look like this, train with {AUGMENTATIONS[condition.name]}, or keep "
-        "such images from the model."
+        f"If you expect {KINDS[condition.name].title} in use, train with "
+        f"{AUGMENTATIONS[condition.name]}, or keep such images from the model."
     )

@@ -33,8 +33,8 @@ def carriers_sentences(carriers: Carriers) -> list[str]:
     elif carriers.used_gradients:
         verb = "is" if carriers.proof.interval[1] < LEAST_RESTORED else "seems to be"
         finding = (
-            f"The harm of {carriers.words} {verb} spread over many channels: no few of the "
-            f"{carriers.searched_channels:,} stand out."
+            f"The harm of {carriers.words} {verb} spread over many channels: no small set of the "
+            f"{carriers.searched_channels:,} stands out."
         )
     else:
         finding = (

@@ -2,6 +2,7 @@
 
 import contextlib
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,9 +20,10 @@ from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.paired.evidence import RunEvidence, basis_of
 from weaklink.paired.tables import ByReference, tables_of
+from weaklink.stress.record import HarmedImage
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
-from weaklink.tasks.cases import is_false
+from weaklink.tasks.cases import is_false, is_found
 from weaklink.tasks.estimates import NOTICEABLE
 from weaklink.tasks.measures import Measure
 
@@ -70,6 +72,21 @@ class Pass:
         is_other = clean.evidence.images.labels != telling_class
         order = np.lexsort((clean.evidence.images.hashes, is_other, -losses))
         return np.asarray(self.rows[order[losses[order] > NOTICEABLE]])
+
+    def harm_to(self, row: int, clean: "Pass") -> HarmedImage:
+        """Says how this run's answer about one row of the data differs from the clean run's."""
+        place = int(np.searchsorted(self.rows, row))
+        before, after = (run.table.slice(place, 1).to_pylist()[0] for run in (clean, self))
+        if "prediction" in after:
+            answers = before["prediction"], after["prediction"]
+            return HarmedImage(image=after["image"], answers=answers)
+        was, now = (run.grading.graded(np.array([row]))[0].cases for run in (clean, self))
+        lost = was[is_found(was) & ~np.isin(was["target"], now["target"][is_found(now)])]
+        false_before, false_after = (
+            Counter(cases["prediction"][is_false(cases)].tolist()) for cases in (was, now)
+        )
+        added = list((false_after - false_before).elements())
+        return HarmedImage(image=after["image"], lost=lost["label"].tolist(), added=added)
 
     @cached_property
     def _goodness(self) -> Array:

@@ -23,7 +23,6 @@ from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
 from weaklink.tasks.detect.grader import from_score
 
-HARMED_IMAGES = 3
 # A smaller picture would hide a mild blur, and mild noise.
 SIDE = 256
 

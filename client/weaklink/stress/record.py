@@ -137,6 +137,10 @@ class HarmedImage(Schema):
     image: str
     # A classifier gives these classes to it: unchanged, and under the condition.
     answers: tuple[int, int] | None = None
+    # For another task, these are the classes of the targets that it loses, and of the false decisions
+    # that it adds.
+    lost: list[int] = Field(default_factory=list)
+    added: list[int] = Field(default_factory=list)
 
 
 class StressSummary(RunSummary):

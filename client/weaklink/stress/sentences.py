@@ -1,5 +1,6 @@
 """A stress test in words, for the terminal, notebooks and the page. The mildest harm comes first."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from weaklink.conditions.catalogue import KINDS
@@ -8,11 +9,12 @@ from weaklink.outline import Block, Heading
 from weaklink.stress import tables
 from weaklink.stress.advice import CHECKS, advice
 from weaklink.stress.carriers_words import carriers_outline
-from weaklink.stress.record import ConditionFigures, Loss, StressSummary
+from weaklink.stress.record import ConditionFigures, HarmedImage, Loss, StressSummary
 from weaklink.tasks import TASKS
 from weaklink.wording import capitalised, counted, listed, points, share
 
 NAMED_CLASSES = 3
+NAMED_KINDS = 4
 
 
 def outline(summary: StressSummary) -> Iterator[Block]:
@@ -38,6 +40,12 @@ def _unclear(summary: StressSummary) -> list[ConditionFigures]:
     return sorted(unclear, key=lambda each: -each.losses[0].loss)
 
 
+def _suspect(summary: StressSummary) -> ConditionFigures | None:
+    """Picks the costliest condition in doubt whose own interval lies wholly above the tolerance."""
+    suspects = (x for x in _unclear(summary) if x.losses[0].interval[0] > summary.tolerance)
+    return next(suspects, None)
+
+
 def standing(summary: StressSummary) -> str:
     """Gives the page's class for the colour of the headline."""
     return "failed" if summary.leading else "undecided" if _unclear(summary) else "passed"
@@ -50,6 +58,8 @@ def headline(summary: StressSummary) -> str:
         if lead.group == "camera" and len(peers) > 1:
             return f"The mildest condition that {harms} {summary.model} is {lead.words}."
         return f"{capitalised(lead.words)} {harms} {summary.model}."
+    if suspect := _suspect(summary):
+        return f"{capitalised(suspect.words)} probably {harms} {summary.model}, but the images are too few to be sure."
     if _unclear(summary):
         return f"Too few images to tell what {harms} {summary.model}."
     if expected := [each.words for each in summary.conditions if each.status == "harmful"]:
@@ -65,12 +75,17 @@ def reasons(summary: StressSummary) -> Iterator[str]:
         yield f"On {images_of(summary)}, it {effect(summary, lead.losses[0])}."
         yield from victims(summary, lead)
         yield from _other_breaks(summary, lead)
-    elif unclear := _unclear(summary):
+    elif suspect := _suspect(summary):
+        yield f"On {images_of(summary)}, it {effect(summary, suspect.losses[0])}."
         yield (
-            f"On {images_of(summary)}, no harm is clear, and {counted(len(unclear), 'condition')} "
-            f"cannot be cleared either. The likeliest harm is {unclear[0].words}, which "
-            f"{effect(summary, unclear[0].losses[0])}."
+            "That is short of proof, since one of the many figures that the test compares could "
+            "fall so far by chance."
         )
+    elif unclear := _unclear(summary):
+        likeliest = unclear[0]
+        yield f"On {images_of(summary)}, {likeliest.words} {effect(summary, likeliest.losses[0])}."
+        others = f", nor for {counted(len(unclear) - 1, 'other condition')}" * (len(unclear) > 1)
+        yield f"These images can neither prove nor rule out a harm for it{others}."
     else:
         cleared = [each for each in summary.conditions if each.status == "harmless"]
         worst = max(cleared, key=lambda each: each.losses[0].loss)
@@ -81,16 +96,19 @@ def reasons(summary: StressSummary) -> Iterator[str]:
 
 
 def _other_breaks(summary: StressSummary, lead: ConditionFigures) -> Iterator[str]:
-    keys = [kind.breaks_at for kind in summary.kinds if kind.group != "code"]
-    others = [each for each in summary.conditions if each.key in keys and each is not lead]
+    kinds = [x for x in summary.kinds if x.group != "code" and x.name != lead.name]
+    others = {kind.title: summary.by_key[kind.breaks_at] for kind in kinds if kind.breaks_at}
     if not others:
         return
-    steepest = max(others, key=lambda each: each.overall_loss)
+    steepest = max(others.values(), key=lambda each: each.overall_loss)
     fall = f"{steepest.words}, which costs {tables.cost(summary, steepest.losses[0])}"
     if len(others) == 1:
         yield f"The model also breaks under {fall}."
     else:
-        yield f"The model also breaks under {len(others)} other kinds of condition, most steeply under {fall}."
+        yield (
+            f"The model also breaks under {listed(others, NAMED_KINDS)}. With each at the mildest "
+            f"strength that does harm, the worst is {fall}."
+        )
 
 
 def images_of(summary: StressSummary) -> str:
@@ -165,6 +183,17 @@ def _destination(summary: StressSummary, condition: ConditionFigures) -> Iterato
         yield f"{part} {'new errors' if summary.labelled else 'changes'} go to {name}."
 
 
+def what_changed(summary: StressSummary, harmed: HarmedImage) -> str:
+    """Says which objects, labels or regions an image loses and gains, as in "Loses cat. Adds dog."."""
+
+    def named(classes: list[int]) -> str:
+        counts = Counter(summary.names[index] for index in classes).most_common()
+        return listed((f"{x} ({n})" if n > 1 else x for x, n in counts), NAMED_CLASSES)
+
+    changes = {"Loses": harmed.lost, "Adds": harmed.added}
+    return " ".join(f"{verb} {named(classes)}." for verb, classes in changes.items() if classes)
+
+
 def what_to_do(summary: StressSummary) -> Iterator[str]:
     """Advises on the leading condition, and then on the costliest mistake in the code."""
     lead = leading(summary)
@@ -177,6 +206,8 @@ def what_to_do(summary: StressSummary) -> Iterator[str]:
             if is_sample
             else "Give more images to settle it."
         )
+        if suspect := _suspect(summary):
+            yield advice(suspect)
     mistakes = [
         each
         for each in summary.conditions

@@ -27,11 +27,9 @@ from weaklink.stress.options import StressOptions
 from weaklink.stress.own_folder import OtherImages, open_copy, other_images
 from weaklink.stress.own_function import FunctionImages
 from weaklink.stress.passes import Passes
-from weaklink.stress.pictures import HARMED_IMAGES, Illustrator
+from weaklink.stress.pictures import Illustrator
 from weaklink.stress.plan import plan_for
 from weaklink.stress.record import (
-    CLEAN,
-    HarmedImage,
     StressFolder,
     StressIdentity,
     StressRecord,
@@ -98,7 +96,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
         breaking = ranking.mildest_first(plan, measured, data)
         breaking = ranking.newsworthy(breaking, self._choices.usual)
         leading = breaking[0] if breaking else None
-        shown = findings.harmed[leading][:HARMED_IMAGES] if leading else rows[:0]
+        examples = findings.examples[leading] if leading else []
         own_sources = {each.name: each.source for each in self._choices.own}
         summary = StressSummary(
             spec=subject.spec,
@@ -120,7 +118,7 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
             screened_images=plan.screened_images if findings.screened else 0,
             kinds=ranking.kind_figures(plan, measured, data),
             skipped=plan.skipped,
-            harmed_images=_harmed_images(findings, leading, np.searchsorted(rows, shown)),
+            harmed_images=examples,
             carriers=self._carriers(subject, data, breaking, changed, findings),
             arguments=arguments_of(
                 subject.model.files.path, data.dataset.path, options, self.path, own_sources
@@ -133,7 +131,8 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
         if options.images and (not self.audit or self.audit.allows_pictures(self.reporter)):
             illustrator = Illustrator(subject, data, passes, changed)
             pictures = illustrator.of_strengths(plan, findings.harmed, measured, int(order[0]))
-            pictures |= illustrator.of_harm(leading, shown) if leading else {}
+            if leading:
+                pictures |= illustrator.of_harm(leading, findings.harmed[leading][: len(examples)])
         tables = [of_run(table, run) for run, table in findings.tables.items()]
         record = StressRecord(summary, pa.concat_tables(tables), pictures)
         if self.folder:
@@ -203,17 +202,3 @@ class StressCommand(CommandWithAudit[StressOptions, StressTest]):
 def _identity_of(images: ChangedImages) -> str:
     name = str(images.condition)
     return f"{name}={images.hash}" if isinstance(images, OtherImages) else name
-
-
-def _harmed_images(
-    findings: Findings, leading: Condition | None, places: Array
-) -> list[HarmedImage]:
-    clean = findings.tables[CLEAN].take(places).to_pylist()
-    changed = findings.tables[str(leading or CLEAN)].take(places).to_pylist()
-    return [
-        HarmedImage(
-            image=before["image"],
-            answers=(before["prediction"], after["prediction"]) if "prediction" in after else None,
-        )
-        for before, after in zip(clean, changed, strict=True)
-    ]

@@ -96,7 +96,8 @@ def conditions_table(summary: StressSummary, conditions: Sequence[ConditionFigur
         )
     if not any(row[-2] or row[-1] for row in rows):
         return Table(headers, [row[:-2] for row in rows])
-    return Table([*headers, "Suffers most", "Errors go to"], rows)
+    destination = "Errors go to" if summary.labelled else "Changes go to"
+    return Table([*headers, "Suffers most", destination], rows)
 
 
 def figure_names(summary: StressSummary) -> Iterator[str]:

@@ -16,7 +16,7 @@ from weaklink.errors import InputError
 from weaklink.stress.harm import HarmJudge, run_figures
 from weaklink.stress.passes import Pass, Passes
 from weaklink.stress.plan import Plan
-from weaklink.stress.record import CLEAN, ConditionFigures, Loss, RunFigures
+from weaklink.stress.record import CLEAN, ConditionFigures, HarmedImage, Loss, RunFigures
 from weaklink.stress.schedule import Schedule
 from weaklink.subject.prepared import Prepared
 from weaklink.wording import counted
@@ -24,6 +24,7 @@ from weaklink.wording import counted
 # Each image is fitted in every way that the test needs when it is first decoded, unless that would
 # take more than this many bytes of the temporary folder.
 MOST_FITTED_BYTES = 2 << 30
+HARMED_IMAGES = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Findings:
     tables: dict[str, pa.Table]
     # Each measured condition has the rows of the data that it made worse, the most harmed first.
     harmed: dict[Condition, Array]
+    # These describe the first few of those rows.
+    examples: dict[Condition, list[HarmedImage]]
 
 
 def run_trials(
@@ -55,6 +58,7 @@ def run_trials(
     judge = HarmJudge(passes.basis, clean, tolerance, len(plan.conditions))
     tables = {CLEAN: clean.table}
     harmed = {}
+    examples = {}
 
     # An image with nothing to find would show a screen little.
     targets = clean.evidence.targets(clean.evidence.images)
@@ -76,12 +80,13 @@ def run_trials(
         figures = judge.figures(condition, run)
         worst_class = figures.suffering[0].class_index if figures.suffering else None
         harmed[condition] = run.rows_worse_than(clean, worst_class)
+        examples[condition] = [run.harm_to(row, clean) for row in harmed[condition][:HARMED_IMAGES]]
         return figures
 
     schedule = Schedule(plan, tolerance, screen, measure)
     schedule.run()
     screened = {condition: schedule.screened[condition].losses[0] for condition in screens}
-    return Findings(run_figures(clean), schedule.measured, screened, tables, harmed)
+    return Findings(run_figures(clean), schedule.measured, screened, tables, harmed, examples)
 
 
 def _fitting_once(

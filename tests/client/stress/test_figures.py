@@ -125,7 +125,20 @@ def test_false_decisions_alone_are_harm(client, scenes_of, task):
     assert (test.clean.false, condition.status) == (0, "harmful")
     assert "false" in [x.aspect for x in condition.losses if x.status == "harmful"]
     assert condition.false_class.class_index == 0
+    most = max(test.record.outcomes(condition.key)["false"].to_pylist())
+    assert [(x.lost, x.added) for x in test.summary.harmed_images] == [([], [0] * most)] * 3
     assert condition.false == sum(test.record.outcomes(condition.key)["false"].to_pylist()) > 10
+
+
+@pytest.mark.parametrize("task", ["detect", "multi-label"])
+def test_a_harmed_image_says_what_it_loses(client, scenes_of, task, tmp_path):
+    made = scenes_of[task]
+    test = client.stress(**made.labelled, conditions=np.zeros_like, output=tmp_path, images=False)
+    first = test.summary.harmed_images[0]
+    (row,) = (row for row, file in enumerate(made.files) if first.image.split("/")[-1] == file.name)
+    classes = [label for label, _, _ in made.scenes.squares[row]]
+    assert sorted(first.lost) == sorted(classes if task == "detect" else set(classes))
+    assert f"Loses {test.summary.names[max(first.lost, key=first.lost.count)]}" in (tmp_path / "report.html").read_text()  # fmt: skip
 
 
 def test_it_says_when_nothing_harms_and_when_it_cannot_tell(client, scenes_of):
@@ -135,8 +148,12 @@ def test_it_says_when_nothing_harms_and_when_it_cannot_tell(client, scenes_of):
     assert sound.outline[0].text == "No condition that was tried harms classify.onnx."
     few = client.stress(**options, conditions=["dark", "bgr"], sample=6)
     assert (few["bgr"].accuracy < 0.5, few["bgr"].status, few.leading) == (True, "unclear", None)
-    assert few.outline[0].text == "Too few images to tell what harms classify.onnx."
+    assert few["bgr"].losses[0].interval[0] > few.summary.tolerance
+    assert few.outline[0].text.startswith("Swapping red and blue probably harms classify.onnx, but")
     assert "Give a larger --sample to settle it." in few.outline
+    assert few.outline[4].startswith("Check that your program orders the colours")
+    no_sign = client.stress(**options, conditions="dark=0.9", sample=6)
+    assert no_sign.outline[0].text == "Too few images to tell what harms classify.onnx."
 
 
 def test_the_camera_leads_and_a_mistake_in_the_code_gets_other_advice(client, scenes_of):
@@ -145,7 +162,7 @@ def test_the_camera_leads_and_a_mistake_in_the_code_gets_other_advice(client, sc
     assert test["blur=20"].overall_loss > test.leading.overall_loss > 0.05
     assert test.summary.leading == "dark=0.35"
     said = " ".join(x for x in test.outline if isinstance(x, str))
-    assert "train with random darkening" in said
+    assert "If you expect darkness in use, train with random darkening" in said
     assert "Check that your program orders the colours" in said
     assert "scales the pixels" not in said
 

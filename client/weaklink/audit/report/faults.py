@@ -4,6 +4,8 @@ from weaklink.audit.report.addresses import Links
 from weaklink.audit.report.figures import NAMED_CLASSES, Figures
 from weaklink.audit.report.finding import Finding, Paths, Suggestion
 from weaklink.audit.schema import AuditSummary, Confusion, PerClass
+from weaklink.audit.slices import by_look
+from weaklink.audit.slices.schema import Slice
 from weaklink.data.labels.lookup import class_arguments
 from weaklink.decisions import NOTHING
 from weaklink.wording import counted, listed, share
@@ -11,7 +13,7 @@ from weaklink.wording import counted, listed, share
 # A finding names this many slices or confusions after its first.
 OTHERS_NAMED = 4
 SLICE_STEPS = {
-    "column": "Find out how those images differ, as in their camera, their subjects or their "
+    "column": "Find out how those images differ, as in their look, their subjects or their "
     "labels. Mend that at the source, or train on more of them.",
     "look": "Train on more such images, or give that look to training images of every class.",
     "size": "Train on more of that size. If they are small, try a larger input, or cut the images "
@@ -70,11 +72,23 @@ def weak_slices(figures: Figures) -> list[Finding]:
             f"{measure.capitalize()} also falls on {listed(named, OTHERS_NAMED, '; ')}."
         )
     details = [
-        f"The errors on {found.name} also account for those on {listed(found.overlapping, joiner='; ')}."
+        f"These slices are worse only where they overlap with {found.name}: "
+        f"{listed(found.overlapping, joiner='; ')}."
         for found in figures.slices[: 1 + OTHERS_NAMED]
         if found.overlapping
     ]
-    return [Finding("slices", headline, evidence, SLICE_STEPS[worst.kind], details=details)]
+    return [Finding("slices", headline, evidence, _slice_step(worst), details=details)]
+
+
+def _slice_step(found: Slice) -> str:
+    """A look that goes with a cell of the user's table is the best clue to why those images fail."""
+    looks = [name for name in found.overlapping if name in by_look.NAMES.values()]
+    if found.kind != "column" or not looks:
+        return SLICE_STEPS[found.kind]
+    return (
+        f"{looks[0].capitalize()} are unusually common among them, which may be the cause. Mend "
+        "that at the source, or train on more such images."
+    )
 
 
 def confusions(figures: Figures, paths: Paths) -> list[Finding]:

@@ -34,6 +34,7 @@ SCALES = {
     "blocks": Scale("steps between JPEG's blocks are {} {:.2f} times those within", SELDOM, 0.3),
 }
 BOUNDS = {"low": "at most", "high": "at least"}
+NAMES = {(name, end): f"{getattr(LOOKS[name], end)} images" for name in SCALES for end in ENDS}
 
 
 def look_candidates(looks: Mapping[str, Array]) -> Iterator[Candidate]:
@@ -49,7 +50,7 @@ def look_candidates(looks: Mapping[str, Array]) -> Iterator[Candidate]:
                 yield Candidate(
                     kind="look",
                     by=name,
-                    name=f"{getattr(LOOKS[name], end)} images",
+                    name=NAMES[name, end],
                     bounds=f"the {share:.0%} whose {bound}",
                     members=tail.members,
                     priority=tail.priority * getattr(scale, end),

@@ -11,6 +11,7 @@ import scenes
 import weaklink
 from pages import assert_usable
 from support import ROOT, run
+from weaklink.audit.report.faults import weak_slices
 from weaklink.audit.report.figures import Figures
 from weaklink.audit.report.findings import findings_of
 from weaklink.audit.report.keys import shortcut_key
@@ -98,6 +99,18 @@ def test_the_first_screen_says_what_to_fix_on_a_desktop_and_a_phone(faulty, tmp_
         for part in (".next", "#contents"):
             box = page.locator(part).first.bounding_box()
             assert box["y"] + box["height"] < 800
+
+
+def test_a_columns_slice_names_the_look_that_goes_with_it(faulty):
+    def step(*overlapping):
+        site = faulty.summary.slices[0].model_copy(update={"overlapping": list(overlapping)})
+        summary = faulty.summary.model_copy(update={"slices": [site]})
+        (finding,) = weak_slices(Figures(dataclasses.replace(faulty.record, summary=summary)))
+        return finding.next_step
+
+    other = "images whose lens is wide"
+    assert step(other, "blurred images").startswith("Blurred images are unusually common")
+    assert step(other).startswith("Find out how those images differ")
 
 
 @pytest.mark.slow
