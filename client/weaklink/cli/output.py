@@ -50,6 +50,9 @@ def print_outline(blocks: Iterable[outline.Block]) -> None:
 def print_reading(facts: Reading | None, is_brief: bool = False) -> None:
     """Prints how the model was read, unless this terminal showed that when the run began."""
     if facts and not (sys.stdout.isatty() and sys.stderr.isatty()):
+        # The brief form follows the findings, and the whole one precedes them.
+        if is_brief:
+            say()
         _print(facts_table(facts.rows(is_brief)))
         if not is_brief:
             say()

@@ -31,8 +31,8 @@ CHECKS = {
 def advice(condition: ConditionFigures) -> str:
     if condition.group == "own":
         return (
-            "If those images come from another pipeline, make it match the one of training. If they "
-            "come from another camera or scene, add such images to the training data."
+            "If you expect such images in use, train on images like them. If it is your own code "
+            "that makes them differ, have it prepare images as in training."
         )
     if condition.group == "code":
         return f"Check that your program {CHECKS[condition.name]}. The model needs no change."

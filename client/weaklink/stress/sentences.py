@@ -37,7 +37,7 @@ def leading(summary: StressSummary) -> ConditionFigures | None:
 
 def _unclear(summary: StressSummary) -> list[ConditionFigures]:
     unclear = [each for each in summary.conditions if each.status == "unclear"]
-    return sorted(unclear, key=lambda each: -each.losses[0].loss)
+    return sorted(unclear, key=lambda each: -each.overall_loss)
 
 
 def _suspect(summary: StressSummary) -> ConditionFigures | None:
@@ -83,7 +83,8 @@ def reasons(summary: StressSummary) -> Iterator[str]:
         )
     elif unclear := _unclear(summary):
         likeliest = unclear[0]
-        yield f"On {images_of(summary)}, {likeliest.words} {effect(summary, likeliest.losses[0])}."
+        largest = max(likeliest.losses, key=lambda each: each.loss)
+        yield f"On {images_of(summary)}, {likeliest.words} {effect(summary, largest)}."
         others = f", nor for {counted(len(unclear) - 1, 'other condition')}" * (len(unclear) > 1)
         yield f"These images can neither prove nor rule out a harm for it{others}."
     else:
