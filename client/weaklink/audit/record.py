@@ -80,6 +80,9 @@ class AuditRecord:
             SLICES: self.slices,
         }
         commit.tables(tables)
+        if self.slices is None:
+            # An earlier run may have found some, with another table of facts.
+            commit.remove(SLICES)
         write_thumbnails(commit, self.pictures)
         commit.json(SUMMARY, self.summary)
 

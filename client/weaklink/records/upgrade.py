@@ -298,6 +298,8 @@ def upgraded_batch(
 
 # Every page of every version has this in its frame.
 PAGE_MARK = b"<b>weaklink</b>"
+# The versions that kept no list wrote none of these, so their users may have given a file such a name.
+LATER_TABLES = ("slices.parquet", "misses.parquet", "detections.parquet")
 
 
 def unlisted_own_files(folder: Path, usual_names: Iterable[str]) -> list[str]:
@@ -306,7 +308,8 @@ def unlisted_own_files(folder: Path, usual_names: Iterable[str]) -> list[str]:
     The usual names count only if a record or a page among them shows that the folder is weaklink's.
     A page must show that for itself.
     """
-    names = set(usual_names) - {"visualize.json", "images.npz"} | set(_drawing_names(folder))
+    names = set(usual_names) - {"visualize.json", "images.npz", *LATER_TABLES}
+    names |= {*_drawing_names(folder), *_later_tables(folder)}
     paths = [folder / name for name in names]
     if not any(_is_record(path) or _is_page(path) for path in paths):
         return []
@@ -329,6 +332,18 @@ def _drawing_names(folder: Path) -> list[str]:
             if set(arrays["names"].tolist()) <= {entry["name"] for entry in entries}:
                 names.append("images.npz")
     return names
+
+
+def _later_tables(folder: Path) -> list[str]:
+    """Names those of the LATER_TABLES that the folder's record vouches for."""
+    if _is_record(folder / "compare.json"):
+        return ["detections.parquet"]
+    if not _is_record(folder / "audit.json"):
+        return []
+    summary = json.loads((folder / "audit.json").read_bytes())
+    clean = summary.get("clean") or {}
+    signs = (summary.get("slices"), summary.get("misses"), clean.get("strict_metric"))
+    return [name for name, sign in zip(LATER_TABLES, signs, strict=True) if sign]
 
 
 def _is_record(path: Path) -> bool:

@@ -131,6 +131,16 @@ def test_a_folders_other_files_are_kept(given, mine, tmp_path, command):
     assert (out / WRITTEN).exists()
 
 
+@pytest.mark.parametrize("name", ["slices.parquet", "misses.parquet", "detections.parquet"])
+def test_a_table_that_an_unlisted_audit_does_not_imply_is_the_users(given, mine, tmp_path, name):
+    out = tmp_path / "out"
+    shutil.copytree(given.audit.folder, out, ignore=shutil.ignore_patterns(WRITTEN))
+    shutil.copy(mine, out / name)
+    assert_refused(
+        lambda: given.client.audit(given.model, given.data, out, sample=20, **LAYERS), out, name
+    )
+
+
 def test_pictures_join_an_audit_only_if_its_page_is_weaklinks(given, mine, tmp_path):
     out = shutil.copytree(given.audit.folder, tmp_path / "out")
     shutil.copy(mine, out / "report.html")

@@ -63,6 +63,12 @@ def test_a_classifiers_table_gives_a_slice_whose_images_can_be_listed(client, fa
     with pytest.raises(weaklink.InputError, match="has 1 slice"):
         audit.slice_images(1)
 
+    # A rerun that finds no slice leaves no list of the earlier one's images.
+    (tmp_path / "out/.written").unlink()
+    np.savez(tmp_path / "x.npz", x=images[rows], y=labels[rows])
+    assert not client.audit(DEMO_MODEL, tmp_path / "x.npz", tmp_path / "out", **options).slices
+    assert not (tmp_path / "out/slices.parquet").exists()
+
 
 def test_a_detector_takes_its_facts_from_the_command_line(spoilt, tmp_path):
     drawn, sites = spoilt
