@@ -1,9 +1,9 @@
 """Find each of the data's images in a second folder, by its name."""
 
+import itertools
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
 from pathlib import Path, PurePath
 
 from weaklink.data.sources.folders import files_below, image_id
@@ -16,27 +16,23 @@ def matching_files(ids: Sequence[str], folder: Path) -> list[Path]:
 
     Where a name repeats, the subfolders decide. Raises InputError if an image has no file, or several.
     """
-    files = list(files_below(folder))
-    by_stem = defaultdict(list)
-    for file in files:
+    by_ending = defaultdict(list)
+    for file in files_below(folder):
         path = _comparable(image_id(file, folder))
-        by_stem[path.stem].append((path, file))
+        for folders, suffix in itertools.product(_endings(path), {path.suffix, None}):
+            by_ending[folders, path.stem, suffix].append(file)
     images = list(map(_comparable, ids))
     stems = Counter(image.stem for image in images)
     twins = Counter(image.with_suffix("") for image in images)
 
     matches = []
     for image in images:
-        named = by_stem[image.stem]
-        if twins[image.with_suffix("")] > 1:
-            # Only the extension tells these images apart.
-            named = [(path, file) for path, file in named if path.suffix == image.suffix]
-        depths = [_shared_folders(image, path) for path, _ in named]
-        least = 1 if stems[image.stem] > 1 and image.parent.parts else 0
-        best = max([least, *depths])
-        matches.append(
-            [file for (_, file), depth in zip(named, depths, strict=True) if depth == best]
-        )
+        # Only the extension tells twins apart.
+        suffix = image.suffix if twins[image.with_suffix("")] > 1 else None
+        needs_folder = stems[image.stem] > 1 and image.parent.parts
+        endings = [folders for folders in _endings(image) if folders or not needs_folder]
+        found = (by_ending.get((folders, image.stem, suffix)) for folders in endings)
+        matches.append(next(filter(None, found), []))
     _require_one_each(ids, matches, folder)
     return [found[0] for found in matches]
 
@@ -45,11 +41,10 @@ def _comparable(name: str) -> PurePath:
     return PurePath(unicodedata.normalize("NFC", name).casefold())
 
 
-def _shared_folders(first: PurePath, second: PurePath) -> float:
-    """Counts the folders that two paths share, going up from the file. The same place wins a tie."""
-    pairs = zip(reversed(first.parent.parts), reversed(second.parent.parts), strict=False)
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    return shared + 0.5 * (first.parent == second.parent)
+def _endings(path: PurePath) -> list[tuple[str, ...]]:
+    """Lists the last folders on the way to a file, ever fewer. The first starts at the top, with "."."""
+    folders = (".", *path.parent.parts)
+    return [folders[start:] for start in range(len(folders) + 1)]
 
 
 def _require_one_each(ids: Sequence[str], matches: list[list[Path]], folder: Path) -> None:

@@ -25,7 +25,7 @@ from weaklink.uncertainty.record import (
 )
 from weaklink.uncertainty.result import Uncertainty
 from weaklink.uncertainty.rule_code import rule_code
-from weaklink.uncertainty.trust import distinct_rows, find_trust, unlabelled_trust
+from weaklink.uncertainty.trust import labelled_rows, find_trust, unlabelled_trust
 from weaklink.uncertainty.view import page
 
 
@@ -95,7 +95,7 @@ class UncertaintyCommand(DataCommand[UncertaintyOptions, Uncertainty]):
 
     def _trust(self, measured: Measurements, data: Prepared) -> Trust:
         options = self.options
-        rows = distinct_rows(data.labels != NO_LABEL, data.value_hashes)
+        rows = labelled_rows(data.labels != NO_LABEL, data.value_hashes)
         if not len(rows):
             return unlabelled_trust(options.rank_by)
         answers = measured.answers().of_rows(rows)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.data.images.hashes import distinct_rows
 from weaklink.statistics import RandomStream, auroc, wilson
 from weaklink.uncertainty import guarantee
 from weaklink.uncertainty.guarantee import Counts
@@ -40,10 +41,10 @@ class Answers:
         return Counts.at(thresholds, self.scores[score], self.is_right)
 
 
-def distinct_rows(is_labelled: Array, hashes: Sequence[str]) -> Array:
+def labelled_rows(is_labelled: Array, hashes: Sequence[str]) -> Array:
     """List the labelled rows, with one for all copies of an image, since a copy is no new evidence."""
     rows = np.flatnonzero(is_labelled)
-    return np.sort(rows[np.unique(np.asarray(hashes)[rows], return_index=True)[1]])
+    return rows[distinct_rows([hashes[row] for row in rows])] if len(rows) else rows
 
 
 def unlabelled_trust(named: ScoreName | None) -> Trust:

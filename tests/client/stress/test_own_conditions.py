@@ -68,6 +68,8 @@ def touched(folder, names):
         (["cat/a.jpg", "dog/b.jpg"], ["b.png", "A.PNG", "more.png"], ["A.PNG", "b.png"]),
         (["cat/1.jpg", "dog/1.jpg"], ["x/dog/1.png", "x/cat/1.png"], ["x/cat/1.png", "x/dog/1.png"]),
         (["a.jpg"], ["masks/a.png", "a.png", "a.txt"], ["a.png"]),
+        (["cat/a.jpg"], ["x/cat/a.png", "cat/a.png", "a.png"], ["cat/a.png"]),
+        (["x/cat/a.jpg"], ["y/cat/a.png", "x/a.png"], ["y/cat/a.png"]),
         (["a.jpg", "a.png"], ["a.png", "a.jpg"], ["a.jpg", "a.png"]),
         (["caf\u00e9.jpg"], ["cafe\u0301.png"], ["cafe\u0301.png"]),
         (["cat/1.jpg", "dog/1.jpg"], ["dog/1.jpg"], "lacks 1 of the 2 images: cat/1.jpg"),

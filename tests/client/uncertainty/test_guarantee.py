@@ -7,7 +7,7 @@ from guarantees import calibrated, just_short, simulate
 from weaklink.uncertainty import guarantee
 from weaklink.uncertainty.scores import SCORES
 from weaklink.uncertainty.sentences import details, headline
-from weaklink.uncertainty.trust import Answers, distinct_rows, find_trust
+from weaklink.uncertainty.trust import Answers, labelled_rows, find_trust
 
 
 def answers(confidence, is_right, **others):
@@ -76,4 +76,4 @@ def test_a_threshold_never_lies_on_tied_scores():
 
 def test_copies_of_an_image_count_once():
     is_labelled = np.array([False, True, True, True, True])
-    assert distinct_rows(is_labelled, ["a", "b", "a", "b", "c"]).tolist() == [1, 2, 4]
+    assert labelled_rows(is_labelled, ["a", "b", "a", "b", "c"]).tolist() == [1, 2, 4]
