@@ -25,7 +25,7 @@ from weaklink.uncertainty.record import (
 )
 from weaklink.uncertainty.result import Uncertainty
 from weaklink.uncertainty.rule_code import rule_code
-from weaklink.uncertainty.trust import labelled_rows, find_trust, unlabelled_trust
+from weaklink.uncertainty.trust import find_trust, labelled_rows, unlabelled_trust
 from weaklink.uncertainty.view import page
 
 

@@ -7,7 +7,7 @@ from guarantees import calibrated, just_short, simulate
 from weaklink.uncertainty import guarantee
 from weaklink.uncertainty.scores import SCORES
 from weaklink.uncertainty.sentences import details, headline
-from weaklink.uncertainty.trust import Answers, labelled_rows, find_trust
+from weaklink.uncertainty.trust import Answers, find_trust, labelled_rows
 
 
 def answers(confidence, is_right, **others):
