@@ -59,7 +59,8 @@ def headline(summary: StressSummary) -> str:
             return f"The mildest condition that {harms} {summary.model} is {lead.words}."
         return f"{capitalised(lead.words)} {harms} {summary.model}."
     if suspect := _suspect(summary):
-        return f"{capitalised(suspect.words)} probably {harms} {summary.model}, but the images are too few to be sure."
+        harm = "harm" if summary.labelled else "change the answers of"
+        return f"{capitalised(suspect.words)} may {harm} {summary.model}, but the images are too few to be sure."
     if _unclear(summary):
         return f"Too few images to tell what {harms} {summary.model}."
     if expected := [each.words for each in summary.conditions if each.status == "harmful"]:
@@ -164,7 +165,8 @@ def victims(summary: StressSummary, condition: ConditionFigures) -> Iterator[str
     elif first.aspect in ("accuracy", "metric") and len(condition.per_class) > 1:
         worst, _, before, after = tables.classes_table(summary, [condition]).rows[0]
         if before != after:
-            yield f"No one class's fall is clear, but {worst} loses most ({before} to {after})."
+            name = tables.aspect_name(summary, "class")
+            yield f"No one class's fall is clear, but {worst} loses most ({name} from {before} to {after})."
     yield from _destination(summary, condition)
 
 

@@ -94,10 +94,9 @@ def conditions_table(summary: StressSummary, conditions: Sequence[ConditionFigur
         rows.append(
             [each.key, result(summary, each), *figure_cells(each), *_victims(summary, each)]
         )
-    if not any(row[-2] or row[-1] for row in rows):
-        return Table(headers, [row[:-2] for row in rows])
-    destination = "Errors go to" if summary.labelled else "Changes go to"
-    return Table([*headers, "Suffers most", destination], rows)
+    headers += ["Suffers most", "Errors go to" if summary.labelled else "Changes go to"]
+    filled = [place for place in range(len(headers)) if any(row[place] for row in rows)]
+    return Table([headers[x] for x in filled], [[row[x] for x in filled] for row in rows])
 
 
 def figure_names(summary: StressSummary) -> Iterator[str]:
@@ -138,10 +137,9 @@ def _victims(summary: StressSummary, condition: ConditionFigures) -> list[str]:
         return ["", ""]
     worst = condition.suffering[0].class_index if condition.suffering else None
     taker = absorber(summary, condition)
-    return [
-        "" if worst is None else summary.names[worst],
-        summary.names[taker.class_index] if taker else "",
-    ]
+    # "Errors go to nothing" would read as if there were none.
+    names = [*summary.classes, "(missed)"]
+    return ["" if worst is None else names[worst], names[taker.class_index] if taker else ""]
 
 
 def footnotes(summary: StressSummary) -> Iterator[str]:

@@ -134,6 +134,9 @@ def test_false_decisions_alone_are_harm(client, scenes_of, task):
 def test_a_harmed_image_says_what_it_loses(client, scenes_of, task, tmp_path):
     made = scenes_of[task]
     test = client.stress(**made.labelled, conditions=np.zeros_like, output=tmp_path, images=False)
+    (table,) = (block for block in test.outline if hasattr(block, "headers"))
+    assert (table.rows[-1][-1] == "(missed)") == (task == "detect")
+    assert all(any(column) for column in zip(*table.rows, strict=True))
     first = test.summary.harmed_images[0]
     (row,) = (row for row, file in enumerate(made.files) if first.image.split("/")[-1] == file.name)
     classes = [label for label, _, _ in made.scenes.squares[row]]
@@ -149,7 +152,7 @@ def test_it_says_when_nothing_harms_and_when_it_cannot_tell(client, scenes_of):
     few = client.stress(**options, conditions=["dark", "bgr"], sample=6)
     assert (few["bgr"].accuracy < 0.5, few["bgr"].status, few.leading) == (True, "unclear", None)
     assert few["bgr"].losses[0].interval[0] > few.summary.tolerance
-    assert few.outline[0].text.startswith("Swapping red and blue probably harms classify.onnx, but")
+    assert few.outline[0].text.startswith("Swapping red and blue may harm classify.onnx, but")
     assert "Give a larger --sample to settle it." in few.outline
     assert few.outline[4].startswith("Check that your program orders the colours")
     no_sign = client.stress(**options, conditions="dark=0.9", sample=6)
