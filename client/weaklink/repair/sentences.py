@@ -214,9 +214,10 @@ def _how_measured(summary: RepairSummary) -> str:
     parts = ["These figures are of the changed model in a default ONNX Runtime session."]
     if summary.ordinary.fitted:
         loss = summary.before.unseen_accuracy - summary.after.unseen_accuracy
+        change = "gain" if loss < 0 else "loss"
         parts.append(
             f"The channels were chosen on {summary.ordinary.fitted:,} of your images. On the other "
-            f"{summary.ordinary.unseen:,}, the loss is {points(loss)} points."
+            f"{summary.ordinary.unseen:,}, the {change} is {points(abs(loss))} points."
         )
     low, high = summary.loss_interval
     parts.append(

@@ -212,6 +212,9 @@ class Regressions:
             return finding.revised(
                 "passed", "Both tests are of the same model, on the same images."
             )
+        if family.within_class and finding.passed and any(x.rise > 0 for x in family.changes):
+            chance = "Among so many classes and conditions, that could be chance."
+            return replace(finding, detail=f"No class is clearly worse. {finding.detail} {chance}")
         self.doubted |= {x.name for x in family.changes if family.standard.status_of(x) != "passed"}
         return finding
 
