@@ -231,8 +231,3 @@ class ImageLooks:
                 for name, values in self._values.items():
                     values[some] = MEASURES[name].measure(pictures)
         self._is_known[rows] = True
-
-
-def measure_looks(data: Prepared, rows: Rows) -> dict[str, Array]:
-    """Gives each look's number for each of these images. It is empty if they are not flat pictures."""
-    return ImageLooks(data).of(rows)

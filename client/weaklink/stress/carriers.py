@@ -7,6 +7,7 @@ clean values, the model must get back what it lost, and with as many random chan
 import numpy as np
 
 from weaklink.arrays import Array
+from weaklink.audit.clean_run import GradedRun
 from weaklink.conditions.changed import ChangedImages
 from weaklink.layers import Channel, channel_name, random_like
 from weaklink.progress import Reporter
@@ -19,8 +20,11 @@ from weaklink.stress.carriers_schema import (
     Verdict,
 )
 from weaklink.stress.carriers_search import PatchedRuns, best_channels, searched_layers
+from weaklink.stress.goodness import goodness
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
+from weaklink.tasks.estimates import NOTICEABLE
+from weaklink.tasks.task import Task
 
 # One image in this many of the data's chooses, within these bounds. Twice as many prove.
 SEARCH_ONE_IN = 30
@@ -54,7 +58,7 @@ def find_carriers(
     runs = PatchedRuns(subject.model.using(layers), changed.inputs, data.inputs)
     with reporter.task("Tracing the harm to channels", None):
         channels, used_gradients = best_channels(runs, search_rows)
-        verdict, proof = _prove(runs, data, proof_rows, channels, seed)
+        verdict, proof = _prove(runs, subject.task, data, proof_rows, channels, seed)
     return Carriers(
         condition=condition,
         words=words,
@@ -80,17 +84,19 @@ def _split(data: Prepared, harmed: Array, seed: int) -> tuple[Array, Array]:
 
 
 def _prove(
-    runs: PatchedRuns, data: Prepared, rows: Array, channels: list[Channel], seed: int
+    runs: PatchedRuns, task: Task, data: Prepared, rows: Array, channels: list[Channel], seed: int
 ) -> tuple[Verdict, Restoration | None]:
     generator = RandomStream.CARRIERS.generator(seed)
     controls = [random_like(channels, runs.model.layers, generator) for _ in range(CONTROL_DRAWS)]
     images = runs.run(rows, [channels, *controls], with_decisions=True)
     by_run = [list(run) for run in zip(*(image.decisions for image in images), strict=True)]
-    outcomes = [data.grader.grade_images(data, rows, run, by_run[0])[0] for run in by_run]
-    clean, changed, *patched = (run["credit"] * run["weight"] for run in outcomes)
+    gradings = [GradedRun(data) for _ in by_run]
+    for grading, decisions in zip(gradings, by_run, strict=True):
+        grading.grade(rows, decisions, by_run[0])
+    clean, changed, *patched = (goodness(task, grading, rows) for grading in gradings)
 
     # A quantized model that was harmed as it ships may not be harmed here.
-    is_harmed = changed < clean
+    is_harmed = clean - changed > NOTICEABLE
     if is_harmed.sum() < 2:
         return "too_few_images", None
     lost = (clean - changed)[is_harmed]

@@ -17,7 +17,7 @@ class Restoration(Schema):
     """What the channels win back when they take their clean values, on images that did not choose them."""
 
     images: int
-    # The condition costs these images some credit. This share of it comes back.
+    # These images lose credit or IoU, or gain false decisions. This share of that loss comes back.
     restored: float
     interval: Interval
     # As many random channels of the same layers win back this share, in the mean over a few draws.

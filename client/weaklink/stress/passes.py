@@ -20,6 +20,7 @@ from weaklink.inputs import Inputs
 from weaklink.model import Model
 from weaklink.paired.evidence import RunEvidence, basis_of
 from weaklink.paired.tables import ByReference, tables_of
+from weaklink.stress.goodness import false_counts, goodness
 from weaklink.stress.record import HarmedImage
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
@@ -46,10 +47,7 @@ class Pass:
 
     @cached_property
     def false_counts(self) -> Array | None:
-        """Counts each image's decisions about things that are not there, if the task has such."""
-        if not self.evidence.task.may_decide_nothing:
-            return None
-        return np.array([is_false(image.cases).sum() for image in self.grading.graded(self.rows)])
+        return false_counts(self.evidence.task, self.grading, self.rows)
 
     @cached_property
     def table(self) -> pa.Table:
@@ -90,15 +88,7 @@ class Pass:
 
     @cached_property
     def _goodness(self) -> Array:
-        """Scores each image by its credit, less what that leaves out: false decisions and poor regions."""
-        outcomes = self.grading.outcomes[self.rows]
-        goodness = outcomes["credit"] * outcomes["weight"]
-        if self.false_counts is not None:
-            goodness -= self.false_counts
-        if self.evidence.task.decides_pixels:
-            changes = self.evidence.task.changes
-            goodness -= [changes.difference(x.cases) for x in self.grading.graded(self.rows)]
-        return np.asarray(goodness)
+        return goodness(self.evidence.task, self.grading, self.rows)
 
 
 class Passes:

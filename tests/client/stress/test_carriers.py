@@ -149,3 +149,10 @@ def test_swapped_colours_are_traced_to_red_and_blue_for_every_task(client, tmp_p
     found = traced(client, build(tmp_path / "m.onnx"), images, "bgr")
     assert (found.verdict, found.used_gradients) == ("few", True)
     assert {index for _, index in found.channels} == {0, 2}
+
+
+def test_harm_that_only_shrinks_regions_is_traced_too(client, tmp_path):
+    """The blur takes the corners off the squares, and every one of them is still found."""
+    images = scenes.Scenes(24).write_images(tmp_path / "images")
+    found = traced(client, scenes.segmenter(tmp_path / "m.onnx"), images, "blur=1")
+    assert found.proof.images == 12
