@@ -44,7 +44,7 @@ class Answers:
 def labelled_rows(is_labelled: Array, hashes: Sequence[str]) -> Array:
     """List the labelled rows, with one for all copies of an image, since a copy is no new evidence."""
     rows = np.flatnonzero(is_labelled)
-    return rows[distinct_rows([hashes[row] for row in rows])] if len(rows) else rows
+    return rows[distinct_rows([hashes[row] for row in rows.tolist()])] if len(rows) else rows
 
 
 def unlabelled_trust(named: ScoreName | None) -> Trust:
