@@ -1,5 +1,6 @@
 """What to do about each kind of condition, once it has done harm."""
 
+from weaklink.conditions.catalogue import KINDS
 from weaklink.stress.record import ConditionFigures
 
 # These complete "train with ...". The names are torchvision's, in transforms.v2.
@@ -30,12 +31,12 @@ CHECKS = {
 def advice(condition: ConditionFigures) -> str:
     if condition.group == "own":
         return (
-            "If those images come from another pipeline, make it match the one of training. If they "
-            "come from another camera or scene, add such images to the training data."
+            "If you expect such images in use, train on images like them. If it is your own code "
+            "that makes them differ, have it prepare images as in training."
         )
     if condition.group == "code":
         return f"Check that your program {CHECKS[condition.name]}. The model needs no change."
     return (
-        f"If your images can look like this, train with {AUGMENTATIONS[condition.name]}, or keep "
-        "such images from the model."
+        f"If you expect {KINDS[condition.name].title} in use, train with "
+        f"{AUGMENTATIONS[condition.name]}, or keep such images from the model."
     )
