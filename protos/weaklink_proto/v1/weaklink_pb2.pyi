@@ -1611,7 +1611,7 @@ class EstimateRisksResponse(_message.Message):
     """If not empty, the changes are 0, and a scale is only how far the channel's values would move."""
     @_builtins.property
     def margins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """There are at most 6. One that is infinite cannot flip, but it is a part of the shift."""
+        """There are at most 8. One that is infinite cannot flip, but it is a part of the shift."""
 
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:

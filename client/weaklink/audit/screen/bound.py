@@ -29,7 +29,7 @@ from weaklink.statistics import RandomStream
 
 ALPHA = 0.05
 # Any value from 0 to 1 is valid. The best is the share of the allowed misses that a screen really has.
-PENALTY = 0.15
+PENALTY = 0.2
 
 
 def clocks(seed: int, row: int, channels: int) -> Array:

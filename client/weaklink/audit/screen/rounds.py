@@ -24,7 +24,7 @@ from weaklink.arrays import Array
 from weaklink.audit.screen.bound import Evidence, clocks
 from weaklink.audit.screen.cut_off import LevelCounts
 from weaklink.audit.screen.levels_left import WAS_RUN, LevelsLeft
-from weaklink.audit.screen.safety import LEVELS, Calibration, observed_errors
+from weaklink.audit.screen.safety import LEVELS, Calibration
 from weaklink.audit.screen.steps import Step
 from weaklink.inputs import Inputs
 from weaklink.layers import sweep_cost
@@ -34,7 +34,7 @@ from weaklink.remote.transport import overlapped
 LEAST_RECALL = 0.97
 CALIBRATION_IMAGES = 3
 # The share of the flips that the cut-off aims to miss. It is halved each time that the bound is short.
-MISSED_SHARE = 0.004
+MISSED_SHARE = 0.0025
 # The first look at an image aims at this instead, since its cut-off can be raised but never lowered.
 FIRST_MISSED_SHARE = 0.008
 # Going over the images again costs about as much as a sample at this exposure does.
@@ -44,10 +44,12 @@ MOST_EXPOSURE = 1.5
 # Calls are sized as if a screen ran this share of the sweep.
 USUAL_SHARE = 0.25
 # An image's estimates take at most this many bytes for each channel.
-RISK_BYTES = 48
+RISK_BYTES = 64
 
 # It sweeps the marked pairs of some rows, as `remote.sweep_rows` does. Several threads may call it.
 SweepPairs = Callable[[list[int], Array], remote.SweptBatch]
+# It estimates the risks of some rows, as `remote.estimate_risks` does.
+EstimateRisks = Callable[[list[int]], list[remote.ImageRisks]]
 Done = tuple[Step, remote.SweptBatch]
 Job = TypeVar("Job")
 
@@ -81,6 +83,7 @@ class Screen:
         rows: Sequence[int],
         seed: int,
         sweep: SweepPairs | None = None,
+        estimate: EstimateRisks | None = None,
     ) -> None:
         """The rows should come in a random order, since the first ones teach it about the others."""
         self._model = model
@@ -88,6 +91,7 @@ class Screen:
         self._rows = [int(row) for row in rows]
         self._seed = seed
         self._sweep = sweep or (lambda x, pairs: remote.sweep_rows(model, inputs, x, pairs=pairs))
+        self._estimate = estimate or functools.partial(remote.estimate_risks, model, inputs)
         self._costs = np.array([layer.cost for layer in model.layers], np.float64)
         self._widths = np.array([layer.channels for layer in model.layers])
         # Each channel's layer.
@@ -143,17 +147,17 @@ class Screen:
 
     def _first_look(self, number: int, rows: list[int]) -> Iterator[Done]:
         """Estimate the risks of new images, and run the pairs below the cut-off."""
-        calibration = Calibration.learned(self._errors, self._layers)
+        calibration = Calibration.learned(self._errors, self._widths)
         cut_off = self._counts.cut_off(self._costs, FIRST_MISSED_SHARE, is_for_new_images=True)
 
         def call(some: list[int]) -> Done:
-            risks = remote.estimate_risks(self._model, self._inputs, some)
+            risks = self._estimate(some)
             # Nothing is known in the first round, so every level is 0.
             levels = np.stack([calibration.levels(own) for own in risks])
             pairs = levels < cut_off.levels[self._layers]
             batch = self._sweep(some, pairs)
             shifts = np.hstack([batch.shifts[layer.tensor] for layer in self._model.layers])
-            errors = np.sum(list(map(observed_errors, risks, shifts, pairs)), axis=0)
+            errors = np.sum(list(map(calibration.observed_errors, risks, shifts, pairs)), axis=0)
             flipped = self._flipped(batch)
             why = risks[0].why_no_gradients
             return Step(number, np.array(some), _packed(pairs), flipped, levels, errors, why), batch

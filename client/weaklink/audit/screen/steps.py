@@ -18,7 +18,7 @@ class Step:
     # For each pair that flipped: its image's place among the rows, its channel, and its flips.
     flipped: Array
     # These are empty unless it was the first to see its images: each pair's level, and the sum of the
-    # images' `observed_errors`.
+    # images' observed errors.
     levels: Array
     errors: Array
     # It is empty if the model has gradients.

@@ -1,0 +1,54 @@
+"""The bound on the flips that are left, against a screen that looks as often as it can."""
+
+import math
+
+import numpy as np
+import pytest
+
+from weaklink.audit.screen import bound
+from weaklink.audit.screen.bound import Evidence
+
+RUNS = 400
+FOUND = 2000
+
+
+def is_ever_wrong(seed, hidden, flips_each):
+    """Look just before the sample meets each hidden pair, which is when the bound is lowest."""
+    evidence = Evidence()
+    evidence.add(np.full(FOUND, flips_each), np.zeros(FOUND), np.zeros(FOUND, bool))
+    clocks = np.sort(np.random.default_rng(seed).exponential(size=hidden))
+    for met, clock in enumerate(clocks):
+        if evidence.most_missed(clock) < (hidden - met) * flips_each:
+            return True
+        evidence.add(np.array([flips_each]), np.array([clock]), np.array([True]))
+    return False
+
+
+def share_wrong(hidden, flips_each):
+    return np.mean([is_ever_wrong(seed, hidden, flips_each) for seed in range(RUNS)])
+
+
+@pytest.mark.parametrize(("hidden", "flips_each"), [(5, 1), (25, 3)])
+def test_the_bound_holds_at_every_look_at_once(hidden, flips_each):
+    assert share_wrong(hidden, flips_each) <= bound.ALPHA
+
+
+def test_that_check_fails_a_bound_that_is_too_bold(monkeypatch):
+    monkeypatch.setattr(bound, "ALPHA", 0.3)
+    assert share_wrong(25, 1) > 0.1
+
+
+@pytest.mark.parametrize("flips", [[1] * 970, [1, 1, 4] * 300, [2] * 40])
+@pytest.mark.parametrize("met", [0, 2])
+def test_the_planned_exposure_proves_the_recall(flips, met):
+    evidence = Evidence()
+    evidence.add(np.array(flips), np.zeros(len(flips)), np.zeros(len(flips), bool))
+    exposure = evidence.exposure_for(0.97, met)
+    evidence.sampled = met
+    allowed = sum(flips) * 0.03 / 0.97
+    assert evidence.most_missed(exposure) <= allowed < evidence.most_missed(0.99 * exposure)
+
+
+def test_nothing_is_bounded_before_a_flip_is_found():
+    assert Evidence().most_missed(1.0) is None
+    assert Evidence().exposure_for(0.97, 0) == math.inf
