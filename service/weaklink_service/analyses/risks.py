@@ -13,7 +13,7 @@ terms that `change` adds up. The second is how hard the channel pushes where the
 A model with no gradients gets a change of 0, and the length of d as its scale.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -25,7 +25,9 @@ from weaklink_service.autodiff.builder import Builder
 from weaklink_service.engine.device import across_lanes
 from weaklink_service.engine.gradients import Gradients
 from weaklink_service.engine.network import Network
+from weaklink_service.engine.runtime import View
 from weaklink_service.engine.suppressions import Fills
+from weaklink_service.engine.whole_model import ImageResult
 from weaklink_service.errors import InputError, not_finite
 from weaklink_service.graph.layers import Layer
 from weaklink_service.tasks.margins import Margin
@@ -57,21 +59,29 @@ class RiskEstimator:
             self.why_no_gradients = str(error)
 
     def run(self, images: Array, fills: Fills) -> Iterator[ImageRisks]:
-        device = self._network.device
-        if (gradients := self._gradients) is None:
-            # It is built here, and not by several lanes at once.
-            self._network.whole_model(self._layers)
-            rows = range(len(images))
-            return across_lanes(device, lambda row: self._by_size(images[row], row, fills), rows)
+        network = self._network
+        gradients = self._gradients
+        if gradients is None:
+            whole = network.whole_model(self._layers)
+
+            def by_size(row: int) -> ImageRisks:
+                return self._by_size(whole.run(images[row]), row, fills)
+
+            return across_lanes(network.device, by_size, range(len(images)))
+
         size = gradients.batch_size(len(images))
         feeds = [fills.of(layer).reshape(layer.along_channels) for layer in self._layers]
-        if len(self._network.ends) > 1:
-            self._network.whole_model(self._layers)
+        outputs_of = self._outputs_reader()
 
-        def run(first: int) -> list[ImageRisks]:
-            return self._by_gradients(gradients, images[first : first + size], first, feeds)
+        def by_gradients(first: int) -> list[ImageRisks]:
+            own = images[first : first + size]
+            scored, saved = gradients.forward(own)
+            outputs = map(outputs_of, own, scored)
+            margins = [self._margins(x, row) for row, x in enumerate(outputs, first)]
+            return self._backward(gradients, saved, margins, feeds)
 
-        return chain.from_iterable(across_lanes(device, run, range(0, len(images), size)))
+        firsts = range(0, len(images), size)
+        return chain.from_iterable(across_lanes(network.device, by_gradients, firsts))
 
     def _summaries(self, b: Builder, slopes: Sequence[gs.Tensor]) -> list[gs.Tensor]:
         """Add each layer's fills to the backward graph's inputs, and give the changes and the scales."""
@@ -89,33 +99,34 @@ class RiskEstimator:
             scales.append(b("Sqrt", b("Mul", spread, _by_channel(b, layer, pushes))))
         return [b("Concat", *changes, axis=1), b("Concat", *scales, axis=1)]
 
-    def _by_gradients(
-        self, gradients: Gradients, images: Array, first: int, fills: Sequence[Array]
+    def _backward(
+        self,
+        gradients: Gradients,
+        saved: list[View],
+        margins: Sequence[Sequence[Margin]],
+        fills: Sequence[Array],
     ) -> list[ImageRisks]:
-        scored, saved = gradients.forward(images)
-        margins = [
-            self._margins(self._outputs(image, end), row)
-            for row, (image, end) in enumerate(zip(images, scored, strict=True), first)
-        ]
+        """Run a batch backward, once for each margin of the image that has the most."""
         passes = max(map(len, margins))
-        found = np.empty((2, passes, len(images), self._channels), np.float32)
+        found = np.empty((2, passes, len(margins), self._channels), np.float32)
         for number in range(passes):
-            seeds = np.zeros(scored.shape, np.float32)
-            for seed, own in zip(seeds, margins, strict=True):
+            seeds = np.zeros(saved[0].spec.shape, np.float32)
+            for seed, own in zip(seeds.reshape(len(seeds), -1), margins, strict=True):
                 if number < len(own):
-                    seed[...] = own[number].seed(seed.size).reshape(seed.shape)
+                    np.add.at(seed, own[number].places, own[number].slopes)
             gradients.summarised(saved, [seeds], fills, list(found[:, number]))
         return [ImageRisks(own, *found[:, : len(own), row]) for row, own in enumerate(margins)]
 
-    def _outputs(self, image: Array, scored: Array) -> Outputs:
-        """Give all the ends of one image. The forward pass has only the one with the scores."""
+    def _outputs_reader(self) -> Callable[[Array, Array], Outputs]:
+        """Make a function from an image, and its scored end in the forward pass, to all its ends."""
         network = self._network
         if len(network.ends) > 1:
-            return network.whole_model(self._layers).run(image)
-        return Outputs(scored, [scored[None].astype(network.flow.specs[network.ends[0]].dtype)])
+            whole = network.whole_model(self._layers)
+            return lambda image, _: whole.run(image)
+        dtype = network.flow.specs[network.ends[0]].dtype
+        return lambda _, scored: Outputs(scored, [scored[None].astype(dtype, copy=False)])
 
-    def _by_size(self, image: Array, row: int, fills: Fills) -> ImageRisks:
-        result = self._network.whole_model(self._layers).run(image)
+    def _by_size(self, result: ImageResult, row: int, fills: Fills) -> ImageRisks:
         margins = self._margins(result, row)
         lengths = []
         for layer, statistics in zip(self._layers, result.statistics, strict=True):

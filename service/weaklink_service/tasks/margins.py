@@ -25,10 +25,6 @@ class Margin:
     places: Array
     slopes: Array
 
-    def seed(self, size: int) -> Array:
-        """Give the gradient in full, for an end with this many values."""
-        return np.bincount(self.places, self.slopes, size).astype(np.float32)
-
 
 def logit(probabilities: Array | float) -> Array:
     clipped = np.clip(np.asarray(probabilities, np.float64), FINEST, 1 - FINEST)

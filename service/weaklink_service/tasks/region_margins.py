@@ -16,11 +16,8 @@ MOST_MARGINS = 6
 RIVALS = 2
 
 
-def region_margins(logits: Array, places: Array, slopes: Array) -> list[Margin]:
-    """Give the nearest margins of one image. The arrays are [classes, pixels].
-
-    `places` says which value of the end each logit comes from, and `slopes` how it follows that.
-    """
+def region_margins(logits: Array) -> list[Margin]:
+    """Give the nearest margins of one image, with their gradients at its logits: [classes, pixels]."""
     winners = logits.argmax(axis=0)
     areas = np.bincount(winners, minlength=len(logits))
     sizes = counted_areas(areas, len(winners))
@@ -39,7 +36,7 @@ def region_margins(logits: Array, places: Array, slopes: Array) -> list[Margin]:
             moving = pixels[leads[rival] <= value]
             # If this margin were used up, the region would have lost these pixels.
             weight = len(moving) / sizes[own] / len(regions) / max(value, 1e-3)
-            at = np.concatenate([places[own, moving], places[rival, moving]])
-            signed = np.concatenate([slopes[own, moving], -slopes[rival, moving]])
-            margins.append(Margin(value, weight, at, signed / len(moving)))
+            places = np.concatenate([own * len(winners) + moving, rival * len(winners) + moving])
+            slopes = np.repeat([1, -1], len(moving)) / len(moving)
+            margins.append(Margin(value, weight, places, slopes))
     return at_most(sorted(margins, key=lambda margin: margin.value), MOST_MARGINS)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -151,23 +152,29 @@ class Segment(Task):
         end = outputs.ends[0][0]
         if not np.isfinite(end).all():
             raise NonFiniteOutputError
-        places = np.arange(end.size).reshape(end.shape)
-        places = places if head.axis is None else np.moveaxis(places, head.axis, 0)
-        places = places.reshape(head.planes, -1)
-        logits = end.ravel()[places].astype(np.float32)
+        planes = end if head.axis is None else np.moveaxis(end, head.axis, 0)
+        logits = planes.reshape(head.planes, -1).astype(np.float32, copy=False)
         level = head.level(self.threshold)
-        slopes = np.ones_like(logits)
-        if head.probabilities and head.logits == head.scores:
-            probabilities = logits / head.full_scale
-            logits = logit(probabilities)
+        are_probabilities = head.probabilities and head.logits == head.scores
+        if are_probabilities:
+            logits = logit(logits / head.full_scale)
             level = float(logit(level / head.full_scale))
-            slopes = logit_slope(probabilities) / head.full_scale
-        if head.planes == 1:
-            # Class 0 has a fixed logit, which follows nothing.
+        # A single plane is set against a plane for class 0, which is fixed at the threshold.
+        added = logits.size if head.planes == 1 else 0
+        if added:
             logits = np.concatenate([np.full_like(logits, level), logits])
-            places = np.concatenate([places, places])
-            slopes = np.concatenate([np.zeros_like(slopes), slopes])
-        return region_margins(logits, places, slopes)
+
+        def at_the_end(margin: Margin) -> Margin:
+            is_real = margin.places >= added
+            where = list(np.unravel_index(margin.places[is_real] - added, planes.shape))
+            if head.axis is not None:
+                where.insert(head.axis, where.pop(0))
+            slopes = margin.slopes[is_real]
+            if are_probabilities:
+                slopes = slopes * logit_slope(end[tuple(where)] / head.full_scale) / head.full_scale
+            return replace(margin, places=np.ravel_multi_index(where, end.shape), slopes=slopes)
+
+        return [at_the_end(margin) for margin in region_margins(logits)]
 
     def against(self, clean: Sequence[Decisions], regions: Array | None = None) -> Comparison:
         return _Maps(self, [np.asarray(decided.pixels).ravel() for decided in clean], regions)

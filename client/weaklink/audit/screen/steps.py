@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,8 @@ class Step:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Step":
         saved = (arrays[f"screen_{field.name}"] for field in fields(cls))
-        return cls(*(values if values.ndim else values.item() for values in saved))
+        values: list[Any] = [array if array.ndim else array.item() for array in saved]
+        return cls(*values)
 
 
 def pairs_left(steps: Iterable[Step], rows: Array, channels: int) -> Array:
