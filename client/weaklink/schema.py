@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 # The format that most files are written in, and the newest that can be read. See records/upgrade.py.
 FORMAT = 1
-NEWEST_FORMAT = 3
+NEWEST_FORMAT = 4
 Interval = tuple[float, float]
 # A box is its left, top, right and bottom, in fractions of the model's input.
 Box = tuple[float, float, float, float]

@@ -69,7 +69,8 @@ class Audit:
         summary = self.summary
         named = summary.graphs.by_name().items()
         each = {name: x.with_outline(outlines.of_graph(summary, name, x)) for name, x in named}
-        return Graphs(**each).with_outline(outlines.of_graphs(summary))
+        outline = [*outlines.of_screen(summary), *outlines.of_graphs(summary)]
+        return Graphs(**each).with_outline(outline)
 
     @property
     def flips(self) -> pa.Table:
@@ -182,7 +183,9 @@ class Audit:
         flips = len(self.flips)
         measure = self.summary.words.measure
         own = self._figures.accuracy
-        return f"<Audit: {swept} images swept, {flips} flips, {measure} {own.value:.3f} on {own.images} images>"
+        screen = self.summary.sweep.screen
+        bound = f" (screened: at least {screen.least_recall} of all)" if screen else ""
+        return f"<Audit: {swept} images swept, {flips} flips{bound}, {measure} {own.value:.3f} on {own.images} images>"
 
 
 def load(folder: str | os.PathLike[str]) -> Audit:

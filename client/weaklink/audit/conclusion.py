@@ -71,8 +71,9 @@ def conclude(
     has_blocks = any(graph.blocks for graph in graphs.by_name().values())
     shortcuts = [described(proof, data, model) for proof in measured.shortcuts.proofs]
     has_looks = any(shortcut.box is None for shortcut in shortcuts)
+    is_screened = swept.effort.screen is not None
     summary = AuditSummary(
-        format=audit_format(model.task, data.is_labelled, has_blocks, has_looks),
+        format=audit_format(model.task, data.is_labelled, has_blocks, has_looks, is_screened),
         task=model.task,
         labelled=data.is_labelled,
         threshold=model.info.threshold,
@@ -138,6 +139,8 @@ def _flip_table(setup: Setup, measured: Measurements) -> pa.Table:
     if setup.subject.task.decides_boxes:
         for name, values in zip(BOX_COLUMNS, swept.boxes.T, strict=True):
             table = table.append_column(name, pa.array(values))
+    if screen := swept.effort.screen:
+        table = table.replace_schema_metadata({"screen": screen.model_dump_json()})
     return table
 
 
@@ -180,7 +183,7 @@ def _counts(setup: Setup, measured: Measurements, effective_scored: float) -> Co
         scored=len(measured.scored),
         effective_scored=effective_scored,
         unswept=len(setup.sweepable) - swept,
-        suppressions=swept * sum(layer.channels for layer in measured.model.layers),
+        suppressions=measured.swept.suppressions,
         violations=violations,
         corrections=corrections,
         drifts=drifts,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -52,21 +53,32 @@ class Sweeper:
     pace: Pace
     reporter: Reporter
 
+    @cached_property
+    def channel_costs(self) -> Array:
+        """The multiply-adds of one suppression of each channel, layer after layer."""
+        layers = self.model.layers
+        costs = [float(self.pace.layer_costs[layer.tensor]) for layer in layers]
+        return np.repeat(costs, [layer.channels for layer in layers])
+
     def call(
         self,
         rows: list[int],
         advance: Callable[[float], None] = lambda _: None,
         only: Sequence[Channel] = (),
+        pairs: Array | None = None,
     ) -> tuple[SavedBatch, remote.SweptBatch]:
         """Sweeps some images, and returns the graded results beside the service's own.
 
         "images" has an OUTCOME for each image, and "flips" a GRADED_FLIP for each flip. "shifts"
-        sums the roots of each channel's shifts over the images, layer after layer.
+        sums the roots of each channel's shifts over the images, layer after layer. `pairs` marks
+        the [rows, channels] to run, if not all are.
         """
         data = self.setup.data
         costs = self.pace.layer_costs
         regions = data.regions(rows)
-        batch = remote.sweep_rows(self.model, data.inputs, rows, advance, costs, only, regions)
+        batch = remote.sweep_rows(
+            self.model, data.inputs, rows, advance, costs, only, regions, pairs=pairs
+        )
         images, flips = self._graded(batch)
         shifts = shift_roots(np.hstack(list(batch.shifts.values()))).sum(axis=0)
         return {"images": images, "flips": flips, "shifts": shifts}, batch

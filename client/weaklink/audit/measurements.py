@@ -6,8 +6,8 @@ from weaklink.arrays import Array
 from weaklink.audit.clean_run import CleanRun
 from weaklink.audit.pace import Pace
 from weaklink.audit.ranking import Ranking
+from weaklink.audit.saved_sweep import Sweep
 from weaklink.audit.shortcuts.findings import Found
-from weaklink.audit.sweep import Sweep
 from weaklink.model import Model
 
 

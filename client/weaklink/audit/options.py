@@ -80,6 +80,14 @@ class AuditOptions(LabelOptions):
     sample: Annotated[
         PositiveInt | None, Flag("Sweep at most this many images.", "N"), Exempt.RESUMABLE
     ] = None
+    screen: Annotated[
+        bool,
+        Flag(
+            "Run only the suppressions that could flip a decision, and bound the share of the flips "
+            "that this misses. A later run without it completes the sweep."
+        ),
+        Exempt.RESUMABLE,
+    ] = False
     # The budget is in seconds.
     time_budget: Annotated[
         PositiveFloat | None,

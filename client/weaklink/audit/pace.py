@@ -77,6 +77,8 @@ class Pace:
         self._ranking_limit = 0.0
         # A multiply-add of the ranking takes this many seconds, once that has been measured.
         self._ranking_rate: float | None = None
+        # The screen takes this many seconds for an image, once that has been measured.
+        self._screening_seconds: float | None = None
         # There is time to score this many of the held-out images.
         self.scored = len(setup.held_out)
         if self.is_limited and self._whole_seconds() > self._seconds_left():
@@ -95,10 +97,14 @@ class Pace:
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()
 
-    @property
-    def expected_seconds(self) -> float:
-        """The time that the rest of the audit will take. It is 0 if that is short, or has a budget."""
-        return self._whole_seconds() if self._estimate and not self.is_limited else 0
+    def expected_seconds(self, share: float = 1) -> float:
+        """Predicts the time of the rest of the audit, if it runs this share of the sweep's work.
+
+        It is 0 if the audit is short, or has a budget.
+        """
+        if self.is_limited or not self._estimate:
+            return 0
+        return self._whole_seconds() - (1 - share) * self._todo * self._image_seconds
 
     @property
     def overrun_seconds(self) -> float:
@@ -110,11 +116,20 @@ class Pace:
 
     def likely_images(self) -> int:
         """Predicts how many more images the sweep will reach. Ask before its first call."""
+        return max(self.affordable_images(), min(self._todo, 1))
+
+    def affordable_images(self) -> int:
+        """Counts the further images that there is time to sweep, or to screen as the last ones were."""
         if not self.is_limited:
             return self._todo
         counts = range(1, self._todo + 1)
-        fitting = bisect.bisect_left(counts, True, key=lambda count: not self._has_time_for(count))
-        return max(fitting, min(self._todo, 1))
+        return bisect.bisect_left(counts, True, key=lambda count: not self._has_time_for(count))
+
+    def screened(self, done: int, todo: int, image_seconds: float | None = None) -> None:
+        """Notes how many images are swept or screened by now, and how long each of the last ones took."""
+        self._resumed = done - self._issued
+        self._todo = todo
+        self._screening_seconds = image_seconds
 
     def _whole_seconds(self) -> float:
         predicting = self._seconds_of(len(self._setup.data.dataset))
@@ -188,7 +203,8 @@ class Pace:
         running = max(running - (time.monotonic() - last_end), 0)
         swept = self._resumed + self._issued + more
         ranking = min(self._ranking_seconds(swept), self._ranking_limit)
-        needed = running + more * self._image_seconds + ranking + self._closing_seconds(swept)
+        sweeping = more * (self._screening_seconds or self._image_seconds)
+        needed = running + sweeping + ranking + self._closing_seconds(swept)
         return needed <= self._seconds_left()
 
     def ranking_batches(self, rows: Array, size: int, cost: float) -> Iterator[Array]:

@@ -17,7 +17,7 @@ from weaklink.audit.confusion.flips import channel_starts
 from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.graded_sweep import SavedBatch, Sweeper
 from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
-from weaklink.audit.sweep import Sweep
+from weaklink.audit.saved_sweep import Sweep
 from weaklink.layers import Channel, channel_numbers
 from weaklink.remote.shift_levels import shift_levels, shift_roots
 from weaklink.remote.transport import overlapped

@@ -17,6 +17,7 @@ class FinishedAudit:
         self._hashes = hashes
         self._swept: set[str] = set()
         self.scored = 0
+        self.is_screened = False
         self._predicted: set[str] = set()
         try:
             record = folder.read()
@@ -26,11 +27,16 @@ class FinishedAudit:
         self._swept = {image["hash"] for image in images if image["split"] == "swept"}
         self._predicted = set(record.predictions["hash"].to_pylist())
         self.scored = len(images) - record.summary.counts.swept
+        self.is_screened = record.summary.sweep.screen is not None
 
     @property
     def predicted_rows(self) -> Array:
         """The rows of the data that the finished audit predicted."""
         return np.flatnonzero([digest in self._predicted for digest in self._hashes])
+
+    def swept_among(self, rows: Array) -> Array:
+        """Keeps those of the rows that the finished audit swept."""
+        return np.asarray(rows[[self._hashes[row] in self._swept for row in rows]])
 
     def require_covered(self, rows: Array) -> None:
         """Raises InputError if these rows leave out an image that the finished audit swept."""

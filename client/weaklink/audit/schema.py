@@ -1,5 +1,6 @@
 """The contents of audit.json. Its graphs, weakest channels and shortcuts have files of their own."""
 
+import math
 from typing import Literal
 
 from pydantic import Field
@@ -174,10 +175,40 @@ class Counts(Schema):
     unswept: int
     # The size of a plain random sample that is as precise as the weighted scored images.
     effective_scored: float
+    # After a screened sweep, only those that were run count.
     suppressions: int
     violations: int
     corrections: int
     drifts: int
+
+
+class Screening(Schema):
+    """How much of a screened sweep was run, and how many flips it may have missed."""
+
+    # The shares of an exact sweep's suppressions that were run, and of its multiply-adds.
+    share_run: float
+    share_of_cost: float
+    # With this confidence, at least `recall_bound` of all the flips were found, and at most
+    # `missed_bound` were missed.
+    confidence: float
+    recall_bound: float
+    missed_bound: int
+    # These channels were suppressed on every swept image, so their costs are exact.
+    exact_channels: list[Channel]
+
+    @property
+    def sentence(self) -> str:
+        """The share that was run and the bound, in words. The bound is rounded down."""
+        if self.share_run == 1:
+            return "The audit's sweep was screened, but had to run in full. So it missed no flip."
+        return (
+            f"The audit's sweep was screened: it ran {self.share_run:.1%} of the suppressions and, with "
+            f"{self.confidence:.0%} confidence, found at least {self.least_recall} of the flips."
+        )
+
+    @property
+    def least_recall(self) -> str:
+        return f"{math.floor(round(1000 * self.recall_bound, 6)) / 1000:.1%}"
 
 
 class Effort(Schema):
@@ -189,6 +220,8 @@ class Effort(Schema):
     skipped: int = 0
     near_ties: int = 0
     multiply_adds: int = 0
+    # It is null if every suppression was run.
+    screen: Screening | None = None
 
 
 class AuditSettings(Schema):
@@ -260,6 +293,11 @@ class AuditSummary(ClassesAndLayers, FormatAndSpec):
     seconds: dict[str, float]
     notes: list[str]
     warnings: list[str]
+
+    @property
+    def may_lack_flips(self) -> bool:
+        """Whether a screen left out some suppressions of the swept images."""
+        return self.sweep.screen is not None and self.sweep.screen.share_run < 1
 
     @property
     def is_stratified(self) -> bool:

@@ -16,6 +16,7 @@ from weaklink.audit.graded_sweep import Sweeper
 from weaklink.audit.halving import MOST_IMAGES
 from weaklink.audit.interface import Interface
 from weaklink.audit.measurements import Measurements
+from weaklink.audit.notice import say_if_long
 from weaklink.audit.options import AuditOptions
 from weaklink.audit.pace import Pace
 from weaklink.audit.pictures import audit_pictures
@@ -25,12 +26,14 @@ from weaklink.audit.record import AuditFolder, AuditRecord
 from weaklink.audit.report.view import write_audit_report
 from weaklink.audit.rerun import FinishedAudit
 from weaklink.audit.saved_progress import SavedProgress
+from weaklink.audit.saved_sweep import SavedSweep, Sweep
 from weaklink.audit.schema import AuditSettings
+from weaklink.audit.screened_sweep import ScreenedSweep
 from weaklink.audit.setup import Setup, set_up
 from weaklink.audit.shortcuts.findings import seek_shortcuts
 from weaklink.audit.shortcuts.pictures import shortcut_pictures
 from weaklink.audit.sources import Sources, open_sources
-from weaklink.audit.sweep import saved_batches, sweep, unswept
+from weaklink.audit.sweep import sweep
 from weaklink.command import DataCommand
 from weaklink.data.sources.dataset import Dataset
 from weaklink.data.sources.opening import Data
@@ -42,15 +45,11 @@ from weaklink.records.files import temporary_space
 from weaklink.records.places import place_of
 from weaklink.subject.prepared import Prepared
 from weaklink.subject.subject import Subject
-from weaklink.wording import duration
 
 # With --suppress mean, the means are taken over this many images.
 MEAN_IMAGES = 512
 # The clean predictions take at most this share of a time budget.
 PREDICTION_SHARE = 0.15
-# An audit that will take longer than this says so, and suggests this sample.
-LONG_SECONDS = 600
-QUICK_SAMPLE = 4
 
 
 class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
@@ -104,10 +103,10 @@ class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
 
         clean = CleanRun(setup.model, setup.data, reporter, with_maps=options.images)
         shortcuts = seek_shortcuts(setup.data, setup.model, clean, options.seed, budget, reporter)
-        saved = saved_batches(progress, setup)
-        todo = len(unswept(wanted, saved))
+        saved = SavedSweep(progress, setup)
+        todo = int(np.count_nonzero(~saved.is_complete(wanted)))
         pace = Pace(setup, model, self._started, budget, len(wanted), todo, finished.scored)
-        _say_if_long(pace, len(wanted), len(model.layers), reporter)
+        say_if_long(pace, len(wanted), len(model.layers), options.screen, reporter)
 
         # The sweep and the ranking predict their own images, but a time budget may cut them short.
         rows = balanced_order(setup.data.strata, np.arange(len(setup.data.dataset)), seed=0)
@@ -118,7 +117,7 @@ class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
             clean.predict(rows, deadline=time.monotonic() + PREDICTION_SHARE * budget)
 
         sweeper = Sweeper(setup, model, progress, pace, reporter)
-        swept = sweep(sweeper, wanted, saved)
+        swept = self._sweep(sweeper, wanted, saved, finished)
         finished.require_covered(swept.images["row"])
         clean.add(swept.images)
         ranking = Ranking(sweeper, swept)
@@ -128,6 +127,23 @@ class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
         measured = Measurements(model, swept, ranking, held_out, clean, pace, shortcuts)
         _note_limits(setup, measured, len(wanted), reporter)
         return measured
+
+    def _sweep(
+        self, sweeper: Sweeper, wanted: Array, saved: SavedSweep, finished: FinishedAudit
+    ) -> Sweep:
+        """Sweeps or screens the wanted rows. No image ends up with less than a finished audit had of it."""
+        options = self.options
+        sweeper.pace.start_sweep()
+        if not options.screen:
+            sweep(sweeper, wanted, saved)
+        elif not finished.is_screened:
+            sweep(sweeper, finished.swept_among(wanted), saved)
+        is_complete = saved.is_complete(wanted)
+        # A time budget can end before a screened audit is complete. It then stays screened.
+        stays_screened = finished.is_screened and len(finished.swept_among(wanted[~is_complete]))
+        if (options.screen or stays_screened) and not is_complete.all():
+            return ScreenedSweep(sweeper, saved, wanted, options.seed).run()
+        return saved.assembled(wanted[is_complete])
 
     def _settings(self, setup: Setup) -> AuditSettings:
         options = self.options
@@ -196,29 +212,6 @@ def _note_limits(setup: Setup, measured: Measurements, wanted: int, reporter: Re
             f"This model ran on a slower path ({slow_paths[0]}), since its rows cannot be batched. "
             "The results are just as exact."
         )
-
-
-def _say_if_long(pace: Pace, images: int, layers: int, reporter: Reporter) -> None:
-    """Warns of a long audit, and says how to sweep fewer images or layers if there are several."""
-    advice = ""
-    if layers > 1:
-        advice = (
-            " To be quicker, stop it and choose one late layer with --layer. `weaklink layers` "
-            "shows what each costs."
-        )
-    if pace.overrun_seconds:
-        reporter.say(
-            f"This will overrun the time budget: the least that an audit does takes about "
-            f"{duration(pace.overrun_seconds)} here.{advice}"
-        )
-    if images > QUICK_SAMPLE:
-        advice = (
-            f" For the worst channels much sooner, stop it and use --sample {QUICK_SAMPLE} or "
-            "--time-budget 5m: a few images are swept, and only the leading channels are measured "
-            "on the rest. A later run in the same folder goes on from there."
-        )
-    if pace.expected_seconds > LONG_SECONDS:
-        reporter.say(f"This audit will take about {duration(pace.expected_seconds)}.{advice}")
 
 
 def _channel_means(setup: Setup, progress: SavedProgress) -> dict[str, Array]:

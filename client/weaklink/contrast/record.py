@@ -1,5 +1,6 @@
 """A contrast on disk: its folder, and the contents of contrast.json."""
 
+from weaklink.audit.schema import Screening
 from weaklink.layers import Channel
 from weaklink.records.run_folder import RunFolder
 from weaklink.schema import Box, OfClass, Schema
@@ -82,6 +83,8 @@ class ContrastSummary(ClassesAndLayers, RunSummary):
     # The leading channels that flip the pair, and how many such channels there are in all.
     channels: list[FlippingChannel]
     flipping_channels: int
+    # It is null unless the audit that found those channels was screened.
+    screen: Screening | None = None
 
     @property
     def concepts(self) -> list[PairConcept]:

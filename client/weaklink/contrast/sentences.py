@@ -64,6 +64,8 @@ def flips(summary: ContrastSummary, channel: FlippingChannel) -> str:
 def outline(summary: ContrastSummary) -> Iterator[Block]:
     yield Heading(headline(summary))
     yield errors(summary)
+    if summary.screen:
+        yield summary.screen.sentence
     if not summary.concepts:
         yield why_none(summary)
         if summary.leads:

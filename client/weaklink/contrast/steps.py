@@ -100,6 +100,7 @@ class ContrastCommand(CommandOnAudit[ContrastOptions, Contrast]):
             candidates=[group.concept for group in groups],
             channels=channels,
             flipping_channels=channel_count,
+            screen=self.audit.summary.sweep.screen,
         )
         if self.folder:
             has_pictures = options.images and self.audit.allows_pictures(self.reporter)

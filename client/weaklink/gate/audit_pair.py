@@ -1,12 +1,12 @@
 """Line two audits up, or refuse them. Retraining renumbers channels, so only images are compared."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from weaklink.arrays import Array
-from weaklink.audit.confusion.weights import weights_of
 from weaklink.audit.schema import AuditSummary
 from weaklink.data.text import folded
 from weaklink.decisions import NOTHING
@@ -16,6 +16,7 @@ from weaklink.gate.clean_evidence import CleanEvidence
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.pairing import Change, Pairing
 from weaklink.gate.stand_ins import labelled_by
+from weaklink.gate.swept_faults import Faults, SweptFaults, change_in
 from weaklink.records.identity import changed_keys
 from weaklink.wording import listed
 
@@ -90,42 +91,49 @@ class AuditPair:
 
     @cached_property
     def sweep(self) -> SweepChanges:
-        def change(name: str, was: Array, now: Array) -> Change:
-            return self.swept.change(name, was[self.swept.old], now[self.swept.new])
+        """The changes in the flips that the two sweeps found."""
+        return self._sweep_changes(SweptFaults(self.old), SweptFaults(self.new))
 
-        old = self.old
-        new = self.new
-        by_worst = _harms_of_the_worst(old), _harms_of_the_worst(new)
+    @cached_property
+    def sweep_at_bounds(self) -> list[SweepChanges]:
+        """The changes with each screened sweep at its least and at its most. Exact ones give none."""
+        if not (self.old.missed_flips or self.new.missed_flips):
+            return []
+        sides = itertools.product(SweptFaults.extremes(self.old), SweptFaults.extremes(self.new))
+        return [self._sweep_changes(old, new) for old, new in sides]
+
+    def _sweep_changes(self, old: SweptFaults, new: SweptFaults) -> SweepChanges:
+        def change(name: str, was: Faults, now: Faults) -> Change:
+            return change_in(self.swept, name, was[self.swept.old], now[self.swept.new])
+
         return SweepChanges(
-            change("images that the worst channel turns wrong", *by_worst),
-            change("images that any one channel turns wrong", old.is_fragile, new.is_fragile),
-            *self._pair_changes(),
+            change("images that the worst channel turns wrong", old.by_worst, new.by_worst),
+            change("images that any one channel turns wrong", old.by_any, new.by_any),
+            *self._pair_changes(old, new),
         )
 
-    def _pair_changes(self) -> tuple[list[Change], list[Change]]:
+    def _pair_changes(
+        self, old: SweptFaults, new: SweptFaults
+    ) -> tuple[list[Change], list[Change]]:
         old_places, old_labels = self.old.exposure
         new_places, new_labels = self.new.exposure
         hashes = self.old.swept.hashes[old_places], self.new.swept.hashes[new_places]
         classes = Pairing.of(hashes, (self.renumbered[old_labels], new_labels), None).by_class
-        old = _images_by_pair(self.old, self.renumbered)
-        new = _images_by_pair(self.new, np.append(np.arange(len(self.names) - 1), NOTHING))
-        pairs = []
-        for label, other in sorted(old.keys() | new.keys()):
-            if part := classes.get(label):
-                was = np.isin(old_places[part.old], old.get((label, other), []))
-                now = np.isin(new_places[part.new], new.get((label, other), []))
-                pairs.append(part.change(f"{self.names[label]} to {self.names[other]}", was, now))
-        unseen = [
-            part.change(f"{self.names[label]} to any class", 0 * part.old, 0 * part.new)
-            for label, part in classes.items()
+        old_images = _images_by_pair(self.old, self.renumbered)
+        new_images = _images_by_pair(self.new, np.append(np.arange(len(self.names) - 1), NOTHING))
+
+        def change(label: int, to: str, before: list[int], after: list[int]) -> Change:
+            part = classes[label]
+            was = old.flagged(np.isin(old_places[part.old], before))
+            now = new.flagged(np.isin(new_places[part.new], after))
+            return change_in(part, f"{self.names[label]} to {to}", was, now)
+
+        pairs = [
+            change(pair[0], self.names[pair[1]], old_images.get(pair, []), new_images.get(pair, []))
+            for pair in sorted(old_images.keys() | new_images.keys())
+            if pair[0] in classes
         ]
-        return pairs, unseen
-
-
-def _harms_of_the_worst(audit: Evidence) -> Array:
-    """Gives what the worst channel costs each swept image, as a share of a usual image's targets."""
-    harms = np.maximum(audit.harms_of(audit.worst_channel), 0)
-    return np.asarray(harms / max(weights_of(audit.swept.table).mean(), 1))
+        return pairs, [change(label, "any class", [], []) for label in classes]
 
 
 def _images_by_pair(audit: Evidence, classes: Array) -> dict[tuple[int, int], list[int]]:

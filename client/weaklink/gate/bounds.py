@@ -55,7 +55,8 @@ class StratifiedShare:
         return float(most / self.sizes.sum())
 
     def lower(self, risk: float = RISK) -> float:
-        return 1 - StratifiedShare(self.sizes, self.seen, self.seen - self.events).upper(risk)
+        others = np.maximum(self.seen - self.events, 0)
+        return 1 - StratifiedShare(self.sizes, self.seen, others).upper(risk)
 
     def grown(self, per_class: int) -> "StratifiedShare":
         """Extends the sample to this many images of each class, at the rates seen so far."""

@@ -1,5 +1,6 @@
 """An audit's record, in the form that the rules read."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -122,16 +123,43 @@ class Evidence(CleanEvidence):
     def flips(self) -> Flips:
         return Flips.of(self.record)
 
+    @property
+    def missed_flips(self) -> int:
+        """The most flips that the sweep may have missed, by either of its bounds. An exact one missed none."""
+        if (screen := self.summary.sweep.screen) is None:
+            return 0
+        recall = screen.recall_bound
+        by_recall = len(self.flips) * (1 - recall) / recall if recall else 0
+        return max(screen.missed_bound, math.ceil(round(by_recall, 6)))
+
+    @cached_property
+    def harm_weights(self) -> Array:
+        """The factor by which each swept image's harms count in a channel's drop."""
+        return weights.swept_weights(self.record)
+
+    @cached_property
+    def right_answers(self) -> Array:
+        """How much each swept image has to lose."""
+        table = self.swept.table
+        return np.asarray(weights.weights_of(table) * weights.credits_of(table))
+
     @cached_property
     def channels(self) -> pa.Table:
         """A row for each channel, the most harmful first."""
-        return channel_table(self.flips, self.summary.layers, weights.swept_weights(self.record))
+        return channel_table(self.flips, self.summary.layers, self.harm_weights)
 
     @property
     def worst_channel(self) -> dict[str, Any]:
         """The first row of `channels`, with the channel's `name` added."""
         (row,) = self.channels.slice(0, 1).to_pylist()
         return {**row, "name": self.summary.channel_name((row["layer"], row["channel"]))}
+
+    @property
+    def widest_channel(self) -> dict[str, Any]:
+        """The layer and the index of the channel that costs most, if its corrections are left out."""
+        losses = self.flips[self.flips.harm > 0]
+        (row,) = channel_table(losses, self.summary.layers, self.harm_weights)[:1].to_pylist()
+        return dict(row)
 
     def flipped(self, flips: Flips) -> Array:
         """Flags the swept images that have one of these flips."""

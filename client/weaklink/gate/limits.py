@@ -1,19 +1,21 @@
 """The rules that set one audit against a limit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from weaklink.arrays import Array
+from weaklink.audit.confusion.weakest_schema import Weakest
 from weaklink.decisions import NOTHING
 from weaklink.errors import InputError
 from weaklink.gate.bounds import ENOUGH_IMAGES, RISK, SLACK, StratifiedShare, images_until, judge
 from weaklink.gate.clean_evidence import CleanEvidence, Sample
 from weaklink.gate.evidence import Evidence
 from weaklink.gate.findings import Check, Finding, Outcome, Shortfall, worst
+from weaklink.gate.missed_flips import allowing_for, placed
 from weaklink.gate.rules import Protected
 from weaklink.statistics import Z_95, wilson
 from weaklink.wording import counted
@@ -154,8 +156,26 @@ def max_channel_drop(audit: Evidence, most: float) -> Finding:
     )
     check = Check("max_channel_drop", "Limit on what one dead channel costs", "swept")
     harms = list(map(audit.harms_of, channels.values()))
-    outcome = drop_at_most(swept, harms, first["drop"], most, rivals=len(table))
-    return _with_ranking(audit, check.finding(outcome, detail), most)
+
+    def finding(missed_harms: Array) -> Finding:
+        drop = first["drop"] + np.mean(audit.harm_weights * missed_harms)
+        all_harms = [own + missed_harms for own in harms]
+        outcome = drop_at_most(swept, all_harms, drop, most, rivals=len(table))
+        return _with_ranking(audit, check.finding(outcome, detail), most)
+
+    # No missed flip can undo a failure, since a screened audit measures its worst channel exactly.
+    return _with_missed(audit, finding(np.zeros(len(swept))), lambda: finding(_missed_harms(audit)))
+
+
+def _missed_harms(audit: Evidence) -> Array:
+    """Gives what the missed flips would cost each swept image, if one channel caused them all."""
+    return placed(audit.missed_flips, audit.right_answers, audit.harm_weights)
+
+
+def _with_missed(audit: Evidence, found: Finding, at_bound: Callable[[], Finding]) -> Finding:
+    """Judges a rule that more flips can only fail."""
+    others = [at_bound()] if audit.missed_flips and found.passed else []
+    return allowing_for({"the audit": audit.missed_flips}, found, others)
 
 
 def _with_ranking(audit: Evidence, finding: Finding, most: float) -> Finding:
@@ -187,7 +207,8 @@ def protect(audit: Evidence, pair: Protected) -> Finding:
     check = Check(f"protect {name} to {other}", title, "swept")
     which = f"predicted as {name}"
     sizes = _exposed_sizes(audit, source)
-    seen = audit.swept.share(audit.predicts(audit.swept, source)).events.astype(int)
+    is_exposed = audit.predicts(audit.swept, source)
+    seen = audit.swept.share(is_exposed).events.astype(int)
     if not seen.any():
         lack = Shortfall(_images_to_show(pair.max_share), bool(sizes.sum()), which)
         return check.finding(lack, f"No swept image is {which}.")
@@ -201,7 +222,14 @@ def protect(audit: Evidence, pair: Protected) -> Finding:
     outcome = share.at_most(pair.max_share)
     if isinstance(outcome, Shortfall):
         outcome = replace(outcome, which=which)
-    return check.finding(outcome, detail)
+
+    def at_bound() -> Finding:
+        weights = (sizes / np.maximum(seen, 1))[audit.swept.labels]
+        more = placed(audit.missed_flips, is_exposed & ~turned, weights)
+        events = audit.swept.share(turned + more).events
+        return check.finding(replace(share, events=events).at_most(pair.max_share), detail)
+
+    return _with_missed(audit, check.finding(outcome, detail), at_bound)
 
 
 def _exposed_sizes(audit: Evidence, source: int) -> Array:
@@ -213,6 +241,27 @@ def _exposed_sizes(audit: Evidence, source: int) -> Array:
 
 
 def min_collapse_channels(audit: Evidence, least: int) -> Finding:
+    found = _collapse_as_searched(audit, least)
+    weakest = audit.summary.weakest
+
+    def at_bound() -> Finding:
+        # The search goes by the sweep's flips, so it may have passed over a channel that has more.
+        missed_drop = np.mean(audit.harm_weights * _missed_harms(audit))
+        survives = all(
+            left - missed_drop > weakest.collapse_level for left in weakest.accuracy[: least - 1]
+        )
+        is_sure = survives and _clears_twice(weakest, least)
+        return found if is_sure else found.revised("undecided", found.detail)
+
+    return _with_missed(audit, found, at_bound)
+
+
+def _clears_twice(weakest: Weakest, least: int) -> bool:
+    """A search that saw only some flips can miss a shorter set, so it must clear the rule twice over."""
+    return not weakest.collapse or weakest.collapse - 1 >= 2 * (least - 1)
+
+
+def _collapse_as_searched(audit: Evidence, least: int) -> Finding:
     counts = audit.summary.counts
     weakest = audit.summary.weakest
     check = Check("min_collapse_channels", "Minimum of dead channels to break the model", "swept")
@@ -231,8 +280,7 @@ def min_collapse_channels(audit: Evidence, least: int) -> Finding:
             return check.finding("undecided", f"{detail} {open_question}")
     if least == 1:
         return check.finding("passed", detail)
-    # A search on a sample can miss a shorter set, so it must clear the rule twice over.
-    is_clear = not weakest.collapse or weakest.collapse - 1 >= 2 * (least - 1)
+    is_clear = _clears_twice(weakest, least)
     needed = min(ENOUGH_IMAGES - counts.swept, counts.unswept) if is_clear else counts.unswept
     if needed > 0:
         lack = Shortfall(needed, in_the_data=True)

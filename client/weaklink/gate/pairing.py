@@ -149,6 +149,14 @@ class Pairing:
         new = _places_by_label(self.new_labels)
         return {label: self.part(old[label], new[label]) for label in old if label in new}
 
+    @cached_property
+    def weights(self) -> tuple[Array, Array]:
+        """The weights of the old and of the new rows that a change is measured on, which come first."""
+        end = self.shared if self.is_paired else None
+        sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
+        old, new = self.old_labels[:end], self.new_labels[:end]
+        return sample_weights(old, sizes), sample_weights(new, sizes)
+
     def change(self, name: str, was: Array, now: Array) -> Change:
         """Compares how faulty the rows are. `was` has a value for each of `old`, and `now` of `new`."""
         shared = self.shared
@@ -159,9 +167,7 @@ class Pairing:
         counts = Counts(worsened, improved, _faults(was[shared:]), _faults(now[shared:]))
 
         end = shared if self.is_paired else None
-        sizes = None if self.class_sizes is None else np.maximum(self.class_sizes, 1e-9)
-        old_weights = sample_weights(self.old_labels[:end], sizes)
-        new_weights = sample_weights(self.new_labels[:end], sizes)
+        old_weights, new_weights = self.weights
         before = float(np.average(was[:end], weights=old_weights))
         after = float(np.average(now[:end], weights=new_weights))
         # One image of each kind is added, as Agresti does, so that an unchanged share stays in doubt.

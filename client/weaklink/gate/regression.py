@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weaklink.gate.audit_pair import AuditPair
+from weaklink.gate.audit_pair import AuditPair, SweepChanges
 from weaklink.gate.bounds import ENOUGH_IMAGES
 from weaklink.gate.clean_rules import Allowance, clean_findings, with_every_image
 from weaklink.gate.contract.finding import contract_finding
 from weaklink.gate.findings import Check, Finding
 from weaklink.gate.limits import without_footing
+from weaklink.gate.missed_flips import allowing_for
 from weaklink.gate.rules import Rules
 from weaklink.gate.shortcuts import why_recall_fell
 from weaklink.gate.standards import ERROR_MARGIN, Z_SAMPLE, Z_WHOLE, Family, Standard
@@ -31,8 +32,15 @@ def regressions(comparison: AuditPair, rules: Rules) -> Iterator[Finding]:
             finding = _unless_same_audit(comparison, finding)
         finding = _with_other_images(comparison, with_every_image(comparison.new.images, finding))
         yield _with_thresholds(comparison, finding)
-    for family in _fragility(comparison, rules, alpha):
-        finding = _unless_same_audit(comparison, _with_region_floors(comparison, family.finding()))
+    missed = {
+        "the baseline": comparison.old.missed_flips,
+        "this audit": comparison.new.missed_flips,
+    }
+    sweeps = comparison.sweep, *comparison.sweep_at_bounds
+    for families in zip(*(_fragility(comparison, x, rules, alpha) for x in sweeps), strict=True):
+        found, *at_bounds = (family.finding() for family in families)
+        finding = allowing_for(missed, found, at_bounds)
+        finding = _unless_same_audit(comparison, _with_region_floors(comparison, finding))
         finding = without_footing(comparison.new, _with_other_images(comparison, finding))
         yield without_footing(comparison.old, finding) if finding.passed else finding
     yield contract_finding(comparison, rules.allow_change)
@@ -97,8 +105,9 @@ def _fragility_standard(comparison: AuditPair, rules: Rules, alpha: float) -> tu
     return Standard(tolerance, margin, alpha, z, False, unused, used, sampled), is_whole
 
 
-def _fragility(comparison: AuditPair, rules: Rules, alpha: float) -> Iterator[Family]:
-    changes = comparison.sweep
+def _fragility(
+    comparison: AuditPair, changes: SweepChanges, rules: Rules, alpha: float
+) -> Iterator[Family]:
     standard, is_whole = _fragility_standard(comparison, rules, alpha)
     audit = comparison.new
     targets = f"{audit.summary.words.target.capitalize()}s"
@@ -123,5 +132,6 @@ def _fragility(comparison: AuditPair, rules: Rules, alpha: float) -> Iterator[Fa
     )
     title = "Images that one lost channel tips from class to class"
     check = Check("against: class pairs", title, "swept")
-    pairs = changes.pairs if is_whole else changes.pairs + changes.unseen_pairs
+    # Missed flips could be of a pair that neither sweep saw.
+    pairs = changes.pairs + [x for x in changes.unseen_pairs if not is_whole or x.rise > 0]
     yield Family(check, pairs, for_each_pair, within_class=True)

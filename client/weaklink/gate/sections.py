@@ -110,6 +110,12 @@ def _fragility(sides: list[str], audits: list[Evidence], fragile: list[float]) -
         weakest = audit.summary.weakest
         return str(weakest.collapse or f"more than {len(weakest.channels)}")
 
+    def flips_found(audit: Evidence) -> str:
+        screen = audit.summary.sweep.screen
+        if screen is None:
+            return "all"
+        return f"screened: at least {screen.least_recall}, with {screen.confidence:.0%} confidence"
+
     summary = audits[-1].summary
     measure = summary.words.measure.capitalize()
     harm = "turn wrong" if summary.labelled else "change"
@@ -120,6 +126,8 @@ def _fragility(sides: list[str], audits: list[Evidence], fragile: list[float]) -
         ["Dead channels that it takes to break the model (more is better)", *map(collapse, audits)],
         ["Images tried", *(f"{len(audit.swept):,} of {audit.swept.total:,}" for audit in audits)],
     ]
+    if any(audit.summary.sweep.screen for audit in audits):
+        rows.append(["Changed answers that were found", *map(flips_found, audits)])
     note = (
         "A channel is one of the model's inner feature maps. Each was switched off in turn, to see "
         "how much the answers hang on it."

@@ -29,8 +29,13 @@ Json = dict[str, Any]
 AUDIT_AGAIN = "An earlier version of weaklink made it, so audit that model again."
 
 
-def audit_format(task: str, is_labelled: bool, has_blocks: bool, has_looks: bool) -> int:
+def audit_format(
+    task: str, is_labelled: bool, has_blocks: bool, has_looks: bool, is_screened: bool
+) -> int:
     """Gives the oldest format that holds an audit, so that as many versions as possible can read it."""
+    if is_screened:
+        # Earlier versions would take its flips for all that there are.
+        return 4
     if has_looks:
         # Earlier versions take a shortcut with no box for a damaged file.
         return 3

@@ -1,6 +1,7 @@
 """Time budgets and the notice of a long audit, on a clock that only the service's work moves."""
 
 import math
+import re
 import time
 from types import SimpleNamespace
 
@@ -8,12 +9,15 @@ import pytest
 
 from support import DEMO_MODEL
 from weaklink import progress, remote
-from weaklink.audit import analyses, clean_run, pace, ranking, steps, sweep
+from weaklink.audit import analyses, clean_run, pace, ranking, screened_sweep, steps, sweep
 from weaklink.audit.confusion import stability
+from weaklink.audit.screen import rounds
 from weaklink.audit.shortcuts import findings, search
 from weaklink.layers import sweep_cost
 from weaklink.progress import Reporter
 from weaklink.remote import batches
+from weaklink_proto.tensors import decode
+from weaklink_proto.v1 import weaklink_pb2 as pb
 
 # Seconds for one run of the whole model, about as for ResNet-18.
 PASS = 0.01
@@ -25,13 +29,16 @@ def clock(client, monkeypatch):
     model = client.upload(DEMO_MODEL)
     shares = {x.tensor: max(x.cost, pace.LEAST_COST) / model.info.cost for x in model.layers}
     whole_sweep = sum(x.channels * shares[x.tensor] for x in model.layers)
+    channel_shares = [shares[x.tensor] for x in model.layers for _ in range(x.channels)]
     clock = SimpleNamespace(spent=0.0)
     clock.monotonic = lambda start=time.monotonic(): start + clock.spent  # noqa: B008
     call = model.transport.call
 
     def timed_call(request, *rest):
         passes = 1 + len(getattr(request, "sets", ()))
-        if only := getattr(request, "only", None):
+        if isinstance(request, pb.SweepRequest) and request.HasField("pairs"):
+            passes += decode(request.pairs).mean(axis=0) @ channel_shares
+        elif only := getattr(request, "only", None):
             passes += sum(shares[x.layer] for x in only.channels) or whole_sweep
         if hasattr(request, "batch"):
             clock.spent += PASS * passes * request.batch.images.shape[0]
@@ -47,9 +54,9 @@ def clock(client, monkeypatch):
     monkeypatch.setattr(analyses, "LEAST_BUDGET", 0)
     # On a busy machine, lines of progress would come between the messages.
     monkeypatch.setattr(progress, "LINE_SECONDS", math.inf)
-    for module in (pace, ranking, steps, clean_run, findings, search):
+    for module in (pace, ranking, steps, screened_sweep, clean_run, findings, search):
         monkeypatch.setattr(module, "time", clock)
-    for module in (sweep, ranking, batches):
+    for module in (sweep, rounds, ranking, batches):
         monkeypatch.setattr(module, "overlapped", in_turn)
     return clock
 
@@ -59,6 +66,18 @@ def test_a_budget_is_used_and_kept(client, ready, clock, budget, holdout):
     audit = client.audit(DEMO_MODEL, ready, time_budget=budget, holdout=holdout, images=False)
     assert 0.8 * budget < clock.spent < 1.05 * budget
     assert audit.weakest.ranking[0].images >= 2 * audit.summary.counts.swept
+
+
+@pytest.mark.slow
+def test_a_screen_keeps_a_budget_and_reaches_more_images_in_it(client, ready, clock):
+    options = {"time_budget": 200, "images": False}
+    exact = client.audit(DEMO_MODEL, ready, **options)
+    clock.spent = 0
+    screened = client.audit(DEMO_MODEL, ready, screen=True, **options)
+    print(clock.spent, screened.summary.counts.swept, exact.summary.counts.swept)
+    assert clock.spent < 1.05 * 200
+    assert screened.summary.counts.swept > exact.summary.counts.swept
+    assert screened.summary.sweep.screen.recall_bound >= 0.97
 
 
 def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock, monkeypatch):
@@ -74,6 +93,8 @@ def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock,
         client.audit(DEMO_MODEL, (ready[0][:500], ready[1][:500]))
     assert "will take about 23 min" in said[0]
     assert "--sample 4" in said[0]
+    # Of that, 20 minutes are the sweep's.
+    assert re.search(r"With --screen.* about 6 min to 13 min, if .* 15% to 50%", said[0])
 
 
 def test_a_budget_that_cannot_be_kept_is_named_before_the_sweep(client, ready, clock, monkeypatch):

@@ -94,7 +94,10 @@ class Dictionary:
     def _repr_html_(self) -> str:
         pairs = self.pairs()
         headline = f"{counted(len(self._flips), 'flip')}, in {counted(len(pairs), 'class pair')}"
-        return as_html([Heading(headline), *_table_of(pairs)])
+        screen = self._record.summary.sweep.screen
+        return as_html(
+            [Heading(headline), *([screen.sentence] if screen else []), *_table_of(pairs)]
+        )
 
     def flips(self, **filters: Unpack[Filters]) -> pa.Table:
         """Returns the matching rows of flips.parquet."""

@@ -25,7 +25,7 @@ from weaklink.tasks import TASKS
 def channel_table(flips: Flips, layers: Sequence[Layer], weights: Array) -> pa.Table:
     """Builds a table with a row for each channel, the most harmful first. `swept_weights` gives `weights`.
 
-    `drop` is the channel's cost in accuracy: exact after a full sweep, and otherwise an estimate.
+    `drop` is the channel's cost in accuracy: exact after an exact sweep of every image, and otherwise an estimate.
     """
     starts = channel_starts(layers)
     number = starts[flips.layer] + flips.channel

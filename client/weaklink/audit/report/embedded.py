@@ -121,6 +121,7 @@ class EmbeddedDictionary:
             "measure": summary.words.measure,
             "target": summary.words.target,
             "bound": self.bound,
+            "mayLackFlips": summary.may_lack_flips,
             "boxSteps": BOX_STEPS,
             "scoreSteps": SCORE_STEPS,
             "classNames": list(map(printable, summary.names)),

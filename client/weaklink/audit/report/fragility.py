@@ -93,7 +93,7 @@ def tolerance(figures: Figures) -> Finding:
         step = f"{sentences.sweep_more(summary)}."
     else:
         verdict = f"no single channel is shown to lower {measure}."
-        if not len(figures.flips):
+        if not (len(figures.flips) or summary.may_lack_flips):
             verdict = f"no single channel changed a decision on the {swept}."
         elif cost.value >= SERIOUS or not cost.is_known:
             verdict = "there are too few images to tell."
@@ -112,6 +112,11 @@ def _bound(figures: Figures, images: int) -> tuple[str, str]:
         step = f"{sentences.sweep_more(figures.summary)}."
     elif most >= SERIOUS or unsure_set(figures):
         step = f"{sentences.measure_more(figures.summary)}."
+    if figures.summary.may_lack_flips:
+        text = (
+            f"By the flips that the screen found, one could still cost up to {points(most)} points."
+        )
+        return f"{text} It does not rule out more for a channel whose flips it missed.", step
     if not (others := len(ceilings) - len(leading)):
         return f"On these images, one could still cost up to {points(most)} points.", step
     return (

@@ -107,6 +107,8 @@ def write_graphml(summary: AuditSummary, graph: Graph, file: IO[bytes]) -> None:
 
     names = {channel: summary.channel_name(channel) for channel in graph.channels}
     written = networkx.DiGraph()
+    if screen := summary.sweep.screen:
+        written.graph.update(screened=True, recall_bound=screen.recall_bound)
     for channel, stays in zip(graph.channels, graph.stability, strict=True):
         layer = printable(channel[0])
         written.add_node(names[channel], layer=layer, channel=channel[1], stability=stays)

@@ -21,6 +21,8 @@ def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
     summary = figures.summary
     findings = findings_of(figures, paths)
     suggested: set[Suggestion] = set()
+    if summary.sweep.screen:
+        yield from (*of_screen(summary), "")
     for finding in findings.leading:
         yield Heading(finding.headline)
         yield from finding.evidence
@@ -54,6 +56,11 @@ def of_audit(figures: Figures, paths: Paths = STAND_INS) -> Iterator[Block]:
     yield from of_graphs(summary)
 
 
+def of_screen(summary: AuditSummary) -> list[Block]:
+    """Says that the sweep was screened, if it was."""
+    return [summary.sweep.screen.sentence] if summary.sweep.screen else []
+
+
 def _costs(figures: Figures) -> Iterator[Block]:
     """Gives the report's chart of costs as a table."""
     if chart := cost_chart(figures):
@@ -67,6 +74,7 @@ def _costs(figures: Figures) -> Iterator[Block]:
 def of_weakest(figures: Figures) -> Iterator[Block]:
     """Outlines the worst single channels, and the weakest set."""
     summary = figures.summary
+    yield from of_screen(summary)
     yield from _costs(figures)
     if figures.set_steps:
         rows = [
@@ -97,6 +105,7 @@ def of_graphs(summary: AuditSummary) -> Iterator[Block]:
 
 def of_graph(summary: AuditSummary, name: str, graph: Graph) -> Iterator[Block]:
     """Outlines one graph: its verdict, and how stable each of its channels is."""
+    yield from of_screen(summary)
     yield sentences.graph_verdict(summary, name, graph)
     if graph.channels:
         names = map(summary.channel_name, graph.channels)

@@ -13,6 +13,7 @@ from weaklink.wording import counted, listed, points, share
 # A channel counts as stable if it stays in its graph in this share of resamples.
 STABLE = 0.7
 NAMED_COLUMNS = 3
+NAMED_CHANNELS = 3
 IF_UNLABELLED = "Agreement cannot tell a flip that does harm from one that mends an error. Audit labelled images too."
 IF_IN_SAMPLE = (
     "The scores come from the images that chose the channels. Audit with held-out images."
@@ -67,6 +68,7 @@ def measured(figures: Figures) -> list[str]:
         _untouched(summary),
         shipping(summary),
         _flip_counts(summary),
+        _screening(summary),
         _coverage(summary),
         "" if summary.labelled else IF_UNLABELLED,
         IF_IN_SAMPLE if summary.in_sample else "",
@@ -144,6 +146,19 @@ def shipping(summary: AuditSummary) -> str:
     return (
         f"{opening} {clean.shipped_differences:,} of {decisions:,} decisions differ, and {summary.words.measure} is "
         f"{points(abs(gap))} points {'higher' if gap > 0 else 'lower'}. {why} The gate takes the worse of the two."
+    )
+
+
+def _screening(summary: AuditSummary) -> str:
+    """Says what the figures of a screened sweep stand for."""
+    if not (summary.may_lack_flips and (screen := summary.sweep.screen)):
+        return ""
+    exact = listed(map(summary.channel_name, screen.exact_channels), NAMED_CHANNELS)
+    return (
+        f"Every flip that is listed is exact, and up to {screen.missed_bound:,} more may have been "
+        f"missed. The leading channels ({exact}) were suppressed on every swept image. The costs of "
+        "the others, and all counts and graphs, are of the flips that were found. To complete the "
+        "sweep, run the same command again without --screen."
     )
 
 
@@ -227,10 +242,12 @@ def cost_samples(figures: Figures) -> str:
     """Says on which images the costs of the worst single channels were measured."""
     summary = figures.summary
     swept = counted(summary.counts.swept, "swept image")
-    images = figures.costs[figures.worst_channels[0]].images
+    counts = {figures.costs[channel].images for channel in figures.worst_channels}
+    images = max(counts)
     text = f"These led on the {swept}."
     if images != summary.counts.swept:
-        text = f"These led on the {swept}, and were then measured on {images:,} in all."
+        most = "up to " if len(counts) > 1 else ""
+        text = f"These led on the {swept}, and were then measured on {most}{images:,} in all."
         text += " A channel that fell behind on the way is not shown to be safe."
     how = "when zeroed" if figures.suppresses_to_mean else "at their means"
     sample = counted(summary.weakest.effect_images, "scored image")
@@ -263,7 +280,8 @@ def graph_costs(summary: AuditSummary, graph: Graph) -> list[str]:
 def graph_verdict(summary: AuditSummary, name: str, graph: Graph) -> str:
     """Says whether a graph does more harm than as many random channels."""
     if graph.accuracy is None or graph.random_accuracy is None:
-        return f"The {name} graph is empty. {graph.reason or ''}".strip()
+        empty = "empty, by the flips that the screen found" if summary.may_lack_flips else "empty"
+        return f"The {name} graph is {empty}. {graph.reason or ''}".strip()
     floored = f"The {name} graph and as many random channels both leave next to nothing"
     if part := graph.part:
         return (
@@ -289,10 +307,14 @@ def _flip_counts(summary: AuditSummary) -> str:
     counts = summary.counts
     channels = sum(layer.channels for layer in summary.layers)
     flips = counts.violations + counts.corrections + counts.drifts
-    opening = (
-        f"Each of {channels:,} channels in {counted(len(summary.layers), 'layer')} was suppressed on "
-        f"{counted(counts.swept, 'image')}, which flipped {counted(flips, 'decision')}"
-    )
+    where = f"{channels:,} channels in {counted(len(summary.layers), 'layer')}"
+    images = counted(counts.swept, "image")
+    opening = f"Each of {where} was suppressed on {images}"
+    if summary.may_lack_flips:
+        opening = (
+            f"The screen chose {counts.suppressions:,} suppressions, among {where} on {images}"
+        )
+    opening += f", which flipped {counted(flips, 'decision')}"
     if not (summary.labelled and flips):
         return f"{opening}."
     text = (

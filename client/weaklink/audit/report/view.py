@@ -29,6 +29,7 @@ SCRIPTS = [
     for name in ("data", "elements", "tables", "views", "search", "router")
 ]
 GRAPH = "audit/report/graph.svg"
+SCREENED_COLUMN = "screened_recall_bound"
 CLASS_COLUMNS = ("label", "prediction", "runner_up", "flips_to")
 
 
@@ -52,6 +53,11 @@ def write_audit_report(record: AuditRecord, commit: Commit) -> None:
         "fragile_images": featured.fragile,
         "suspect_labels": featured.suspect,
     }
+    if screen := summary.sweep.screen:
+        exported_tables = {
+            name: table.append_column(SCREENED_COLUMN, pa.repeat(screen.recall_bound, len(table)))
+            for name, table in exported_tables.items()
+        }
     if record.misses is not None:
         exported_tables["misses"] = record.misses
     for name, table in exported_tables.items():

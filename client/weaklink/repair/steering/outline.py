@@ -13,6 +13,8 @@ VARIANTS = ("before", "steered", "biased")
 
 def outline_of(result: Steering, summary: AuditSummary) -> Iterator[Block]:
     names = summary.classes
+    if summary.sweep.screen:
+        yield summary.sweep.screen.sentence
     if not result.channels:
         yield "No channel moves a prediction within that budget. Raise --max-accuracy-loss."
         return

@@ -11,6 +11,7 @@ from weaklink.audit.confusion.dictionary import Dictionary
 from weaklink.audit.confusion.flips import swept_images
 from weaklink.audit.earlier import EarlierAudit
 from weaklink.audit.later_commands import CommandOnAudit
+from weaklink.audit.record import AuditRecord
 from weaklink.data.labels.lookup import Class, class_arguments, class_index
 from weaklink.data.split import balanced_order, held_out
 from weaklink.errors import FellShortError, InputError
@@ -63,7 +64,7 @@ class SteerCommand(CommandOnAudit[SteeringOptions, Steering]):
         names = audit.summary.classes
         budget = options.max_accuracy_loss
         self._goal = Goal(class_index(names, source), class_index(names, target), budget)
-        _require_a_cause(self._goal, Dictionary(audit.record), names)
+        _require_a_cause(self._goal, audit.record)
 
     def run(self, subject: Subject, data: Prepared, options: SteeringOptions) -> Steering:
         goal = self._goal
@@ -153,14 +154,18 @@ class SteerCommand(CommandOnAudit[SteeringOptions, Steering]):
         return channels
 
 
-def _require_a_cause(goal: Goal, dictionary: Dictionary, names: list[str]) -> None:
+def _require_a_cause(goal: Goal, record: AuditRecord) -> None:
     """Refuse a goal unless some channel made that very flip in the audit."""
+    dictionary = Dictionary(record)
+    names = record.summary.classes
     if goal.source == goal.target:
         raise InputError("--from and --to are the same class. Give two classes.")
     if not dictionary.channels(before=goal.source, after=goal.target):
         arguments = class_arguments(names)
         others = [arguments[pair.after] for pair in dictionary.pairs(before=goal.source)[:3]]
         advice = f"Try {', '.join(others)}, or sweep" if others else "Sweep"
+        if record.summary.may_lack_flips:
+            advice = f"The audit was screened, so run it again without --screen. {advice}"
         raise InputError(
             f"No channel turned {names[goal.source]!r} into {names[goal.target]!r}, "
             f"so there is nothing to steer with. {advice} more images."

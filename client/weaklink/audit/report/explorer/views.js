@@ -87,7 +87,7 @@ function pairView(label, other) {
     section(`Channels whose loss turns ${first} to ${second}`, byChannel(violations), causeTable),
     section(`Errors: ${first} that is taken for ${second}`, errors, caseGallery),
     section("Channels whose loss corrects those errors", byChannel(corrections), causeTable),
-    section(`Steady: ${first} that no channel turns to ${second}`, byImage(cases, steady), caseGallery),
+    section(`Steady: ${first} that no channel ${audit.mayLackFlips ? "was found to turn" : "turns"} to ${second}`, byImage(cases, steady), caseGallery),
     section(`Corrections: a wrong ${first} that one channel turns to ${second}`, byImage(flips, mended), () => flipGallery(mended, byChannels)),
     section(`Of neither class, and turned from ${first} to ${second}`, byImage(flips, drifts), () => flipGallery(drifts, byChannels)),
   ];
