@@ -125,11 +125,15 @@ class Pace:
         counts = range(1, self._todo + 1)
         return bisect.bisect_left(counts, True, key=lambda count: not self._has_time_for(count))
 
-    def screened(self, done: int, todo: int, image_seconds: float | None = None) -> None:
-        """Notes how many images are swept or screened by now, and how long each of the last ones took."""
+    def screened(self, done: int, todo: int) -> None:
+        """Notes how many images are swept or screened by now, and how many are not."""
         self._resumed = done - self._issued
         self._todo = todo
+
+    def timed_screen(self, image_seconds: float, share: float) -> None:
+        """Notes how long the screen took for each image, to run this share of the sweep's work."""
         self._screening_seconds = image_seconds
+        self._ranking_rate = image_seconds / (share * self.image_cost)
 
     def _whole_seconds(self) -> float:
         predicting = self._seconds_of(len(self._setup.data.dataset))

@@ -68,8 +68,10 @@ class ScreenedSweep:
         while True:
             started = time.monotonic()
             swept = self._bounded_sweep(self._rows[: self._looked + more])
-            image_seconds = (time.monotonic() - started) / more if more else None
-            more = min(self._affordable_images(image_seconds), self._looked)
+            if more and (screen := swept.effort.screen):
+                image_seconds = (time.monotonic() - started) / more
+                self._sweeper.pace.timed_screen(image_seconds, screen.share_of_cost)
+            more = min(self._affordable_images(), self._looked)
             left = len(self._rows) - self._looked
             if not more or more < min(LEAST_GROWTH * self._looked, left):
                 break
@@ -86,9 +88,9 @@ class ScreenedSweep:
         screening = self._screening(rows, swept, coverage, leaders)
         return replace(swept, effort=swept.effort.model_copy(update={"screen": screening}))
 
-    def _affordable_images(self, image_seconds: float | None = None) -> int:
+    def _affordable_images(self) -> int:
         left = len(self._rows) - self._looked
-        self._sweeper.pace.screened(len(self._wanted) - left, left, image_seconds)
+        self._sweeper.pace.screened(len(self._wanted) - left, left)
         return self._sweeper.pace.affordable_images()
 
     def _saved_looks(self) -> Iterator[Step]:

@@ -71,12 +71,9 @@ def test_a_budget_is_used_and_kept(client, ready, clock, budget, holdout):
 @pytest.mark.slow
 def test_a_screen_keeps_a_budget_and_reaches_more_images_in_it(client, ready, clock):
     options = {"time_budget": 200, "images": False}
-    exact = client.audit(DEMO_MODEL, ready, **options)
-    clock.spent = 0
     screened = client.audit(DEMO_MODEL, ready, screen=True, **options)
-    print(clock.spent, screened.summary.counts.swept, exact.summary.counts.swept)
-    assert clock.spent < 1.05 * 200
-    assert screened.summary.counts.swept > exact.summary.counts.swept
+    assert 0.8 * 200 < clock.spent < 1.05 * 200
+    assert screened.summary.counts.swept > 300  # An exact sweep reaches about 200.
     assert screened.summary.sweep.screen.recall_bound >= 0.97
 
 

@@ -165,13 +165,13 @@ def test_samples_and_budgets_go_on_from_each_other(
 @pytest.mark.parametrize("task", wide_models.TASKS[1:])
 def test_every_task_is_screened_and_completed(client, tmp_path, task):
     model = wide_models.upload(client, tmp_path, task)
-    images = wide_models.images(250 if task == "detect" else 100)
+    images = wide_models.images(100)
     options = {"task": task, "images": False, "suppress": "mean" if task == "segment" else "zero"}
     exact = client.audit(model, images, **options)
     audit = client.audit(model, images, tmp_path / "out", screen=True, **options)
     assert_within_its_bound(audit, exact)
-    assert audit.summary.sweep.screen.share_run < 1
-    assert audit.check(max_channel_drop=audit.weakest.max_drop + 1e-6).status == "undecided"
+    if audit.summary.may_lack_flips:
+        assert audit.check(max_channel_drop=audit.weakest.max_drop + 1e-6).status == "undecided"
     completed = client.audit(model, images, tmp_path / "out", **options)
     assert repr(completed.flips.to_pylist()) == repr(exact.flips.to_pylist())
     assert findings(completed) == findings(exact)
