@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from weaklink.progress import Reporter
 from weaklink.subject.prepared import Prepared
 from weaklink.tasks import task_of
 from weaklink.tasks.cases import OUTCOME, Graded
+
+# Images that are decided already may still have to run as shipped, and a deadline must not wait long.
+DECIDED_BATCH = 32
 
 
 class GradedRun:
@@ -90,16 +93,29 @@ class CleanRun:
     def predict(self, rows: Array, deadline: float | None = None) -> None:
         """Predicts images in the order given. One batch is done even after the monotonic `deadline`."""
         rows = rows[~self.audited.is_known[rows]]
-        inputs = self.data.inputs.subset(rows.tolist())
-        batches = self.task.decide(self._model, inputs, with_weak=self.data.is_labelled)
+        batches = self._decide(rows)
         with self._reporter.task("Predicting", len(rows)) as advance, contextlib.closing(batches):
-            for clean in batches:
-                done, rows = np.split(rows, [len(clean)])
+            for done, clean in batches:
                 self._grade(self.audited, done, clean, clean)
                 self._predict_as_shipped(done, clean)
                 advance(len(done))
                 if deadline is not None and time.monotonic() > deadline:
                     break
+
+    def _decide(self, rows: Array) -> Generator[tuple[Array, list[Decisions]], None, None]:
+        """Yields batches of rows with their decisions. Those that checking the labels left come first."""
+        decided = self.data.decided_by(self._model)
+        is_decided = np.isin(rows, list(decided))
+        for start in range(0, int(is_decided.sum()), DECIDED_BATCH):
+            done = rows[is_decided][start : start + DECIDED_BATCH]
+            yield done, [decided[row] for row in done.tolist()]
+        rows = rows[~is_decided]
+        inputs = self.data.inputs.subset(rows.tolist())
+        batches = self.task.decide(self._model, inputs, with_weak=self.data.is_labelled)
+        with contextlib.closing(batches):
+            for clean in batches:
+                done, rows = np.split(rows, [len(clean)])
+                yield done, clean
 
     def add(self, outcomes: Array) -> None:
         """Takes over the OUTCOMEs that a sweep gave. If they say too little, the images are run."""

@@ -1,7 +1,7 @@
 """The data as a command gets it: model-ready images, with their labels in the model's classes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,6 +32,14 @@ NO_LABEL = -1
 
 
 @dataclass(frozen=True)
+class Decided:
+    """Holds a model's decisions on some rows of the data, with the weak ones, as the service gave them."""
+
+    model: Model
+    by_row: Mapping[int, Decisions]
+
+
+@dataclass(frozen=True)
 class Prepared:
     """Holds a command's images and labels, and grades a model's decisions on them.
 
@@ -48,6 +56,11 @@ class Prepared:
     truth: GroundTruth | None = None
     # Masks whose labels need not be the model's classes, for the commands that grade nothing.
     masks: LabelMasks | None = None
+    # What was decided while the labels were checked, which need not be run again.
+    decided: Decided | None = None
+
+    def decided_by(self, model: Model) -> Mapping[int, Decisions]:
+        return self.decided.by_row if self.decided and self.decided.model is model else {}
 
     @property
     def is_labelled(self) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from weaklink.data.images.preprocessing import preset
 from weaklink.data.images.scan import Scan
 from weaklink.data.sources.dataset import Dataset
+from weaklink.decisions import Decisions
 from weaklink.errors import InputError
 from weaklink.model import Model
 from weaklink.progress import Reporter
@@ -20,7 +21,7 @@ from weaklink.subject.labels import Labels, LabelUse
 from weaklink.subject.names import known_classes, labels_origin, shown_names
 from weaklink.subject.plausibility import require_plausible
 from weaklink.subject.precedence import OUTPUT_FIELDS, Stated
-from weaklink.subject.prepared import Prepared
+from weaklink.subject.prepared import Decided, Prepared
 from weaklink.subject.reading import describe_reading
 from weaklink.subject.spec import ModelSpec, Origin, parts_of
 from weaklink.subject.subject import Subject
@@ -57,10 +58,11 @@ def resolve(
     names, names_origin = _names(model, stated, may_be_imagenet=use == "ignored")
     truth = None
     confirmed = None
+    decided: dict[int, Decisions] = {}
     if truths := labels.truths(images):
         calibration = partial(Calibration, images, truths, stated.options.trust_labels, reporter)
         confirmed = calibration(is_brief=True).confirm() if is_brief else None
-        candidate, truth, support = confirmed or calibration().run()
+        candidate, truth, support, decided = confirmed or calibration().run()
         if not stated.earlier:
             names = truth.names
             names_origin = labels_origin(labels.classes, f"{truth.description}; {support}")
@@ -78,7 +80,7 @@ def resolve(
     is_sure = stated.uses_earlier_preprocessing or (confirmed and not model.info.assumes_logits)
     if use == "graded" and not is_sure:
         require_plausible(subject, data, stated.options, reporter)
-    return subject, replace(data, masks=labels.other_masks)
+    return subject, replace(data, masks=labels.other_masks, decided=Decided(model, decided))
 
 
 def resolve_without_data(model: Model, stated: Stated) -> Subject:

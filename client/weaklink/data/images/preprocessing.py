@@ -1,6 +1,8 @@
 """Scale pixels to the values that a model takes, by a preset, by options or by a config file."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 # These fields of `Preprocessing` hold the numbers of the scaling.
 VALUES = frozenset({"scale", "mean", "std"})
+# For an image with up to this many values, calling NumPy costs more than its arithmetic.
+SMALL_IMAGE = 16_384
 
 
 def preset(name: str) -> dict[str, Any]:
@@ -122,6 +126,23 @@ def normalise(pixels: Array, preprocessing: Preprocessing, input_format: InputFo
     return values.astype(input_format.dtype, order="C", copy=False).reshape(
         input_format.model_shape
     )
+
+
+def normalise_all(
+    images: Sequence[Array], preprocessing: Preprocessing, input_format: InputFormat
+) -> Array:
+    """Normalise each image, and stack them. Small images are quicker when scaled all at once."""
+    are_alike = len({image.dtype for image in images}) == 1 and not preprocessing.per_image
+    if not are_alike or images[0].size > SMALL_IMAGE:
+        return np.stack([normalise(image, preprocessing, input_format) for image in images])
+    axis = input_format.channel_axis
+    stacked = replace(
+        input_format,
+        shape=(len(images), *input_format.shape),
+        channel_axis=None if axis is None else axis + 1,
+    )
+    values = normalise(np.stack(images), preprocessing, stacked)
+    return values.reshape(len(images), *input_format.model_shape)
 
 
 def _standardised(pixels: Array, preprocessing: Preprocessing) -> Array:

@@ -14,7 +14,8 @@ from weaklink.arrays import Array
 from weaklink.data.images.geometry import fit, geometry_of
 from weaklink.data.images.hashes import content_hash
 from weaklink.data.images.pixels import UNREADABLE, InputFormat, decode
-from weaklink.data.images.preprocessing import normalise
+from weaklink.data.images.preprocessing import normalise_all
+from weaklink.data.images.scan import reading_threads
 from weaklink.data.images.spool import Spool
 from weaklink.data.schema import Preprocessing
 from weaklink.data.sources.dataset import Dataset, Loaded, loaded
@@ -98,7 +99,9 @@ class ImageReader:
 
     def fitted(self, row: int, preprocessing: Preprocessing) -> Array:
         """Give the pixels that the model sees of an image, before scaling: [*size, channels]."""
-        wanted = geometry_of(preprocessing)
+        return self._fitted(row, preprocessing, geometry_of(preprocessing))
+
+    def _fitted(self, row: int, preprocessing: Preprocessing, wanted: tuple[object, ...]) -> Array:
         if (spooled := self._spooled(row, wanted)) is not None:
             return spooled
         pixels = self.pixels(row)
@@ -110,6 +113,14 @@ class ImageReader:
         for geometry, result in results.items():
             self._spool.keep((row, geometry), result)
         return results[wanted]
+
+    def fit_ahead(self, rows: Sequence[int], preprocessing: Preprocessing) -> None:
+        """Decode and fit these images on a few threads, and keep them for later."""
+        geometry = geometry_of(preprocessing)
+        rows = [row for row in rows if (row, geometry) not in self._spool]
+        with reading_threads(self.dataset) as each:
+            for _ in each(lambda row: self.fitted(row, preprocessing), rows):
+                pass
 
     def preview(self, row: int) -> Array:
         """Give the whole image, at about the size that a report shows it."""
@@ -128,13 +139,13 @@ class ImageReader:
     def inputs(self, preprocessing: Preprocessing | None) -> Inputs:
         """Serve all the images as the model's inputs. With no preprocessing, they are untouched."""
 
-        def one(row: int) -> Array:
-            if preprocessing is None:
-                return self._untouched(row).reshape(self.input_format.model_shape)
-            return normalise(self.fitted(row, preprocessing), preprocessing, self.input_format)
-
         def read(rows: Sequence[int]) -> Array:
-            return np.stack([one(int(row)) for row in rows])
+            if preprocessing is None:
+                shape = self.input_format.model_shape
+                return np.stack([self._untouched(int(row)).reshape(shape) for row in rows])
+            geometry = geometry_of(preprocessing)
+            images = [self._fitted(int(row), preprocessing, geometry) for row in rows]
+            return normalise_all(images, preprocessing, self.input_format)
 
         names = self.dataset.ids
         return Inputs(len(names), self.input_format.model_shape, read, names.__getitem__)

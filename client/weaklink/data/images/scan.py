@@ -1,11 +1,12 @@
 """Read every image once, before any work depends on it."""
 
+import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from weaklink.wording import listed
 
 # This many images are handed to the threads at a time.
 BLOCK = 256
+THREADS = 4
 Result = TypeVar("Result")
 
 
@@ -119,9 +121,7 @@ def read_in_blocks(
         except UNREADABLE as error:
             return f"{dataset.ids[row]} ({getattr(error, 'strerror', None) or error})"
 
-    with ThreadPoolExecutor(4) as threads:
-        # Arrays need no decoding, so threads would only slow them down.
-        each = map if isinstance(dataset.item(0), np.ndarray) else threads.map
+    with reading_threads(dataset) as each:
         for start in rows[::block]:
             results = []
             for result in each(attempt, rows[start : start + block]):
@@ -130,3 +130,11 @@ def read_in_blocks(
             faults += [result for result in results if isinstance(result, str)]
             keep([result for result in results if not isinstance(result, str)])
     return faults
+
+
+@contextlib.contextmanager
+def reading_threads(dataset: Dataset) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Give a `map` for work on this data's images, which uses a few threads if they must be decoded."""
+    with ThreadPoolExecutor(THREADS) as threads:
+        # Arrays need no decoding, so threads would only slow them down.
+        yield map if isinstance(dataset.item(0), np.ndarray) else threads.map

@@ -37,6 +37,9 @@ class Spool:
             free = shutil.disk_usage(tempfile.gettempdir()).free
             self._limit = min(MOST_BYTES, int(FREE_SHARE * free))
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._entries
+
     def keep(self, key: Hashable, values: Array) -> None:
         with self._lock, contextlib.suppress(OSError):
             if self._file and self._size + values.nbytes <= self._limit:

@@ -8,6 +8,7 @@ confidence wins nothing.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -26,12 +27,23 @@ from weaklink.tasks.truth import GroundTruth
 # The multiply-adds to spend on each candidate, and the most images.
 BUDGET = 2e11
 MOST_IMAGES = 512
+# A trusted candidate is first tried alone on so many images.
+FEWEST_IMAGES = 64
 # How far a less likely candidate may trail and still be tied, in nats.
 CLOSE_BEHIND = 3
 # The loss of an image on which a candidate overflows.
 OVERFLOW_LOSS = 1e4
 # About this many scores are held at a time for each candidate, since a model may have many classes.
 MOST_SCORES = 1 << 19
+# A candidate's decisions are kept whole if those on all the race's images fit in so many bytes.
+MOST_KEPT_BYTES = 4 << 20
+# In standard errors: the lead that overrules a trusted choice, by the log-loss and by accuracy alone.
+OVERRULING_LEAD = 3.3
+OVERRULING_ACCURACY = 2.6
+# A rival would win nine races in ten if its true lead were this much above what it needs. It is
+# dropped once it trails that course by `OFF_COURSE`.
+SURE_MARGIN = 1.3
+OFF_COURSE = 2.4
 
 
 @dataclass(frozen=True)
@@ -68,33 +80,48 @@ class Race:
         # By candidate: its fit so far under each way to take the labels. None marks an overflow.
         self._fits: dict[Candidate, list[Fit] | None] = {}
         self._is_brief = is_brief
-        # By candidate and row: a classifier's decision without its scores, or any in a brief race.
-        self._decided: dict[tuple[Candidate, int], Decisions] = {}
+        # By candidate and row: the decisions as the service gave them, unless they are too large.
+        self._decided: dict[Candidate, dict[int, Decisions]] = {}
+        # Of a classifier with very many classes, only the top classes are kept.
+        self._top_classes: dict[Candidate, dict[int, Decisions]] = {}
 
     @property
     def candidates(self) -> list[Candidate]:
         """Lists the candidates that have run, and that gave finite outputs."""
         return [candidate for candidate, fits in self._fits.items() if fits]
 
-    def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
-        """Gives the model's decisions under a candidate. A classifier's may lack their scores."""
-        new = [row for row in rows if (candidate, row) not in self._decided]
-        fresh = dict(zip(new, self._decide_afresh(candidate, new), strict=True)) if new else {}
-        return [fresh.get(row) or self._decided[candidate, row] for row in rows]
+    def decided(self, candidate: Candidate) -> dict[int, Decisions]:
+        """Gives the whole decisions that were kept, by row. Boxes are in fractions of the input."""
+        return self._decided.get(candidate, {})
 
-    def _decide_afresh(self, candidate: Candidate, rows: list[int]) -> list[Decisions]:
-        """Runs the model under a candidate. Boxes come back in fractions of the images."""
+    def decide(self, candidate: Candidate, rows: Sequence[int]) -> list[Decisions]:
+        """Gives the model's decisions under a candidate. Boxes come back in fractions of the images.
+
+        A classifier's may lack their scores.
+        """
+        return self._decide(candidate, rows, self._top_classes.get(candidate, {}))
+
+    def _decide(
+        self, candidate: Candidate, rows: Sequence[int], top_classes: dict[int, Decisions]
+    ) -> list[Decisions]:
+        """Runs the model on the rows that are neither kept whole nor among `top_classes`."""
         model = self._data.model
-        task = task_of(model.info)
         data = self._data.prepared(model, candidate.preprocessing, [], self._truths[0])
-        batches = task.decide(model, data.inputs.subset(rows), with_weak=True)
-        decisions = list(map(data.in_image, rows, [image for batch in batches for image in batch]))
-        for row, image in zip(rows, decisions, strict=True):
-            if task.picks_one_class:
-                self._decided[candidate, row] = replace(image, scores=np.empty(0))
-            elif self._is_brief:
-                self._decided[candidate, row] = image
-        return decisions
+        known = top_classes | self.decided(candidate)
+        if new := [row for row in rows if row not in known]:
+            batches = task_of(model.info).decide(model, data.inputs.subset(new), with_weak=True)
+            for row, image in zip(new, chain.from_iterable(batches), strict=True):
+                known[row] = image
+                self._keep(candidate, row, image)
+        return [data.in_image(row, known[row]) for row in rows]
+
+    def _keep(self, candidate: Candidate, row: int, image: Decisions) -> None:
+        size = image.scores.nbytes + image.boxes.nbytes + image.pixels.nbytes
+        is_classifier = task_of(self._data.model.info).picks_one_class
+        if size * len(self.rows) <= MOST_KEPT_BYTES or (self._is_brief and not is_classifier):
+            self._decided.setdefault(candidate, {})[row] = image
+        elif is_classifier:
+            self._top_classes.setdefault(candidate, {})[row] = replace(image, scores=np.empty(0))
 
     def run(self, candidates: Sequence[Candidate], images: int) -> list[Score]:
         """Scores each candidate on the first `images`."""
@@ -103,13 +130,20 @@ class Race:
         for candidate in candidates:
             self._fits.setdefault(candidate, [])
         behind = [x for x in candidates if self._fits[x] is not None and self._done(x) < len(rows)]
-        if preprocessing := next(filter(None, (x.preprocessing for x in behind)), None):
-            # Decode each image now, or two of the calls would both do it.
-            for row in rows[min(map(self._done, behind)) :]:
-                self._data.reader.fitted(row, preprocessing)
-        results = overlapped(self._data.model.transport, lambda x: self._go_on(x, rows), behind)
-        self._fits |= zip(behind, list(results), strict=True)
+        # On the first images, a candidate of any geometry may still join.
+        is_early = images <= FEWEST_IMAGES and not self._is_brief
+        with self._data.undecided(None if is_early else behind):
+            self._decode_ahead(behind, rows)
+            transport = self._data.model.transport
+            results = list(overlapped(transport, lambda x: self._go_on(x, rows), behind))
+        self._fits |= zip(behind, results, strict=True)
         return [self._score(candidate, len(rows)) for candidate in candidates]
+
+    def _decode_ahead(self, candidates: list[Candidate], rows: list[int]) -> None:
+        """Decodes the images that several candidates need, or two of their calls would both do it."""
+        ways = [x.preprocessing for x in candidates if x.preprocessing]
+        if len(ways) > 1:
+            self._data.reader.fit_ahead(rows[min(map(self._done, candidates)) :], ways[0])
 
     def _done(self, candidate: Candidate) -> int:
         fits = self._fits[candidate]
@@ -130,7 +164,7 @@ class Race:
         return fits
 
     def _fit(self, candidate: Candidate, rows: list[int]) -> list[Fit]:
-        decisions = self._decide_afresh(candidate, rows)
+        decisions = self._decide(candidate, rows, top_classes={})
         labels = ([way.of(row, candidate.preprocessing) for row in rows] for way in self._truths)
         return [self._data.grader.fit(decisions, wanted) for wanted in labels]
 
@@ -163,7 +197,7 @@ def beats(first: Score, second: Score) -> bool:
         return p_better(first.right, second.right) < 0.005
     if other <= Trust.DECLARED < own:
         most_p = 0.01
-        least_t = 3.3
+        least_t = OVERRULING_LEAD
     elif own > other:
         most_p = 0.01
         least_t = 2.5
@@ -203,15 +237,41 @@ def is_tied(best: Score, other: Score) -> bool:
     return own <= trusted or behind < CLOSE_BEHIND
 
 
-def may_yet_win(best: Score, other: Score) -> bool:
-    """Tells whether more images could make the other the winner, or leave it tied."""
-    if other.loss <= best.loss or other.right.sum() > best.right.sum():
+def is_hopeless(likeliest: Score, other: Score) -> bool:
+    """Tells whether the other trails so far that a few images show it. The fewer, the further it must."""
+    gains = other.losses - likeliest.losses
+    images = len(gains)
+    least = 2 * CLEAR_LEAD + likeliest.loss / images
+    return bool(gains.sum() > least and _lead_in_errors(gains) > 2)
+
+
+def may_yet_win(best: Score, other: Score, most_images: int) -> bool:
+    """Tells whether more images, up to the most, could make the other the winner, or leave it tied."""
+    if other.candidate == best.candidate:
         return True
     own, trusted = _trust_levels(other, best)
-    gains = other.losses - best.losses
-    standard_error = gains.std() * np.sqrt(len(gains))
+    must_overrule = trusted <= Trust.DECLARED < own
+    gains = best.losses - other.losses
+    right_gains = other.right.astype(float) - best.right
+    is_level = gains.sum() >= 0 or right_gains.sum() > 0
     if own == Trust.RARE:
-        return False
-    if trusted <= Trust.DECLARED < own:
-        return bool(gains.sum() < standard_error)
-    return bool(gains.sum() < max(2 * CLEAR_LEAD, 3 * standard_error))
+        return bool(is_level and _is_on_course(right_gains, OVERRULING_ACCURACY, most_images))
+    if must_overrule and own == Trust.UNUSUAL:
+        # Such a rival cannot tie. It matters only if it wins outright.
+        is_on_course = _is_on_course(gains, OVERRULING_LEAD, most_images)
+        if not (is_on_course or gains.sum() > CLEAR_LEAD or _lead_in_errors(right_gains) > 1):
+            return False
+    standard_error = gains.std() * np.sqrt(len(gains))
+    may_trail_by = standard_error if must_overrule else max(2 * CLEAR_LEAD, 3 * standard_error)
+    return bool(is_level or -gains.sum() < may_trail_by)
+
+
+def _is_on_course(gains: Array, needed: float, most_images: int) -> bool:
+    """Tells whether these first images' gains could be those of a rival that ends with the needed lead."""
+    course = (needed + SURE_MARGIN) * np.sqrt(len(gains) / most_images)
+    return bool(_lead_in_errors(gains) > course - OFF_COURSE)
+
+
+def _lead_in_errors(gains: Array) -> float:
+    """Gives the sum of the gains, in its own standard errors."""
+    return float(gains.sum() / max(gains.std() * np.sqrt(len(gains)), 1e-9))

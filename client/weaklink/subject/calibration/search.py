@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from weaklink.subject.calibration import race
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
-from weaklink.subject.calibration.race import Race, Score
+from weaklink.subject.calibration.race import FEWEST_IMAGES, Race, Score
 from weaklink.subject.calibration.survey import Survey
 from weaklink.tasks.fit import CLEAR_LEAD
 
+# No candidate is judged on fewer images than these, unless it is hopeless.
 FIRST_ROUND = 16
-FEWEST_IMAGES = 64
+# Where those take more multiply-adds than this, the hopeless ones are first sought on fewer.
+HEAT_BUDGET = 1e9
 # Accuracy at which a declared preprocessing needs no rival.
 FLAWLESS = 0.97
 
@@ -60,20 +62,34 @@ class CandidateSearch:
         if not (preprocessing := candidate.preprocessing):
             return []
         rows = self._race.rows[:FEWEST_IMAGES].tolist()
-        return self._data.choices.estimated(
-            [self._data.reader.fitted(x, preprocessing) for x in rows]
-        )
+        reader = self._data.reader
+        with self._data.undecided(None):
+            reader.fit_ahead(rows, preprocessing)
+        return self._data.choices.estimated([reader.fitted(row, preprocessing) for row in rows])
 
     def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Score]:
         """Double the images in each round, and drop the candidates that can no longer win."""
         images = FIRST_ROUND
-        results = self._race.run(candidates, images)
+        results = self._race.run(self._after_heats(candidates), images)
         while images < most_images:
-            best = race.favourite(results)
-            alive = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
             images *= 2
-            results = self._race.run(alive, images)
+            results = self._race.run(self._hopeful(results), images)
         return results
+
+    def _after_heats(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Drops the hopeless candidates on very few images. The first, the most trusted, always stays."""
+        for images in (2, 4, 8):
+            if 2 * images * self._data.model.info.cost > HEAT_BUDGET and len(candidates) > 1:
+                first, *others = self._race.run(candidates, images)
+                likeliest = min(first, *others, key=lambda result: result.loss)
+                kept = [x for x in others if not race.is_hopeless(likeliest, x)]
+                candidates = [x.candidate for x in (first, *kept)]
+        return candidates
+
+    def _hopeful(self, results: list[Score]) -> list[Candidate]:
+        best = race.favourite(results)
+        most_images = len(self._race.rows)
+        return [x.candidate for x in results if race.may_yet_win(best, x, most_images)]
 
     def _neighbours(
         self, results: list[Score], colours: list[tuple[Choice, Choice]]
@@ -96,6 +112,5 @@ class CandidateSearch:
             ]
         found += [Candidate(*pair, best.candidate.geometry) for pair in colours]
         if (geometry := likeliest.candidate.geometry).trust < Trust.RARE:
-            hopeful = [x.candidate for x in results if x is best or race.may_yet_win(best, x)]
-            found += [Candidate(x.scaling, x.order, geometry) for x in hopeful]
+            found += [Candidate(x.scaling, x.order, geometry) for x in self._hopeful(results)]
         return found

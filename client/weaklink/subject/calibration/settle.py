@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from weaklink.progress import Reporter
 from weaklink.statistics import p_better
 from weaklink.subject.calibration import race
 from weaklink.subject.calibration.candidates import Axis, Candidate, Choice, Trust, as_options
-from weaklink.subject.calibration.race import Race, Score
-from weaklink.subject.calibration.search import FEWEST_IMAGES, FIRST_ROUND, CandidateSearch
+from weaklink.subject.calibration.race import FEWEST_IMAGES, Race, Score
+from weaklink.subject.calibration.search import FIRST_ROUND, CandidateSearch
 from weaklink.subject.calibration.survey import Survey
 from weaklink.subject.calibration.trial_sweep import TrialSweep
 from weaklink.subject.spec import Origin, by_evidence
@@ -36,6 +36,15 @@ LEANING = 2
 NEAR_VALUES = 0.5
 
 
+class Calibrated(NamedTuple):
+    candidate: Candidate
+    # The way to take the labels, and words for how they were checked.
+    truth: GroundTruth
+    support: str
+    # The model's decisions under that candidate, for some of the rows.
+    decided: dict[int, Decisions]
+
+
 class Calibration:
     """Settles the preprocessing and the order of the classes by the labels."""
 
@@ -54,10 +63,8 @@ class Calibration:
         self._trust = trust
         self._reporter = reporter
 
-    def run(self) -> tuple[Candidate, GroundTruth, str]:
-        """Returns the preprocessing, the way to take the labels, and words for how they were checked."""
-        progress = self._reporter.task("Checking labels and preprocessing", None)
-        with self._data.undecided(), progress as advance:
+    def run(self) -> Calibrated:
+        with self._reporter.task("Checking labels and preprocessing", None) as advance:
             results = CandidateSearch(self._data, self._race, self._trust).run(advance)
             best = race.favourite(results)
             tied = [x for x in results if race.is_tied(best, x)]
@@ -69,9 +76,9 @@ class Calibration:
         settled = best.candidate
         for axis in get_args(Axis):
             settled = settled.with_origin(axis, self._origin(axis, best, tied, by_statistics))
-        return settled, truth, _support(best)
+        return self._calibrated(settled, truth, best)
 
-    def confirm(self) -> tuple[Candidate, GroundTruth, str] | None:
+    def confirm(self) -> Calibrated | None:
         """Checks the labels under a stated or declared preprocessing, and races no other against it.
 
         It returns what `run` does, or None if there is no such preprocessing or the labels doubt it.
@@ -94,7 +101,11 @@ class Calibration:
             return None  # More images may settle it, and otherwise `run` says what is wrong.
         if score.accuracy < DOUBTFUL and len(self._race.spare_rows) >= MANY_IMAGES:
             self._warn_if_beaten(score)
-        return candidate, truth, _support(score)
+        return self._calibrated(candidate, truth, score)
+
+    def _calibrated(self, candidate: Candidate, truth: GroundTruth, score: Score) -> Calibrated:
+        support = f"checked against the predictions on {len(score.right)} images"
+        return Calibrated(candidate, truth, support, self._race.decided(candidate))
 
     def _label_check(self, candidate: Candidate) -> LabelCheck:
         scan = self._data.scan
@@ -159,22 +170,22 @@ class Calibration:
         reader = self._data.reader
         if not (tied and model.layers):
             return
-        trial = TrialSweep(model, self._race.rows, len(reader.dataset))
-        own = trial.run(reader.inputs(best.candidate.preprocessing))
+        trial = TrialSweep(model, reader, self._race.rows)
+        own_way = best.candidate.preprocessing
         differing = []
         for other in sorted(tied, key=lambda x: _nearness(best, x))[:MOST_TRIAL_SWEEPS]:
-            findings = trial.run(reader.inputs(other.candidate.preprocessing))
+            other_way = other.candidate.preprocessing
             agree = trial.are_alike if _convention_settles(best, other) else trial.are_same
-            if not agree(own, findings):
-                differing.append((other, findings))
+            if not agree(own_way, other_way):
+                differing.append(other)
         if differing:
             listing = "; ".join(
-                f"{self._described(result)}, {len(findings.flips):,} flips)"
-                for result, findings in [(best, own), *differing]
+                f"{self._described(x)}, {len(trial.run(x.candidate.preprocessing).flips):,} flips)"
+                for x in (best, *differing)
             )
             raise InputError(
                 f"The labels of {len(best.right)} images cannot tell how this model wants its "
-                f"input, and a trial sweep of {own.images} finds different things under each way: "
+                f"input, and a trial sweep of {trial.images} finds different things under each way: "
                 f"{listing}. Pass the options that match its training, or give more images."
             )
 
@@ -228,10 +239,6 @@ class Calibration:
         if overruled and overruled.origin and not overruled.is_habit:
             reason += f", against {overruled.origin.reason} ({overruled.label})"
         return by_evidence(reason)
-
-
-def _support(score: Score) -> str:
-    return f"checked against the predictions on {len(score.right)} images"
 
 
 def _convention_settles(best: Score, other: Score) -> bool:

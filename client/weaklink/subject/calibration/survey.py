@@ -44,9 +44,13 @@ class Survey(Scanned):
     def grader(self) -> Grader:
         return task_of(self.model.info).grader(self.model.info)
 
-    def undecided(self) -> AbstractContextManager[None]:
-        """Has each image fitted in every geometry at once, so that a race decodes it only once."""
-        candidates = (Candidate(*self.colours[-1], geometry) for geometry in self.geometries)
+    def undecided(self, candidates: Sequence[Candidate] | None) -> AbstractContextManager[None]:
+        """Has each image fitted for all these candidates at once, so that a race decodes it only once.
+
+        None stands for every geometry.
+        """
+        if candidates is None:
+            candidates = [Candidate(*self.colours[-1], geometry) for geometry in self.geometries]
         return self.reader.undecided_between(
             [x.preprocessing for x in candidates if x.preprocessing]
         )
