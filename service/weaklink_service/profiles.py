@@ -49,6 +49,8 @@ class Profile:
     batch_bytes: int
     # The largest weights of which another copy is worth keeping, to settle near ties in batches.
     spare_weight_bytes: int
+    # The results for untouched images that are remembered, by a model and again by its chain.
+    remembered_bytes: int
     # The forward values that one batch of a gradient may hold.
     gradient_batch_bytes: int
     # The rows that Winograd's matrix products need, to repay reading its larger weights.
@@ -69,6 +71,7 @@ CPU = Profile(
     default_memory=1 << 30,
     batch_bytes=2 << 20,
     spare_weight_bytes=16 << 20,
+    remembered_bytes=128 << 20,
     gradient_batch_bytes=8 << 20,
     winograd_rows=256,
     timed_multiply_adds=4e9,
@@ -81,6 +84,8 @@ CUDA = Profile(
     default_memory=8 << 30,
     batch_bytes=256 << 20,
     spare_weight_bytes=1 << 30,
+    # A GPU runs an image sooner than the host hashes it.
+    remembered_bytes=0,
     gradient_batch_bytes=1 << 30,
     winograd_rows=4096,
     timed_multiply_adds=1e12,

@@ -1,6 +1,6 @@
 """Scores, decisions, activations and channel means, from the whole model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,20 +9,29 @@ from weaklink_service.analyses.suppress import ChannelSet, suppressing
 from weaklink_service.engine.device import across_lanes, cpu, in_shares
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.suppressions import Fills
+from weaklink_service.engine.whole_model import ImageResult
 from weaklink_service.errors import InputError
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.stem import first_batch_norm
 from weaklink_service.tasks.task import Decisions
 
 
+def _runner(
+    network: Network, layers: Sequence[Layer], off: ChannelSet, fills: Fills
+) -> Callable[[Array], ImageResult]:
+    whole = network.whole_model(layers)
+    if changes := suppressing(layers, off, fills):
+        return lambda image: whole.run(image, changes)
+    return lambda image: network.clean_run(whole, image)
+
+
 def predict(
     network: Network, layers: Sequence[Layer], images: Array, off: ChannelSet, fills: Fills
 ) -> Iterator[Array]:
-    whole = network.whole_model(layers)
-    changes = suppressing(layers, off, fills)
+    run_image = _runner(network, layers, off, fills)
 
     def run(row: int) -> Array:
-        scores = whole.run(images[row], changes).scores
+        scores = run_image(images[row]).scores
         return network.class_scores(scores, row) if network.head else scores
 
     return iter(in_shares(network.device, run, range(len(images))))
@@ -36,11 +45,10 @@ def decide(
     fills: Fills,
     with_weak: bool,
 ) -> Iterator[Decisions]:
-    whole = network.whole_model(layers)
-    changes = suppressing(layers, off, fills)
+    run_image = _runner(network, layers, off, fills)
 
     def run(row: int) -> Decisions:
-        return network.decide(whole.run(images[row], changes), row, with_weak)
+        return network.decide(run_image(images[row]), row, with_weak)
 
     return iter(in_shares(network.device, run, range(len(images))))
 

@@ -1,6 +1,7 @@
 """The fast path: the model cut at each layer, so that a suppression runs only what follows it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.engine.batching import Batching, weight_bytes
+from weaklink_service.engine.batching import STORED_SHARE, Batching, weight_bytes
 from weaklink_service.engine.device import across_lanes
+from weaklink_service.engine.memo import Memo, digest, is_worth_remembering
 from weaklink_service.engine.network import Network
 from weaklink_service.engine.pipeline import Pipeline, Scratch, Stage, Step
 from weaklink_service.engine.runtime import Device, Session, View, on_host
@@ -114,6 +116,8 @@ class Chain:
     # Memory for what passes between steps, and for the clean tensors.
     scratch: Scratch
     kept: Scratch
+    # Each image's outputs of the first segment, which no suppression changes. None if it is cheap.
+    first_outputs: Memo[list[Array]] | None
     rewrites: Rewrites = Rewrites()
 
     @classmethod
@@ -146,6 +150,7 @@ class Chain:
             group_size=batching.images(spec for step in plain for spec in step.outputs),
             scratch=Scratch(network.device),
             kept=Scratch(network.device),
+            first_outputs=_memo_for(plain[0], network, batching),
         )
 
     @property
@@ -204,7 +209,10 @@ class Chain:
                 self.masks[layer].session.run_into([*inputs, *map(on_host, feeds)], masked)
                 inputs = masked
             outputs = [view.rows(start, rows) for view in clean[index]]
-            self.fastest(index).session.run_into(inputs, outputs)
+            if index == 0 and self.first_outputs:
+                _run_or_recall(self.plain[0], images[start:][:rows], outputs, self.first_outputs)
+            else:
+                self.fastest(index).session.run_into(inputs, outputs)
 
         def run_share(share: range) -> None:
             for index in range(len(needed)):
@@ -279,6 +287,28 @@ class Chain:
         """`images` has the image of each row."""
         step = replace(self.reduction, outputs=comparison.reduced)
         return Stage(step, feed=lambda rows: comparison.feeds(images[rows], near_tie))
+
+
+def _memo_for(first: Step, network: Network, batching: Batching) -> Memo[list[Array]] | None:
+    size = sum(spec.row_bytes for spec in (network.flow.specs[network.flow.input], *first.outputs))
+    room = min(network.device.profile.remembered_bytes, int(STORED_SHARE * batching.memory))
+    return Memo(room) if room and is_worth_remembering(first.cost, size) else None
+
+
+def _run_or_recall(step: Step, images: Array, outputs: list[View], memo: Memo[list[Array]]) -> None:
+    """Fill the outputs from the memo if it has every image, and otherwise by running the step."""
+    keys = [digest(image) for image in images]
+    by_row = [[view.rows(row, 1).host_bytes() for view in outputs] for row in range(len(images))]
+    recalled = [values for key in keys if (values := memo.get(key))]
+    if len(recalled) == len(keys):
+        for target, values in zip(
+            itertools.chain(*by_row), itertools.chain(*recalled), strict=True
+        ):
+            target[:] = values
+        return
+    step.session.run_into([on_host(images)], outputs)
+    for key, made in zip(keys, by_row, strict=True):
+        memo.keep(key, [values.copy() for values in made], sum(map(len, made)))
 
 
 def _consumers_to_correct(

@@ -11,10 +11,11 @@ import onnx_graphsurgeon as gs
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
 from weaklink_service.engine.device import cpu
+from weaklink_service.engine.memo import Memo, digest, is_worth_remembering
 from weaklink_service.engine.probe import Shape, probe
 from weaklink_service.engine.runtime import Device, Session, compile_on_cpu
 from weaklink_service.engine.shipped import ShippedFile
-from weaklink_service.engine.whole_model import WholeModel
+from weaklink_service.engine.whole_model import ImageResult, WholeModel
 from weaklink_service.errors import InputError, ServiceError, not_finite
 from weaklink_service.graph.axes import channel_axes
 from weaklink_service.graph.flow import Flow
@@ -24,6 +25,7 @@ from weaklink_service.graph.intervention import (
 from weaklink_service.graph.layers import Layer, resolve
 from weaklink_service.graph.load import load
 from weaklink_service.graph.program import export
+from weaklink_service.graph.rewrites.float_sums import exact_in_float, with_float_sums
 from weaklink_service.graph.training_mode import require_evaluation_mode
 from weaklink_service.limits import Limits
 from weaklink_service.profiles import Tolerances, tolerances_for
@@ -65,6 +67,7 @@ class Network:
         require_evaluation_mode(self.flow)
         self.axes = channel_axes(self.flow)
         self.cost = self.flow.cost(self.flow.nodes)
+        self._float_sums = exact_in_float(self.flow, probed, compile_on_cpu)
 
         finder = TaskFinder(
             self.flow, probed, self.axes, self.source.metadata, request, compile_on_cpu
@@ -88,6 +91,7 @@ class Network:
         self._noise: Array = probed[self.source.input][0]
         self._expected = [probed[name] for name in self.ends]
         self._whole_models: dict[tuple[object, ...], WholeModel] = {}
+        self._clean_runs = Memo[ImageResult](self.device.profile.remembered_bytes)
 
     def _scores_among(self, probed: Mapping[str, Array]) -> str:
         if head := self.head or self.pixels:
@@ -153,7 +157,9 @@ class Network:
         )
 
     def session(self, graph: gs.Graph) -> Session:
-        """For a part of the model. Optimising a quantized one would change its results."""
+        """For the model, or a part of it. Optimising a quantized one would change its results."""
+        if self._float_sums:
+            graph = with_float_sums(graph, self._float_sums)
         return Session(export(graph), self.device, optimise=not self.flow.quantized)
 
     def choose(self, names: Iterable[str]) -> tuple[Layer, ...]:
@@ -175,15 +181,25 @@ class Network:
         if key not in self._whole_models:
             # Each holds its own copy of the weights, so only the latest other one stays.
             self._whole_models = dict(list(self._whole_models.items())[-1:])
-            # Optimising a quantized model changes its results.
-            optimise = not self.flow.quantized
             whole = WholeModel(
-                self.source, self.device, layers, self.scores, self.ends, exposed, optimise, kind
+                self.source, self.session, layers, self.scores, self.ends, exposed, kind
             )
             self._check(whole)
             self._whole_models[key] = whole
         self._whole_models[key] = self._whole_models.pop(key)
         return self._whole_models[key]
+
+    def clean_run(self, whole: WholeModel, image: Array) -> ImageResult:
+        """Run an image with nothing off, unless that was done lately. `whole` must expose nothing."""
+        if not (
+            self.device.profile.remembered_bytes and is_worth_remembering(self.cost, image.nbytes)
+        ):
+            return whole.run(image)
+        key = (whole.layers, digest(image))
+        if (result := self._clean_runs.get(key)) is None:
+            result = whole.run(image).frozen()
+            self._clean_runs.keep(key, result, result.size)
+        return result
 
     def _check(self, whole: WholeModel) -> None:
         got = whole.run(self._noise).ends

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import itertools
 import math
 from collections import Counter, deque
@@ -185,7 +186,8 @@ class Plan:
     def clean_runs(self, images: Array) -> list[ImageResult]:
         """Of the whole model, with nothing off."""
         whole = self.network.whole_model(self.layers)
-        return self.within_memory(lambda: in_shares(self.network.device, whole.run, list(images)))
+        run = functools.partial(self.network.clean_run, whole)
+        return self.within_memory(lambda: in_shares(self.network.device, run, list(images)))
 
     def pipeline(
         self, clean: CleanTensors, suppressions: Suppressions, comparison: Comparison

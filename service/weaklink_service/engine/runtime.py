@@ -1,6 +1,7 @@
 """The one importer of ONNX Runtime: sessions, device memory and their errors."""
 
 import contextlib
+import ctypes
 import functools
 import io
 import logging
@@ -105,6 +106,11 @@ class View:
     @property
     def size(self) -> int:
         return math.prod(self.spec.shape) * self.spec.dtype.itemsize
+
+    def host_bytes(self) -> Array:
+        """Give the memory itself, which must be the CPU's. It is valid while the view is."""
+        assert self.device == "cpu"
+        return np.frombuffer((ctypes.c_ubyte * self.size).from_address(self.address), np.uint8)
 
 
 def on_host(array: Array) -> View:

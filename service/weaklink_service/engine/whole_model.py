@@ -1,6 +1,6 @@
 """The plainest path: the whole model, one image at a time, with any chosen layer changed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -8,7 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
-from weaklink_service.engine.runtime import Device, Session
+from weaklink_service.engine.runtime import Session
 from weaklink_service.graph.edit import Emitter, writes
 from weaklink_service.graph.intervention import (
     Intervention,
@@ -18,7 +18,6 @@ from weaklink_service.graph.intervention import (
 )
 from weaklink_service.graph.layers import Layer
 from weaklink_service.graph.load import Source
-from weaklink_service.graph.program import export
 from weaklink_service.graph.statistics import statistics
 from weaklink_service.tasks.task import Outputs
 
@@ -31,17 +30,35 @@ class ImageResult(Outputs):
     # Each layer's `statistics`, [3, channels], after any change to it.
     statistics: list[Array]
 
+    @property
+    def size(self) -> int:
+        return sum(x.nbytes for x in (self.scores, *self.ends, *self.exposed, *self.statistics))
+
+    def frozen(self) -> "ImageResult":
+        """Copy the arrays out of the runtime's memory, as read-only ones that callers can share."""
+        return ImageResult(
+            scores=_frozen(self.scores),
+            ends=[_frozen(end) for end in self.ends],
+            exposed=[_frozen(values) for values in self.exposed],
+            statistics=[_frozen(values) for values in self.statistics],
+        )
+
+
+def _frozen(values: Array) -> Array:
+    copied = np.array(values)
+    copied.flags.writeable = False
+    return copied
+
 
 class WholeModel:
     def __init__(
         self,
         source: Source,
-        device: Device,
+        session: Callable[[gs.Graph], Session],
         layers: Sequence[Layer],
         scores: str,
         ends: Sequence[str],
         exposed: Sequence[str],
-        optimise: bool,
         kind: Kind,
     ) -> None:
         self.layers = tuple(layers)
@@ -53,7 +70,7 @@ class WholeModel:
         emit = _with_sites(source.graph, layers, kind)
         tensors = [emit.tensors[name] for name in outputs]
         tensors += [statistics(emit, emit.tensors[layer.tensor], layer) for layer in layers]
-        self._session = Session(export(emit.finish(tensors)), device, optimise=optimise)
+        self._session = session(emit.finish(tensors))
         self.cpu_operators = self._session.cpu_operators
         self._untouched = {
             layer.tensor: Intervention.untouched(layer).feeds(kind) for layer in layers
