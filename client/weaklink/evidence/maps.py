@@ -1,6 +1,7 @@
 """Maps of evidence at the size of the input, from gradients or from covering parts of the image."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -31,9 +32,18 @@ def resized(plane: Array, size: Sequence[int]) -> Array:
 
 def at_size(values: Array, size: Sequence[int]) -> Array:
     """Enlarge and smooth a layer's map, so that its sum stays about the same."""
-    enlarged = resized(values, size)
-    smoothed = ndimage.gaussian_filter(enlarged, SMOOTHING * np.array(size), mode="constant")
-    return np.asarray(smoothed * np.float32(values.size / enlarged.size))
+    return _smoothed(resized(values, size)) * np.float32(values.size / math.prod(size))
+
+
+def summed_at_size(maps: Sequence[Array], size: Sequence[int]) -> Array:
+    """Add up what `at_size` gives for several layers' maps. Only their sum needs smoothing."""
+    enlarged = [resized(x, size) * np.float32(x.size / math.prod(size)) for x in maps]
+    return _smoothed(np.sum(enlarged, axis=0))
+
+
+def _smoothed(plane: Array) -> Array:
+    spread = SMOOTHING * np.array(plane.shape)
+    return np.asarray(ndimage.gaussian_filter(plane, spread, mode="constant"))
 
 
 def occlusion_maps(

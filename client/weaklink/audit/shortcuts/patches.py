@@ -15,7 +15,7 @@ from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.errors import NoGradientError
 from weaklink.evidence.canvas import Canvas, Window, pasted
-from weaklink.evidence.maps import at_size, mapped_layers, occlusion_maps, richest_window
+from weaklink.evidence.maps import mapped_layers, occlusion_maps, richest_window, summed_at_size
 from weaklink.model import Model
 from weaklink.statistics import log_odds
 from weaklink.subject.prepared import Prepared
@@ -100,7 +100,7 @@ class PatchTester:
         model = self._model.using(self._layers)
         inputs = self.canvas.data.inputs.subset(rows)
         maps = [
-            np.asarray(sum(at_size(layer.local, self.canvas.size) for layer in evidence.values()))
+            summed_at_size([layer.local for layer in evidence.values()], self.canvas.size)
             for evidence in remote.get_evidence(model, inputs, [index] * len(rows))
         ]
         self._advance(GRADIENT_PASSES * len(rows))

@@ -28,6 +28,8 @@ SCREENED_ON = 4
 CARRIES_FROM = 2
 # A patch that drags this many is worth a proof.
 STRONG_FROM = 3
+# A patch that drags none of its first so many recipients cannot be worth one.
+FIRST_PASTINGS = SCREENED_ON - STRONG_FROM + 1
 FEWEST_CARRIERS = 2
 MOST_EXAMPLES = 6
 PROOF_PASTINGS = 48
@@ -118,19 +120,37 @@ class ShortcutSearch:
 
         The screening uses the first third of the recipients, and leaves the rest for the proof.
         """
-        recipients = self.recipients(index)
-        if not patches or len(recipients) < FEWEST_RECIPIENTS:
+        if not patches or len(self.recipients(index)) < FEWEST_RECIPIENTS:
             return {}
-        few = np.resize(recipients[: len(recipients) // 3], (len(patches), SCREENED_ON))
-        counts = self._tester.drags(patches, few, index).sum(axis=1)
-        order = np.argsort(-counts, kind="stable")
-        return {patches[place]: counts[place] for place in order if counts[place] >= CARRIES_FROM}
+        few = self._screening_rows(len(patches), index)
+        return _carriers(patches, self._tester.drags(patches, few, index).sum(axis=1))
+
+    def _screening_rows(self, patches: int, index: int) -> Array:
+        recipients = self.recipients(index)
+        return np.resize(recipients[: len(recipients) // 3], (patches, SCREENED_ON))
+
+    def _carriers_if_enough(self, donors: list[int], index: int) -> dict[Patch, int]:
+        """Cut and screen the donors' patches, but give up as soon as too few of them can be strong."""
+        tester = self._tester
+        if len(donors) < FEWEST_CARRIERS or len(self.recipients(index)) < FEWEST_RECIPIENTS:
+            return {}
+        first, rest = np.hsplit(self._screening_rows(len(donors), index), [FIRST_PASTINGS])
+        patches: list[Patch] = []
+        counts = np.zeros(0, int)
+        # The last donors alone are too few, so they matter only if an earlier one does.
+        for count in (len(donors) - FEWEST_CARRIERS + 1, len(donors)):
+            new = slice(len(patches), count)
+            patches += tester.cut(donors[new], index)
+            counts = np.append(counts, tester.drags(patches[new], first[new], index).sum(axis=1))
+            if np.count_nonzero(counts) + len(donors) - count < FEWEST_CARRIERS:
+                return {}
+        return _carriers(patches, counts + tester.drags(patches, rest, index).sum(axis=1))
 
     def of_class(self, index: int, most_donors: int) -> Proof | None:
         """Prove a shortcut for one class, or give None if a test fails."""
         tester = self._tester
         donors = self._known["row"][self._known["prediction"] == index][:most_donors].tolist()
-        carriers = self.dragging(tester.cut(donors, index), index)
+        carriers = self._carriers_if_enough(donors, index)
         patches = [x for x, count in carriers.items() if count >= STRONG_FROM][:MOST_EXAMPLES]
         if len(patches) < FEWEST_CARRIERS:
             return None
@@ -223,6 +243,12 @@ class ShortcutSearch:
                     break
                 patch = trial
         return patch
+
+
+def _carriers(patches: list[Patch], counts: Array) -> dict[Patch, int]:
+    """Keep the patches that dragged enough images to be carriers, those that dragged most first."""
+    order = np.argsort(-counts, kind="stable")
+    return {patches[place]: counts[place] for place in order if counts[place] >= CARRIES_FROM}
 
 
 def _without_edge(window: Window, edge: str, step: int) -> Window | None:
