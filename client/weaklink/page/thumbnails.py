@@ -1,5 +1,6 @@
 """Small pictures of what the model saw, with its maps laid over them."""
 
+import functools
 import io
 from typing import Any
 
@@ -23,6 +24,8 @@ FEWEST_CELLS = 6
 # A picture is black if this share of its pixels is below this level.
 BLACK_SHARE = 0.97
 BLACK_LEVEL = 24
+# A patch is judged when it is cut, and again when its page is drawn. So many verdicts are kept.
+JUDGED_PICTURES = 2048
 # An image of up to this side is kept nearly as it is, since every flaw would be enlarged.
 TINY_SIDE = 64
 
@@ -116,11 +119,13 @@ def thumbnail(image: Image.Image, side: int) -> bytes:
     return plain_jpeg(ImageOps.contain(image, (side, side), Image.Resampling.LANCZOS))
 
 
+@functools.lru_cache(JUDGED_PICTURES)
 def is_black(content: bytes) -> bool:
     """Tells whether a JPEG file is too dark to show anything."""
     with Image.open(io.BytesIO(content)) as image:
-        brightest = np.max(np.array(image.convert("RGB").split()), axis=0)
-    return bool(np.mean(brightest < BLACK_LEVEL) >= BLACK_SHARE)
+        red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), -1, 0)
+    is_dark = np.maximum(np.maximum(red, green), blue) < BLACK_LEVEL
+    return bool(np.count_nonzero(is_dark) >= BLACK_SHARE * is_dark.size)
 
 
 def has_patches(size: tuple[int, ...]) -> bool:

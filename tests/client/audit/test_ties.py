@@ -31,6 +31,7 @@ def test_ties_are_the_largest_cells_of_the_plain_product(seed):
             tuple(ends): product.max() for ends in np.argwhere(product == product.max()).tolist()
         }
         assert cells(graphs[-1]) == top
+        assert largest_cells(upper, lower) == graphs[-1]
     assert cells(added(*graphs)) == cells(graphs[0]) + cells(graphs[1])
 
 

@@ -9,16 +9,17 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from weaklink.arrays import Array
 from weaklink.audit.confusion.flips import KINDS, Flips, Kind
 from weaklink.audit.confusion.graph_schema import EdgeBlock, EdgeWeight, Graph, Graphs
-from weaklink.audit.confusion.ties import Tie, added, largest_cells
+from weaklink.audit.confusion.ties import Tie, added, largest_cells, summed
 from weaklink.layers import Channel, Layer
 
 # A tie of more edges than this is kept as a block.
 MOST_LISTED_EDGES = 1024
+# Matrices of up to this size are multiplied sooner than sparse ones are set up.
+MOST_DENSE_CELLS = 8192
 
 
 class Causes:
@@ -40,14 +41,15 @@ class Causes:
         if not is_common.any():
             return []
         columns = np.cumsum(is_common) - 1
+        is_dense = max(x.channels for x in self._layers) * is_common.sum() <= MOST_DENSE_CELLS
         # Each layer's matrix counts its flips, as [channels, common pairs].
         matrices = []
         for layer, (images, channels, pairs) in zip(self._layers, self._flips, strict=True):
             counts = np.ones(len(images), np.int64) if weights is None else weights[images]
             kept = is_common[pairs] & (counts > 0)
             cells = channels[kept], columns[pairs[kept]]
-            matrix = sparse.csr_array((counts[kept], cells), (layer.channels, columns[-1] + 1))
-            matrices.append(matrix.sign() if edge_weight == "pairs" else matrix)
+            matrix = summed(counts[kept], cells, (layer.channels, columns[-1] + 1), is_dense)
+            matrices.append((matrix > 0).astype(np.int64) if edge_weight == "pairs" else matrix)
         return [largest_cells(upper, lower) for upper, lower in itertools.pairwise(matrices)]
 
     def is_caused(self, weights: Array | None = None) -> Array:

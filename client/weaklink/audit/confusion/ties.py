@@ -7,11 +7,16 @@ edges would grow with the square of the channels, so equal rows are multiplied a
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from weaklink.arrays import Array
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+Matrix: TypeAlias = "Array | sparse.csr_array"
 
 # Fewer rows than this are multiplied sooner than they are compared.
 FEWEST_TO_GROUP = 100
@@ -26,15 +31,28 @@ class Tie:
     weight: int
 
 
-def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]:
+def summed(
+    counts: Array, cells: tuple[Array, Array], shape: tuple[int, int], is_dense: bool
+) -> Matrix:
+    """Add up counts into the matrix's cells, which are given as rows and columns."""
+    if is_dense:
+        matrix = np.zeros(shape, np.int64)
+        np.add.at(matrix, cells, counts)
+        return matrix
+    # It takes long to load, and small audits do not need it.
+    from scipy import sparse
+
+    return sparse.csr_array((counts, cells), shape)
+
+
+def largest_cells(upper: Matrix, lower: Matrix) -> list[Tie]:
     """Find the largest cells of `upper @ lower.T`. Both are [channels, pairs]. No source is in two ties."""
     upper, upper_groups = _distinct_rows(upper)
     lower, lower_groups = _distinct_rows(lower)
-    neighbours = (upper @ lower.T).tocoo()
-    weight = int(neighbours.data.max())
-    top = neighbours.data == weight
+    neighbours = upper @ lower.T
+    weight = int(neighbours.max())
     targets_of = defaultdict(list)
-    for source, target in np.column_stack([neighbours.row, neighbours.col])[top].tolist():
+    for source, target in np.column_stack((neighbours == weight).nonzero()).tolist():
         targets_of[source].append(target)
     sources_of = defaultdict(list)
     for source, targets in targets_of.items():
@@ -46,7 +64,7 @@ def largest_cells(upper: sparse.csr_array, lower: sparse.csr_array) -> list[Tie]
     return sorted(ties, key=lambda tie: tie.sources)
 
 
-def _distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
+def _distinct_rows(matrix: Matrix) -> tuple[Matrix, Array]:
     """Group equal rows by a 64-bit hash. Returns one row of each group, and each row's group."""
     if matrix.shape[0] < FEWEST_TO_GROUP:
         return matrix, np.arange(matrix.shape[0])
