@@ -24,7 +24,7 @@ FEWEST_CELLS = 6
 # A picture is black if this share of its pixels is below this level.
 BLACK_SHARE = 0.97
 BLACK_LEVEL = 24
-# A patch is judged when it is cut, and again when its page is drawn. So many verdicts are kept.
+# A patch is judged when it is cut, and again when its page is drawn. So many are remembered.
 JUDGED_PICTURES = 2048
 # An image of up to this side is kept nearly as it is, since every flaw would be enlarged.
 TINY_SIDE = 64
@@ -119,13 +119,17 @@ def thumbnail(image: Image.Image, side: int) -> bytes:
     return plain_jpeg(ImageOps.contain(image, (side, side), Image.Resampling.LANCZOS))
 
 
-@functools.lru_cache(JUDGED_PICTURES)
 def is_black(content: bytes) -> bool:
     """Tells whether a JPEG file is too dark to show anything."""
+    return _dark_share(content) >= BLACK_SHARE
+
+
+@functools.lru_cache(JUDGED_PICTURES)
+def _dark_share(content: bytes) -> float:
     with Image.open(io.BytesIO(content)) as image:
         red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), -1, 0)
     is_dark = np.maximum(np.maximum(red, green), blue) < BLACK_LEVEL
-    return bool(np.count_nonzero(is_dark) >= BLACK_SHARE * is_dark.size)
+    return int(np.count_nonzero(is_dark)) / is_dark.size
 
 
 def has_patches(size: tuple[int, ...]) -> bool:

@@ -1,7 +1,6 @@
 """The fast path: the model cut at each layer, so that a suppression runs only what follows it."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -299,12 +298,11 @@ def _run_or_recall(step: Step, images: Array, outputs: list[View], memo: Memo[li
     """Fill the outputs from the memo if it has every image, and otherwise by running the step."""
     keys = [digest(image) for image in images]
     by_row = [[view.rows(row, 1).host_bytes() for view in outputs] for row in range(len(images))]
-    recalled = [values for key in keys if (values := memo.get(key))]
+    recalled = [*filter(None, map(memo.get, keys))]
     if len(recalled) == len(keys):
-        for target, values in zip(
-            itertools.chain(*by_row), itertools.chain(*recalled), strict=True
-        ):
-            target[:] = values
+        for targets, values in zip(by_row, recalled, strict=True):
+            for target, value in zip(targets, values, strict=True):
+                target[:] = value
         return
     step.session.run_into([on_host(images)], outputs)
     for key, made in zip(keys, by_row, strict=True):

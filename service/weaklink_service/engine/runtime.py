@@ -110,7 +110,7 @@ class View:
     def host_bytes(self) -> Array:
         """Give the memory itself, which must be the CPU's. It is valid while the view is."""
         assert self.device == "cpu"
-        return np.frombuffer((ctypes.c_ubyte * self.size).from_address(self.address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_ubyte * self.size).from_address(self.address))
 
 
 def on_host(array: Array) -> View:
