@@ -16,6 +16,10 @@ FINALISTS = 12
 CHEAP_ROUND = 2e10
 # On fewer images than this, flips are too rare to rank by.
 FEWEST_FOR_DROPS = 16
+# A finalist retires once this many others are each ahead of it by this many standard errors.
+PODIUM = 6
+CLEAR_LEAD = 1.28
+FEWEST_TO_RETIRE = 64
 
 
 def by_promise(shifts: Array, drops: Array, images: int) -> Array:
@@ -36,6 +40,18 @@ def field_size(costs: Array, images: int, next_images: int) -> int:
     """Says how many channels go on. `costs` has each one's for an image, the most promising first."""
     cheap = int(np.searchsorted(np.cumsum(costs) * next_images, CHEAP_ROUND))
     return min(max(ROUND_SUPPRESSIONS // images, FINALISTS, cheap), len(costs))
+
+
+def is_outclassed(harms: Array) -> Array:
+    """Marks the finalists that are clearly not among the worst few. `harms` is [channels, images].
+
+    Two channels are compared image by image, since the same fragile images suffer from both.
+    """
+    if harms.shape[1] < FEWEST_TO_RETIRE:
+        return np.zeros(len(harms), bool)
+    gaps = harms[:, None] - harms[None]
+    leads = gaps.sum(axis=2).round(9) > CLEAR_LEAD * np.linalg.norm(gaps, axis=2)
+    return np.asarray(leads.sum(axis=0) >= PODIUM)
 
 
 def expected_cost(layers: Sequence[Layer], swept: int, sweepable: int) -> float:

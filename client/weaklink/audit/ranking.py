@@ -16,7 +16,7 @@ from weaklink.audit.confusion import tables
 from weaklink.audit.confusion.flips import channel_starts
 from weaklink.audit.confusion.weakest_schema import RankedChannel
 from weaklink.audit.graded_sweep import SavedBatch, Sweeper
-from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size
+from weaklink.audit.halving import FINALISTS, MOST_IMAGES, by_promise, field_size, is_outclassed
 from weaklink.audit.saved_sweep import Sweep
 from weaklink.layers import Channel, channel_numbers
 from weaklink.remote.shift_levels import shift_levels, shift_roots
@@ -59,6 +59,8 @@ class Ranking:
         weights = harm_weights(*self._sample(len(swept.images)))
         by_sweep = tables.drops(tables.channel_table(flips, sweeper.model.layers, weights))
         self._field = np.array([self._numbers[channel] for channel in by_sweep])
+        # These finalists stopped early, and are ranked by their drops until then.
+        self._retired: list[int] = []
         self._left_behind: list[int] = []
 
     @property
@@ -111,12 +113,15 @@ class Ranking:
                 ordered = field[by_promise(levels, self._drops(field), images)]
                 size = field_size(costs[ordered], images, min(images, len(rows)))
                 field = ordered[:size]
+                retiring = self._retiring(field)
+                field = field[~np.isin(field, retiring)]
                 for batch in self._round(np.sort(field), rows[:images], costs[field].sum()):
                     self._add(batch, field)
                     advance(len(batch["images"]))
                 if len(self._outcomes) == images:
                     break  # The time budget is spent.
                 self._field = field
+                self._retired += retiring
                 self._left_behind[:0] = ordered[size:].tolist()
                 rows = rows[~np.isin(rows, self._outcomes["row"])]
 
@@ -124,7 +129,20 @@ class Ranking:
         # Among those that cost nothing, the ones that came nearest to a flip go first.
         levels = np.zeros(len(drops))
         levels[drops == 0] = self._shift_levels(self._field[drops == 0])
-        self._field = self._field[np.lexsort((-levels, -drops))]
+        earlier_drops = [self.of(self._channels[number]).drop for number in self._retired]
+        drops = np.append(drops, earlier_drops)
+        levels = np.pad(levels, (0, len(self._retired)))
+        self._field = np.array([*self._field, *self._retired])[np.lexsort((-levels, -drops))]
+
+    def _retiring(self, field: Array) -> list[int]:
+        """Lists the finalists that more images would not bring into the lead. A wide field has none."""
+        if len(field) > FINALISTS:
+            return []
+        count = len(self._outcomes)
+        by_row = self._harm_weights(count)
+        harmed = (self._harms[self._harms["channel"] == number] for number in field)
+        harms = np.array([np.bincount(x["row"], x["harm"], len(by_row)) for x in harmed]) * by_row
+        return [*map(int, field[is_outclassed(harms[:, self._outcomes["row"]])])]
 
     def _round(self, field: Array, rows: Array, cost: float) -> Iterator[SavedBatch]:
         """Measures the field on some images, going on from what is saved.

@@ -93,6 +93,35 @@ def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
     assert "measured on 288 in all" in open_page(tmp_path / "report.html").inner_text("body")
 
 
+def test_a_finalist_retires_only_if_enough_others_are_clearly_ahead():
+    generator = np.random.default_rng(0)
+
+    def retirements(drops, images=80):
+        harms = generator.random((300, len(drops), images)) < np.array(drops)[:, None]
+        return np.mean([halving.is_outclassed(x.astype(float)) for x in harms], axis=0)
+
+    assert retirements([0.4] * 6 + [0.05])[-1] > 0.95
+    assert not retirements([0.4] * 5 + [0.05, 0.05])[:5].any()
+    assert retirements([0.9] * 5 + [0.1, 0.1])[-2:].mean() < 0.13
+    assert retirements([0.2] * 12).mean() < 0.08
+    assert not retirements([0.9] * 6 + [0], images=40).any()
+
+
+def test_a_retired_finalist_keeps_its_place_and_the_drop_that_it_had(
+    client, data, full, monkeypatch
+):
+    # No channel of the demo model leads clearly on so few images.
+    monkeypatch.setattr(halving, "CLEAR_LEAD", 0.9)
+    monkeypatch.setattr(halving, "PODIUM", 2)
+    leaders = client.audit(DEMO_MODEL, data, sample=4, images=False).weakest.ranking
+    assert len(leaders) == halving.FINALISTS
+    assert [x.drop for x in leaders] == sorted((x.drop for x in leaders), reverse=True)
+    assert halving.FEWEST_TO_RETIRE <= min(x.images for x in leaders) < 288
+    stayed = {x.channel: x.drop for x in leaders if x.images == 288}
+    assert stayed == pytest.approx({channel: drops_of(full)[channel] for channel in stayed})
+    assert max(stayed.values()) == pytest.approx(full.weakest.max_drop)
+
+
 def test_a_cheap_model_keeps_a_wide_field_and_loses_none(client, data, full, monkeypatch):
     monkeypatch.setattr(halving, "CHEAP_ROUND", CHEAP_ROUND)
     leaders = client.audit(DEMO_MODEL, data, sample=4, images=False).weakest.ranking
