@@ -27,6 +27,8 @@ from weaklink.progress import Reporter
 BUDGET_SHARE = 0.08
 # They always get this many multiply-adds, which take a second or two.
 LEAST_BUDGET = 1e11
+# The graphs' random controls have a budget of their own, of the same share, and at least this.
+LEAST_CONTROL_BUDGET = 3e10
 # More passes than this are not worth making. The three shares divide them among the analyses.
 MOST_PASSES = 2e5
 CURVE_SHARE = 0.3
@@ -40,6 +42,17 @@ EFFECTS_OF_THE_SET = 5
 EFFECTS_OF_THE_WORST = 8
 FEWEST_IMAGES = 16
 MOST_MEAN_IMAGES = 256
+
+
+def _passes(measured: Measurements, least_budget: float) -> float:
+    """Count the passes that a share of the sweep's arithmetic pays for."""
+    model = measured.model
+    budget = BUDGET_SHARE * len(measured.swept.images) * sweep_cost(model.layers)
+    return max(budget, least_budget) / max(model.info.cost, 1)
+
+
+def control_passes(measured: Measurements) -> float:
+    return _passes(measured, LEAST_CONTROL_BUDGET)
 
 
 def analyse(
@@ -56,9 +69,8 @@ def analyse(
     ranking = measured.ranking
     layers = model.layers
     seed = options.seed
-    budget = max(BUDGET_SHARE * len(swept.images) * sweep_cost(layers), LEAST_BUDGET)
     affordable = measured.pace.passes_left()
-    passes = min(budget / max(model.info.cost, 1), MOST_PASSES, (1 - STEPS_SHARE) * affordable)
+    passes = min(_passes(measured, LEAST_BUDGET), MOST_PASSES, (1 - STEPS_SHARE) * affordable)
     most_steps = max(STEPS_SHARE * affordable / len(measured.scored), FEWEST_STEPS)
 
     with reporter.task("Finding the weakest channels", None) as advance:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from weaklink.arrays import Array
-from weaklink.audit.analyses import analyse
+from weaklink.audit.analyses import analyse, control_passes
 from weaklink.audit.clean_run import GradedRun, decisions_on
 from weaklink.audit.clean_summary import clean_summary, per_class
 from weaklink.audit.clean_tables import clean_tables
@@ -51,7 +51,7 @@ def conclude(
     )
     with reporter.task("Scoring the graphs", len(scored)) as advance:
         meter = meter_for(model, data, scored, options.seed, advance, setup.scored_sizes)
-        graphs = score_graphs(graphs, model.layers, meter, options.seed)
+        graphs = score_graphs(graphs, model.layers, meter, options.seed, control_passes(measured))
     clock.lap("scoring")
     graphs, weakest = analyse(setup, measured, graphs, options, reporter)
     weakest = weakest.model_copy(update={"metric": _metric_change(setup, measured, weakest)})

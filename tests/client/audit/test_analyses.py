@@ -1,6 +1,7 @@
 """Each analysis against an answer known by construction, or an independent formula."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,6 +74,35 @@ def test_a_graph_beats_random_only_if_its_channels_are_special():
     plain = score_graphs(one_graph(own), LAYERS, by_count, 0).total
     assert plain.random_accuracies == [0.3] * 5
     assert plain.beats_random is False
+
+
+def test_costly_draws_share_the_images_and_still_estimate_their_accuracy():
+    own = [("a", 1), ("a", 2), ("b", 7)]
+    hardness = np.random.default_rng(0).random(400)
+    runs = []
+
+    def scored(accuracy, passes):
+        def credits(images, sets):
+            runs.append(len(images) * len(sets))
+            return np.array([hardness[images["row"]] < accuracy(set(x)) for x in sets], float)
+
+        runs.clear()
+        images = replace(fake(None, count=400), measure=credits)
+        return score_graphs(one_graph(own), LAYERS, images, 0, passes).total
+
+    def accuracy(off):
+        return 0.3 if off == set(own) else 0.6 + max(index for _, index in off) % 5 / 15
+
+    full = scored(accuracy, np.inf)
+    brief = scored(accuracy, 400)
+    assert sum(runs) == 400 + 5 * 80 + 320
+    assert (full.random_images, brief.random_images) == (None, 80)
+    assert (brief.accuracy, brief.interval) == (full.accuracy, full.interval)
+    assert np.ptp(full.random_accuracies) > 0.1
+    assert brief.random_accuracies == pytest.approx(full.random_accuracies, abs=0.05)
+    assert brief.random_accuracy == pytest.approx(full.random_accuracy, abs=0.02)
+    assert brief.beats_random
+    assert not scored(lambda off: 0.7, 400).beats_random
 
 
 def test_the_curve_of_equally_harmful_channels_is_a_straight_line():

@@ -74,6 +74,8 @@ class Graph(Outlined):
     random_accuracy: float | None = None
     random_interval: Interval | None = None
     random_accuracies: list[float] = Field(default_factory=list)
+    # If the draws were costly, all ran on only this many images, and each other image ran one.
+    random_images: int | None = None
     beats_random: bool | None = None
     # These are 95% intervals for the accuracy that the graph, and the random draws, lose.
     # They are null if they were not measured.

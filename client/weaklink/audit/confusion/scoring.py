@@ -1,5 +1,6 @@
 """Compare accuracy with each graph off and with random channels off (the paper's Table 1)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,11 @@ ROOM = 0.5
 PROBE_IMAGES = 6
 FEWEST_IMAGES = 16
 
+# The random draws of each graph, by its channels.
+Controls = dict[tuple[Channel, ...], list[list[Channel]]]
 
-def random_controls(
-    graphs: Graphs, layers: Sequence[Layer], seed: int
-) -> dict[tuple[Channel, ...], list[list[Channel]]]:
+
+def random_controls(graphs: Graphs, layers: Sequence[Layer], seed: int) -> Controls:
     """Draw random sets for the channels of each distinct graph, with as many from each layer."""
     generator = RandomStream.GRAPH_CONTROLS.generator(seed)
     return {
@@ -36,26 +38,59 @@ def random_controls(
 
 
 def score_graphs(
-    graphs: Graphs, layers: Sequence[Layer], scored: AccuracyMeter, seed: int
+    graphs: Graphs,
+    layers: Sequence[Layer],
+    scored: AccuracyMeter,
+    seed: int,
+    passes: float = math.inf,
 ) -> Graphs:
-    """Give each graph the accuracy that is left with it off, and with its random controls off."""
+    """Give each graph the accuracy that is left with it off, and with its random controls off.
+
+    Every draw runs on as many images as `passes` runs of the model allow. The others get one each.
+    """
     if not (controls := random_controls(graphs, layers, seed)):
         return graphs
-    sets = [off for channels, draws in controls.items() for off in (channels, *draws)]
-    credits = dict(zip(controls, np.split(scored.credits(sets), len(controls)), strict=True))
+    affordable = max(passes / (CONTROL_DRAWS * len(controls)), FEWEST_IMAGES)
+    shared = int(min(affordable, len(scored)))
+    credits = dict(zip(controls, _credits(controls, scored, shared), strict=True))
 
     def figures(graph: Graph) -> dict[str, Any]:
         graph_credits, random_credits = np.split(credits[tuple(graph.channels)], [1])
         comparison = _compared(len(graph.channels), graph_credits, random_credits, scored)
-        random_accuracies = scored.accuracy(random_credits)
+        random_accuracies = scored.accuracy(random_credits).clip(0, 1)
         random_loss, over_images = scored.loss(random_credits.mean(axis=0))
         return comparison.model_dump(exclude={"channels", "images"}) | {
             "random_accuracies": random_accuracies.tolist(),
+            "random_images": shared if shared < len(scored) else None,
             "loss_interval": scored.loss(graph_credits[0])[1],
             "random_loss_interval": _widened(random_loss, over_images, random_accuracies),
         }
 
     return graphs.updated(figures)
+
+
+def _credits(controls: Controls, scored: AccuracyMeter, shared: int) -> Array:
+    """Measure each graph, and then each of its draws: [graphs, 1 + draws, images].
+
+    Past the first `shared` images, each image runs one draw. The others' credits are estimated from
+    that one's, so that each draw keeps the lead over the rest that it has on the shared images.
+    """
+
+    def measure(meter: AccuracyMeter, draws: slice) -> Array:
+        sets = [off for channels, own in controls.items() for off in (channels, *own[draws])]
+        return meter.credits(sets).reshape(len(controls), -1, len(meter))
+
+    first = scored.on_first(shared)
+    parts = [measure(first, slice(None))]
+    accuracies = first.accuracy(parts[0][:, 1:])
+    leads = (accuracies - accuracies.mean(axis=1, keepdims=True)).round(12)
+    for draw, places in enumerate(np.array_split(np.arange(shared, len(scored)), CONTROL_DRAWS)):
+        if len(places):
+            of_graph, of_draw = np.split(
+                measure(scored.on(places), slice(draw, draw + 1)), 2, axis=1
+            )
+            parts.append(np.concatenate([of_graph, of_draw + leads[..., None]], axis=1))
+    return np.concatenate(parts, axis=2)
 
 
 def with_parts(
