@@ -129,7 +129,7 @@ def _dark_share(content: bytes) -> float:
     with Image.open(io.BytesIO(content)) as image:
         red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), -1, 0)
     is_dark = np.maximum(np.maximum(red, green), blue) < BLACK_LEVEL
-    return int(np.count_nonzero(is_dark)) / is_dark.size
+    return float(np.count_nonzero(is_dark) / is_dark.size)
 
 
 def has_patches(size: tuple[int, ...]) -> bool:
