@@ -1,6 +1,6 @@
 """A step is one call's worth of a screen's work. It holds all that a later run needs to go on from it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -25,11 +25,6 @@ class Step:
     # It is empty if the model has gradients.
     why_no_gradients: str = ""
 
-    @property
-    def name(self) -> str:
-        """No other step of the same screen has this name."""
-        return f"{self.round}-{self.rows[0]}"
-
     def pairs(self, channels: int) -> Array:
         return np.unpackbits(self.packed_pairs, axis=1, count=channels).astype(bool)
 
@@ -42,14 +37,3 @@ class Step:
         saved = (arrays[f"screen_{field.name}"] for field in fields(cls))
         values: list[Any] = [array if array.ndim else array.item() for array in saved]
         return cls(*values)
-
-
-def pairs_left(steps: Iterable[Step], rows: Array, channels: int) -> Array:
-    """Mark the pairs of these rows that no step ran. Sweeping those completes the images."""
-    places = {row: place for place, row in enumerate(rows.tolist())}
-    left = np.ones((len(rows), channels), bool)
-    for step in steps:
-        if shared := [(at, places[x]) for at, x in enumerate(step.rows.tolist()) if x in places]:
-            own, wanted = np.transpose(shared)
-            left[wanted] &= ~step.pairs(channels)[own]
-    return left

@@ -11,7 +11,7 @@ from screen_replay import StoredSweep
 from support import quantized
 from weaklink import remote
 from weaklink.audit.screen.rounds import LEAST_RECALL, Screen
-from weaklink.audit.screen.steps import Step, pairs_left
+from weaklink.audit.screen.steps import Step
 from weaklink.errors import InputError
 from weaklink.inputs import as_inputs
 
@@ -38,6 +38,13 @@ def screened(model, saved=(), **keywords):
     return screen.coverage, steps, flips_of(batches)
 
 
+def pairs_left(steps):
+    left = np.ones((COUNT, CHANNELS), bool)
+    for step in steps:
+        left[step.rows] &= ~step.pairs(CHANNELS)
+    return left
+
+
 def assert_sound(coverage, found, exact):
     assert coverage.flips == found.total()
     assert not found - exact
@@ -57,7 +64,7 @@ def test_it_skips_work_and_a_later_sweep_completes_it(client, tmp_path, task):
     assert coverage.share_run < 0.9
     assert not coverage.why_no_gradients
 
-    left = pairs_left(steps, ROWS, CHANNELS)
+    left = pairs_left(steps)
     assert left.mean() == pytest.approx(1 - coverage.share_run)
     assert found + flips_of([remote.sweep_rows(model, INPUTS, ROWS, pairs=left)]) == exact
 
@@ -110,7 +117,7 @@ def test_neither_batches_nor_resuming_change_the_pairs(client, tmp_path, monkeyp
         saved = [Step.from_arrays(step.arrays()) for step in small_steps[:stop]]
         resumed, further, _ = screened(model, saved=saved[::-1])
         assert resumed == coverage
-        left = [pairs_left(x, ROWS, CHANNELS) for x in (steps, [*saved, *further])]
+        left = pairs_left(steps), pairs_left([*saved, *further])
         assert np.array_equal(*left)
 
 
