@@ -97,14 +97,15 @@ class Pace:
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()
 
-    def expected_seconds(self, share: float = 1) -> float:
-        """Predicts the time of the rest of the audit, if it runs this share of the sweep's work.
+    def expected_seconds(self, sweeps: float, passes: float = 0) -> float:
+        """Predicts the time of the rest of the audit. It is 0 if that is short, or has a budget.
 
-        It is 0 if the audit is short, or has a budget.
+        What is left of the sweep takes as much work as so many images' sweeps, and so many passes.
         """
         if self.is_limited or not self._estimate:
             return 0
-        return self._whole_seconds() - (1 - share) * self._todo * self._image_seconds
+        saved_seconds = (self._todo - sweeps) * self._image_seconds
+        return self._whole_seconds() - saved_seconds + self._seconds_of(passes)
 
     @property
     def overrun_seconds(self) -> float:

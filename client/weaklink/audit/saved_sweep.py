@@ -99,6 +99,10 @@ class SavedSweep:
         """Flags the rows that are in a whole batch."""
         return np.isin(rows, list(self._whole_rows))
 
+    def is_untouched(self, rows: Array) -> Array:
+        """Flags the rows on which nothing has been run."""
+        return ~np.isin(rows, [*self._whole_rows, *self._packed_runs])
+
     def _was_run(self, row: int) -> Array:
         if row in self._packed_runs:
             return np.unpackbits(self._packed_runs[row], count=self.channels).view(bool)
@@ -110,8 +114,7 @@ class SavedSweep:
 
     def images_left(self, rows: Array) -> Array:
         """Counts, for each channel, the rows on which it has not been run."""
-        untouched = ~self.is_whole(rows) & ~np.isin(rows, list(self._packed_runs))
-        counts = np.full(self.channels, np.count_nonzero(untouched))
+        counts = np.full(self.channels, np.count_nonzero(self.is_untouched(rows)))
         for row in self._packed_runs.keys() & rows.tolist():
             counts += ~self._was_run(row)
         return counts

@@ -54,20 +54,21 @@ class ScreenedSweep:
         self._unsaved: dict[int, Call] = {}
         # The looks so far cover this many of the first rows.
         self._looked = 0
-        self._looks = list(self._saved_looks())
+        self._why_no_gradients = ""
 
     def run(self) -> Sweep:
         """Screens all the rows or, under a time budget, more and more of them while there is time.
 
         The first rows are few enough to be swept in full in the time, as they may have to be.
         """
+        looks = list(self._saved_looks())
         if self._looked:
             seen = f"{self._looked:,} of {len(self._rows):,}"
             self._sweeper.reporter.say(f"Resuming: the screen has seen {seen} images.")
         more = self._affordable_images() or int(not self._looked)
         while True:
             started = time.monotonic()
-            swept = self._bounded_sweep(self._rows[: self._looked + more])
+            swept = self._bounded_sweep(self._rows[: self._looked + more], looks)
             if more and (screen := swept.effort.screen):
                 image_seconds = (time.monotonic() - started) / more
                 self._sweeper.pace.timed_screen(image_seconds, screen.share_of_cost)
@@ -75,13 +76,12 @@ class ScreenedSweep:
             left = len(self._rows) - self._looked
             if not more or more < min(LEAST_GROWTH * self._looked, left):
                 break
-        if why := self._looks[0].why_no_gradients:
-            self._sweeper.reporter.notes.append(_without_gradients(why))
+            looks = list(self._saved_looks())
         return swept
 
-    def _bounded_sweep(self, screened_rows: Array) -> Sweep:
+    def _bounded_sweep(self, screened_rows: Array, looks: list[Step]) -> Sweep:
         """Screens the first rows, and joins them with all that are complete."""
-        coverage = self._screen(screened_rows)
+        coverage = self._screen(screened_rows, looks)
         wanted = self._wanted
         rows = wanted[np.isin(wanted, screened_rows) | self._saved.is_complete(wanted)]
         swept, leaders = self._with_exact_leaders(rows)
@@ -97,6 +97,7 @@ class ScreenedSweep:
         """Yields the looks that cover the first rows with no gap, and discards the others."""
         progress = self._sweeper.progress
         by_name = progress.saved(LOOK)
+        self._looked = 0
         while (name := f"{LOOK}-{self._looked}") in by_name:
             look = Step.from_arrays(by_name[name])
             rows = self._rows[self._looked : self._looked + len(look.rows)]
@@ -105,12 +106,22 @@ class ScreenedSweep:
             if (look.pairs(self._saved.channels) & self._saved.left(rows.tolist())).any():
                 break  # The part with its flips was damaged.
             del by_name[name]
-            self._looked += len(rows)
+            self._count(look)
             yield look
         for name in by_name:
             progress.discard(name)
 
-    def _screen(self, rows: Array) -> Coverage:
+    def _count(self, look: Step) -> None:
+        self._looked += len(look.rows)
+        if look.why_no_gradients and not self._why_no_gradients:
+            self._why_no_gradients = look.why_no_gradients
+            self._sweeper.reporter.note(
+                f"The screen has no gradients to go by. {look.why_no_gradients} It goes by how far "
+                "each channel's values move, which saves less. Where that is no guide, it will "
+                "sweep in full."
+            )
+
+    def _screen(self, rows: Array, looks: list[Step]) -> Coverage:
         sweeper = self._sweeper
         reporter = sweeper.reporter
         inputs = sweeper.setup.data.inputs
@@ -122,16 +133,13 @@ class ScreenedSweep:
                 call.save(sweeper, self._saved, clock.lap("call"))
 
         title = f"Screening {self._saved.channels:,} channels on {counted(len(rows), 'image')}"
-        with contextlib.closing(screen.run(list(self._looks))) as steps:
+        with contextlib.closing(screen.run(looks)) as steps:
             with reporter.task(title, len(rows) - self._looked) as advance:
                 while self._looked < len(rows):
                     look, _ = next(steps)
                     save(look)
                     sweeper.progress.save(f"{LOOK}-{self._looked}", look.arrays())
-                    if look.why_no_gradients and not self._looks:
-                        reporter.say(_without_gradients(look.why_no_gradients))
-                    self._looks.append(look)
-                    self._looked += len(look.rows)
+                    self._count(look)
                     advance(len(look.rows))
             with reporter.task(
                 "Sampling what the screen left out, to bound its misses", None
@@ -217,10 +225,3 @@ class ScreenedSweep:
             missed_bound=missed,
             exact_channels=[channels[number] for number in leaders],
         )
-
-
-def _without_gradients(why: str) -> str:
-    return (
-        f"The screen has no gradients to go by. {why} It goes by how far each channel's values "
-        "move, which saves less. Where that is no guide, it will sweep in full."
-    )

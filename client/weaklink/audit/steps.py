@@ -106,7 +106,8 @@ class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
         saved = SavedSweep(progress, setup)
         todo = int(np.count_nonzero(~saved.is_complete(wanted)))
         pace = Pace(setup, model, self._started, budget, len(wanted), todo, finished.scored)
-        say_if_long(pace, len(wanted), len(model.layers), options.screen, reporter)
+        sweeper = Sweeper(setup, model, progress, pace, reporter)
+        say_if_long(sweeper, saved, wanted, options.screen)
 
         # The sweep and the ranking predict their own images, but a time budget may cut them short.
         rows = balanced_order(setup.data.strata, np.arange(len(setup.data.dataset)), seed=0)
@@ -116,7 +117,6 @@ class AuditCommand(DataCommand[AuditOptions, AuditRecord]):
             clean.predict(finished.predicted_rows)
             clean.predict(rows, deadline=time.monotonic() + PREDICTION_SHARE * budget)
 
-        sweeper = Sweeper(setup, model, progress, pace, reporter)
         swept = self._sweep(sweeper, wanted, saved, finished)
         finished.require_covered(swept.images["row"])
         clean.add(swept.images)

@@ -191,9 +191,13 @@ def _with_ranking(audit: Evidence, finding: Finding, most: float) -> Finding:
     )
     # Any channel could lead by luck, so the interval is widened to cover them all.
     widening = -special.ndtri(RISK / len(audit.channels)) / Z_95
-    least = ranked.drop - widening * (ranked.drop - ranked.interval[0])
+    drop = ranked.drop
+    if (screen := summary.sweep.screen) and ranked.channel not in screen.exact_channels:
+        # The missed flips could be this channel's corrections.
+        drop -= audit.missed_flips * audit.harm_weights.max() / ranked.images
+    least = drop - widening * (ranked.drop - ranked.interval[0])
     has_every_class = ranked.images >= np.count_nonzero(swept.sizes)
-    if ranked.images == swept.total or (has_every_class and least > most):
+    if (ranked.images == swept.total and drop > most) or (has_every_class and least > most):
         return finding.revised("failed", detail)
     lack = Shortfall(summary.counts.unswept, in_the_data=True)
     return finding.revised(lack, detail) if finding.passed else finding

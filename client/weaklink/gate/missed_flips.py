@@ -42,5 +42,5 @@ def allowing_for(missed: dict[str, int], found: Finding, at_bound: Iterable[Find
     return found.revised(
         "undecided",
         f"{found.detail} But {doubt}, which could change that. To settle it, complete {sweeps}: "
-        "run the same `weaklink audit` command again without --screen.",
+        "run the same audit command again without --screen.",
     )

@@ -14,6 +14,7 @@ from quick import brief_analyses
 from sharing import copied
 from support import DEMO_MODEL, flip_set, quantized, run
 from weaklink import remote
+from weaklink.audit import halving
 from weaklink.audit.saved_progress import SavedProgress
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -140,8 +141,10 @@ def test_a_damaged_part_is_screened_again(client, short_data, screened, exact, t
 
 @pytest.mark.slow
 def test_samples_and_budgets_go_on_from_each_other(
-    client, short_data, exact, suppressions, tmp_path
+    client, short_data, exact, suppressions, monkeypatch, tmp_path
 ):
+    monkeypatch.setattr(halving, "CHEAP_ROUND", 0)
+
     def audit(**options):
         return client.audit(DEMO_MODEL, short_data, tmp_path, **OPTIONS | options)
 

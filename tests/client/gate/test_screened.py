@@ -97,6 +97,19 @@ def test_the_worst_channels_missed_flips_are_allowed_for(exact):
     assert finding(screened(exact, 50), **rule).status == "failed"
 
 
+def test_the_ranking_fails_no_channel_whose_corrections_may_have_been_missed(exact):
+    weakest = exact.summary.weakest
+    first = weakest.ranking[0].model_copy(
+        update={"drop": 0.5, "interval": (0.49, 0.51), "images": 200}
+    )
+    summary = exact.summary.model_copy(
+        update={"weakest": weakest.model_copy(update={"ranking": [first]})}
+    )
+    ranked = dataclasses.replace(exact, summary=summary)
+    assert finding(screened(ranked, 1), max_channel_drop=0.4).status == "failed"
+    assert finding(screened(ranked, 20), max_channel_drop=0.4).undecided
+
+
 def test_a_protected_pair_allows_for_one_more_image_with_each_missed_flip(exact, flips):
     pair, is_of_pair = of_the_nearest_pair(exact, flips)
     is_hidden = is_of_pair & np.isin(flips.image, np.unique(flips.image[is_of_pair])[:2])

@@ -55,6 +55,16 @@ def spread(three_workers):
         yield client
 
 
+@pytest.mark.usefixtures("quick_analyses")
+def test_a_screen_runs_the_same_suppressions_as_on_one_machine(spread, client, ready):
+    data, holdout = ((ready[0][rows], ready[1][rows]) for rows in (slice(150), slice(150, 160)))
+    options = {"screen": True, "holdout": holdout, "images": False}
+    near, far = (each.audit(DEMO_MODEL, data, **options) for each in (client, spread))
+    assert far.summary.may_lack_flips
+    assert far.summary.sweep.screen == near.summary.sweep.screen
+    assert far.flips == near.flips
+
+
 def test_calls_are_spread_though_only_one_worker_holds_the_model(three_workers, spread, ready):
     model = spread.upload(DEMO_MODEL)
     with distributed.Client(three_workers) as dask:
