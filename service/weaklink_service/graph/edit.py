@@ -24,10 +24,15 @@ def fresh_name() -> str:
     return f"{_prefix}_{next(_serial)}"
 
 
+def _subgraphs(node: gs.Node) -> list[gs.Graph]:
+    # The node's own method imports a module each time, which shows in every walk of a graph.
+    return [value for value in node.attrs.values() if isinstance(value, gs.Graph)]
+
+
 def reads(node: gs.Node) -> list[str]:
     """The tensors that a node reads, those that its subgraphs capture included."""
     names = [tensor.name for tensor in node.inputs if tensor.name]
-    for graph in node.subgraphs():
+    for graph in _subgraphs(node):
         inner = {name for inside in graph.nodes for name in writes(inside)}
         inner |= {tensor.name for tensor in graph.inputs}
         names += [name for inside in graph.nodes for name in reads(inside) if name not in inner]
@@ -40,7 +45,7 @@ def writes(node: gs.Node) -> list[str]:
 
 def holds(node: gs.Node, ops: Container[str]) -> bool:
     """Whether the node, or any within its subgraphs, is one of these operators."""
-    inner = (inside for graph in node.subgraphs() for inside in graph.nodes)
+    inner = (inside for graph in _subgraphs(node) for inside in graph.nodes)
     return node.op in ops or any(holds(inside, ops) for inside in inner)
 
 

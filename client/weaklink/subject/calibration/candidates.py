@@ -28,6 +28,8 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 # torchvision resizes to 256 and crops 224.
 CROP_SHARE = 0.875
 LETTERBOX_GREY = 114
+# In standard deviations of the pixels.
+NEAR_VALUES = 0.5
 LETTERBOXES = ("letterbox", "corner")
 ESTIMATED = "the data's own mean and deviation"
 GEOMETRY = ("fit", "interpolation", "resizer", *FIT_FIELDS)
@@ -190,13 +192,15 @@ class Choices:
             return []
         white = self._whites()[0]
         top = 255 if pixels[0].dtype == np.uint8 else white or 65535
-        values = np.stack(pixels).reshape(-1, self._input_format.channels)
+        means, squares = np.mean([_moments(image) for image in pixels], axis=0)
         pairs = []
         # Training code takes them by channel, or over all channels together.
-        for axis in (0, None) if self._input_format.channels > 1 else (0,):
-            mean = np.atleast_1d(values.mean(axis=axis, dtype=np.float64)) / top
-            std = np.maximum(np.atleast_1d(values.std(axis=axis, dtype=np.float64)) / top, 1e-3)
-            label = f"{ESTIMATED}, pooled" if axis is None else ESTIMATED
+        moments = {ESTIMATED: (means, squares)}
+        if self._input_format.channels > 1:
+            moments[f"{ESTIMATED}, pooled"] = means.mean(keepdims=True), squares.mean(keepdims=True)
+        for label, (first, second) in moments.items():
+            mean = first / top
+            std = np.maximum(np.sqrt(np.maximum(second - first**2, 0)) / top, 1e-3)
             for order in self._orders(Choice(label, {}, Trust.UNUSUAL)):
                 step = -1 if order.label == "BGR" else 1
                 fields = {"name": ESTIMATED, "scale": 1 / 255, "white": white}
@@ -321,6 +325,13 @@ class Choices:
         return fields if "interpolation" in self._given else fields | {"sampling": "half_pixel"}
 
 
+def _moments(image: Array) -> Array:
+    """Gives each channel's mean and mean square: [*size, channels] -> [2, channels]."""
+    # NumPy is several times quicker along a plane than along three channels.
+    planes = image.reshape(-1, image.shape[-1]).T.astype(np.float64, order="C")
+    return np.array([planes.mean(axis=1), np.square(planes).mean(axis=1)])
+
+
 def _resolved(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
     """Replaces the keys `fit` and `resizer` by the fields of `Preprocessing` that they stand for."""
     if resizer := fields.pop("resizer", None):
@@ -343,6 +354,19 @@ def covers(resize: object, size: tuple[int, ...]) -> bool:
     if isinstance(resize, tuple):
         return len(size) == 2 and bool(np.greater_equal(resize, size).all())
     return True
+
+
+def are_near(first: Candidate, second: Candidate) -> bool:
+    """Tells whether two scalings give about the same values to a dark and a light pixel."""
+
+    def values(candidate: Candidate) -> Array:
+        preprocessing = candidate.preprocessing
+        assert preprocessing
+        return np.asarray(
+            (np.array([[64], [192]]) * preprocessing.scale - preprocessing.mean) / preprocessing.std
+        )
+
+    return bool(first.preprocessing and np.abs(values(first) - values(second)).max() < NEAR_VALUES)
 
 
 def as_options(candidate: Candidate, with_geometry: bool) -> str:

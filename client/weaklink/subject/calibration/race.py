@@ -18,7 +18,7 @@ from weaklink.decisions import Decisions
 from weaklink.errors import NotFiniteError
 from weaklink.remote.transport import overlapped
 from weaklink.statistics import p_better
-from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
+from weaklink.subject.calibration.candidates import Candidate, Choice, Trust, are_near
 from weaklink.subject.calibration.survey import Survey
 from weaklink.tasks import task_of
 from weaklink.tasks.fit import CLEAR_LEAD, Fit
@@ -44,6 +44,8 @@ OVERRULING_ACCURACY = 2.6
 # dropped once it trails that course by `OFF_COURSE`.
 SURE_MARGIN = 1.3
 OFF_COURSE = 2.4
+# The images' own statistics get less room if they give nearly the same inputs as a trusted scaling.
+OFF_COURSE_IF_NEAR = 1
 
 
 @dataclass(frozen=True)
@@ -253,23 +255,37 @@ def may_yet_win(best: Score, other: Score, most_images: int) -> bool:
     must_overrule = trusted <= Trust.DECLARED < own
     gains = best.losses - other.losses
     right_gains = other.right.astype(float) - best.right
-    is_level = gains.sum() >= 0 or right_gains.sum() > 0
+    is_level = bool(gains.sum() >= 0 or right_gains.sum() > 0)
     if own == Trust.RARE:
-        return bool(is_level and _is_on_course(right_gains, OVERRULING_ACCURACY, most_images))
+        return is_level and _off_course(right_gains, OVERRULING_ACCURACY, most_images) < OFF_COURSE
     if must_overrule and own == Trust.UNUSUAL:
         # Such a rival cannot tie. It matters only if it wins outright.
-        is_on_course = _is_on_course(gains, OVERRULING_LEAD, most_images)
+        is_moot = len(gains) >= FEWEST_IMAGES and _is_near_estimate(best, other)
+        room = OFF_COURSE_IF_NEAR if is_moot else OFF_COURSE
+        is_on_course = _off_course(gains, OVERRULING_LEAD, most_images) < room
         if not (is_on_course or gains.sum() > CLEAR_LEAD or _lead_in_errors(right_gains) > 1):
             return False
     standard_error = gains.std() * np.sqrt(len(gains))
-    may_trail_by = standard_error if must_overrule else max(2 * CLEAR_LEAD, 3 * standard_error)
+    if must_overrule:
+        may_trail_by = standard_error
+    else:
+        # A less usual rival must catch up to stay tied, and half of the images leave little time for that.
+        is_late = own > trusted and 2 * len(gains) >= most_images
+        may_trail_by = max(2 * CLEAR_LEAD, (2 if is_late else 3) * standard_error)
     return bool(is_level or -gains.sum() < may_trail_by)
 
 
-def _is_on_course(gains: Array, needed: float, most_images: int) -> bool:
-    """Tells whether these first images' gains could be those of a rival that ends with the needed lead."""
+def _is_near_estimate(best: Score, other: Score) -> bool:
+    """Tells whether the other differs only in that it takes the images' own, similar, statistics."""
+    changed = [theirs for _, theirs in differences(best.candidate, other.candidate)]
+    only_estimates = all(choice.is_estimated for choice in changed)
+    return only_estimates and are_near(best.candidate, other.candidate)
+
+
+def _off_course(gains: Array, needed: float, most_images: int) -> float:
+    """Says by how many standard errors these first gains trail those of a rival that is sure to win."""
     course = (needed + SURE_MARGIN) * np.sqrt(len(gains) / most_images)
-    return bool(_lead_in_errors(gains) > course - OFF_COURSE)
+    return float(course - _lead_in_errors(gains))
 
 
 def _lead_in_errors(gains: Array) -> float:

@@ -4,15 +4,19 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-import numpy as np
-
-from weaklink.arrays import Array
 from weaklink.decisions import Decisions
 from weaklink.errors import InputError, NotFiniteError
 from weaklink.progress import Reporter
 from weaklink.statistics import p_better
 from weaklink.subject.calibration import race
-from weaklink.subject.calibration.candidates import Axis, Candidate, Choice, Trust, as_options
+from weaklink.subject.calibration.candidates import (
+    Axis,
+    Candidate,
+    Choice,
+    Trust,
+    are_near,
+    as_options,
+)
 from weaklink.subject.calibration.race import FEWEST_IMAGES, Race, Score
 from weaklink.subject.calibration.search import FIRST_ROUND, CandidateSearch
 from weaklink.subject.calibration.survey import Survey
@@ -32,8 +36,6 @@ DOUBTFUL = 0.5
 MANY_IMAGES = 100
 # In nats: the lead at which the labels lean towards a candidate, without settling anything.
 LEANING = 2
-# In standard deviations of the pixels.
-NEAR_VALUES = 0.5
 
 
 class Calibrated(NamedTuple):
@@ -249,23 +251,10 @@ def _convention_settles(best: Score, other: Score) -> bool:
     scaling = other.candidate.scaling
     if other.candidate.scaling.is_estimated:
         # ImageNet's statistics are nearly those of any photographs.
-        return _are_near(best.candidate, other.candidate)
+        return are_near(best.candidate, other.candidate)
     if scaling != best.candidate.scaling and scaling.trust <= best.candidate.scaling.trust:
         return False
     return best.loss - other.loss < LEANING
-
-
-def _are_near(first: Candidate, second: Candidate) -> bool:
-    """Tells whether two scalings give about the same values to a dark and a light pixel."""
-
-    def values(candidate: Candidate) -> Array:
-        preprocessing = candidate.preprocessing
-        assert preprocessing
-        return np.asarray(
-            (np.array([[64], [192]]) * preprocessing.scale - preprocessing.mean) / preprocessing.std
-        )
-
-    return bool(first.preprocessing and np.abs(values(first) - values(second)).max() < NEAR_VALUES)
 
 
 def _nearness(best: Score, other: Score) -> tuple[bool, int, float]:
