@@ -104,8 +104,9 @@ class TestTheReadmesCommands:
         pixels, labels = (array[: self.IMAGES] for array in fashion)
         is_right = plain_answers(DEMO_MODEL, pixels) == labels
         assert audit.summary.clean.accuracy == pytest.approx(is_right.mean())
-        # The first line takes a sample, and the second uses every image.
+        # The first line takes a sample, the second screens every image, and the third completes that.
         assert len(audit.images) == self.IMAGES
+        assert audit.summary.sweep.screen is None
         assert (audited / "out/report.html").exists()
 
     def test_check(self, audited):
