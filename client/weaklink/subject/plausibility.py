@@ -40,7 +40,7 @@ def require_plausible(
     _require_known_map(model, inputs)
     if data.is_labelled and subject.task.picks_one_class:
         return  # Its labels have borne its reading out.
-    first = model.decide(inputs)
+    first = _first_decisions(model, data, rows[:FIRST_IMAGES])
     is_stated = model.choice.task or model.named_scores or spec.classes.source in ("option", "file")
     is_vouched_for = bool(data.is_labelled or is_stated)
     fault = subject.task.misreading(
@@ -56,6 +56,14 @@ def require_plausible(
         raise InputError(f"{fault} To go on regardless, pass --trust-labels.")
     if fault:
         reporter.warn(fault)
+
+
+def _first_decisions(model: Model, data: Prepared, rows: list[int]) -> list[Decisions]:
+    """Runs the rows that checking the labels did not. The checks here ignore a detector's weak objects."""
+    decided = dict(data.decided_by(model))
+    if new := [row for row in rows if row not in decided]:
+        decided |= zip(new, model.decide(data.inputs.subset(new)), strict=True)
+    return [decided[row] for row in rows]
 
 
 def _has_declared_scaling(model: Model, options: DataOptions) -> bool:

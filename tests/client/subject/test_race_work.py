@@ -11,7 +11,7 @@ from weaklink.data.images.pixels import InputFormat
 from weaklink.data.images.preprocessing import normalise, normalise_all, preset
 from weaklink.data.schema import Preprocessing
 from weaklink.model import Model
-from weaklink.subject.calibration import race, search, trial_sweep
+from weaklink.subject.calibration import race, trial_sweep
 from weaklink.subject.calibration.candidates import Candidate, Choice, Trust
 from weaklink.uncertainty.steps import UncertaintyCommand
 
@@ -58,7 +58,7 @@ def test_a_slow_model_drops_hopeless_rivals_early_and_is_read_the_same(
     data = fashion[0][:100], fashion[1][:100]
     plain = client.uncertainty(path, data, passes=2).reading
     without_heats = predicted.total()
-    monkeypatch.setattr(search, "HEAT_BUDGET", 0)
+    monkeypatch.setattr(race, "HEAT_BUDGET", 0)
     assert client.uncertainty(path, data, passes=2).reading == plain
     assert plain.scaling.value.startswith("unit")
     assert predicted.total() - without_heats < without_heats

@@ -29,6 +29,9 @@ BUDGET = 2e11
 MOST_IMAGES = 512
 # A trusted candidate is first tried alone on so many images.
 FEWEST_IMAGES = 64
+# Hopeless candidates are sought on so few images, if twice as many take over this many multiply-adds.
+HEATS = (2, 4, 8)
+HEAT_BUDGET = 1e9
 # How far a less likely candidate may trail and still be tied, in nats.
 CLOSE_BEHIND = 3
 # The loss of an image on which a candidate overflows.
@@ -140,6 +143,16 @@ class Race:
             results = list(overlapped(transport, lambda x: self._go_on(x, rows), behind))
         self._fits |= zip(behind, results, strict=True)
         return [self._score(candidate, len(rows)) for candidate in candidates]
+
+    def without_hopeless(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Drops the hopeless candidates on very few images. The first, the most trusted, always stays."""
+        for images in HEATS:
+            if 2 * images * self._data.model.info.cost > HEAT_BUDGET and len(candidates) > 1:
+                first, *others = self.run(candidates, images)
+                likeliest = min(first, *others, key=lambda result: result.loss)
+                kept = [x for x in others if not is_hopeless(likeliest, x)]
+                candidates = [x.candidate for x in (first, *kept)]
+        return candidates
 
     def _decode_ahead(self, candidates: list[Candidate], rows: list[int]) -> None:
         """Decodes the images that several candidates need, or two of their calls would both do it."""

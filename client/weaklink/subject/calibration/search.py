@@ -10,8 +10,6 @@ from weaklink.tasks.fit import CLEAR_LEAD
 
 # No candidate is judged on fewer images than these, unless it is hopeless.
 FIRST_ROUND = 16
-# Where those take more multiply-adds than this, the hopeless ones are first sought on fewer.
-HEAT_BUDGET = 1e9
 # Accuracy at which a declared preprocessing needs no rival.
 FLAWLESS = 0.97
 
@@ -70,21 +68,11 @@ class CandidateSearch:
     def _rounds(self, candidates: list[Candidate], most_images: int) -> list[Score]:
         """Double the images in each round, and drop the candidates that can no longer win."""
         images = FIRST_ROUND
-        results = self._race.run(self._after_heats(candidates), images)
+        results = self._race.run(self._race.without_hopeless(candidates), images)
         while images < most_images:
             images *= 2
             results = self._race.run(self._hopeful(results), images)
         return results
-
-    def _after_heats(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Drops the hopeless candidates on very few images. The first, the most trusted, always stays."""
-        for images in (2, 4, 8):
-            if 2 * images * self._data.model.info.cost > HEAT_BUDGET and len(candidates) > 1:
-                first, *others = self._race.run(candidates, images)
-                likeliest = min(first, *others, key=lambda result: result.loss)
-                kept = [x for x in others if not race.is_hopeless(likeliest, x)]
-                candidates = [x.candidate for x in (first, *kept)]
-        return candidates
 
     def _hopeful(self, results: list[Score]) -> list[Candidate]:
         best = race.favourite(results)

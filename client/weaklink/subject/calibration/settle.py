@@ -207,6 +207,7 @@ class Calibration:
             scaling = Choice(f"the preset {choice.label}", fields, choice.trust)
             ordered = Choice(order, {"channel_order": order}, Trust.USUAL)
             rivals.append(Candidate(scaling, ordered, candidate.geometry))
+        rivals = self._race.without_hopeless([candidate, *rivals])[1:]
         early = own.right[:FIRST_ROUND].sum()
         hopeful = [
             x.candidate for x in self._race.run(rivals, FIRST_ROUND) if x.right.sum() >= early
