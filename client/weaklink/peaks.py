@@ -5,7 +5,7 @@ A *group* is some channels of one layer. Its map is the mean over them of max(va
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -48,15 +48,17 @@ def top_peaks(
     If `rows` is given, only those of the inputs are searched.
     """
     rows = range(inputs.count) if rows is None else rows
-    heaps: list[list[Peak]] = [[] for _ in groups]
-    for image_peaks in peaks(model, inputs.subset(rows), groups):
-        for heap, peak in zip(heaps, image_peaks, strict=True):
-            if peak.value > 0:
-                heapq.heappush(heap, peak)
+    # Tuples of a peak's value, place and position compare much sooner than peaks do.
+    heaps: list[list[tuple[float, int, int]]] = [[] for _ in groups]
+    for place, found in enumerate(remote.get_maps(model, inputs.subset(rows), groups)):
+        for heap, value, position in zip(heaps, found.peaks, found.positions, strict=True):
+            if value > 0:
+                heapq.heappush(heap, (value, place, position))
             if len(heap) > count:
                 heapq.heappop(heap)
         advance(1)
-    return [[replace(x, row=rows[x.row]) for x in sorted(heap, reverse=True)] for heap in heaps]
+    highest_first = (sorted(heap, reverse=True) for heap in heaps)
+    return [[Peak(value, rows[place], at) for value, place, at in x] for x in highest_first]
 
 
 def group_maps(model: Model, inputs: Inputs, groups: Groups) -> Iterator[list[Array]]:

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from weaklink_proto.tensors import Array
 from weaklink_proto.v1 import weaklink_pb2 as pb
+from weaklink_service.engine.batching import weight_bytes
 from weaklink_service.engine.device import cpu
 from weaklink_service.engine.memo import Memo, digest, is_worth_remembering
 from weaklink_service.engine.probe import Shape, probe
@@ -36,6 +37,9 @@ from weaklink_service.tasks.segment import Segment
 from weaklink_service.tasks.task import Decisions, NonFiniteOutputError, Outputs, Task, TaskRequest
 
 AS_FOUND = TaskRequest()
+# An audit goes back and forth among about this many whole models.
+OTHERS_OF_A_SMALL_MODEL = 6
+SMALL_WEIGHT_BYTES = 4 << 20
 
 
 def relative_error(got: Array, expected: Array, floor: float = 1e-30) -> float:
@@ -179,8 +183,11 @@ class Network:
         """Give the plain path, which takes interventions up to this kind on these layers."""
         key = (*layers, kind, *exposed)
         if key not in self._whole_models:
-            # Each holds its own copy of the weights, so only the latest other one stays.
-            self._whole_models = dict(list(self._whole_models.items())[-1:])
+            # Each holds its own copy of the weights, so only the latest other one stays, unless
+            # they are small.
+            is_small = weight_bytes(self.flow.graph) <= SMALL_WEIGHT_BYTES
+            others = OTHERS_OF_A_SMALL_MODEL if is_small else 1
+            self._whole_models = dict(list(self._whole_models.items())[-others:])
             whole = WholeModel(
                 self.source, self.session, layers, self.scores, self.ends, exposed, kind
             )
