@@ -40,6 +40,8 @@ AS_FOUND = TaskRequest()
 # An audit goes back and forth among about this many whole models.
 OTHERS_OF_A_SMALL_MODEL = 6
 SMALL_WEIGHT_BYTES = 4 << 20
+# Remembered runs take at most this share of a worker's limit on memory.
+REMEMBERED_SHARE = 0.03
 
 
 def relative_error(got: Array, expected: Array, floor: float = 1e-30) -> float:
@@ -95,7 +97,8 @@ class Network:
         self._noise: Array = probed[self.source.input][0]
         self._expected = [probed[name] for name in self.ends]
         self._whole_models: dict[tuple[object, ...], WholeModel] = {}
-        self._clean_runs = Memo[ImageResult](self.device.profile.remembered_bytes)
+        room = min(self.device.profile.remembered_bytes, int(REMEMBERED_SHARE * limits.max_memory))
+        self._clean_runs = Memo[ImageResult](room)
 
     def _scores_among(self, probed: Mapping[str, Array]) -> str:
         if head := self.head or self.pixels:
