@@ -10,11 +10,12 @@ demo: .venv/installed
 	$(BIN)/weaklink demo
 
 # TESTS chooses by marker. The slow tests run real exports and the manual, and kill real processes.
-# Processes that the tests start must not each compile the source.
+# Processes that the tests start must not each compile the source. Tests wait for those, and for each
+# other, so three workers keep two cores busier than two do.
 TESTS ?= not slow
 test: lint
 	$(BIN)/python -m compileall -q client service protos
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "$(TESTS)"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "$(TESTS)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -74,9 +74,11 @@ def test_a_few_swept_images_find_the_worst_channel_and_give_exact_drops(
     leaders = audit.weakest.ranking
     exact = drops_of(full)
     assert leaders[0].drop == pytest.approx(full.weakest.max_drop)
-    assert [x.drop for x in leaders] == pytest.approx([exact[x.channel] for x in leaders])
     assert len(leaders) == halving.FINALISTS
-    assert {x.images for x in leaders} == {288}
+    # The other finalists may have retired, and then have their drops on fewer images.
+    podium = leaders[: halving.PODIUM]
+    assert [x.drop for x in podium] == pytest.approx([exact[x.channel] for x in podium])
+    assert {x.images for x in podium} == {288}
     assert all(x.interval[0] < x.drop < x.interval[1] for x in leaders)
     assert audit.weakest.channels[0] == leaders[0].channel
     assert audit.weakest.max_drop == leaders[0].drop

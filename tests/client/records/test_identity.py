@@ -68,7 +68,7 @@ def test_a_new_option_joins_a_commands_identity_by_itself(
         colour: Annotated[str, Exempt.SAME_RESULT] = "red"
 
     monkeypatch.setattr(COMMANDS[command], "options_type", WithNewOptions)
-    monkeypatch.setattr(weaklink.api.client, "ContrastOptions", WithNewOptions, raising=False)
+    monkeypatch.setattr("weaklink.contrast.options.ContrastOptions", WithNewOptions)
     run_command(command)
     record = json.loads((tmp_path / f"out/{command}.json").read_text())
     identity = record.get("identity") or record.get("settings") or record

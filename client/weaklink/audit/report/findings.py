@@ -10,6 +10,7 @@ from weaklink.audit.report.finding import STAND_INS, Finding, Paths, Suggestion
 from weaklink.audit.report.missed_objects import missed_objects
 from weaklink.audit.report.shortcut_findings import shortcut_finding
 from weaklink.audit.schema import AuditSummary
+from weaklink.data.images.scan import white_of
 from weaklink.wording import counted
 
 
@@ -74,8 +75,8 @@ def _has_wider_misses(summary: AuditSummary) -> bool:
 
 
 def _stress(summary: AuditSummary, paths: Paths) -> Suggestion | None:
-    # No condition can change arrays that are scaled already, about a mean of 0.
-    if summary.identity.preprocessing is None and summary.settings.input_range[0] < 0:
+    # No condition can change arrays that are scaled already.
+    if summary.identity.preprocessing is None and not white_of(*summary.settings.input_range):
         return None
     return Suggestion(
         "To see how the model bears dark, blurred or compressed images, and slips in preprocessing:",

@@ -49,12 +49,7 @@ class Scan:
     @property
     def float_white(self) -> float | None:
         """Give the value of white, 1 or 255, if the images are floats that could be pixels."""
-        if not self.dtypes or self.has_16_bits or self.low < 0 or self.high > 255:
-            return None
-        if self.high <= 1:
-            return 1
-        # Between these lie values that are neither fractions nor the levels of a picture.
-        return 255 if self.high > 32 else None
+        return white_of(self.low, self.high) if self.dtypes and not self.has_16_bits else None
 
     def extend(self, images: list["Scan"]) -> None:
         for image in images:
@@ -64,6 +59,16 @@ class Scan:
             self.dtypes |= image.dtypes
             self.low = min(self.low, image.low)
             self.high = max(self.high, image.high)
+
+
+def white_of(low: float, high: float) -> float | None:
+    """Give the value of white, 1 or 255, if floats in this range could be pixels."""
+    if low < 0 or high > 255:
+        return None
+    if high <= 1:
+        return 1
+    # Between these lie values that are neither fractions nor the levels of a picture.
+    return 255 if high > 32 else None
 
 
 def scan(dataset: Dataset, input_format: InputFormat, reporter: Reporter) -> Scan:

@@ -229,7 +229,7 @@ def test_a_bound_on_the_ranked_channels_is_not_given_for_the_others(audits):
     ranking = [x.model_copy(update=harmless) for x in audit.weakest.ranking]
     text = said(changed(audit, weakest={"ranking": ranking, "accuracy": [1.0], "collapse": None}))
     assert f"The other {144 - len(ranking)} were tried on fewer" in text
-    assert "Next: Run the audit again with a larger --sample." in text
+    assert "Then: Run the audit again with a larger --sample." in text
 
 
 def test_no_bound_is_given_if_the_swept_images_have_nothing_to_lose(audits):
