@@ -17,8 +17,8 @@ from weaklink.remote.reasons import typed_error
 
 # A socket's path may have about 100 bytes in all.
 LONGEST_FOLDER = 70
-# This makes glibc give the buffers of large messages back to the system.
-MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+# The buffers of large messages go back to the system, and get huge pages, which fault less often.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 SERVER_COMMAND = (sys.executable, "-P", "-m", "weaklink_service")
 
 

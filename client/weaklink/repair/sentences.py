@@ -210,6 +210,15 @@ def caveats(summary: RepairSummary) -> list[str]:
     return lines
 
 
+def _loss_or_gain(low: float, high: float) -> str:
+    """Words an interval for a loss, with no negative number."""
+    if high <= 0:
+        return f"gain between {points(abs(high))} and {points(-low)} points"
+    if low < 0:
+        return f"lose at most {points(high)} points, or gain at most {points(-low)}"
+    return f"lose between {points(low)} and {points(high)} points"
+
+
 def _how_measured(summary: RepairSummary) -> str:
     parts = ["These figures are of the changed model in a default ONNX Runtime session."]
     if summary.ordinary.fitted:
@@ -219,10 +228,8 @@ def _how_measured(summary: RepairSummary) -> str:
             f"The channels were chosen on {summary.ordinary.fitted:,} of your images. On the other "
             f"{summary.ordinary.unseen:,}, the {change} is {points(abs(loss))} points."
         )
-    low, high = summary.loss_interval
     parts.append(
-        f"With 95% confidence, new images like these lose between {points(low)} and {points(high)} "
-        "points."
+        f"With 95% confidence, new images like these {_loss_or_gain(*summary.loss_interval)}."
     )
     count = summary.failures.unseen
     if count and not summary.conditions:

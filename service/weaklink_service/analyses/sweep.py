@@ -52,7 +52,8 @@ def sweep(
         plan.tune_if_repaid(sum(x.cost * float(own.sum()) for x, own in is_swept.items()) / 4)
     elif not is_exact:
         plan.tune()
-    exact = Exact.SHIFTS if is_exact else Exact.BOXES
+    # A call for a few channels ranks them, and its boxes are graded but never stored.
+    exact = Exact.SHIFTS if is_exact else Exact.FLIPS if only else Exact.BOXES
     last = [plan.layers[0], *(layer for layer in plan.layers if is_swept[layer].any())][-1]
     for group in plan.groups(images, tally, last=last):
         first = group.rows.start

@@ -26,6 +26,7 @@ SUPPRESSED_IOU = 0.45
 MATCHING_IOU = 0.5
 # Pairs of a candidate and an object that are compared at once.
 MOST_PAIRS = 1 << 20
+SUPPRESSED_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,23 @@ class Thresholds:
 
 
 def suppress_overlaps(boxes: Array, classes: Array) -> Iterator[int]:
-    """The places of the boxes that stay, of some that are sorted by score."""
-    is_left = np.ones(len(boxes), bool)
-    for place in range(len(boxes)):
-        if is_left[place]:
-            yield place
-            rivals = np.flatnonzero(is_left & (classes == classes[place]))
-            is_left[rivals] = overlaps(boxes[rivals], boxes[place][None])[:, 0] <= SUPPRESSED_IOU
+    """The places of the boxes that stay, of some that are sorted by score.
+
+    It takes them a block at a time, since callers often want only the first few.
+    """
+    kept: list[int] = []
+    for start in range(0, len(boxes), SUPPRESSED_BLOCK):
+        block = np.arange(start, min(start + SUPPRESSED_BLOCK, len(boxes)))
+        rivals = np.array([*kept, *block])
+        is_apart = overlaps(boxes[block], boxes[rivals]) <= SUPPRESSED_IOU
+        clashes = (classes[block, None] == classes[rivals]) & ~is_apart
+        is_left = ~clashes[:, : len(kept)].any(axis=1)
+        within = clashes[:, len(kept) :]
+        for place in range(len(block)):
+            if is_left[place]:
+                kept.append(start + place)
+                yield start + place
+                is_left &= ~within[:, place]
 
 
 def outlying(boxes: Array, objects: Array) -> Array:

@@ -6,7 +6,8 @@ import pyarrow as pa
 from weaklink.arrays import Array
 from weaklink.tasks.cases import BOX_COLUMNS, LABEL_BOX_COLUMNS
 from weaklink.tasks.changes import BoxFits, Changes
-from weaklink.tasks.detect.grader import MATCHING_IOU, paired_overlaps
+from weaklink.tasks.detect.grader import MATCHING_IOU
+from weaklink_proto.boxes import paired_overlaps
 
 
 class ObjectChanges(Changes):

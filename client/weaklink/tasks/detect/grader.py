@@ -135,14 +135,6 @@ def overlapping(boxes: Array, box: Array) -> Array:
     return np.asarray(overlaps(boxes, box[None])[:, 0] >= MATCHING_IOU)
 
 
-def paired_overlaps(boxes: Array, others: Array) -> Array:
-    """The IoU of each box with the one in the same row: [n, 4] and [n, 4] -> [n]."""
-    starts = np.maximum(boxes[:, :2], others[:, :2])
-    ends = np.minimum(boxes[:, 2:], others[:, 2:])
-    shared = areas(np.hstack([starts, ends]))
-    return np.asarray(shared / np.maximum(areas(boxes) + areas(others) - shared, 1e-30))
-
-
 def from_score(decisions: Decisions, least: float) -> Decisions:
     """Keeps the objects that score at least this, in single precision as the service compares."""
     count = np.count_nonzero(decisions.scores >= np.float32(least))
