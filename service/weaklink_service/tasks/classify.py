@@ -29,7 +29,7 @@ from weaklink_service.tasks.task import (
 )
 
 # So many rivals get a margin each. One more stands for all the other classes.
-CLOSEST_RIVALS = 2
+CLOSEST_RIVALS = 3
 
 
 class Classify(Task):

@@ -115,7 +115,7 @@ def test_an_interrupted_screen_ends_as_an_undisturbed_one(
     client, short_data, screened, suppressions, monkeypatch, tmp_path
 ):
     save = SavedProgress.save
-    stops = ["look-24", "part-9"]
+    stops = ["look-32", "part-9"]
 
     def stopping(progress, name, arrays):
         save(progress, name, arrays)

@@ -72,6 +72,15 @@ class Evidence:
             return math.inf
         return self._most_left_for(self.sampled + further_sampled) / (pairs + 0.999)
 
+    def expected_exposure(self, recall: float, pairs_left: float, exposure: float) -> float:
+        """Say how far a sample must go on average, from this exposure, if so many flipping pairs are left."""
+        least = self.exposure_for(recall, 0)
+        if not math.isfinite(least):
+            return math.inf
+        # Each step of the exposure meets more pairs, and so calls for this much more.
+        growth = pairs_left * (self.exposure_for(recall, 1) - least)
+        return exposure + max(least - exposure, 0) / (1 - growth) if growth < 1 else math.inf
+
     def _most_left_for(self, sampled: int) -> float:
         """Bound the flipping pairs that are left, times the exposure."""
         most = -(math.log(ALPHA) + sampled * math.log(PENALTY)) / (1 - PENALTY)

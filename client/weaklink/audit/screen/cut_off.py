@@ -14,9 +14,9 @@ from weaklink.arrays import Array
 from weaklink.audit.screen.safety import LEVELS, LEVELS_PER_DOUBLING
 
 # The curve is fitted from this level on, since it is the rare flips of safe pairs that it is for.
-FIRST_FITTED = 16
+FIRST_FITTED = 12
 # What is assumed before any pair is run: the logarithm of the chance at that level, and the power.
-USUAL_CURVE = np.array([-3.0, 3.5])
+USUAL_CURVE = np.array([-2.0, 3.5])
 # How far a model's own curve is expected to be from that, as a standard deviation.
 CURVE_SPREAD = np.array([1.5, 0.7])
 FITTING_STEPS = 25
@@ -28,9 +28,10 @@ _TERMS = np.stack([np.ones(LEVELS), -np.log(2) * _DOUBLINGS], axis=1)
 class CutOff:
     # For each layer, the first level that is not run.
     levels: Array
-    # How many flipping pairs are expected among the pairs not yet run: below the cut-off, and beyond it.
-    expected_found: float
+    # How many flipping pairs are expected beyond it, among the pairs not yet run.
     expected_missed: float
+    # The multiply-adds of those pairs, flipping or not.
+    saved_cost: float
 
 
 class LevelCounts:
@@ -75,4 +76,5 @@ class LevelCounts:
         order = np.argsort(worth, axis=None)
         affordable = np.searchsorted(np.cumsum(expected.ravel()[order]), allowed, side="right")
         is_run = worth >= worth.ravel()[order[min(affordable, len(order) - 1)]]
-        return CutOff(is_run.sum(axis=1), expected[is_run].sum(), expected[~is_run].sum())
+        saved_cost = (self.left * ~is_run).sum(axis=1) @ costs
+        return CutOff(is_run.sum(axis=1), expected[~is_run].sum(), saved_cost)

@@ -22,7 +22,7 @@ import numpy as np
 from weaklink import remote
 from weaklink.arrays import Array
 from weaklink.audit.screen.bound import Evidence, clocks
-from weaklink.audit.screen.cut_off import LevelCounts
+from weaklink.audit.screen.cut_off import CutOff, LevelCounts
 from weaklink.audit.screen.levels_left import WAS_RUN, LevelsLeft
 from weaklink.audit.screen.safety import LEVELS, Calibration
 from weaklink.audit.screen.steps import Step
@@ -32,9 +32,13 @@ from weaklink.remote.transport import overlapped
 
 # The screen goes on until it has proved this share of the flips found.
 LEAST_RECALL = 0.97
-CALIBRATION_IMAGES = 3
-# The share of the flips that the cut-off aims to miss. It is halved each time that the bound is short.
-MISSED_SHARE = 0.0025
+CALIBRATION_IMAGES = 2
+# The cut-off aims to miss at most this share of the flips. It is halved if the bound stays short.
+MISSED_SHARE = 0.004
+# So many cut-offs are weighed, each of which should miss half as many as the last.
+TRIED_CUT_OFFS = 5
+# The misses beyond a cut-off are extrapolated, so its sample is priced for this many times as many.
+CAUTION = 2
 # The first look at an image aims at this instead, since its cut-off can be raised but never lowered.
 FIRST_MISSED_SHARE = 0.008
 # Going over the images again costs about as much as a sample at this exposure does.
@@ -176,8 +180,7 @@ class Screen:
     def _further_look(self, number: int) -> Iterator[Done]:
         """Go over all the images again, with a wider cut-off and a larger sample."""
         self._widenings += bool(self._exposure)
-        missed_share = MISSED_SHARE / 2**self._widenings
-        cut_off = self._counts.cut_off(self._costs, missed_share, is_for_new_images=False)
+        cut_off = self._cheapest_cut_off()
         exposure = self._next_exposure(cut_off.expected_missed)
         limits = cut_off.levels if math.isfinite(exposure) else np.full(len(self._costs), LEVELS)
 
@@ -204,6 +207,23 @@ class Screen:
             count(step)
             yield step, batch
         self._exposure = exposure
+
+    def _cheapest_cut_off(self) -> CutOff:
+        """A wider cut-off costs more, but leaves fewer flips to enlarge the sample. Weigh the two."""
+        # The sample's flips have joined the counts, which by itself moves the cut-off out. That is
+        # enough the first time that the bound is short, since chance is the usual cause.
+        most_missed = MISSED_SHARE / 2 ** max(self._widenings - 1, 0)
+
+        def saving(cut_off: CutOff) -> float:
+            """The multiply-adds that neither the cut-off nor the sample would spend."""
+            exposure = self._evidence.expected_exposure(
+                LEAST_RECALL, CAUTION * cut_off.expected_missed, self._exposure
+            )
+            return cut_off.saved_cost * math.exp(self._exposure - exposure)
+
+        shares = [most_missed / 2**halvings for halvings in range(TRIED_CUT_OFFS)]
+        cut_offs = (self._counts.cut_off(self._costs, x, is_for_new_images=False) for x in shares)
+        return max(cut_offs, key=saving)
 
     def _next_exposure(self, expected_missed: float) -> float:
         """Plan for the flipping pairs that the sample is likely to meet. Infinity means to run all."""

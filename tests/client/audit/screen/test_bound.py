@@ -52,3 +52,24 @@ def test_the_planned_exposure_proves_the_recall(flips, met):
 def test_nothing_is_bounded_before_a_flip_is_found():
     assert Evidence().most_missed(1.0) is None
     assert Evidence().exposure_for(0.97, 0) == math.inf
+
+
+@pytest.mark.parametrize("left", [0, 10, 25])
+def test_the_expected_exposure_is_that_of_samples_that_go_on_until_they_prove_the_recall(left):
+    def evidence_with(met):
+        return Evidence(flips=3000, squared_flips=3000, sampled=met)
+
+    def final_exposure(seed):
+        clocks = np.random.default_rng(seed).exponential(size=left)
+        met = 0
+        while np.sum(clocks < (exposure := evidence_with(met).exposure_for(0.97, 0))) > met:
+            met += 1
+        return exposure
+
+    mean = np.mean([final_exposure(seed) for seed in range(RUNS)])
+    assert evidence_with(0).expected_exposure(0.97, left, 0) == pytest.approx(mean, rel=0.15)
+
+
+def test_no_sample_is_expected_to_prove_a_recall_that_is_not_there():
+    evidence = Evidence(flips=3000, squared_flips=3000)
+    assert evidence.expected_exposure(0.97, 200, 0) == math.inf
