@@ -82,7 +82,8 @@ def audit_arguments(case: str, options: argparse.Namespace, scratch: Path) -> li
     if case.startswith("yolo"):
         name = "yolov8n_320_int8.onnx" if case == "yolo_int8" else "yolov8n_320.onnx"
         model = options.data / "detection" / name
-        return [model, options.data / "detection/coco/data.yaml", "--layer", FOUR_CHANNELS]
+        data = options.data / "detection/coco/data.yaml"
+        return [model, data, "--layer", FOUR_CHANNELS, "--sample", 4]
     return [model_path(case), options.data / "photos", "--sample", 4 if case == "resnet18" else 20]
 
 

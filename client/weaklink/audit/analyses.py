@@ -48,6 +48,8 @@ def _passes(measured: Measurements, least_budget: float) -> float:
     """Count the passes that a share of the sweep's arithmetic pays for."""
     model = measured.model
     budget = BUDGET_SHARE * len(measured.swept.images) * sweep_cost(model.layers)
+    if screen := measured.swept.effort.screen:
+        budget *= screen.share_of_cost
     return max(budget, least_budget) / max(model.info.cost, 1)
 
 

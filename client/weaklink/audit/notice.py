@@ -10,10 +10,8 @@ from weaklink.wording import duration
 # An audit that will take longer than this says so, and suggests this sample.
 LONG_SECONDS = 600
 QUICK_SAMPLE = 4
-# No screen's share of the sweep's work is known beforehand. Its time is given for these two shares,
-# and for this many passes of the whole model on each image besides.
+# No screen's share of the sweep's work is known beforehand. Its time is given for these two shares.
 USUAL_SHARES = (0.15, 0.5)
-SCREENING_PASSES = 12
 IF_SAMPLED = (
     f" For the worst channels much sooner, stop it and use --sample {QUICK_SAMPLE} or "
     "--time-budget 5m: a few images are swept, and only the leading channels are measured on the "
@@ -45,9 +43,7 @@ def say_if_long(sweeper: Sweeper, saved: SavedSweep, wanted: Array, is_screened:
         say(f"This audit will take about {duration(in_full)}.{advice * (unseen == len(wanted))}")
         return
 
-    least, most = (
-        pace.expected_seconds(x * unseen, SCREENING_PASSES * unseen) for x in USUAL_SHARES
-    )
+    least, most = (pace.screened_seconds(unseen, share) for share in USUAL_SHARES)
     screened = (
         f"about {duration(least)} to {duration(most)}, if the screen needs the usual "
         f"{USUAL_SHARES[0]:.0%} to {USUAL_SHARES[1]:.0%} of the sweep's work. That share is not "

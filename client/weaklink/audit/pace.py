@@ -25,6 +25,8 @@ SHORT_SUPPRESSIONS = 5e5
 # A pass is one run of the whole model on one image. Each scored image takes this many: for three
 # graphs with their random controls, and for the steps of a usual weakest set.
 SCORING_PASSES = 3 * (1 + CONTROL_DRAWS) + 4
+# Besides its suppressions, a screen takes about this many passes for each image.
+SCREENING_PASSES = 15
 # The analyses take at least this many passes, or else this share of the sweep's time.
 ANALYSIS_PASSES = 600
 ANALYSIS_SHARE = 0.1
@@ -97,15 +99,20 @@ class Pace:
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()
 
-    def expected_seconds(self, sweeps: float, passes: float = 0) -> float:
+    def expected_seconds(self, sweeps: float) -> float:
         """Predicts the time of the rest of the audit. It is 0 if that is short, or has a budget.
 
-        What is left of the sweep takes as much work as so many images' sweeps, and so many passes.
+        What is left of the sweep takes as much work as so many images' sweeps.
         """
         if self.is_limited or not self._estimate:
             return 0
-        saved_seconds = (self._todo - sweeps) * self._image_seconds
-        return self._whole_seconds() - saved_seconds + self._seconds_of(passes)
+        return self._whole_seconds() - (self._todo - sweeps) * self._image_seconds
+
+    def screened_seconds(self, images: int, share: float) -> float:
+        """Predicts the same, if a screen runs this share of so many images' sweeps."""
+        spared_analyses = ANALYSIS_SHARE * (1 - share) * images * self._image_seconds
+        screening = self._seconds_of(SCREENING_PASSES * images)
+        return self.expected_seconds(share * images) + screening - spared_analyses
 
     @property
     def overrun_seconds(self) -> float:

@@ -224,4 +224,4 @@ class Ranking:
             return np.asarray(exact.mean(axis=0))
 
         channels = [self._channels[number] for number in field]
-        return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING)
+        return shift_levels(channels, roots, measure_exactly, LEVELS_PER_DOUBLING, inputs.count)

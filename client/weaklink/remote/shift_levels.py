@@ -20,6 +20,8 @@ SMALL_ROOT = 1e-3
 # How far rounding may move a mean root: this share of it, and this much besides.
 RELATIVE_SLACK = 2e-3
 ABSOLUTE_SLACK = 2e-5
+# Rounding differs from image to image, so past this many the relative slack shrinks as a mean's error does.
+FEW_IMAGES = 16
 # In each layer, so many channels are told apart. Those below them all have the level 0.
 LEADERS_OF_A_LAYER = 64
 
@@ -35,8 +37,9 @@ def shift_levels(
     roots: Array,
     measure_exactly: Callable[[list[Channel]], Array],
     per_doubling: int,
+    images: int = 1,
 ) -> Array:
-    """Give each channel a level, from the mean of its `shift_roots` over some images.
+    """Give each channel a level, from the mean of its `shift_roots` over so many images.
 
     `measure_exactly` gives those means again for a few channels, from the whole model.
     """
@@ -44,7 +47,7 @@ def shift_levels(
     def level(values: Array) -> Array:
         return np.asarray(np.round(per_doubling * np.log2(1 + np.maximum(values, 0) / SMALL_ROOT)))
 
-    slack = RELATIVE_SLACK * roots + ABSOLUTE_SLACK
+    slack = RELATIVE_SLACK * min(np.sqrt(FEW_IMAGES / images), 1) * roots + ABSOLUTE_SLACK
     levels = level(roots - slack)
     highest = level(roots + slack)
     doubtful = np.flatnonzero((highest > levels) & (highest >= _least_leading(channels, levels)))

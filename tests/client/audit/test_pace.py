@@ -90,11 +90,11 @@ def test_a_long_audit_names_the_quick_way_before_it_sweeps(client, ready, clock,
         client.audit(DEMO_MODEL, (ready[0][:500], ready[1][:500]))
     assert "will take about 23 min" in said[0]
     assert "--sample 4" in said[0]
-    # The sweep takes 20 minutes, and a screen's gradients would take 0.8.
+    # The sweep takes 20 minutes and its analyses 2, and a screen's gradients would take 1.
     assert "With --screen" in said[0]
     whole, least, most = map(int, re.findall(r"(\d+) min", said[0]))
-    assert whole - least == pytest.approx(0.85 * 20 - 0.8, abs=1)
-    assert whole - most == pytest.approx(0.5 * 20 - 0.8, abs=1)
+    assert whole - least == pytest.approx(0.85 * 22 - 1, abs=1)
+    assert whole - most == pytest.approx(0.5 * 22 - 1, abs=1)
 
 
 def test_a_budget_that_cannot_be_kept_is_named_before_the_sweep(client, ready, clock, monkeypatch):

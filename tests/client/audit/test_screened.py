@@ -14,7 +14,7 @@ from quick import brief_analyses
 from sharing import copied
 from support import DEMO_MODEL, flip_set, quantized, run
 from weaklink import remote
-from weaklink.audit import halving
+from weaklink.audit import analyses, halving
 from weaklink.audit.saved_progress import SavedProgress
 
 pytestmark = pytest.mark.usefixtures("quick_analyses")
@@ -109,6 +109,21 @@ def test_screening_an_exact_folder_loses_nothing(client, short_data, exact, tmp_
     again = client.audit(DEMO_MODEL, short_data, folder, screen=True, **OPTIONS)
     assert again.summary.sweep.screen is None
     assert again.flips == exact.flips
+
+
+def test_the_budget_of_the_analyses_shrinks_with_the_sweep(
+    client, short_data, exact, screened, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(analyses, "BUDGET_SHARE", 0.5)
+
+    def searched_images(audit, name, **keywords):
+        folder = copied(audit, tmp_path / name).folder
+        again = client.audit(DEMO_MODEL, short_data, folder, **OPTIONS, **keywords)
+        return again.weakest.search_images
+
+    share = searched_images(screened, "screened", screen=True) / searched_images(exact, "exact")
+    assert share == pytest.approx(screened.summary.sweep.screen.share_of_cost, abs=0.02)
+    assert share < 0.9
 
 
 def test_an_interrupted_screen_ends_as_an_undisturbed_one(
