@@ -4,7 +4,7 @@ Images are given as their clean OUTCOMEs. Work is counted in *passes*: one pass 
 on one image.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,8 @@ FEWEST_CANDIDATES = 16
 # A step screens the candidates on at least the first number of images, and aims for the second.
 FEWEST_IMAGES = 48
 AMPLE_IMAGES = 256
+# A candidate leaves a step once it trails by this many standard errors.
+CLEAR_GAP = 2
 # Each run of the search takes one more error to be worth this many moved predictions. A low price
 # runs at the budget, and a high one spares the other classes.
 PRICES = (0.8, 0.4, 1.2)
@@ -72,6 +74,8 @@ class SteeringSearch(Objective[Channel, Shift]):
         errors = goal.max_accuracy_loss * len(self.images)
         self._allowed = max(errors - np.sqrt(errors), 0)
         self._measured: dict[ChannelSet, Shift] = {(): Shift(0, 0)}
+        # For each group of images that was run, by their places: each set's predictions.
+        self._answers: dict[bytes, dict[ChannelSet, Array]] = {}
         # `run` sets these for each of its searches.
         self._price = PRICES[0]
         self._screened_images = FEWEST_IMAGES
@@ -94,18 +98,53 @@ class SteeringSearch(Objective[Channel, Shift]):
         return self._best_that_holds()
 
     def screen(self, sets: Sequence[ChannelSet], current: Shift) -> Array:
-        """Estimate the costs on a sample, of which up to half is predicted as the source class."""
+        """Estimate the costs on a sample. It doubles in rounds, and a hopeless set leaves early."""
+        sets = [tuple(sorted(channels)) for channels in sets]
         is_source = self.images["prediction"] == self._goal.source
-        sources = self.images[is_source][: self._screened_images // 2]
-        others = self.images[~is_source][: self._screened_images - len(sources)]
-        counts = [len(sources), len(others)]
-        weights = np.repeat([is_source.sum(), (~is_source).sum()] / np.maximum(counts, 1), counts)
-        shifts = self._shifts(sets, np.concatenate([sources, others]), weights)
+        sizes = np.bincount(is_source, minlength=2)
+        places = np.arange(len(sets))
+        seen = np.empty(0, int)
+        effects = np.empty((2, len(sets), 0))
+        for new in self._rounds(is_source):
+            if len(seen):
+                is_hopeful = ~self._hopeless(*effects * _weights(is_source[seen], sizes))
+                places = places[is_hopeful]
+                effects = effects[:, is_hopeful]
+            more = self._effects([sets[place] for place in places], new)
+            effects = np.concatenate([effects, more], axis=2)
+            seen = np.append(seen, new)
+        costs = np.full(len(sets), np.inf)
+        costs[places] = self._costs(*effects * _weights(is_source[seen], sizes))
+        return costs
+
+    def _rounds(self, is_source: Array) -> Iterator[Array]:
+        """Yield the places of each round's new images. Up to half are predicted as the source class."""
+        seen = np.empty(0, int)
+        count = FEWEST_IMAGES
+        while len(seen) < len(is_source) and count < 2 * self._screened_images:
+            size = min(count, self._screened_images)
+            sources = np.flatnonzero(is_source)[: size // 2]
+            sample = np.append(sources, np.flatnonzero(~is_source)[: size - len(sources)])
+            if len(new := np.setdiff1d(sample, seen)):
+                yield new
+            seen = sample
+            count *= 2
+
+    def _hopeless(self, moved: Array, lost: Array) -> Array:
+        """Mark the sets that clearly trail the last finalist so far. Both are weighted [sets, images]."""
+        last = np.argsort(self._costs(moved, lost), kind="stable")[: self.finalists][-1]
+        priced = self._price * lost - moved
+        is_worse = _clearly_above(priced - priced[last], 0) | _clearly_above(lost, self._allowed)
+        return np.asarray(is_worse & _clearly_above(lost - lost[last], 0))
+
+    def _costs(self, moved: Array, lost: Array) -> Array:
+        shifts = map(Shift, moved.sum(axis=1).round(9), lost.sum(axis=1).round(9))
         return np.array([self.cost(shift) for shift in shifts])
 
     def measure(self, sets: Sequence[ChannelSet]) -> list[Shift]:
         sets = [tuple(sorted(channels)) for channels in sets]
-        shifts = self._shifts(sets, self.images, np.ones(len(self.images), int))
+        moved, lost = self._effects(sets, np.arange(len(self.images))).sum(axis=2)
+        shifts = list(map(Shift, moved, lost))
         self._measured.update(zip(sets, shifts, strict=True))
         return shifts
 
@@ -114,13 +153,18 @@ class SteeringSearch(Objective[Channel, Shift]):
             return result.lost
         return self._price * result.lost - result.moved
 
-    def _shifts(self, sets: Sequence[ChannelSet], images: Array, weights: Array) -> list[Shift]:
-        """Run the images with each set off. Each image stands for as many as its weight."""
+    def _effects(self, sets: Sequence[ChannelSet], places: Array) -> Array:
+        """Give what each set moves, and what it loses, on the images at these places: [2, sets, images]."""
+        images = self.images[places]
+        # The searches at different prices take many of the same steps.
+        known = self._answers.setdefault(places.tobytes(), {})
+        if new := [channels for channels in sets if channels not in known]:
+            known.update(zip(new, self._classify(images, new), strict=True))
         before = images["prediction"]
-        after = self._classify(images, sets)
+        after = np.array([known[channels] for channels in sets])
         lost = (before == images["label"]).astype(int) - (after == images["label"])
         lost = np.where(lost < 0, GAIN_CREDIT * lost, lost)
-        return list(map(Shift, self._goal.moved(before, after) @ weights, lost @ weights))
+        return np.stack([self._goal.moved(before, after), lost])
 
     def _best_that_holds(self) -> ChannelSet:
         """Take the best set that keeps the budget on the checking images too, since a search overfits."""
@@ -137,3 +181,14 @@ class SteeringSearch(Objective[Channel, Shift]):
                 if cautious_loss(was_right, answers == labels) <= self._goal.max_accuracy_loss:
                     return channels
         return ()
+
+
+def _weights(is_source: Array, sizes: Array) -> Array:
+    """Say how many images each one of a sample stands for. `sizes` counts the others, then the sources."""
+    groups = is_source.astype(int)
+    return np.asarray(sizes[groups] / np.bincount(groups)[groups])
+
+
+def _clearly_above(terms: Array, bar: float) -> Array:
+    """Mark the rows whose sum is clearly above the bar."""
+    return np.asarray(terms.sum(axis=1) - CLEAR_GAP * np.linalg.norm(terms, axis=1) > bar)
