@@ -14,13 +14,15 @@ is a martingale that starts at 1. By Ville's inequality, the chance that it ever
 at most ALPHA. That bounds H, and so M, at every look at once. So the screen may widen, sample further
 and stop as it likes.
 
-A pair can cause several flips, and no sample could rule out one unseen pair with hundreds. Each pair
-that is left is therefore counted at the flips of the pair behind a random flip that was found. That
-is more than the mean of the pairs found, and those with many flips are the easiest to find.
+A pair can cause several flips, and no sample could rule out one unseen pair with hundreds. The pairs
+that are left look safe, so each is counted like those that looked safe and flipped all the same: at
+the flips of the pair behind a random flip of theirs, which is more than their mean. It never counts
+for less than the mean of all the flipping pairs that were found.
 """
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -42,19 +44,29 @@ class Evidence:
     """What has been found so far."""
 
     flips: int = 0
-    # The sum over the pairs of the square of their flips.
-    squared_flips: int = 0
+    pairs: int = 0
+    # The flips of the pairs that looked safe, and the sum over those pairs of the square of their flips.
+    unforeseen_flips: int = 0
+    unforeseen_squares: int = 0
     # The flipping pairs that only the sample found.
     sampled: int = 0
     # The sum over the flipping pairs of the exposure at which they were found.
     found_at: float = 0
 
-    def add(self, flips: Array, exposures: Array, is_sampled: Array) -> None:
+    def add(self, flips: Array, exposures: Array, looked_safe: Array, is_sampled: Array) -> None:
         """Count some flipping pairs, each with its flips and the exposure at which it was found."""
         self.flips += int(flips.sum())
-        self.squared_flips += int((flips**2).sum())
+        self.pairs += len(flips)
+        self.unforeseen_flips += int(flips[looked_safe].sum())
+        self.unforeseen_squares += int((flips[looked_safe] ** 2).sum())
         self.sampled += int(is_sampled.sum())
         self.found_at += float(exposures.sum())
+
+    @property
+    def _flips_of_a_pair(self) -> Fraction:
+        """The flips at which a pair that is left is counted."""
+        of_unforeseen = Fraction(self.unforeseen_squares, max(self.unforeseen_flips, 1))
+        return max(of_unforeseen, Fraction(self.flips, max(self.pairs, 1)), Fraction(1))
 
     def most_missed(self, exposure: float) -> int | None:
         """Bound the flips of the pairs that are left. None means that nothing bounds them yet."""
@@ -62,12 +74,12 @@ class Evidence:
             return None
         # It never claims that none is left.
         pairs = max(math.floor(self._most_left_for(self.sampled) / exposure), 1)
-        return math.ceil(pairs * self.squared_flips / self.flips)
+        return math.ceil(pairs * self._flips_of_a_pair)
 
     def exposure_for(self, recall: float, further_sampled: int) -> float:
         """Find the least exposure that proves this recall, if the sample meets so many more pairs."""
         flips = math.floor(self.flips * (1 - recall) / recall)
-        pairs = flips * self.flips // max(self.squared_flips, 1)
+        pairs = flips // self._flips_of_a_pair
         if not pairs:
             return math.inf
         return self._most_left_for(self.sampled + further_sampled) / (pairs + 0.999)

@@ -24,7 +24,7 @@ from weaklink.arrays import Array
 from weaklink.audit.screen.bound import Evidence, clocks
 from weaklink.audit.screen.cut_off import CutOff, LevelCounts
 from weaklink.audit.screen.levels_left import WAS_RUN, LevelsLeft
-from weaklink.audit.screen.safety import LEVELS, Calibration
+from weaklink.audit.screen.safety import FIRST_SAFE, LEVELS, Calibration
 from weaklink.audit.screen.steps import Step
 from weaklink.inputs import Inputs
 from weaklink.layers import sweep_cost
@@ -253,7 +253,7 @@ class Screen:
         exposures = np.full(len(flips), self._exposure)
         if is_sampled.any():
             exposures[is_sampled] = self._clocks(step.rows.tolist())[places, channels][is_sampled]
-        self._evidence.add(flips, exposures, is_sampled)
+        self._evidence.add(flips, exposures, levels[places, channels] >= FIRST_SAFE, is_sampled)
 
     def _after_saved(
         self, number: int, rows: list[int], count: Callable[[Step], None]

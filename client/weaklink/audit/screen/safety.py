@@ -15,6 +15,8 @@ from weaklink.remote import ImageRisks
 LEAST_SAFETY = 0.5
 LEVELS_PER_DOUBLING = 8
 LEVELS = 128
+# From this level on, the predicted margin is above the expected error.
+FIRST_SAFE = LEVELS_PER_DOUBLING + 1
 # A channel's error starts as its layer's, which counts for this many images.
 LAYER_WEIGHT = 1
 # Each scale is raised by this share of its layer's mean. A gradient of 0 does not make a channel safe.

@@ -12,15 +12,22 @@ RUNS = 400
 FOUND = 2000
 
 
+def evidence_of(flips, looked_safe=True):
+    """What a cut-off found, before any sample."""
+    evidence = Evidence()
+    none = np.zeros(len(flips), bool)
+    evidence.add(np.array(flips), np.zeros(len(flips)), none | looked_safe, none)
+    return evidence
+
+
 def is_ever_wrong(seed, hidden, flips_each):
     """Look just before the sample meets each hidden pair, which is when the bound is lowest."""
-    evidence = Evidence()
-    evidence.add(np.full(FOUND, flips_each), np.zeros(FOUND), np.zeros(FOUND, bool))
+    evidence = evidence_of([flips_each] * FOUND)
     clocks = np.sort(np.random.default_rng(seed).exponential(size=hidden))
     for met, clock in enumerate(clocks):
         if evidence.most_missed(clock) < (hidden - met) * flips_each:
             return True
-        evidence.add(np.array([flips_each]), np.array([clock]), np.array([True]))
+        evidence.add(np.array([flips_each]), np.array([clock]), *np.ones((2, 1), bool))
     return False
 
 
@@ -41,12 +48,23 @@ def test_that_check_fails_a_bound_that_is_too_bold(monkeypatch):
 @pytest.mark.parametrize("flips", [[1] * 970, [1, 1, 4] * 300, [2] * 40])
 @pytest.mark.parametrize("met", [0, 2])
 def test_the_planned_exposure_proves_the_recall(flips, met):
-    evidence = Evidence()
-    evidence.add(np.array(flips), np.zeros(len(flips)), np.zeros(len(flips), bool))
+    evidence = evidence_of(flips)
     exposure = evidence.exposure_for(0.97, met)
     evidence.sampled = met
     allowed = sum(flips) * 0.03 / 0.97
     assert evidence.most_missed(exposure) <= allowed < evidence.most_missed(0.99 * exposure)
+
+
+@pytest.mark.parametrize(
+    ("large_ones_looked_safe", "flips_each"), [(False, 1100 / 910), (True, 4900 / 1100)]
+)
+def test_pairs_with_many_flips_weigh_more_if_they_were_not_foreseen(
+    large_ones_looked_safe, flips_each
+):
+    flips = np.array([1] * 900 + [20] * 10)
+    evidence = evidence_of(flips, (flips == 1) | large_ones_looked_safe)
+    pairs = evidence_of([1] * 910).most_missed(0.1)
+    assert evidence.most_missed(0.1) == math.ceil(pairs * flips_each)
 
 
 def test_nothing_is_bounded_before_a_flip_is_found():
@@ -57,7 +75,7 @@ def test_nothing_is_bounded_before_a_flip_is_found():
 @pytest.mark.parametrize("left", [0, 10, 25])
 def test_the_expected_exposure_is_that_of_samples_that_go_on_until_they_prove_the_recall(left):
     def evidence_with(met):
-        return Evidence(flips=3000, squared_flips=3000, sampled=met)
+        return Evidence(flips=3000, pairs=3000, sampled=met)
 
     def final_exposure(seed):
         clocks = np.random.default_rng(seed).exponential(size=left)
@@ -71,5 +89,5 @@ def test_the_expected_exposure_is_that_of_samples_that_go_on_until_they_prove_th
 
 
 def test_no_sample_is_expected_to_prove_a_recall_that_is_not_there():
-    evidence = Evidence(flips=3000, squared_flips=3000)
+    evidence = Evidence(flips=3000, pairs=3000)
     assert evidence.expected_exposure(0.97, 200, 0) == math.inf
