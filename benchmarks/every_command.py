@@ -34,9 +34,9 @@ def cases(client: weaklink.Client, given: argparse.Namespace, folder: Path) -> d
     audit = folder / "audit"
     saved = folder / "python"
     return {
-        "audit --sample 4": (
+        "audit": (
             [*usual, "-o", audit],
-            lambda: client.audit(model, data, saved / "audit", sample=4, **reading),
+            lambda: client.audit(model, data, saved / "audit", **reading),
         ),
         "layers": ([model], lambda: client.upload(model).layers),
         "report": ([audit], lambda: weaklink.load(audit).report()),
@@ -55,11 +55,9 @@ def cases(client: weaklink.Client, given: argparse.Namespace, folder: Path) -> d
             [*usual, "-o", folder / "stress"],
             lambda: client.stress(model, data, saved / "stress", conditions=["blur"], **reading),
         ),
-        "repair --condition dark=0.3": (
+        "repair --condition blur=2": (
             [*usual, "-o", folder / "repair"],
-            lambda: client.repair(
-                model, data, saved / "repair", conditions=["dark=0.3"], **reading
-            ),
+            lambda: client.repair(model, data, saved / "repair", conditions=["blur=2"], **reading),
         ),
         "compare": (
             [model, *usual, "-o", folder / "compare"],
