@@ -59,7 +59,9 @@ class Worker:
         }
         # The lanes already use every core.
         environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        environment.setdefault("GLIBC_TUNABLES", MALLOC)
+        # The server's own tunables come last, so they win where both set the same one.
+        tunables = filter(None, [MALLOC, environment.get("GLIBC_TUNABLES")])
+        environment["GLIBC_TUNABLES"] = ":".join(tunables)
         if gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu
         options = json.dumps(
